@@ -1,0 +1,49 @@
+//go:build unix
+
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+func fullErrors() []error      { return []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} }
+func exhaustedErrors() []error { return []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM} }
+
+// openFile avoids os.OpenFile, which spends five more system calls on finding
+// out that a regular file cannot be polled.
+func openFile(name string, flags int) (*os.File, error) {
+	for {
+		fd, err := syscall.Open(name, flags|syscall.O_RDWR|syscall.O_CLOEXEC, 0o640)
+		if err == nil {
+			return os.NewFile(uintptr(fd), name), nil
+		}
+		if !errors.Is(err, syscall.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+		}
+	}
+}
+
+func rename(from, to string) error { return os.Rename(from, to) }
+
+func syncDir(dir string) error {
+	file, err := os.Open(dir) //nolint:gosec // the operator chooses the log directories
+	if err != nil {
+		return err
+	}
+	if err = file.Sync(); errors.Is(err, syscall.EINVAL) {
+		err = nil // this file system cannot sync a directory, as some shared folders cannot
+	}
+	return errors.Join(err, file.Close())
+}
+
+// lock uses flock, which unlike fcntl also keeps out a second broker in this process.
+func lock(file *os.File) error {
+	err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrLocked
+	}
+	return err
+}
