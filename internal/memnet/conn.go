@@ -130,7 +130,7 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 func (c *conn) opError(op string, err error) error {
-	if err == nil || err == io.EOF { //nolint:errorlint // io.EOF is returned bare, by contract
+	if err == nil || err == io.EOF {
 		return err
 	}
 	return &net.OpError{Op: op, Net: "tcp", Source: c.local, Addr: c.remote, Err: err}
