@@ -1,0 +1,169 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"math/bits"
+	"unsafe"
+)
+
+// Header is a key and a value attached to a record. Keys may repeat, and a nil
+// value is distinct from an empty one.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// Record is one record of a batch, decoded in place: its slices point into the batch.
+type Record struct {
+	TimeDelta   int64 // milliseconds after the batch's BaseTime
+	OffsetDelta int32
+	Key, Value  []byte // nil when null
+	HeaderCount int
+	headers     []byte
+}
+
+var errMalformedRecord = fmt.Errorf("a record's lengths do not fit its bytes: %w", ErrInvalidRecord)
+
+// RecordSize returns the number of bytes that AppendRecord appends.
+func RecordSize(offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) int {
+	body := recordBodySize(offsetDelta, timeDelta, key, value, headers)
+	return varintSize(int64(body)) + body
+}
+
+func recordBodySize(offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) int {
+	size := 1 + varintSize(timeDelta) + varintSize(int64(offsetDelta)) +
+		fieldSize(len(key)) + fieldSize(len(value)) + varintSize(int64(len(headers)))
+	for i := range headers {
+		size += fieldSize(len(headers[i].Key)) + fieldSize(len(headers[i].Value))
+	}
+	return size
+}
+
+// AppendRecord appends one encoded record to dst.
+func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) []byte {
+	dst = appendVarint(dst, int64(recordBodySize(offsetDelta, timeDelta, key, value, headers)))
+	dst = append(dst, 0) // attributes, which Kafka does not use
+	dst = appendVarint(dst, timeDelta)
+	dst = appendVarint(dst, int64(offsetDelta))
+	dst = append(appendVarint(dst, nullableLength(key)), key...)
+	dst = append(appendVarint(dst, nullableLength(value)), value...)
+	dst = appendVarint(dst, int64(len(headers)))
+	for i := range headers {
+		h := &headers[i]
+		dst = append(appendVarint(dst, int64(len(h.Key))), h.Key...)
+		dst = append(appendVarint(dst, nullableLength(h.Value)), h.Value...)
+	}
+	return dst
+}
+
+// Decode sets r to the record that data begins with, and returns what follows it.
+// It checks every length, those of the headers too; its error matches ErrInvalidRecord.
+func (r *Record) Decode(data []byte) (rest []byte, err error) {
+	length, at := varintAt(data, 0)
+	if at < 0 || length < 1 || length > int64(len(data)-at) {
+		return nil, errMalformedRecord
+	}
+	end := at + int(length)
+	data, rest = data[:end], data[end:]
+
+	// A failed step gives a negative position, and so does every step after it.
+	var offsetDelta, headerCount int64
+	r.TimeDelta, at = varintAt(data, at+1)
+	offsetDelta, at = varintAt(data, at)
+	r.Key, at = fieldAt(data, at)
+	r.Value, at = fieldAt(data, at)
+	headerCount, at = varintAt(data, at)
+	if at < 0 || uint64(offsetDelta) > math.MaxInt32 || uint64(headerCount) > uint64(end-at) {
+		return nil, errMalformedRecord
+	}
+	r.OffsetDelta, r.HeaderCount, r.headers = int32(offsetDelta), int(headerCount), data[at:]
+	for range r.HeaderCount {
+		var key []byte
+		if key, at = fieldAt(data, at); key == nil {
+			return nil, errMalformedRecord
+		}
+		_, at = fieldAt(data, at)
+	}
+	if at != end {
+		return nil, errMalformedRecord
+	}
+	return rest, nil
+}
+
+// AppendHeaders appends the record's headers to dst. Their keys and values
+// point into the batch, which must not change while they are in use.
+func (r *Record) AppendHeaders(dst []Header) []Header {
+	at := 0
+	for range r.HeaderCount {
+		var key, value []byte
+		key, at = fieldAt(r.headers, at)
+		value, at = fieldAt(r.headers, at)
+		dst = append(dst, Header{Key: unsafe.String(unsafe.SliceData(key), len(key)), Value: value})
+	}
+	return dst
+}
+
+// Marker is the kind of a control record. Readers skip kinds that they do not know.
+type Marker int16
+
+// The markers that end a transaction.
+const (
+	AbortMarker  Marker = 0
+	CommitMarker Marker = 1
+)
+
+// Marker returns the kind of a record from a Control batch.
+func (r *Record) Marker() (Marker, error) {
+	if len(r.Key) < 4 {
+		return 0, fmt.Errorf("control record has a key of %d bytes, not 4: %w", len(r.Key), ErrInvalidRecord)
+	}
+	return Marker(binary.BigEndian.Uint16(r.Key[2:])), nil
+}
+
+func nullableLength(field []byte) int64 {
+	if field == nil {
+		return -1
+	}
+	return int64(len(field))
+}
+
+// fieldSize holds for null too, as -1 and 0 both take one byte.
+func fieldSize(length int) int { return varintSize(int64(length)) + length }
+
+func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
+
+func unzigzag(u uint64) int64 { return int64(u>>1) ^ -int64(u&1) }
+
+func varintSize(v int64) int { return int(uint(9*bits.Len64(zigzag(v))+64) / 64) }
+
+func appendVarint(dst []byte, v int64) []byte { return binary.AppendUvarint(dst, zigzag(v)) }
+
+// varintAt returns the varint at a position and the position after it, or -1 for that.
+func varintAt(data []byte, at int) (value int64, next int) {
+	var u uint64
+	for shift := uint(0); uint(at) < uint(len(data)) && shift < 64; shift += 7 {
+		b := data[at]
+		at++
+		u |= uint64(b&0x7f) << shift
+		if b < 0x80 {
+			return unzigzag(u), at
+		}
+	}
+	return 0, -1
+}
+
+// fieldAt is varintAt for bytes behind their length. The capacity is cut so
+// that a user's append cannot overwrite the next field.
+func fieldAt(data []byte, at int) (field []byte, next int) {
+	length, at := varintAt(data, at)
+	if length == -1 {
+		return nil, at
+	}
+	if at < 0 || uint64(length) > uint64(len(data)-at) {
+		return nil, -1
+	}
+	end := at + int(length)
+	return data[at:end:end], end
+}

@@ -1,0 +1,78 @@
+package protocol
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+type versionRange struct{ oldest, newest int16 }
+
+// spoken lists the versions whose behaviour the SDK implements. It is kept by
+// hand because kmsg's maxima move with every upgrade, and sending a version
+// promises its behaviour.
+var spoken = map[kmsg.Key]versionRange{
+	kmsg.Produce:                 {3, 12}, // 13 replaces names with ids
+	kmsg.Fetch:                   {4, 17},
+	kmsg.ListOffsets:             {1, 7},
+	kmsg.Metadata:                {4, 13}, // 4 is the first that can decline to create a topic
+	kmsg.OffsetCommit:            {2, 9},
+	kmsg.OffsetFetch:             {1, 9},
+	kmsg.FindCoordinator:         {0, 6},
+	kmsg.JoinGroup:               {1, 9},
+	kmsg.Heartbeat:               {0, 4},
+	kmsg.LeaveGroup:              {0, 5},
+	kmsg.SyncGroup:               {0, 5},
+	kmsg.DescribeGroups:          {0, 6},
+	kmsg.ListGroups:              {0, 5},
+	kmsg.ApiVersions:             {0, 4},
+	kmsg.CreateTopics:            {2, 7},
+	kmsg.DeleteTopics:            {1, 6},
+	kmsg.DeleteRecords:           {0, 2},
+	kmsg.InitProducerID:          {0, 5},
+	kmsg.OffsetForLeaderEpoch:    {2, 4},
+	kmsg.DescribeConfigs:         {1, 4},
+	kmsg.CreatePartitions:        {0, 3},
+	kmsg.DeleteGroups:            {0, 2},
+	kmsg.IncrementalAlterConfigs: {0, 1},
+	kmsg.OffsetDelete:            {0, 0},
+	kmsg.DescribeCluster:         {0, 1},
+	kmsg.ConsumerGroupHeartbeat:  {0, 1},
+	kmsg.ConsumerGroupDescribe:   {0, 1},
+}
+
+// Versions is what one broker offers.
+type Versions struct {
+	offered map[kmsg.Key]versionRange
+}
+
+// NewVersions indexes a broker's answer to ApiVersions.
+func NewVersions(keys []kmsg.ApiVersionsResponseApiKey) Versions {
+	offered := make(map[kmsg.Key]versionRange, len(spoken))
+	for _, k := range keys {
+		if _, ok := spoken[kmsg.Key(k.ApiKey)]; ok {
+			offered[kmsg.Key(k.ApiKey)] = versionRange{k.MinVersion, k.MaxVersion}
+		}
+	}
+	return Versions{offered}
+}
+
+// Choose returns the newest version of an API, up to ceiling, that both the SDK
+// and the broker speak. Its error matches ErrUnsupportedVersion.
+func (v Versions) Choose(key kmsg.Key, ceiling int16) (int16, error) {
+	ours, ok := spoken[key]
+	if !ok {
+		return 0, fmt.Errorf("this client does not speak %s: %w", key.Name(), ErrUnsupportedVersion)
+	}
+	theirs, ok := v.offered[key]
+	if !ok {
+		return 0, fmt.Errorf("the broker does not offer %s: %w", key.Name(), ErrUnsupportedVersion)
+	}
+	ours.newest = min(ours.newest, ceiling)
+	version := min(ours.newest, theirs.newest)
+	if version < max(ours.oldest, theirs.oldest) {
+		return 0, fmt.Errorf("the broker offers %s v%d to v%d and this client needs v%d to v%d: %w",
+			key.Name(), theirs.oldest, theirs.newest, ours.oldest, ours.newest, ErrUnsupportedVersion)
+	}
+	return version, nil
+}
