@@ -1,0 +1,346 @@
+// Package conn is one pipelined connection to a broker.
+//
+// Any goroutine may write a request; they take turns. A broker answers in
+// order, so one goroutine reads and gives each reply to the oldest call. It
+// reads while the connection is idle too, and so sees at once when the broker
+// hangs up. The first error of any kind ends the connection and every call on it.
+package conn
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	maxResponseSize  = 256 << 20
+	maxHandshakeSize = 64 << 10
+	maxPending       = 128
+	// A broker's throttle is obeyed up to this, which bounds the harm of a garbled one.
+	maxThrottle = 5 * time.Minute
+)
+
+var (
+	// ErrClosed reports the use of something after its Close.
+	ErrClosed = errors.New("use after Close")
+	// ErrNotSent marks a failure that came before any byte of the request was written.
+	ErrNotSent = errors.New("request not sent")
+
+	errHungUp    = errors.New("the broker closed the connection")
+	errAbandoned = errors.New("the connection was given up")
+)
+
+// IsFatal reports whether trying again cannot mend err.
+func IsFatal(err error) bool {
+	return errors.Is(err, ErrClosed) || errors.Is(err, protocol.ErrUnsupportedVersion) || errors.Is(err, protocol.ErrInvalidRequest) ||
+		errors.Is(err, protocol.ErrSASLAuthenticationFailed) || errors.Is(err, protocol.ErrUnsupportedSASLMechanism)
+}
+
+// Conn is a connection whose versions have been agreed.
+type Conn struct {
+	addr     string
+	cfg      Config
+	socket   net.Conn
+	versions protocol.Versions
+	slots    chan struct{} // one token for each pending call
+	turn     chan struct{} // held across a write; a channel so that a wait can be cancelled
+	ended    chan struct{} // closed at the first error
+	drained  chan struct{} // closed when the reader has answered every call
+
+	mu             sync.Mutex // guards the fields below
+	pending        []call
+	nextID         int32
+	throttledUntil time.Time
+	err            error
+}
+
+type call struct {
+	id      int32
+	timeout time.Duration
+	resp    kmsg.Response
+	done    func(error)
+}
+
+// Options adjusts one request.
+type Options struct {
+	// MaxVersion, unless 0, caps the version.
+	MaxVersion int16
+	// Wait is how long the broker may park the request, on top of the usual timeout.
+	Wait time.Duration
+}
+
+// Addr returns the address that was dialled.
+func (c *Conn) Addr() string { return c.addr }
+
+// Version returns the version at which Do sends an API.
+func (c *Conn) Version(key kmsg.Key) (int16, error) { return c.choose(key, 0) }
+
+func (c *Conn) choose(key kmsg.Key, ceiling int16) (int16, error) {
+	if ceiling == 0 {
+		ceiling = math.MaxInt16
+	}
+	version, err := c.versions.Choose(key, ceiling)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", c.addr, err)
+	}
+	return version, nil
+}
+
+// Do sets the version of req, sends it and waits for the reply, whose []byte
+// fields point into one buffer that is never reused.
+func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Response, error) {
+	version, err := c.choose(kmsg.Key(req.Key()), opts.MaxVersion)
+	if err != nil {
+		return nil, err
+	}
+	req.SetVersion(version)
+	return c.roundTrip(ctx, req, opts.Wait)
+}
+
+func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, wait time.Duration) (kmsg.Response, error) {
+	frame, err := protocol.AppendRequest(make([]byte, 0, 256), req, 0, c.cfg.ClientID)
+	if err != nil {
+		return nil, err
+	}
+	resp, result := req.ResponseKind(), make(chan error, 1)
+	err = c.send(ctx, net.Buffers{frame}, call{timeout: c.cfg.Timeout + wait, resp: resp, done: func(err error) { result <- err }})
+	if err == nil {
+		select {
+		case err = <-result:
+		case <-ctx.Done():
+			if wait > 0 {
+				c.abandon() // or the next request would queue behind this one
+			}
+			err = fmt.Errorf("%s: no answer: %w", c.addr, ctx.Err())
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s to %w", kmsg.NameForKey(req.Key()), err)
+	}
+	return resp, nil
+}
+
+// AppendHeader begins a frame for Send, at the version set in req.
+func (c *Conn) AppendHeader(dst []byte, req kmsg.Request) []byte {
+	return protocol.RequestHeader{Key: req.Key(), Version: req.GetVersion(), ClientID: c.cfg.ClientID}.AppendTo(dst, req.IsFlexible())
+}
+
+// Send writes a frame that the caller has encoded in parts, the first of which
+// begins with AppendHeader. It is done with their bytes when it returns; ctx
+// bounds only the write.
+//
+// If it returns an error, that matches ErrNotSent. Otherwise done is called once,
+// with resp decoded or with an error, perhaps before Send returns, and must not
+// block. With a nil resp no reply is expected, and done reports on the write.
+func (c *Conn) Send(ctx context.Context, parts net.Buffers, resp kmsg.Response, done func(error)) error {
+	return c.send(ctx, parts, call{timeout: c.cfg.Timeout, resp: resp, done: done})
+}
+
+func (c *Conn) send(ctx context.Context, parts net.Buffers, call call) error {
+	if err := c.awaitTurn(ctx); err != nil {
+		return fmt.Errorf("%w (%w)", err, ErrNotSent)
+	}
+	defer func() { <-c.turn }()
+	id, err := c.register(call)
+	if err != nil || call.resp == nil {
+		<-c.slots
+	}
+	if err != nil {
+		return fmt.Errorf("%w (%w)", err, ErrNotSent)
+	}
+	size := -4
+	for _, part := range parts {
+		size += len(part)
+	}
+	binary.BigEndian.PutUint32(parts[0], uint32(size))
+	binary.BigEndian.PutUint32(parts[0][8:], uint32(id))
+
+	// Half a frame cannot be taken back, so a cancelled write ends the connection.
+	stop := context.AfterFunc(ctx, c.abandon)
+	if err = c.socket.SetWriteDeadline(time.Now().Add(call.timeout)); err == nil {
+		_, err = parts.WriteTo(c.socket)
+	}
+	stop()
+	if err != nil {
+		err = c.end(err)
+	}
+	if call.resp == nil {
+		call.done(err)
+	}
+	return nil
+}
+
+// awaitTurn waits out a throttle, and takes a slot and the turn to write.
+func (c *Conn) awaitTurn(ctx context.Context) error {
+	if err := c.AwaitThrottle(ctx); err != nil {
+		return err
+	}
+	if err := c.take(ctx, c.slots); err != nil {
+		return err
+	}
+	err := c.take(ctx, c.turn)
+	if err != nil {
+		<-c.slots
+	}
+	return err
+}
+
+func (c *Conn) take(ctx context.Context, token chan<- struct{}) error {
+	if ctx.Err() == nil {
+		select {
+		case token <- struct{}{}:
+			return nil
+		case <-c.ended:
+			return c.Err()
+		case <-ctx.Done():
+		}
+	}
+	return fmt.Errorf("%s: %w", c.addr, ctx.Err())
+}
+
+// AwaitThrottle waits for as long as the broker has asked this client to hold back.
+func (c *Conn) AwaitThrottle(ctx context.Context) error {
+	c.mu.Lock()
+	until := c.throttledUntil
+	c.mu.Unlock()
+	if until.IsZero() || !time.Now().Before(until) {
+		return nil
+	}
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-c.ended:
+		return c.Err()
+	case <-ctx.Done():
+		return fmt.Errorf("%s: throttled by the broker's quota: %w", c.addr, ctx.Err())
+	}
+}
+
+func (c *Conn) register(call call) (id int32, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return 0, c.err
+	}
+	call.id = c.nextID
+	c.nextID = (c.nextID + 1) & math.MaxInt32
+	if call.resp != nil {
+		if c.pending = append(c.pending, call); len(c.pending) == 1 {
+			c.armTimeout()
+		}
+	}
+	return call.id, nil
+}
+
+// armTimeout times the oldest call from now, as the broker starts on it only
+// when it has answered those before and any throttle is over.
+func (c *Conn) armTimeout() {
+	var deadline time.Time
+	if len(c.pending) > 0 {
+		now := time.Now()
+		deadline = now.Add(c.pending[0].timeout + max(c.throttledUntil.Sub(now), 0))
+	}
+	_ = c.socket.SetReadDeadline(deadline) // it fails only on a closed socket, and then so does the read
+}
+
+func (c *Conn) readLoop() {
+	defer close(c.drained)
+	in := bufio.NewReaderSize(c.socket, 8<<10)
+	err := c.readReply(in, maxHandshakeSize)
+	for err == nil {
+		err = c.readReply(in, maxResponseSize)
+	}
+	err = c.end(err)
+	c.mu.Lock()
+	orphans := c.pending
+	c.pending = nil
+	c.mu.Unlock()
+	for _, call := range orphans {
+		call.done(err)
+	}
+}
+
+func (c *Conn) readReply(in io.Reader, limit int) error {
+	frame, err := protocol.ReadFrame(in, nil, limit)
+	c.mu.Lock()
+	var oldest call
+	if len(c.pending) > 0 {
+		oldest = c.pending[0]
+	}
+	c.mu.Unlock()
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("no answer within %v: %w", oldest.timeout, os.ErrDeadlineExceeded)
+	case err == io.EOF:
+		return errHungUp
+	case err != nil:
+		return err
+	case oldest.resp == nil:
+		return fmt.Errorf("%w: a reply came with no request waiting", protocol.ErrMalformed)
+	}
+	if err := protocol.ParseResponse(frame, oldest.resp, oldest.id); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	if throttled, ok := oldest.resp.(kmsg.ThrottleResponse); ok {
+		if millis, clientWaits := throttled.Throttle(); clientWaits && millis > 0 {
+			c.throttledUntil = time.Now().Add(min(time.Duration(millis)*time.Millisecond, maxThrottle))
+		}
+	}
+	last := copy(c.pending, c.pending[1:])
+	c.pending[last] = call{}
+	c.pending = c.pending[:last]
+	c.armTimeout()
+	c.mu.Unlock()
+	<-c.slots
+	oldest.done(nil)
+	return nil
+}
+
+// end closes the socket, and returns the first cause that it was given.
+func (c *Conn) end(cause error) error {
+	c.mu.Lock()
+	first := c.err == nil
+	if first {
+		c.err = fmt.Errorf("%s: %w", c.addr, cause)
+	}
+	err := c.err
+	c.mu.Unlock()
+	if first {
+		if !errors.Is(cause, errAbandoned) && c.cfg.OnLoss != nil {
+			c.cfg.OnLoss()
+		}
+		close(c.ended)
+		_ = c.socket.Close() // the connection has already failed
+	}
+	return err
+}
+
+// Err returns why the connection ended, or nil while it works.
+func (c *Conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// Close ends the connection, and returns once every call has been answered.
+func (c *Conn) Close() {
+	c.abandon()
+	<-c.drained
+}
+
+func (c *Conn) abandon() { _ = c.end(errAbandoned) }

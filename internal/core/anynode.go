@@ -1,0 +1,157 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// dialStagger is how long one address has to answer before the next is tried beside it.
+const dialStagger = 250 * time.Millisecond
+
+// anyNode is the connection for requests that any broker can answer. It stays
+// with a broker for as long as that one works.
+type anyNode struct {
+	client *Client
+	link   *link
+	// suspect is the connection that last let a request down. Its address is tried last.
+	suspect atomic.Pointer[conn.Conn]
+	// seedsOnly is set when a broker has told the client to bootstrap again.
+	seedsOnly atomic.Bool
+}
+
+func newAnyNode(c *Client) *anyNode { return &anyNode{client: c, link: newLink(c.ctx)} }
+
+func (a *anyNode) conn(ctx context.Context) (*conn.Conn, error) {
+	return a.link.get(ctx, func(c *conn.Conn) bool { return c != a.suspect.Load() }, a.dial)
+}
+
+func (a *anyNode) close() { a.link.drop() }
+
+// candidates lists the known nodes and then the seeds, whose names each dial
+// resolves anew: that is how a cluster is found again after all its nodes have moved.
+func (a *anyNode) candidates() []string {
+	var addrs []string
+	if !a.seedsOnly.Swap(false) {
+		for _, node := range a.client.Cluster().Nodes() {
+			addrs = append(addrs, node.Addr())
+		}
+		rand.Shuffle(len(addrs), func(i, j int) { addrs[i], addrs[j] = addrs[j], addrs[i] })
+	}
+	for _, seed := range a.client.cfg.Seeds {
+		if !slices.Contains(addrs, seed) {
+			addrs = append(addrs, seed)
+		}
+	}
+	if suspect := a.suspect.Load(); suspect != nil {
+		if i := slices.Index(addrs, suspect.Addr()); i >= 0 {
+			addrs = append(slices.Delete(addrs, i, i+1), suspect.Addr())
+		}
+	}
+	return addrs
+}
+
+// dial returns the first candidate to finish a handshake.
+func (a *anyNode) dial(ctx context.Context) (*conn.Conn, error) {
+	type outcome struct {
+		conn *conn.Conn
+		err  error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	addrs, cfg := a.candidates(), a.client.connConfig(a.client.cfg.ClientID)
+	outcomes := make(chan outcome)
+	var winner *conn.Conn
+	var failures unreachableError
+	for running := 0; running > 0 || len(addrs) > 0; {
+		var stagger <-chan time.Time
+		if len(addrs) > 0 {
+			go func(addr string) {
+				c, err := conn.Dial(ctx, addr, cfg)
+				outcomes <- outcome{c, err}
+			}(addrs[0])
+			running, addrs, stagger = running+1, addrs[1:], time.After(dialStagger)
+		}
+		select {
+		case <-stagger:
+		case o := <-outcomes:
+			running--
+			switch {
+			case o.err != nil:
+				failures = append(failures, o.err)
+			case winner != nil:
+				o.conn.Close()
+			default:
+				winner, addrs = o.conn, nil
+				cancel()
+			}
+		}
+	}
+	if winner == nil {
+		return nil, failures
+	}
+	return winner, nil
+}
+
+// unreachableError holds why each address failed.
+type unreachableError []error
+
+func (u unreachableError) Error() string {
+	const shown = 10
+	reasons := make([]string, 0, shown+1)
+	for _, err := range u[:min(len(u), shown)] {
+		reasons = append(reasons, err.Error())
+	}
+	if len(u) > shown {
+		reasons = append(reasons, fmt.Sprintf("and %d more", len(u)-shown))
+	}
+	return "no broker is reachable: " + strings.Join(reasons, "; ")
+}
+
+func (u unreachableError) Unwrap() []error { return u }
+
+// DoAny sends one request that any broker can answer. It makes one attempt.
+func (c *Client) DoAny(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	to, err := c.any.conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := to.Do(ctx, req, conn.Options{})
+	if err != nil && to.Err() != nil {
+		c.any.suspect.Store(to)
+	}
+	return resp, err
+}
+
+// FindCoordinator asks once which node coordinates a group.
+func (c *Client) FindCoordinator(ctx context.Context, group string) (metadata.Node, error) {
+	req := kmsg.NewPtrFindCoordinatorRequest()
+	req.CoordinatorKey, req.CoordinatorKeys = group, []string{group}
+	reply, err := c.DoAny(ctx, req)
+	if err != nil {
+		return metadata.Node{}, err
+	}
+	resp := reply.(*kmsg.FindCoordinatorResponse)
+	code, node := resp.ErrorCode, metadata.Node{ID: resp.NodeID, Host: resp.Host, Port: resp.Port}
+	if len(resp.Coordinators) > 0 {
+		found := resp.Coordinators[0]
+		code, node = found.ErrorCode, metadata.Node{ID: found.NodeID, Host: found.Host, Port: found.Port}
+	}
+	if code == 0 && node.Host == "" {
+		code = int16(protocol.ErrCoordinatorNotAvailable)
+	}
+	if code != 0 {
+		return metadata.Node{}, fmt.Errorf("find the coordinator of group %q: %w", group, protocol.Error(code))
+	}
+	return node, nil
+}

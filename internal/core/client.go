@@ -1,0 +1,182 @@
+// Package core is the machinery behind ottla.Client: connections, routing, and
+// the loop that keeps metadata fresh. The SDK's packages reach it by
+// converting: (*core.Client)(client).
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/metadata"
+)
+
+const defaultClientID = "ottla"
+
+var errClientClosed = fmt.Errorf("client: %w", conn.ErrClosed)
+
+// Config is ottla.Config once it has been checked and its defaults filled in.
+type Config struct {
+	Seeds          []string
+	ClientID       string
+	Dial           conn.DialFunc
+	RequestTimeout time.Duration
+	Logger         *slog.Logger
+	Metadata       metadata.Config
+}
+
+// Client holds what producers and consumers share.
+type Client struct {
+	cfg     Config
+	meta    *metadata.Metadata
+	any     *anyNode
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	// source is the address that gave the current list of nodes.
+	source atomic.Pointer[string]
+	// lostConn is set for good once a connection has failed. From then on, an
+	// address may have another cluster behind it.
+	lostConn atomic.Bool
+
+	mu       sync.Mutex // guards the fields below
+	attached map[*func()]struct{}
+	closed   bool
+}
+
+// New returns a client that has done no I/O.
+func New(cfg Config) (*Client, error) {
+	c, err := newClient(cfg)
+	if err == nil {
+		c.running.Go(c.refreshLoop)
+	}
+	return c, err
+}
+
+// Connect returns a client that has metadata.
+func Connect(ctx context.Context, cfg Config) (*Client, error) {
+	c, err := newClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.bootstrap(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	c.running.Go(c.refreshLoop)
+	return c, nil
+}
+
+func newClient(cfg Config) (*Client, error) {
+	meta, err := metadata.New(cfg.Metadata)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{cfg: cfg, meta: meta, attached: map[*func()]struct{}{}}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.any = newAnyNode(c)
+	return c, nil
+}
+
+// Close stops what is attached, closes the connections and waits for the goroutines.
+func (c *Client) Close() {
+	c.mu.Lock()
+	attached := c.attached
+	c.attached, c.closed = nil, true
+	c.mu.Unlock()
+	c.cancel()
+	for stop := range attached {
+		(*stop)()
+	}
+	c.any.close()
+	c.running.Wait()
+}
+
+// Attach has Close call stop, which must end the caller's goroutines and return.
+func (c *Client) Attach(stop func()) (detach func(), err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, errClientClosed
+	}
+	c.attached[&stop] = struct{}{}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.attached, &stop)
+	}, nil
+}
+
+// Context ends when Close begins.
+func (c *Client) Context() context.Context { return c.ctx }
+
+// Logger returns the user's logger.
+func (c *Client) Logger() *slog.Logger { return c.cfg.Logger }
+
+// ClientID returns the id that the user set, or "".
+func (c *Client) ClientID() string { return c.cfg.ClientID }
+
+// RequestTimeout returns how long a broker may take over a request.
+func (c *Client) RequestTimeout() time.Duration { return c.cfg.RequestTimeout }
+
+// Metadata returns the state machine, for what the shorthands below leave out.
+func (c *Client) Metadata() *metadata.Metadata { return c.meta }
+
+// Cluster returns the current snapshot.
+func (c *Client) Cluster() *metadata.Cluster { return c.meta.Cluster() }
+
+// Changed is closed when the next refresh ends, well or badly. It is not closed by Close: see Context.
+func (c *Client) Changed() <-chan struct{} { return c.meta.Changed() }
+
+// RequestRefresh asks for a refresh. Requests are merged, and back off.
+func (c *Client) RequestRefresh() { c.meta.RequestUpdate() }
+
+// HintLeader takes in a new leader named in a reply, and reports whether it was news.
+// With many at once, Metadata().Hint makes one snapshot for them all.
+func (c *Client) HintLeader(tp metadata.TopicPartition, leader, epoch int32, nodes []metadata.Node) bool {
+	return c.meta.Hint([]metadata.LeaderHint{{TopicPartition: tp, Leader: leader, LeaderEpoch: epoch}}, nodes)
+}
+
+// Err returns the error that callers must not wait out, if there is one.
+func (c *Client) Err() error {
+	if c.ctx.Err() != nil {
+		return errClientClosed
+	}
+	if status := c.meta.Status(); status.Fatal {
+		return status.Err
+	}
+	return nil
+}
+
+// LastRefreshErr returns why the last refresh failed, or nil if it did not.
+func (c *Client) LastRefreshErr() error { return c.meta.Status().Err }
+
+// Backoff is a delay that doubles.
+type Backoff = backoff.Backoff
+
+// Sleep waits for d, or returns the context's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// WithCause adds to the error that ended a wait the last real failure, if there was one.
+func WithCause(err, cause error) error {
+	if cause == nil || errors.Is(err, cause) {
+		return err
+	}
+	return fmt.Errorf("%w; last cause: %w", err, cause)
+}

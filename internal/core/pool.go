@@ -1,0 +1,132 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/metadata"
+)
+
+// Pool is one connection to each node, dialled when needed. A broker answers a
+// connection's requests in order, so users that must not wait for each other take a pool each.
+type Pool struct {
+	client *Client
+	cfg    conn.Config
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	mu    sync.Mutex // guards links
+	links map[int32]*link
+}
+
+// NewPool returns a pool whose requests carry clientID, or the default if that is "".
+func (c *Client) NewPool(clientID string) *Pool {
+	p := &Pool{client: c, cfg: c.connConfig(clientID), links: map[int32]*link{}}
+	p.ctx, p.cancel = context.WithCancel(c.ctx)
+	return p
+}
+
+func (c *Client) connConfig(clientID string) conn.Config {
+	return conn.Config{
+		Dial: c.cfg.Dial, ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout,
+		OnLoss: func() { c.lostConn.Store(true) },
+	}
+}
+
+// Conn returns a working connection to node.
+func (p *Pool) Conn(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
+	p.mu.Lock()
+	l := p.links[node.ID]
+	if l == nil {
+		l = newLink(p.ctx)
+		p.links[node.ID] = l
+	}
+	p.mu.Unlock()
+	addr := node.Addr()
+	usable := func(c *conn.Conn) bool { return c.Addr() == addr }
+	return l.get(ctx, usable, func(ctx context.Context) (*conn.Conn, error) { return p.dial(ctx, node) })
+}
+
+func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
+	c, err := conn.Dial(ctx, node.Addr(), p.cfg)
+	if err != nil {
+		return nil, p.client.explainUnreachable(node, err)
+	}
+	if err := p.client.checkCluster(ctx, c); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) explainUnreachable(node metadata.Node, err error) error {
+	if source := c.source.Load(); source != nil && *source != node.Addr() {
+		return fmt.Errorf("node %d: %w (%s advertises that address; if the node is up, check its advertised.listeners)", node.ID, err, *source)
+	}
+	return fmt.Errorf("node %d: %w", node.ID, err)
+}
+
+// checkCluster keeps a reconnection from writing to another cluster at the
+// same address before a refresh has noticed. Brokers before 2.8 cannot be asked.
+func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
+	known := c.Cluster().ID()
+	if _, err := to.Version(kmsg.DescribeCluster); err != nil || known == "" || !c.lostConn.Load() {
+		return nil
+	}
+	resp, err := to.Do(ctx, kmsg.NewPtrDescribeClusterRequest(), conn.Options{})
+	if err != nil {
+		return err
+	}
+	if id := resp.(*kmsg.DescribeClusterResponse).ClusterID; id != "" && id != known {
+		c.RequestRefresh()
+		return fmt.Errorf("%s: cluster id was %q and is now %q: %w", to.Addr(), known, id, metadata.ErrClusterChanged)
+	}
+	return nil
+}
+
+// Do sends one request to node. It makes one attempt.
+func (p *Pool) Do(ctx context.Context, node metadata.Node, req kmsg.Request, opts conn.Options) (kmsg.Response, error) {
+	c, err := p.Conn(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	return c.Do(ctx, req, opts)
+}
+
+// Version returns the version at which Do would send an API to node.
+func (p *Pool) Version(ctx context.Context, node metadata.Node, key kmsg.Key) (int16, error) {
+	c, err := p.Conn(ctx, node)
+	if err != nil {
+		return 0, err
+	}
+	return c.Version(key)
+}
+
+// Drop closes the connection to a node, if there is one.
+func (p *Pool) Drop(node int32) {
+	p.mu.Lock()
+	l := p.links[node]
+	p.mu.Unlock()
+	if l != nil {
+		l.drop()
+	}
+}
+
+// Close fails the calls under way and closes every connection.
+func (p *Pool) Close() {
+	p.cancel()
+	p.mu.Lock()
+	links := make([]*link, 0, len(p.links))
+	for _, l := range p.links {
+		links = append(links, l)
+	}
+	p.mu.Unlock()
+	for _, l := range links {
+		l.drop()
+	}
+}

@@ -1,0 +1,157 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// Connect rides out a hiccup, and otherwise fails quickly.
+	bootstrapAttempts = 3
+	bootstrapPatience = 2 * time.Second
+
+	// A hung broker must not hide a change of leaders for a whole request
+	// timeout. A broker that is only slow gets longer with each failure.
+	firstRefreshTimeout = 5 * time.Second
+)
+
+func (c *Client) bootstrap(ctx context.Context) error {
+	c.meta.RequestUpdate()
+	giveUp := time.Now().Add(bootstrapPatience)
+	for failures := 0; ; {
+		req, wait := c.meta.Next(time.Now())
+		if req == nil {
+			if err := Sleep(ctx, wait); err != nil {
+				return WithCause(err, c.LastRefreshErr())
+			}
+			continue
+		}
+		earlier := c.LastRefreshErr()
+		err := c.refresh(ctx, req, failures)
+		failures++
+		switch status := c.meta.Status(); {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil && earlier != nil:
+			return WithCause(ctx.Err(), earlier)
+		case ctx.Err() != nil:
+			return WithCause(err, ctx.Err())
+		case status.Fatal || failures == bootstrapAttempts || time.Now().Add(c.cfg.Metadata.RefreshBackoff).After(giveUp):
+			return err
+		}
+	}
+}
+
+// refreshLoop drives the metadata state machine until Close.
+func (c *Client) refreshLoop() {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for failures := 0; c.ctx.Err() == nil; {
+		req, wait := c.meta.Next(time.Now())
+		if req == nil {
+			timer.Reset(min(wait, time.Hour))
+			select {
+			case <-timer.C:
+			case <-c.meta.Needs():
+			case <-c.ctx.Done():
+			}
+			continue
+		}
+		switch err := c.refresh(c.ctx, req, failures); {
+		case err == nil && failures > 0:
+			if failures > 1 {
+				c.Logger().Info("Kafka metadata is fresh again", "failed_attempts", failures)
+			}
+			failures = 0
+		case err != nil && c.ctx.Err() == nil:
+			// One failure is routine, as when a broker closes an idle connection.
+			if failures++; failures == 2 {
+				c.Logger().Warn("cannot refresh Kafka metadata; still trying", "error", err)
+			}
+		}
+	}
+}
+
+func (c *Client) refresh(ctx context.Context, req *metadata.Request, failures int) error {
+	to, err := c.any.conn(ctx)
+	if err == nil {
+		if err = c.fetchMetadata(ctx, to, req, firstRefreshTimeout<<min(failures, 4)); err != nil {
+			c.any.suspect.Store(to)
+			c.any.seedsOnly.Store(errors.Is(err, protocol.ErrRebootstrapRequired))
+		}
+	}
+	if err != nil {
+		c.meta.Fail(time.Now(), req, err, conn.IsFatal(err) || errors.Is(err, metadata.ErrClusterChanged))
+	}
+	return err
+}
+
+func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metadata.Request, timeout time.Duration) error {
+	wire := kmsg.NewPtrMetadataRequest()
+	wire.AllowAutoTopicCreation = req.AllowCreate
+	if !req.AllTopics {
+		wire.Topics = make([]kmsg.MetadataRequestTopic, len(req.Topics)) // never nil, which would mean all
+		for i := range req.Topics {
+			wire.Topics[i].Topic = &req.Topics[i]
+		}
+	}
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	resp, err := from.Do(limited, wire, conn.Options{})
+	addr := from.Addr()
+	switch {
+	case err != nil && ctx.Err() == nil && limited.Err() != nil:
+		return fmt.Errorf("metadata from %s: no answer within %v", addr, timeout)
+	case err != nil:
+		return err
+	}
+	c.source.Store(&addr)
+	if err := c.meta.Update(time.Now(), req, resp.(*kmsg.MetadataResponse)); err != nil {
+		return fmt.Errorf("metadata from %s: %w", addr, err)
+	}
+	return nil
+}
+
+// Refresh waits for a snapshot, with topics in it, that was asked for after the call began.
+func (c *Client) Refresh(ctx context.Context, topics ...string) (*metadata.Cluster, error) {
+	began := c.meta.Status().LastRefresh
+	ticket := c.meta.RequestUpdate(topics...)
+	defer func() { c.meta.Release(time.Now(), topics...) }()
+	for {
+		changed := c.meta.Changed()
+		status := c.meta.Status()
+		switch {
+		case c.ctx.Err() != nil:
+			return nil, errClientClosed
+		case c.meta.Fresh(ticket):
+			return c.Cluster(), nil
+		case status.Fatal && !status.LastRefresh.Equal(began):
+			return nil, status.Err
+		}
+		select {
+		case <-changed:
+		case <-c.ctx.Done():
+		case <-ctx.Done():
+			return nil, WithCause(fmt.Errorf("refresh metadata: %w", ctx.Err()), c.RefreshTrouble())
+		}
+	}
+}
+
+// RefreshTrouble explains a wait for metadata: the last failure, or else who has not answered.
+func (c *Client) RefreshTrouble() error {
+	if err := c.LastRefreshErr(); err != nil {
+		return err
+	}
+	if source := c.source.Load(); source != nil {
+		return fmt.Errorf("no metadata yet from %s", *source)
+	}
+	return fmt.Errorf("no metadata yet from any of %v", c.cfg.Seeds)
+}
