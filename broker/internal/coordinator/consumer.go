@@ -1,0 +1,251 @@
+package coordinator
+
+import (
+	"log/slog"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// A consumer group (KIP-848) has no barrier. Three epochs chase each other:
+//
+//   - The group epoch rises when members, subscriptions or the subscribed topics change.
+//   - The next heartbeat of any member computes every member's target, and the target epoch catches up.
+//   - Each member's own heartbeats move it to its target: it gives up what it must, then takes the
+//     target epoch, and gains each new partition once nobody else holds it.
+//
+// All of that is stored, so a new coordinator carries on where the old one stopped.
+
+// The member epochs that have a meaning of their own in a heartbeat.
+const (
+	joinEpoch  = 0
+	leaveEpoch = -1
+	pauseEpoch = -2 // a static member will be back, and its partitions wait for it
+)
+
+type consumerGroup struct {
+	id string
+	groupEpoch
+	epochSince  int64 // Unix milliseconds
+	targetEpoch int32
+	members     map[string]*consumerMember
+	stored      storedParts
+	holders     map[partitionID]int // how many members have each assigned or revoking: one, except within a replay
+
+	matches               map[string][]string // the topics that each pattern in use matches
+	matchesView, hashView uint64              // machine.view when those, and topicsHash, were last right
+}
+
+type consumerMember struct {
+	id string
+	profile
+	ownership
+	target partitionSet
+	stored storedParts
+
+	session, revocation timer
+}
+
+// storedParts has a bit for each kind of record that exists for a group or member, which is gone when none does.
+type storedParts uint16
+
+func (s *storedParts) note(r record) {
+	*s &^= 1 << r.key.kind
+	if r.value != nil {
+		*s |= 1 << r.key.kind
+	}
+}
+
+func (s storedParts) has(kind recordKind) bool { return s&(1<<kind) != 0 }
+
+// consumerGroup returns nil if there is no such group, or if it is of the other type.
+func (m *machine) consumerGroup(id string) *consumerGroup {
+	if g := m.groups[id]; g != nil {
+		return g.consumer
+	}
+	return nil
+}
+
+func (g *consumerGroup) key(kind recordKind, memberID string) recordKey {
+	return recordKey{kind: kind, group: g.id, name: memberID}
+}
+
+func (m *machine) applyConsumer(owner *group, r record) {
+	if owner.consumer == nil {
+		owner.consumer = &consumerGroup{id: owner.id, members: map[string]*consumerMember{}, holders: map[partitionID]int{}}
+	}
+	g := owner.consumer
+	switch r.key.kind {
+	case groupEpochRecord:
+		g.stored.note(r)
+		g.groupEpoch, g.epochSince = valueOf[groupEpoch](r), r.time
+	case targetEpochRecord:
+		g.stored.note(r)
+		epoch, _ := r.value.(targetEpoch)
+		g.targetEpoch = int32(epoch)
+	default:
+		m.applyConsumerMember(g, r)
+	}
+	if g.stored == 0 && len(g.members) == 0 {
+		owner.consumer = nil
+	}
+}
+
+func (m *machine) applyConsumerMember(g *consumerGroup, r record) {
+	member := g.members[r.key.name]
+	if member == nil {
+		member = &consumerMember{id: r.key.name}
+		g.members[member.id] = member
+	}
+	switch r.key.kind {
+	case profileRecord:
+		member.profile = valueOf[profile](r)
+	case targetRecord:
+		partitions, _ := r.value.(target)
+		member.target = partitionSet(partitions)
+	default:
+		g.countHolder(member, -1)
+		member.ownership = valueOf[ownership](r)
+		g.countHolder(member, +1)
+	}
+	if member.stored.note(r); member.stored == 0 {
+		m.timers.stop(&member.session)
+		m.timers.stop(&member.revocation)
+		delete(g.members, member.id)
+	}
+}
+
+// valueOf returns the zero value for a deletion.
+func valueOf[T any](r record) (value T) {
+	if p, ok := any(r.value).(*T); ok {
+		return *p
+	}
+	return value
+}
+
+func (g *consumerGroup) countHolder(member *consumerMember, delta int) {
+	for _, set := range []partitionSet{member.assigned, member.revoking} {
+		for p := range set {
+			if g.holders[p] += delta; g.holders[p] == 0 {
+				delete(g.holders, p)
+			}
+		}
+	}
+}
+
+// state returns Kafka's name for how far the group has settled.
+func (g *consumerGroup) state() string {
+	if len(g.members) == 0 {
+		return "Empty"
+	}
+	if g.epoch > g.targetEpoch {
+		return "Assigning"
+	}
+	for _, member := range g.members {
+		if member.state != settled || member.epoch != g.targetEpoch {
+			return "Reconciling"
+		}
+	}
+	return "Stable"
+}
+
+func (g *consumerGroup) instance(instanceID string) *consumerMember {
+	for _, member := range g.members {
+		if member.instanceID == instanceID && instanceID != "" {
+			return member
+		}
+	}
+	return nil
+}
+
+// identify finds the member that a request speaks for.
+func (g *consumerGroup) identify(memberID string, instanceID *string) (*consumerMember, protocol.Error) {
+	member := g.members[memberID]
+	switch {
+	case member != nil && (instanceID == nil || member.instanceID == *instanceID):
+		return member, noError
+	case instanceID != nil && g.instance(*instanceID) != nil:
+		return nil, protocol.ErrFencedInstanceID
+	default:
+		return nil, protocol.ErrUnknownMemberID
+	}
+}
+
+// checkCommit lets a commit with an old epoch through if the member has held each of its partitions ever
+// since, so that a commit which races a heartbeat does not fail (KIP-1251).
+func (g *consumerGroup) checkCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
+	member := g.members[req.MemberID]
+	switch {
+	case member == nil:
+		return protocol.ErrUnknownMemberID
+	case req.Version < 9:
+		return protocol.ErrUnsupportedVersion
+	case req.Generation == member.epoch:
+		return noError
+	case req.Generation > member.epoch:
+		return protocol.ErrStaleMemberEpoch
+	}
+	for _, r := range records {
+		p := partitionID{r.value.(*committedOffset).topicID, r.key.partition}
+		since, held := member.assigned[p]
+		if !held {
+			since, held = member.revoking[p]
+		}
+		if !held || req.Generation < since {
+			return protocol.ErrStaleMemberEpoch
+		}
+	}
+	return noError
+}
+
+func (m *machine) resumeConsumer(g *consumerGroup) {
+	for _, member := range byKey(g.members) {
+		m.renewConsumerSession(g, member)
+		m.watchRevocation(g, member)
+	}
+}
+
+func (m *machine) renewConsumerSession(g *consumerGroup, member *consumerMember) {
+	m.after(&member.session, m.settings.session, func() { m.evictConsumer(g, member, "its session timed out") })
+}
+
+// watchRevocation gives a member its rebalance timeout in which to let go of what it has just been told to.
+func (m *machine) watchRevocation(g *consumerGroup, member *consumerMember) {
+	if member.state != revoking {
+		m.timers.stop(&member.revocation)
+		return
+	}
+	m.after(&member.revocation, millis(member.rebalanceTimeoutMillis), func() {
+		m.evictConsumer(g, member, "it did not give up its partitions within the rebalance timeout")
+	})
+}
+
+func (m *machine) evictConsumer(g *consumerGroup, member *consumerMember, reason string) {
+	m.note(slog.LevelInfo, "group member removed", g.id, "member", member.id, "reason", reason)
+	m.removeConsumer(g, member)
+}
+
+func (m *machine) removeConsumer(g *consumerGroup, member *consumerMember) {
+	m.forgetConsumer(g, member)
+	m.raiseEpoch(g)
+}
+
+func (m *machine) forgetConsumer(g *consumerGroup, member *consumerMember) {
+	for _, kind := range []recordKind{ownershipRecord, targetRecord, profileRecord} {
+		m.write(g.key(kind, member.id), nil)
+	}
+}
+
+// expel serves LeaveGroup, with which an operator removes a member.
+func (m *machine) expel(g *consumerGroup, leaver kmsg.LeaveGroupRequestMember) protocol.Error {
+	id := leaver.MemberID
+	if member := g.instance(text(leaver.InstanceID)); id == "" && member != nil {
+		id = member.id
+	}
+	member, code := g.identify(id, leaver.InstanceID)
+	if code == noError {
+		m.removeConsumer(g, member)
+	}
+	return code
+}

@@ -1,0 +1,210 @@
+package coordinator
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+type committedOffset struct {
+	offset      int64
+	leaderEpoch int32
+	metadata    string
+	topicID     topicID // zero if the record has none
+	committedAt int64   // Unix milliseconds
+	expiresAt   int64   // -1 unless an old client chose its own retention
+}
+
+// topicRef tells a topic from a later one with the same name.
+type topicRef struct {
+	name string
+	id   topicID
+}
+
+func offsetKey(groupID string, p topicPartition) recordKey {
+	return recordKey{kind: offsetRecord, group: groupID, name: p.topic, partition: p.index}
+}
+
+func (m *machine) applyOffset(g *group, r record) {
+	p := topicPartition{r.key.name, r.key.partition}
+	if old := g.offsets[p]; old != nil {
+		ref := topicRef{p.topic, old.topicID}
+		if m.committed[ref]--; m.committed[ref] == 0 {
+			delete(m.committed, ref)
+		}
+		delete(g.offsets, p)
+	}
+	if offset, ok := r.value.(*committedOffset); ok {
+		g.offsets[p] = offset
+		m.committed[topicRef{p.topic, offset.topicID}]++
+	}
+}
+
+func (g *group) committedPartitions() []topicPartition {
+	return slices.SortedFunc(maps.Keys(g.offsets), topicPartition.compare)
+}
+
+// commitOffsets stores all the valid offsets of a request, or none if the sender may not commit one of them.
+func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest) kmsg.Response {
+	const fixedRecordBytes = 80
+	resp := refusal(req, noError).(*kmsg.OffsetCommitResponse)
+	var (
+		records []record
+		known   []*int16 // the error codes of the partitions that exist
+		size    int
+	)
+	for i, t := range req.Topics {
+		topic, _ := m.topics.ByName(t.Topic)
+		for j, p := range t.Partitions {
+			code := &resp.Topics[i].Partitions[j].ErrorCode
+			if p.Partition < 0 || p.Partition >= topic.Partitions {
+				*code = int16(protocol.ErrUnknownTopicOrPartition)
+				continue
+			}
+			known = append(known, code)
+			if len(text(p.Metadata)) > m.settings.maxMetadataBytes {
+				*code = int16(protocol.ErrOffsetMetadataTooLarge)
+				continue
+			}
+			key := offsetKey(req.Group, topicPartition{t.Topic, p.Partition})
+			records = append(records, record{key: key, value: m.newOffset(req, topic, p)})
+			size += fixedRecordBytes + len(req.Group) + len(t.Topic) + len(text(p.Metadata))
+		}
+	}
+	refused := m.checkCommit(req, records)
+	if refused == noError && size > maxWriteBytes {
+		refused = protocol.ErrInvalidCommitOffsetSize
+	}
+	if refused != noError {
+		for _, code := range known {
+			*code = int16(refused)
+		}
+		return resp
+	}
+	if len(records) > 0 && m.groups[req.Group] == nil {
+		m.group(req.Group).classic = newClassicGroup(req.Group)
+	}
+	for _, r := range records {
+		m.write(r.key, r.value)
+	}
+	return resp
+}
+
+func (m *machine) newOffset(req *kmsg.OffsetCommitRequest, topic Topic, p kmsg.OffsetCommitRequestTopicPartition) *committedOffset {
+	now := m.now.UnixMilli()
+	offset := &committedOffset{offset: p.Offset, leaderEpoch: -1, metadata: text(p.Metadata), committedAt: now, expiresAt: -1}
+	if req.Version >= 6 {
+		offset.leaderEpoch = p.LeaderEpoch
+	}
+	if retention := req.RetentionTimeMillis; req.Version <= 4 && retention >= 0 && now+retention >= now {
+		offset.expiresAt = now + retention // its record has no room for the topic's id
+	} else {
+		offset.topicID = topic.ID
+	}
+	return offset
+}
+
+// checkCommit fences commits. One from outside the group, with no generation, is let into an empty group only.
+func (m *machine) checkCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
+	g := m.groups[req.Group]
+	switch {
+	case req.Generation < 0 && (g == nil || !g.hasMembers()):
+		return noError
+	case g == nil && req.Version >= 9:
+		return protocol.ErrGroupIDNotFound
+	case g == nil:
+		return protocol.ErrIllegalGeneration
+	case g.consumer != nil:
+		return g.consumer.checkCommit(req, records)
+	}
+	member, code := g.classic.identifyIn(req.Generation, req.MemberID, req.InstanceID)
+	if code != noError {
+		return code
+	}
+	if g.classic.state == completing { // it has the new generation, but not yet its partitions
+		return protocol.ErrRebalanceInProgress
+	}
+	m.renewSession(g.classic, member)
+	return noError
+}
+
+// fetchOffsets serves the shape that the request has from version 8 on.
+func (m *machine) fetchOffsets(req *kmsg.OffsetFetchRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
+	for _, asked := range req.Groups {
+		resp.Groups = append(resp.Groups, m.fetchGroupOffsets(asked))
+	}
+	return resp
+}
+
+func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
+	g := m.groups[asked.Group]
+	if g == nil {
+		g = &group{}
+	}
+	if g.consumer != nil && (asked.MemberID != nil || asked.MemberEpoch >= 0) {
+		if member := g.consumer.members[text(asked.MemberID)]; member == nil {
+			answer.ErrorCode = int16(protocol.ErrUnknownMemberID)
+			return answer
+		} else if member.epoch != asked.MemberEpoch {
+			answer.ErrorCode = int16(protocol.ErrStaleMemberEpoch)
+			return answer
+		}
+	}
+	topics := asked.Topics
+	if topics == nil {
+		for _, p := range g.committedPartitions() {
+			if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
+				topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic})
+			}
+			last := &topics[len(topics)-1]
+			last.Partitions = append(last.Partitions, p.index)
+		}
+	}
+	for _, t := range topics {
+		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
+			if offset := g.offsets[topicPartition{t.Topic, index}]; offset != nil {
+				p.Offset, p.LeaderEpoch, *p.Metadata = offset.offset, offset.leaderEpoch, offset.metadata
+			}
+			topic.Partitions = append(topic.Partitions, p)
+		}
+		answer.Topics = append(answer.Topics, topic)
+	}
+	return answer
+}
+
+func (m *machine) deleteOffsets(req *kmsg.OffsetDeleteRequest) kmsg.Response {
+	g := m.groups[req.Group]
+	if g == nil {
+		return refusal(req, protocol.ErrGroupIDNotFound)
+	}
+	if g.classic != nil && g.hasMembers() && g.classic.protocolType != consumerProtocolType {
+		return refusal(req, protocol.ErrNonEmptyGroup)
+	}
+	resp := req.ResponseKind().(*kmsg.OffsetDeleteResponse)
+	inUse := m.topicsInUse(g)
+	for _, t := range req.Topics {
+		topic, _ := m.topics.ByName(t.Topic)
+		answer := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
+		for _, asked := range t.Partitions {
+			code, p := noError, topicPartition{t.Topic, asked.Partition}
+			switch {
+			case p.index < 0 || p.index >= topic.Partitions:
+				code = protocol.ErrUnknownTopicOrPartition
+			case inUse(t.Topic):
+				code = protocol.ErrGroupSubscribedToTopic
+			case g.offsets[p] != nil:
+				m.write(offsetKey(g.id, p), nil)
+			}
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.index, ErrorCode: int16(code)})
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return resp
+}

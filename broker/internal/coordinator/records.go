@@ -1,0 +1,186 @@
+package coordinator
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// maxStringBytes is the longest string that a record can hold.
+	maxStringBytes = math.MaxInt16
+	// maxWriteBytes bounds one commit, and the subscriptions and assignments of one classic group.
+	maxWriteBytes = 8 << 20
+	// maxBatchBytes leaves room for the framing of such a write.
+	maxBatchBytes = maxWriteBytes + 1<<20
+)
+
+// recordKind is the number with which the key of a record starts.
+type recordKind int16
+
+const (
+	legacyOffsetRecord recordKind = 0  // read as offsetRecord
+	offsetRecord       recordKind = 1  // *committedOffset, by topic and partition
+	classicGroupRecord recordKind = 2  // *classicSnapshot
+	groupEpochRecord   recordKind = 3  // *groupEpoch
+	profileRecord      recordKind = 5  // *profile, by member
+	targetEpochRecord  recordKind = 6  // targetEpoch
+	targetRecord       recordKind = 7  // target, by member
+	ownershipRecord    recordKind = 8  // *ownership, by member
+	unknownRecord      recordKind = -1 // Kafka has more kinds, which are skipped
+)
+
+// record is an entry of the offsets topic.
+type record struct {
+	key   recordKey
+	value recordValue // nil deletes the key; never changed once written
+	time  int64       // Unix milliseconds
+}
+
+type recordKey struct {
+	kind      recordKind
+	group     string
+	name      string // a topic or a member
+	partition int32
+}
+
+type recordValue interface{ encode() []byte }
+
+func (k recordKey) encode() []byte {
+	w := writer{}
+	w.int16(int16(k.kind))
+	w.plainString(k.group)
+	switch k.kind {
+	case offsetRecord:
+		w.plainString(k.name)
+		w.int32(k.partition)
+	case profileRecord, targetRecord, ownershipRecord:
+		w.plainString(k.name)
+	}
+	return w
+}
+
+func decodeKey(data []byte) (recordKey, error) {
+	r := reader{data: data}
+	k := recordKey{kind: recordKind(r.int16())}
+	switch k.kind {
+	case legacyOffsetRecord, offsetRecord:
+		k.kind, k.group, k.name, k.partition = offsetRecord, r.plainString(), r.plainString(), r.int32()
+	case profileRecord, targetRecord, ownershipRecord:
+		k.group, k.name = r.plainString(), r.plainString()
+	case classicGroupRecord, groupEpochRecord, targetEpochRecord:
+		k.group = r.plainString()
+	default:
+		k.kind = unknownRecord
+	}
+	return k, r.err
+}
+
+func decodeValue(kind recordKind, data []byte) (recordValue, error) {
+	if len(data) < 2 {
+		return nil, errShortRecord
+	}
+	newest := uint16(0)
+	if kind == offsetRecord || kind == classicGroupRecord {
+		newest = 4
+	}
+	if version := binary.BigEndian.Uint16(data); version > newest {
+		return nil, fmt.Errorf("its value has version %d, and %d is the newest known", version, newest)
+	}
+	switch kind {
+	case offsetRecord:
+		return decodeOffset(data)
+	case classicGroupRecord:
+		var snapshot kmsg.GroupMetadataValue
+		err := snapshot.ReadFrom(append([]byte(nil), data...)) // it keeps pointers into its input
+		return (*classicSnapshot)(&snapshot), err
+	default:
+		return decodeConsumerValue(kind, data[2:])
+	}
+}
+
+func (o *committedOffset) encode() []byte {
+	value := kmsg.OffsetCommitValue{
+		Version: 4, Offset: o.offset, LeaderEpoch: o.leaderEpoch, Metadata: o.metadata,
+		CommitTimestamp: o.committedAt, TopicID: o.topicID,
+	}
+	if o.expiresAt >= 0 { // only version 1 can hold that
+		value.Version, value.ExpireTimestamp = 1, o.expiresAt
+	}
+	return value.AppendTo(nil)
+}
+
+func decodeOffset(data []byte) (*committedOffset, error) {
+	var value kmsg.OffsetCommitValue
+	err := value.ReadFrom(data)
+	return &committedOffset{
+		offset: value.Offset, leaderEpoch: value.LeaderEpoch, metadata: value.Metadata,
+		committedAt: value.CommitTimestamp, expiresAt: value.ExpireTimestamp, topicID: value.TopicID,
+	}, err
+}
+
+// classicSnapshot is a classic group as of its last completed rebalance.
+type classicSnapshot kmsg.GroupMetadataValue
+
+func (s *classicSnapshot) encode() []byte { return (*kmsg.GroupMetadataValue)(s).AppendTo(nil) }
+
+// encodeBatches packs the records of one step, which share their time, into one batch so that they are
+// stored together or not at all. Only a mass deletion is too large for that, and may safely be cut short.
+func encodeBatches(records []record) []protocol.Batch {
+	var batches []protocol.Batch
+	for len(records) > 0 {
+		batch, count := make(protocol.Batch, protocol.BatchHeaderSize, 256), int32(0)
+		for _, r := range records {
+			var value []byte
+			if r.value != nil {
+				value = r.value.encode()
+			}
+			key := r.key.encode()
+			if count > 0 && len(batch)+protocol.RecordSize(count, 0, key, value, nil) > maxBatchBytes {
+				break
+			}
+			batch = protocol.AppendRecord(batch, count, 0, key, value, nil)
+			count++
+		}
+		batch.Seal(protocol.BatchHeader{
+			LeaderEpoch: -1, LastOffsetDelta: count - 1, Count: count, BaseTime: records[0].time, MaxTime: records[0].time,
+			ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
+		})
+		batches, records = append(batches, batch), records[count:]
+	}
+	return batches
+}
+
+// decodeBatch passes on the records of a batch that have a known kind. It keeps no pointer into the batch.
+func decodeBatch(batch protocol.Batch, yield func(record)) error {
+	header := batch.Header()
+	if header.Attributes.Has(protocol.Transactional) {
+		return fmt.Errorf("the batch at offset %d was written in a transaction, which this broker cannot read", header.BaseOffset)
+	}
+	data, err := batch.Records(nil)
+	if err = errors.Join(batch.CheckCRC(), err); err != nil {
+		return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
+	}
+	for range header.Count {
+		var raw protocol.Record
+		if data, err = raw.Decode(data); err != nil {
+			return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
+		}
+		r := record{time: header.RecordTime(&raw)}
+		if r.key, err = decodeKey(raw.Key); err == nil && r.key.kind != unknownRecord && raw.Value != nil {
+			r.value, err = decodeValue(r.key.kind, raw.Value)
+		}
+		if err != nil {
+			return fmt.Errorf("the record at offset %d: %w", header.BaseOffset+int64(raw.OffsetDelta), err)
+		}
+		if r.key.kind != unknownRecord {
+			yield(r)
+		}
+	}
+	return nil
+}
