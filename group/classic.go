@@ -1,0 +1,270 @@
+package group
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// classic speaks the protocol of JoinGroup, SyncGroup and Heartbeat.
+//
+//	joining ─► (counting, if it leads) ─► syncing ─► beating ─► joining …
+//
+// The member goes back to joining when the group asks it to, or when it has a
+// reason of its own. An eager member first waits for all its partitions to be
+// released. A cooperative one never keeps the group waiting: it joins with
+// whatever it still holds, and once more when the last release is in.
+type classic struct {
+	*session
+	phase   phase
+	probeAt time.Time
+
+	summoned bool // the group is rebalancing
+	restless bool // the member has a reason of its own to rejoin
+
+	// What the last join said.
+	joinedTopics []string
+	claimed      partitionSet
+
+	last           Assignment // the latest assignment; nil before the first
+	lastGeneration int32
+
+	members        []Subscription // while leading a rebalance
+	skipAssignment bool
+	watch          watch
+	audit          audit
+}
+
+type phase int
+
+const (
+	joining phase = iota
+	counting
+	syncing
+	beating
+)
+
+func (c *classic) reset() {
+	*c = classic{session: c.session, lastGeneration: noGeneration}
+	c.memberID, c.assignor, c.leader = "", "", false
+	c.enterGeneration(noGeneration)
+}
+
+func (c *classic) state() State {
+	switch {
+	case c.last == nil:
+		return Joining
+	case c.phase != beating || c.mustRejoin():
+		return Rebalancing
+	}
+	return Stable
+}
+
+// cooperative goes by all the assignors listed, not the one in use. The next
+// rebalance may choose any of them, and an eager leader hands out partitions
+// without asking who holds them.
+func (c *classic) cooperative() bool {
+	return !slices.ContainsFunc(c.cfg.Assignors, func(a Assignor) bool { return !a.Cooperative() })
+}
+
+func (c *classic) mustRejoin() bool {
+	return c.summoned || c.restless || !slices.Equal(c.topics, c.joinedTopics)
+}
+
+func (c *classic) next(now time.Time) (*call, time.Time) {
+	if c.phase == beating && c.mustRejoin() {
+		if !c.cooperative() {
+			c.ledger.revokeAll(now)
+		}
+		if c.ledger.leaving == 0 || c.summoned && c.cooperative() {
+			c.phase, c.probeAt = joining, c.contact.Add(c.interval())
+		}
+	}
+	switch {
+	case c.phase == joining:
+		return c.join(), time.Time{}
+	case c.phase == counting:
+		return c.countForAssignment(), time.Time{}
+	case c.phase == syncing:
+		return c.sync(), time.Time{}
+	case c.pulse.isDue(now):
+		return c.heartbeat(now), time.Time{}
+	case c.audit.pending:
+		return c.nextAuditStep(), time.Time{}
+	case c.watch.armed && c.watch.pulse.isDue(now):
+		return c.recount(), time.Time{}
+	case c.watch.armed:
+		return nil, earliest(c.pulse.due, c.watch.pulse.due)
+	}
+	return nil, c.pulse.due
+}
+
+func (c *classic) join() *call {
+	c.joinedTopics, c.claimed = c.topics, c.ledger.owned()
+	c.summoned, c.restless = false, false
+
+	request := kmsg.NewPtrJoinGroupRequest()
+	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
+	request.SessionTimeoutMillis, request.RebalanceTimeoutMillis = millis(c.cfg.SessionTimeout), millis(c.cfg.RebalanceTimeout)
+	request.ProtocolType = protocolType
+
+	subscription := Subscription{Rack: c.cfg.Rack, Topics: c.topics, Owned: byTopic(c.claimed), Generation: c.generation}
+	assignors, last, lastGeneration := c.cfg.Assignors, c.last, c.lastGeneration
+	finish := func() error {
+		for _, assignor := range assignors {
+			subscription.UserData = nil
+			if provider, ok := assignor.(userDataProvider); ok {
+				subscription.UserData = provider.UserData(last, lastGeneration)
+			}
+			request.Protocols = append(request.Protocols,
+				kmsg.JoinGroupRequestProtocol{Name: assignor.Name(), Metadata: encodeSubscription(subscription)})
+		}
+		return nil
+	}
+	// A first join is answered at once with an id, except a static member's.
+	admits := c.memberID == "" && !c.static()
+	return &call{request: request, finish: finish, handle: c.joined, parked: true, admits: admits}
+}
+
+func (c *classic) joined(now time.Time, r kmsg.Response) error {
+	response := r.(*kmsg.JoinGroupResponse)
+	switch err := protocol.ErrorFor(response.ErrorCode); {
+	case err == protocol.ErrMemberIDRequired && c.memberID == "" && response.MemberID != "":
+		c.memberID = response.MemberID
+		return nil
+	case err == protocol.ErrInconsistentGroupProtocol:
+		return fmt.Errorf("%w: this member offers %q", err, c.assignorNames())
+	case err != nil:
+		return err
+	}
+	if c.static() && c.memberID == "" {
+		c.audit = audit{pending: true}
+	}
+	c.memberID, c.assignor, c.leader = response.MemberID, text(response.Protocol), response.LeaderID == response.MemberID
+	c.enterGeneration(response.Generation)
+	c.contact, c.probeAt = now, now.Add(c.interval())
+	if !slices.Contains(c.assignorNames(), c.assignor) {
+		return fatalError{fmt.Errorf("the coordinator chose the assignor %q, and this member offers %q", c.assignor, c.assignorNames())}
+	}
+
+	c.phase, c.watch = syncing, watch{}
+	if c.leader {
+		c.phase = counting
+		c.takeLead(response)
+	}
+	return nil
+}
+
+func (c *classic) assignorNames() []string {
+	names := make([]string, len(c.cfg.Assignors))
+	for i, assignor := range c.cfg.Assignors {
+		names[i] = assignor.Name()
+	}
+	return names
+}
+
+func (c *classic) sync() *call {
+	request := kmsg.NewPtrSyncGroupRequest()
+	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
+	request.Generation = c.generation
+	request.ProtocolType, request.Protocol = optional(protocolType), optional(c.assignor)
+
+	sync := &call{request: request, handle: c.synced, parked: true}
+	// A new coordinator may never have heard of this generation, and would
+	// answer a repeat by evicting the member. A join is always understood.
+	sync.unanswered = func() { c.phase = joining }
+	if c.leader && !c.skipAssignment {
+		sync.finish = c.assignInto(request)
+	}
+	c.members = nil
+	return sync
+}
+
+func (c *classic) synced(now time.Time, r kmsg.Response) error {
+	response := r.(*kmsg.SyncGroupResponse)
+	c.phase = joining
+	if err := protocol.ErrorFor(response.ErrorCode); err == protocol.ErrRebalanceInProgress {
+		c.contact = now
+		return nil
+	} else if err != nil {
+		return err
+	}
+	assigned, err := decodeAssignment(response.MemberAssignment)
+	if err != nil {
+		return fatalError{err}
+	}
+	wanted := assigned.within(c.topics)
+	c.ledger.want(now, wanted)
+	c.last, c.lastGeneration = byTopic(assigned), c.generation
+	// What the member claimed and did not get was held back from its next owner
+	// too. And a static member may inherit a topic that it no longer reads.
+	c.restless = !assigned.covers(c.claimed) || len(wanted) < len(assigned)
+
+	c.phase, c.contact = beating, now
+	c.turn++
+	c.pulse.hurry()
+	c.pulse.rest(now, c.interval())
+	c.logger.Debug("received an assignment", "generation", c.generation, "partitions", len(wanted), "leader", c.leader)
+	return nil
+}
+
+func (c *classic) interval() time.Duration {
+	return cmp.Or(c.cfg.HeartbeatInterval, min(defaultHeartbeatInterval, c.cfg.SessionTimeout/3))
+}
+
+func (c *classic) heartbeatRequest() *kmsg.HeartbeatRequest {
+	request := kmsg.NewPtrHeartbeatRequest()
+	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
+	request.Generation = c.generation
+	return request
+}
+
+func (c *classic) heartbeat(sent time.Time) *call {
+	return &call{request: c.heartbeatRequest(), handle: func(now time.Time, r kmsg.Response) error {
+		err := protocol.ErrorFor(r.(*kmsg.HeartbeatResponse).ErrorCode)
+		if err != nil && err != protocol.ErrRebalanceInProgress {
+			return err
+		}
+		c.summoned = c.summoned || err != nil
+		c.contact = sent // the coordinator's timer restarted no earlier than this
+		c.pulse.rest(now, c.interval())
+		return nil
+	}}
+}
+
+// probe keeps asking after the coordinator during a join or sync. Those may take
+// minutes, and silence alone cannot tell a slow member from a broken network,
+// across which this member would go on reading partitions that it has lost.
+func (c *classic) probe(now time.Time) (*call, time.Time) {
+	if c.generation == noGeneration {
+		return nil, time.Time{}
+	}
+	if now.Before(c.probeAt) {
+		return nil, c.probeAt
+	}
+	c.probeAt = now.Add(c.interval())
+	return &call{request: c.heartbeatRequest(), handle: func(_ time.Time, r kmsg.Response) error {
+		switch err := protocol.ErrorFor(r.(*kmsg.HeartbeatResponse).ErrorCode); err {
+		case nil, protocol.ErrRebalanceInProgress, protocol.ErrIllegalGeneration: // the join's answer is on its way
+			c.contact = now
+			return nil
+		default:
+			return err
+		}
+	}}, time.Time{}
+}
+
+func (c *classic) leave(keepSeat bool) kmsg.Request {
+	if c.memberID == "" || keepSeat && c.static() {
+		return nil
+	}
+	request := kmsg.NewPtrLeaveGroupRequest()
+	request.Group, request.MemberID = c.group, c.memberID
+	request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: c.memberID, InstanceID: optional(c.cfg.InstanceID)}}
+	return request
+}

@@ -1,0 +1,139 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Commit stores the group's offsets for partitions that the caller has taken and
+// has neither released nor lost. Any other partition fails with [ErrNotOwned]
+// and is not sent.
+//
+// It keeps trying through rebalances and moves of the coordinator until ctx
+// ends. Commits run one at a time, so a retry never undoes a later commit. Any
+// error is an [*OffsetError].
+func (m *Member) Commit(ctx context.Context, offsets map[metadata.TopicPartition]Offset) error {
+	// An offset is tied to the tenure in which Commit was called, however long
+	// it waits: the broker checks only the generation, not who has the partition.
+	offsets = maps.Clone(offsets)
+	m.mu.Lock()
+	for tp, offset := range offsets {
+		if offset.Grant == 0 {
+			offset.Grant = m.machine.ledger.held[tp].grant
+			offsets[tp] = offset
+		}
+	}
+	m.mu.Unlock()
+
+	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
+		request := m.commitRequest()
+		nextTurn := m.authorise(request, offsets, e)
+		m.sendCommit(ctx, request, offsets, e, func(code protocol.Error) bool { return isPassing(code) || isOutOfStep(code) })
+		if e.blockedBy(isOutOfStep) {
+			// Only a heartbeat can tell a generation that is about to arrive
+			// from one that has gone on without this member.
+			m.update(func(time.Time) { m.machine.pulse.fire() })
+		}
+		return nextTurn
+	})
+}
+
+// CommitUnjoined stores offsets in the group's name without being in it, for
+// partitions that were assigned by hand. The coordinator refuses that while the
+// group has members. In all else it is like [Member.Commit].
+func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]Offset) error {
+	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
+		m.sendCommit(ctx, m.commitRequest(), offsets, e, isPassing)
+		for tp, err := range e.failed {
+			if err == protocol.ErrUnknownMemberID {
+				e.failed[tp] = fmt.Errorf("%w: the group has members, so only they may commit; use another group's name", err)
+			}
+		}
+		return nil
+	})
+}
+
+// isOutOfStep reports whether a commit was refused for its generation or epoch.
+func isOutOfStep(err error) bool {
+	return isEviction(err) || err == protocol.ErrRebalanceInProgress || err == protocol.ErrStaleMemberEpoch
+}
+
+func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition]Offset, attempt func(context.Context, *errand) <-chan struct{}) error {
+	e := newErrand(slices.Collect(maps.Keys(offsets)))
+	for tp, offset := range offsets {
+		if offset.Offset < 0 {
+			e.fail(tp, fmt.Errorf("the offset %d is negative", offset.Offset))
+		} else if err := checkLength("the metadata", offset.Metadata); err != nil {
+			e.fail(tp, fmt.Errorf("%w: %w", protocol.ErrOffsetMetadataTooLarge, err))
+		}
+	}
+	if len(e.pending) > 0 {
+		select {
+		case m.commitTurn <- struct{}{}:
+			m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} { return attempt(ctx, e) })
+			<-m.commitTurn
+		case <-ctx.Done():
+			e.giveUp(withCause(ctx.Err(), m.Status().LastErr))
+		}
+	}
+	return e.result(m.name, "commit")
+}
+
+func (m *Member) commitRequest() *kmsg.OffsetCommitRequest {
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.Generation = m.name, noGeneration
+	return request
+}
+
+// authorise puts the member's present generation on request, and in the same
+// instant fails the offsets that the member may not commit under it.
+func (m *Member) authorise(request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]Offset, e *errand) (nextTurn <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	request.MemberID, request.Generation = m.machine.memberID, m.machine.generation
+	request.InstanceID = optional(m.cfg.InstanceID)
+	for tp, cause := range e.pending {
+		if h, held := m.machine.ledger.held[tp]; !held || h.grant != offsets[tp].Grant {
+			e.fail(tp, withCause(ErrNotOwned, cause))
+		}
+	}
+	return m.nextTurn
+}
+
+func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]Offset, e *errand, passing func(protocol.Error) bool) {
+	if len(e.pending) == 0 {
+		return
+	}
+	for topic, numbers := range byTopic(e.pending) {
+		entry := kmsg.NewOffsetCommitRequestTopic()
+		entry.Topic = topic
+		for _, number := range numbers {
+			offset := offsets[metadata.TopicPartition{Topic: topic, Partition: number}]
+			partition := kmsg.NewOffsetCommitRequestTopicPartition()
+			partition.Partition, partition.Offset = number, offset.Offset
+			partition.LeaderEpoch, partition.Metadata = offset.LeaderEpoch, &offset.Metadata
+			entry.Partitions = append(entry.Partitions, partition)
+		}
+		request.Topics = append(request.Topics, entry)
+	}
+
+	response, ok := m.sendErrand(ctx, request, e)
+	if !ok {
+		return
+	}
+	codes := make(map[metadata.TopicPartition]protocol.Error, len(e.pending))
+	for _, topic := range response.(*kmsg.OffsetCommitResponse).Topics {
+		for _, partition := range topic.Partitions {
+			codes[metadata.TopicPartition{Topic: topic.Topic, Partition: partition.Partition}] = protocol.Error(partition.ErrorCode)
+		}
+	}
+	e.settle(codes, passing)
+}

@@ -1,0 +1,251 @@
+package group
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// kip848 speaks the protocol in which everything is a ConsumerGroupHeartbeat.
+// The coordinator sends the partitions that the member may have, and the member
+// reports those it has; one that drops out of the report is free to move.
+type kip848 struct {
+	*session
+	interval time.Duration // as the broker asks
+
+	target     map[metadata.TopicID][]int32 // nil before the first assignment
+	ids        map[string]metadata.TopicID  // of the topics, as last looked up
+	ownedIDs   map[string]metadata.TopicID  // of the topics, as they are in the ledger
+	unresolved bool                         // target has an id that ids lacks
+	lookup     pulse
+	reconciled int // the ledger's version when target was last applied to it
+
+	// What the coordinator is known to have heard.
+	reportedTopics  []string
+	reportedVersion int
+
+	// seatInDoubt says that a static member's join went unanswered. If it did
+	// arrive, a second one would be refused as a rival for the instance id.
+	seatInDoubt bool
+}
+
+// Member epochs with a meaning of their own.
+const (
+	epochJoin  = 0
+	epochLeave = -1
+	epochPause = -2
+)
+
+func (k *kip848) reset() {
+	*k = kip848{session: k.session, ownedIDs: map[string]metadata.TopicID{}}
+	k.memberID = ""
+	k.enterGeneration(noGeneration)
+}
+
+func (k *kip848) state() State {
+	switch {
+	case k.generation == noGeneration:
+		return Joining
+	case k.unresolved || k.hasNews():
+		return Rebalancing
+	}
+	return Stable
+}
+
+func (k *kip848) hasNews() bool {
+	return k.reportedVersion != k.ledger.version || !slices.Equal(k.reportedTopics, k.topics)
+}
+
+func (k *kip848) next(now time.Time) (*call, time.Time) {
+	if k.target != nil && k.reconciled != k.ledger.version {
+		k.reconcile(now)
+	}
+	switch {
+	case k.seatInDoubt:
+		return k.vacateSeat(), time.Time{}
+	case k.generation == noGeneration || k.hasNews() || k.pulse.isDue(now):
+		return k.heartbeat(now), time.Time{}
+	case k.unresolved && k.lookup.isDue(now):
+		return k.resolve(), time.Time{}
+	case k.unresolved:
+		return nil, earliest(k.pulse.due, k.lookup.due)
+	}
+	return nil, k.pulse.due
+}
+
+func (k *kip848) request(epoch int32) *kmsg.ConsumerGroupHeartbeatRequest {
+	request := kmsg.NewPtrConsumerGroupHeartbeatRequest()
+	request.Group, request.MemberID, request.MemberEpoch = k.group, k.memberID, epoch
+	request.InstanceID = optional(k.cfg.InstanceID)
+	request.RebalanceTimeoutMillis = -1 // unchanged
+	return request
+}
+
+func (k *kip848) heartbeat(sent time.Time) *call {
+	if k.memberID == "" {
+		k.memberID = newMemberID()
+	}
+	joining := k.generation == noGeneration
+	request := k.request(max(k.generation, epochJoin))
+	topics, version := k.topics, k.ledger.version
+	if joining || k.hasNews() {
+		request.RebalanceTimeoutMillis = millis(k.cfg.RebalanceTimeout)
+		request.RackID, request.ServerAssignor = optional(k.cfg.Rack), optional(k.cfg.ServerAssignor)
+		request.SubscribedTopicNames = append([]string{}, topics...) // nil would mean unchanged
+		request.Topics = k.ownedByID()
+	}
+	// After any failure the next heartbeat says everything again, which also
+	// has the coordinator repeat the assignment.
+	k.reportedVersion = -1
+	return &call{
+		request:    request,
+		admits:     joining,
+		unanswered: func() { k.seatInDoubt = joining && k.static() },
+		handle: func(now time.Time, r kmsg.Response) error {
+			response := r.(*kmsg.ConsumerGroupHeartbeatResponse)
+			if err := k.refusal(response); err != nil {
+				return err
+			}
+			k.reportedTopics, k.reportedVersion, k.contact = topics, version, sent
+			k.accept(now, response)
+			return nil
+		},
+	}
+}
+
+func newMemberID() string {
+	var uuid [16]byte
+	rand.Read(uuid[:])
+	return base64.RawURLEncoding.EncodeToString(uuid[:])
+}
+
+func (k *kip848) ownedByID() []kmsg.ConsumerGroupHeartbeatRequestTopic {
+	owned := byTopic(k.ledger.owned())
+	topics := make([]kmsg.ConsumerGroupHeartbeatRequestTopic, 0, len(owned)) // nil would mean unchanged
+	for _, topic := range slices.Sorted(maps.Keys(owned)) {
+		topics = append(topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: k.ownedIDs[topic], Partitions: owned[topic]})
+	}
+	return topics
+}
+
+func (k *kip848) refusal(response *kmsg.ConsumerGroupHeartbeatResponse) error {
+	err := codeError(response.ErrorCode, response.ErrorMessage)
+	switch {
+	case errors.Is(err, protocol.ErrGroupIDNotFound) && k.generation != noGeneration:
+		return fmt.Errorf("%w: %w", protocol.ErrUnknownMemberID, err)
+	case errors.Is(err, protocol.ErrUnreleasedInstanceID):
+		return fmt.Errorf("%w: another process has this InstanceID, or died with it less than a session timeout ago", err)
+	case errors.Is(err, protocol.ErrUnsupportedVersion):
+		return fmt.Errorf("%w: use Protocol: group.Classic with this cluster", err)
+	}
+	return err
+}
+
+func (k *kip848) accept(now time.Time, response *kmsg.ConsumerGroupHeartbeatResponse) {
+	k.memberID = cmp.Or(text(response.MemberID), k.memberID)
+	k.interval = time.Duration(response.HeartbeatIntervalMillis) * time.Millisecond
+	if response.MemberEpoch != k.generation {
+		k.enterGeneration(response.MemberEpoch)
+		k.pulse.hurry() // partitions that others must first give up come later
+	}
+	k.pulse.rest(now, k.longestGap())
+	if response.Assignment == nil {
+		return
+	}
+	k.target = make(map[metadata.TopicID][]int32, len(response.Assignment.Topics))
+	for _, topic := range response.Assignment.Topics {
+		k.target[topic.TopicID] = append(k.target[topic.TopicID], topic.Partitions...)
+	}
+	k.reconcile(now)
+}
+
+func (k *kip848) longestGap() time.Duration {
+	gap := cmp.Or(k.cfg.HeartbeatInterval, k.cfg.SessionTimeout/3)
+	if k.interval > 0 {
+		return min(gap, k.interval)
+	}
+	return gap
+}
+
+// reconcile brings the ledger in line with as much of target as has a name.
+func (k *kip848) reconcile(now time.Time) {
+	holds := map[string]bool{}
+	for tp := range k.ledger.held {
+		holds[tp.Topic] = true
+	}
+	wanted, named := partitionSet{}, 0
+	for topic, id := range k.ids {
+		numbers, targeted := k.target[id]
+		if !targeted {
+			continue
+		}
+		named++
+		// A topic that was deleted and made again waits until the caller has
+		// let go of its namesake.
+		if !holds[topic] || k.ownedIDs[topic] == id {
+			k.ownedIDs[topic] = id
+			wanted.addTopic(topic, numbers)
+		}
+	}
+	k.unresolved = named < len(k.target)
+	if !k.unresolved {
+		k.lookup = pulse{}
+	}
+	if wanted = wanted.within(k.topics); !maps.Equal(wanted, k.ledger.wanted) {
+		k.ledger.want(now, wanted)
+		k.logger.Debug("received an assignment", "epoch", k.generation, "partitions", len(wanted))
+	}
+	k.reconciled = k.ledger.version
+}
+
+func (k *kip848) resolve() *call {
+	return describeTopics(k.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
+		ids := make(map[string]metadata.TopicID, len(topics))
+		for _, topic := range topics {
+			if name := text(topic.Topic); topic.TopicID != (metadata.TopicID{}) {
+				ids[name] = topic.TopicID
+			} else if previous, known := k.ids[name]; known {
+				ids[name] = previous
+			}
+		}
+		k.ids = ids
+		k.lookup.rest(now, k.longestGap())
+		k.reconcile(now)
+	})
+}
+
+func (k *kip848) vacateSeat() *call {
+	return &call{request: k.request(epochPause), handle: func(_ time.Time, r kmsg.Response) error {
+		if code := protocol.Error(r.(*kmsg.ConsumerGroupHeartbeatResponse).ErrorCode); code.Retriable() {
+			return code
+		}
+		k.reset()
+		return nil
+	}}
+}
+
+func (k *kip848) leave(keepSeat bool) kmsg.Request {
+	switch {
+	case k.memberID == "":
+		return nil
+	case keepSeat && k.static():
+		return k.request(epochPause)
+	}
+	return k.request(epochLeave)
+}
+
+// The coordinator watches the topics, and parks no request.
+
+func (*kip848) probe(time.Time) (*call, time.Time) { return nil, time.Time{} }
+func (*kip848) observe(*metadata.Cluster)          {}
+func (*kip848) watched() []string                  { return nil }

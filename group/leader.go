@@ -1,0 +1,149 @@
+package group
+
+import (
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// watch is how the leader of a classic group notices that a topic of any member
+// has appeared, grown or gone; the coordinator does not look.
+//
+// The counts come from the coordinator's node, not from the client's snapshot,
+// which may be minutes old and need not have the other members' topics yet. A
+// snapshot that disagrees is only a reason to count again.
+type watch struct {
+	topics   []string
+	assigned map[string]int32 // the counts behind the present assignment
+	rumoured map[string]int32 // the counts in the latest snapshot
+	armed    bool             // a recount is planned
+	pulse    pulse
+}
+
+// expectsMore reports whether a topic is missing, or larger by another account.
+func (w *watch) expectsMore() bool {
+	for _, topic := range w.topics {
+		if w.assigned[topic] < max(w.rumoured[topic], 1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *classic) watched() []string { return c.watch.topics }
+
+func (c *classic) observe(cluster *metadata.Cluster) {
+	w := &c.watch
+	if w.assigned == nil {
+		return
+	}
+	w.rumoured = map[string]int32{}
+	for _, topic := range w.topics {
+		count := int32(len(cluster.Partitions(topic)))
+		w.rumoured[topic] = count
+		if count != w.assigned[topic] && (count > 0 || cluster.TopicErr(topic) != nil) {
+			w.armed = true
+			w.pulse.fire()
+		}
+	}
+}
+
+func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
+	c.members, c.skipAssignment = make([]Subscription, len(response.Members)), response.SkipAssignment
+	topics := map[string]bool{}
+	for i, member := range response.Members {
+		var err error
+		if c.members[i], err = decodeSubscription(member); err != nil {
+			c.logger.Warn("giving a member no partitions", "error", err)
+		}
+		for _, topic := range c.members[i].Topics {
+			topics[topic] = true
+		}
+	}
+	for topic := range topics {
+		if checkTopic(topic) == nil {
+			c.watch.topics = append(c.watch.topics, topic)
+		}
+	}
+	c.watch.topics = sortedSet(c.watch.topics)
+}
+
+func (c *classic) countForAssignment() *call {
+	return describeTopics(c.watch.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
+		c.watch.assigned = partitionCounts(topics, nil)
+		c.planRecount(now)
+		c.phase = syncing
+	})
+}
+
+func (c *classic) recount() *call {
+	return describeTopics(c.watch.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
+		if maps.Equal(partitionCounts(topics, c.watch.assigned), c.watch.assigned) {
+			c.planRecount(now)
+		} else {
+			c.restless, c.watch.armed = true, false
+		}
+	})
+}
+
+func (c *classic) planRecount(now time.Time) {
+	c.watch.armed = c.watch.expectsMore()
+	c.watch.pulse.rest(now, c.interval())
+}
+
+// assignInto returns a function that puts every member's assignment into request.
+func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
+	var assignor Assignor
+	for _, candidate := range c.cfg.Assignors {
+		if candidate.Name() == c.assignor {
+			assignor = candidate
+		}
+	}
+	members, partitions := c.members, maps.Clone(c.watch.assigned)
+	return func() error {
+		plan, err := lead(assignor, members, partitions)
+		// A member that gets nothing is told so: Java fails on empty bytes.
+		for i, assignment := range plan {
+			request.GroupAssignment = append(request.GroupAssignment,
+				kmsg.SyncGroupRequestGroupAssignment{MemberID: members[i].MemberID, MemberAssignment: encodeAssignment(assignment)})
+		}
+		return err
+	}
+}
+
+// describeTopics asks for the metadata of topics, without creating them.
+func describeTopics(topics []string, handle func(time.Time, []kmsg.MetadataResponseTopic)) *call {
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation = false
+	request.Topics = make([]kmsg.MetadataRequestTopic, len(topics)) // nil would mean all
+	for i := range topics {
+		request.Topics[i].Topic = &topics[i]
+	}
+	return &call{request: request, handle: func(now time.Time, r kmsg.Response) error {
+		response := r.(*kmsg.MetadataResponse)
+		if response.ErrorCode != 0 || len(response.Brokers) == 0 {
+			return protocol.ErrCoordinatorNotAvailable // the node is starting, or is not the one it was
+		}
+		handle(now, response.Topics)
+		return nil
+	}}
+}
+
+// partitionCounts leaves out the topics that are missing or forbidden. One that
+// is only in passing trouble keeps its previous count.
+func partitionCounts(topics []kmsg.MetadataResponseTopic, previous map[string]int32) map[string]int32 {
+	counts := make(map[string]int32, len(topics))
+	for _, topic := range topics {
+		name, code := text(topic.Topic), protocol.Error(topic.ErrorCode)
+		if len(topic.Partitions) > 0 {
+			counts[name] = int32(len(topic.Partitions))
+		} else if previous[name] > 0 && code.Retriable() && code != protocol.ErrUnknownTopicOrPartition {
+			counts[name] = previous[name]
+		}
+	}
+	return counts
+}

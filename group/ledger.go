@@ -1,0 +1,152 @@
+package group
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/metadata"
+)
+
+// Change is the net difference between the partitions that the caller of
+// [Member.Take] has and those it should have. The three lists are sorted and
+// have nothing in common.
+type Change struct {
+	// Lost partitions may already be someone else's: stop at once. They can no
+	// longer be committed and need no Release. Cause says what happened.
+	Lost  []metadata.TopicPartition
+	Cause error
+
+	// Revoked partitions stay the caller's until it passes them to
+	// [Member.Release], so it can finish its work and commit first.
+	Revoked []metadata.TopicPartition
+	// MayReturn says that Revoked is everything the caller has, as an assignor
+	// that is not cooperative demands, so some may well be assigned again.
+	MayReturn bool
+
+	// Assigned partitions are new to the caller.
+	Assigned []metadata.TopicPartition
+	// Grant tells this tenure of the Assigned partitions from earlier and later
+	// ones. See [Offset].
+	Grant uint64
+}
+
+// ledger stands between what the group wants this member to have and what the
+// caller has been told it has. A Change is worked out from the two when the
+// caller asks, so nothing queues up for a slow caller, and a partition that came
+// and went in between is never mentioned.
+//
+// The invariant that keeps a partition from having two readers: everything in
+// held is claimed before the group, until it is released or lost.
+type ledger struct {
+	wanted partitionSet
+	held   map[metadata.TopicPartition]holding
+
+	lost  []metadata.TopicPartition // not yet reported
+	cause error
+
+	leaving      int // how many of held await a release
+	leavingSince time.Time
+	mayReturn    bool
+
+	grants  uint64
+	news    bool // take may have something
+	version int  // rises whenever owned may have changed
+}
+
+type holding struct {
+	grant   uint64
+	revoked bool // the caller has been told; there is no way back
+}
+
+// want sets the partitions that the member should end up with.
+func (l *ledger) want(now time.Time, wanted partitionSet) {
+	before := l.leaving
+	l.wanted, l.leaving, l.mayReturn = wanted, 0, false
+	for tp, h := range l.held {
+		if h.revoked || !wanted.has(tp) {
+			l.leaving++
+		}
+	}
+	if before == 0 {
+		l.leavingSince = now
+	}
+	l.news = true
+	l.version++
+}
+
+// revokeAll is the start of an eager rebalance.
+func (l *ledger) revokeAll(now time.Time) {
+	if len(l.wanted) > 0 {
+		l.want(now, nil)
+		l.mayReturn = true
+	}
+}
+
+func (l *ledger) loseAll(cause error) {
+	if len(l.held) > 0 {
+		l.lost, l.cause = sortedPartitions(l.held), cause
+	}
+	l.wanted, l.held, l.leaving = nil, nil, 0
+	l.news = true
+	l.version++
+}
+
+// owned returns what no other member may be given.
+func (l *ledger) owned() partitionSet {
+	owned := make(partitionSet, len(l.wanted))
+	maps.Copy(owned, l.wanted)
+	for tp := range l.held {
+		owned.add(tp)
+	}
+	return owned
+}
+
+func (l *ledger) take() (Change, bool) {
+	if !l.news {
+		return Change{}, false
+	}
+	change := Change{Lost: l.lost, Cause: l.cause}
+	l.lost, l.cause, l.news = nil, nil, false
+
+	for tp, h := range l.held {
+		if !h.revoked && !l.wanted.has(tp) {
+			l.held[tp] = holding{grant: h.grant, revoked: true}
+			change.Revoked, change.MayReturn = append(change.Revoked, tp), l.mayReturn
+		}
+	}
+	for tp := range l.wanted {
+		if _, held := l.held[tp]; !held {
+			change.Assigned = append(change.Assigned, tp)
+		}
+	}
+	slices.SortFunc(change.Revoked, comparePartitions)
+	slices.SortFunc(change.Assigned, comparePartitions)
+	change.Grant = l.grant(change.Assigned)
+	return change, len(change.Lost)+len(change.Revoked)+len(change.Assigned) > 0
+}
+
+func (l *ledger) grant(partitions []metadata.TopicPartition) uint64 {
+	if len(partitions) == 0 {
+		return 0
+	}
+	if l.held == nil {
+		l.held = make(map[metadata.TopicPartition]holding, len(partitions))
+	}
+	l.grants++
+	for _, tp := range partitions {
+		l.held[tp] = holding{grant: l.grants}
+	}
+	return l.grants
+}
+
+func (l *ledger) release(partitions []metadata.TopicPartition) {
+	for _, tp := range partitions {
+		if l.held[tp].revoked {
+			delete(l.held, tp)
+			l.leaving--
+			l.news = l.news || l.wanted.has(tp)
+			l.version++
+		}
+	}
+}

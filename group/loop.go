@@ -1,0 +1,145 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// run drives the machine until it is done or the member is aborted.
+func (m *Member) run() {
+	var requests sync.WaitGroup
+	lease := m.client.NewLease()
+	defer func() {
+		m.abort()
+		requests.Wait()
+		m.membership.close()
+		m.offsets.close()
+		lease.Close()
+		close(m.ended)
+	}()
+
+	main, side := lane{link: m.membership}, lane{link: m.offsets}
+	refreshed := m.client.Changed()
+	var leased [2][]string
+	for {
+		var current, probing *call
+		var topics [2][]string
+		var wake time.Time
+		var done bool
+		m.apply(func(now time.Time) {
+			wake, done = m.machine.advance(now), m.machine.done()
+			current, probing = m.machine.current, m.machine.probing
+			topics = [2][]string{m.machine.topics, m.machine.dialect.watched()}
+		})
+		if done {
+			return
+		}
+		if !slices.Equal(topics[0], leased[0]) || !slices.Equal(topics[1], leased[1]) {
+			lease.Set(sortedSet(slices.Concat(topics[0], topics[1])))
+			leased = topics
+		}
+		m.keepRunning(&main, current, &requests)
+		m.keepRunning(&side, probing, &requests)
+
+		var timeout <-chan time.Time
+		if !wake.IsZero() {
+			timeout = time.After(time.Until(wake))
+		}
+		select {
+		case <-m.wake:
+		case <-timeout:
+		case <-refreshed:
+			refreshed = m.observeCluster()
+		case <-m.ctx.Done():
+			return
+		}
+	}
+}
+
+// observeCluster passes the client's news on, and returns when to do so again.
+func (m *Member) observeCluster() <-chan struct{} {
+	next := m.client.Changed()
+	cluster, err := m.client.Cluster(), m.client.Err()
+	if err != nil {
+		m.apply(func(time.Time) { m.machine.fail(err) })
+		return nil
+	}
+	m.apply(func(time.Time) { m.machine.dialect.observe(cluster) })
+	return next
+}
+
+// A lane carries out one call at a time. It belongs to the loop.
+type lane struct {
+	link   *link
+	call   *call
+	cancel context.CancelFunc
+	free   chan struct{} // closed when the last call's goroutine is off the link
+}
+
+// keepRunning makes c, which may be nil, the call that the lane works on.
+func (m *Member) keepRunning(l *lane, c *call, requests *sync.WaitGroup) {
+	if l.call == c {
+		return
+	}
+	if l.call != nil {
+		l.cancel()
+	}
+	if l.call = c; c == nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(m.ctx)
+	link, previous, free := l.link, l.free, make(chan struct{})
+	l.cancel, l.free = cancel, free
+	requests.Go(func() {
+		defer close(free)
+		if previous != nil {
+			<-previous
+		}
+		m.perform(ctx, link, c)
+	})
+}
+
+func (m *Member) perform(ctx context.Context, link *link, c *call) {
+	response, err := m.send(ctx, link, c)
+	if ctx.Err() != nil {
+		if err != nil && c.parked {
+			link.hangUp() // or the next request would wait behind this one
+		}
+		return
+	}
+	m.update(func(now time.Time) {
+		if err != nil {
+			m.machine.unanswered(now, c, err)
+		} else if m.machine.answered(now, c, response) {
+			link.coordinator.forget()
+		}
+	})
+}
+
+func (m *Member) send(ctx context.Context, link *link, c *call) (kmsg.Response, error) {
+	if c.finish != nil {
+		if err := c.finish(); err != nil {
+			return nil, fatalError{err}
+		}
+	}
+	if c.parked {
+		return link.do(ctx, c.request, m.cfg.RebalanceTimeout)
+	}
+	// A coordinator that has gone silent must be given up on while there is
+	// still time to find its successor.
+	patience := m.cfg.SessionTimeout / 3
+	impatient, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	response, err := link.do(impatient, c.request, 0)
+	if err != nil && impatient.Err() != nil && ctx.Err() == nil {
+		link.coordinator.forget()
+		link.hangUp()
+		err = fmt.Errorf("%s got no answer in %v: %w", c.name(), patience, err)
+	}
+	return response, err
+}

@@ -1,0 +1,323 @@
+package group
+
+// Membership is a state machine without I/O, clocks or goroutines. Events go in
+// (advance, answered, unanswered, subscribe, close), and out come the calls that
+// should be under way and the time at which to advance again. The loop in
+// loop.go does the rest.
+//
+// The machine holds what both protocols have in common: retries, the two
+// deadlines (session and release), losing partitions and leaving. What to say to
+// the coordinator in between is up to a dialect: classic or kip848.
+//
+// Every loss takes the same path. The ledger drops everything, the member leaves
+// the group so that nobody waits for it, and it joins afresh once the caller has
+// taken the news. A process that is stuck therefore stays out of the group.
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+type dialect interface {
+	// next returns the call that is due, or else when one will be; the zero
+	// time if that depends on an event.
+	next(now time.Time) (*call, time.Time)
+	// probe returns a call that checks on the coordinator while another call is
+	// parked there, if one is due, or else when one will be.
+	probe(now time.Time) (*call, time.Time)
+	// leave returns the request that ends the membership, or nil if none is
+	// needed. With keepSeat, a static member expects to be back.
+	leave(keepSeat bool) kmsg.Request
+	// reset forgets the membership.
+	reset()
+	// observe is told of each new snapshot of the cluster.
+	observe(*metadata.Cluster)
+	// watched returns the sorted topics, beyond its own, that concern the member.
+	watched() []string
+	state() State
+}
+
+const (
+	// leaveAttempts bounds the tries to leave of a member that is stopping.
+	leaveAttempts = 4
+	// failuresWorthWarning is reached after a second or two of trouble.
+	failuresWorthWarning = 8
+)
+
+type machine struct {
+	session
+	dialect dialect
+
+	current *call // under way on the membership connection
+	probing *call // under way beside a parked current
+
+	failures int // in a row
+	retryAt  time.Time
+	lastErr  error
+
+	farewell kmsg.Request // a leave to be sent before anything else
+	stopping bool
+	err      error // why it is stopping
+	leaveErr error
+}
+
+func newMachine(group string, cfg Config, logger *slog.Logger) *machine {
+	m := &machine{session: session{group: group, cfg: cfg, logger: logger}}
+	if cfg.Protocol == Consumer {
+		m.dialect = &kip848{session: &m.session}
+	} else {
+		m.dialect = &classic{session: &m.session}
+	}
+	m.dialect.reset()
+	return m
+}
+
+func retryDelay(failures int) time.Duration {
+	return core.Backoff{Min: 10 * time.Millisecond, Max: time.Second}.Delay(failures)
+}
+
+// advance lets time pass and starts the calls that are due. It returns when to
+// advance again at the latest; the zero time if only events matter.
+func (m *machine) advance(now time.Time) time.Time {
+	m.enforceDeadlines(now)
+	var wake time.Time
+	switch {
+	case m.current == nil && now.Before(m.retryAt):
+		wake = m.retryAt
+	case m.current == nil:
+		m.current, wake = m.nextCall(now)
+	}
+	if m.current != nil && m.current.parked && m.probing == nil {
+		m.probing, wake = m.dialect.probe(now)
+	}
+	return earliest(wake, m.sessionDeadline(), m.releaseDeadline())
+}
+
+func (m *machine) nextCall(now time.Time) (*call, time.Time) {
+	if m.memberID != "" && (m.stopping || len(m.topics) == 0 && m.ledger.leaving == 0) {
+		m.leave()
+	}
+	switch {
+	case m.farewell != nil:
+		return &call{request: m.farewell, handle: m.left}, time.Time{}
+	case m.stopping, len(m.ledger.lost) > 0, len(m.topics) == 0 && m.ledger.leaving == 0:
+		return nil, time.Time{}
+	}
+	return m.dialect.next(now)
+}
+
+func (m *machine) sessionDeadline() time.Time {
+	if len(m.ledger.held)+len(m.ledger.wanted) == 0 {
+		return time.Time{}
+	}
+	return m.contact.Add(m.cfg.SessionTimeout)
+}
+
+func (m *machine) releaseDeadline() time.Time {
+	if m.ledger.leaving == 0 {
+		return time.Time{}
+	}
+	return m.ledger.leavingSince.Add(m.cfg.RebalanceTimeout)
+}
+
+func (m *machine) enforceDeadlines(now time.Time) {
+	passed := func(deadline time.Time) bool { return !deadline.IsZero() && !now.Before(deadline) }
+	switch {
+	case passed(m.sessionDeadline()):
+		cause := fmt.Errorf("no contact with the coordinator for the session timeout of %v", m.cfg.SessionTimeout)
+		if m.lastErr != nil {
+			cause = fmt.Errorf("%w: %w", cause, m.lastErr)
+		}
+		m.lose(cause)
+	case passed(m.releaseDeadline()):
+		m.lose(fmt.Errorf("%d revoked partitions were not given up within the rebalance timeout of %v: "+
+			"poll more often, finish work sooner, or raise RebalanceTimeout", m.ledger.leaving, m.cfg.RebalanceTimeout))
+	}
+}
+
+// answered takes the response to a call. Its result says whether the coordinator
+// must be looked up again.
+func (m *machine) answered(now time.Time, c *call, response kmsg.Response) (moved bool) {
+	if !m.retire(c) {
+		return false
+	}
+	err := c.handle(now, response)
+	if err == nil {
+		m.failures, m.lastErr = 0, nil
+		return false
+	}
+	m.failed(now, fmt.Errorf("%s: %w", c.name(), err))
+	if coordinatorMoved(err) {
+		m.abandon()
+		return true
+	}
+	return false
+}
+
+// unanswered takes the failure of a call that got no response.
+func (m *machine) unanswered(now time.Time, c *call, err error) {
+	if !m.retire(c) {
+		return
+	}
+	if c.unanswered != nil {
+		c.unanswered()
+	}
+	m.abandon() // after a failed probe, the parked call is no better off
+	m.failed(now, err)
+}
+
+// retire reports whether the machine was still waiting for c.
+func (m *machine) retire(c *call) bool {
+	switch c {
+	case m.current:
+		m.current, m.probing = nil, nil
+	case m.probing:
+		m.probing = nil
+	default:
+		return false
+	}
+	return true
+}
+
+// abandon stops waiting for the calls under way.
+func (m *machine) abandon() {
+	if m.current != nil && m.current.unanswered != nil {
+		m.current.unanswered()
+	}
+	m.current, m.probing = nil, nil
+}
+
+func (m *machine) failed(now time.Time, err error) {
+	m.retryAt = now.Add(retryDelay(m.failures))
+	m.failures++
+	m.lastErr = err
+	switch {
+	case m.stopping && m.farewell != nil:
+		if isFatal(err) || m.failures >= leaveAttempts {
+			m.farewell, m.leaveErr = nil, err
+		}
+	case m.stopping:
+		m.retryAt = time.Time{}
+	case isEviction(err):
+		if errors.Is(err, protocol.ErrUnknownMemberID) {
+			m.dialect.reset() // there is nothing to leave
+		}
+		m.lose(err)
+	case isFatal(err):
+		m.fail(err)
+	case m.failures == failuresWorthWarning:
+		m.logger.Warn("trouble with the group's coordinator; still trying", "error", err)
+	}
+}
+
+func (m *machine) lose(cause error) {
+	if held := len(m.ledger.held); held > 0 {
+		m.logger.Warn("lost all partitions", "partitions", held, "cause", cause)
+	}
+	m.ledger.loseAll(m.named(cause))
+	m.lastErr = cause
+	m.abandon()
+	m.leave()
+}
+
+func (m *machine) leave() {
+	m.farewell = m.dialect.leave(m.stopping)
+	m.dialect.reset()
+}
+
+func (m *machine) left(_ time.Time, response kmsg.Response) error {
+	var code int16
+	switch response := response.(type) {
+	case *kmsg.LeaveGroupResponse:
+		code = response.ErrorCode
+	case *kmsg.ConsumerGroupHeartbeatResponse:
+		code = response.ErrorCode
+	}
+	if protocol.Error(code).Retriable() {
+		return protocol.Error(code)
+	}
+	m.farewell = nil // any other refusal means that the member is not in the group
+	return nil
+}
+
+func (m *machine) subscribe(now time.Time, topics []string) {
+	if m.stopping || slices.Equal(topics, m.topics) {
+		return
+	}
+	for _, topic := range topics {
+		if err := checkTopic(topic); err != nil {
+			m.fail(err)
+			return
+		}
+	}
+	m.topics = topics
+	m.ledger.want(now, m.ledger.wanted.within(topics))
+	if len(topics) == 0 && m.ledger.leaving == 0 {
+		m.interrupt()
+	}
+}
+
+// fail stops the member for good, and reports its partitions lost.
+func (m *machine) fail(err error) {
+	if !m.stopping {
+		m.stop(m.named(err))
+	}
+}
+
+// close stops the member at the caller's wish, so there is nothing to report.
+func (m *machine) close(err error) {
+	m.fail(err)
+	m.ledger.take()
+}
+
+func (m *machine) stop(err error) {
+	m.stopping, m.err = true, err
+	m.ledger.loseAll(err)
+	m.turn++
+	m.failures, m.retryAt = 0, time.Time{}
+	m.interrupt()
+}
+
+// interrupt makes way for a leave.
+func (m *machine) interrupt() {
+	if m.current != nil && !m.current.admits && m.farewell == nil {
+		m.abandon()
+	}
+}
+
+func (m *machine) done() bool {
+	return m.stopping && m.current == nil && m.farewell == nil && m.memberID == ""
+}
+
+func (m *machine) state() State {
+	switch {
+	case m.stopping:
+		return Stopped
+	case len(m.topics) == 0 && m.ledger.leaving == 0:
+		return Idle
+	case m.ledger.leaving > 0:
+		return Rebalancing
+	}
+	return m.dialect.state()
+}
+
+func (m *machine) named(err error) error { return fmt.Errorf("group %q: %w", m.group, err) }
+
+// earliest returns the first of the times that are set.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

@@ -1,0 +1,194 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Offset is a group's position in a partition.
+type Offset struct {
+	// Offset is that of the next record to read.
+	Offset int64
+	// LeaderEpoch is that of the last record read, or -1 if unknown. It lets the
+	// next reader notice that the log was truncated.
+	LeaderEpoch int32
+	// Metadata is stored with the offset. Brokers allow 4096 bytes by default.
+	Metadata string
+	// Grant, unless zero, is the [Change].Grant under which the work was done.
+	// Commit then refuses the offset if the partition has been away since.
+	Grant uint64
+}
+
+// ErrNotOwned is why an offset was not committed: its partition is not this
+// member's, or is not any more.
+var ErrNotOwned = errors.New("the partition is not assigned to this member, or has been revoked or lost")
+
+var errLeftOut = errors.New("the coordinator's answer left the partition out")
+
+// OffsetError is the error of a call that commits or fetches offsets. The call
+// succeeded for every partition that is not in Failed. A commit that failed
+// because its context ended may still have taken effect.
+type OffsetError struct {
+	Group  string
+	Op     string // "commit" or "fetch"
+	Failed map[metadata.TopicPartition]error
+}
+
+// Error names the first few partitions for each of the first few causes.
+func (e *OffsetError) Error() string {
+	const few = 5
+	var causes []string
+	partitions := map[string][]string{}
+	for _, tp := range sortedPartitions(e.Failed) {
+		cause := fmt.Sprint(e.Failed[tp])
+		if partitions[cause] == nil {
+			causes = append(causes, cause)
+		}
+		partitions[cause] = append(partitions[cause], fmt.Sprint(tp))
+	}
+	abridge := func(list []string, separator string) string {
+		if len(list) > few {
+			list = append(list[:few:few], fmt.Sprintf("and %d more", len(list)-few))
+		}
+		return strings.Join(list, separator)
+	}
+	for i, cause := range causes {
+		causes[i] = abridge(partitions[cause], ", ") + ": " + cause
+	}
+	return fmt.Sprintf("group %q: %s offsets: %s", e.Group, e.Op, abridge(causes, "; "))
+}
+
+// Unwrap lets errors.Is and errors.As see every partition's error.
+func (e *OffsetError) Unwrap() []error {
+	errs := make([]error, 0, len(e.Failed))
+	for _, tp := range sortedPartitions(e.Failed) {
+		errs = append(errs, e.Failed[tp])
+	}
+	return errs
+}
+
+// errand follows one offset call through its attempts.
+type errand struct {
+	pending map[metadata.TopicPartition]error // with the last passing failure, if any
+	failed  map[metadata.TopicPartition]error
+}
+
+func newErrand(partitions []metadata.TopicPartition) *errand {
+	e := &errand{pending: make(map[metadata.TopicPartition]error, len(partitions))}
+	for _, tp := range partitions {
+		e.pending[tp] = nil
+		if err := checkTopic(tp.Topic); err != nil {
+			e.fail(tp, err)
+		}
+	}
+	return e
+}
+
+func (e *errand) fail(tp metadata.TopicPartition, err error) {
+	if e.failed == nil {
+		e.failed = map[metadata.TopicPartition]error{}
+	}
+	e.failed[tp] = err
+	delete(e.pending, tp)
+}
+
+// giveUp fails whatever is still pending.
+func (e *errand) giveUp(err error) {
+	for tp, cause := range e.pending {
+		e.fail(tp, withCause(err, cause))
+	}
+}
+
+// unanswered records the failure of a whole request.
+func (e *errand) unanswered(err error) {
+	for tp := range e.pending {
+		if isFatal(err) {
+			e.fail(tp, err)
+		} else {
+			e.pending[tp] = err
+		}
+	}
+}
+
+// settle records the coordinator's answer. Passing says which errors to retry.
+func (e *errand) settle(codes map[metadata.TopicPartition]protocol.Error, passing func(protocol.Error) bool) {
+	for tp := range e.pending {
+		switch code, answered := codes[tp]; {
+		case !answered:
+			e.fail(tp, errLeftOut)
+		case code == 0:
+			delete(e.pending, tp)
+		case passing(code):
+			e.pending[tp] = code
+		default:
+			e.fail(tp, code)
+		}
+	}
+}
+
+func (e *errand) blockedBy(matches func(error) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(e.pending)), matches)
+}
+
+func (e *errand) result(group, op string) error {
+	if len(e.failed) == 0 {
+		return nil
+	}
+	return &OffsetError{Group: group, Op: op, Failed: e.failed}
+}
+
+// pursue repeats attempt until nothing is pending, ctx ends or the member stops.
+// Attempt returns a channel, or nil, that cuts the following backoff short.
+func (m *Member) pursue(ctx context.Context, e *errand, attempt func(context.Context) <-chan struct{}) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.ctx, cancel)()
+
+	for failures := 0; len(e.pending) > 0; failures++ {
+		if err := m.Err(); err != nil {
+			e.giveUp(errors.Unwrap(err)) // without the group's name, which OffsetError adds
+			return
+		}
+		if ctx.Err() != nil {
+			e.giveUp(ctx.Err())
+			return
+		}
+		sooner := attempt(ctx)
+		if len(e.pending) == 0 {
+			return
+		}
+		if e.blockedBy(coordinatorMoved) {
+			m.offsets.coordinator.forget()
+		}
+		select {
+		case <-sooner:
+		case <-time.After(retryDelay(failures)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// isPassing reports whether an offset request may succeed if sent again. Kafka
+// calls an unknown topic retriable, but here it means that the topic is gone.
+func isPassing(code protocol.Error) bool {
+	return code.Retriable() && code != protocol.ErrUnknownTopicOrPartition && code != protocol.ErrUnknownTopicID
+}
+
+// sendErrand sends one request, and reports whether there is a response.
+func (m *Member) sendErrand(ctx context.Context, request kmsg.Request, e *errand) (kmsg.Response, bool) {
+	response, err := m.offsets.do(ctx, request, 0)
+	if err != nil && ctx.Err() == nil {
+		e.unanswered(err)
+	}
+	return response, err == nil
+}

@@ -1,0 +1,120 @@
+package group
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/protocol"
+)
+
+// session is the part of the machine's state that both protocols work on.
+type session struct {
+	group  string
+	cfg    Config
+	logger *slog.Logger
+
+	topics []string // sorted; replaced, never changed in place
+	ledger ledger
+
+	memberID   string
+	generation int32 // or member epoch; noGeneration while outside the group
+	assignor   string
+	leader     bool
+	// turn rises whenever a commit that the group refused may fare better.
+	turn int
+
+	contact time.Time // when the coordinator last showed that it knows the member
+	pulse   pulse
+}
+
+const noGeneration int32 = -1
+
+func (s *session) static() bool { return s.cfg.InstanceID != "" }
+
+func (s *session) enterGeneration(generation int32) {
+	s.generation = generation
+	s.turn++
+}
+
+// A call is one request to the coordinator, and what to do with its answer.
+type call struct {
+	request kmsg.Request
+	// finish, if set, completes request. It runs assignors, which are users'
+	// code, so it is called outside the lock and must not touch the machine.
+	finish func() error
+	// handle moves the machine on. Its errors are sorted by machine.failed.
+	handle func(now time.Time, response kmsg.Response) error
+	// unanswered, if set, is told that the request may or may not have arrived.
+	unanswered func()
+
+	parked bool // the coordinator may hold it for a whole rebalance
+	// admits marks a request that may create a member which no other request
+	// can yet remove. Abandoning it would leave the group waiting for a ghost.
+	admits bool
+}
+
+func (c *call) name() string { return kmsg.NameForKey(c.request.Key()) }
+
+// pulse spaces out a repeated request. After hurry it starts with short gaps and
+// doubles them: one change in a group is usually followed by another, such as
+// the second round of a cooperative rebalance, and only asking reveals it.
+type pulse struct {
+	due time.Time
+	gap time.Duration
+}
+
+const shortestGap = 10 * time.Millisecond
+
+func (p *pulse) hurry()                   { p.gap = 0 }
+func (p *pulse) fire()                    { p.due = time.Time{} }
+func (p *pulse) isDue(now time.Time) bool { return !now.Before(p.due) }
+
+func (p *pulse) rest(now time.Time, longest time.Duration) {
+	p.gap = min(max(2*p.gap, shortestGap), longest)
+	p.due = now.Add(p.gap)
+}
+
+// fatalError marks a failure that is not a Kafka error code and that another
+// try cannot mend.
+type fatalError struct{ error }
+
+func (e fatalError) Unwrap() error { return e.error }
+
+// isFatal reports whether sending the same request again is pointless.
+func isFatal(err error) bool {
+	if _, marked := errors.AsType[fatalError](err); marked || conn.IsFatal(err) {
+		return true
+	}
+	code, coded := errors.AsType[protocol.Error](err)
+	return coded && !code.Retriable() && code != protocol.ErrUnknownServerError && code != protocol.ErrRebalanceInProgress
+}
+
+// isEviction reports whether err says that the group has gone on without the
+// member id and generation of the request.
+func isEviction(err error) bool {
+	return errors.Is(err, protocol.ErrUnknownMemberID) ||
+		errors.Is(err, protocol.ErrIllegalGeneration) ||
+		errors.Is(err, protocol.ErrFencedMemberEpoch)
+}
+
+func coordinatorMoved(err error) bool {
+	return errors.Is(err, protocol.ErrNotCoordinator) ||
+		errors.Is(err, protocol.ErrCoordinatorNotAvailable) ||
+		errors.Is(err, protocol.ErrRequestTimedOut)
+}
+
+// codeError returns the error of a response, with the broker's explanation.
+func codeError(code int16, message *string) error {
+	err := protocol.ErrorFor(code)
+	if err != nil && text(message) != "" {
+		return fmt.Errorf("%w: %q", err, *message)
+	}
+	return err
+}
+
+func millis(d time.Duration) int32 { return int32(d.Milliseconds()) }
