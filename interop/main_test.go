@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/interop/child"
 	"github.com/ottla/ottla/interop/kafkatest"
@@ -73,14 +75,33 @@ func realKafka(t *testing.T) *testcluster.Cluster {
 func threeNodeKafka(t *testing.T) (*testcluster.Cluster, *kafkatest.Cluster) {
 	t.Helper()
 	nodes := threeNodes.get(t)
+	cluster := testcluster.At(nodes.Addrs())
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		if err := nodes.StartAll(ctx); err != nil {
-			t.Errorf("restoring the shared cluster: %v", err)
+			t.Fatalf("restoring the shared cluster: %v", err)
+		}
+		// The next test must not find a partition one failure away from refusing writes.
+		for !allReplicasInSync(t, cluster) {
+			if ctx.Err() != nil {
+				t.Fatal("the shared cluster's replicas did not catch up")
+			}
+			time.Sleep(50 * time.Millisecond)
 		}
 	})
-	return testcluster.At(nodes.Addrs()), nodes
+	return cluster, nodes
+}
+
+func allReplicasInSync(t *testing.T, cluster *testcluster.Cluster) bool {
+	for _, topic := range cluster.Do(t, kmsg.NewPtrMetadataRequest()).(*kmsg.MetadataResponse).Topics {
+		for _, p := range topic.Partitions {
+			if len(p.ISR) < len(p.Replicas) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // privateKafka starts a Kafka that ends with the test.
