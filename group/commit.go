@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -81,7 +82,7 @@ func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition
 			m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} { return attempt(ctx, e) })
 			<-m.commitTurn
 		case <-ctx.Done():
-			e.giveUp(withCause(ctx.Err(), m.Status().LastErr))
+			e.giveUp(core.WithCause(ctx.Err(), m.Status().LastErr))
 		}
 	}
 	return e.result(m.name, "commit")
@@ -102,7 +103,7 @@ func (m *Member) authorise(request *kmsg.OffsetCommitRequest, offsets map[metada
 	request.InstanceID = optional(m.cfg.InstanceID)
 	for tp, cause := range e.pending {
 		if h, held := m.machine.ledger.held[tp]; !held || h.grant != offsets[tp].Grant {
-			e.fail(tp, withCause(ErrNotOwned, cause))
+			e.fail(tp, core.WithCause(ErrNotOwned, cause))
 		}
 	}
 	return m.nextTurn

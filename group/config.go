@@ -72,7 +72,6 @@ const (
 
 	maxTimeout     = math.MaxInt32 * time.Millisecond
 	maxStringBytes = math.MaxInt16
-	maxTopicBytes  = 249
 )
 
 // withDefaults checks c and fills in what it leaves open.
@@ -139,13 +138,6 @@ func checkTimeout(field string, d time.Duration) error {
 func checkLength(what, s string) error {
 	if len(s) > maxStringBytes {
 		return fmt.Errorf("%s has %d bytes, and the protocol allows %d", what, len(s), maxStringBytes)
-	}
-	return nil
-}
-
-func checkTopic(topic string) error {
-	if topic == "" || len(topic) > maxTopicBytes {
-		return fmt.Errorf("the topic name %.40q has %d bytes, and must have 1 to %d", topic, len(topic), maxTopicBytes)
 	}
 	return nil
 }

@@ -33,6 +33,9 @@ type kip848 struct {
 	// What the coordinator is known to have heard.
 	reportedTopics  []string
 	reportedVersion int
+	// unconfirmed is set from a heartbeat until its success. After a failure the
+	// next one says everything again, and so is told the assignment again.
+	unconfirmed bool
 
 	// seatInDoubt says that a static member's join went unanswered. If it did
 	// arrive, a second one would be refused as a rival for the instance id.
@@ -98,15 +101,13 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 	joining := k.generation == noGeneration
 	request := k.request(max(k.generation, epochJoin))
 	topics, version := k.topics, k.ledger.version
-	if joining || k.hasNews() {
+	if joining || k.unconfirmed || k.hasNews() {
 		request.RebalanceTimeoutMillis = millis(k.cfg.RebalanceTimeout)
 		request.RackID, request.ServerAssignor = optional(k.cfg.Rack), optional(k.cfg.ServerAssignor)
 		request.SubscribedTopicNames = append([]string{}, topics...) // nil would mean unchanged
 		request.Topics = k.ownedByID()
 	}
-	// After any failure the next heartbeat says everything again, which also
-	// has the coordinator repeat the assignment.
-	k.reportedVersion = -1
+	k.unconfirmed = true
 	return &call{
 		request:    request,
 		admits:     joining,
@@ -116,7 +117,7 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 			if err := k.refusal(response); err != nil {
 				return err
 			}
-			k.reportedTopics, k.reportedVersion, k.contact = topics, version, sent
+			k.reportedTopics, k.reportedVersion, k.unconfirmed, k.contact = topics, version, false, sent
 			k.accept(now, response)
 			return nil
 		},

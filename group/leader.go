@@ -43,7 +43,7 @@ func (c *classic) observe(cluster *metadata.Cluster) {
 	}
 	w.rumoured = map[string]int32{}
 	for _, topic := range w.topics {
-		count := int32(len(cluster.Partitions(topic)))
+		count := cluster.PartitionCount(topic)
 		w.rumoured[topic] = count
 		if count != w.assigned[topic] && (count > 0 || cluster.TopicErr(topic) != nil) {
 			w.armed = true
@@ -65,7 +65,7 @@ func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 		}
 	}
 	for topic := range topics {
-		if checkTopic(topic) == nil {
+		if protocol.CheckTopicName(topic) == nil {
 			c.watch.topics = append(c.watch.topics, topic)
 		}
 	}

@@ -2,15 +2,12 @@ package group
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -40,57 +37,34 @@ func (c *coordinator) forget() { c.node.Store(nil) }
 // link is a connection of the member's own to its coordinator, wherever that is.
 type link struct {
 	coordinator *coordinator
-	clientID    string
-
-	mu     sync.Mutex
-	pool   *core.Pool // nil until needed
-	closed bool
+	pool        *core.Pool
 }
 
 // do makes one attempt at a request that the coordinator may hold for up to wait.
-func (l *link) do(ctx context.Context, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
+func (l link) do(ctx context.Context, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
 	node, err := l.coordinator.find(ctx)
 	if err != nil {
 		return nil, err
 	}
-	pool := l.open()
-	if pool == nil {
-		return nil, ottla.ErrClosed
+	response, err := l.pool.Do(ctx, node, request, conn.Options{Wait: wait})
+	if err != nil && ctx.Err() == nil {
+		l.coordinator.forget()
 	}
-	response, err := pool.Do(ctx, node, request, conn.Options{Wait: wait})
-	if err == nil || ctx.Err() != nil {
+	return response, err
+}
+
+// doWithin is do for a request that must not wait out the request timeout: a
+// coordinator that has gone silent is given up while there is still time to find
+// its successor.
+func (l link) doWithin(ctx context.Context, request kmsg.Request, patience time.Duration) (kmsg.Response, error) {
+	impatient, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	response, err := l.do(impatient, request, 0)
+	if err == nil || impatient.Err() == nil || ctx.Err() != nil {
 		return response, err
 	}
-	l.coordinator.forget()
-	if errors.Is(err, ottla.ErrClosed) && l.coordinator.client.Err() == nil {
-		return nil, fmt.Errorf("hung up on node %d, which had stopped answering", node.ID)
+	if node := l.coordinator.node.Swap(nil); node != nil {
+		l.pool.Drop(node.ID)
 	}
-	return nil, err
-}
-
-func (l *link) open() *core.Pool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.pool == nil && !l.closed {
-		l.pool = l.coordinator.client.NewPool(l.clientID)
-	}
-	return l.pool
-}
-
-// hangUp drops the connection. Requests on it fail, and the next one dials anew.
-func (l *link) hangUp() {
-	l.mu.Lock()
-	pool := l.pool
-	l.pool = nil
-	l.mu.Unlock()
-	if pool != nil {
-		pool.Close()
-	}
-}
-
-func (l *link) close() {
-	l.mu.Lock()
-	l.closed = true
-	l.mu.Unlock()
-	l.hangUp()
+	return nil, fmt.Errorf("gave up after %v: %w", patience, err)
 }

@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,8 +16,8 @@ func (m *Member) run() {
 	defer func() {
 		m.abort()
 		requests.Wait()
-		m.membership.close()
-		m.offsets.close()
+		m.membership.pool.Close()
+		m.offsets.pool.Close()
 		lease.Close()
 		close(m.ended)
 	}()
@@ -75,7 +74,7 @@ func (m *Member) observeCluster() <-chan struct{} {
 
 // A lane carries out one call at a time. It belongs to the loop.
 type lane struct {
-	link   *link
+	link   link
 	call   *call
 	cancel context.CancelFunc
 	free   chan struct{} // closed when the last call's goroutine is off the link
@@ -104,13 +103,10 @@ func (m *Member) keepRunning(l *lane, c *call, requests *sync.WaitGroup) {
 	})
 }
 
-func (m *Member) perform(ctx context.Context, link *link, c *call) {
+func (m *Member) perform(ctx context.Context, link link, c *call) {
 	response, err := m.send(ctx, link, c)
 	if ctx.Err() != nil {
-		if err != nil && c.parked {
-			link.hangUp() // or the next request would wait behind this one
-		}
-		return
+		return // the machine has moved on
 	}
 	m.update(func(now time.Time) {
 		if err != nil {
@@ -121,7 +117,7 @@ func (m *Member) perform(ctx context.Context, link *link, c *call) {
 	})
 }
 
-func (m *Member) send(ctx context.Context, link *link, c *call) (kmsg.Response, error) {
+func (m *Member) send(ctx context.Context, link link, c *call) (kmsg.Response, error) {
 	if c.finish != nil {
 		if err := c.finish(); err != nil {
 			return nil, fatalError{err}
@@ -130,16 +126,5 @@ func (m *Member) send(ctx context.Context, link *link, c *call) (kmsg.Response, 
 	if c.parked {
 		return link.do(ctx, c.request, m.cfg.RebalanceTimeout)
 	}
-	// A coordinator that has gone silent must be given up on while there is
-	// still time to find its successor.
-	patience := m.cfg.SessionTimeout / 3
-	impatient, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	response, err := link.do(impatient, c.request, 0)
-	if err != nil && impatient.Err() != nil && ctx.Err() == nil {
-		link.coordinator.forget()
-		link.hangUp()
-		err = fmt.Errorf("%s got no answer in %v: %w", c.name(), patience, err)
-	}
-	return response, err
+	return link.doWithin(ctx, c.request, m.cfg.SessionTimeout/3)
 }

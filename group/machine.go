@@ -254,7 +254,7 @@ func (m *machine) subscribe(now time.Time, topics []string) {
 		return
 	}
 	for _, topic := range topics {
-		if err := checkTopic(topic); err != nil {
+		if err := protocol.CheckTopicName(topic); err != nil {
 			m.fail(err)
 			return
 		}

@@ -27,8 +27,8 @@ type Member struct {
 
 	// A broker answers a connection's requests in order, so commits have their
 	// own: they must get past a parked join, and must not delay a heartbeat.
-	membership *link
-	offsets    *link
+	membership link
+	offsets    link
 	commitTurn chan struct{} // holds a token while a commit is under way
 
 	changed chan struct{} // to the caller
@@ -74,8 +74,8 @@ func NewMember(client *ottla.Client, name string, cfg Config) (*Member, error) {
 		nextTurn:   make(chan struct{}),
 	}
 	coordinator := &coordinator{client: c, group: name}
-	m.membership = &link{coordinator: coordinator, clientID: m.clientID}
-	m.offsets = &link{coordinator: coordinator, clientID: m.clientID}
+	m.membership = link{coordinator, c.NewPool(m.clientID)}
+	m.offsets = link{coordinator, c.NewPool(m.clientID)}
 	m.ctx, m.abort = context.WithCancel(context.Background())
 
 	m.detach, err = c.Attach(func() {
@@ -150,7 +150,7 @@ func (m *Member) Status() Status {
 		Generation: m.machine.generation,
 		Leader:     m.machine.leader,
 		Assignor:   m.machine.assignor,
-		LastErr:    m.machine.err,
+		LastErr:    cmp.Or(m.machine.err, m.machine.ledger.cause),
 	}
 	if status.LastErr == nil && m.machine.lastErr != nil {
 		status.LastErr = m.machine.named(m.machine.lastErr)
@@ -184,7 +184,7 @@ func (m *Member) Close(ctx context.Context) error {
 	defer m.mu.Unlock()
 	err := m.machine.leaveErr
 	if m.machine.farewell != nil {
-		err = withCause(ctx.Err(), m.machine.lastErr)
+		err = core.WithCause(cmp.Or(ctx.Err(), ottla.ErrClosed), m.machine.lastErr)
 	}
 	if !first || !inGroup || err == nil {
 		return nil
@@ -222,12 +222,4 @@ func signal(c chan<- struct{}) {
 	case c <- struct{}{}:
 	default:
 	}
-}
-
-// withCause adds the last real failure, if there was one, to a context's error.
-func withCause(err, cause error) error {
-	if err == nil || cause == nil {
-		return cmp.Or(err, cause)
-	}
-	return fmt.Errorf("%w; the last failure was: %w", err, cause)
 }

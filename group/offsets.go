@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -87,7 +88,7 @@ func newErrand(partitions []metadata.TopicPartition) *errand {
 	e := &errand{pending: make(map[metadata.TopicPartition]error, len(partitions))}
 	for _, tp := range partitions {
 		e.pending[tp] = nil
-		if err := checkTopic(tp.Topic); err != nil {
+		if err := protocol.CheckTopicName(tp.Topic); err != nil {
 			e.fail(tp, err)
 		}
 	}
@@ -105,7 +106,7 @@ func (e *errand) fail(tp metadata.TopicPartition, err error) {
 // giveUp fails whatever is still pending.
 func (e *errand) giveUp(err error) {
 	for tp, cause := range e.pending {
-		e.fail(tp, withCause(err, cause))
+		e.fail(tp, core.WithCause(err, cause))
 	}
 }
 
