@@ -20,7 +20,7 @@ func (m *Mem) Kill() *Mem { return m.restart(nil) }
 // changes, and each file keeps none, all, a prefix or some sectors of its later
 // writes. From then on every operation on m fails.
 func (m *Mem) Crash(seed uint64) *Mem {
-	return m.restart(rand.New(rand.NewPCG(seed, 0))) //nolint:gosec // it must be repeatable
+	return m.restart(rand.New(rand.NewPCG(seed, 0)))
 }
 
 func (m *Mem) restart(random *rand.Rand) *Mem {

@@ -29,7 +29,7 @@ func openFile(name string, flags int) (*os.File, error) {
 func rename(from, to string) error { return os.Rename(from, to) }
 
 func syncDir(dir string) error {
-	file, err := os.Open(dir) //nolint:gosec // the operator chooses the log directories
+	file, err := os.Open(dir)
 	if err != nil {
 		return err
 	}

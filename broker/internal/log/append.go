@@ -1,0 +1,121 @@
+package log
+
+import (
+	"errors"
+	"time"
+
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Appended says where a batch lies in the log.
+type Appended struct {
+	BaseOffset, LastOffset int64
+	LogAppendTime          int64 // -1 unless the topic stamps records
+	Duplicate              bool  // the batch was there already, and nothing was written
+}
+
+// Append checks one batch from a producer and adds it to the log as its leader.
+// It patches data in place, and does not keep it. If flush.messages is reached,
+// the log is synced before it returns. Every error is an *Error.
+func (l *Log) Append(data []byte, leaderEpoch int32) (Appended, error) {
+	config, now := l.config.Load(), time.Now().UnixMilli()
+	batch, header, err := l.env.admit(data, config, now)
+	if err != nil {
+		return Appended{}, err
+	}
+	header.LeaderEpoch = leaderEpoch
+	result, err := l.appendChecked(batch, &header, config, now)
+	if err == nil && result.LastOffset+1-l.flushed.Load() >= config.FlushMessages {
+		err = l.flushTo(result.LastOffset + 1)
+	}
+	return result, err
+}
+
+func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) (Appended, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return Appended{}, l.unusable
+	}
+	if latest := l.epochs.latest(); h.LeaderEpoch < latest {
+		return Appended{}, refuse(protocol.ErrNotLeaderOrFollower, "the leader's epoch is %d, but the log has reached epoch %d", h.LeaderEpoch, latest)
+	}
+	original, err := l.producers.check(h)
+	if err != nil {
+		return Appended{}, err
+	}
+	if original != nil {
+		return config.appended(original.lastOffset-int64(original.offsetDelta), original.lastOffset, original.time, true), nil
+	}
+
+	h.BaseOffset = l.end.Load()
+	batch.Place(h.BaseOffset, h.LeaderEpoch)
+	if err := l.write(batch, h, config, now); err != nil {
+		return Appended{}, l.writeFailed(err)
+	}
+	l.producers.observe(h, now)
+	l.epochs.begin(h.LeaderEpoch, h.BaseOffset)
+	l.unsnapshotted += int64(len(batch))
+	l.appended = true
+	l.end.Store(h.LastOffset() + 1)
+	l.setFlushTimer(config)
+	return config.appended(h.BaseOffset, h.LastOffset(), now, false), nil
+}
+
+func (c *Config) appended(base, last, time int64, duplicate bool) Appended {
+	if !c.LogAppendTime {
+		time = noTime
+	}
+	return Appended{BaseOffset: base, LastOffset: last, LogAppendTime: time, Duplicate: duplicate}
+}
+
+// write puts a batch at the end of the log, or leaves the log as it was.
+func (l *Log) write(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) error {
+	if err := l.loadIndex(l.active()); err != nil {
+		return err
+	}
+	if !l.active().canTake(h, len(batch), config, now) {
+		if err := l.roll(); err != nil {
+			return err
+		}
+	}
+	s := l.active()
+	file, err := s.file.acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.release()
+	s.writes.made++
+	if _, err := file.WriteAt(batch, s.size); err != nil {
+		if undoErr := file.Truncate(s.size); undoErr != nil {
+			return l.fail(errors.Join(err, undoErr))
+		}
+		return err
+	}
+	s.observe(h, s.size, config.IndexIntervalBytes)
+	s.size += int64(len(batch))
+	return nil
+}
+
+// roll starts a new segment, and leaves syncing the old one to the background.
+// Until then a marker tells a later start that the old one may be torn, even
+// if it ends neatly between two batches. The caller holds mu.
+func (l *Log) roll() error {
+	base := l.end.Load()
+	needsMarker := l.flushed.Load() < base || l.active().writes.pending()
+	if needsMarker {
+		if err := vfs.WriteFile(l.env.FS, l.offsetPath(base, unflushedSuffix), nil); err != nil {
+			return err
+		}
+		if err := l.env.FS.SyncDir(l.dir); err != nil {
+			return err
+		}
+	}
+	if err := l.addSegment(base); err != nil {
+		return err
+	}
+	l.active().hasMarker = needsMarker
+	l.scheduleSnapshot()
+	return nil
+}

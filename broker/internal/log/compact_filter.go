@@ -1,0 +1,81 @@
+package log
+
+import (
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/protocol"
+)
+
+// filter returns what compaction leaves of the cursor's batch, or nil if
+// nothing, and whether that is the batch unchanged. It may set cur.err.
+//
+// A tombstone gets a horizon on its first pass, and goes on a pass after that time.
+// Markers stay, and so do transactional records that no plain record supersedes.
+func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, same bool) {
+	h := cur.header
+	if h.BaseOffset >= c.mapEnd || h.Attributes.Has(protocol.Control) {
+		return cur.batch(), true
+	}
+	mayExpire := !isTransactional(&h) && h.LastOffset() < c.mapEnd
+	hasHorizon := h.Attributes.Has(protocol.DeleteHorizon)
+	expired := mayExpire && hasHorizon && h.BaseTime <= c.now
+	keeps := func(record *protocol.Record) bool {
+		if record.Key == nil {
+			return true // from before the topic was compacted
+		}
+		last, mapped := c.lastOffsets[c.hash(record.Key)]
+		superseded := mapped && last > h.BaseOffset+int64(record.OffsetDelta)
+		return !superseded && (record.Value != nil || !expired)
+	}
+
+	var kept int32
+	var hasTombstone bool
+	whole := cur.eachRecord(func(record *protocol.Record) bool {
+		if keeps(record) {
+			kept++
+			hasTombstone = hasTombstone || record.Key != nil && record.Value == nil
+		}
+		return true
+	})
+	if !whole || kept == 0 && !endsGroup && !c.producerEnds[h.LastOffset()] {
+		return nil, false
+	}
+	if hasTombstone && mayExpire {
+		if !hasHorizon {
+			h.Attributes |= protocol.DeleteHorizon
+			h.BaseTime = c.now + min(c.config.DeleteRetentionMillis, never-c.now)
+		}
+		if c.firstHorizon == 0 || h.BaseTime < c.firstHorizon {
+			c.firstHorizon = h.BaseTime
+		}
+	}
+	if h.Count = kept; h == cur.header {
+		return cur.batch(), true
+	}
+	return c.rewrite(cur, &h, keeps), false
+}
+
+// rewrite encodes the records to keep under a new header. Offsets, sequences and times do not change.
+func (c *compaction) rewrite(cur *cursor, h *protocol.BatchHeader, keeps func(*protocol.Record) bool) protocol.Batch {
+	c.records = c.records[:0]
+	maxTime := int64(noTime)
+	var headers []protocol.Header
+	whole := h.Count == 0 || cur.eachRecord(func(record *protocol.Record) bool {
+		if keeps(record) {
+			time := cur.header.BaseTime + record.TimeDelta
+			headers = record.AppendHeaders(headers[:0])
+			c.records = protocol.AppendRecord(c.records, record.OffsetDelta, time-h.BaseTime, record.Key, record.Value, headers)
+			maxTime = max(maxTime, time)
+		}
+		return true
+	})
+	if !whole {
+		return nil
+	}
+	if h.Count == 0 {
+		h.Attributes = withCodec(h.Attributes, compress.None)
+	} else if !h.Attributes.Has(protocol.LogAppendTime) {
+		h.MaxTime = maxTime
+	}
+	c.batch, cur.err = c.env.encodeBatch(c.batch, h, c.records)
+	return c.batch
+}

@@ -1,0 +1,106 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Error is a refusal with the code and the message that a client should get.
+type Error struct {
+	Code    protocol.Error
+	Message string
+	Record  int32 // the index in its batch of the record at fault, or -1
+	cause   error
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Unwrap returns the code, and the cause if there is one.
+func (e *Error) Unwrap() []error {
+	if e.cause == nil {
+		return []error{e.Code}
+	}
+	return []error{e.Code, e.cause}
+}
+
+func refuse(code protocol.Error, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...), Record: -1}
+}
+
+// StorageError returns cause as an *Error with the code ErrKafkaStorageError, unless it holds an *Error already.
+func StorageError(cause error) error {
+	if err, ok := errors.AsType[*Error](cause); ok {
+		return err
+	}
+	return &Error{Code: protocol.ErrKafkaStorageError, Message: cause.Error(), Record: -1, cause: cause}
+}
+
+// DamageError is a place in a segment file that does not hold the batch it should.
+type DamageError struct {
+	File     string
+	Position int64
+	Reason   string
+
+	cutShort   bool  // the file ends inside the batch
+	lastOffset int64 // of that batch, or -1 if the file ends inside its header
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("%s is damaged at position %d: %s; restore the file, or stop the broker and cut the file to %d bytes to give up its records from there on",
+		e.File, e.Position, e.Reason, e.Position)
+}
+
+func asDamage(err error) *DamageError {
+	damage, _ := errors.AsType[*DamageError](err)
+	return damage
+}
+
+func (l *Log) closedError() error {
+	return refuse(protocol.ErrNotLeaderOrFollower, "the log of %s is closed", filepath.Base(l.dir))
+}
+
+// breaksDisk tells a failing disk from a full one, from a damaged file and from a refusal.
+func breaksDisk(err error) bool {
+	_, refusal := errors.AsType[*Error](err)
+	return !refusal && !vfs.IsExhausted(err) && asDamage(err) == nil
+}
+
+// storageError wraps err for the caller, and reports it if the disk is at fault.
+func (l *Log) storageError(err error) error {
+	if breaksDisk(err) {
+		l.env.OnFailure(err)
+	}
+	return StorageError(err)
+}
+
+// writeFailed is storageError for a write. If the disk is at fault, nobody knows
+// what the files hold, so the log stops at once. The caller holds mu.
+func (l *Log) writeFailed(err error) error {
+	if breaksDisk(err) {
+		return l.fail(err)
+	}
+	return StorageError(err)
+}
+
+// fail stops the log. The caller holds mu.
+func (l *Log) fail(err error) error {
+	if l.unusable == nil {
+		l.unusable = StorageError(err)
+		l.env.OnFailure(err)
+	}
+	return StorageError(err)
+}
+
+// checkWrite is writeFailed for a caller that does not hold mu, and whose err may be nil.
+func (l *Log) checkWrite(err error) error {
+	if err == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.writeFailed(err)
+}

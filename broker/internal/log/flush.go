@@ -1,0 +1,271 @@
+package log
+
+import (
+	"errors"
+	"math"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	keptSnapshots = 2 // the newest is not synced, so a power cut may tear it
+	// snapshotBytes is the growth at which Tidy takes a snapshot of a log that is never idle.
+	snapshotBytes = 64 << 20
+)
+
+// Flush makes every record appended so far survive a power cut.
+func (l *Log) Flush() error { return l.flushTo(l.end.Load()) }
+
+// flushTo lets appends that wait for the same sync share it.
+func (l *Log) flushTo(offset int64) error {
+	l.flushMu.Lock()
+	defer l.flushMu.Unlock()
+	if l.flushed.Load() >= offset {
+		return nil
+	}
+	return l.flush()
+}
+
+// flushJob is what a flush has to sync, as found under mu.
+type flushJob struct {
+	end        int64
+	segments   []segmentWrites
+	markers    []*segment
+	dirChanges syncState
+}
+
+type segmentWrites struct {
+	segment *segment
+	made    uint64
+}
+
+// flush syncs the segments and their directory. It needs no free space. The caller holds flushMu.
+func (l *Log) flush() error {
+	job, err := l.planFlush()
+	if err != nil {
+		return err
+	}
+	for _, w := range job.segments {
+		if err := l.syncSegment(w.segment); err != nil {
+			return err
+		}
+	}
+	if err := l.syncDirectory(job.dirChanges.pending()); err != nil {
+		return l.checkWrite(err)
+	}
+	for _, s := range job.markers {
+		l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.offsetPath(s.base, unflushedSuffix)))
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, w := range job.segments {
+		w.segment.writes.synced = w.made
+	}
+	for _, s := range job.markers {
+		s.hasMarker = false
+	}
+	l.dirChanges.synced = job.dirChanges.made
+	l.flushed.Store(job.end)
+	return nil
+}
+
+func (l *Log) planFlush() (flushJob, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	job := flushJob{end: l.end.Load(), dirChanges: l.dirChanges}
+	for _, s := range l.segments {
+		if s.writes.pending() {
+			job.segments = append(job.segments, segmentWrites{s, s.writes.made})
+		}
+		if s.hasMarker {
+			job.markers = append(job.markers, s)
+		}
+	}
+	return job, l.unusable
+}
+
+func (l *Log) syncSegment(s *segment) error {
+	file, err := s.file.acquire()
+	if err != nil {
+		return l.checkWrite(err)
+	}
+	defer s.file.release()
+	if err := file.Sync(); err != nil {
+		// Whatever the cause: the system may have dropped the pages, and would report the next sync as good.
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.fail(err)
+	}
+	return nil
+}
+
+func (l *Log) syncDirectory(changed bool) error {
+	disk := l.env.FS
+	if l.isNew {
+		file, err := disk.Open(l.path(topicIDFile))
+		if err == nil {
+			err = errors.Join(file.Sync(), file.Close())
+		}
+		if err = errors.Join(ignoreMissing(err), disk.SyncDir(filepath.Dir(l.dir))); err != nil {
+			return err
+		}
+		l.isNew = false
+	}
+	if changed {
+		return disk.SyncDir(l.dir)
+	}
+	return nil
+}
+
+// setFlushTimer sees to flush.ms. An idle log has no timer. The caller holds mu.
+func (l *Log) setFlushTimer(config *Config) {
+	const longest = math.MaxInt64 / int64(time.Millisecond) / 2
+	if l.flushTimerSet || config.FlushMillis > longest || l.flushed.Load() == l.end.Load() {
+		return
+	}
+	l.flushTimerSet = true
+	l.env.Schedule("log-flush", time.Duration(config.FlushMillis)*time.Millisecond, func() {
+		l.mu.Lock()
+		l.flushTimerSet = false
+		l.mu.Unlock()
+		l.report("could not flush the log", l.Flush())
+	})
+}
+
+func (l *Log) scheduleSnapshot() {
+	l.env.Schedule("log-snapshot", 0, func() { l.report("could not take a snapshot of the log", l.Snapshot()) })
+}
+
+// report logs the failure of background work, unless the log has been closed meanwhile.
+func (l *Log) report(message string, err error) {
+	if err != nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) {
+		l.logger().Warn(message, "error", err)
+	}
+}
+
+// Snapshot flushes the log and saves its indexes, epochs and producer state,
+// so that a start after a crash scans only what is appended later.
+func (l *Log) Snapshot() error {
+	l.flushMu.Lock()
+	defer l.flushMu.Unlock()
+	return l.snapshot()
+}
+
+// snapshotJob is the derived state at one offset, as found under mu.
+type snapshotJob struct {
+	end, bytes int64
+	indexes    []indexCopy
+	epochs     string
+	producers  []byte // nil if there is a snapshot at end already
+}
+
+type indexCopy struct {
+	base     int64
+	original *index
+	copy     index
+}
+
+func (l *Log) snapshot() error {
+	job, err := l.planSnapshot()
+	if err != nil || job.end == 0 || job.producers == nil && len(job.indexes) == 0 && job.epochs == l.savedEpochs {
+		return err
+	}
+	if err := l.flush(); err != nil {
+		return err
+	}
+	if err := l.writeSnapshot(job); err != nil {
+		return l.checkWrite(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, x := range job.indexes {
+		x.original.filesMatch, x.original.savedOffsets, x.original.savedTimes = true, len(x.copy.offsets), len(x.copy.times)
+	}
+	l.unsnapshotted -= job.bytes
+	return nil
+}
+
+func (l *Log) planSnapshot() (snapshotJob, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	job := snapshotJob{end: l.end.Load(), bytes: l.unsnapshotted}
+	job.epochs = l.epochs.below(job.end).encode()
+	if !slices.Contains(l.snapshots, job.end) {
+		job.producers = l.producers.encode()
+	}
+	for _, s := range l.segments {
+		if s.index == nil {
+			continue
+		}
+		if s.indexMaxTime(); !s.index.isSaved() {
+			job.indexes = append(job.indexes, indexCopy{s.base, s.index, *s.index})
+		}
+	}
+	return job, l.unusable
+}
+
+func (l *Log) writeSnapshot(job snapshotJob) error {
+	disk, renamed := l.env.FS, false
+	for _, x := range job.indexes {
+		if err := l.saveIndex(x.base, x.copy); err != nil {
+			return err
+		}
+		renamed = renamed || !x.copy.filesMatch
+	}
+	if job.epochs != l.savedEpochs {
+		if err := vfs.SwapFile(disk, l.path(epochFile), []byte(job.epochs)); err != nil {
+			return err
+		}
+		renamed = true
+	}
+	if renamed {
+		if err := disk.SyncDir(l.dir); err != nil {
+			return err
+		}
+	}
+	l.savedEpochs = job.epochs
+	if job.producers == nil {
+		return nil
+	}
+	// No sync: the file has a CRC, and losing it only makes the next start scan more.
+	if err := vfs.WriteFile(disk, l.offsetPath(job.end, snapshotSuffix), job.producers); err != nil {
+		l.warnOfLeftover(vfs.RemoveIfExists(disk, l.offsetPath(job.end, snapshotSuffix)))
+		return err
+	}
+	for l.snapshots = append(l.snapshots, job.end); len(l.snapshots) > keptSnapshots; l.snapshots = l.snapshots[1:] {
+		l.warnOfLeftover(vfs.RemoveIfExists(disk, l.offsetPath(l.snapshots[0], snapshotSuffix)))
+	}
+	return nil
+}
+
+// Tidy is a log's periodic housekeeping. It forgets producers not seen for
+// producerExpiry, gives up the files and indexes not used since the last call,
+// and reports whether a Snapshot is due.
+func (l *Log) Tidy(producerExpiry time.Duration) (snapshotDue bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return false
+	}
+	l.producers.expire(time.Now().Add(-producerExpiry).UnixMilli())
+	unsaved := l.unsnapshotted > 0
+	for _, s := range l.segments {
+		idle := s.file.closeIfIdle()
+		switch {
+		case s.index == nil || s.size == 0:
+		case !s.index.isSaved() || s.index.times.lastTime() != s.maxTime:
+			unsaved = true
+		case idle:
+			s.index = nil
+		}
+	}
+	// An idle log's pages are on the disk already, so its snapshot costs little.
+	snapshotDue = unsaved && !l.appended || l.unsnapshotted >= snapshotBytes
+	l.appended = false
+	return snapshotDue
+}

@@ -1,0 +1,141 @@
+package log
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ottla/ottla/internal/vfs"
+)
+
+// listing is a partition's directory, sorted by what its names mean.
+type listing struct {
+	offsets     map[string][]int64 // by suffix, ascending
+	leftovers   []string           // of interrupted work
+	unexplained []string
+}
+
+func (f *listing) has(offset int64, suffix string) bool {
+	_, found := slices.BinarySearch(f.offsets[suffix], offset)
+	return found
+}
+
+func (l *Log) list() (*listing, error) {
+	entries, err := l.env.FS.ReadDir(l.dir)
+	f := &listing{offsets: map[string][]int64{}}
+	for _, entry := range entries {
+		name := entry.Name
+		offset, suffix, hasOffset := splitName(name)
+		switch {
+		case entry.IsDir:
+			f.unexplained = append(f.unexplained, name)
+		case name == topicIDFile || name == epochFile:
+		case name == topicIDFile+vfs.TempSuffix || name == epochFile+vfs.TempSuffix:
+			f.leftovers = append(f.leftovers, name)
+		case hasOffset && (isSegmentSuffix(suffix) || suffix == logSuffix+swapSuffix):
+			f.offsets[suffix] = append(f.offsets[suffix], offset)
+		case hasOffset && isLeftoverSuffix(suffix):
+			f.offsets[suffix] = append(f.offsets[suffix], offset)
+			f.leftovers = append(f.leftovers, name)
+		default:
+			f.unexplained = append(f.unexplained, name)
+		}
+	}
+	return f, err
+}
+
+func isSegmentSuffix(suffix string) bool {
+	switch suffix {
+	case logSuffix, indexSuffix, timeIndexSuffix, txnIndexSuffix, snapshotSuffix, unflushedSuffix:
+		return true
+	}
+	return false
+}
+
+func isLeftoverSuffix(suffix string) bool {
+	for _, last := range [...]string{deletedSuffix, cleanedSuffix, swapSuffix, vfs.TempSuffix} {
+		if first, ok := strings.CutSuffix(suffix, last); ok {
+			// A deleted segment's name has a serial number.
+			return isSegmentSuffix(strings.TrimSuffix(strings.TrimRight(first, "0123456789"), "."))
+		}
+	}
+	return false
+}
+
+// tidyDirectory finishes or undoes what a crash interrupted, and returns what is there then.
+func (l *Log) tidyDirectory() (*listing, error) {
+	f, err := l.list()
+	if err != nil {
+		return nil, err
+	}
+	swaps := f.offsets[logSuffix+swapSuffix]
+	for _, base := range swaps {
+		if err := l.finishSwap(base, f); err != nil {
+			return nil, err
+		}
+	}
+	if len(swaps) > 0 {
+		if f, err = l.list(); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range f.leftovers {
+		l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.path(name)))
+	}
+	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, unflushedSuffix} {
+		for _, base := range f.offsets[suffix] {
+			if !f.has(base, logSuffix) {
+				l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.offsetPath(base, suffix)))
+			}
+		}
+	}
+	for _, name := range f.unexplained {
+		l.logger().Warn("skipping an entry that is not part of a log", "file", l.path(name))
+	}
+	return f, nil
+}
+
+// finishSwap puts a compacted segment in place of those it was made from.
+func (l *Log) finishSwap(base int64, f *listing) error {
+	disk, path := l.env.FS, l.offsetPath(base, logSuffix+swapSuffix)
+	if cleaned := f.offsets[logSuffix+cleanedSuffix]; len(cleaned) > 0 && cleaned[0] <= base {
+		return disk.Remove(path) // Kafka was splitting a segment, and had not finished every part
+	}
+	s := l.newSegment(base)
+	s.file.path = path
+	if err := l.measure(s); err != nil {
+		return err
+	}
+	err := l.scan(s, nil)
+	s.file.closeIfUnused()
+	if err == nil {
+		err = disk.SyncDir(l.dir) // the last process may have been killed before it did
+	}
+	for _, old := range append([]int64{base}, f.offsets[logSuffix]...) {
+		if err == nil && (old == base || old > base && old < s.end) {
+			err = l.removeFiles(old, indexSuffix, timeIndexSuffix, logSuffix)
+		}
+	}
+	if err == nil {
+		err = disk.SyncDir(l.dir)
+	}
+	if err == nil {
+		err = disk.Rename(path, l.offsetPath(base, logSuffix))
+	}
+	if err == nil && f.has(base, txnIndexSuffix+swapSuffix) {
+		err = disk.Rename(l.offsetPath(base, txnIndexSuffix+swapSuffix), l.offsetPath(base, txnIndexSuffix))
+	}
+	if err != nil {
+		return err
+	}
+	l.logger().Info("finished a compaction that was interrupted", "file", l.offsetPath(base, logSuffix))
+	return disk.SyncDir(l.dir)
+}
+
+func (l *Log) removeFiles(base int64, suffixes ...string) error {
+	for _, suffix := range suffixes {
+		if err := vfs.RemoveIfExists(l.env.FS, l.offsetPath(base, suffix)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,268 @@
+// Package log keeps one partition's records on disk, in Kafka's format and layout.
+//
+// The .log files are the only truth. Indexes, leader epochs and producer state
+// are derived from them, live in memory, and reach the disk at a snapshot. So an
+// append is one write, and a partition needs one open file.
+//
+// Three invariants make a crash safe:
+//
+//  1. A snapshot at offset S is written only after the records, indexes and
+//     epochs below S are synced. Loading trusts those and scans the rest.
+//  2. Only the last segment can be torn, or one whose successor has an
+//     .unflushed marker. A bad batch anywhere else is damage, and is never cut.
+//  3. Retention and compaction touch only segments that are synced.
+//
+// The locks are taken in the order maintenanceMu, flushMu, mu. None is shared
+// between logs, and none is held across a wait on a channel.
+package log
+
+import (
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Env is what the logs of one log directory share. Every field is required.
+type Env struct {
+	FS     vfs.FS
+	Logger *slog.Logger
+	// Schedule runs task once, later and on another goroutine.
+	Schedule func(name string, delay time.Duration, task func())
+	// OnFailure hears of each I/O error that shows the disk to be broken. It
+	// is called with locks held, so it must not use a log.
+	OnFailure func(error)
+	// MaxOpenFiles is how many segment files may stay open between uses.
+	MaxOpenFiles int
+
+	openFiles   atomic.Int64
+	compressors [compress.Zstd + 1]atomic.Pointer[compress.Compressor]
+}
+
+// Offsets are what a log directory's checkpoint files remember of a log.
+type Offsets struct {
+	Start         int64 // the first offset that readers may ask for
+	HighWatermark int64
+	RecoveryPoint int64 // everything below it is synced
+	Cleaned       int64 // everything below it has been compacted
+}
+
+// Log is one partition's log. It is safe for concurrent use.
+type Log struct {
+	env    *Env
+	dir    string
+	config atomic.Pointer[Config]
+
+	// Written under mu, except highWatermark, and read without it.
+	start, end, highWatermark, flushed, cleaned atomic.Int64
+
+	closing   atomic.Bool  // tells a compaction to give up
+	lingering atomic.Int32 // retired files that readers still hold, plus one until Remove
+
+	maintenanceMu sync.Mutex // one retention or compaction at a time; guards:
+	nextHorizon   int64      // when the first kept tombstone may go; 0 if none is known
+
+	flushMu     sync.Mutex // one flush, snapshot or change of segment files at a time; guards:
+	isNew       bool       // the directory and its partition.metadata were never synced
+	snapshots   []int64    // offsets of the snapshot files, ascending
+	savedEpochs string     // the content of leader-epoch-checkpoint
+
+	mu            sync.Mutex // guards the rest, and the segments' fields
+	unusable      error      // why the log refuses all work: closed or failed
+	topicID       metadata.TopicID
+	segments      []*segment // never empty; the last is active
+	producers     producers
+	epochs        epochs
+	dirChanges    syncState
+	flushTimerSet bool
+	unsnapshotted int64 // bytes that a start after a crash would scan
+	appended      bool  // since the last Tidy
+	retirements   int
+	trashDir      string // where Remove moved the directory
+}
+
+// syncState counts changes, so that a sync running outside the lock covers only those it saw.
+type syncState struct{ made, synced uint64 }
+
+func (s syncState) pending() bool { return s.made != s.synced }
+
+func newLog(env *Env, dir string) *Log {
+	l := &Log{env: env, dir: dir}
+	l.SetConfig(DefaultConfig())
+	l.lingering.Store(1)
+	return l
+}
+
+// Create makes an empty log in a new directory. It syncs nothing: the first flush does.
+func Create(env *Env, dir string, id metadata.TopicID) (*Log, error) {
+	l := newLog(env, dir)
+	l.topicID, l.isNew = id, true
+	err := env.FS.MkdirAll(dir)
+	if err == nil {
+		err = vfs.WriteFile(env.FS, l.path(topicIDFile), encodeTopicID(id))
+	}
+	if err == nil {
+		err = l.addSegment(0)
+	}
+	if err != nil {
+		return nil, l.storageError(err)
+	}
+	return l, nil
+}
+
+func (l *Log) path(name string) string { return filepath.Join(l.dir, name) }
+
+func (l *Log) logger() *slog.Logger { return l.env.Logger.With("partition", filepath.Base(l.dir)) }
+
+func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
+
+// Config returns the settings in force.
+func (l *Log) Config() Config { return *l.config.Load() }
+
+// SetConfig changes the settings, from the next operation on.
+func (l *Log) SetConfig(config Config) {
+	old := l.config.Swap(&config)
+	if old == nil || old.FlushMillis == config.FlushMillis {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flushTimerSet = false // the old timer may be far off
+	l.setFlushTimer(&config)
+}
+
+// StartOffset returns the first offset that can be read.
+func (l *Log) StartOffset() int64 { return l.start.Load() }
+
+// EndOffset returns the offset that the next record gets.
+func (l *Log) EndOffset() int64 { return l.end.Load() }
+
+// HighWatermark returns the offset below which records are committed.
+func (l *Log) HighWatermark() int64 { return l.highWatermark.Load() }
+
+// SetHighWatermark raises the offset at which retention, compaction and
+// DeleteBefore stop. It ignores a lower one.
+func (l *Log) SetHighWatermark(offset int64) {
+	offset = min(offset, l.end.Load())
+	for {
+		old := l.highWatermark.Load()
+		if offset <= old || l.highWatermark.CompareAndSwap(old, offset) {
+			return
+		}
+	}
+}
+
+// Offsets returns what the checkpoint files should hold now.
+func (l *Log) Offsets() Offsets {
+	return Offsets{Start: l.start.Load(), HighWatermark: l.highWatermark.Load(), RecoveryPoint: l.flushed.Load(), Cleaned: l.cleaned.Load()}
+}
+
+// Size returns the number of bytes in the log's segments.
+func (l *Log) Size() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return totalSize(l.segments)
+}
+
+// TopicID returns the id in partition.metadata, or zero if there is none.
+func (l *Log) TopicID() metadata.TopicID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.topicID
+}
+
+// SetTopicID gives an id to a log that was found without one.
+func (l *Log) SetTopicID(id metadata.TopicID) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := vfs.ReplaceFile(l.env.FS, l.path(topicIDFile), encodeTopicID(id)); err != nil {
+		return l.writeFailed(err)
+	}
+	l.topicID = id
+	return nil
+}
+
+// Close takes a snapshot, so that the next Open scans nothing, and closes the
+// files. Slices already handed out stay readable.
+func (l *Log) Close() error {
+	defer l.exclude()()
+	err := l.snapshot()
+	l.shut(l.closedError())
+	if errors.Is(err, protocol.ErrNotLeaderOrFollower) {
+		return nil // closed before
+	}
+	return err
+}
+
+// Abandon closes the log without writing. From then on every call fails with
+// a storage error that names cause.
+func (l *Log) Abandon(cause error) {
+	defer l.exclude()()
+	l.shut(StorageError(cause))
+}
+
+// Remove closes the log and renames its directory to trashDir, which it
+// deletes as soon as the last Slice has been released.
+func (l *Log) Remove(trashDir string) error {
+	defer l.exclude()()
+	l.shut(l.closedError())
+	if err := l.env.FS.Rename(l.dir, trashDir); err != nil {
+		return l.storageError(err)
+	}
+	l.trashDir = trashDir
+	l.settle()
+	return nil
+}
+
+// exclude ends background work for good, and keeps it out until its result is called.
+func (l *Log) exclude() (unlock func()) {
+	l.closing.Store(true)
+	l.maintenanceMu.Lock()
+	l.flushMu.Lock()
+	return func() {
+		l.flushMu.Unlock()
+		l.maintenanceMu.Unlock()
+	}
+}
+
+func (l *Log) shut(reason error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unusable, l.producers = reason, producers{}
+	for _, s := range l.segments {
+		if !s.retired {
+			s.index, s.retired = nil, true
+			l.closeAndRemove(s, "")
+		}
+	}
+}
+
+// closeAndRemove closes a retired segment's file once no reader holds it, and then removes the file at path, if any.
+func (l *Log) closeAndRemove(s *segment, path string) {
+	l.lingering.Add(1)
+	s.file.closeWhenReleased(func() {
+		if path != "" {
+			l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, path))
+		}
+		l.settle()
+	})
+}
+
+func (l *Log) settle() {
+	if l.lingering.Add(-1) == 0 {
+		l.warnOfLeftover(vfs.RemoveAll(l.env.FS, l.trashDir))
+	}
+}
+
+func (l *Log) warnOfLeftover(err error) {
+	if err != nil {
+		l.logger().Warn("could not remove a file that is no longer needed; the next start will", "error", err)
+	}
+}

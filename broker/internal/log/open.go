@@ -1,0 +1,244 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ottla/ottla/internal/vfs"
+)
+
+// Open loads the log in dir, given what the checkpoint files say of it. It
+// scans what follows the newest snapshot, which after Close is nothing, and
+// cuts a tail that a crash has torn. If it finds damage in what was synced it
+// changes no segment, and its error wraps a *DamageError.
+func Open(env *Env, dir string, checkpoint Offsets) (*Log, error) {
+	l := newLog(env, dir)
+	ld := loader{Log: l, synced: checkpoint.RecoveryPoint}
+	err := ld.load(checkpoint)
+	for _, s := range l.segments {
+		s.file.closeIfUnused()
+		if s.index != nil && s.index.isSaved() && s.index.times.lastTime() == s.maxTime {
+			s.index = nil
+		}
+	}
+	if err != nil {
+		return nil, l.storageError(err)
+	}
+	if slices.ContainsFunc(l.segments, func(s *segment) bool { return s.hasMarker }) {
+		l.scheduleSnapshot()
+	}
+	return l, nil
+}
+
+// loader is a log that nobody else has yet.
+type loader struct {
+	*Log
+	synced int64 // the recovery point, or the newest snapshot if that is later
+}
+
+func (ld *loader) load(checkpoint Offsets) error {
+	files, err := ld.tidyDirectory()
+	if err != nil {
+		return err
+	}
+	if err := ld.readTopicID(); err != nil {
+		return err
+	}
+	for _, base := range files.offsets[logSuffix] {
+		s := ld.newSegment(base)
+		s.hasMarker, s.hasTxnIndex = files.has(base, unflushedSuffix), files.has(base, txnIndexSuffix)
+		if err := ld.measure(s); err != nil {
+			return err
+		}
+		ld.segments = append(ld.segments, s)
+	}
+	if len(ld.segments) == 0 {
+		if err := ld.addSegment(checkpoint.Start); err != nil {
+			return err
+		}
+	}
+	ld.snapshots = files.offsets[snapshotSuffix]
+	if err := ld.recover(); err != nil {
+		return err
+	}
+	ld.setOffsets(checkpoint)
+	return ld.readFirstTime(ld.active())
+}
+
+func (ld *loader) readTopicID() error {
+	data, err := vfs.ReadFile(ld.env.FS, ld.path(topicIDFile))
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	var ok bool
+	if ld.topicID, ok = decodeTopicID(data); !ok {
+		ld.logger().Warn("ignoring a topic id that cannot be read", "file", ld.path(topicIDFile))
+	}
+	return nil
+}
+
+// recover replays the log from the newest snapshot that is whole and not beyond the log's end.
+func (ld *loader) recover() error {
+	data, err := vfs.ReadFile(ld.env.FS, ld.path(epochFile))
+	if ignoreMissing(err) != nil {
+		return err
+	}
+	saved, epochsOK := decodeEpochs(string(data))
+	ld.savedEpochs = string(data)
+	for len(ld.snapshots) > 0 {
+		offset := ld.snapshots[len(ld.snapshots)-1]
+		path := ld.offsetPath(offset, snapshotSuffix)
+		if data, err = vfs.ReadFile(ld.env.FS, path); err != nil {
+			return err
+		}
+		var whole bool
+		if ld.producers, whole = decodeProducers(data); whole {
+			ld.synced, ld.epochs = max(ld.synced, offset), slices.Clone(saved.below(offset))
+			from := offset
+			if !epochsOK {
+				ld.logger().Warn("rebuilding leader epochs that are missing or cannot be read", "file", ld.path(epochFile))
+				from = 0
+			}
+			if err := ld.replay(from, offset); err != nil || ld.active().end >= offset {
+				return err
+			}
+		}
+		// It must not come back when the log has grown past it again.
+		ld.logger().Warn("dropping a producer snapshot that is torn or beyond the log's end", "file", path)
+		if err := errors.Join(ld.env.FS.Remove(path), ld.env.FS.SyncDir(ld.dir)); err != nil {
+			return err
+		}
+		ld.snapshots = ld.snapshots[:len(ld.snapshots)-1]
+	}
+	ld.producers, ld.epochs = producers{}, nil
+	return ld.replay(0, 0)
+}
+
+// replay checks the segments against each other, and scans their batches from an
+// offset on. The producer state holds those below snapshot already.
+func (ld *loader) replay(from, snapshot int64) error {
+	ld.unsnapshotted = 0
+	visit := func(c *cursor) {
+		ld.epochs.begin(c.header.LeaderEpoch, c.header.BaseOffset)
+		if c.header.BaseOffset >= snapshot {
+			ld.producers.observe(&c.header, c.segment.created)
+			ld.unsnapshotted += c.size
+		}
+	}
+	for i := 0; i < len(ld.segments); i++ { // a cut shortens the list
+		s := ld.segments[i]
+		var err error
+		switch {
+		case i+1 < len(ld.segments) && ld.segments[i+1].base <= from:
+			err = ld.checkTail(s)
+		case s.base < from:
+			err = ld.resume(s, from, visit)
+		case s.size > 0:
+			err = ld.scan(s, visit)
+		default:
+			s.forget()
+			err = ld.checkEmptyIndex(s)
+		}
+		if err = ld.judge(i, err); err != nil {
+			return err
+		}
+		s.file.closeIfUnused()
+	}
+	return nil
+}
+
+// checkEmptyIndex spares an empty segment's index files a rewrite if they are empty too.
+func (ld *loader) checkEmptyIndex(s *segment) error {
+	x, err := ld.readIndex(s, s.base)
+	if x != nil {
+		s.index = x
+	}
+	return err
+}
+
+// judge decides whether the ith segment, whose scan ended with err, is whole, torn by a crash, or damaged.
+func (ld *loader) judge(i int, err error) error {
+	s, damage := ld.segments[i], asDamage(err)
+	if err != nil && damage == nil {
+		return err
+	}
+	var next *segment
+	if i+1 < len(ld.segments) {
+		next = ld.segments[i+1]
+	}
+	mayBeTorn := s.end >= ld.synced && (next == nil || next.hasMarker)
+	switch {
+	case damage != nil && mayBeTorn:
+		ld.logger().Warn("cutting a torn tail that a crash left", "file", damage.File, "position", damage.Position,
+			"reason", damage.Reason, "bytes", totalSize(ld.segments[i:])-damage.Position, "next_offset", s.end)
+		return ld.cut(i, damage.Position)
+	case damage != nil && next == nil && damage.cutShort && (damage.lastOffset < 0 || damage.lastOffset+1 >= ld.synced):
+		// The rest of the last batch is gone, so cutting loses nothing that could be saved.
+		ld.logger().Error("cutting a torn tail below the recovery point: the last batch was synced, and part of it is gone",
+			"file", damage.File, "position", damage.Position, "next_offset", s.end)
+		return ld.cut(i, damage.Position)
+	case damage != nil:
+		return damage
+	case next != nil && s.end < next.base && mayBeTorn:
+		ld.logger().Warn("cutting the log where a crash left a gap", "file", s.file.path, "position", s.size,
+			"bytes", totalSize(ld.segments[i+1:]), "next_offset", s.end)
+		return ld.cut(i, s.size)
+	case next != nil && s.end > next.base:
+		return &DamageError{File: next.file.path, Reason: fmt.Sprintf("it starts at offset %d, but %s reaches offset %d", next.base, s.file.path, s.end-1)}
+	}
+	return nil
+}
+
+// cut ends the log at a position in the ith segment. Later segments go first,
+// so that a crash in between leaves the tear to be found again.
+func (ld *loader) cut(i int, position int64) error {
+	if later := ld.segments[i+1:]; len(later) > 0 {
+		for _, s := range later {
+			if err := ld.removeFiles(s.base, logSuffix, indexSuffix, timeIndexSuffix); err != nil {
+				return err
+			}
+		}
+		if err := ld.env.FS.SyncDir(ld.dir); err != nil {
+			return err
+		}
+		for _, s := range later {
+			ld.warnOfLeftover(ld.removeFiles(s.base, unflushedSuffix))
+		}
+		ld.segments = ld.segments[:i+1]
+	}
+	s := ld.segments[i]
+	file, err := s.file.acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.release()
+	s.size = position
+	return errors.Join(file.Truncate(position), file.Sync())
+}
+
+func (ld *loader) setOffsets(checkpoint Offsets) {
+	end := ld.active().end
+	if end < ld.synced {
+		ld.logger().Error("records that were synced are missing from the end of the log", "file", ld.active().file.path,
+			"position", ld.active().size, "next_offset", end, "recovery_point", ld.synced)
+	}
+	start := min(max(checkpoint.Start, ld.segments[0].base), end)
+	ld.start.Store(start)
+	ld.end.Store(end)
+	ld.highWatermark.Store(min(max(checkpoint.HighWatermark, start), end))
+	ld.flushed.Store(min(ld.synced, end))
+	if checkpoint.Cleaned <= end {
+		ld.cleaned.Store(checkpoint.Cleaned)
+	}
+	ld.epochs.trim(start)
+
+	// What a killed process wrote may still be only in the system's cache.
+	ld.isNew = ld.synced == 0
+	ld.dirChanges.made++
+	for _, s := range ld.segments {
+		if s.end > ld.synced {
+			s.writes.made++
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package log
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// rememberedBatches is how many of a producer's batches are recognised when
+// repeated, and so how many it may have in flight.
+const rememberedBatches = 5
+
+// producers is what idempotence needs to know, by producer id.
+type producers struct{ byID map[int64]*producer }
+
+type producer struct {
+	epoch    int16
+	lastSeen int64       // by the broker's clock, so that old record times do not expire it
+	batches  []sentBatch // of this epoch, oldest first
+
+	// Carried along for logs in which Kafka wrote transactions.
+	coordinatorEpoch int32
+	transactionStart int64
+}
+
+type sentBatch struct {
+	lastSequence, offsetDelta int32
+	lastOffset                int64
+	time                      int64 // when it was appended
+}
+
+// check returns the batch that h repeats, or nil if h comes next, or else an error.
+func (ps *producers) check(h *protocol.BatchHeader) (*sentBatch, error) {
+	p := ps.byID[h.ProducerID]
+	if p == nil {
+		return nil, nil // not idempotent, new, or expired: any sequence will do
+	}
+	if h.ProducerEpoch < p.epoch {
+		return nil, refuse(protocol.ErrInvalidProducerEpoch, "producer %d sent epoch %d, but has written with epoch %d", h.ProducerID, h.ProducerEpoch, p.epoch)
+	}
+	var expected int32
+	if h.ProducerEpoch == p.epoch {
+		for i := range p.batches {
+			sent := &p.batches[i]
+			if sent.lastSequence == h.LastSequence() && sent.offsetDelta == h.LastOffsetDelta {
+				return sent, nil
+			}
+			expected = protocol.AddSequence(sent.lastSequence, 1)
+		}
+	}
+	if h.BaseSequence != expected {
+		return nil, refuse(protocol.ErrOutOfOrderSequenceNumber, "producer %d sent sequence %d in epoch %d, where %d comes next", h.ProducerID, h.BaseSequence, h.ProducerEpoch, expected)
+	}
+	return nil, nil
+}
+
+// observe accounts for a batch that is in the log.
+func (ps *producers) observe(h *protocol.BatchHeader, now int64) {
+	if h.ProducerID < 0 {
+		return
+	}
+	if h.Attributes.Has(protocol.LogAppendTime) {
+		now = h.MaxTime
+	}
+	p := ps.enter(h.ProducerID, h.ProducerEpoch, now)
+	if h.Attributes.Has(protocol.Control) {
+		p.transactionStart = -1
+		return
+	}
+	if h.Attributes.Has(protocol.Transactional) && p.transactionStart < 0 {
+		p.transactionStart = h.BaseOffset
+	}
+	p.remember(sentBatch{lastSequence: h.LastSequence(), offsetDelta: h.LastOffsetDelta, lastOffset: h.LastOffset(), time: now})
+}
+
+func (ps *producers) enter(id int64, epoch int16, now int64) *producer {
+	p := ps.byID[id]
+	if p == nil {
+		if ps.byID == nil {
+			ps.byID = map[int64]*producer{}
+		}
+		p = &producer{coordinatorEpoch: -1, transactionStart: -1}
+		ps.byID[id] = p
+	}
+	if p.epoch != epoch {
+		p.epoch, p.batches = epoch, p.batches[:0]
+	}
+	p.lastSeen = now
+	return p
+}
+
+func (p *producer) remember(sent sentBatch) {
+	if sent.lastSequence < 0 {
+		return
+	}
+	if len(p.batches) == rememberedBatches {
+		p.batches = slices.Delete(p.batches, 0, 1)
+	}
+	p.batches = append(p.batches, sent)
+}
+
+func (ps *producers) expire(before int64) {
+	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return p.lastSeen < before })
+}
+
+// lastOffsets returns the set of the last offsets of each producer's last batch.
+func (ps *producers) lastOffsets() map[int64]bool {
+	offsets := make(map[int64]bool, len(ps.byID))
+	for _, p := range ps.byID {
+		if len(p.batches) > 0 {
+			offsets[p.batches[len(p.batches)-1].lastOffset] = true
+		}
+	}
+	return offsets
+}
+
+// MaxProducerID returns the largest id of a producer that the log remembers, or -1.
+func (l *Log) MaxProducerID() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	largest := int64(-1)
+	for id := range l.producers.byID {
+		largest = max(largest, id)
+	}
+	return largest
+}
+
+const (
+	snapshotVersion    = 1
+	snapshotCountAt    = 6 // after the version and the CRC
+	snapshotHeaderSize = 10
+	snapshotEntrySize  = 46
+)
+
+// encode returns a .snapshot file. Kafka writes an entry for a producer's last
+// batch only. We write one for each remembered batch, oldest first, so that all
+// are recognised after a restart. Kafka reads that too, and keeps the last.
+func (ps *producers) encode() []byte {
+	be := binary.BigEndian
+	data := make([]byte, snapshotHeaderSize)
+	for _, id := range slices.Sorted(maps.Keys(ps.byID)) {
+		p := ps.byID[id]
+		batches := p.batches
+		if len(batches) == 0 {
+			batches = []sentBatch{{lastSequence: -1, lastOffset: -1, time: p.lastSeen}}
+		}
+		for _, sent := range batches {
+			data = be.AppendUint64(data, uint64(id))
+			data = be.AppendUint16(data, uint16(p.epoch))
+			data = be.AppendUint32(data, uint32(sent.lastSequence))
+			data = be.AppendUint64(data, uint64(sent.lastOffset))
+			data = be.AppendUint32(data, uint32(sent.offsetDelta))
+			data = be.AppendUint64(data, uint64(sent.time))
+			data = be.AppendUint32(data, uint32(p.coordinatorEpoch))
+			data = be.AppendUint64(data, uint64(p.transactionStart))
+		}
+	}
+	be.PutUint16(data, snapshotVersion)
+	be.PutUint32(data[snapshotCountAt:], uint32((len(data)-snapshotHeaderSize)/snapshotEntrySize))
+	be.PutUint32(data[2:], snapshotCRC(data))
+	return data
+}
+
+func snapshotCRC(data []byte) uint32 {
+	return crc32.Checksum(data[snapshotCountAt:], crc32.MakeTable(crc32.Castagnoli))
+}
+
+func decodeProducers(data []byte) (ps producers, ok bool) {
+	be := binary.BigEndian
+	if len(data) < snapshotHeaderSize || be.Uint16(data) != snapshotVersion || be.Uint32(data[2:]) != snapshotCRC(data) ||
+		int64(be.Uint32(data[snapshotCountAt:]))*snapshotEntrySize != int64(len(data)-snapshotHeaderSize) {
+		return ps, false
+	}
+	for e := range slices.Chunk(data[snapshotHeaderSize:], snapshotEntrySize) {
+		sent := sentBatch{
+			lastSequence: int32(be.Uint32(e[10:])),
+			lastOffset:   int64(be.Uint64(e[14:])),
+			offsetDelta:  int32(be.Uint32(e[22:])),
+			time:         int64(be.Uint64(e[26:])),
+		}
+		p := ps.enter(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), sent.time)
+		p.coordinatorEpoch, p.transactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
+		p.remember(sent)
+	}
+	return ps, true
+}

@@ -1,0 +1,153 @@
+package log
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// DeleteBefore moves the log's start up to an offset, or to the high watermark
+// for -1, and returns the start. EnforceRetention then frees the space. The
+// start survives a restart only once it is in the directory's checkpoint.
+func (l *Log) DeleteBefore(offset int64) (start int64, err error) {
+	if config := l.config.Load(); config.Compact && !config.Delete {
+		return 0, refuse(protocol.ErrPolicyViolation, "records cannot be deleted from a topic that is only compacted: add delete to its cleanup.policy")
+	}
+	highWatermark := l.highWatermark.Load()
+	if offset == -1 {
+		offset = highWatermark
+	}
+	if offset < 0 || offset > highWatermark {
+		return 0, refuse(protocol.ErrOffsetOutOfRange, "cannot delete the records before offset %d: use -1 or an offset up to the high watermark, %d", offset, highWatermark)
+	}
+	if err := l.flushTo(offset); err != nil { // or a power cut could leave the start beyond the end
+		return 0, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return 0, l.unusable
+	}
+	l.raiseStart(offset)
+	return l.start.Load(), nil
+}
+
+func (l *Log) raiseStart(offset int64) {
+	if offset > l.start.Load() {
+		l.start.Store(offset)
+		l.epochs.trim(offset)
+	}
+}
+
+// EnforceRetention deletes the oldest segments while they lie below the log's
+// start, are older than retention.ms, or are more than retention.bytes needs.
+// It works on a full disk.
+func (l *Log) EnforceRetention() error {
+	l.maintenanceMu.Lock()
+	defer l.maintenanceMu.Unlock()
+	expired, err := l.findExpired()
+	if err != nil || len(expired) == 0 {
+		return err
+	}
+	l.flushMu.Lock()
+	defer l.flushMu.Unlock()
+	if err := l.flush(); err != nil {
+		return err
+	}
+	// The snapshot keeps the state of producers whose batches go. Without room for it they are forgotten in a crash.
+	l.report("could not take a snapshot of the log", l.snapshot())
+	for _, s := range expired {
+		if err := l.deleteOldest(s); err != nil {
+			return err
+		}
+	}
+	l.logger().Info("deleted old segments", "segments", len(expired), "bytes", totalSize(expired), "start_offset", l.start.Load())
+	return nil
+}
+
+// findExpired returns the segments to delete. If that is all of them it first
+// rolls, so that the log's end survives.
+func (l *Log) findExpired() ([]*segment, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return nil, l.unusable
+	}
+	config, now, size := l.config.Load(), time.Now().UnixMilli(), totalSize(l.segments)
+	n := 0
+	for i, s := range l.segments {
+		end := l.endOf(i)
+		if end > l.highWatermark.Load() || s == l.active() && s.size == 0 {
+			break
+		}
+		tooOld := config.RetentionMillis >= 0 && now-l.lastTime(s) > config.RetentionMillis
+		tooLarge := config.RetentionBytes >= 0 && size-s.size >= config.RetentionBytes
+		if expired := end <= l.start.Load() || config.Delete && (tooOld || tooLarge); !expired {
+			break
+		}
+		n, size = n+1, size-s.size
+	}
+	if n == len(l.segments) {
+		if err := l.roll(); err != nil {
+			if err = l.writeFailed(err); n == 1 || l.unusable != nil {
+				return nil, err
+			}
+			n-- // the others may make room for the roll
+		}
+	}
+	return slices.Clone(l.segments[:n]), nil
+}
+
+// endOf returns where the ith segment's range ends, which compaction by Kafka may have left above its last batch.
+func (l *Log) endOf(i int) int64 {
+	if i+1 < len(l.segments) {
+		return l.segments[i+1].base
+	}
+	return l.segments[i].end
+}
+
+// lastTime returns a segment's largest record time, or its file's time if its records have none.
+func (l *Log) lastTime(s *segment) int64 {
+	if s.maxTime >= 0 {
+		return s.maxTime
+	}
+	info, err := l.env.FS.Stat(s.file.name())
+	if err != nil {
+		l.report("could not find a segment's age", l.storageError(err))
+		return time.Now().UnixMilli()
+	}
+	return info.ModTime.UnixMilli()
+}
+
+// deleteOldest syncs after each segment, so that a crash cannot bring one back without those after it.
+func (l *Log) deleteOldest(s *segment) error {
+	l.mu.Lock()
+	path, err := l.unlink(s)
+	if err == nil {
+		l.segments = slices.Delete(l.segments, 0, 1)
+		l.raiseStart(l.segments[0].base)
+		s.retired = true
+		defer l.closeAndRemove(s, path) // outside mu: removing a large file is slow
+	}
+	l.mu.Unlock()
+	if err == nil {
+		err = l.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix)
+	}
+	if err == nil {
+		err = l.env.FS.SyncDir(l.dir)
+	}
+	return l.checkWrite(err)
+}
+
+// unlink takes away a segment's name, which is quick and safe under a reader.
+// The serial number keeps it apart from an earlier one that is still being read. The caller holds mu.
+func (l *Log) unlink(s *segment) (path string, err error) {
+	if l.unusable != nil {
+		return "", l.unusable
+	}
+	l.retirements++
+	path = l.offsetPath(s.base, fmt.Sprintf("%s.%d%s", logSuffix, l.retirements, deletedSuffix))
+	return path, s.file.rename(path)
+}

@@ -1,0 +1,137 @@
+package log
+
+import (
+	"errors"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// The ways in which loading learns a segment's end, times and index. Nobody
+// else uses the log yet, so they take no lock.
+
+func (l *Log) measure(s *segment) error {
+	info, err := l.env.FS.Stat(s.file.path)
+	s.size, s.created = info.Size, info.ModTime.UnixMilli()
+	return err
+}
+
+// scan reads the whole segment, checks every CRC, and calls visit, if not nil, with each batch.
+func (l *Log) scan(s *segment, visit func(*cursor)) error {
+	s.forget()
+	return l.scanOn(s, s.base, visit)
+}
+
+// scanOn reads on from the last entry of s.index, and checks the CRCs of batches from an offset on.
+func (l *Log) scanOn(s *segment, from int64, visit func(*cursor)) error {
+	if s.size == 0 {
+		return nil
+	}
+	c, err := openCursor(s, seekChunk)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	interval := l.config.Load().IndexIntervalBytes
+	for ok := c.jump(c.offsets.count()); ok; ok = c.next() {
+		if c.header.BaseOffset >= from {
+			if c.chunk = scanChunk; !c.verify() {
+				break
+			}
+			if visit != nil {
+				visit(&c)
+			}
+		}
+		s.observe(&c.header, c.position, interval)
+	}
+	return c.err
+}
+
+// resume is scan for a segment whose part below from is vouched for by a snapshot.
+// It visits only batches from there on, unless the index is of no use.
+func (l *Log) resume(s *segment, from int64, visit func(*cursor)) error {
+	x, err := l.readIndex(s, from)
+	if err != nil {
+		return err
+	}
+	if x != nil && len(x.times) > 0 {
+		s.forget()
+		s.index = x
+		time, offset := x.times.entry(x.times.count() - 1)
+		s.maxTime, s.maxTimeOffset = time, s.base+offset
+		err = l.scanOn(s, from, visit)
+		if s.end >= from || !isMismatch(err) && err != nil {
+			return err
+		}
+	}
+	return l.rescan(s, visit)
+}
+
+// rescan is scan for a segment whose index should have made that needless.
+func (l *Log) rescan(s *segment, visit func(*cursor)) error {
+	err := l.scan(s, visit)
+	if err == nil && s.maxTime != noTime { // without times an empty time index is right
+		l.warnOfRebuild(s)
+	}
+	return err
+}
+
+func isMismatch(err error) bool { return asDamage(err) != nil || errors.Is(err, errStaleIndex) }
+
+// checkTail learns about a segment that a snapshot vouches for from the last
+// entry of each index and the few batches after it, and leaves the index unloaded.
+func (l *Log) checkTail(s *segment) error {
+	s.forget()
+	if s.size == 0 {
+		return nil
+	}
+	offsets, offsetsOK, offsetsErr := l.readLastEntry(l.offsetPath(s.base, indexSuffix), offsetEntrySize)
+	times, timesOK, timesErr := l.readLastEntry(l.offsetPath(s.base, timeIndexSuffix), timeEntrySize)
+	if err := errors.Join(offsetsErr, timesErr); err != nil {
+		return err
+	}
+	if offsetsOK && timesOK && len(times) > 0 && offsetIndex(offsets).isSound(s.size) {
+		s.index.offsets = offsets
+		time, offset := timeIndex(times).entry(0)
+		err := l.scanOn(s, never, nil)
+		if err != nil && !isMismatch(err) {
+			return err
+		}
+		if err == nil && s.maxTime <= time && s.base+offset < s.end && len(s.index.offsets) == len(offsets) {
+			s.maxTime, s.maxTimeOffset, s.index = time, s.base+offset, nil
+			return nil
+		}
+	}
+	return l.rescan(s, nil)
+}
+
+// readLastEntry returns no entry for an empty file, and false for one that is missing or of an impossible size.
+func (l *Log) readLastEntry(path string, entrySize int64) (entry []byte, ok bool, err error) {
+	file, err := l.env.FS.Open(path)
+	if err != nil {
+		return nil, false, ignoreMissing(err)
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil || size == 0 || size%entrySize != 0 {
+		return nil, size == 0, err
+	}
+	entry = make([]byte, entrySize)
+	_, err = file.ReadAt(entry, size-entrySize)
+	return entry, true, err
+}
+
+// readFirstTime sets s.firstTime, which a resumed scan has not seen.
+func (l *Log) readFirstTime(s *segment) error {
+	if s.size == 0 || s.firstTime != noTime {
+		return nil
+	}
+	c, err := openCursor(s, protocol.BatchHeaderSize)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	if c.next() {
+		s.firstTime = c.header.MaxTime
+	}
+	return c.err
+}

@@ -1,0 +1,102 @@
+package log
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/protocol"
+)
+
+// noTime is the time of a record that has none.
+const noTime = -1
+
+// segment is one .log file and what is known of it. The log's mu guards its fields.
+type segment struct {
+	base int64 // constant
+	file *segmentFile
+
+	end           int64 // the offset after its last batch; base if it is empty
+	size          int64
+	maxTime       int64
+	maxTimeOffset int64  // the last offset of the first batch with maxTime
+	index         *index // nil until needed, and again when idle
+
+	firstTime int64 // of its first batch; kept up for the active segment only
+	created   int64 // stands in for a missing firstTime
+
+	writes       syncState
+	hasMarker    bool // an .unflushed file has its base offset
+	hasTxnIndex  bool // Kafka left one
+	retired      bool
+	damageLogged atomic.Bool
+}
+
+func (l *Log) newSegment(base int64) *segment {
+	s := &segment{base: base, file: &segmentFile{env: l.env, path: l.offsetPath(base, logSuffix)}, created: time.Now().UnixMilli()}
+	s.forget()
+	return s
+}
+
+// forget prepares the segment to observe its batches from the first.
+func (s *segment) forget() {
+	s.end, s.maxTime, s.maxTimeOffset, s.firstTime, s.index = s.base, noTime, s.base, noTime, &index{}
+}
+
+// addSegment starts an empty segment. The .log comes last, so that a failure
+// leaves only files that loading ignores. The caller holds mu.
+func (l *Log) addSegment(base int64) error {
+	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, logSuffix} {
+		if err := vfs.WriteFile(l.env.FS, l.offsetPath(base, suffix), nil); err != nil {
+			return err
+		}
+	}
+	s := l.newSegment(base)
+	s.index.filesMatch = true
+	l.segments = append(l.segments, s)
+	l.dirChanges.made++
+	return nil
+}
+
+// observe accounts for the batch at a position.
+func (s *segment) observe(h *protocol.BatchHeader, position int64, indexInterval int) {
+	if position == 0 {
+		s.firstTime = h.MaxTime
+	}
+	s.end = h.LastOffset() + 1
+	if h.MaxTime > s.maxTime && h.Count > 0 {
+		s.maxTime, s.maxTimeOffset = h.MaxTime, h.LastOffset()
+	}
+	if position-s.index.offsets.lastPosition() > int64(indexInterval) {
+		s.index.offsets = s.index.offsets.add(h.LastOffset()-s.base, position)
+		s.indexMaxTime()
+	}
+}
+
+// indexMaxTime makes the time index end with the segment's largest time.
+func (s *segment) indexMaxTime() {
+	if s.maxTime > s.index.times.lastTime() {
+		s.index.times = s.index.times.add(s.maxTime, s.maxTimeOffset-s.base)
+	}
+}
+
+// canTake reports whether the active segment has room for a batch. An empty one takes any.
+func (s *segment) canTake(h *protocol.BatchHeader, size int, config *Config, now int64) bool {
+	age := h.MaxTime - s.firstTime
+	if s.firstTime < 0 {
+		age = now - s.created
+	}
+	return s.size == 0 ||
+		s.size+int64(size) <= int64(config.SegmentBytes) &&
+			age <= config.SegmentMillis &&
+			h.LastOffset()-s.base <= math.MaxInt32 &&
+			max(len(s.index.offsets), len(s.index.times)) < config.SegmentIndexBytes
+}
+
+func totalSize(segments []*segment) (size int64) {
+	for _, s := range segments {
+		size += s.size
+	}
+	return size
+}

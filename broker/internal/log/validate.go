@@ -1,0 +1,174 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/protocol"
+)
+
+// admit checks a producer's batch as Kafka does, and returns it as it is to be
+// stored, but for its offset and epoch. That is data itself unless the topic
+// demands another codec.
+func (e *Env) admit(data []byte, config *Config, now int64) (protocol.Batch, protocol.BatchHeader, error) {
+	batch, h, err := checkBatch(data, config)
+	if err != nil {
+		return nil, h, err
+	}
+	scratch := getBuffer()
+	defer putBuffer(scratch)
+	records, err := decompress(batch, h.Attributes, scratch)
+	if err != nil {
+		return nil, h, refusalOf(err)
+	}
+	received := h
+	if h.MaxTime, err = checkRecords(records, &h, config, now); err != nil {
+		return nil, h, err
+	}
+	if config.LogAppendTime {
+		h.Attributes, h.MaxTime = h.Attributes|protocol.LogAppendTime, now
+	}
+	if config.Recompress && config.Codec != h.Attributes.Codec() {
+		h.Attributes = withCodec(h.Attributes, config.Codec)
+		if batch, err = e.encodeBatch(nil, &h, records); err == nil {
+			err = checkSize(batch, config)
+		}
+		return batch, h, err
+	}
+	if h != received {
+		batch.Seal(h)
+	}
+	return batch, h, nil
+}
+
+// checkBatch checks all that can be checked without looking at the records.
+func checkBatch(data []byte, config *Config) (batch protocol.Batch, h protocol.BatchHeader, err error) {
+	batch, rest, err := protocol.NextBatch(data)
+	switch {
+	case err != nil:
+		return nil, h, refusalOf(err)
+	case len(data) == 0:
+		return nil, h, refuse(protocol.ErrInvalidRecord, "the request has no record batch for the partition")
+	case batch == nil:
+		return nil, h, refuse(protocol.ErrCorruptMessage, "the record batch ends after %d bytes, before its length says it does", len(data))
+	case len(rest) > 0:
+		return nil, h, refuse(protocol.ErrInvalidRecord, "%d bytes follow the record batch: send exactly one batch for a partition", len(rest))
+	}
+	if err := checkSize(batch, config); err != nil {
+		return nil, h, err
+	}
+	if err := batch.CheckCRC(); err != nil {
+		return nil, h, refusalOf(err)
+	}
+	h = batch.Header()
+	return batch, h, checkHeader(&h)
+}
+
+func checkSize(batch protocol.Batch, config *Config) error {
+	if len(batch) > config.MaxMessageBytes {
+		return refuse(protocol.ErrMessageTooLarge, "the record batch has %d bytes and the topic's max.message.bytes is %d", len(batch), config.MaxMessageBytes)
+	}
+	return nil
+}
+
+func checkHeader(h *protocol.BatchHeader) error {
+	switch {
+	case h.Count <= 0 || h.LastOffsetDelta != h.Count-1:
+		return refuse(protocol.ErrInvalidRecord, "the batch counts %d records but its last offset delta is %d", h.Count, h.LastOffsetDelta)
+	case h.Attributes.Has(protocol.Control):
+		return refuse(protocol.ErrInvalidRecord, "clients may not write control batches")
+	case h.Attributes.Has(protocol.DeleteHorizon):
+		return refuse(protocol.ErrInvalidRecord, "clients may not set a batch's delete horizon")
+	case h.Attributes.Has(protocol.LogAppendTime):
+		return refuse(protocol.ErrInvalidTimestamp, "clients may not mark a batch as LogAppendTime: set the topic's message.timestamp.type")
+	case h.Attributes.Has(protocol.Transactional):
+		return refuse(protocol.ErrInvalidTxnState, "this broker does not support transactions")
+	case h.ProducerID >= 0 && (h.BaseSequence < 0 || h.ProducerEpoch < 0):
+		return refuse(protocol.ErrInvalidRecord, "the batch has a producer id, but sequence %d and epoch %d", h.BaseSequence, h.ProducerEpoch)
+	}
+	return nil
+}
+
+// checkRecords walks every record, as one that is broken would stall every
+// consumer. It returns their largest time.
+func checkRecords(records []byte, h *protocol.BatchHeader, config *Config, now int64) (maxTime int64, err error) {
+	maxTime = noTime
+	var record protocol.Record
+	for i := range h.Count {
+		if records, err = record.Decode(records); err != nil {
+			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has lengths that do not fit its bytes")
+		}
+		time := h.BaseTime + record.TimeDelta
+		switch {
+		case record.OffsetDelta != i:
+			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has the offset delta %d", record.OffsetDelta)
+		case record.Key == nil && config.Compact:
+			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has no key, which a compacted topic needs")
+		case config.LogAppendTime || time == noTime:
+		case time > now && time-now > config.TimeAfterMaxMillis:
+			return 0, refuseRecord(protocol.ErrInvalidTimestamp, i, "has a time %d ms ahead of the broker's, and message.timestamp.after.max.ms is %d", time-now, config.TimeAfterMaxMillis)
+		case time < now-config.TimeBeforeMaxMillis:
+			return 0, refuseRecord(protocol.ErrInvalidTimestamp, i, "has a time %d ms behind the broker's, and message.timestamp.before.max.ms is %d", now-time, config.TimeBeforeMaxMillis)
+		}
+		maxTime = max(maxTime, time)
+	}
+	if len(records) > 0 {
+		return 0, refuse(protocol.ErrInvalidRecord, "%d bytes follow the %d records that the batch counts", len(records), h.Count)
+	}
+	return maxTime, nil
+}
+
+func refuseRecord(code protocol.Error, index int32, format string, args ...any) error {
+	err := refuse(code, "record %d of the batch %s", index, fmt.Sprintf(format, args...))
+	err.Record = index
+	return err
+}
+
+// refusalOf turns an error of the protocol package into an *Error with the same code.
+func refusalOf(err error) error {
+	code, ok := errors.AsType[protocol.Error](err)
+	if !ok {
+		code = protocol.ErrUnknownServerError
+	}
+	return refuse(code, "%v", err)
+}
+
+// decompress returns a batch's encoded records, in scratch if they were compressed.
+func decompress(batch protocol.Batch, attributes protocol.Attributes, scratch *[]byte) ([]byte, error) {
+	if *scratch == nil {
+		*scratch = []byte{} // nil would ask for memory that is not to be reused
+	}
+	records, err := batch.Records(*scratch)
+	if err == nil && attributes.Codec() != compress.None {
+		*scratch = records
+	}
+	return records, err
+}
+
+func withCodec(attributes protocol.Attributes, codec compress.Codec) protocol.Attributes {
+	return attributes&^protocol.Attributes(attributes.Codec()) | protocol.Attributes(codec)
+}
+
+// encodeBatch builds a batch over buffer from a header and encoded records.
+func (e *Env) encodeBatch(buffer []byte, h *protocol.BatchHeader, records []byte) (batch protocol.Batch, err error) {
+	batch = append(buffer[:0], make([]byte, protocol.BatchHeaderSize)...)
+	if codec := h.Attributes.Codec(); codec == compress.None {
+		batch = append(batch, records...)
+	} else if batch, err = e.compress(codec, batch, records); err != nil {
+		return nil, refusalOf(err)
+	}
+	batch.Seal(*h)
+	return batch, nil
+}
+
+func (e *Env) compress(codec compress.Codec, dst, src []byte) (_ []byte, err error) {
+	compressor := e.compressors[codec].Load()
+	if compressor == nil {
+		if compressor, err = compress.NewCompressor(codec, 0); err != nil {
+			return nil, err
+		}
+		e.compressors[codec].Store(compressor)
+	}
+	return compressor.Compress(dst, src)
+}

@@ -1,0 +1,132 @@
+package logdir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Progress says how many partitions Load has finished.
+type Progress struct{ Done, Total int }
+
+// Load opens every partition in the directories, and recovers those that need
+// it. It calls progress, if not nil, after each; that must not use m. A damaged
+// partition or a failing directory does not fail it: see Partitions.
+func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed || m.loaded {
+		return errors.New("the log directories are closed, or loaded already")
+	}
+	var found []*partition
+	for _, d := range m.dirs {
+		if d.err() != nil {
+			continue
+		}
+		partitions, err := m.prepare(d)
+		if err != nil {
+			m.markOffline(d, err)
+		}
+		found = append(found, partitions...)
+	}
+	for _, p := range found {
+		m.add(p)
+	}
+
+	var progressMu sync.Mutex
+	state := Progress{Total: len(found)}
+	inParallel(len(found), 2*runtime.GOMAXPROCS(0), func(i int) {
+		if ctx.Err() != nil {
+			return
+		}
+		m.openLog(found[i])
+		progressMu.Lock()
+		defer progressMu.Unlock()
+		if state.Done++; progress != nil {
+			progress(state)
+		}
+	})
+	if ctx.Err() != nil {
+		return fmt.Errorf("loading the logs: %w", context.Cause(ctx))
+	}
+	m.loaded = true
+	m.checkpointAll() // recovery may have moved offsets back
+	return m.requireOnline()
+}
+
+func (m *Manager) openLog(p *partition) {
+	if p.dir.err() != nil {
+		return
+	}
+	if p.log, p.loadErr = log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name]); p.loadErr != nil {
+		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", p.loadErr)
+	}
+}
+
+// prepare marks a directory as in use, clears away deleted partitions, and lists the others.
+func (m *Manager) prepare(d *directory) (found []*partition, err error) {
+	disk := m.options.FS
+	if err = disk.Remove(d.file(cleanFile)); err == nil || d.wasUnclean {
+		err = disk.SyncDir(d.path)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err := m.readCheckpoints(d); err != nil {
+		return nil, err
+	}
+	entries, err := disk.ReadDir(d.path)
+	for _, entry := range entries {
+		name, isPartition := parsePartitionDir(entry.Name)
+		switch {
+		case isPartition && m.isDir(d, entry):
+			found = append(found, &partition{name: name, dir: d})
+		case entry.IsDir && isSetAside(entry.Name, deleteSuffix):
+			if err := vfs.RemoveAll(disk, d.file(entry.Name)); err != nil {
+				m.options.Logger.Warn("could not remove a deleted partition", "error", err)
+			}
+		case entry.IsDir && isSetAside(entry.Name, straySuffix):
+			m.options.Logger.Warn("skipping a partition of an earlier topic; delete it if it is not needed", "file", d.file(entry.Name))
+		case !isOwnFile(entry.Name):
+			m.options.Logger.Warn("skipping an entry that is not a partition's directory", "file", d.file(entry.Name))
+		}
+	}
+	return found, err
+}
+
+// isDir follows a link.
+func (m *Manager) isDir(d *directory, entry vfs.Info) bool {
+	if !entry.IsDir {
+		entry, _ = m.options.FS.Stat(d.file(entry.Name))
+	}
+	return entry.IsDir
+}
+
+func isOwnFile(name string) bool {
+	name = strings.TrimSuffix(name, vfs.TempSuffix)
+	return name == lockFile || name == metaFile ||
+		slices.ContainsFunc(checkpointFiles(), func(f checkpointFile) bool { return f.name == name })
+}
+
+func partitionDir(name metadata.TopicPartition) string {
+	return name.Topic + "-" + strconv.Itoa(int(name.Partition))
+}
+
+func parsePartitionDir(dir string) (name metadata.TopicPartition, ok bool) {
+	dash := strings.LastIndexByte(dir, '-')
+	number, err := strconv.ParseUint(dir[dash+1:], 10, 31)
+	name = metadata.TopicPartition{Topic: dir[:max(dash, 0)], Partition: int32(number)}
+	const kraftLog = "__cluster_metadata" // looks like a topic in Kafka's directories, but is none
+	return name, err == nil && protocol.CheckTopicName(name.Topic) == nil && name.Topic != kraftLog && partitionDir(name) == dir
+}

@@ -1,0 +1,95 @@
+package logdir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// DeleteRecords moves a log's start up to an offset, or to its high watermark
+// for -1, so that it survives any crash. The next EnforceRetention frees the space.
+func (m *Manager) DeleteRecords(name metadata.TopicPartition, offset int64) (start int64, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.checkRunning(); err != nil {
+		return 0, err
+	}
+	candidates := m.partitions[name]
+	if len(candidates) != 1 {
+		return 0, &log.Error{Code: protocol.ErrUnknownTopicOrPartition, Message: fmt.Sprintf("this node has no log of %s", name), Record: -1}
+	}
+	p := candidates[0]
+	if err := p.err(); err != nil {
+		return 0, err
+	}
+	if start, err = p.log.DeleteBefore(offset); err == nil && start != p.dir.checkpoints.offsets[name].Start {
+		err = m.writeCheckpoints(p.dir)
+	}
+	return start, err
+}
+
+// serving returns the logs that are online and that wanted, if not nil, accepts.
+// A log that nobody has claimed lacks its topic's settings, so it is left alone.
+func (m *Manager) serving(wanted func(*log.Log) bool) (found []*partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, candidates := range m.partitions {
+		if p := candidates[0]; !m.closed && p.claimed && p.dir.failure.Load() == nil && (wanted == nil || wanted(p.log)) {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+func (m *Manager) report(p *partition, message string, err error) {
+	if err != nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) { // not closed or deleted meanwhile
+		m.options.Logger.Warn(message, "partition", p.name.String(), "error", err)
+	}
+}
+
+// EnforceRetention deletes each log's expired segments.
+func (m *Manager) EnforceRetention() {
+	for _, p := range m.serving(nil) {
+		m.report(p, "could not delete old segments", p.log.EnforceRetention())
+	}
+}
+
+// Compact compacts, one at a time, the logs for which that is due, until ctx ends.
+func (m *Manager) Compact(ctx context.Context) {
+	for _, p := range m.serving(func(l *log.Log) bool { return l.Config().Compact }) {
+		if ctx.Err() != nil {
+			return
+		}
+		m.report(p, "could not compact a log", p.log.Compact(ctx, m.options.CleanerBufferBytes))
+	}
+}
+
+// Checkpoint forgets expired producers, closes idle files, takes the snapshots
+// that are due, and writes the checkpoint files if they have changed.
+func (m *Manager) Checkpoint() {
+	due := slices.DeleteFunc(m.serving(nil), func(p *partition) bool { return !p.log.Tidy(m.options.ProducerExpiry) })
+	inParallel(len(due), syncWorkers, func(i int) {
+		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
+	})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.checkRunning() == nil {
+		m.checkpointAll()
+	}
+}
+
+func (m *Manager) checkpointAll() {
+	for _, d := range m.dirs {
+		if d.err() != nil {
+			continue
+		}
+		if err := m.writeCheckpoints(d); err != nil {
+			m.options.Logger.Warn("could not write the checkpoint files", "dir", d.path, "error", err)
+		}
+	}
+}

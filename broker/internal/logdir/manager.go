@@ -1,0 +1,283 @@
+// Package logdir manages a node's log directories: their locks and ids, which
+// partition lives where, the checkpoint files, and the periodic work on all logs.
+//
+// It starts no lasting goroutine. The broker's scheduler calls EnforceRetention,
+// Compact and Checkpoint.
+package logdir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/metadata"
+)
+
+const (
+	lockFile  = ".lock"
+	cleanFile = ".kafka_cleanshutdown"
+	// Kafka's own tools expect this content. There is no broker epoch to record.
+	cleanContent = `{"version":0,"brokerEpoch":-1}`
+
+	// syncWorkers is how many logs are synced at once, so that the file system can commit them together.
+	syncWorkers = 16
+)
+
+// Options configure a Manager. Only FS and Dirs are required.
+type Options struct {
+	FS     vfs.FS
+	Dirs   []string
+	Logger *slog.Logger
+	// Schedule runs a task once, later and on another goroutine, and must not
+	// block. The default is time.AfterFunc.
+	Schedule func(name string, delay time.Duration, task func())
+	// OnOffline is called, through Schedule, when a directory has failed.
+	OnOffline func(dir string, partitions []metadata.TopicPartition, cause error)
+	// CleanerBufferBytes bounds the memory for keys in a compaction. The default is 128 MiB.
+	CleanerBufferBytes int64
+	// ProducerExpiry is how long an idle producer is remembered. The default is a day.
+	ProducerExpiry time.Duration
+	// MaxOpenFiles is how many segment files stay open between uses. The default is 4096.
+	MaxOpenFiles int
+}
+
+func (o *Options) setDefaults() {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.CleanerBufferBytes = cmp.Or(o.CleanerBufferBytes, 128<<20)
+	o.ProducerExpiry = cmp.Or(o.ProducerExpiry, 24*time.Hour)
+	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, 4096)
+	if o.Schedule == nil {
+		o.Schedule = func(_ string, delay time.Duration, task func()) { time.AfterFunc(delay, task) }
+	}
+}
+
+// Manager holds all of a node's logs. It is safe for concurrent use, and is
+// not on the path of an append or a read.
+type Manager struct {
+	options Options
+	dirs    []*directory
+
+	mu         sync.Mutex                               // guards the rest, the directories' fields and the checkpoint files
+	partitions map[metadata.TopicPartition][]*partition // more than one only if several directories have the name
+	clusterID  string
+	nodeID     int32
+	loaded     bool
+	closed     bool
+}
+
+// directory is one log directory.
+type directory struct {
+	path    string
+	env     *log.Env
+	failure atomic.Pointer[error] // set once, when it goes offline
+
+	lock        io.Closer
+	identity    *identity // nil until it has a meta.properties
+	wasUnclean  bool
+	partitions  int
+	checkpoints checkpoints
+}
+
+func (d *directory) err() error {
+	if cause := d.failure.Load(); cause != nil {
+		return fmt.Errorf("log directory %s is offline: %w", d.path, *cause)
+	}
+	return nil
+}
+
+func (d *directory) file(name string) string { return filepath.Join(d.path, name) }
+
+// Open creates and locks the directories and reads their ids. One that cannot
+// be read starts offline. Open fails if all do, if one is in use or of a newer
+// format, or if their ids disagree.
+func Open(options Options) (*Manager, error) {
+	if len(options.Dirs) == 0 {
+		return nil, errors.New("no log directory is given: set log.dirs")
+	}
+	options.setDefaults()
+	m := &Manager{options: options, partitions: map[metadata.TopicPartition][]*partition{}, nodeID: -1}
+	var err error
+	for _, path := range options.Dirs {
+		if err = m.openDirectory(filepath.Clean(path)); err != nil {
+			break
+		}
+	}
+	if err == nil {
+		err = m.requireOnline()
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.unlock())
+	}
+	return m, nil
+}
+
+func (m *Manager) openDirectory(path string) error {
+	if slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.path == path }) {
+		return fmt.Errorf("log directory %s is listed twice", path)
+	}
+	d, disk := &directory{path: path}, m.options.FS
+	d.env = &log.Env{
+		FS: disk, Logger: m.options.Logger, Schedule: m.options.Schedule,
+		OnFailure:    func(cause error) { m.fail(d, cause) },
+		MaxOpenFiles: m.options.MaxOpenFiles / len(m.options.Dirs),
+	}
+	m.dirs = append(m.dirs, d)
+
+	err := disk.MkdirAll(path)
+	if err == nil {
+		d.lock, err = disk.Lock(d.file(lockFile))
+	}
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("log directory %s is in use by another broker: stop that one, or choose another directory: %w", path, vfs.ErrLocked)
+	}
+	if err == nil {
+		d.identity, err = readIdentity(disk, d.file(metaFile))
+	}
+	switch {
+	case errors.Is(err, errNewerFormat):
+		return err
+	case err != nil:
+		m.markOffline(d, err)
+	case d.identity != nil:
+		_, err := disk.Stat(d.file(cleanFile))
+		d.wasUnclean = err != nil
+		return m.adoptIdentity(d)
+	}
+	return nil
+}
+
+func (m *Manager) requireOnline() error {
+	var causes []error
+	for _, d := range m.dirs {
+		err := d.err()
+		if err == nil {
+			return nil
+		}
+		causes = append(causes, err)
+	}
+	return fmt.Errorf("no log directory can be used: %w", errors.Join(causes...))
+}
+
+func (m *Manager) markOffline(d *directory, cause error) (first bool) {
+	if first = d.failure.CompareAndSwap(nil, &cause); first {
+		m.options.Logger.Error("a log directory is offline until it is repaired and the broker restarted", "dir", d.path, "error", cause)
+	}
+	return first
+}
+
+// fail takes a directory offline. Its caller may hold any lock, so the work is scheduled.
+func (m *Manager) fail(d *directory, cause error) {
+	if !m.markOffline(d, cause) {
+		return
+	}
+	m.options.Schedule("log-directory-failure", 0, func() {
+		var names []metadata.TopicPartition
+		for _, p := range m.collect(func(p *partition) bool { return p.dir == d && p.log != nil }) {
+			p.log.Abandon(d.err())
+			names = append(names, p.name)
+		}
+		if m.options.OnOffline != nil {
+			m.options.OnOffline(d.path, names, cause)
+		}
+	})
+}
+
+// check takes a directory offline for an error that is not a passing shortage.
+func (m *Manager) check(d *directory, err error) error {
+	if err == nil {
+		return nil
+	}
+	if !vfs.IsExhausted(err) {
+		m.fail(d, err)
+	}
+	return log.StorageError(err)
+}
+
+// NeedsRecovery reports whether a directory was in use and not shut down cleanly.
+func (m *Manager) NeedsRecovery() bool {
+	return slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.wasUnclean })
+}
+
+// Dir is a log directory. Err says why it is offline.
+type Dir struct {
+	Path string
+	Err  error
+}
+
+// Dirs returns the log directories in the order configured.
+func (m *Manager) Dirs() []Dir {
+	dirs := make([]Dir, len(m.dirs))
+	for i, d := range m.dirs {
+		dirs[i] = Dir{Path: d.path, Err: d.err()}
+	}
+	return dirs
+}
+
+// Close syncs and closes every log, writes the checkpoints and the
+// clean-shutdown markers, and unlocks the directories. It may be called twice.
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return nil
+	}
+	m.closed = true
+	open := m.collectLocked(func(p *partition) bool { return p.log != nil })
+	failures := make([]error, len(open))
+	inParallel(len(open), syncWorkers, func(i int) {
+		if p := open[i]; p.dir.err() != nil {
+			p.log.Abandon(p.dir.err())
+		} else if err := p.log.Close(); err != nil {
+			failures[i] = fmt.Errorf("closing the log of %s: %w", p.name, err)
+		}
+	})
+	firstFailure := map[*directory]error{}
+	for i, p := range open {
+		firstFailure[p.dir] = cmp.Or(firstFailure[p.dir], failures[i])
+	}
+	var result error
+	for _, d := range m.dirs {
+		err := firstFailure[d]
+		if m.loaded && d.err() == nil {
+			if err = errors.Join(err, m.writeCheckpoints(d)); err == nil {
+				err = vfs.WriteFile(m.options.FS, d.file(cleanFile), []byte(cleanContent))
+			}
+		}
+		result = errors.Join(result, err)
+	}
+	return errors.Join(result, m.unlock())
+}
+
+func (m *Manager) unlock() (err error) {
+	for _, d := range m.dirs {
+		if d.lock != nil {
+			err = errors.Join(err, d.lock.Close())
+		}
+	}
+	return err
+}
+
+// inParallel calls do with 0 to n-1 on a bounded number of goroutines, and waits for them.
+func inParallel(n, workers int, do func(i int)) {
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			do(i)
+		}
+	}
+	var group sync.WaitGroup
+	for range min(n, workers) - 1 {
+		group.Go(work)
+	}
+	work()
+	group.Wait()
+}
