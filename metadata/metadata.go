@@ -176,14 +176,12 @@ func (m *Metadata) Fresh(ticket uint64) bool {
 	return m.schedule.fullAnswered >= ticket
 }
 
-// RequestCreation holds a topic like Hold, and has one request let the brokers
-// create it if it is missing. No other request allows that.
+// RequestCreation has one request let the brokers create a topic if it is
+// missing. No other request allows that. Call it before Hold to save a request.
 func (m *Metadata) RequestCreation(topic string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	use := m.use(topic)
-	use.holds++
-	if !use.invalid && m.cache.Cluster().PartitionCount(topic) == 0 {
+	if use := m.use(topic); !use.invalid && m.cache.Cluster().PartitionCount(topic) == 0 {
 		use.create = true
 		m.wakeDriver()
 	}

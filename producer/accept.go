@@ -1,0 +1,264 @@
+package producer
+
+// This is the path of every record. Nothing here may store a pointer from the
+// caller's record or pass one to an interface: the compiler would then move the
+// caller's slices to the heap, at the cost of an allocation a record.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/protocol"
+)
+
+// target is the partition that a call named, if it named one.
+type target struct {
+	partition int32
+	named     bool
+}
+
+// shortage says why a record does not fit now. The zero value means that it does.
+type shortage struct {
+	part *partition
+	need int // when the buffer as a whole is short, and not just part's share
+}
+
+func refusal(record *ottla.Record, to target, err error) error {
+	if !to.named {
+		to.partition = -1
+	}
+	return &Error{Topic: strings.Clone(record.Topic), Partition: to.partition, Err: err}
+}
+
+func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, l listener, wait bool) error {
+	e := entry{key: record.Key, value: record.Value, headers: record.Headers}
+	e.size = protocol.RecordSize(0, 0, e.key, e.value, e.headers)
+	if err := p.check(e.size, record.Time, to); err != nil {
+		return refusal(record, to, err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for {
+		t, err := p.topicFor(record.Topic)
+		if err != nil {
+			return refusal(record, to, err)
+		}
+		now := p.clock.now()
+		if t.lastUsed = now; record.Time.IsZero() {
+			e.time = p.clock.unixMilli(now)
+		} else {
+			e.time = record.Time.UnixMilli()
+		}
+		part, err := p.choose(t, &e, to)
+		if err != nil {
+			return refusal(record, to, err)
+		}
+		short := p.place(part, &e, to, l, arrival{now, p.answers.current, false})
+		switch {
+		case short.part == nil:
+			return nil
+		case t.unstick(part):
+			continue
+		}
+		if err := p.awaitRoom(ctx, short, wait); err != nil {
+			return refusal(record, to, err)
+		}
+	}
+}
+
+func (p *Producer) check(size int, at time.Time, to target) error {
+	size += protocol.BatchHeaderSize
+	switch {
+	case size > p.cfg.MaxRecordSize:
+		return fmt.Errorf("the record takes %d bytes and the producer's MaxRecordSize is %d: %w", size, p.cfg.MaxRecordSize, protocol.ErrMessageTooLarge)
+	case size+batchOverhead+callbackOverhead > p.cfg.BufferSize:
+		return fmt.Errorf("the record takes %d bytes and the producer's BufferSize is %d: %w", size+batchOverhead+callbackOverhead, p.cfg.BufferSize, protocol.ErrMessageTooLarge)
+	case !at.IsZero() && at.UnixMilli() < 0:
+		return errors.New("the record's Time is before 1970, which Kafka cannot store")
+	case to.named && (to.partition < 0 || to.partition > maxPartition):
+		return fmt.Errorf("no topic has a partition %d: %w", to.partition, protocol.ErrUnknownTopicOrPartition)
+	}
+	return nil
+}
+
+// arrival says when a record was taken. One that was taken earlier, and has
+// waited for metadata, has had its room and cannot be refused.
+type arrival struct {
+	at       time.Duration
+	cohort   *cohort
+	admitted bool
+}
+
+// place adds a record to the partition's open batch, or to a new one.
+func (p *Producer) place(part *partition, e *entry, to target, l listener, from arrival) shortage {
+	b, size := part.tail, e.size+deltaSlack
+	// A batch fails as one, so a record does not join one that has used much of its time.
+	if b == nil || b.closed || len(b.buf)+size > part.topic.batchSize || from.at-b.created > p.cfg.DeliveryTimeout/16 {
+		b = nil
+	}
+	extra := 0
+	if l.callback != nil {
+		extra = callbackOverhead
+	}
+	capacity, need := p.growth(part, b, e)
+	if need+extra > 0 {
+		if !from.admitted {
+			if short := p.admit(part, need+extra); short.part != nil {
+				return short
+			}
+		}
+		p.memory.used += extra
+		if b == nil {
+			b = p.open(part, capacity, from)
+		} else if need > 0 {
+			p.regrow(b, capacity)
+		}
+	}
+	offsetDelta := b.count
+	if part.isWaitingRoom() {
+		offsetDelta = to.encode()
+	} else if part == part.topic.sticky {
+		part.topic.stickyBytes += size
+	}
+	b.add(e, offsetDelta, l)
+	flushing := from.cohort.id < b.cohort.id
+	if flushing {
+		p.answers.move(b, from.cohort)
+	}
+	if (flushing || l.waiter != nil || len(b.buf) >= part.topic.batchSize) && part.sender != nil {
+		part.sender.alarm.ringBy(0)
+	}
+	return shortage{}
+}
+
+// growth returns the capacity that b, or a new batch if b is nil, must have to
+// take e, and how much more memory that is.
+func (p *Producer) growth(part *partition, b *batch, e *entry) (capacity, need int) {
+	if b == nil {
+		size := protocol.BatchHeaderSize + e.size
+		if part.isWaitingRoom() {
+			size = min(size+deltaSlack, p.memory.limit-batchOverhead-callbackOverhead)
+		}
+		if p.memory.used < p.memory.limit/4 { // with room to spare, save the copying as it grows
+			size = max(size, min(part.lastSize, part.topic.batchSize))
+		}
+		capacity = p.memory.capacityFor(size)
+		return capacity, capacity + batchOverhead
+	}
+	size := len(b.buf) + e.size + deltaSlack
+	if size <= cap(b.buf) {
+		return cap(b.buf), 0
+	}
+	capacity = p.memory.capacityFor(max(size, min(2*cap(b.buf), part.topic.batchSize)))
+	return capacity, capacity - cap(b.buf)
+}
+
+// admit applies the bound, and two rules that keep trouble in one place from
+// stopping the rest: partitions in trouble hold at most half, and one node of
+// several leaves as much free as it holds. The second covers a node that has
+// gone silent, which can fill the buffer long before a timeout gives it away.
+func (p *Producer) admit(part *partition, need int) shortage {
+	m, s := &p.memory, part.sender
+	free := m.limit - m.used - need
+	// A node with nothing queued and a topic not yet asked about deserve a try.
+	untried := s != nil && s.bytes == 0 || part.isWaitingRoom() && part.bytes == 0 && part.topic.err == nil
+	switch {
+	case part.inTrouble() && !untried && m.stuck > 0 && m.stuck+need > m.limit/2:
+		return shortage{part: part}
+	case s != nil && len(p.senders) > 1 && s.bytes > 0 && s.bytes+need > free:
+		return shortage{part: part}
+	case free < 0:
+		return shortage{part: part, need: need}
+	case free < m.reserved && (m.reserved <= m.limit-m.stuck || part.inTrouble()):
+		return shortage{part: part}
+	}
+	return shortage{}
+}
+
+func (p *Producer) open(part *partition, capacity int, from arrival) *batch {
+	b, _ := p.batches.Get().(*batch)
+	if b == nil {
+		b = new(batch)
+	}
+	*b = batch{part: part, created: from.at, cohort: from.cohort, listeners: b.listeners[:0]}
+	from.cohort.pending++
+	p.charge(b, capacity+batchOverhead)
+	b.buf = p.memory.take(capacity)[:protocol.BatchHeaderSize]
+	previous := part.tail
+	part.push(b)
+
+	p.steward.ringBy(b.created + p.cfg.DeliveryTimeout)
+	switch s := part.sender; {
+	case s == nil:
+		p.askForLeader(part)
+	case previous == nil:
+		s.queued[part] = struct{}{}
+		p.reassess(part)
+		s.alarm.ringBy(s.firstLook(b))
+	default:
+		s.alarm.ringBy(0)
+	}
+	return b
+}
+
+func (p *Producer) regrow(b *batch, capacity int) {
+	old := b.buf
+	p.charge(b, capacity-cap(old))
+	b.buf = append(p.memory.take(capacity), old...)
+	p.memory.give(old)
+}
+
+// awaitRoom is called with the lock held, and lets go of it while it waits.
+func (p *Producer) awaitRoom(ctx context.Context, short shortage, wait bool) error {
+	p.hurry() // lingering batches hold room too
+	switch {
+	case !wait:
+		return core.WithCause(ErrBufferFull, p.whyFull(short.part))
+	case p.answers.inCallback():
+		return fmt.Errorf("%w, and %w", ErrBufferFull, errInCallback)
+	}
+	if p.room == nil {
+		p.room = make(chan struct{})
+	}
+	room, reserves := p.room, p.memory.reserved == 0 && short.need > 0
+	if reserves {
+		p.memory.reserved = short.need
+	}
+	p.mu.Unlock()
+	select {
+	case <-room:
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	if reserves {
+		p.memory.reserved = 0
+		if ctx.Err() != nil || p.memory.used+short.need <= p.memory.limit {
+			p.announceRoom() // for those whom the reservation held back
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return core.WithCause(fmt.Errorf("%w: %w", ErrBufferFull, err), p.whyFull(short.part))
+	}
+	return nil
+}
+
+func (p *Producer) announceRoom() {
+	if p.room != nil {
+		close(p.room)
+		p.room = nil
+	}
+}
+
+func (p *Producer) whyFull(part *partition) error {
+	if !part.inTrouble() {
+		if part = p.oldest(); part == nil {
+			return errors.New("delivery callbacks have yet to run")
+		}
+	}
+	return p.whyWaiting(part)
+}

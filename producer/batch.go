@@ -1,0 +1,167 @@
+package producer
+
+import (
+	"iter"
+	"time"
+
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/protocol"
+)
+
+// batch is records on their way to one partition, encoded as the broker will store them.
+// The producer's lock guards it, except that buf and codec are the sender's while writing is set.
+type batch struct {
+	part *partition
+	next *batch
+
+	buf               []byte // room for the header, then the records
+	codec             compress.Codec
+	count             int32
+	baseTime, maxTime int64
+	created           time.Duration // on the producer's clock
+	charged           int           // its share of partition.bytes
+
+	listeners []listener // in order of index
+	callbacks int        // how many of them are callbacks
+	cohort    *cohort
+
+	closed  bool // takes no more records
+	urgent  bool // holds a record from Send
+	packed  bool // compression has been tried
+	writing bool
+
+	// The rest belongs to the queue.
+	number   numbering
+	numbered bool
+	inFlight bool
+	doubt    bool // an earlier attempt may have been stored
+	settled  bool
+	offset   int64 // of the first record, or -1
+	err      error
+}
+
+// listener is who waits for one record: a callback, a Send, or nobody.
+type listener struct {
+	callback func(Receipt, error)
+	waiter   *waiter
+	index    int32
+}
+
+// entry is a record on its way into a batch.
+type entry struct {
+	key, value []byte
+	headers    []protocol.Header
+	time       int64
+	size       int // encoded, as the first record of a batch
+}
+
+// deltaSlack is the most that a record grows by not being the first of its batch.
+const deltaSlack = 4 + 9 + 1
+
+// add appends a record for which buf has room.
+func (b *batch) add(e *entry, offsetDelta int32, to listener) {
+	if b.count == 0 {
+		b.baseTime = e.time
+	}
+	b.maxTime = max(b.maxTime, e.time)
+	b.buf = protocol.AppendRecord(b.buf, offsetDelta, e.time-b.baseTime, e.key, e.value, e.headers)
+	b.listen(to)
+}
+
+// listen counts one more record, and notes who waits for it.
+func (b *batch) listen(to listener) {
+	to.index = b.count
+	b.count++
+	switch {
+	case to.callback != nil:
+		b.callbacks++
+	case to.waiter != nil:
+		b.urgent, to.waiter.part = true, b.part
+	default:
+		return
+	}
+	b.listeners = append(b.listeners, to)
+}
+
+// stored is a record read back from a batch.
+type stored struct {
+	entry
+	offsetDelta int32
+	to          listener
+}
+
+// records reads the batch back. Each record is valid until the next.
+func (b *batch) records() iter.Seq[*stored] {
+	return func(yield func(*stored) bool) {
+		data, err := b.buf[protocol.BatchHeaderSize:], error(nil)
+		if b.codec != compress.None {
+			data, err = b.codec.Decompress(nil, data)
+		}
+		listeners := b.listeners
+		var r protocol.Record
+		var s stored
+		for index := range b.count {
+			if err == nil {
+				data, err = r.Decode(data)
+			}
+			if err != nil {
+				panic("producer: cannot read a batch that it wrote itself: " + err.Error())
+			}
+			s.entry = entry{key: r.Key, value: r.Value, headers: r.AppendHeaders(s.headers[:0]), time: b.baseTime + r.TimeDelta}
+			s.size = protocol.RecordSize(0, 0, s.key, s.value, s.headers)
+			s.offsetDelta, s.to = r.OffsetDelta, listener{}
+			if len(listeners) > 0 && listeners[0].index == index {
+				s.to, listeners = listeners[0], listeners[1:]
+			}
+			if !yield(&s) {
+				return
+			}
+		}
+	}
+}
+
+// split copies the records into new batches, starting one wherever cutBefore says.
+func (b *batch) split(cutBefore func(index int32) bool) []*batch {
+	var pieces []*batch
+	for r := range b.records() {
+		if r.offsetDelta == 0 || cutBefore(r.offsetDelta) {
+			pieces = append(pieces, &batch{
+				part: b.part, created: b.created, cohort: b.cohort, closed: true,
+				buf: make([]byte, protocol.BatchHeaderSize),
+			})
+		}
+		piece := pieces[len(pieces)-1]
+		piece.add(&r.entry, piece.count, r.to)
+	}
+	return pieces
+}
+
+// pack compresses the records in place, once, and returns the scratch space for reuse.
+func (b *batch) pack(codec compress.Codec, with *compress.Compressor, scratch []byte) []byte {
+	if b.packed || codec == compress.None {
+		return scratch
+	}
+	b.packed = true
+	records := b.buf[protocol.BatchHeaderSize:]
+	packed, err := with.Compress(scratch[:0], records)
+	if err == nil && len(packed) < len(records) { // either way, the batch is valid as it stands
+		b.buf, b.codec = append(b.buf[:protocol.BatchHeaderSize], packed...), codec
+	}
+	return packed
+}
+
+func (b *batch) seal(n numbering) {
+	protocol.Batch(b.buf).Seal(protocol.BatchHeader{
+		LeaderEpoch: -1, Attributes: protocol.Attributes(b.codec),
+		LastOffsetDelta: b.count - 1, Count: b.count, BaseTime: b.baseTime, MaxTime: b.maxTime,
+		ProducerID: n.id, ProducerEpoch: n.epoch, BaseSequence: n.sequence,
+	})
+}
+
+func (b *batch) receipt(index int32) Receipt {
+	receipt := Receipt{Topic: b.part.topic.name, Partition: b.part.number, Offset: -1}
+	if b.offset >= 0 {
+		receipt.Offset = b.offset + int64(index)
+	}
+	return receipt
+}

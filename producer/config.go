@@ -1,0 +1,83 @@
+package producer
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/ottla/ottla/compress"
+)
+
+// Acks says how many replicas must have a record before it counts as written.
+type Acks int8
+
+const (
+	// AcksAll waits for every in-sync replica. It is the default, and the only
+	// choice with idempotence: no retry can store a record twice.
+	AcksAll Acks = iota
+	// AcksLeader is Kafka's acks=1. A change of leader can lose records, and a retry can repeat them.
+	AcksLeader
+	// AcksNone is Kafka's acks=0. A record counts as written once it is on the
+	// socket, its offset is -1, and its loss goes unnoticed.
+	AcksNone
+)
+
+func (a Acks) wire() int16 { return [...]int16{AcksAll: -1, AcksLeader: 1, AcksNone: 0}[a] }
+
+// Config tunes a producer. The zero value is safe and fast.
+type Config struct {
+	// Compression is the codec for batches. One that it would not shrink goes uncompressed.
+	Compression compress.Codec
+	// CompressionLevel is 1 to 9 for gzip and lz4, and 1 to 22 for zstd. Zero means the codec's default.
+	CompressionLevel int
+	// Linger is how long a record from Enqueue waits for others to join its
+	// batch. Zero means 5 ms, and a negative value means not at all.
+	Linger time.Duration
+	// BatchSize is the size, before compression, at which a batch leaves without
+	// lingering. Zero means 256 KiB. At most an eighth of BufferSize is used.
+	BatchSize int
+	// MaxRecordSize limits one record before compression, with its headers and
+	// about 70 bytes of framing. Zero means 1,048,588, Kafka's default message.max.bytes.
+	MaxRecordSize int
+	// BufferSize bounds the memory of all records that have no answer yet. Zero means 32 MiB.
+	BufferSize int
+	// DeliveryTimeout bounds a record's life from the moment it is buffered,
+	// through every retry. Zero means two minutes more than Linger.
+	DeliveryTimeout time.Duration
+	// Acks is AcksAll unless set.
+	Acks Acks
+	// Partitioner places records. Nil means Murmur2, which agrees with Java's client.
+	Partitioner Partitioner
+}
+
+const (
+	minBufferSize = 4 << 10
+	// Kafka closes a connection that sends more than 100 MiB at once.
+	largestRecord = 96 << 20
+	// Longer times mean "never", and adding them must not overflow.
+	longestWait = 10 * 365 * 24 * time.Hour
+)
+
+func (c Config) withDefaults() (Config, error) {
+	c.Linger = min(max(cmp.Or(c.Linger, 5*time.Millisecond), 0), longestWait)
+	c.DeliveryTimeout = min(cmp.Or(c.DeliveryTimeout, c.Linger+2*time.Minute), 2*longestWait)
+	c.BufferSize = cmp.Or(c.BufferSize, 32<<20)
+	c.MaxRecordSize = cmp.Or(c.MaxRecordSize, 1<<20+12)
+	switch {
+	case c.Acks < AcksAll || c.Acks > AcksNone:
+		return c, fmt.Errorf("producer: Acks is %d: use AcksAll, AcksLeader or AcksNone", c.Acks)
+	case c.DeliveryTimeout <= c.Linger:
+		return c, fmt.Errorf("producer: DeliveryTimeout (%v) must be longer than Linger (%v)", c.DeliveryTimeout, c.Linger)
+	case c.BufferSize < minBufferSize:
+		return c, fmt.Errorf("producer: BufferSize is %d bytes and must be at least %d", c.BufferSize, minBufferSize)
+	case c.MaxRecordSize < 0 || c.MaxRecordSize > largestRecord:
+		return c, fmt.Errorf("producer: MaxRecordSize is %d bytes and must be from 0 (the default) to %d", c.MaxRecordSize, largestRecord)
+	case c.BatchSize < 0:
+		return c, fmt.Errorf("producer: BatchSize is %d bytes; it cannot be negative, and zero means the default", c.BatchSize)
+	}
+	c.BatchSize = min(cmp.Or(c.BatchSize, 256<<10), c.BufferSize/8, c.MaxRecordSize)
+	if c.Partitioner == nil {
+		c.Partitioner = Murmur2()
+	}
+	return c, nil
+}

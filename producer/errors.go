@@ -1,0 +1,88 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ottla/ottla"
+)
+
+// Every Error matches exactly one of the first two.
+var (
+	// ErrNotWritten means that the record is not in the log and never will be, so it is safe to send again.
+	ErrNotWritten = errors.New("certainly not written")
+	// ErrMaybeWritten means that the record is, or may yet be, in the log: sending it again can repeat it.
+	ErrMaybeWritten = errors.New("may have been written")
+
+	// ErrBufferFull means that there was no room for the record, and no more time to wait for it.
+	ErrBufferFull = errors.New("the producer's buffer is full")
+	// ErrDeliveryTimeout means that Config.DeliveryTimeout passed without an acknowledgement.
+	ErrDeliveryTimeout = errors.New("delivery timed out")
+)
+
+var (
+	errClosed     = fmt.Errorf("producer: %w", ottla.ErrClosed)
+	errInCallback = errors.New("a delivery callback cannot wait for the producer, which is waiting for it; make this call from another goroutine")
+)
+
+// Error is the failure of a record.
+type Error struct {
+	Topic     string
+	Partition int32 // -1 if none had been chosen
+	Err       error
+
+	maybeWritten bool
+}
+
+func (e *Error) outcome() error {
+	if e.maybeWritten {
+		return ErrMaybeWritten
+	}
+	return ErrNotWritten
+}
+
+func (e *Error) Error() string {
+	where := fmt.Sprintf("topic %.300q", e.Topic)
+	if e.Partition >= 0 {
+		where += fmt.Sprintf(" partition %d", e.Partition)
+	}
+	return fmt.Sprintf("produce to %s: %v: %v", where, e.outcome(), e.Err)
+}
+
+// Is matches ErrNotWritten or ErrMaybeWritten.
+func (e *Error) Is(target error) bool { return target == e.outcome() }
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// FlushError reports the records that failed with no callback to tell.
+type FlushError struct {
+	Failed int     // how many records
+	First  []error // the first few failures; one may stand for a whole batch
+}
+
+const firstFew = 5
+
+func (e *FlushError) add(records int, err error) {
+	e.Failed += records
+	if len(e.First) < firstFew {
+		e.First = append(e.First, err)
+	}
+}
+
+func (e *FlushError) Error() string {
+	var reasons []string
+	for _, err := range e.First {
+		if reason := err.Error(); !slices.Contains(reasons, reason) {
+			reasons = append(reasons, reason)
+		}
+	}
+	noun := "records"
+	if e.Failed == 1 {
+		noun = "record"
+	}
+	return fmt.Sprintf("%d %s failed: %s", e.Failed, noun, strings.Join(reasons, "; "))
+}
+
+func (e *FlushError) Unwrap() []error { return e.First }
