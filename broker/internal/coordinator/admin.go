@@ -79,17 +79,17 @@ func (m *machine) describeClassicGroups(req *kmsg.DescribeGroupsRequest) kmsg.Re
 	return resp
 }
 
-// describe shows subscriptions and assignments only while they are settled.
+// describe shows the protocol and the subscriptions only while they are settled.
 func (g *classicGroup) describe(described *kmsg.DescribeGroupsResponseGroup) {
 	described.State, described.ProtocolType = string(g.state), g.protocolType
 	for _, member := range byKey(g.members) {
 		shown := kmsg.DescribeGroupsResponseGroupMember{
 			MemberID: member.id, InstanceID: member.instanceID, ClientID: member.client.ID, ClientHost: member.client.Host,
+			MemberAssignment: member.assignment,
 		}
 		if g.state == stable {
 			described.Protocol = g.protocol
 			shown.ProtocolMetadata, _ = member.metadata(g.protocol)
-			shown.MemberAssignment = member.assignment
 		}
 		described.Members = append(described.Members, shown)
 	}

@@ -59,7 +59,7 @@ func (m *machine) endJoinIfAllIn(g *classicGroup) {
 }
 
 // endJoin starts the next generation with the members that have joined, and the static members, which
-// keep their place until their session ends.
+// may yet return before their session ends or the time to sync runs out.
 func (m *machine) endJoin(g *classicGroup) {
 	m.timers.stop(&g.deadline)
 	g.delayEnd = time.Time{}

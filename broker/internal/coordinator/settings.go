@@ -107,7 +107,7 @@ func duration(field *time.Duration, least int, unit time.Duration) func(string) 
 			return err
 		}
 		// 2147483647 minutes, the usual way to say "for ever", is beyond a Duration.
-		*field = min(time.Duration(n), math.MaxInt64/unit) * unit
+		*field = time.Duration(min(int64(n), math.MaxInt64/int64(unit))) * unit
 		return nil
 	}
 }
