@@ -1,0 +1,297 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/metadata"
+)
+
+const noOffset = -1
+
+// tenure is one partition from its assignment until it is given up. One that
+// comes back has a new tenure, and inherits nothing.
+type tenure struct {
+	*fetch.Partition
+	grant uint64 // the group's name for the tenure, or 0 if no group gave it
+
+	ended     atomic.Bool
+	committed atomic.Int64
+
+	// Run publishes its oldest unfinished record here, for Status.
+	pending      atomic.Int64
+	pendingSince atomic.Int64 // Unix nanoseconds
+
+	// The reader's own.
+	leaving      bool
+	missingSince time.Time
+
+	committedPart uint64 // the newest part committed; Consumer.committing guards it
+
+	// Consumer.mu guards these.
+	lent    *part
+	problem error // what Run is retrying or stuck on
+}
+
+// arrival is a partition that is about to be assigned.
+type arrival struct {
+	metadata.TopicPartition
+	grant uint64
+	start Position
+}
+
+// change is what the reader must do to its assignment, in this order.
+type change struct {
+	lost, revoked []*tenure
+	cause         error // of the loss
+	assigned      []arrival
+}
+
+func (ch *change) empty() bool { return len(ch.lost)+len(ch.revoked)+len(ch.assigned) == 0 }
+
+// nextChange returns what has happened to the assignment since the last call.
+func (c *Consumer) nextChange() change {
+	member := c.currentMember()
+	if c.follow() {
+		// A consumer that changes between a subscription and an assignment by
+		// hand lets go of all of the one before it takes any of the other.
+		grouped := member != nil && c.follower.subscription.byHand == nil
+		var fromGroup, local bool
+		for _, t := range c.held() {
+			fromGroup, local = fromGroup || t.grant != 0, local || t.grant == 0
+		}
+		if grouped && !local {
+			member.Subscribe(c.follower.topics)
+		} else if member != nil {
+			member.Subscribe(nil)
+		}
+		if !fromGroup {
+			if ch := c.localChange(grouped); !ch.empty() {
+				return ch
+			}
+		}
+	}
+	if member == nil {
+		return change{}
+	}
+	return c.groupChange(member)
+}
+
+func (c *Consumer) localChange(grouped bool) (ch change) {
+	var wanted map[metadata.TopicPartition]Position
+	if !grouped {
+		wanted = c.follower.wanted()
+	}
+	now := time.Now()
+	for _, t := range c.held() {
+		_, ok := wanted[t.TopicPartition]
+		switch {
+		case ok:
+			t.missingSince = time.Time{}
+		case !t.leaving && (grouped || !c.follower.keeps(t, now)):
+			t.leaving = true
+			ch.revoked = append(ch.revoked, t)
+		}
+	}
+	for _, tp := range slices.SortedFunc(maps.Keys(wanted), compareTopicPartitions) {
+		if c.tenure(tp) == nil {
+			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, start: wanted[tp]})
+		}
+	}
+	return ch
+}
+
+func (c *Consumer) groupChange(member *group.Member) change {
+	taken, ok := member.Take()
+	if !ok {
+		return change{}
+	}
+	ch := change{cause: taken.Cause}
+	for _, tp := range taken.Lost {
+		if t := c.tenure(tp); t != nil && t.grant != 0 {
+			ch.lost = append(ch.lost, t)
+		}
+	}
+	for _, tp := range taken.Revoked {
+		if t := c.tenure(tp); t != nil && t.grant != 0 {
+			t.leaving = true
+			ch.revoked = append(ch.revoked, t)
+		} else {
+			member.Release([]metadata.TopicPartition{tp}) // the reader had declined it
+		}
+	}
+	if c.follower.subscription.byHand == nil {
+		for _, tp := range taken.Assigned {
+			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, grant: taken.Grant})
+		}
+	}
+	return ch
+}
+
+// takeOn begins the tenures of new partitions. Nothing is read from them if the hook fails.
+func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, error) {
+	if len(arrivals) == 0 {
+		return nil, nil
+	}
+	tenures := make([]*tenure, len(arrivals))
+	fallbacks := map[*tenure]Position{}
+	for i, a := range arrivals {
+		t := &tenure{Partition: c.fetcher.Add(a.TopicPartition), grant: a.grant}
+		t.committed.Store(noOffset)
+		t.pending.Store(noOffset)
+		tenures[i] = t
+		c.mu.Lock()
+		c.tenures[a.TopicPartition] = t
+		c.mu.Unlock()
+	}
+	if err := c.callHook(ctx, "Assigned", c.cfg.Hooks.Assigned, tenures); err != nil {
+		return tenures, err
+	}
+	for i, t := range tenures {
+		switch start := arrivals[i].start; {
+		case start.set:
+			c.fetcher.Start(t.Partition, start.target)
+		case c.keepsOffsets():
+			fallbacks[t] = c.defaultStart(t)
+		default:
+			c.fetcher.Start(t.Partition, c.defaultStart(t).target)
+		}
+	}
+	c.startFromCommitted(fallbacks)
+	return tenures, nil
+}
+
+func (c *Consumer) defaultStart(t *tenure) Position {
+	// All the records of a partition that was created under our eyes are new.
+	if !c.cfg.Start.set || c.cfg.Start == Latest() && c.follower.isNew(t.TopicPartition) {
+		return Earliest()
+	}
+	return c.cfg.Start
+}
+
+// giveUp ends tenures in good order, after the hook has had its chance to commit.
+func (c *Consumer) giveUp(ctx context.Context, tenures []*tenure, hook partitionHook) error {
+	if len(tenures) == 0 {
+		return nil
+	}
+	err := c.callHook(ctx, "Revoked", hook, tenures)
+	c.end(tenures)
+	if member := c.currentMember(); member != nil {
+		member.Release(topicPartitions(slices.DeleteFunc(slices.Clone(tenures), func(t *tenure) bool { return !t.leaving })))
+	}
+	return err
+}
+
+// lose ends tenures that are no longer ours to commit.
+func (c *Consumer) lose(ctx context.Context, ch change) error {
+	if len(ch.lost) == 0 {
+		return nil
+	}
+	c.end(ch.lost)
+	if c.ctx.Err() == nil {
+		c.client.Logger().Warn("consumer has lost partitions, and their uncommitted records will repeat",
+			"group", c.cfg.Group, "partitions", len(ch.lost), "error", ch.cause)
+	}
+	return c.callHook(ctx, "Lost", c.cfg.Hooks.Lost, ch.lost)
+}
+
+func (c *Consumer) end(tenures []*tenure) {
+	for _, t := range tenures {
+		t.ended.Store(true)
+		c.fetcher.Remove(t.Partition)
+		c.mu.Lock()
+		delete(c.tenures, t.TopicPartition)
+		t.lent = nil
+		c.mu.Unlock()
+	}
+	c.follower.invalidate() // something may have been waiting for these to go
+	c.wakeReader()
+}
+
+type partitionHook = func(context.Context, []metadata.TopicPartition) error
+
+func (c *Consumer) callHook(ctx context.Context, name string, hook partitionHook, tenures []*tenure) error {
+	if hook == nil {
+		return nil
+	}
+	return c.callBack(ctx, name, func(ctx context.Context) error { return hook(ctx, topicPartitions(tenures)) })
+}
+
+// callBack runs a hook. Its failure is final, since the consumer cannot know what was left undone.
+func (c *Consumer) callBack(ctx context.Context, name string, hook func(context.Context) error) error {
+	if !c.calledBack(ctx) {
+		var cancel context.CancelFunc
+		ctx, cancel = c.callbackContext(ctx)
+		defer cancel()
+	}
+	err := hook(ctx)
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("consumer: the %s hook failed: %w", name, err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fatal = cmp.Or(c.fatal, err)
+	return err
+}
+
+// inspect returns a chunk's error, and reports the jump that came before it, if any.
+func (c *Consumer) inspect(ctx context.Context, chunk *fetch.Chunk) error {
+	tp := chunk.Partition.TopicPartition
+	if chunk.Err != nil {
+		return &Error{TopicPartition: tp, Offset: chunk.Records.Position().Offset, Err: chunk.Err}
+	}
+	jump := chunk.Jump
+	if jump == nil {
+		return nil
+	}
+	c.client.Logger().Warn("consumer has had to move its position", "topic", tp.Topic, "partition", tp.Partition,
+		"from", jump.From, "to", jump.To, "error", jump.Cause)
+	if c.cfg.Hooks.Reset == nil {
+		return nil
+	}
+	return c.callBack(ctx, "Reset", func(ctx context.Context) error {
+		return c.cfg.Hooks.Reset(ctx, Reset{TopicPartition: tp, From: jump.From, To: jump.To, Cause: jump.Cause})
+	})
+}
+
+func (c *Consumer) wakeReader() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Consumer) tenure(tp metadata.TopicPartition) *tenure {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tenures[tp]
+}
+
+// held returns the tenures, by topic and partition.
+func (c *Consumer) held() []*tenure {
+	c.mu.Lock()
+	tenures := slices.Collect(maps.Values(c.tenures))
+	c.mu.Unlock()
+	slices.SortFunc(tenures, func(a, b *tenure) int { return compareTopicPartitions(a.TopicPartition, b.TopicPartition) })
+	return tenures
+}
+
+func compareTopicPartitions(a, b metadata.TopicPartition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+}
+
+func topicPartitions(tenures []*tenure) []metadata.TopicPartition {
+	tps := make([]metadata.TopicPartition, len(tenures))
+	for i, t := range tenures {
+		tps[i] = t.TopicPartition
+	}
+	return tps
+}

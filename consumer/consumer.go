@@ -1,0 +1,322 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+)
+
+// cancelGrace is how long user code gets to notice that its context has ended.
+const cancelGrace = time.Second
+
+// Consumer reads records. Its methods are safe for concurrent use.
+//
+// It does nothing until the first Poll or Run. Whichever of those is in progress
+// is "the reader": only it takes partitions on and gives them up, so that an
+// assignment never changes under the user's feet.
+type Consumer struct {
+	client  *core.Client
+	cfg     Config
+	fetcher *fetch.Fetcher
+	lease   *core.Lease
+	detach  func()
+
+	ctx      context.Context // ends when there is no more time for a graceful stop
+	cancel   context.CancelFunc
+	stopping chan struct{} // closed when Close begins
+	stopped  chan struct{} // closed when it ends
+	teardown sync.Once
+	loaders  sync.WaitGroup
+
+	reader     chan struct{} // holds a token while there is a reader
+	committing chan struct{} // and while a commit is under way
+	wake       chan struct{} // tells the reader that the subscription has changed
+
+	// The reader's own.
+	follower follower
+	lent     []*part // of the last batch
+	parts    uint64  // counts the parts ever lent
+
+	mu           sync.Mutex
+	member       *group.Member // nil if standalone; replaced when Run leaves the group
+	subscription *subscription
+	tenures      map[metadata.TopicPartition]*tenure
+	activity     activity
+	lastPoll     time.Time // when Poll last returned
+	fatal        error
+	orphan       error // a stuck handler whose partition is gone, and which still takes a slot
+	closing      bool
+	closed       bool
+}
+
+// activity is what the reader is doing.
+type activity int
+
+const (
+	idle activity = iota // before the first Poll or Run, and after Run
+	polling
+	betweenPolls
+	running
+	draining
+)
+
+// New checks cfg and returns a consumer. It does no I/O: the consumer joins its
+// group at the first Poll or Run.
+func New(client *ottla.Client, cfg Config) (*Consumer, error) {
+	c, err := newConsumer(client, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("consumer: %w", err)
+	}
+	return c, nil
+}
+
+func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
+	if client == nil {
+		return nil, errors.New("the client is nil: get one from ottla.Connect")
+	}
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	cfg.applyDefaults()
+	c := &Consumer{
+		client:       (*core.Client)(client),
+		cfg:          cfg,
+		stopping:     make(chan struct{}),
+		stopped:      make(chan struct{}),
+		reader:       make(chan struct{}, 1),
+		committing:   make(chan struct{}, 1),
+		wake:         make(chan struct{}, 1),
+		subscription: newSubscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
+		tenures:      map[metadata.TopicPartition]*tenure{},
+	}
+	clientID := cmp.Or(c.client.ClientID(), group.DefaultClientID("standalone"))
+	var err error
+	if cfg.Group != "" {
+		if c.member, err = group.NewMember(client, cfg.Group, cfg.Membership); err != nil {
+			return nil, err
+		}
+		clientID = c.member.ClientID()
+	}
+	c.ctx, c.cancel = context.WithCancel(c.client.Context())
+	c.fetcher, c.lease = fetch.New(c.client, cfg.fetchConfig(clientID)), c.client.NewLease()
+	if err = c.cfg.fitDrainTimeout(c.member); err == nil {
+		c.detach, err = c.client.Attach(c.abort)
+	}
+	if err != nil {
+		c.abort()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Close stops the consumer and leaves its group. A Run in progress drains and
+// commits first, for as long as ctx allows. Close commits nothing for Poll.
+//
+// It is safe to call twice, and after Run. Later calls of other methods return
+// an error that matches ottla.ErrClosed.
+func (c *Consumer) Close(ctx context.Context) error {
+	if c.calledBack(ctx) {
+		return errReentered
+	}
+	c.mu.Lock()
+	first := !c.closing
+	c.closing = true
+	c.mu.Unlock()
+	if !first {
+		return c.awaitClose(ctx)
+	}
+	defer close(c.stopped)
+	defer c.detach()
+	close(c.stopping)
+	defer context.AfterFunc(ctx, c.cancel)()
+
+	var err error
+	if acquire(ctx, c.reader) {
+		if c.ctx.Err() == nil && c.currentMemberErr() == nil {
+			err = c.giveUp(ctx, c.held(), c.cfg.Hooks.Revoked)
+		}
+	} else {
+		err = fmt.Errorf("consumer: closed before the work in progress had ended: %w", context.Cause(ctx))
+		grace, cancel := context.WithTimeout(context.Background(), cancelGrace)
+		defer cancel()
+		acquire(grace, c.reader)
+	}
+	return errors.Join(err, c.shutDown(ctx))
+}
+
+func (c *Consumer) awaitClose(ctx context.Context) error {
+	select {
+	case <-c.stopped:
+		return nil
+	default:
+	}
+	select {
+	case <-c.stopped:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("consumer: another Close is still in progress: %w", context.Cause(ctx))
+	}
+}
+
+// abort is the immediate stop, for when the client closes.
+func (c *Consumer) abort() {
+	c.cancel()
+	_ = c.shutDown(c.ctx) // nobody is there to hear that the group was not told
+}
+
+func (c *Consumer) shutDown(ctx context.Context) (err error) {
+	c.teardown.Do(func() {
+		c.mu.Lock()
+		c.closed = true
+		member := c.member
+		c.mu.Unlock()
+		if member != nil {
+			err = member.Close(ctx)
+		}
+		c.cancel()
+		c.loaders.Wait()
+		c.fetcher.Close()
+		c.lease.Close()
+	})
+	return err
+}
+
+// acquire puts a token in a channel of capacity one. A free one is taken even if ctx has ended.
+func acquire(ctx context.Context, slot chan struct{}) bool {
+	select {
+	case slot <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case slot <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// enter makes the caller the reader, until it calls exit.
+func (c *Consumer) enter(ctx context.Context, as activity) error {
+	if c.calledBack(ctx) {
+		return errReentered
+	}
+	c.mu.Lock()
+	closed, busy := c.closing || c.closed, c.activity >= running
+	c.mu.Unlock()
+	switch {
+	case closed:
+		return errClosed
+	case busy:
+		return errRunning
+	}
+	select {
+	case c.reader <- struct{}{}:
+	case <-c.stopping:
+		return errClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c.setActivity(as)
+	return nil
+}
+
+func (c *Consumer) exit(as activity) {
+	c.setActivity(as)
+	<-c.reader
+}
+
+func (c *Consumer) setActivity(as activity) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.activity = as; as == betweenPolls {
+		c.lastPoll = time.Now()
+	}
+}
+
+// callbackKey marks the contexts that one consumer gives to handlers and hooks.
+type callbackKey struct{ *Consumer }
+
+func (c *Consumer) calledBack(ctx context.Context) bool { return ctx.Value(callbackKey{c}) != nil }
+
+// callbackContext has the values of ctx but outlives it, so that the end of a
+// Poll or Run does not cut short a commit. It ends with the consumer.
+func (c *Consumer) callbackContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithValue(context.WithoutCancel(ctx), callbackKey{c}, true))
+	stop := context.AfterFunc(c.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// failure returns the error that keeps the consumer from reading anything at all.
+func (c *Consumer) failure() error {
+	c.mu.Lock()
+	closed, fatal := c.closed, c.fatal
+	c.mu.Unlock()
+	if closed {
+		return errClosed
+	}
+	if fatal != nil {
+		return fatal
+	}
+	if err := cmp.Or(c.client.Err(), c.currentMemberErr()); err != nil {
+		return fmt.Errorf("consumer: %w", err)
+	}
+	if c.ctx.Err() != nil {
+		return errClosed
+	}
+	return nil
+}
+
+func (c *Consumer) currentMember() *group.Member {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.member
+}
+
+func (c *Consumer) currentMemberErr() error {
+	if member := c.currentMember(); member != nil {
+		return member.Err()
+	}
+	return nil
+}
+
+// memberChanged returns the channel on which the group announces changes, or nil.
+func (c *Consumer) memberChanged() <-chan struct{} {
+	if member := c.currentMember(); member != nil {
+		return member.Changed()
+	}
+	return nil
+}
+
+// leaveGroup says goodbye to the group, and prepares a member that a later Poll or Run can join with.
+func (c *Consumer) leaveGroup(ctx context.Context) error {
+	old := c.currentMember()
+	if old == nil {
+		return nil
+	}
+	err := old.Close(ctx)
+	fresh, freshErr := group.NewMember((*ottla.Client)(c.client), c.cfg.Group, c.cfg.Membership)
+	if freshErr != nil {
+		return err // the client has closed, which every later call reports
+	}
+	c.mu.Lock()
+	closed := c.closed
+	if !closed {
+		c.member = fresh
+	}
+	c.mu.Unlock()
+	if closed {
+		_ = fresh.Close(ctx) // it never joined
+	}
+	c.follower.invalidate()
+	return err
+}

@@ -1,0 +1,95 @@
+package consumer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/ottla/ottla/metadata"
+)
+
+// Subscribe replaces whatever the consumer reads with these topics. With none it
+// gives up every partition. The change is made inside Poll or Run.
+func (c *Consumer) Subscribe(topics ...string) error {
+	return c.resubscribe(c.cfg.checkTopics(topics), newSubscription(topics, nil, nil))
+}
+
+// SubscribePattern is Subscribe for every topic whose whole name matches, except internal ones.
+func (c *Consumer) SubscribePattern(pattern *regexp.Regexp) error {
+	if pattern == nil {
+		return errors.New("consumer: the pattern is nil")
+	}
+	return c.resubscribe(nil, newSubscription(nil, pattern, nil))
+}
+
+// Assign replaces whatever the consumer reads with these partitions. Each starts
+// at its position, unless it is assigned by hand already. The change is made
+// inside Poll or Run.
+//
+// Config.Group then only keeps the offsets, and Kafka refuses them while that group has members.
+func (c *Consumer) Assign(partitions map[metadata.TopicPartition]Position) error {
+	if partitions == nil {
+		partitions = map[metadata.TopicPartition]Position{}
+	}
+	return c.resubscribe(c.cfg.checkPartitions(partitions), newSubscription(nil, nil, partitions))
+}
+
+func (c *Consumer) resubscribe(invalid error, s *subscription) error {
+	if invalid != nil {
+		return fmt.Errorf("consumer: %w", invalid)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return errClosed
+	}
+	c.subscription = s
+	c.wakeReader()
+	return nil
+}
+
+// Seek moves a partition that the consumer holds, and clears its error. All
+// yields no more of what was fetched before. Run first deals with that as it does at a stop.
+func (c *Consumer) Seek(partition metadata.TopicPartition, to Position) error {
+	if !to.set {
+		return errors.New("consumer: Seek needs a position: Earliest, Latest, AtTime or AtOffset")
+	}
+	if err := to.check(); err != nil {
+		return fmt.Errorf("consumer: %w", err)
+	}
+	return c.control([]metadata.TopicPartition{partition}, func(t *tenure) {
+		c.mu.Lock()
+		t.lent = nil
+		c.mu.Unlock()
+		c.fetcher.Seek(t.Partition, to.target)
+	})
+}
+
+// Pause stops the delivery of partitions that the consumer holds, until Resume
+// or until they are given up. Run first finishes below the highest record that it has started.
+func (c *Consumer) Pause(partitions ...metadata.TopicPartition) error {
+	return c.control(partitions, func(t *tenure) { c.fetcher.SetPaused(t.Partition, true) })
+}
+
+// Resume undoes Pause. Reading goes on from the first record that was not delivered.
+func (c *Consumer) Resume(partitions ...metadata.TopicPartition) error {
+	return c.control(partitions, func(t *tenure) { c.fetcher.SetPaused(t.Partition, false) })
+}
+
+// control acts on those of the partitions that are held, and reports the first that is not.
+func (c *Consumer) control(partitions []metadata.TopicPartition, act func(*tenure)) error {
+	if err := c.checkOpen(); err != nil {
+		return err
+	}
+	var err error
+	for _, tp := range partitions {
+		if t := c.tenure(tp); t != nil {
+			act(t)
+		} else {
+			err = cmp.Or(err, error(&Error{TopicPartition: tp, Offset: noOffset, Err: ErrNotOwned}))
+		}
+	}
+	c.wakeReader()
+	return err
+}

@@ -1,0 +1,281 @@
+// Package fetch keeps a bounded amount of fetched data ready for one reader.
+//
+// A Fetcher knows where each of its partitions stands and nothing of groups or
+// commits. One goroutine plans: whenever something changes it looks at every
+// partition and starts the requests that are due, at most one fetch and one
+// look-up a node. Each request has a goroutine that applies its reply under the
+// one mutex. The reader calls Take, which decompresses outside that mutex.
+//
+// A reply is applied only if the partition's stamp is the one that it had when
+// the request left, so a seek, a pause or a new leader needs no cancelling.
+//
+// Config.Bytes bounds replies that are held plus replies that are awaited. The
+// bound gives way only to a batch that is larger than its fetch, which a broker
+// sends regardless.
+package fetch
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+)
+
+// Config is a Fetcher's settings, with every default already applied.
+type Config struct {
+	ClientID       string
+	Rack           string
+	ReadCommitted  bool
+	Bytes          int
+	PartitionBytes int
+	MinBytes       int
+	MaxWait        time.Duration
+	// ResetTo is Earliest or Latest, for a position that is out of range.
+	ResetTo int64
+	// Strict makes a position that is out of range or truncated an error.
+	Strict bool
+}
+
+// Fetcher fetches for one consumer. Only one goroutine at a time may call Take.
+type Fetcher struct {
+	client  *core.Client
+	cfg     Config
+	fetches *core.Pool
+	lookups *core.Pool // apart, so that they do not queue behind a parked fetch
+	ctx     context.Context
+	cancel  context.CancelFunc
+	wg      sync.WaitGroup
+	replan  chan struct{}
+	arrived chan struct{}
+	scratch records.Scratch // the reader's
+
+	mu         sync.Mutex
+	partitions map[metadata.TopicPartition]*Partition
+	ready      []*Partition // the order in which Take serves them
+	nodes      map[int32]*node
+	cluster    *metadata.Cluster // the snapshot that the partitions follow
+	heldBytes  int
+	awaited    int    // bytes set aside for fetches under way
+	starved    bool   // a fetch is waiting for room
+	clock      uint64 // orders events for fairness
+	takes      uint64 // counts the calls of Take that are not for More
+	warnedAt   time.Time
+
+	retryAt       time.Time // the last retry that was scheduled
+	retryFailures int       // and after how many failures
+}
+
+// New starts a Fetcher that has no partitions.
+func New(client *core.Client, cfg Config) *Fetcher {
+	f := &Fetcher{
+		client:     client,
+		cfg:        cfg,
+		fetches:    client.NewPool(cfg.ClientID),
+		lookups:    client.NewPool(cfg.ClientID),
+		replan:     make(chan struct{}, 1),
+		arrived:    make(chan struct{}, 1),
+		partitions: map[metadata.TopicPartition]*Partition{},
+		nodes:      map[int32]*node{},
+	}
+	f.ctx, f.cancel = context.WithCancel(client.Context())
+	f.wg.Go(f.loop)
+	return f
+}
+
+// Close ends the Fetcher's goroutines and connections, and lets go of its buffers.
+func (f *Fetcher) Close() {
+	f.cancel()
+	f.wg.Wait()
+	f.fetches.Close()
+	f.lookups.Close()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.partitions {
+		f.discard(p)
+	}
+}
+
+// Arrived is signalled when Take may have something new.
+func (f *Fetcher) Arrived() <-chan struct{} { return f.arrived }
+
+// Nudge signals Arrived, for a reader that stopped taking while there was more.
+func (f *Fetcher) Nudge() { signal(f.arrived) }
+
+// Add begins a tenure. Nothing is fetched until Start or Seek.
+func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
+	p := &Partition{
+		TopicPartition: tp,
+		leader:         noNode, leaderEpoch: records.NoEpoch, replica: noNode,
+		end: unknown, endAt: time.Now(),
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.partitions[tp] = p
+	f.cluster = nil
+	for _, n := range f.nodes {
+		n.patience = 0
+	}
+	signal(f.replan)
+	return p
+}
+
+// Remove ends a tenure, and drops what was fetched for it.
+func (f *Fetcher) Remove(p *Partition) {
+	f.change(p, func() {
+		p.version.Add(1)
+		p.removed = true
+		f.discard(p)
+		delete(f.partitions, p.TopicPartition)
+	})
+}
+
+// Start gives a partition its first position, unless Seek already has.
+func (f *Fetcher) Start(p *Partition, t Target) {
+	f.change(p, func() {
+		if p.phase == awaitingStart {
+			p.aim(t)
+		}
+	})
+}
+
+// Delay records why a partition is still waiting for Start.
+func (f *Fetcher) Delay(p *Partition, cause error) {
+	f.change(p, func() {
+		if p.phase == awaitingStart {
+			p.retry.fail(cause, time.Now(), 0)
+		}
+	})
+}
+
+// Fail gives Take an error to report for a partition that is waiting for Start.
+func (f *Fetcher) Fail(p *Partition, err error) {
+	f.change(p, func() {
+		if p.phase == awaitingStart {
+			p.err = err
+		}
+	})
+}
+
+// Seek moves a partition, and clears its error.
+func (f *Fetcher) Seek(p *Partition, t Target) {
+	f.change(p, func() {
+		p.jump = nil
+		f.seek(p, t)
+	})
+}
+
+func (f *Fetcher) seek(p *Partition, t Target) {
+	p.lastSeek = p.version.Add(1)
+	f.discard(p)
+	p.aim(t)
+}
+
+// SetPaused stops or resumes a partition. A paused one holds no memory.
+func (f *Fetcher) SetPaused(p *Partition, paused bool) {
+	f.change(p, func() {
+		if paused && !p.paused {
+			p.version.Add(1)
+			f.discard(p)
+		}
+		p.paused = paused
+	})
+}
+
+// Unread has the records from a position on fetched again. They were taken under
+// the given version; if a seek has happened since, it does nothing and reports false.
+func (f *Fetcher) Unread(p *Partition, version uint64, from records.Position) (done bool) {
+	f.change(p, func() {
+		if done = version >= p.lastSeek; done {
+			f.discard(p)
+			p.jump, p.err = nil, nil // they lie ahead again
+			p.arrive(from)
+			p.announce = false
+		}
+	})
+	return done
+}
+
+// Want undoes the hold that Take puts on a partition in its Hold mode.
+func (f *Fetcher) Want(p *Partition) {
+	f.change(p, func() { p.heldSince = time.Time{} })
+}
+
+func (f *Fetcher) change(p *Partition, apply func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !p.removed {
+		apply()
+		f.offer(p)
+		signal(f.replan)
+	}
+}
+
+// discard drops a partition's segments, and any reply that is on its way.
+func (f *Fetcher) discard(p *Partition) {
+	if len(p.segments) > 0 {
+		p.err = nil // it lies beyond them, and will be met again
+		p.validated = records.NoEpoch
+	}
+	for len(p.segments) > 0 {
+		f.dropSegment(p)
+	}
+	p.stamp++
+	p.next = p.taken
+}
+
+func (f *Fetcher) dropSegment(p *Partition) {
+	r := p.segments[0].reply
+	if r.segments--; r.segments == 0 {
+		f.heldBytes -= r.bytes
+	}
+	last := copy(p.segments, p.segments[1:])
+	p.segments[last], p.segments = segment{}, p.segments[:last]
+	if last == 0 {
+		p.drainFirst = false
+	}
+}
+
+// offer puts a partition in line for Take, if it has something to give.
+func (f *Fetcher) offer(p *Partition) {
+	if p.deliverable() && !p.queued {
+		p.queued = true
+		f.ready = append(f.ready, p)
+		signal(f.arrived)
+	}
+}
+
+// State is what a Fetcher knows of one partition.
+type State struct {
+	// Position is the next offset that Take will give, or -1 while it is being found.
+	Position int64
+	// End is the offset that a reader can reach, or -1 before the first answer.
+	End    int64
+	Paused bool
+	// Err has stopped the partition. Trouble is being retried, and began at TroubleSince.
+	Err, Trouble error
+	TroubleSince time.Time
+}
+
+// State describes a partition, without I/O.
+func (f *Fetcher) State(p *Partition) State {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := State{
+		Position: unknown, End: p.end, Paused: p.paused,
+		Err: p.err, Trouble: p.retry.cause, TroubleSince: p.retry.since,
+	}
+	if p.phase == reading {
+		s.Position = p.taken.Offset
+	}
+	return s
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

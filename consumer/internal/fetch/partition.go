@@ -1,0 +1,211 @@
+package fetch
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// The causes of a Jump, besides protocol.ErrOffsetOutOfRange.
+var (
+	ErrTruncated = errors.New("a new leader has truncated the log")
+	ErrRecreated = errors.New("the topic was deleted and created again")
+)
+
+// The two times that ListOffsets treats specially.
+const (
+	Latest   = -1
+	Earliest = -2
+)
+
+const (
+	noNode  = -1
+	unknown = -1
+)
+
+// Target says where to read from: a position, or a time that must be looked up.
+type Target struct {
+	Position records.Position
+	ByTime   bool
+	Millis   int64 // a Unix time, Earliest or Latest
+}
+
+// Jump reports that a position moved although nobody asked for it.
+type Jump struct {
+	From, To int64
+	Cause    error
+}
+
+type phase int
+
+const (
+	awaitingStart phase = iota // the owner has not said where to start
+	findingEnd                 // the end is needed first, in case no record is as late as the time
+	findingTime
+	reading
+)
+
+// Partition is one tenure of one partition: when a partition is removed and
+// added again it gets a new Partition, so no state can leak from one to the next.
+//
+//	     handed over          buffered
+//	────────────────────┬──────────────────┬────────────► the log
+//	                  taken               next
+type Partition struct {
+	metadata.TopicPartition
+
+	version atomic.Uint64
+
+	// Fetcher.mu guards the rest.
+
+	lastSeek uint64 // the version that the last change of position made
+	stamp    uint64 // rises whenever replies under way become useless
+	phase    phase
+	millis   int64 // the time being looked up
+	taken    records.Position
+	next     records.Position
+	segments []segment
+	announce bool  // the reader has yet to hear of the position
+	jump     *Jump // and of how it came about
+	err      error // ends reading at next, once the segments are taken
+
+	removed, paused bool
+	queued          bool // in Fetcher.ready
+	lastTake        uint64
+	heldSince       time.Time // zero unless the reader has its hands full with it
+	drainFirst      bool      // no fetch until the segments are taken
+
+	topicID      metadata.TopicID
+	leader       int32
+	leaderEpoch  int32
+	validated    int32 // the leader epoch under which next is known to be in the log
+	replica      int32 // the follower to read from, or noNode
+	replicaUntil time.Time
+	batchSize    int    // of a batch that did not fit its fetch
+	served       uint64 // when it last got records; the lowest goes first
+	end          int64
+	endAt        time.Time
+
+	retry retryState
+}
+
+// segment is fetched bytes, and the reply whose memory they share.
+type segment struct {
+	records.Segment
+	reply *reply
+}
+
+// reply is the memory of one fetch response, which lives until its last segment goes.
+type reply struct{ bytes, segments int }
+
+// retryState describes a run of passing failures.
+type retryState struct {
+	cause    error
+	since    time.Time
+	failures int
+	notUntil time.Time
+}
+
+func (r *retryState) fail(cause error, now time.Time, delay time.Duration) {
+	if r.cause == nil {
+		r.since = now
+	}
+	r.cause, r.notUntil = cause, now.Add(delay)
+	r.failures++
+}
+
+// Version changes when the partition is sought, paused or removed. Records
+// taken under an earlier version should not be handed to the user any more.
+func (p *Partition) Version() uint64 { return p.version.Load() }
+
+// aim points a partition that has no segments at a target.
+func (p *Partition) aim(t Target) {
+	p.stamp++
+	p.err, p.retry = nil, retryState{}
+	switch {
+	case !t.ByTime:
+		p.arrive(t.Position)
+	case t.Millis >= 0:
+		p.phase, p.millis = findingEnd, t.Millis
+	default:
+		p.phase, p.millis = findingTime, t.Millis
+	}
+}
+
+// arrive sets the position of a partition that has no segments.
+func (p *Partition) arrive(at records.Position) {
+	p.stamp++
+	p.phase, p.taken, p.next = reading, at, at
+	p.validated, p.batchSize, p.announce = records.NoEpoch, 0, true
+	if p.jump != nil {
+		p.jump.To = at.Offset
+	}
+}
+
+// listed takes the answer to a ListOffsets that was sent to find the position.
+func (p *Partition) listed(offset int64) {
+	switch {
+	case p.phase == findingEnd:
+		p.phase, p.end = findingTime, offset
+		return
+	case offset < 0:
+		offset = p.end // no record is that late
+	case p.millis == Latest:
+		p.end = offset
+	}
+	p.arrive(records.Position{Offset: offset, Epoch: records.NoEpoch})
+}
+
+// needsValidation reports whether the leader has changed since the last record
+// that was read, so that the log may have been truncated under the position (KIP-320).
+func (p *Partition) needsValidation() bool {
+	return p.phase == reading && p.next.Epoch >= 0 && p.leaderEpoch >= 0 &&
+		p.next.Epoch != p.leaderEpoch && p.validated != p.leaderEpoch
+}
+
+// follow takes the partition's leader from metadata.
+func (p *Partition) follow(leader, epoch int32) {
+	if leader == p.leader && epoch == p.leaderEpoch {
+		return
+	}
+	p.stamp++
+	p.leader, p.leaderEpoch, p.replica = leader, epoch, noNode
+	p.retry.notUntil = time.Time{}
+}
+
+// source returns the node to fetch from.
+func (p *Partition) source() int32 {
+	if p.replica != noNode {
+		return p.replica
+	}
+	return p.leader
+}
+
+func (p *Partition) leaveReplica() {
+	if p.replica != noNode {
+		p.stamp++
+		p.replica = noNode
+	}
+}
+
+func (p *Partition) held() bool { return !p.heldSince.IsZero() }
+
+// deliverable reports whether Take has something to say about the partition.
+func (p *Partition) deliverable() bool {
+	return !p.removed && !p.paused && !p.held() &&
+		(len(p.segments) > 0 || p.err != nil || p.announce && p.phase == reading)
+}
+
+// passing reports whether an error from a broker may go away without the user's help.
+func passing(code protocol.Error) bool {
+	return code.Retriable() || code.StaleMetadata() || code == protocol.ErrUnknownServerError
+}
+
+func nodeError(node metadata.Node, err error) error {
+	return fmt.Errorf("node %d at %s answered %w", node.ID, node.Addr(), err)
+}

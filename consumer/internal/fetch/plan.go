@@ -1,0 +1,277 @@
+package fetch
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// maxSegments is one that the reader is at, and one fetched ahead.
+	maxSegments = 2
+	// usualBatch is what a reply is assumed to bring however little is asked for.
+	usualBatch   = 1 << 20
+	largestFetch = 16 << 20
+	// evictAfter is how long the reader must have been busy with a partition
+	// before the rest of its data makes way for another's.
+	evictAfter = time.Second
+	// endMaxAge is how stale the end of a partition that is not being fetched may get.
+	endMaxAge = 5 * time.Second
+	// crowdedWait is the longest that a fetch parks while nodes queue for room.
+	crowdedWait = 20 * time.Millisecond
+
+	warnAfter = 5 * time.Second
+	warnEvery = 30 * time.Second
+)
+
+func retryDelay(failures int) time.Duration {
+	return core.Backoff{Min: 25 * time.Millisecond, Max: time.Second}.Delay(failures)
+}
+
+// node is the state of our fetches from one broker. Fetcher.mu guards it.
+type node struct {
+	metadata.Node
+	session    session
+	fetching   bool
+	lookingUp  bool
+	started    uint64 // when its last fetch left; the lowest gets room first
+	quietUntil time.Time
+	// patience is how long a fetch may park while it leaves out a partition
+	// that will soon want one. It doubles with every reply that brings nothing.
+	patience time.Duration
+
+	round // valid within one plan
+}
+
+// round is the work that one plan finds for a node.
+type round struct {
+	fetch, list, validate, probe []*Partition
+
+	used    bool
+	hungry  bool // the reader could use one of fetch right now
+	partial bool // a partition is left out for the moment, or its lag is not known yet
+}
+
+func (f *Fetcher) loop() {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for {
+		refreshed := f.client.Changed()
+		f.mu.Lock()
+		plan := planner{Fetcher: f, now: time.Now()}
+		plan.run()
+		f.mu.Unlock()
+		if timer.Stop(); !plan.wakeAt.IsZero() {
+			timer.Reset(plan.wakeAt.Sub(plan.now))
+		}
+		select {
+		case <-f.replan:
+		case <-refreshed:
+		case <-timer.C:
+		case <-f.ctx.Done():
+			return
+		}
+	}
+}
+
+// planner is one pass over the partitions, made under the mutex.
+type planner struct {
+	*Fetcher
+	now    time.Time
+	wakeAt time.Time
+}
+
+// due reports whether a time has come, and otherwise arranges a plan for then.
+func (pl *planner) due(at time.Time) bool {
+	if !at.After(pl.now) {
+		return true
+	}
+	if pl.wakeAt.IsZero() || at.Before(pl.wakeAt) {
+		pl.wakeAt = at
+	}
+	return false
+}
+
+func (pl *planner) run() {
+	if cluster := pl.client.Cluster(); cluster != pl.cluster {
+		pl.cluster = cluster
+		for _, p := range pl.partitions {
+			pl.route(p)
+		}
+	}
+	for _, n := range pl.nodes {
+		n.round = round{fetch: n.fetch[:0]}
+	}
+	for _, p := range pl.partitions {
+		pl.classify(p)
+	}
+	nodes := slices.SortedFunc(maps.Values(pl.nodes), func(a, b *node) int { return cmp.Compare(a.started, b.started) })
+	nodes = slices.DeleteFunc(nodes, func(n *node) bool { return !n.used })
+	pl.starved = false
+	for _, n := range nodes {
+		pl.startLookup(n)
+		if !n.fetching && len(n.fetch) > 0 && pl.due(n.quietUntil) {
+			pl.startFetchIfRoom(n, len(nodes))
+		}
+	}
+	pl.warn()
+}
+
+// route points a partition at its leader in a new snapshot.
+func (pl *planner) route(p *Partition) {
+	leader, epoch, ok := pl.cluster.Leader(p.TopicPartition)
+	if !ok {
+		p.follow(noNode, p.leaderEpoch)
+		return
+	}
+	p.follow(leader.ID, epoch)
+	id, ok := pl.cluster.TopicID(p.Topic)
+	if !ok || id == p.topicID {
+		return
+	}
+	if p.topicID != (metadata.TopicID{}) && p.phase == reading {
+		p.jump, p.end = &Jump{From: p.taken.Offset, Cause: ErrRecreated}, unknown
+		pl.seek(p, Target{ByTime: true, Millis: Earliest})
+		if pl.cfg.Strict {
+			p.phase, p.jump, p.err = awaitingStart, nil, ErrRecreated
+			pl.offer(p)
+		}
+	}
+	p.stamp++
+	p.topicID = id
+}
+
+// classify files a partition under the request that it needs next, if any.
+func (pl *planner) classify(p *Partition) {
+	if p.err != nil {
+		return
+	}
+	if p.replica != noNode && pl.due(p.replicaUntil) {
+		p.leaveReplica()
+	}
+	leader := pl.node(p.leader)
+	if leader == nil {
+		pl.awaitLeader(p)
+		return
+	}
+	source := pl.node(p.source())
+	if source == nil {
+		p.leaveReplica()
+		source = leader
+	}
+	source.used, leader.used = true, true
+	switch {
+	case p.phase == awaitingStart, !pl.due(p.retry.notUntil):
+	case p.phase != reading:
+		leader.list = append(leader.list, p)
+	case p.needsValidation():
+		leader.validate = append(leader.validate, p)
+	default:
+		if pl.due(p.endAt.Add(endMaxAge + pl.cfg.MaxWait)) {
+			leader.probe = append(leader.probe, p)
+		}
+		hungry := len(p.segments) == 0 && !p.held()
+		ahead := len(p.segments) < maxSegments && !p.drainFirst && pl.heldBytes < pl.cfg.Bytes/2
+		if !p.paused && (hungry || ahead) {
+			source.fetch = append(source.fetch, p)
+			source.hungry = source.hungry || hungry
+			source.partial = source.partial || p.end == unknown
+			return
+		}
+	}
+	source.partial = source.partial || !p.paused
+}
+
+// node returns our state for a node, or nil if the snapshot does not list it.
+func (pl *planner) node(id int32) *node {
+	n := pl.nodes[id]
+	if n != nil && n.used {
+		return n // this plan has looked it up already
+	}
+	info, ok := pl.cluster.Node(id)
+	if !ok {
+		return nil
+	}
+	if n == nil {
+		n = &node{}
+		pl.nodes[id] = n
+	}
+	n.Node = info
+	return n
+}
+
+func (pl *planner) awaitLeader(p *Partition) {
+	if p.phase == awaitingStart || !pl.due(p.retry.notUntil) {
+		return
+	}
+	cause := cmp.Or(pl.cluster.TopicErr(p.Topic), pl.client.LastRefreshErr(), error(protocol.ErrLeaderNotAvailable))
+	if count := pl.cluster.PartitionCount(p.Topic); count > 0 && p.Partition >= count {
+		cause = fmt.Errorf("the topic has only %d partitions: %w", count, protocol.ErrUnknownTopicOrPartition)
+	}
+	pl.retryLater(p, cause)
+	pl.due(p.retry.notUntil)
+	pl.client.RequestRefresh()
+}
+
+// startFetchIfRoom shares the byte bound between the nodes. Each gets a quarter
+// of its share for one fetch, so that fetching goes on while earlier replies are read.
+func (pl *planner) startFetchIfRoom(n *node, nodes int) {
+	share := min(max(pl.cfg.Bytes/4/nodes, min(usualBatch, pl.cfg.Bytes/4)), largestFetch)
+	size := int(min(int64(share), int64(len(n.fetch))*int64(max(pl.cfg.PartitionBytes, usualBatch))))
+	fits := func() bool { return pl.heldBytes+pl.awaited+size <= pl.cfg.Bytes }
+	if !pl.starved && !fits() && n.hungry {
+		pl.evict(fits)
+	}
+	if pl.starved || !fits() {
+		pl.starved = true // and the nodes after it wait their turn
+		return
+	}
+	wait := pl.cfg.MaxWait
+	if n.partial {
+		wait = min(wait, max(n.patience, time.Millisecond))
+	}
+	if share > pl.cfg.Bytes/2/nodes {
+		wait = min(wait, crowdedWait)
+	}
+	pl.startFetch(n, size, wait)
+}
+
+// evict makes room by dropping data that the reader has long had no use for,
+// so that stuck partitions cannot keep the others from being read.
+func (pl *planner) evict(enough func() bool) {
+	for _, p := range pl.partitions {
+		if len(p.segments) > 0 && p.held() && pl.due(p.heldSince.Add(evictAfter)) {
+			if pl.discard(p); enough() {
+				return
+			}
+		}
+	}
+	// The reader may yet put a hold on a partition, which brings no plan by itself.
+	pl.due(pl.now.Add(evictAfter))
+}
+
+// warn logs one line for however many partitions have been failing for a while.
+func (pl *planner) warn() {
+	if pl.now.Sub(pl.warnedAt) < warnEvery {
+		return
+	}
+	var example *Partition
+	count := 0
+	for _, p := range pl.partitions {
+		if p.retry.cause != nil && p.err == nil && pl.now.Sub(p.retry.since) >= warnAfter {
+			example = p
+			count++
+		}
+	}
+	if example != nil {
+		pl.warnedAt = pl.now
+		pl.client.Logger().Warn("consumer cannot read some partitions, and keeps trying", "partitions", count,
+			"topic", example.Topic, "partition", example.Partition, "since", example.retry.since, "error", example.retry.cause)
+	}
+}

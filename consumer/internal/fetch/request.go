@@ -1,0 +1,306 @@
+package fetch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// replicaLease is how long a follower is read before the leader is asked again.
+	replicaLease = 5 * time.Minute
+	// largestBatch is more than any reply can carry.
+	largestBatch = 1 << 30
+)
+
+var errUnanswered = errors.New("the broker's reply left the partition out")
+
+// asked is a partition as it stood when a request left.
+type asked struct {
+	*Partition
+	stamp    uint64
+	answered bool
+}
+
+// request is what one request asked, by partition. Its reply is checked against it.
+type request struct {
+	node       metadata.Node
+	partitions map[metadata.TopicPartition]*asked
+}
+
+func newRequest(n *node, partitions []*Partition) request {
+	r := request{node: n.Node, partitions: make(map[metadata.TopicPartition]*asked, len(partitions))}
+	all := make([]asked, len(partitions))
+	for i, p := range partitions {
+		all[i] = asked{Partition: p, stamp: p.stamp}
+		r.partitions[p.TopicPartition] = &all[i]
+	}
+	return r
+}
+
+// answer returns the partition that an entry of the reply is about, or nil if
+// that was not asked for or has since moved on.
+func (r request) answer(topic string, partition int32) *Partition {
+	a := r.partitions[metadata.TopicPartition{Topic: topic, Partition: partition}]
+	if a == nil || a.answered || a.stamp != a.Partition.stamp {
+		return nil
+	}
+	a.answered = true
+	return a.Partition
+}
+
+// rest calls do for the partitions that are still waiting for an answer.
+func (r request) rest(do func(*Partition)) {
+	for _, a := range r.partitions {
+		if !a.answered && a.stamp == a.Partition.stamp {
+			do(a.Partition)
+		}
+	}
+}
+
+func (f *Fetcher) isolation() int8 {
+	if f.cfg.ReadCommitted {
+		return 1
+	}
+	return 0
+}
+
+func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
+	// A broker fills its reply in order, so those that have waited longest go first.
+	slices.SortFunc(n.fetch, func(a, b *Partition) int {
+		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	options := conn.Options{Wait: wait}
+	wants := make([]want, len(n.fetch))
+	names := map[metadata.TopicID]string{}
+	for i, p := range n.fetch {
+		wants[i] = want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(f.cfg.PartitionBytes, p.batchSize))}
+		if names[p.topicID] = p.Topic; p.topicID == (metadata.TopicID{}) {
+			options.MaxVersion = lastVersionWithNames
+		}
+	}
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = int32(wait.Milliseconds()), int32(min(f.cfg.MinBytes, size)), int32(size)
+	req.IsolationLevel, req.Rack = f.isolation(), f.cfg.Rack
+	n.session.fill(req, wants)
+
+	f.clock++
+	n.fetching, n.started = true, f.clock
+	f.awaited += size
+	r := newRequest(n, n.fetch)
+	f.wg.Go(func() {
+		resp, err := f.fetches.Do(f.ctx, r.node, req, options)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		n.fetching = false
+		f.awaited -= size
+		signal(f.replan)
+		if err != nil {
+			n.session.reset()
+			r.rest(func(p *Partition) { f.unreachable(p, err) })
+			return
+		}
+		f.applyFetch(n, r, resp.(*kmsg.FetchResponse), names, req.SessionEpoch > 0)
+	})
+}
+
+func (f *Fetcher) applyFetch(n *node, r request, resp *kmsg.FetchResponse, names map[metadata.TopicID]string, incremental bool) {
+	n.quietUntil = time.Now().Add(time.Duration(resp.ThrottleMillis) * time.Millisecond)
+	if code := protocol.Error(resp.ErrorCode); code != 0 {
+		n.session.reset()
+		if code == protocol.ErrFetchSessionIDNotFound {
+			n.session = session{}
+		}
+		// A broker may forget a session at any time, and a full fetch is all it takes.
+		if !incremental || code.StaleMetadata() {
+			r.rest(func(p *Partition) { f.refused(p, r.node, code) })
+		}
+		return
+	}
+	if resp.ThrottleMillis > 0 && len(resp.Topics) == 0 && !incremental {
+		n.session.reset() // a throttled full fetch is not answered, and opens no session
+		return
+	}
+	n.session.accept(resp.SessionID)
+	f.applyPartitions(n, r, resp, names, incremental)
+}
+
+func (f *Fetcher) applyPartitions(n *node, r request, resp *kmsg.FetchResponse, names map[metadata.TopicID]string, incremental bool) {
+	now := time.Now()
+	memory := &reply{}
+	var hints []metadata.LeaderHint
+	for i := range resp.Topics {
+		topic := &resp.Topics[i]
+		name := cmp.Or(topic.Topic, names[topic.TopicID])
+		for j := range topic.Partitions {
+			entry := &topic.Partitions[j]
+			memory.bytes += len(entry.RecordBatches)
+			p := r.answer(name, entry.Partition)
+			switch {
+			case p == nil:
+			case entry.ErrorCode != 0:
+				f.fetchFailed(p, r.node, protocol.Error(entry.ErrorCode))
+				if hint := entry.CurrentLeader; hint.LeaderID >= 0 && hint.LeaderEpoch > p.leaderEpoch {
+					hints = append(hints, metadata.LeaderHint{TopicPartition: p.TopicPartition, Leader: hint.LeaderID, LeaderEpoch: hint.LeaderEpoch})
+				}
+			default:
+				f.fetched(p, entry, memory, now)
+			}
+		}
+	}
+	if len(hints) > 0 {
+		f.client.Metadata().Hint(hints, hintedNodes(resp.Brokers))
+	}
+	r.rest(func(p *Partition) {
+		if !incremental {
+			f.retryLater(p, errUnanswered)
+			return
+		}
+		// In a session, silence means that nothing has changed.
+		if p.retry = (retryState{}); p.end != unknown {
+			p.endAt = now
+		}
+	})
+	if memory.segments > 0 {
+		f.heldBytes += memory.bytes
+		n.patience = 0
+	} else {
+		n.patience = min(max(2*n.patience, time.Millisecond), f.cfg.MaxWait)
+	}
+}
+
+// fetched takes a partition's good answer.
+func (f *Fetcher) fetched(p *Partition, entry *kmsg.FetchResponseTopicPartition, memory *reply, now time.Time) {
+	end := entry.HighWatermark
+	if f.cfg.ReadCommitted && entry.LastStableOffset >= 0 {
+		end = entry.LastStableOffset
+	}
+	if end >= 0 {
+		p.end, p.endAt = end, now
+	}
+	if preferred := entry.PreferredReadReplica; preferred >= 0 && preferred != p.source() && len(entry.RecordBatches) == 0 {
+		if _, known := f.client.Cluster().Node(preferred); !known {
+			f.client.RequestRefresh()
+			f.retryLater(p, fmt.Errorf("the leader sends us to node %d, which is not in the metadata", preferred))
+			return
+		}
+		p.replica, p.replicaUntil = preferred, now.Add(replicaLease)
+		return
+	}
+	var aborted []records.Aborted
+	if f.cfg.ReadCommitted {
+		for _, a := range entry.AbortedTransactions {
+			aborted = append(aborted, records.Aborted{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
+		}
+	}
+	s, fragment, err := records.Scan(entry.RecordBatches, p.next, aborted)
+	switch {
+	case !s.Empty():
+		f.clock++
+		memory.segments++
+		p.segments = append(p.segments, segment{s, memory})
+		p.next, p.validated, p.served, p.batchSize, p.retry = s.End(), p.leaderEpoch, f.clock, 0, retryState{}
+	case len(entry.RecordBatches) == 0:
+		p.retry = retryState{}
+	case err == nil && fragment > largestBatch:
+		err = fmt.Errorf("record batch claims %d bytes, which no fetch can carry: %w", fragment, protocol.ErrCorruptMessage)
+	case err == nil:
+		// It goes first in the next fetch, where a broker must send it whole.
+		p.batchSize = fragment
+		delay := core.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}.Delay(p.retry.failures)
+		p.retry.fail(fmt.Errorf("the broker sent %d bytes and no whole batch for offset %d (the batch claims %d)",
+			len(entry.RecordBatches), p.next.Offset, fragment), now, delay)
+	}
+	p.err = err
+	f.offer(p)
+}
+
+func (f *Fetcher) fetchFailed(p *Partition, from metadata.Node, code protocol.Error) {
+	switch {
+	case code == protocol.ErrOffsetOutOfRange && from.ID == p.leader:
+		f.outOfRange(p)
+	case code == protocol.ErrOffsetOutOfRange:
+		// A follower may only be behind. The leader is the judge.
+		p.leaveReplica()
+		f.retryLater(p, nodeError(from, code))
+	default:
+		f.refused(p, from, code)
+	}
+}
+
+func hintedNodes(brokers []kmsg.FetchResponseBroker) []metadata.Node {
+	nodes := make([]metadata.Node, len(brokers))
+	for i, b := range brokers {
+		nodes[i] = metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port}
+		if b.Rack != nil {
+			nodes[i].Rack = *b.Rack
+		}
+	}
+	return nodes
+}
+
+func (f *Fetcher) outOfRange(p *Partition) {
+	switch {
+	case len(p.segments) > 0:
+		p.drainFirst = true // what was fetched in time is still good
+	case f.cfg.Strict:
+		p.err = protocol.ErrOffsetOutOfRange
+		f.offer(p)
+	default:
+		// The count survives, so that a broker that refuses its own answer is not asked in a tight loop.
+		retry := p.retry
+		p.jump = &Jump{From: p.next.Offset, Cause: protocol.ErrOffsetOutOfRange}
+		p.aim(Target{ByTime: true, Millis: f.cfg.ResetTo})
+		p.retry = retry
+		f.retryLater(p, protocol.ErrOffsetOutOfRange)
+	}
+}
+
+// refused takes an error code that a node gave for a partition.
+func (f *Fetcher) refused(p *Partition, from metadata.Node, code protocol.Error) {
+	if !passing(code) {
+		p.err = nodeError(from, code)
+		f.offer(p)
+		return
+	}
+	if code.StaleMetadata() {
+		f.client.RequestRefresh()
+	}
+	p.leaveReplica()
+	f.retryLater(p, nodeError(from, code))
+}
+
+// unreachable takes the failure of a whole request.
+func (f *Fetcher) unreachable(p *Partition, err error) {
+	switch {
+	case f.ctx.Err() != nil:
+	case conn.IsFatal(err):
+		p.err = err
+		f.offer(p)
+	default:
+		f.client.RequestRefresh()
+		p.leaveReplica()
+		f.retryLater(p, err)
+	}
+}
+
+// retryLater gives partitions that fail together one time to try again, so that they stay in one request.
+func (f *Fetcher) retryLater(p *Partition, cause error) {
+	now := time.Now()
+	at := now.Add(retryDelay(p.retry.failures))
+	if f.retryAt.After(now) && f.retryFailures == p.retry.failures {
+		at = f.retryAt
+	}
+	f.retryAt, f.retryFailures = at, p.retry.failures
+	p.retry.fail(cause, now, at.Sub(now))
+}

@@ -1,0 +1,142 @@
+// Package records turns the bytes that a fetch returned for one partition into
+// records. It does no I/O.
+//
+// The work is done in three steps, each as late as it can be. Scan reads only
+// batch headers, so that the next fetch can leave at once. Segment.Cut
+// decompresses and checks a bounded piece when the reader asks for one. A Cursor
+// then decodes that piece in place, and cannot fail.
+package records
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/protocol"
+)
+
+// NoEpoch is the leader epoch of a position that does not know its own.
+const NoEpoch = -1
+
+// Position is the next offset to read. Epoch is the leader epoch of the record
+// at that offset or just before it, which is how a truncated log is recognised.
+type Position struct {
+	Offset int64
+	Epoch  int32
+}
+
+// Segment is the run of whole batches that one fetch returned for one partition.
+type Segment struct {
+	data    []byte
+	from    Position // everything before it has been cut
+	end     Position
+	aborted abortFilter
+}
+
+// Scan finds the whole batches in data, which was fetched at from. Its error is
+// about the batch at the segment's End: those before it are sound.
+//
+// If a batch was cut short, fragment is the size that it claims, where that can be told.
+func Scan(data []byte, from Position, aborted []Aborted) (s Segment, fragment int, err error) {
+	s = Segment{from: from, end: from, aborted: newAbortFilter(aborted)}
+	for rest := data; ; {
+		var batch protocol.Batch
+		if batch, rest, err = protocol.NextBatch(rest); batch == nil {
+			fragment, _ = protocol.BatchSize(rest)
+			return s, fragment, err
+		}
+		// The CRC comes first because the next fetch offset is read from the header.
+		if err := batch.CheckCRC(); err != nil {
+			return s, 0, err
+		}
+		h := batch.Header()
+		if h.BaseOffset < 0 || h.BaseOffset > math.MaxInt64-math.MaxInt32-1 || h.LastOffsetDelta < 0 || h.Count < 0 {
+			return s, 0, fmt.Errorf("record batch claims %d records at offsets %d+%d: %w",
+				h.Count, h.BaseOffset, h.LastOffsetDelta, protocol.ErrCorruptMessage)
+		}
+		if s.end != from && h.BaseOffset < s.end.Offset {
+			return s, 0, fmt.Errorf("record batch goes back to offset %d: %w", h.BaseOffset, protocol.ErrCorruptMessage)
+		}
+		if h.LastOffset() >= from.Offset {
+			s.end = Position{h.LastOffset() + 1, h.LeaderEpoch}
+			s.data = data[:len(data)-len(rest)]
+		}
+	}
+}
+
+// End returns where the next fetch starts.
+func (s *Segment) End() Position { return s.end }
+
+// From returns the first position that has not been cut.
+func (s *Segment) From() Position { return s.from }
+
+// Empty reports whether nothing is left to cut.
+func (s *Segment) Empty() bool { return len(s.data) == 0 }
+
+// Cut takes batches from the front of the segment until they fill limit bytes,
+// decompressed; it takes at least one. Markers and aborted records are left out.
+// With detach the records share no memory with the fetch reply.
+//
+// The cursor is good even with an error, which is about the batch at From.
+func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) {
+	c := &chunk{end: s.from}
+	store := slab{scratch: scratch, detach: detach}
+	var err error
+	for !s.Empty() {
+		batch, rest, _ := protocol.NextBatch(s.data) // Scan has been over it
+		h := batch.Header()
+		store.ahead = min(len(s.data), limit)
+		if err = s.add(c, batch, &h, &store); err != nil {
+			break
+		}
+		if s.data = rest; h.LastOffset() >= s.from.Offset {
+			s.from = Position{h.LastOffset() + 1, h.LeaderEpoch}
+		}
+		if c.bytes = store.bytes + cap(c.spans)*spanBytes; c.bytes >= limit {
+			break
+		}
+	}
+	c.end = s.from
+	return c.cursor(), err
+}
+
+// add checks a batch, and appends to the chunk those of its records that the user should see.
+func (s *Segment) add(c *chunk, batch protocol.Batch, h *protocol.BatchHeader, store *slab) error {
+	if h.Attributes.Has(protocol.Control) {
+		return s.aborted.control(batch, h)
+	}
+	if s.aborted.drops(h) || h.LastOffset() < s.from.Offset {
+		return nil
+	}
+	if h.Count == 0 && len(batch) == protocol.BatchHeaderSize {
+		return nil // compaction has emptied it
+	}
+	data, err := store.records(batch, h.Attributes.Codec() != compress.None)
+	if err != nil {
+		return err
+	}
+	var record protocol.Record
+	wanted, count, previous := data, 0, int32(-1)
+	for i := range h.Count {
+		if data, err = record.Decode(data); err != nil {
+			return fmt.Errorf("record %d of the batch's %d: %w", i+1, h.Count, err)
+		}
+		if record.OffsetDelta <= previous || record.OffsetDelta > h.LastOffsetDelta {
+			return fmt.Errorf("record %d of the batch has an offset out of order: %w", i+1, protocol.ErrInvalidRecord)
+		}
+		if previous = record.OffsetDelta; h.BaseOffset+int64(previous) < s.from.Offset {
+			wanted = data // batches come whole, so this one may begin before the offset asked for
+		} else {
+			count++
+		}
+	}
+	if len(data) > 0 {
+		return fmt.Errorf("%d bytes follow the batch's %d records: %w", len(data), h.Count, protocol.ErrInvalidRecord)
+	}
+	if count > 0 {
+		c.spans = append(c.spans, span{header: *h, data: wanted})
+		c.count += count
+		c.last = h.BaseOffset + int64(previous)
+	}
+	return nil
+}

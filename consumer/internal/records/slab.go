@@ -1,0 +1,79 @@
+package records
+
+import (
+	"bytes"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	smallBatch     = 4 << 10
+	slabSize       = 64 << 10
+	maxScratch     = 1 << 20
+	headersPerSlab = 8 << 10
+	recordsPerSlab = 256
+)
+
+// Scratch is space that Cut reuses from call to call. The zero value is ready.
+type Scratch struct{ buf []byte }
+
+// slab finds memory for the records of one chunk. Small batches share blocks,
+// so that a topic with one record a batch costs no allocation per record.
+type slab struct {
+	scratch *Scratch
+	detach  bool
+	ahead   int // roughly how many more bytes the chunk will take from the wire
+	free    []byte
+	bytes   int // what the chunk holds
+}
+
+func (s *slab) records(batch protocol.Batch, compressed bool) ([]byte, error) {
+	if !compressed && s.detach {
+		return s.keep(batch[protocol.BatchHeaderSize:]), nil
+	}
+	if !compressed || len(batch) > smallBatch {
+		data, err := batch.Records(nil)
+		s.bytes += len(data)
+		return data, err
+	}
+	data, err := batch.Records(s.scratch.buf)
+	if err != nil {
+		return nil, err
+	}
+	if s.scratch.buf = data; cap(data) > maxScratch {
+		s.scratch.buf = nil
+	}
+	return s.keep(data), nil
+}
+
+func (s *slab) keep(data []byte) []byte {
+	if len(data) > len(s.free) {
+		if len(data) > smallBatch {
+			s.bytes += len(data)
+			return bytes.Clone(data)
+		}
+		s.free = make([]byte, max(len(data), min(max(s.ahead, s.bytes), slabSize)))
+		s.bytes += len(s.free)
+	}
+	n := copy(s.free, data)
+	kept := s.free[:n:n]
+	s.free = s.free[n:]
+	return kept
+}
+
+// HeaderSlab gives many records' headers one allocation. The zero value is ready.
+type HeaderSlab struct{ free []protocol.Header }
+
+// Headers returns the headers of the cursor's record, or nil if it has none.
+func (s *HeaderSlab) Headers(c *Cursor) []protocol.Header {
+	n := c.Record.HeaderCount
+	if n == 0 {
+		return nil
+	}
+	if n > len(s.free) {
+		s.free = make([]protocol.Header, n*max(1, min(c.left, recordsPerSlab, headersPerSlab/n)))
+	}
+	headers := c.Record.AppendHeaders(s.free[:0:n])
+	s.free = s.free[n:]
+	return headers
+}

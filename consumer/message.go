@@ -1,0 +1,73 @@
+package consumer
+
+import (
+	"bytes"
+	"strings"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/metadata"
+)
+
+// Message is a record and where it was read.
+//
+// It stays valid for as long as it is held. Its key, value and headers point
+// into a buffer shared with its neighbours, which it keeps alive; Clone detaches it.
+type Message struct {
+	ottla.Record
+	Partition int32
+	// LeaderEpoch is that under which the record was written, or -1.
+	LeaderEpoch int32
+	Offset      int64
+}
+
+// Clone returns a copy that shares no memory with m. Nil stays nil, and empty stays empty.
+func (m Message) Clone() Message {
+	m.Key, m.Value = bytes.Clone(m.Key), bytes.Clone(m.Value)
+	if m.Headers != nil {
+		headers := make([]ottla.Header, len(m.Headers))
+		for i, h := range m.Headers {
+			headers[i] = ottla.Header{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)}
+		}
+		m.Headers = headers
+	}
+	return m
+}
+
+// TopicPartition returns the partition that m came from.
+func (m Message) TopicPartition() metadata.TopicPartition {
+	return metadata.TopicPartition{Topic: m.Topic, Partition: m.Partition}
+}
+
+// Next returns the offset to commit once m, and everything before it, is done with.
+func (m Message) Next() Offset {
+	return offsetAt(records.Position{Offset: m.Offset + 1, Epoch: m.LeaderEpoch})
+}
+
+// decoder makes the messages of one partition.
+type decoder struct {
+	message Message
+	millis  int64 // of message.Time; neighbours mostly share it
+	headers records.HeaderSlab
+}
+
+const noTime = -1
+
+func newDecoder(tp metadata.TopicPartition) decoder {
+	return decoder{message: Message{Record: ottla.Record{Topic: tp.Topic}, Partition: tp.Partition}, millis: noTime}
+}
+
+// at returns the cursor's record, in memory that the next call overwrites.
+func (d *decoder) at(c *records.Cursor) *Message {
+	m := &d.message
+	m.Key, m.Value, m.Headers = c.Record.Key, c.Record.Value, d.headers.Headers(c)
+	m.Offset, m.LeaderEpoch = c.Offset(), c.Epoch()
+	if millis := c.Millis(); millis != d.millis {
+		d.millis, m.Time = millis, time.Time{}
+		if millis != noTime {
+			m.Time = time.UnixMilli(millis)
+		}
+	}
+	return m
+}

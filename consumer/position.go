@@ -1,0 +1,73 @@
+package consumer
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/metadata"
+)
+
+// Position is a place to read from. The zero value leaves the choice to the
+// consumer: the committed offset, or else Config.Start.
+type Position struct {
+	target fetch.Target
+	set    bool
+}
+
+// Earliest is the oldest record that the log still holds.
+func Earliest() Position { return atMillis(fetch.Earliest) }
+
+// Latest is the end of the log, so that only new records are read.
+func Latest() Position { return atMillis(fetch.Latest) }
+
+// AtTime is the first record dated t or later, or the end if there is none.
+func AtTime(t time.Time) Position { return atMillis(max(t.UnixMilli(), 0)) }
+
+// AtOffset is the first record at that offset or after it.
+func AtOffset(offset int64) Position {
+	return Position{fetch.Target{Position: Offset{Offset: offset}.position()}, true}
+}
+
+func atMillis(millis int64) Position {
+	return Position{fetch.Target{ByTime: true, Millis: millis}, true}
+}
+
+func (p Position) check() error {
+	if p.target.Position.Offset < 0 {
+		return fmt.Errorf("offset %d is negative: use Earliest or Latest for the ends of a log", p.target.Position.Offset)
+	}
+	return nil
+}
+
+// Offset is a position as it is committed.
+type Offset struct {
+	// Offset is that of the next record to read.
+	Offset int64
+	// LeaderEpoch, if HasEpoch, is that of the record before. It lets the next
+	// reader notice that the log was truncated.
+	LeaderEpoch int32
+	HasEpoch    bool
+	// Metadata is the user's own, and is stored with the offset.
+	Metadata string
+}
+
+func offsetAt(p records.Position) Offset {
+	return Offset{Offset: p.Offset, LeaderEpoch: max(p.Epoch, 0), HasEpoch: p.Epoch >= 0}
+}
+
+func (o Offset) position() records.Position {
+	if !o.HasEpoch {
+		return records.Position{Offset: o.Offset, Epoch: records.NoEpoch}
+	}
+	return records.Position{Offset: o.Offset, Epoch: o.LeaderEpoch}
+}
+
+// Reset reports that a position had to move, so that records were missed or replaced.
+type Reset struct {
+	metadata.TopicPartition
+	From, To int64
+	// Cause is protocol.ErrOffsetOutOfRange, ErrTruncated or ErrTopicRecreated.
+	Cause error
+}

@@ -1,0 +1,172 @@
+package consumer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+)
+
+// troubleGrace is how long a partition may be unreadable before the consumer is
+// not ready. It covers an ordinary change of leader.
+const troubleGrace = 5 * time.Second
+
+var (
+	errIdle     = errors.New("consumer: neither Run nor Poll is in use")
+	errDraining = errors.New("consumer: Run is stopping")
+)
+
+// Status is a consumer's state at one moment.
+type Status struct {
+	// Ready is the verdict for a readiness probe. A spare member of a group is ready.
+	Ready bool
+	// Reason is why it is not, and nil if it is.
+	Reason error
+	// Lag is the sum of the lags that are known.
+	Lag int64
+	// Partitions are those that the consumer holds, in order.
+	Partitions []PartitionStatus
+	// Group is the state of the membership, if there is a group.
+	Group group.Status
+}
+
+// PartitionStatus is the state of one partition. An offset or a lag that is not known is -1.
+type PartitionStatus struct {
+	metadata.TopicPartition
+	// Position is the offset of the oldest record that Run has not finished, or
+	// that All has not yielded.
+	Position int64
+	// PendingSince is when that record was given to Run or put in a batch. It is
+	// zero if no record is pending.
+	PendingSince time.Time
+	// End is the offset after the last record that could be read.
+	End int64
+	// Lag is End less Position. Markers and gaps count until they are passed.
+	Lag       int64
+	Committed int64
+	Paused    bool
+	// Err is what has stopped the partition, is being retried or is stuck.
+	Err error
+}
+
+// Status describes the consumer, without I/O and without waiting for handlers.
+func (c *Consumer) Status() Status {
+	var status Status
+	if member := c.currentMember(); member != nil {
+		status.Group = member.Status()
+	}
+	var worst error
+	for _, t := range c.held() {
+		p, serious := c.partitionStatus(t)
+		status.Partitions = append(status.Partitions, p)
+		status.Lag += max(p.Lag, 0)
+		if serious && worst == nil {
+			worst = p.Err
+		}
+	}
+	status.Reason = cmp.Or(c.failure(), worst, c.readerProblem(), c.topicProblem(), c.groupProblem(status))
+	status.Ready = status.Reason == nil
+	return status
+}
+
+// partitionStatus also reports whether the partition's error makes the consumer not ready.
+func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) {
+	state := c.fetcher.State(t.Partition)
+	p := PartitionStatus{
+		TopicPartition: t.TopicPartition,
+		Position:       state.Position, End: state.End, Lag: noOffset,
+		Committed: t.committed.Load(), Paused: state.Paused,
+	}
+	c.mu.Lock()
+	lent, problem := t.lent, t.problem
+	c.mu.Unlock()
+	if pending := t.pending.Load(); pending != noOffset {
+		p.Position, p.PendingSince = pending, time.Unix(0, t.pendingSince.Load())
+	} else if lent != nil {
+		rest := lent.first
+		if rest.SkipTo(lent.yielded()); rest.Len() > 0 {
+			p.Position, p.PendingSince = rest.Offset(), lent.lentAt
+		}
+	}
+	if p.Position >= 0 && p.End >= 0 {
+		p.Lag = max(p.End-p.Position, 0)
+	}
+	switch {
+	case state.Err != nil:
+		p.Err, serious = &Error{t.TopicPartition, state.Position, state.Err}, !p.Paused
+	case errors.Is(problem, ErrStuck):
+		p.Err, serious = problem, true
+	case state.Trouble != nil:
+		p.Err = &Error{t.TopicPartition, state.Position, state.Trouble}
+		serious = !p.Paused && (state.Position < 0 || time.Since(state.TroubleSince) >= min(troubleGrace, c.cfg.StuckAfter))
+	default:
+		p.Err = problem
+	}
+	return p, serious
+}
+
+func (c *Consumer) readerProblem() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch away := time.Since(c.lastPoll); {
+	case c.activity == idle:
+		return errIdle
+	case c.activity == draining:
+		return errDraining
+	case c.activity == running:
+		return c.orphan
+	case c.activity == betweenPolls && away >= c.cfg.StuckAfter:
+		return fmt.Errorf("consumer: %w: Poll has not been called for %v", ErrStuck, away.Round(time.Millisecond))
+	}
+	return nil
+}
+
+func (c *Consumer) topicProblem() error {
+	c.mu.Lock()
+	s := c.subscription
+	c.mu.Unlock()
+	cluster := c.client.Cluster()
+	if _, err := s.problem(cluster); err != nil {
+		return err
+	}
+	for _, topic := range s.topics {
+		if cluster.PartitionCount(topic) == 0 {
+			return core.WithCause(fmt.Errorf("consumer: topic %q: no metadata yet", topic), c.client.LastRefreshErr())
+		}
+	}
+	if s.pattern != nil && len(s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)) == 0 {
+		return core.WithCause(fmt.Errorf("consumer: no topic matches the pattern %q", s.pattern), c.client.LastRefreshErr())
+	}
+	return nil
+}
+
+// groupProblem lets an ordinary rebalance pass, so that a deploy does not take every replica out of service.
+func (c *Consumer) groupProblem(status Status) error {
+	c.mu.Lock()
+	s := c.subscription
+	c.mu.Unlock()
+	g := status.Group
+	switch {
+	case c.cfg.Group == "" || s.byHand != nil || len(s.topics) == 0 && s.pattern == nil:
+	case g.State == group.Idle || g.State == group.Joining:
+		return core.WithCause(fmt.Errorf("consumer: not yet a member of group %q", c.cfg.Group), g.LastErr)
+	case g.State == group.Rebalancing && time.Since(g.Since) >= c.cfg.StuckAfter:
+		return core.WithCause(fmt.Errorf("consumer: %w: group %q has been rebalancing since %s",
+			ErrStuck, c.cfg.Group, g.Since.Format(time.RFC3339)), g.LastErr)
+	}
+	return nil
+}
+
+// lastCause returns what is keeping messages away, however briefly it has been so.
+func (c *Consumer) lastCause() error {
+	status := c.Status()
+	cause := c.topicProblem()
+	for _, p := range status.Partitions {
+		cause = cmp.Or(cause, p.Err)
+	}
+	return cmp.Or(cause, c.groupProblem(status), status.Group.LastErr, c.client.LastRefreshErr())
+}

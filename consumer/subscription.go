@@ -1,0 +1,178 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// forgetAfter is how long a partition must be missing from metadata before a
+// consumer without a group forgets its position. A broker that has just started
+// may deny a topic that exists, and starting afresh would replay it.
+const forgetAfter = 10 * time.Second
+
+// subscription is what the user has asked to read. It is replaced, never changed.
+type subscription struct {
+	topics  []string // those of byHand, if that is set
+	pattern *regexp.Regexp
+	byHand  map[metadata.TopicPartition]Position
+}
+
+func newSubscription(topics []string, pattern *regexp.Regexp, byHand map[metadata.TopicPartition]Position) *subscription {
+	s := &subscription{topics: slices.Clone(topics), byHand: maps.Clone(byHand)}
+	for tp := range byHand {
+		s.topics = append(s.topics, tp.Topic)
+	}
+	slices.Sort(s.topics)
+	s.topics = slices.Compact(s.topics)
+	if pattern != nil {
+		whole := *pattern
+		whole.Longest() // so that a match of the whole name is found if there is one
+		s.pattern = &whole
+	}
+	return s
+}
+
+func (s *subscription) names(topic string) bool {
+	_, found := slices.BinarySearch(s.topics, topic)
+	return found
+}
+
+func (s *subscription) matches(topic string) bool {
+	return s.pattern != nil && s.pattern.FindString(topic) == topic
+}
+
+// resolve returns the named topics, and those in the cluster that the pattern adds.
+func (s *subscription) resolve(cluster *metadata.Cluster, except string) []string {
+	topics := slices.Clone(s.topics)
+	if s.pattern == nil {
+		return topics
+	}
+	for _, topic := range cluster.Topics() {
+		if s.matches(topic) && !s.names(topic) && topic != except && !cluster.IsInternal(topic) {
+			topics = append(topics, topic)
+		}
+	}
+	return topics
+}
+
+// problem returns why a named topic cannot be read. It is fatal if waiting will not help.
+func (s *subscription) problem(cluster *metadata.Cluster) (fatal bool, err error) {
+	for _, topic := range s.topics {
+		cause := cluster.TopicErr(topic)
+		if cause == nil {
+			continue
+		}
+		cause = fmt.Errorf("consumer: topic %q: %w", topic, cause)
+		if errors.Is(cause, protocol.ErrTopicAuthorizationFailed) || errors.Is(cause, protocol.ErrInvalidTopic) {
+			return true, cause
+		}
+		if err == nil {
+			err = cause
+		}
+	}
+	return false, err
+}
+
+// follower is the reader's view of the subscription against the cluster.
+type follower struct {
+	subscription *subscription
+	cluster      *metadata.Cluster
+	topics       []string
+	fatal        error
+	missing      string // the last problem that was logged
+	// firstCount is the number of partitions that each topic had when first seen.
+	firstCount map[string]int32
+}
+
+// invalidate makes the next look at the cluster a full one.
+func (f *follower) invalidate() { f.cluster = nil }
+
+// follow brings the follower up to date, and reports whether anything may have changed.
+func (c *Consumer) follow() bool {
+	c.mu.Lock()
+	s := c.subscription
+	c.mu.Unlock()
+	f := &c.follower
+	if s != f.subscription {
+		c.lease.Set(s.topics)
+		c.lease.SetAllTopics(s.pattern != nil)
+	}
+	cluster := c.client.Cluster()
+	if s == f.subscription && cluster == f.cluster {
+		return false
+	}
+	f.subscription, f.cluster = s, cluster
+	f.topics = s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)
+	f.noteCounts()
+
+	fatal, err := s.problem(cluster)
+	f.fatal = nil
+	switch {
+	case fatal:
+		f.fatal = err
+	case err == nil:
+		f.missing = ""
+	case err.Error() != f.missing:
+		f.missing = err.Error()
+		c.client.Logger().Warn("consumer is waiting for a topic", "error", err)
+	}
+	return true
+}
+
+func (f *follower) noteCounts() {
+	counts := make(map[string]int32, len(f.topics))
+	for _, topic := range f.topics {
+		count, seen := f.firstCount[topic]
+		if !seen {
+			count = f.cluster.PartitionCount(topic)
+			seen = count > 0 || errors.Is(f.cluster.TopicErr(topic), protocol.ErrUnknownTopicOrPartition)
+		}
+		if seen {
+			counts[topic] = count
+		}
+	}
+	f.firstCount = counts
+}
+
+// isNew reports whether a partition was created while the consumer was watching its topic.
+func (f *follower) isNew(tp metadata.TopicPartition) bool {
+	count, seen := f.firstCount[tp.Topic]
+	return seen && tp.Partition >= count
+}
+
+// wanted returns the partitions that a consumer should read without asking a group.
+func (f *follower) wanted() map[metadata.TopicPartition]Position {
+	if f.subscription.byHand != nil {
+		return f.subscription.byHand
+	}
+	wanted := map[metadata.TopicPartition]Position{}
+	for _, topic := range f.topics {
+		for partition := range f.cluster.PartitionCount(topic) {
+			wanted[metadata.TopicPartition{Topic: topic, Partition: partition}] = Position{}
+		}
+	}
+	return wanted
+}
+
+// keeps reports whether a partition that is not among the wanted stays assigned,
+// because it is subscribed to and may only be missing for the moment.
+func (f *follower) keeps(t *tenure, now time.Time) bool {
+	s := f.subscription
+	if s.byHand != nil || !s.names(t.Topic) && !s.matches(t.Topic) {
+		return false
+	}
+	if s.names(t.Topic) && f.cluster.PartitionCount(t.Topic) == 0 {
+		return true
+	}
+	if t.missingSince.IsZero() {
+		t.missingSince = now
+	}
+	return now.Sub(t.missingSince) < forgetAfter
+}
