@@ -41,8 +41,9 @@ type consumerMember struct {
 	id string
 	profile
 	ownership
-	target partitionSet
-	stored storedParts
+	target        partitionSet
+	targetByTopic []topicIndexes // the same, as assignors take it
+	stored        storedParts
 
 	session, revocation timer
 }
@@ -103,7 +104,7 @@ func (m *machine) applyConsumerMember(g *consumerGroup, r record) {
 		member.profile = valueOf[profile](r)
 	case targetRecord:
 		partitions, _ := r.value.(target)
-		member.target = partitionSet(partitions)
+		member.target, member.targetByTopic = partitionSet(partitions), partitionSet(partitions).byTopic()
 	default:
 		g.countHolder(member, -1)
 		member.ownership = valueOf[ownership](r)

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"hash/fnv"
 	"log/slog"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -59,8 +60,14 @@ func (m *machine) subscription(g *consumerGroup, member *consumerMember) []strin
 // subscribedTopics returns the topics that exist and that some member wants, by name.
 func (m *machine) subscribedTopics(g *consumerGroup) map[string]Topic {
 	topics, seen := map[string]Topic{}, map[string]bool{}
+	var previous []string
 	for _, member := range g.members {
-		for _, name := range m.subscription(g, member) {
+		names := m.subscription(g, member)
+		if slices.Equal(names, previous) { // as it usually is
+			continue
+		}
+		previous = names
+		for _, name := range names {
 			if !seen[name] {
 				seen[name] = true
 				if topic, ok := m.topics.ByName(name); ok {
@@ -119,8 +126,8 @@ func (m *machine) computeTargets(g *consumerGroup) {
 	members := byKey(g.members)
 	claims := make([]assign.Member, len(members))
 	for i, member := range members {
-		owned := map[string][]int32{}
-		for _, t := range member.target.byTopic() {
+		owned := make(map[string][]int32, len(member.targetByTopic))
+		for _, t := range member.targetByTopic {
 			if name, ok := names[t.id]; ok {
 				owned[name] = t.indexes
 			}
@@ -132,15 +139,17 @@ func (m *machine) computeTargets(g *consumerGroup) {
 		run = assign.Range
 	}
 	for i, share := range run(claims, sizes) {
+		member := members[i]
+		if member.stored.has(targetRecord) && len(share) == len(member.targetByTopic) && maps.EqualFunc(share, claims[i].Owned, slices.Equal) {
+			continue
+		}
 		next := partitionSet{}
 		for name, indexes := range share {
 			for _, index := range indexes {
 				next[partitionID{topics[name].ID, index}] = 0
 			}
 		}
-		if member := members[i]; !member.stored.has(targetRecord) || !next.equal(member.target) {
-			m.write(g.key(targetRecord, member.id), target(next))
-		}
+		m.write(g.key(targetRecord, member.id), target(next))
 	}
 	m.write(g.key(targetEpochRecord, ""), targetEpoch(g.epoch))
 	m.note(slog.LevelDebug, "group has new targets", g.id, "epoch", g.epoch, "assignor", assignor, "members", len(members))

@@ -81,15 +81,13 @@ func (c *Coordinator) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchReq
 		return oldFetchResponse(req, fetch(oldFetchRequest(req)))
 	}
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
-	fetchedWhole := map[string]bool{}
+	seen := map[string]bool{}
 	for _, asked := range req.Groups {
-		if asked.Topics == nil {
-			if fetchedWhole[asked.Group] {
-				continue
-			}
-			fetchedWhole[asked.Group] = true
+		answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: int16(protocol.ErrInvalidRequest)}
+		if !seen[asked.Group] { // a repeat may ask for other topics, so it cannot just be dropped
+			seen[asked.Group], answer = true, fetch(asked)
 		}
-		resp.Groups = append(resp.Groups, fetch(asked))
+		resp.Groups = append(resp.Groups, answer)
 	}
 	return resp
 }

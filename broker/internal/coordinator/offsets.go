@@ -157,19 +157,17 @@ func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup) kmsg.Off
 	}
 	topics := asked.Topics
 	if topics == nil {
-		for _, p := range g.committedPartitions() {
-			if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
-				topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic})
-			}
-			last := &topics[len(topics)-1]
-			last.Partitions = append(last.Partitions, p.index)
-		}
+		topics = g.committedTopics()
 	}
+	shown := map[*committedOffset]bool{} // or a small request could have the same metadata sent a million times
 	for _, t := range topics {
 		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
 			p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
-			if offset := g.offsets[topicPartition{t.Topic, index}]; offset != nil {
+			if offset := g.offsets[topicPartition{t.Topic, index}]; shown[offset] {
+				continue
+			} else if offset != nil {
+				shown[offset] = true
 				p.Offset, p.LeaderEpoch, *p.Metadata = offset.offset, offset.leaderEpoch, offset.metadata
 			}
 			topic.Partitions = append(topic.Partitions, p)
@@ -177,6 +175,17 @@ func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup) kmsg.Off
 		answer.Topics = append(answer.Topics, topic)
 	}
 	return answer
+}
+
+func (g *group) committedTopics() (topics []kmsg.OffsetFetchRequestGroupTopic) {
+	for _, p := range g.committedPartitions() {
+		if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
+			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, p.index)
+	}
+	return topics
 }
 
 func (m *machine) deleteOffsets(req *kmsg.OffsetDeleteRequest) kmsg.Response {
