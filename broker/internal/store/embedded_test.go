@@ -1,0 +1,168 @@
+package store_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/broker/internal/store/storetest"
+	"github.com/ottla/ottla/internal/vfs"
+)
+
+const (
+	dir     = "/data/store"
+	journal = dir + "/journal"
+)
+
+func tryOpen(disk vfs.FS) (*store.Embedded, error) {
+	return store.OpenEmbedded(disk, dir, slog.New(slog.DiscardHandler))
+}
+
+func open(t *testing.T, disk vfs.FS) (*store.Embedded, store.Session) {
+	t.Helper()
+	s, err := tryOpen(disk)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Close() })
+	session, err := s.Connect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s, session
+}
+
+func TestEmbedded(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) store.Store {
+		s, _ := open(t, vfs.NewMem())
+		return s
+	})
+}
+
+// bump takes two keys to version n in one write. The values are large, so that the journal is soon rewritten.
+func bump(t *testing.T, session store.Session, n int) error {
+	value := []byte(strings.Repeat("x", 20_000) + strconv.Itoa(n))
+	return session.Write(t.Context(), store.AnyEpoch,
+		store.Op{Key: "d/a", Value: value, Version: store.Version(n - 1)},
+		store.Op{Key: "d/b", Value: value, Version: store.Version(n - 1)})
+}
+
+func bumps(t *testing.T, session store.Session) int {
+	t.Helper()
+	a, _ := session.Get(t.Context(), "d/a")
+	b, _ := session.Get(t.Context(), "d/b")
+	if a.Version != b.Version || a.Version > 0 && !strings.HasSuffix(string(b.Value), fmt.Sprint("x", a.Version)) {
+		t.Fatalf("half of a write is there: versions %d and %d", a.Version, b.Version)
+	}
+	return int(a.Version)
+}
+
+func TestAPowerCutAtAnyPointKeepsEveryAcknowledgedWrite(t *testing.T) {
+	const writes = 10
+	for cutAt, acknowledged := 0, 0; acknowledged < writes; cutAt++ {
+		for seed := range uint64(4) {
+			disk, operations := vfs.NewMem(), 0
+			disk.SetFault(func(vfs.Op, string) error {
+				if operations++; operations > cutAt {
+					return errors.New("no power")
+				}
+				return nil
+			})
+			acknowledged = 0
+			if s, err := tryOpen(disk); err == nil {
+				session, _ := s.Connect(t.Context())
+				for acknowledged < writes && bump(t, session, acknowledged+1) == nil {
+					acknowledged++
+				}
+			}
+			_, session := open(t, disk.Crash(seed))
+			found := bumps(t, session)
+			if found != acknowledged && found != acknowledged+1 {
+				t.Fatalf("cut at operation %d, seed %d: %d writes acknowledged, %d found", cutAt, seed, acknowledged, found)
+			}
+			if err := bump(t, session, found+1); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}
+
+func TestAFullDiskRefusesAWriteAndLeavesTheStoreWhole(t *testing.T) {
+	disk := vfs.NewMem()
+	_, session := open(t, disk)
+	disk.SetCapacity(disk.Used() + 50_000)
+	if first, second := bump(t, session, 1), bump(t, session, 2); first != nil || !vfs.IsFull(second) || bumps(t, session) != 1 {
+		t.Fatalf("first write: %v; second: %v", first, second)
+	}
+	disk.SetCapacity(-1)
+	if err := bump(t, session, 2); err != nil {
+		t.Fatal(err)
+	}
+	if _, session := open(t, disk.Crash(1)); bumps(t, session) != 2 {
+		t.Fatal("the write after the full disk is lost")
+	}
+}
+
+func TestEphemeralEntriesDoNotOutliveTheProcess(t *testing.T) {
+	disk := vfs.NewMem()
+	_, session := open(t, disk)
+	if err := session.Write(t.Context(), store.AnyEpoch, store.Op{Key: "d/live", Ephemeral: true}, store.Op{Key: "d/kept"}); err != nil {
+		t.Fatal(err)
+	}
+	_, session = open(t, disk.Kill())
+	if entries, err := session.List(t.Context(), "d"); err != nil || len(entries) != 1 || entries[0].Key != "d/kept" {
+		t.Fatal(entries, err)
+	}
+}
+
+func TestDamageAndNewerFormatsAreRefused(t *testing.T) {
+	for want, position := range map[string]int{"format version 3": 15, "is damaged at byte 28": 100, "is not the journal": 0} {
+		disk := vfs.NewMem()
+		s, session := open(t, disk)
+		if err := errors.Join(bump(t, session, 1), bump(t, session, 2), s.Close()); err != nil {
+			t.Fatal(err)
+		}
+		data, _ := vfs.ReadFile(disk, journal)
+		data[position] ^= 2
+		_ = vfs.WriteFile(disk, journal, data)
+		if _, err := tryOpen(disk); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAWriteCostsTheSameInALargeStoreAndGarbageIsBounded(t *testing.T) {
+	disk := vfs.NewMem()
+	_, session := open(t, disk)
+	growth := func(i int) int64 {
+		before := disk.Used()
+		if err := session.Write(t.Context(), store.AnyEpoch, store.Op{Key: fmt.Sprintf("topics/%05d", i), Value: make([]byte, 100)}); err != nil {
+			t.Fatal(err)
+		}
+		return disk.Used() - before
+	}
+	first, renames := growth(0), 0
+	disk.SetFault(func(op vfs.Op, _ string) error {
+		if op == vfs.OpRename {
+			renames++
+		}
+		return nil
+	})
+	for i := 1; i < 2500; i++ {
+		if got := growth(i); got != first || renames > 0 {
+			t.Fatalf("write %d took %d bytes and the first %d; %d rewrites", i, got, first, renames)
+		}
+	}
+	for n := 1; n <= 100; n++ {
+		if err := bump(t, session, n); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if used := disk.Used(); used > 2<<20 || renames == 0 || renames > 5 {
+		t.Fatalf("%d bytes after %d rewrites", used, renames)
+	}
+}
