@@ -1,0 +1,208 @@
+// Package brokertest runs a real broker for one test, with faults on demand.
+//
+//	cluster := brokertest.Start(t, brokertest.Config{Topics: map[string]int{"orders": 6}})
+//	client, err := ottla.Connect(ctx, cluster.ClientConfig())
+package brokertest
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/internal/memnet"
+	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Config describes a test cluster. The zero value is one node on a free
+// loopback port that creates topics on first use.
+type Config struct {
+	// Nodes is the size of the cluster. Zero means 1, which is also the most.
+	Nodes int
+	// Topics maps the topics to create to their numbers of partitions. If it is
+	// not nil, no topic is created on first use, so a mistyped name fails the test.
+	Topics map[string]int
+	// InMemory puts the network and the disk in memory, so that the cluster can
+	// run inside testing/synctest. Clients must connect through Cluster.Dial.
+	InMemory bool
+	// Settings are broker settings under Kafka's names.
+	Settings map[string]string
+}
+
+// Cluster is a running test cluster. It is safe for concurrent use.
+type Cluster struct {
+	t       testing.TB
+	network *memnet.Network // nil unless in memory
+	broker  *broker.Broker
+	seams   seam.Seams
+	port    *port
+
+	mu    sync.Mutex
+	hooks []*hook // replaced, never modified
+}
+
+// Start starts a cluster that stops, and leaves nothing behind, when the test
+// ends. The broker's log is shown only if the test fails.
+func Start(t testing.TB, config Config) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	c.seams = seam.Seams{Disk: vfs.NewMem(), Interceptor: c.interceptor}
+	dataDir, listen := "/data", func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+	if config.InMemory {
+		c.network = &memnet.Network{}
+		listen = c.network.Listen
+	} else {
+		dataDir, c.seams.Disk = t.TempDir(), vfs.NoSync(vfs.OS())
+	}
+	listener, err := listen("127.0.0.1:0")
+	if err != nil {
+		t.Fatalf("brokertest: %v", err)
+	}
+	c.port = holdPort(listener)
+	t.Cleanup(c.port.close)
+	c.seams.Listen = c.port.lend
+
+	settings := map[string]string{}
+	if config.Topics != nil {
+		settings["auto.create.topics.enable"] = "false"
+	}
+	maps.Copy(settings, config.Settings)
+	logged := &logTail{}
+	c.broker, err = broker.New(broker.Config{
+		Listen: listener.Addr().String(), DataDir: dataDir, Nodes: config.Nodes, Settings: settings,
+		Logger: slog.New(slog.NewTextHandler(logged, nil)),
+	})
+	if err != nil {
+		t.Fatalf("brokertest: %v", err)
+	}
+	t.Cleanup(func() {
+		c.Stop()
+		if t.Failed() {
+			t.Logf("the broker's log:\n%s", logged)
+		}
+	})
+	if err := c.start(); err != nil {
+		t.Fatalf("brokertest: %v", err)
+	}
+	if err := c.createTopics(config.Topics); err != nil {
+		t.Fatalf("brokertest: %v", err)
+	}
+	return c
+}
+
+func (c *Cluster) start() error { return c.broker.Start(seam.With(context.Background(), c.seams)) }
+
+// Addrs returns the address of each node.
+func (c *Cluster) Addrs() []string { return []string{c.port.listener.Addr().String()} }
+
+// ClientConfig returns what a client needs to connect to the cluster.
+func (c *Cluster) ClientConfig() ottla.Config {
+	config := ottla.Config{Brokers: c.Addrs()}
+	if c.network != nil {
+		config.Dial = c.Dial
+	}
+	return config
+}
+
+// Dial connects to a node, in memory or not. It has the shape of net.Dialer.DialContext.
+func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if c.network != nil {
+		return c.network.Dial(ctx, network, address)
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
+}
+
+// Stop stops the cluster cleanly, and keeps its data and addresses for Restart.
+// Until then, a new connection is closed at once. A hook must not call it.
+func (c *Cluster) Stop() {
+	c.t.Helper()
+	background := context.Background()
+	_ = c.broker.Shutdown(background) // Wait has its error, and that of a broker which stopped by itself
+	if err := c.broker.Wait(background); err != nil {
+		c.t.Errorf("brokertest: %v", err)
+	}
+}
+
+// Restart stops the cluster if it runs, and starts it on the same addresses
+// with the same data and hooks. A hook must not call it.
+func (c *Cluster) Restart() {
+	c.t.Helper()
+	c.Stop()
+	if err := c.start(); err != nil {
+		c.t.Errorf("brokertest: restart: %v", err)
+	}
+}
+
+func (c *Cluster) createTopics(topics map[string]int) error {
+	if len(topics) == 0 {
+		return nil
+	}
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.Version = 7
+	for _, name := range slices.Sorted(maps.Keys(topics)) {
+		partitions := int32(max(0, min(topics[name], math.MaxInt32)))
+		req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: -1})
+	}
+	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
+	if err := c.roundTrip(req, resp); err != nil {
+		return fmt.Errorf("create topics: %w", err)
+	}
+	for _, topic := range resp.Topics {
+		if topic.ErrorMessage != nil {
+			return fmt.Errorf("create topic %q: %s", topic.Topic, *topic.ErrorMessage)
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) roundTrip(req kmsg.Request, resp kmsg.Response) error {
+	socket, err := c.Dial(context.Background(), "tcp", c.Addrs()[0])
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	frame, err := protocol.AppendRequest(nil, req, 0, "brokertest")
+	if err != nil {
+		return err
+	}
+	if _, err := socket.Write(frame); err != nil {
+		return err
+	}
+	if frame, err = protocol.ReadFrame(socket, nil, math.MaxInt32); err != nil {
+		return err
+	}
+	return protocol.ParseResponse(frame, resp, 0)
+}
+
+// logTail keeps the end of the broker's log.
+type logTail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (l *logTail) Write(line []byte) (int, error) {
+	const kept = 32 << 10
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.text = append(l.text, line...); len(l.text) > 2*kept {
+		l.text = append([]byte("..."), l.text[len(l.text)-kept:]...)
+	}
+	return len(line), nil
+}
+
+func (l *logTail) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return string(l.text)
+}

@@ -1,0 +1,165 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/protocol"
+)
+
+const offsetsTopic = "__consumer_offsets"
+
+// isInternal reports whether the broker itself, and no client, writes to the topic.
+func isInternal(topic string) bool {
+	return topic == offsetsTopic || topic == "__transaction_state"
+}
+
+// followStore applies the changes that no request of this node waits for.
+func (n *node) followStore() {
+	for {
+		select {
+		case <-n.view.Ready():
+			if n.refresh() != nil {
+				return
+			}
+		case <-n.session.Done():
+			n.fail(errors.New("the session with the cluster store has ended"))
+			return
+		case <-n.ctx.Done():
+			return
+		}
+	}
+}
+
+// exclusively runs f while no change to the view is being applied.
+func (n *node) exclusively(f func() error) error {
+	select {
+	case n.refreshing <- struct{}{}:
+		defer func() { <-n.refreshing }()
+		return f()
+	case <-n.ctx.Done():
+		return n.ctx.Err()
+	}
+}
+
+// refresh returns once the replicas and the view reflect every write that this
+// node has made to the store. A change is taken only once, so a node that
+// cannot apply one stops.
+func (n *node) refresh() error {
+	return n.exclusively(func() error {
+		delta, err := n.view.Next(n.ctx)
+		if err == nil {
+			err = n.apply(delta)
+		}
+		if err != nil {
+			n.fail(err)
+		}
+		return err
+	})
+}
+
+func (n *node) apply(delta controller.Delta) error {
+	for _, topic := range delta.Deleted {
+		n.replicas.Remove(topic)
+		n.metrics.forget(topic.Name)
+	}
+	newSettings := delta.SettingsChanged || n.current.Load() == nil
+	if newSettings {
+		current, err := n.settings.with(delta.NodeSettings(controller.AllNodes), delta.NodeSettings(n.settingsScope()))
+		if err != nil {
+			return fmt.Errorf("the dynamic settings in the cluster store: %w", err)
+		}
+		n.current.Store(current)
+		n.scheduler.Resize(current.backgroundThreads)
+	}
+	if err := n.applyTopics(delta.Changed); err != nil {
+		return err
+	}
+	n.view.Publish(delta)
+	n.groupsChanged(delta)
+	if delta.SettingsChanged {
+		return n.applyTopics(n.view.Topics())
+	}
+	return nil
+}
+
+func (n *node) applyTopics(topics []*controller.Topic) error {
+	for _, topic := range topics {
+		config, err := n.current.Load().log.WithTopicSettings(topic.Configs)
+		if err != nil {
+			return fmt.Errorf("the stored settings of topic %q: %w", topic.Name, err)
+		}
+		n.replicas.Apply(topic, config)
+	}
+	return nil
+}
+
+func (n *node) settingsScope() string { return strconv.Itoa(int(n.id)) }
+
+// decided takes the result of a call to the controller, and returns once this node serves it.
+func (n *node) decided(err error) error {
+	if err == nil {
+		return n.refresh()
+	}
+	if replica.Code(err) != protocol.ErrUnknownServerError {
+		return err
+	}
+	n.logger.Error("the controller could not store a change", "error", err)
+	return fmt.Errorf("%w: %w", err, protocol.ErrKafkaStorageError)
+}
+
+func (n *node) createTopic(ctx context.Context, spec controller.TopicSpec, dryRun bool) (*controller.Topic, error) {
+	if _, err := n.current.Load().log.WithTopicSettings(spec.Configs); err != nil {
+		return nil, err
+	}
+	topic, err := n.controller.CreateTopic(ctx, spec, dryRun)
+	if err == nil && !dryRun {
+		n.logger.Info("topic created", "topic", topic.Name, "partitions", len(topic.Partitions))
+	}
+	return topic, n.decided(err)
+}
+
+// ensureTopic creates a topic unless it exists, and returns once this node serves it.
+func (n *node) ensureTopic(ctx context.Context, spec controller.TopicSpec) error {
+	if n.view.Topic(spec.Name) != nil {
+		return nil
+	}
+	_, err := n.createTopic(ctx, spec, false)
+	if errors.Is(err, protocol.ErrTopicAlreadyExists) {
+		return n.refresh()
+	}
+	return err
+}
+
+// topicRef is a topic as a request gives it: by name, or from some version on by id.
+type topicRef struct {
+	name string
+	id   [16]byte
+	byID bool
+}
+
+// resolve fills in the name of a topic given by id, if there is such a topic.
+func (n *node) resolve(ref topicRef) topicRef {
+	if ref.byID {
+		if topic := n.view.TopicByID(ref.id); topic != nil {
+			ref.name = topic.Name
+		}
+	}
+	return ref
+}
+
+// replica returns this node's replica of a partition of a resolved topic.
+func (n *node) replica(ref topicRef, index int32) (*replica.Partition, error) {
+	if ref.byID && ref.name == "" {
+		return nil, protocol.ErrUnknownTopicID
+	}
+	p, err := n.replicas.Partition(ref.name, index)
+	if err == nil && ref.byID && p.TopicID() != ref.id {
+		return nil, protocol.ErrUnknownTopicID
+	}
+	return p, err
+}

@@ -1,0 +1,249 @@
+package broker
+
+// One goroutine serves a connection: it reads a request, handles it and writes
+// the reply before it reads the next. That keeps replies in order, bounds a
+// connection's memory to one request, and costs no hand-over between goroutines.
+// Only while a request is parked does a second goroutine read ahead, to learn
+// of a client that has gone.
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	readAhead = 16 << 10
+	// A request that needs no more memory than this never waits for the shared budget.
+	smallRequest = 2 << 20
+	// largeRequestTimeout is how long a sender can hold a share of that budget.
+	largeRequestTimeout = time.Minute
+)
+
+// errRefused marks the reasons to close a connection that are worth a warning.
+var errRefused = errors.New("request refused")
+
+// errUnanswered closes a connection in place of a reply.
+var errUnanswered = errors.New("the request is answered by closing the connection")
+
+// caller is who sent a request.
+type caller struct {
+	clientID string
+	host     string
+	// parking must be called before a wait that should end if the client goes.
+	parking func()
+}
+
+type connection struct {
+	*server
+	socket  net.Conn
+	reader  *bufio.Reader
+	ctx     context.Context
+	hangUp  context.CancelFunc
+	from    caller
+	watcher chan struct{} // closed when watchForHangUp's goroutine ends; nil if there is none
+	held    int64         // of server.memory
+}
+
+func (s *server) serve(socket net.Conn) {
+	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, readAhead)}
+	c.ctx, c.hangUp = context.WithCancel(s.node.ctx)
+	c.from.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	c.from.parking = c.watchForHangUp
+	release := context.AfterFunc(s.node.ctx, func() { _ = socket.Close() })
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.node.logger.Error("a request panicked; closing its connection", "panic", cause, "stack", string(debug.Stack()))
+		}
+		release()
+		c.hangUp()
+		s.node.connections.Add(-1)
+		_ = socket.Close()
+	}()
+
+	var err error
+	for err == nil {
+		err = c.serveRequest()
+	}
+	if errors.Is(err, errRefused) || errors.Is(err, protocol.ErrMalformed) {
+		s.node.logger.Warn("closing a connection", "remote", socket.RemoteAddr().String(), "client", c.from.clientID, "error", err)
+	}
+}
+
+func (c *connection) serveRequest() error {
+	defer c.releaseMemory()
+	api, size, err := c.admit()
+	if err != nil {
+		return err
+	}
+	var began time.Time
+	if c.node.metrics.requestTime != nil {
+		began = time.Now()
+	}
+	var intercept seam.Interceptor
+	if c.node.seams.Interceptor != nil {
+		intercept = c.node.seams.Interceptor()
+	}
+	// Requests alias their frame. Only Produce is known to keep none of it.
+	frame := new([]byte)
+	if api.key == kmsg.Produce && intercept == nil {
+		frame = c.takeBuffer()
+		defer c.returnBuffer(frame)
+	}
+	if *frame, err = protocol.ReadFrameBody(c.reader, *frame, size); err != nil {
+		return err
+	}
+	header, req, err := api.decode(*frame)
+	c.from.clientID = header.ClientID
+	if errors.Is(err, protocol.ErrUnsupportedVersion) && api.key == kmsg.ApiVersions {
+		return c.reply(api.refuseVersion(), header.CorrelationID)
+	} else if err != nil {
+		return err
+	}
+
+	resp := c.handle(api, req, intercept)
+	if produce, ok := req.(*kmsg.ProduceRequest); ok && produce.Acks == 0 && resp != nil {
+		err = checkUnacknowledged(resp)
+	} else {
+		err = c.reply(resp, header.CorrelationID)
+	}
+	if !began.IsZero() {
+		c.node.metrics.requestTime.Record(api.key.Name(), time.Since(began).Seconds())
+	}
+	return err
+}
+
+// admit reads as far as the next request's API, and waits until there is memory for it.
+func (c *connection) admit() (api, int, error) {
+	_ = c.socket.SetReadDeadline(c.idleDeadline())
+	size, err := protocol.ReadFrameSize(c.reader, c.node.settings.maxRequestBytes)
+	if err != nil {
+		return api{}, 0, err
+	}
+	if size < 2 {
+		return api{}, 0, fmt.Errorf("%w: a request of %d bytes", protocol.ErrMalformed, size)
+	}
+	prefix, err := c.reader.Peek(2)
+	if err != nil {
+		return api{}, 0, err
+	}
+	key := kmsg.Key(binary.BigEndian.Uint16(prefix))
+	found, ok := c.apis[key]
+	if !ok {
+		return api{}, 0, fmt.Errorf("%w: this broker does not serve API %d (%s)", errRefused, key, key.Name())
+	}
+	if limit := found.sizeLimit(); size > limit {
+		return api{}, 0, fmt.Errorf("%w: a %s request of %d bytes is over the limit of %d", errRefused, key.Name(), size, limit)
+	}
+	if cost := found.memoryCost(size); cost > smallRequest {
+		cost = min(cost, c.memorySize)
+		if err := c.memory.Acquire(c.ctx, cost); err != nil {
+			return api{}, 0, err
+		}
+		c.held = cost
+		_ = c.socket.SetReadDeadline(time.Now().Add(largeRequestTimeout))
+	}
+	return found, size, nil
+}
+
+func (c *connection) releaseMemory() {
+	if c.held > 0 {
+		c.memory.Release(c.held)
+		c.held = 0
+	}
+}
+
+func (c *connection) idleDeadline() time.Time {
+	if idle := c.node.settings.maxIdle; idle > 0 {
+		return time.Now().Add(idle)
+	}
+	return time.Time{}
+}
+
+func (c *connection) handle(api api, req kmsg.Request, intercept seam.Interceptor) kmsg.Response {
+	defer c.stopWatching()
+	// How long a client takes to read the reply, or a request stays parked, is
+	// up to the client, and must not keep other requests out.
+	defer c.releaseMemory()
+	if api.key != kmsg.Produce {
+		c.releaseMemory()
+	}
+	// The two hot handlers say when they park. Any other may at any time.
+	if intercept != nil || api.key != kmsg.Produce && api.key != kmsg.Fetch {
+		c.watchForHangUp()
+	}
+	if intercept == nil {
+		return api.serve(c.ctx, &c.from, req)
+	}
+	return intercept(c.ctx, seam.Exchange{
+		Node: c.node.id, ClientID: c.from.clientID, Request: req,
+		Serve: func(req kmsg.Request) kmsg.Response {
+			resp := api.serve(c.ctx, &c.from, req)
+			if reply, ok := resp.(*fetchReply); ok {
+				return reply.materialise()
+			}
+			return resp
+		},
+	})
+}
+
+// watchForHangUp ends c.ctx if the client disconnects. It reads ahead without
+// consuming, and so cannot see past a full buffer of pipelined requests.
+func (c *connection) watchForHangUp() {
+	if c.watcher != nil {
+		return
+	}
+	ended := make(chan struct{})
+	c.watcher = ended
+	_ = c.socket.SetReadDeadline(time.Time{})
+	go func() {
+		defer close(ended)
+		for c.reader.Buffered() < readAhead {
+			if _, err := c.reader.Peek(c.reader.Buffered() + 1); err != nil {
+				if !errors.Is(err, os.ErrDeadlineExceeded) {
+					c.hangUp()
+				}
+				return
+			}
+		}
+	}()
+}
+
+func (c *connection) stopWatching() {
+	if c.watcher != nil {
+		_ = c.socket.SetReadDeadline(time.Unix(1, 0))
+		<-c.watcher
+		c.watcher = nil
+	}
+}
+
+func (c *connection) reply(resp kmsg.Response, correlationID int32) error {
+	if resp == nil {
+		return errUnanswered
+	}
+	buffer := c.takeBuffer()
+	defer c.returnBuffer(buffer)
+	_ = c.socket.SetWriteDeadline(c.idleDeadline())
+	if fetched, ok := resp.(*fetchReply); ok {
+		defer fetched.release()
+		return fetched.writeTo(c.socket, buffer, correlationID)
+	}
+	frame, err := protocol.AppendResponse((*buffer)[:0], resp, correlationID)
+	if err != nil {
+		return fmt.Errorf("%w: its reply cannot be encoded: %w", errRefused, err)
+	}
+	*buffer = frame
+	_, err = c.socket.Write(frame)
+	return err
+}

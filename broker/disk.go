@@ -1,0 +1,154 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/logdir"
+	"github.com/ottla/ottla/metadata"
+)
+
+// reconcileDisk settles, at the start, where the store and the log directories differ.
+func (n *node) reconcileDisk() error {
+	if err := n.purgeDeleted(); err != nil {
+		n.logger.Warn("could not finish deleting topics", "error", err)
+	}
+	stored, err := n.controller.Topics(n.ctx)
+	if err != nil {
+		return err
+	}
+	onDisk := map[metadata.TopicPartition]logdir.Partition{}
+	unknown := map[string][]logdir.Partition{}
+	for _, p := range n.logs.Partitions() {
+		onDisk[p.TopicPartition] = p
+		unknown[p.Topic] = append(unknown[p.Topic], p)
+		if p.Log != nil {
+			n.producerIDs.avoid(p.Log.MaxProducerID())
+		}
+	}
+	for _, topic := range stored {
+		delete(unknown, topic.Name)
+		n.checkPresent(topic, onDisk)
+	}
+	if err := n.importTopics(unknown, onDisk); err != nil {
+		return err
+	}
+	return n.controller.NodeStarted(n.ctx, n.id, func(topic string, index int32) int32 {
+		if l := onDisk[metadata.TopicPartition{Topic: topic, Partition: index}].Log; l != nil {
+			return l.LatestEpoch()
+		}
+		return -1
+	})
+}
+
+// checkPresent keeps an empty log from quietly taking the place of a missing one.
+func (n *node) checkPresent(topic *controller.Topic, onDisk map[metadata.TopicPartition]logdir.Partition) {
+	offline := n.offlineDirs()
+	for index, state := range topic.Partitions {
+		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
+		if _, present := onDisk[tp]; present || !slices.Contains(state.Replicas, n.id) {
+			continue
+		}
+		if len(offline) > 0 {
+			n.replicas.SetOffline(tp, fmt.Errorf("it may be in the offline log directory %s: %w", offline[0].Path, offline[0].Err))
+		} else {
+			n.logger.Warn("a partition has no directory, and starts empty", "topic", tp.Topic, "partition", index)
+		}
+	}
+}
+
+// importTopics serves partition directories that were copied in, as from Apache
+// Kafka. A topic id in each is what tells them from folders that are named alike.
+func (n *node) importTopics(unknown map[string][]logdir.Partition, onDisk map[metadata.TopicPartition]logdir.Partition) error {
+	if len(unknown) == 0 {
+		return nil
+	}
+	taken, err := n.controller.DeletedTopics(n.ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range onDisk {
+		if unknown[p.Topic] == nil {
+			taken[p.TopicID] = true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(unknown)) {
+		spec, err := importSpec(name, unknown[name], taken)
+		var topic *controller.Topic
+		if err == nil {
+			topic, err = n.controller.CreateTopic(n.ctx, spec, false)
+		}
+		if err != nil {
+			n.logger.Warn("leaving alone the directories of a topic that the cluster does not have", "topic", name, "reason", err)
+			continue
+		}
+		taken[spec.ID] = true
+		n.logger.Info("imported a topic from its directories, with retention.ms=-1", "topic", name, "partitions", spec.Partitions)
+		n.checkPresent(topic, onDisk)
+	}
+	return nil
+}
+
+func importSpec(name string, partitions []logdir.Partition, takenIDs map[[16]byte]bool) (controller.TopicSpec, error) {
+	// The topic's own settings are not in its files, and the default retention might delete it at once.
+	spec := controller.TopicSpec{Name: name, ID: partitions[0].TopicID, ReplicationFactor: 1, Configs: map[string]string{"retention.ms": "-1"}}
+	for _, p := range partitions {
+		spec.Partitions = max(spec.Partitions, p.Partition+1)
+		if p.TopicID != spec.ID || spec.ID == [16]byte{} {
+			return spec, errors.New("their partition.metadata files do not give one topic id")
+		}
+	}
+	if takenIDs[spec.ID] {
+		return spec, errors.New("their topic id belongs to another topic, or to a deleted one")
+	}
+	if isInternal(name) || name == "__cluster_metadata" || name == "__share_group_state" {
+		return spec, errors.New("the topic is internal to another cluster")
+	}
+	return spec, nil
+}
+
+// purgeDeleted removes what a crash or a failing disk left of deleted topics,
+// and lets the store forget them once nothing can be left.
+func (n *node) purgeDeleted() error {
+	deleted, err := n.controller.DeletedTopics(n.ctx)
+	if err != nil || len(deleted) == 0 {
+		return err
+	}
+	err = n.exclusively(func() (err error) {
+		for _, p := range n.logs.Partitions() {
+			if deleted[p.TopicID] && n.view.TopicByID(p.TopicID) == nil {
+				err = errors.Join(err, n.logs.Delete(p.TopicPartition))
+			} else {
+				delete(deleted, p.TopicID) // still in the view: the next pass gets it
+			}
+		}
+		return err
+	})
+	if err != nil || len(n.offlineDirs()) > 0 {
+		return err
+	}
+	return n.controller.ForgetDeleted(n.ctx, deleted)
+}
+
+func (n *node) offlineDirs() []logdir.Dir {
+	return slices.DeleteFunc(n.logs.Dirs(), func(d logdir.Dir) bool { return d.Err == nil })
+}
+
+func (n *node) dirFailed(dir string, partitions []metadata.TopicPartition, cause error) {
+	select {
+	case <-n.rolesTaken:
+	case <-n.ctx.Done():
+		return
+	}
+	for _, tp := range partitions {
+		if _, err := n.replicas.Partition(tp.Topic, tp.Partition); err == nil {
+			n.replicas.SetOffline(tp, fmt.Errorf("log directory %s failed: %w", dir, cause))
+		}
+	}
+	if len(n.offlineDirs()) == len(n.logs.Dirs()) {
+		n.fail(fmt.Errorf("every log directory has failed, last %s: %w", dir, cause))
+	}
+}

@@ -1,0 +1,195 @@
+package broker
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// Records below this size are copied into the reply: one write for many
+	// partitions is cheaper than a write and a sendfile for each.
+	sendfileThreshold = 16 << 10
+	// copyLimit is how many copied bytes gather before they are written.
+	copyLimit = 256 << 10
+)
+
+// fetchReply is a Fetch response whose records are still in their segments.
+// It encodes itself, because kmsg would need them as bytes.
+type fetchReply struct {
+	*kmsg.FetchResponse
+	targets []fetchTarget // in the order of the response's partitions
+}
+
+func (r *fetchReply) release() {
+	for i := range r.targets {
+		r.targets[i].records.Release()
+		r.targets[i].records = log.Slice{}
+	}
+}
+
+// materialise reads the records into the response, for a test's hook.
+func (r *fetchReply) materialise() kmsg.Response {
+	defer r.release()
+	for _, t := range r.targets {
+		if t.records.Len() > 0 {
+			records, err := t.records.AppendTo(nil)
+			if t.result.ErrorCode = errorCode(err); err == nil {
+				t.result.RecordBatches = records
+			}
+		}
+	}
+	return r.FetchResponse
+}
+
+// writeTo sends the whole frame. It uses buffer for scratch space.
+func (r *fetchReply) writeTo(socket io.Writer, buffer *[]byte, correlationID int32) (err error) {
+	outline, gaps := r.appendOutline(protocol.AppendResponseHeader((*buffer)[:0], r.FetchResponse, correlationID))
+	size := int64(len(outline) - 4)
+	for _, g := range gaps {
+		size += int64(g.records.Len())
+	}
+	if size > math.MaxInt32 {
+		return fmt.Errorf("%w: its reply of %d bytes does not fit in a frame", errRefused, size)
+	}
+	binary.BigEndian.PutUint32(outline, uint32(size))
+
+	// What is to be written next gathers behind the outline, in the same buffer.
+	out, sent := outline, 0
+	defer func() { *buffer = out }()
+	flush := func() error {
+		_, err := socket.Write(out[len(outline):])
+		out = out[:len(outline)]
+		return err
+	}
+	for _, g := range gaps {
+		out, sent = append(out, outline[sent:g.at]...), g.at
+		if g.records.Len() >= sendfileThreshold {
+			if err = flush(); err == nil {
+				_, err = g.records.WriteTo(socket)
+			}
+		} else if out, err = g.records.AppendTo(out); err == nil && len(out)-len(outline) >= copyLimit {
+			err = flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if out = append(out, outline[sent:]...); len(out) == len(outline) {
+		return nil
+	}
+	return flush()
+}
+
+// gap is a place in the outline where records belong.
+type gap struct {
+	at      int
+	records *log.Slice
+}
+
+// appendOutline encodes the response's body without its records.
+func (r *fetchReply) appendOutline(dst []byte) ([]byte, []gap) {
+	e := encoder{dst, r.IsFlexible()}
+	var gaps []gap
+	e.int32(r.ThrottleMillis)
+	if r.Version >= 7 {
+		e.int16(r.ErrorCode)
+		e.int32(r.SessionID)
+	}
+	e.length(len(r.Topics))
+	targets := r.targets
+	for _, topic := range r.Topics {
+		if r.Version >= firstFetchWithIDs {
+			e.dst = append(e.dst, topic.TopicID[:]...)
+		} else {
+			e.string(topic.Topic)
+		}
+		e.length(len(topic.Partitions))
+		for i := range topic.Partitions {
+			t := &targets[i]
+			e.partitionHeader(t.result, r.Version)
+			if e.length(t.records.Len()); t.records.Len() > 0 {
+				gaps = append(gaps, gap{len(e.dst), &t.records})
+			}
+			e.partitionTags(t.result)
+		}
+		targets = targets[len(topic.Partitions):]
+		e.noTags()
+	}
+	e.noTags()
+	return e.dst, gaps
+}
+
+type encoder struct {
+	dst      []byte
+	flexible bool
+}
+
+func (e *encoder) partitionHeader(p *kmsg.FetchResponseTopicPartition, version int16) {
+	e.int32(p.Partition)
+	e.int16(p.ErrorCode)
+	e.int64(p.HighWatermark)
+	e.int64(p.LastStableOffset)
+	if version >= 5 {
+		e.int64(p.LogStartOffset)
+	}
+	if p.AbortedTransactions == nil {
+		e.length(-1)
+	} else {
+		e.length(len(p.AbortedTransactions))
+	}
+	for _, aborted := range p.AbortedTransactions {
+		e.int64(aborted.ProducerID)
+		e.int64(aborted.FirstOffset)
+		e.noTags()
+	}
+	if version >= 11 {
+		e.int32(p.PreferredReadReplica)
+	}
+}
+
+func (e *encoder) partitionTags(p *kmsg.FetchResponseTopicPartition) {
+	if !e.flexible || p.DivergingEpoch.EndOffset < 0 {
+		e.noTags()
+		return
+	}
+	const count, tag, size = 1, 0, 4 + 8 + 1
+	e.dst = append(e.dst, count, tag, size)
+	e.int32(p.DivergingEpoch.Epoch)
+	e.int64(p.DivergingEpoch.EndOffset)
+	e.noTags()
+}
+
+func (e *encoder) int16(v int16) { e.dst = binary.BigEndian.AppendUint16(e.dst, uint16(v)) }
+func (e *encoder) int32(v int32) { e.dst = binary.BigEndian.AppendUint32(e.dst, uint32(v)) }
+func (e *encoder) int64(v int64) { e.dst = binary.BigEndian.AppendUint64(e.dst, uint64(v)) }
+
+// length begins an array or bytes. A null has the length -1.
+func (e *encoder) length(n int) {
+	if e.flexible {
+		e.dst = binary.AppendUvarint(e.dst, uint64(n+1))
+	} else {
+		e.int32(int32(n))
+	}
+}
+
+func (e *encoder) string(s string) {
+	if e.flexible {
+		e.length(len(s))
+	} else {
+		e.int16(int16(len(s)))
+	}
+	e.dst = append(e.dst, s...)
+}
+
+func (e *encoder) noTags() {
+	if e.flexible {
+		e.dst = append(e.dst, 0)
+	}
+}

@@ -1,0 +1,141 @@
+// Package replica gives each log on a node its role in the cluster: whether it
+// leads, in which epoch, and how far it is committed.
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/logdir"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Manager holds the replicas of one node. It is safe for concurrent use, but
+// calls to Apply and Remove must not overlap.
+type Manager struct {
+	node   int32
+	logs   *logdir.Manager
+	logger *slog.Logger
+
+	mu         sync.RWMutex
+	partitions map[metadata.TopicPartition]*Partition
+	lost       map[metadata.TopicPartition]error // read when the partition is first applied
+}
+
+// NewManager returns a manager without replicas.
+func NewManager(node int32, logs *logdir.Manager, logger *slog.Logger) *Manager {
+	return &Manager{
+		node: node, logs: logs, logger: logger,
+		partitions: map[metadata.TopicPartition]*Partition{}, lost: map[metadata.TopicPartition]error{},
+	}
+}
+
+// Apply brings the node's replicas of a topic in line with it, and creates
+// their logs. A replica whose log cannot be had is offline.
+func (m *Manager) Apply(topic *controller.Topic, config log.Config) {
+	for index, state := range topic.Partitions {
+		if !slices.Contains(state.Replicas, m.node) {
+			continue
+		}
+		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
+		m.mu.Lock()
+		p := m.partitions[tp]
+		if p == nil {
+			p = &Partition{manager: m, id: tp, topicID: topic.ID, failure: m.lost[tp]}
+			delete(m.lost, tp)
+		}
+		m.mu.Unlock()
+
+		if err := p.update(state, config); err != nil {
+			m.logger.Error("a partition is offline", "topic", tp.Topic, "partition", tp.Partition, "error", err)
+		}
+		m.mu.Lock()
+		m.partitions[tp] = p
+		m.mu.Unlock()
+	}
+}
+
+// Remove deletes the node's replicas of a topic, with their files.
+func (m *Manager) Remove(topic *controller.Topic) {
+	for index := range topic.Partitions {
+		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
+		m.mu.Lock()
+		p := m.partitions[tp]
+		delete(m.partitions, tp)
+		m.mu.Unlock()
+		if p == nil {
+			continue
+		}
+		p.fail(protocol.ErrUnknownTopicOrPartition)
+		if err := m.logs.Delete(tp); err != nil {
+			m.logger.Error("could not delete a partition's files", "topic", tp.Topic, "partition", tp.Partition, "error", err)
+		}
+	}
+}
+
+// SetOffline stops serving a replica whose disk has failed. If the replica has
+// not been applied yet, no empty log will be made in its place.
+func (m *Manager) SetOffline(tp metadata.TopicPartition, cause error) {
+	err := fmt.Errorf("%s-%d is offline: %w: %w", tp.Topic, tp.Partition, protocol.ErrKafkaStorageError, cause)
+	m.mu.Lock()
+	p := m.partitions[tp]
+	if p == nil {
+		m.lost[tp] = err
+	}
+	m.mu.Unlock()
+	if p != nil {
+		p.fail(err)
+	}
+}
+
+// Partition returns the node's replica of a partition.
+func (m *Manager) Partition(topic string, index int32) (*Partition, error) {
+	m.mu.RLock()
+	p := m.partitions[metadata.TopicPartition{Topic: topic, Partition: index}]
+	m.mu.RUnlock()
+	if p == nil {
+		return nil, protocol.ErrUnknownTopicOrPartition
+	}
+	return p, p.ensureOpen()
+}
+
+// IsOffline reports whether the node has a replica of the partition that it cannot serve.
+func (m *Manager) IsOffline(tp metadata.TopicPartition) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	p := m.partitions[tp]
+	return p != nil && !p.online.Load()
+}
+
+// Count returns how many replicas the node has, and how many of them are offline.
+func (m *Manager) Count() (all, offline int) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, p := range m.partitions {
+		if !p.online.Load() {
+			offline++
+		}
+	}
+	return len(m.partitions), offline
+}
+
+// Code returns the error code that tells a client of err, or 0 for nil.
+func Code(err error) protocol.Error {
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[protocol.Error](err); ok {
+		return code
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return protocol.ErrRequestTimedOut
+	}
+	return protocol.ErrUnknownServerError
+}

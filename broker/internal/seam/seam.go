@@ -1,0 +1,46 @@
+// Package seam lets tests replace a broker's disk and network, and step in
+// between a request and its handler. The replacements travel in the context
+// given to Start, which keeps them out of the broker's public API.
+package seam
+
+import (
+	"context"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/vfs"
+)
+
+// Seams holds the replacements. A nil field leaves the real thing in place.
+type Seams struct {
+	Disk   vfs.FS
+	Listen func(address string) (net.Listener, error)
+	// Interceptor is asked before each request, and returns nil to let it pass.
+	Interceptor func() Interceptor
+}
+
+// Interceptor returns the response to send, or nil to close the connection.
+type Interceptor func(context.Context, Exchange) kmsg.Response
+
+// Exchange is a decoded request that has not been served yet.
+type Exchange struct {
+	Node     int32
+	ClientID string
+	Request  kmsg.Request
+	// Serve runs the real handler. It returns nil if that would close the connection.
+	Serve func(kmsg.Request) kmsg.Response
+}
+
+type contextKey struct{}
+
+// With returns a context that carries seams.
+func With(ctx context.Context, seams Seams) context.Context {
+	return context.WithValue(ctx, contextKey{}, seams)
+}
+
+// From returns the seams that ctx carries, if any.
+func From(ctx context.Context) Seams {
+	seams, _ := ctx.Value(contextKey{}).(Seams)
+	return seams
+}

@@ -1,0 +1,167 @@
+package broker
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// There are no ACLs, so every client may do all that applies to a resource.
+const (
+	commonOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	topicOperations   = commonOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
+	clusterOperations = commonOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
+)
+
+const (
+	firstMetadataWithCreateFlag = 4
+	firstMetadataWithIDLookup   = 12
+)
+
+func (n *node) metadata(ctx context.Context, _ *caller, req *kmsg.MetadataRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.MetadataResponse)
+	resp.ClusterID, resp.ControllerID = kmsg.StringPtr(n.clusterID), n.view.Controller()
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = clusterOperations
+	}
+	for _, b := range n.view.Brokers() {
+		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: nullIfEmpty(b.Rack)})
+	}
+	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+		for _, topic := range n.view.Topics() {
+			resp.Topics = append(resp.Topics, n.describeTopic(topic, req))
+		}
+	}
+	seen := make(map[topicRef]bool, len(req.Topics))
+	for _, asked := range req.Topics {
+		ref := topicRef{id: asked.TopicID, byID: true}
+		if asked.Topic != nil && (asked.TopicID == [16]byte{} || req.Version < firstMetadataWithIDLookup) {
+			ref = topicRef{name: *asked.Topic}
+		}
+		if seen[ref] {
+			continue
+		}
+		seen[ref] = true
+		topic, err := n.findOrCreate(ctx, ref, req.AllowAutoTopicCreation || req.Version < firstMetadataWithCreateFlag)
+		if err == nil {
+			resp.Topics = append(resp.Topics, n.describeTopic(topic, req))
+			continue
+		}
+		missing := kmsg.NewMetadataResponseTopic()
+		missing.Topic, missing.TopicID, missing.ErrorCode = asked.Topic, ref.id, errorCode(err)
+		resp.Topics = append(resp.Topics, missing)
+	}
+	return resp
+}
+
+func (n *node) findOrCreate(ctx context.Context, ref topicRef, mayCreate bool) (*controller.Topic, error) {
+	if ref.byID {
+		if topic := n.view.TopicByID(ref.id); topic != nil {
+			return topic, nil
+		}
+		return nil, protocol.ErrUnknownTopicID
+	}
+	if topic := n.view.Topic(ref.name); topic != nil {
+		return topic, nil
+	}
+	err := protocol.CheckTopicName(ref.name)
+	switch {
+	case err != nil || !mayCreate || !n.settings.autoCreate:
+	case ref.name == offsetsTopic:
+		err = n.ensureOffsetsTopic(ctx)
+	case !isInternal(ref.name):
+		err = n.ensureTopic(ctx, controller.TopicSpec{Name: ref.name, Partitions: n.settings.partitions, ReplicationFactor: n.settings.replicationFactor})
+	}
+	if err != nil {
+		return nil, err
+	}
+	if topic := n.view.Topic(ref.name); topic != nil {
+		return topic, nil
+	}
+	return nil, protocol.ErrUnknownTopicOrPartition
+}
+
+func (n *node) describeTopic(topic *controller.Topic, req *kmsg.MetadataRequest) kmsg.MetadataResponseTopic {
+	described := kmsg.NewMetadataResponseTopic()
+	described.Topic, described.TopicID, described.IsInternal = kmsg.StringPtr(topic.Name), topic.ID, isInternal(topic.Name)
+	if req.IncludeTopicAuthorizedOperations {
+		described.AuthorizedOperations = topicOperations
+	}
+	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	for i, state := range topic.Partitions {
+		p := &described.Partitions[i]
+		p.Partition, p.Leader, p.LeaderEpoch = int32(i), state.Leader, state.LeaderEpoch
+		p.Replicas, p.ISR = slices.Clone(state.Replicas), slices.Clone(state.ISR) // a test's hook may edit them
+		if state.Leader == controller.NoNode {
+			p.ErrorCode = int16(protocol.ErrLeaderNotAvailable)
+		}
+		// A failed replica stays the leader, as there is no other. Clients then
+		// get a storage error that names the cause, not a bare "no leader".
+		if n.replicas.IsOffline(metadata.TopicPartition{Topic: topic.Name, Partition: p.Partition}) {
+			p.OfflineReplicas = []int32{n.id}
+		}
+	}
+	return described
+}
+
+func (n *node) describeCluster(_ context.Context, _ *caller, req *kmsg.DescribeClusterRequest) kmsg.Response {
+	const brokerEndpoints, controllerEndpoints = 1, 2
+	resp := req.ResponseKind().(*kmsg.DescribeClusterResponse)
+	switch req.EndpointType {
+	case brokerEndpoints:
+	case controllerEndpoints:
+		resp.ErrorCode = int16(protocol.ErrMismatchedEndpointType)
+		return resp
+	default:
+		resp.ErrorCode = int16(protocol.ErrUnsupportedEndpointType)
+		return resp
+	}
+	resp.ClusterID, resp.ControllerID = n.clusterID, n.view.Controller()
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = clusterOperations
+	}
+	for _, b := range n.view.Brokers() {
+		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: nullIfEmpty(b.Rack)})
+	}
+	return resp
+}
+
+func (n *node) describeLogDirs(_ context.Context, _ *caller, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	asked := map[metadata.TopicPartition]bool{}
+	for _, topic := range req.Topics {
+		for _, index := range topic.Partitions {
+			asked[metadata.TopicPartition{Topic: topic.Topic, Partition: index}] = true
+		}
+	}
+	partitions := n.logs.Partitions()
+	resp := req.ResponseKind().(*kmsg.DescribeLogDirsResponse)
+	for _, dir := range n.logs.Dirs() {
+		described := kmsg.NewDescribeLogDirsResponseDir()
+		described.Dir = dir.Path
+		if absolute, err := filepath.Abs(dir.Path); err == nil {
+			described.Dir = absolute
+		}
+		sizes := map[string][]kmsg.DescribeLogDirsResponseDirTopicPartition{}
+		for _, p := range partitions {
+			if dir.Err == nil && p.Dir == dir.Path && p.Log != nil && (req.Topics == nil || asked[p.TopicPartition]) {
+				sizes[p.Topic] = append(sizes[p.Topic], kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: p.Partition, Size: p.Log.Size()})
+			}
+		}
+		for _, topic := range slices.Sorted(maps.Keys(sizes)) {
+			described.Topics = append(described.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: topic, Partitions: sizes[topic]})
+		}
+		if dir.Err != nil {
+			described.ErrorCode = int16(protocol.ErrKafkaStorageError)
+		}
+		resp.Dirs = append(resp.Dirs, described)
+	}
+	return resp
+}

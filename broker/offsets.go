@@ -1,0 +1,82 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/protocol"
+)
+
+func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsetsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ListOffsetsResponse)
+	for _, topic := range req.Topics {
+		answer := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		again := repeated(topic.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
+		for _, part := range topic.Partitions {
+			if ctx.Err() != nil {
+				return nil // each look-up may read the disk
+			}
+			var found log.Found
+			p, err := n.replicas.Partition(topic.Topic, part.Partition)
+			if again[part.Partition] {
+				err = errRepeated
+			} else if err == nil {
+				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch)
+			}
+			if err != nil || found.Offset < 0 {
+				found = log.Found{Offset: -1, Time: -1, LeaderEpoch: -1}
+			}
+			answer.Partitions = append(answer.Partitions, kmsg.ListOffsetsResponseTopicPartition{
+				Partition: part.Partition, ErrorCode: errorCode(err), Offset: found.Offset, Timestamp: found.Time, LeaderEpoch: found.LeaderEpoch,
+			})
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return resp
+}
+
+func (n *node) offsetForLeaderEpoch(_ context.Context, _ *caller, req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+	for _, topic := range req.Topics {
+		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
+		for _, part := range topic.Partitions {
+			found := replica.EpochEnd{Epoch: -1, End: -1}
+			p, err := n.replicas.Partition(topic.Topic, part.Partition)
+			if err == nil {
+				found, err = p.EndOfEpoch(part.LeaderEpoch, part.CurrentLeaderEpoch)
+			}
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
+				Partition: part.Partition, ErrorCode: errorCode(err), LeaderEpoch: found.Epoch, EndOffset: found.End,
+			})
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return resp
+}
+
+func (n *node) deleteRecords(_ context.Context, _ *caller, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.DeleteRecordsResponse)
+	for _, topic := range req.Topics {
+		answer := kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic}
+		for _, part := range topic.Partitions {
+			var start int64
+			p, err := n.replicas.Partition(topic.Topic, part.Partition)
+			if isInternal(topic.Topic) {
+				err = protocol.ErrInvalidTopic
+			} else if err == nil {
+				start, err = p.DeleteRecords(part.Offset)
+			}
+			if err != nil {
+				start = -1
+			}
+			answer.Partitions = append(answer.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
+				Partition: part.Partition, ErrorCode: errorCode(err), LowWatermark: start,
+			})
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return resp
+}

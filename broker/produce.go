@@ -1,0 +1,182 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	acksAll = -1
+
+	firstProduceWithZstd = 7
+	firstProduceWithIDs  = 13
+)
+
+// uncommitted is an append whose acknowledgement waits for the high watermark.
+type uncommitted struct {
+	partition *replica.Partition
+	replica.Appended
+	result *kmsg.ProduceResponseTopicPartition
+}
+
+func (n *node) produce(ctx context.Context, from *caller, req *kmsg.ProduceRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ProduceResponse)
+	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	var waiting []uncommitted
+	for i, topic := range req.Topics {
+		ref := n.resolve(topicRef{topic.Topic, topic.TopicID, req.Version >= firstProduceWithIDs})
+		results := make([]kmsg.ProduceResponseTopicPartition, len(topic.Partitions))
+		resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: results}
+		for j, part := range topic.Partitions {
+			result := &results[j]
+			result.Default()
+			result.Partition = part.Partition
+			p, err := n.replica(ref, part.Partition)
+			if isInternal(ref.name) {
+				err = protocol.ErrInvalidTopic
+			}
+			if err != nil {
+				failProduce(result, err)
+				continue
+			}
+			appended, err := n.appendBatch(req, ref.name, p, part.Records)
+			if err != nil {
+				n.metrics.produceErrors.Record(ref.name, 1)
+				failProduce(result, err)
+				continue
+			}
+			result.BaseOffset, result.LogAppendTime, result.LogStartOffset = appended.Base, appended.LogAppendTime, appended.LogStart
+			if req.Acks == acksAll && !appended.Committed {
+				waiting = append(waiting, uncommitted{p, appended, result})
+			}
+		}
+	}
+	if len(waiting) > 0 {
+		from.parking()
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(req.TimeoutMillis)*time.Millisecond)
+		defer cancel()
+		for _, w := range waiting {
+			if err := w.partition.AwaitCommit(ctx, w.End, w.LeaderEpoch); err != nil {
+				failProduce(w.result, err)
+			}
+		}
+	}
+	return resp
+}
+
+func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Partition, batch protocol.Batch) (_ replica.Appended, err error) {
+	switch {
+	case req.Acks < acksAll || req.Acks > 1:
+		err = protocol.ErrInvalidRequiredAcks
+	case req.Version < firstProduceWithZstd && isZstd(batch):
+		err = protocol.ErrUnsupportedCompressionType
+	case req.Acks == acksAll:
+		err = p.CheckInSync()
+	}
+	if err != nil {
+		return replica.Appended{}, err
+	}
+	appended, err := p.Append(batch, replica.AnyEpoch)
+	if err == nil && !appended.Duplicate {
+		n.metrics.bytesIn.Record(topic, float64(len(batch)))
+		n.metrics.recordsIn.Record(topic, float64(appended.End-appended.Base))
+	}
+	return appended, err
+}
+
+func isZstd(data []byte) bool {
+	batch, _, err := protocol.NextBatch(data)
+	return err == nil && batch != nil && batch.Header().Attributes.Codec() == compress.Zstd
+}
+
+func failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
+	result.BaseOffset, result.LogAppendTime, result.LogStartOffset = -1, -1, -1
+	result.ErrorCode = errorCode(err)
+	if _, bare := err.(protocol.Error); !bare { //nolint:errorlint // a bare code has nothing to add
+		result.ErrorMessage = errorMessage(err)
+	}
+	if cause, ok := errors.AsType[*log.Error](err); ok && cause.Record >= 0 {
+		result.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: cause.Record, ErrorMessage: result.ErrorMessage}}
+	}
+}
+
+// checkUnacknowledged turns a failure under acks=0 into a closed connection,
+// which is all that such a producer can be told.
+func checkUnacknowledged(resp kmsg.Response) error {
+	produced, ok := resp.(*kmsg.ProduceResponse)
+	if !ok {
+		return errUnanswered
+	}
+	for _, topic := range produced.Topics {
+		for _, result := range topic.Partitions {
+			if err := protocol.ErrorFor(result.ErrorCode); err != nil {
+				return fmt.Errorf("%w: a write with acks=0 to partition %d of %.300q failed: %w", errRefused, result.Partition, topic.Topic, err)
+			}
+		}
+	}
+	return nil
+}
+
+// producerIDs is the node's block of ids for idempotent producers.
+type producerIDs struct {
+	turn      chan struct{} // guards next and end
+	next, end int64
+}
+
+// avoid keeps new ids above one that is in a log, which may have come from another cluster.
+func (ids *producerIDs) avoid(used int64) {
+	// A client can write any id. One that would leave no room above it cannot be reached by counting.
+	if used < math.MaxInt64/2 && used >= ids.next {
+		ids.next, ids.end = used+1, used+1
+	}
+}
+
+func (n *node) nextProducerID(ctx context.Context) (int64, error) {
+	ids := &n.producerIDs
+	select {
+	case ids.turn <- struct{}{}:
+		defer func() { <-ids.turn }()
+	case <-ctx.Done():
+		return -1, ctx.Err()
+	}
+	if ids.next == ids.end {
+		first, err := n.controller.AllocateProducerIDs(ctx, ids.next)
+		if err != nil {
+			return -1, err
+		}
+		ids.next, ids.end = first, first+controller.ProducerIDBlock
+	}
+	ids.next++
+	return ids.next - 1, nil
+}
+
+func (n *node) initProducerID(ctx context.Context, from *caller, req *kmsg.InitProducerIDRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.InitProducerIDResponse)
+	resp.ProducerID, resp.ProducerEpoch = -1, -1
+	if req.TransactionalID != nil {
+		n.logger.Warn("refusing a transactional producer: this broker has no transactions", "client", from.clientID)
+		resp.ErrorCode = int16(protocol.ErrUnsupportedVersion)
+		return resp
+	}
+	id, err := n.nextProducerID(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			n.logger.Error("could not reserve producer ids", "error", err)
+		}
+		resp.ErrorCode = int16(protocol.ErrCoordinatorLoadInProgress) // which clients retry
+		return resp
+	}
+	resp.ProducerID, resp.ProducerEpoch = id, 0
+	return resp
+}

@@ -1,0 +1,244 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/log"
+)
+
+// settings are parsed broker settings. They are not modified once made.
+type settings struct {
+	given map[string]string // the text that they were parsed from
+
+	listen, advertise string
+	nodeID            int32
+	rack              string
+	logDirs           []string
+
+	partitions        int32
+	replicationFactor int16
+	autoCreate        bool
+	allowDelete       bool
+
+	maxRequestBytes    int
+	queuedRequestBytes int64
+	maxFetchBytes      int
+	maxConnections     int
+	maxIdle            time.Duration
+
+	backgroundThreads  int
+	firstTaskDelay     time.Duration
+	retentionInterval  time.Duration
+	checkpointInterval time.Duration
+	cleanerEnabled     bool
+	cleanerInterval    time.Duration
+	cleanerBufferBytes int64
+	producerExpiry     time.Duration
+
+	metricSpan    time.Duration
+	metricSamples int
+
+	log    log.Config // the defaults for topics
+	groups groupSettings
+}
+
+// backgroundThreads is the one setting of this file that can change while the broker runs.
+const backgroundThreads = "background.threads"
+
+// setting is one of the settings that neither the log nor the group coordinator owns.
+type setting struct {
+	name, byDefault string
+	parser
+}
+
+type parser struct {
+	kind  kmsg.ConfigType
+	parse func(string) error
+}
+
+// table binds each setting to its field in s. Of two rows for one field, the later wins.
+func (s *settings) table() []setting {
+	return []setting{
+		{"listeners", "PLAINTEXT://127.0.0.1:9092", listener(&s.listen)},
+		{"advertised.listeners", "", listener(&s.advertise)},
+		{"broker.id", "-1", integer(&s.nodeID, -1, math.MaxInt32)},
+		{"node.id", "", integer(&s.nodeID, -1, math.MaxInt32)},
+		{"broker.rack", "", text(&s.rack)},
+		{"log.dir", "", list(&s.logDirs)},
+		{"log.dirs", "", list(&s.logDirs)},
+		{"num.partitions", "1", integer(&s.partitions, 1, controller.MaxNewPartitions)},
+		{"default.replication.factor", "1", integer(&s.replicationFactor, 1, 1)},
+		{"auto.create.topics.enable", "true", boolean(&s.autoCreate)},
+		{"delete.topic.enable", "true", boolean(&s.allowDelete)},
+		{"socket.request.max.bytes", "104857600", integer(&s.maxRequestBytes, 1, math.MaxInt32)},
+		{"queued.max.request.bytes", "536870912", integer(&s.queuedRequestBytes, -1, math.MaxInt64)},
+		{"fetch.max.bytes", "57671680", integer(&s.maxFetchBytes, 1024, 1<<30)},
+		{"max.connections", "10000", integer(&s.maxConnections, 1, math.MaxInt32)},
+		{"connections.max.idle.ms", "600000", millis(&s.maxIdle, -1)},
+		{backgroundThreads, "10", integer(&s.backgroundThreads, 1, math.MaxInt32)},
+		{"log.initial.task.delay.ms", "30000", millis(&s.firstTaskDelay, 0)},
+		{"log.retention.check.interval.ms", "300000", millis(&s.retentionInterval, 1)},
+		{"log.flush.offset.checkpoint.interval.ms", "60000", millis(&s.checkpointInterval, 1)},
+		{"log.cleaner.enable", "true", boolean(&s.cleanerEnabled)},
+		{"log.cleaner.backoff.ms", "15000", millis(&s.cleanerInterval, 1)},
+		{"log.cleaner.dedupe.buffer.size", "134217728", integer(&s.cleanerBufferBytes, 1024, math.MaxInt64)},
+		{"producer.id.expiration.ms", "86400000", millis(&s.producerExpiry, 1)},
+		{"metrics.sample.window.ms", "30000", millis(&s.metricSpan, 1)},
+		{"metrics.num.samples", "2", integer(&s.metricSamples, 1, 1000)},
+	}
+}
+
+func newSettings(config Config) (*settings, error) {
+	given := map[string]string{}
+	maps.Copy(given, config.Settings)
+	if config.Listen != "" {
+		if err := checkAddress(config.Listen); err != nil {
+			return nil, fmt.Errorf("cannot listen on %q: %w", config.Listen, err)
+		}
+		given["listeners"] = plaintext + config.Listen
+	}
+	s, err := parseSettings(given)
+	if err != nil {
+		return nil, err
+	}
+	if nodeID, brokerID := given["node.id"], given["broker.id"]; nodeID != "" && brokerID != "" && nodeID != brokerID {
+		return nil, fmt.Errorf("node.id is %q and broker.id is %q: set only one", nodeID, brokerID)
+	}
+	if s.logDirs != nil && config.DataDir == "" {
+		return nil, errors.New("log.dirs needs a data directory too, to hold the list of topics: pass --data or set Config.DataDir")
+	}
+	return s, nil
+}
+
+// parseSettings reports every bad setting at once.
+func parseSettings(given map[string]string) (*settings, error) {
+	s := &settings{given: given, groups: defaultGroupSettings()}
+	rest := maps.Clone(given)
+	var problems []error
+	for _, row := range s.table() {
+		delete(rest, row.name)
+		if value := cmp.Or(strings.TrimSpace(given[row.name]), row.byDefault); value != "" {
+			if err := row.parse(value); err != nil {
+				problems = append(problems, fmt.Errorf("setting %s is %.200q: %w", row.name, value, err))
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(rest)) {
+		known, err := s.groups.Set(name, rest[name])
+		if !known && !log.IsBrokerSetting(name) {
+			err = fmt.Errorf("this broker has no setting %.200q: correct or remove it (docs/broker.md lists the settings)", name)
+		}
+		problems = append(problems, err)
+	}
+	var err error
+	s.log, err = log.DefaultConfig().WithBrokerSettings(given)
+	return s, errors.Join(append(problems, err, s.groups.Validate())...)
+}
+
+// with returns the settings under some layers of dynamic ones, of which the last wins.
+func (s *settings) with(layers ...map[string]string) (*settings, error) {
+	given := maps.Clone(s.given)
+	for _, layer := range layers {
+		maps.Copy(given, layer)
+	}
+	return parseSettings(given)
+}
+
+func isDynamic(name string) bool { return name == backgroundThreads || log.IsBrokerSetting(name) }
+
+func integer[T int | int16 | int32 | int64](field *T, least, most int64) parser {
+	kind := kmsg.ConfigTypeInt
+	if most > math.MaxInt32 {
+		kind = kmsg.ConfigTypeLong
+	}
+	return parser{kind, func(value string) error {
+		n, err := strconv.ParseInt(value, 10, 64)
+		switch {
+		case err == nil && least <= n && n <= most:
+			*field = T(n)
+			return nil
+		case least == most:
+			return fmt.Errorf("this broker supports only %d", least)
+		}
+		return fmt.Errorf("it must be a whole number from %d to %d", least, most)
+	}}
+}
+
+func millis(field *time.Duration, least int64) parser {
+	const century = 100 * 365 * 24 * time.Hour // stands in for longer times, which would overflow
+	var n int64
+	p := integer(&n, least, math.MaxInt64)
+	return parser{p.kind, func(value string) error {
+		err := p.parse(value)
+		*field = time.Duration(min(n, century.Milliseconds())) * time.Millisecond
+		return err
+	}}
+}
+
+func boolean(field *bool) parser {
+	return parser{kmsg.ConfigTypeBoolean, func(value string) error {
+		if *field = strings.EqualFold(value, "true"); !*field && !strings.EqualFold(value, "false") {
+			return errors.New("it must be true or false")
+		}
+		return nil
+	}}
+}
+
+func text(field *string) parser {
+	return parser{kmsg.ConfigTypeString, func(value string) error {
+		if *field = value; len(value) > math.MaxInt16 {
+			return fmt.Errorf("it must be at most %d bytes", math.MaxInt16)
+		}
+		return nil
+	}}
+}
+
+func list(field *[]string) parser {
+	return parser{kmsg.ConfigTypeList, func(value string) error {
+		*field = splitList(value)
+		return nil
+	}}
+}
+
+func splitList(value string) (items []string) {
+	for item := range strings.SplitSeq(value, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+const plaintext = "PLAINTEXT://"
+
+func listener(field *string) parser {
+	return parser{kmsg.ConfigTypeString, func(value string) error {
+		address, ok := strings.CutPrefix(value, plaintext)
+		if !ok || strings.Contains(address, ",") {
+			return errors.New("this broker has one listener, of the form PLAINTEXT://HOST:PORT")
+		}
+		*field = address
+		return checkAddress(address)
+	}}
+}
+
+func checkAddress(address string) error {
+	const maxHostName = 255
+	host, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || len(host) > maxHostName {
+		return errors.New("an address is HOST:PORT, with a port from 0 to 65535")
+	}
+	return nil
+}
