@@ -66,6 +66,7 @@ func apiVersions(req *kmsg.ApiVersionsRequest, table map[kmsg.Key]api, validName
 	for _, key := range slices.Sorted(maps.Keys(table)) {
 		resp.ApiKeys = append(resp.ApiKeys, table[key].advertised())
 	}
+	announceGroupVersion(resp)
 	return resp
 }
 

@@ -2,27 +2,189 @@ package broker
 
 import (
 	"context"
+	"fmt"
+	"iter"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/coordinator"
+	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/protocol"
 )
 
-type groups struct{}
+// groups ties the group coordinator to the node's replicas and its view of the cluster.
+type groups struct {
+	coordinator *coordinator.Coordinator
+	hasTopic    atomic.Bool // the coordinator has been told who leads the offsets topic
+}
 
-type groupSettings struct{}
+type groupSettings = coordinator.Settings
 
-func defaultGroupSettings() groupSettings { return groupSettings{} }
+func defaultGroupSettings() groupSettings { return coordinator.DefaultSettings() }
 
-func (*groupSettings) Set(_, _ string) (known bool, err error) { return false, nil }
+func (n *node) groupAPIs() []api {
+	serve := func(ctx context.Context, from *caller, req kmsg.Request) kmsg.Response {
+		if key := kmsg.Key(req.Key()); key == kmsg.JoinGroup || key == kmsg.SyncGroup {
+			from.parking()
+		}
+		return n.groups.coordinator.Serve(ctx, coordinator.Client{ID: from.clientID, Host: "/" + from.host}, req)
+	}
+	return []api{
+		serves(0, 6, n.findCoordinator),
+		{kmsg.JoinGroup, 0, 9, serve},
+		{kmsg.SyncGroup, 0, 5, serve},
+		{kmsg.Heartbeat, 0, 4, serve},
+		{kmsg.LeaveGroup, 0, 5, serve},
+		{kmsg.ConsumerGroupHeartbeat, 0, 1, serve},
+		{kmsg.OffsetCommit, 2, 9, serve},
+		{kmsg.OffsetFetch, 1, 9, serve},
+		{kmsg.OffsetDelete, 0, 0, serve},
+		{kmsg.DescribeGroups, 0, 6, serve},
+		{kmsg.ConsumerGroupDescribe, 0, 1, serve},
+		{kmsg.ListGroups, 0, 5, serve},
+		{kmsg.DeleteGroups, 0, 2, serve},
+	}
+}
 
-func (*groupSettings) Validate() error { return nil }
+// announceGroupVersion tells clients that KIP-848 groups are on, in the way that Kafka does.
+func announceGroupVersion(resp *kmsg.ApiVersionsResponse) {
+	const feature = "group.version"
+	resp.FinalizedFeaturesEpoch = 0
+	resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: feature, MinVersion: 1, MaxVersion: 1})
+	resp.FinalizedFeatures = append(resp.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: feature, MinVersionLevel: 1, MaxVersionLevel: 1})
+}
 
-func (n *node) groupAPIs() []api { return nil }
+func (n *node) startGroups() error {
+	n.groups.coordinator = coordinator.New(n.settings.groups, groupTopics{n.view}, n.logger)
+	return nil
+}
 
-func (n *node) startGroups() error { return nil }
+func (n *node) stopGroups() { n.groups.coordinator.Close() }
 
-func (n *node) groupsChanged(controller.Delta) {}
+// groupsChanged makes groups follow the leadership of their partitions.
+func (n *node) groupsChanged(delta controller.Delta) {
+	if len(delta.Changed)+len(delta.Deleted) > 0 {
+		n.groups.coordinator.TopicsChanged()
+	}
+	for _, topic := range delta.Changed {
+		if topic.Name != coordinator.OffsetsTopic {
+			continue
+		}
+		for i, p := range topic.Partitions {
+			if index := int32(i); p.Leader == n.id {
+				n.groups.coordinator.Lead(index, p.LeaderEpoch, offsetsLog{n.replicas, index, p.LeaderEpoch})
+			} else {
+				n.groups.coordinator.Resign(index)
+			}
+		}
+		n.groups.hasTopic.Store(true)
+	}
+}
 
-func (n *node) stopGroups() {}
+// ensureOffsetsTopic returns once the node serves its share of the groups.
+func (n *node) ensureOffsetsTopic(ctx context.Context) error {
+	if n.groups.hasTopic.Load() {
+		return nil
+	}
+	spec := controller.TopicSpec{Name: coordinator.OffsetsTopic}
+	spec.Partitions, spec.ReplicationFactor, spec.Configs = n.settings.groups.OffsetsTopic(len(n.view.Brokers()))
+	if err := n.ensureTopic(ctx, spec); err != nil {
+		return err
+	}
+	return n.refresh() // another request may have made the topic, and still be applying it
+}
 
-func (n *node) ensureOffsetsTopic(context.Context) error { return protocol.ErrUnknownTopicOrPartition }
+func (n *node) findCoordinator(ctx context.Context, _ *caller, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+	const groupKey = 0
+	var failure error
+	if req.CoordinatorType != groupKey {
+		// Clients would retry COORDINATOR_NOT_AVAILABLE for ever.
+		failure = fmt.Errorf("this broker coordinates consumer groups, but not transactions or share groups: %w", protocol.ErrInvalidRequest)
+	} else if err := n.ensureOffsetsTopic(ctx); err != nil {
+		n.logger.Warn("groups cannot work until the offsets topic can be created", "topic", coordinator.OffsetsTopic, "error", err)
+		failure = fmt.Errorf("%w: creating %s, as the offsets.topic.* settings ask: %w", protocol.ErrCoordinatorNotAvailable, coordinator.OffsetsTopic, err)
+	}
+
+	resp := req.ResponseKind().(*kmsg.FindCoordinatorResponse)
+	for _, key := range req.CoordinatorKeys {
+		resp.Coordinators = append(resp.Coordinators, n.coordinatorOf(key, failure))
+	}
+	if req.Version < 4 {
+		c := n.coordinatorOf(req.CoordinatorKey, failure)
+		resp.NodeID, resp.Host, resp.Port, resp.ErrorCode, resp.ErrorMessage = c.NodeID, c.Host, c.Port, c.ErrorCode, c.ErrorMessage
+	}
+	return resp
+}
+
+func (n *node) coordinatorOf(group string, failure error) kmsg.FindCoordinatorResponseCoordinator {
+	if failure == nil {
+		partitions := n.view.Topic(coordinator.OffsetsTopic).Partitions
+		index := coordinator.PartitionFor(group, int32(len(partitions)))
+		if leader, ok := n.view.Broker(partitions[index].Leader); ok {
+			return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: leader.ID, Host: leader.Host, Port: leader.Port}
+		}
+		failure = fmt.Errorf("%s-%d has no leader: %w", coordinator.OffsetsTopic, index, protocol.ErrCoordinatorNotAvailable)
+	}
+	return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: -1, Port: -1, ErrorCode: errorCode(failure), ErrorMessage: errorMessage(failure)}
+}
+
+// offsetsLog is a partition of the offsets topic in one leader epoch.
+type offsetsLog struct {
+	replicas     *replica.Manager
+	index, epoch int32
+}
+
+func (l offsetsLog) Replay(ctx context.Context, each func(protocol.Batch) error) error {
+	p, err := l.replicas.Partition(coordinator.OffsetsTopic, l.index)
+	if err != nil {
+		return err
+	}
+	return p.Replay(ctx, each)
+}
+
+func (l offsetsLog) Append(batch protocol.Batch) (int64, error) {
+	p, err := l.replicas.Partition(coordinator.OffsetsTopic, l.index)
+	if err != nil {
+		return 0, err
+	}
+	appended, err := p.Append(batch, l.epoch)
+	return appended.End, err
+}
+
+func (l offsetsLog) AwaitCommit(ctx context.Context, end int64) error {
+	p, err := l.replicas.Partition(coordinator.OffsetsTopic, l.index)
+	if err != nil {
+		return err
+	}
+	return p.AwaitCommit(ctx, end, l.epoch)
+}
+
+// groupTopics is the view as the coordinator takes it.
+type groupTopics struct{ view *controller.View }
+
+func groupTopic(topic *controller.Topic) (coordinator.Topic, bool) {
+	if topic == nil {
+		return coordinator.Topic{}, false
+	}
+	return coordinator.Topic{Name: topic.Name, ID: topic.ID, Partitions: int32(len(topic.Partitions))}, true
+}
+
+func (t groupTopics) ByName(name string) (coordinator.Topic, bool) {
+	return groupTopic(t.view.Topic(name))
+}
+
+func (t groupTopics) ByID(id [16]byte) (coordinator.Topic, bool) {
+	return groupTopic(t.view.TopicByID(id))
+}
+
+func (t groupTopics) All() iter.Seq[coordinator.Topic] {
+	return func(yield func(coordinator.Topic) bool) {
+		for _, topic := range t.view.Topics() {
+			if converted, _ := groupTopic(topic); !yield(converted) {
+				return
+			}
+		}
+	}
+}
