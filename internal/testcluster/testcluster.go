@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -46,8 +47,13 @@ func Start(t testing.TB) *Cluster {
 // StartOttla is Start for a test that is about Ottla's broker.
 func StartOttla(t testing.TB) *Cluster {
 	t.Helper()
-	t.Fatalf("set %s to the address of a broker", BrokersEnv)
-	return nil
+	// The same short group timeouts as the interop module gives Kafka.
+	settings := map[string]string{
+		"group.min.session.timeout.ms":         "100",
+		"group.consumer.session.timeout.ms":    "10000",
+		"group.consumer.heartbeat.interval.ms": "200",
+	}
+	return &Cluster{addrs: brokertest.Start(t, brokertest.Config{Settings: settings}).Addrs()}
 }
 
 // At returns the cluster that runs at these addresses.
