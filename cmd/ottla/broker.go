@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ottla/ottla/broker"
+)
+
+func brokerCommand() *cobra.Command {
+	var (
+		cfg       broker.Config
+		file      string
+		overrides []string
+	)
+	cmd := &cobra.Command{
+		Use:   "broker",
+		Short: "Run a broker until it is interrupted",
+		Long: `Run a broker until it is interrupted.
+
+Once it serves, it prints "ready ADDRESS" on standard output. Logs go to
+standard error. Settings have Kafka's names.`,
+		Example: "  ottla broker --data ./data --set num.partitions=6",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cfg.Nodes < 1 {
+				return fmt.Errorf("--nodes is %d; a cluster has at least one node", cfg.Nodes)
+			}
+			if cfg.Settings, err = loadSettings(file, overrides); err != nil {
+				return err
+			}
+			cfg.Logger = newLogger(cmd, slog.LevelInfo)
+			return runBroker(cmd, cfg)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Listen, "listen", "", "`address` to serve on; port 0 picks a free one (default: the listeners setting, or 127.0.0.1:9092)")
+	flags.StringVar(&cfg.DataDir, "data", "", "`directory` for topics and offsets (default: keep nothing after a stop)")
+	flags.IntVar(&cfg.Nodes, "nodes", 1, "`number` of nodes; only 1 is supported")
+	flags.StringVar(&file, "config", "", "a server.properties `file`")
+	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
+	return cmd
+}
+
+func runBroker(cmd *cobra.Command, cfg broker.Config) error {
+	ctx := cmd.Context()
+	b, err := broker.New(cfg)
+	if err != nil {
+		return err
+	}
+	if err := b.Start(ctx); err != nil {
+		return unlessInterrupted(ctx, err)
+	}
+	if _, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ",")); err == nil {
+		err = unlessInterrupted(ctx, b.Wait(ctx))
+	}
+	// No deadline: a large flush takes what it takes, and a second signal cuts it short.
+	if stopErr := b.Shutdown(context.WithoutCancel(ctx)); !errors.Is(err, stopErr) {
+		err = errors.Join(err, stopErr)
+	}
+	return err
+}
+
+// unlessInterrupted drops an error that only says that the user asked to stop.
+func unlessInterrupted(ctx context.Context, err error) error {
+	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+		return nil
+	}
+	return err
+}

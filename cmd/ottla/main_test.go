@@ -1,0 +1,133 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"ottla": main})
+}
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata",
+		RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			env.Values[processesKey{}] = map[string]*process{}
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"start": startProcess, "type": typeLine, "await": awaitLine, "hangup": closeOutput,
+			"stop-with": signalProcess, "repeat": appendRepeated,
+		},
+	})
+}
+
+// A process runs beside a script. Unlike with `exec … &`, the script can feed
+// it and wait for its output, so no script has to sleep.
+type process struct {
+	cmd    *exec.Cmd
+	stdin  io.Writer
+	stdout *bufio.Reader
+	hangUp func() error
+	stderr strings.Builder
+}
+
+type processesKey struct{}
+
+func processes(ts *testscript.TestScript) map[string]*process {
+	return ts.Value(processesKey{}).(map[string]*process)
+}
+
+// start NAME ARGS… runs ottla. For a broker, it waits for the first line and
+// puts the address in $ADDR.
+func startProcess(ts *testscript.TestScript, _ bool, args []string) {
+	p := &process{cmd: exec.Command("ottla", args[1:]...)}
+	p.cmd.Dir, p.cmd.Stderr = ts.MkAbs("."), &p.stderr
+	p.cmd.Env = append(os.Environ(), "TMPDIR="+ts.Getenv("TMPDIR"), "GORACE="+ts.Getenv("GORACE"))
+	stdin, err := p.cmd.StdinPipe()
+	ts.Check(err)
+	stdout, err := p.cmd.StdoutPipe()
+	ts.Check(err)
+	p.stdin, p.stdout, p.hangUp = stdin, bufio.NewReader(stdout), stdout.Close
+	ts.Check(p.cmd.Start())
+	ts.Defer(p.kill)
+	processes(ts)[args[0]] = p
+	if args[1] == "broker" {
+		line := p.readLine(ts)
+		addr, ok := strings.CutPrefix(line, "ready ")
+		if !ok {
+			ts.Fatalf("the broker's first line is %q", line)
+		}
+		ts.Setenv("ADDR", addr)
+	}
+}
+
+// type NAME LINE writes a line to its standard input, which stays open.
+func typeLine(ts *testscript.TestScript, _ bool, args []string) {
+	_, err := processes(ts)[args[0]].stdin.Write([]byte(args[1] + "\n"))
+	ts.Check(err)
+}
+
+// await NAME LINE checks the next line of its output.
+func awaitLine(ts *testscript.TestScript, _ bool, args []string) {
+	if line := processes(ts)[args[0]].readLine(ts); line != args[1] {
+		ts.Fatalf("%s printed %q, want %q", args[0], line, args[1])
+	}
+}
+
+// hangup NAME stops reading its output, as head does.
+func closeOutput(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(processes(ts)[args[0]].hangUp())
+}
+
+// [!] stop-with INT|TERM|KILL|nothing NAME sends a signal and checks how the
+// process exits. What it logged becomes the script's stderr.
+func signalProcess(ts *testscript.TestScript, wantFailure bool, args []string) {
+	p := processes(ts)[args[1]]
+	signals := map[string]os.Signal{"INT": os.Interrupt, "TERM": syscall.SIGTERM, "KILL": os.Kill}
+	if args[0] != "nothing" {
+		ts.Check(p.cmd.Process.Signal(signals[args[0]]))
+	}
+	err := p.cmd.Wait()
+	if (err != nil) != wantFailure {
+		ts.Fatalf("%s ended with %v\n%s", args[1], err, &p.stderr)
+	}
+	_, err = ts.Stderr().Write([]byte(p.stderr.String()))
+	ts.Check(err)
+}
+
+// repeat FILE COUNT TEXT appends TEXT, which may hold Go escapes, COUNT times.
+func appendRepeated(ts *testscript.TestScript, _ bool, args []string) {
+	count, countErr := strconv.Atoi(args[1])
+	text, textErr := strconv.Unquote(`"` + args[2] + `"`)
+	file, fileErr := os.OpenFile(ts.MkAbs(args[0]), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	ts.Check(errors.Join(countErr, textErr, fileErr))
+	_, err := file.WriteString(strings.Repeat(text, count))
+	ts.Check(errors.Join(err, file.Close()))
+}
+
+func (p *process) readLine(ts *testscript.TestScript) string {
+	line, err := p.stdout.ReadString('\n')
+	if err != nil {
+		p.kill()
+		ts.Fatalf("reading its output: %v\n%s", err, &p.stderr)
+	}
+	return strings.TrimSuffix(line, "\n")
+}
+
+func (p *process) kill() {
+	_ = p.cmd.Process.Kill() // both fail if it has ended already
+	_ = p.cmd.Wait()
+}
