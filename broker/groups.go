@@ -96,8 +96,12 @@ func (n *node) ensureOffsetsTopic(ctx context.Context) error {
 	return n.refresh() // another request may have made the topic, and still be applying it
 }
 
-func (n *node) findCoordinator(ctx context.Context, _ *caller, req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	const groupKey = 0
+func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+	const groupKey, maxKeys = 0, 100_000
+	if len(req.CoordinatorKeys) > maxKeys { // any reply has an entry for each, far larger than its key
+		n.logger.Warn("closing a connection that asks for too many coordinators at once", "client", from.clientID, "limit", maxKeys)
+		return nil
+	}
 	var failure error
 	if req.CoordinatorType != groupKey {
 		// Clients would retry COORDINATOR_NOT_AVAILABLE for ever.

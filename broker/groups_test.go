@@ -1,7 +1,6 @@
 package broker_test
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -11,163 +10,140 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/protocol"
 )
 
-// askCoordinator sends one request on a connection of its own, at the version set in it.
-func askCoordinator[R kmsg.Response](t *testing.T, cluster *brokertest.Cluster, req kmsg.Request) R {
-	t.Helper()
-	resp := req.ResponseKind()
-	conn, err := cluster.Dial(context.Background(), "tcp", cluster.Addrs()[0])
-	if err != nil {
-		t.Error(err)
-		return resp.(R)
+func joinRequest(group string) *kmsg.JoinGroupRequest {
+	return &kmsg.JoinGroupRequest{
+		Group: group, SessionTimeoutMillis: 10_000, ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
 	}
-	defer conn.Close()
-	frame, err := protocol.AppendRequest(nil, req, 1, "tester")
-	if err == nil {
-		_, err = conn.Write(frame)
-	}
-	if err == nil {
-		frame, err = protocol.ReadFrame(conn, nil, 1<<20)
-	}
-	if err == nil {
-		err = protocol.ParseResponse(frame, resp, 1)
-	}
-	if err != nil {
-		t.Errorf("%s: %v", kmsg.NameForKey(req.Key()), err)
-	}
-	return resp.(R)
 }
 
 // joinAlone makes a group of one, with no retry, and returns the member's id.
-func joinAlone(t *testing.T, cluster *brokertest.Cluster, group string) string {
-	t.Helper()
-	found := askCoordinator[*kmsg.FindCoordinatorResponse](t, cluster, &kmsg.FindCoordinatorRequest{CoordinatorKey: group})
-	joined := askCoordinator[*kmsg.JoinGroupResponse](t, cluster, &kmsg.JoinGroupRequest{
-		Group: group, SessionTimeoutMillis: 10_000, ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
-	})
-	synced := askCoordinator[*kmsg.SyncGroupResponse](t, cluster, &kmsg.SyncGroupRequest{Group: group, Generation: 1, MemberID: joined.MemberID})
-	if found.ErrorCode != 0 || joined.ErrorCode != 0 || synced.ErrorCode != 0 {
-		t.Errorf("group %s: find, join and sync gave the codes %d, %d and %d", group, found.ErrorCode, joined.ErrorCode, synced.ErrorCode)
-	}
+func (w *wire) joinAlone(group string) string {
+	w.t.Helper()
+	hasCode(w.t, "find", do[*kmsg.FindCoordinatorResponse](w, &kmsg.FindCoordinatorRequest{CoordinatorKey: group}).ErrorCode, 0)
+	joined := do[*kmsg.JoinGroupResponse](w, joinRequest(group))
+	hasCode(w.t, "join", joined.ErrorCode, 0)
+	hasCode(w.t, "sync", do[*kmsg.SyncGroupResponse](w, &kmsg.SyncGroupRequest{Group: group, Generation: 1, MemberID: joined.MemberID}).ErrorCode, 0)
 	return joined.MemberID
 }
 
-func commitOrders(t *testing.T, cluster *brokertest.Cluster, group, member string, offset int64) error {
-	t.Helper()
-	resp := askCoordinator[*kmsg.OffsetCommitResponse](t, cluster, &kmsg.OffsetCommitRequest{
+func (w *wire) commitOrders(group, member string, offset int64) int16 {
+	w.t.Helper()
+	return do[*kmsg.OffsetCommitResponse](w, &kmsg.OffsetCommitRequest{
 		Version: 9, Group: group, Generation: 1, MemberID: member,
 		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}},
-	})
-	return protocol.ErrorFor(resp.Topics[0].Partitions[0].ErrorCode)
+	}).Topics[0].Partitions[0].ErrorCode
 }
 
-func committedOrders(t *testing.T, cluster *brokertest.Cluster, group string) int64 {
-	t.Helper()
-	return askCoordinator[*kmsg.OffsetFetchResponse](t, cluster, &kmsg.OffsetFetchRequest{
+func (w *wire) committedOrders(group string) int64 {
+	w.t.Helper()
+	p := do[*kmsg.OffsetFetchResponse](w, &kmsg.OffsetFetchRequest{
 		Version: 1, Group: group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "orders", Partitions: []int32{0}}},
-	}).Topics[0].Partitions[0].Offset
+	}).Topics[0].Partitions[0]
+	hasCode(w.t, "fetching the offset", p.ErrorCode, 0)
+	return p.Offset
 }
 
 func TestTheFirstGroupsOfABrokerNeitherWaitNorRetry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"orders": 1}})
+		r, w := startRig(t)
+		w.create("orders", 1)
 		start := time.Now()
 		var groups sync.WaitGroup
 		for _, group := range strings.Fields("a b c d e f g h") {
-			groups.Go(func() {
-				if err := commitOrders(t, cluster, group, joinAlone(t, cluster, group), 1); err != nil {
-					t.Errorf("group %s: %v", group, err)
-				}
-			})
+			own := r.connect()
+			groups.Go(func() { hasCode(t, "commit", own.commitOrders(group, own.joinAlone(group), 1), 0) })
 		}
 		groups.Wait()
-		if waited := time.Since(start); waited != 0 {
-			t.Errorf("they waited %v", waited)
-		}
-		if listed := askCoordinator[*kmsg.ListGroupsResponse](t, cluster, &kmsg.ListGroupsRequest{}).Groups; len(listed) != 8 {
-			t.Errorf("the groups of all partitions are %v, want 8", listed)
-		}
+		equal(t, "time waited", time.Since(start), 0)
+		equal(t, "groups of all partitions", len(do[*kmsg.ListGroupsResponse](w, &kmsg.ListGroupsRequest{}).Groups), 8)
 	})
 }
 
-func TestGroupsAndCommitsSurviveARestartAndThenExpire(t *testing.T) {
+func TestGroupsAndCommitsSurviveAStopAndAKillAndThenExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cluster := brokertest.Start(t, brokertest.Config{
-			InMemory: true, Topics: map[string]int{"orders": 1}, Settings: map[string]string{"offsets.retention.minutes": "30"},
-		})
-		member := joinAlone(t, cluster, "billing")
-		for offset := range int64(3) {
-			if err := commitOrders(t, cluster, "billing", member, offset); err != nil {
-				t.Fatalf("after %d restarts: %v", offset, err)
-			}
-			cluster.Restart()
-			if got := committedOrders(t, cluster, "billing"); got != offset {
-				t.Fatalf("the offset is %d after a restart, want %d", got, offset)
-			}
+		r, w := startRig(t, "offsets.retention.minutes=30")
+		w.create("orders", 1)
+		member := w.joinAlone("billing")
+		for i, end := range []func(){r.stop, r.kill, r.stop} {
+			hasCode(t, "commit", w.commitOrders("billing", member, int64(i)), 0)
+			end()
+			w = r.start()
+			equal(t, "offset", w.committedOrders("billing"), int64(i))
 		}
 		time.Sleep(11 * time.Second)
-		if err := commitOrders(t, cluster, "billing", member, 9); err != protocol.ErrUnknownMemberID {
-			t.Errorf("a commit after the session gave %v", err)
-		}
+		hasCode(t, "a commit after the session", w.commitOrders("billing", member, 9), protocol.ErrUnknownMemberID)
+		mentions(t, r.logged, "group member removed", "its session timed out")
 		time.Sleep(time.Hour)
-		cluster.Restart()
-		if got := committedOrders(t, cluster, "billing"); got != -1 {
-			t.Errorf("the offset is %d after its retention", got)
-		}
+		equal(t, "offset after its retention", r.restart().committedOrders("billing"), -1)
+	})
+}
+
+func TestAParkedJoinDoesNotHoldUpAShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startRig(t)
+		w.joinAlone("billing")
+		r.connect().send(joinRequest("billing"))
+		synctest.Wait()
+		start := time.Now()
+		r.stop()
+		equal(t, "time waited", time.Since(start), 0)
 	})
 }
 
 func TestCommitsSurviveCompactionOfTheOffsetsTopic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"orders": 1}, Settings: map[string]string{
-			"offsets.topic.num.partitions": "1", "offsets.topic.segment.bytes": "1048576",
-		}})
-		if err := commitOrders(t, cluster, "quiet", joinAlone(t, cluster, "quiet"), 7); err != nil {
-			t.Fatal(err)
-		}
+		r, w := startRig(t, "offsets.topic.num.partitions=1", "offsets.topic.segment.bytes=1048576")
+		w.create("orders", 1)
+		hasCode(t, "commit", w.commitOrders("quiet", w.joinAlone("quiet"), 7), 0)
 		busy := strings.Repeat("b", 30_000) // so that a few commits fill a segment
-		member := joinAlone(t, cluster, busy)
+		member := w.joinAlone(busy)
 		for offset := range int64(100) {
-			if err := commitOrders(t, cluster, busy, member, offset); err != nil {
-				t.Fatal(err)
-			}
+			hasCode(t, "commit", w.commitOrders(busy, member, offset), 0)
 		}
 		size := func() int64 {
-			dirs := askCoordinator[*kmsg.DescribeLogDirsResponse](t, cluster, &kmsg.DescribeLogDirsRequest{Version: 1}).Dirs
-			i := slices.IndexFunc(dirs[0].Topics, func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return t.Topic == "__consumer_offsets" })
-			return dirs[0].Topics[i].Partitions[0].Size
+			topics := do[*kmsg.DescribeLogDirsResponse](w, &kmsg.DescribeLogDirsRequest{Version: 1}).Dirs[0].Topics
+			i := slices.IndexFunc(topics, func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return t.Topic == "__consumer_offsets" })
+			return topics[i].Partitions[0].Size
 		}
 		before := size()
 		time.Sleep(5 * time.Minute)
 		if after := size(); after > before/2 {
 			t.Fatalf("the topic was not compacted: it had %d bytes and has %d", before, after)
 		}
-		cluster.Restart()
-		if quiet, last := committedOrders(t, cluster, "quiet"), committedOrders(t, cluster, busy); quiet != 7 || last != 99 {
-			t.Errorf("the offsets are %d and %d, want 7 and 99", quiet, last)
-		}
+		w = r.restart()
+		equal(t, "offsets", []int64{w.committedOrders("quiet"), w.committedOrders(busy)}, []int64{7, 99})
+	})
+}
+
+func TestACommitAboveTheUsualBatchLimitIsStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startRig(t)
+		w.create("orders", 1)
+		req := &kmsg.OffsetCommitRequest{Version: 9, Group: "billing", Generation: 1, MemberID: w.joinAlone("billing")}
+		large := kmsg.OffsetCommitRequestTopicPartition{Offset: 5, Metadata: new(strings.Repeat("x", 4096))}
+		req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "orders", Partitions: slices.Repeat([]kmsg.OffsetCommitRequestTopicPartition{large}, 500)}}
+		hasCode(t, "commit", do[*kmsg.OffsetCommitResponse](w, req).Topics[0].Partitions[0].ErrorCode, 0)
+		equal(t, "offset", r.restart().committedOrders("billing"), 5)
 	})
 }
 
 func TestFindCoordinatorSaysWhyThereIsNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Settings: map[string]string{"offsets.topic.replication.factor": "3"}})
-		for _, test := range []struct {
-			keyType int8
-			code    protocol.Error
-			message string
-		}{
-			{0, protocol.ErrCoordinatorNotAvailable, "offsets.topic.* settings"},
-			{1, protocol.ErrInvalidRequest, "not transactions"},
-		} {
-			req := &kmsg.FindCoordinatorRequest{Version: 6, CoordinatorType: test.keyType, CoordinatorKeys: []string{"a", "b"}}
-			found := askCoordinator[*kmsg.FindCoordinatorResponse](t, cluster, req).Coordinators
-			if len(found) != 2 || protocol.Error(found[1].ErrorCode) != test.code || !strings.Contains(*found[1].ErrorMessage, test.message) {
-				t.Errorf("key type %d: got %+v, want %v and %q", test.keyType, found, test.code, test.message)
-			}
+		_, w := startRig(t, "offsets.topic.replication.factor=3")
+		find := func(keyType int8) kmsg.FindCoordinatorResponseCoordinator {
+			req := &kmsg.FindCoordinatorRequest{Version: 6, CoordinatorType: keyType, CoordinatorKeys: []string{"a", "b"}}
+			return do[*kmsg.FindCoordinatorResponse](w, req).Coordinators[1]
 		}
+		group, transaction := find(0), find(1)
+		hasCode(t, "a group", group.ErrorCode, protocol.ErrCoordinatorNotAvailable)
+		mentions(t, group.ErrorMessage, "offsets.topic.* settings", "INVALID_REPLICATION_FACTOR")
+		hasCode(t, "a transaction", transaction.ErrorCode, protocol.ErrInvalidRequest)
+		mentions(t, transaction.ErrorMessage, "not transactions")
+
+		w.send(&kmsg.FindCoordinatorRequest{Version: 6, CoordinatorKeys: make([]string, 100_001)})
+		w.expectClosed()
 	})
 }
