@@ -2,6 +2,7 @@ package group
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -39,6 +40,8 @@ type classic struct {
 	watch          watch
 	audit          audit
 }
+
+const firstStaticJoinVersion = 5
 
 type phase int
 
@@ -148,6 +151,9 @@ func (c *classic) joined(now time.Time, r kmsg.Response) error {
 	c.memberID, c.assignor, c.leader = response.MemberID, text(response.Protocol), response.LeaderID == response.MemberID
 	c.enterGeneration(response.Generation)
 	c.contact, c.probeAt = now, now.Add(c.interval())
+	if c.static() && response.Version < firstStaticJoinVersion {
+		return fatalError{errors.New("the broker is too old for static membership: use Kafka 2.3 or later, or no InstanceID")}
+	}
 	if !slices.Contains(c.assignorNames(), c.assignor) {
 		return fatalError{fmt.Errorf("the coordinator chose the assignor %q, and this member offers %q", c.assignor, c.assignorNames())}
 	}
@@ -174,16 +180,18 @@ func (c *classic) sync() *call {
 	request.Generation = c.generation
 	request.ProtocolType, request.Protocol = optional(protocolType), optional(c.assignor)
 
-	sync := &call{request: request, handle: c.synced, parked: true}
-	// A new coordinator may never have heard of this generation, and would
-	// answer a repeat by evicting the member. A join is always understood.
-	sync.unanswered = func() { c.phase = joining }
+	sync := &call{request: request, handle: c.synced, unanswered: c.startOver, parked: true}
 	if c.leader && !c.skipAssignment {
 		sync.finish = c.assignInto(request)
 	}
 	c.members = nil
 	return sync
 }
+
+// startOver follows a failure between join and sync. A new coordinator may never
+// have heard of this generation, and would answer a sync by evicting the member.
+// A join is always understood.
+func (c *classic) startOver() { c.phase = joining }
 
 func (c *classic) synced(now time.Time, r kmsg.Response) error {
 	response := r.(*kmsg.SyncGroupResponse)

@@ -73,11 +73,13 @@ func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 }
 
 func (c *classic) countForAssignment() *call {
-	return describeTopics(c.watch.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
+	count := describeTopics(c.watch.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
 		c.watch.assigned = partitionCounts(topics, nil)
 		c.planRecount(now)
 		c.phase = syncing
 	})
+	count.unanswered = c.startOver
+	return count
 }
 
 func (c *classic) recount() *call {
