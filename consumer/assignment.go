@@ -25,10 +25,6 @@ type tenure struct {
 	ended     atomic.Bool
 	committed atomic.Int64
 
-	// Run publishes its oldest unfinished record here, for Status.
-	pending      atomic.Int64
-	pendingSince atomic.Int64 // Unix nanoseconds
-
 	// The reader's own.
 	leaving      bool
 	missingSince time.Time
@@ -36,8 +32,9 @@ type tenure struct {
 	committedPart uint64 // the newest part committed; Consumer.committing guards it
 
 	// Consumer.mu guards these.
-	lent    *part
-	problem error // what Run is retrying or stuck on
+	lent     *part
+	progress *progress // of Run
+	problem  error     // what Run is retrying or stuck on
 }
 
 // arrival is a partition that is about to be assigned.
@@ -145,7 +142,6 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 	for i, a := range arrivals {
 		t := &tenure{Partition: c.fetcher.Add(a.TopicPartition), grant: a.grant}
 		t.committed.Store(noOffset)
-		t.pending.Store(noOffset)
 		tenures[i] = t
 		c.mu.Lock()
 		c.tenures[a.TopicPartition] = t

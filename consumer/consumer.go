@@ -52,8 +52,8 @@ type Consumer struct {
 	tenures      map[metadata.TopicPartition]*tenure
 	activity     activity
 	lastPoll     time.Time // when Poll last returned
-	fatal        error
-	orphan       error // a stuck handler whose partition is gone, and which still takes a slot
+	fatal        error     // a hook's
+	runProblem   error     // what is stuck in Run and belongs to no partition that is held
 	closing      bool
 	closed       bool
 }
@@ -274,6 +274,12 @@ func (c *Consumer) failure() error {
 		return errClosed
 	}
 	return nil
+}
+
+func (c *Consumer) hookFailed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.fatal != nil
 }
 
 func (c *Consumer) currentMember() *group.Member {

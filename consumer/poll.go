@@ -74,11 +74,12 @@ func (c *Consumer) applyChanges(ctx context.Context) error {
 		if err := errors.Join(c.lose(ctx, ch), c.giveUp(ctx, ch.revoked, c.cfg.Hooks.Revoked)); err != nil {
 			return err
 		}
-		if failure != nil {
+		if c.hookFailed() {
 			return failure
 		}
-		if _, err := c.takeOn(ctx, ch.assigned); err != nil || ch.empty() {
-			return cmp.Or(err, c.follower.fatal)
+		// Other failures can pass, as when credentials are put right, and the change would not come again.
+		if _, err := c.takeOn(ctx, ch.assigned); err != nil || failure != nil || ch.empty() {
+			return cmp.Or(err, failure, c.follower.fatal)
 		}
 	}
 }

@@ -69,9 +69,9 @@ func (c *Consumer) Run(ctx context.Context, handle Handler) error {
 	return c.run(ctx, &runner{one: handle, limits: BatchLimits{Size: 1}})
 }
 
-// RunBatch is Run for bulk writes, with the same guarantees. A batch succeeds,
-// fails and is retried as a whole. Before any of it is skipped or dead-lettered,
-// each of its messages is tried in a batch of its own.
+// RunBatch is Run for bulk writes, with the same guarantees. A batch succeeds or
+// fails as a whole, and a retry may have further messages in it. Before any of
+// it is skipped or dead-lettered, each message is tried in a batch of its own.
 func (c *Consumer) RunBatch(ctx context.Context, limits BatchLimits, handle BatchHandler) error {
 	if handle == nil {
 		return errors.New("consumer: the handler is nil")
@@ -112,7 +112,9 @@ type runner struct {
 
 	round     *commitRound // under way
 	commitDue bool
-	noCommits bool // BeforeCommit has failed
+	noCommits bool      // BeforeCommit has failed
+	owedSince time.Time // when the commits began that have not succeeded yet
+	commitErr error     // the last of their errors
 
 	stopped  bool
 	errs     []error
@@ -179,6 +181,7 @@ func (r *runner) limitStop(end context.CancelFunc) {
 
 func (r *runner) loop() {
 	r.now = time.Now()
+	r.patrol() // to clear what an earlier Run left
 	r.reclaim(false)
 	r.open(r.held())
 	r.every(r.cfg.CommitInterval, func() { r.commitDue = true })

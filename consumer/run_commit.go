@@ -59,7 +59,9 @@ func (r *runner) startCommit() {
 	}
 	var ctx context.Context
 	ctx, round.cancel = context.WithCancel(r.life)
-	r.round = round
+	if r.round = round; r.owedSince.IsZero() {
+		r.owedSince = r.now
+	}
 	go func() {
 		r.sendCommit(ctx, round, offsets, timeout)
 		r.committed <- round
@@ -100,7 +102,10 @@ func (r *runner) concludeCommit(round *commitRound) {
 			delete(round.failed, l.TopicPartition) // its loss has been reported
 		}
 	}
-	if err := r.commitError(round.failed); err != nil {
+	if r.commitErr = r.commitError(round.failed); r.commitErr == nil {
+		r.owedSince = time.Time{}
+	}
+	if err := r.commitErr; err != nil {
 		final := r.stopped && len(round.last) > 0
 		if final || slices.ContainsFunc(slices.Collect(maps.Values(round.failed)), hopeless) {
 			r.stop(fmt.Errorf("consumer: %w", err))
@@ -150,7 +155,8 @@ func (r *runner) keep(l *lane, unfinished bool) {
 		}
 		r.giveBack(l, from.version, l.point())
 	}
-	l.pending.Store(noOffset)
-	r.setProblem(l, nil)
+	r.mu.Lock()
+	l.progress, l.problem = nil, nil
+	r.mu.Unlock()
 	r.fetcher.Want(l.Partition)
 }

@@ -36,7 +36,7 @@ type job struct {
 // offset returns that of the record, or the first of the records, that the job is at.
 func (j *job) offset() int64 {
 	if len(j.Tasks) == 0 {
-		return j.lane.pending.Load()
+		return j.lane.oldest.offset.Load()
 	}
 	return j.Tasks[0].Item.Offset
 }
@@ -118,7 +118,7 @@ func (r *runner) startStreak(l *lane) {
 				return err
 			}
 			if l.ctx.Err() == nil {
-				l.pending.Store(m.Offset + 1)
+				l.oldest.offset.Store(m.Offset + 1)
 			}
 			j.cursor.Advance()
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
@@ -24,6 +25,7 @@ const (
 // lane is Run's state for one partition.
 type lane struct {
 	*tenure
+	oldest progress
 	ctx    context.Context // of its handlers
 	cancel context.CancelFunc
 
@@ -50,6 +52,12 @@ type lane struct {
 	frozen   bool // the drain has timed out: nothing that ends later counts
 	frozenAt records.Position
 	over     bool
+}
+
+// progress is a lane's oldest unfinished record, for other goroutines to read.
+type progress struct {
+	offset atomic.Int64 // or noOffset
+	since  atomic.Int64 // Unix nanoseconds
 }
 
 // chunk accounts for the memory of records that were taken together.
@@ -86,7 +94,11 @@ func (r *runner) open(tenures []*tenure) {
 			next: none, saved: none, started: noOffset, wanting: true,
 		}
 		l.ctx, l.cancel = context.WithCancel(r.life)
+		l.publish()
 		r.lanes[t.Partition] = l
+		r.mu.Lock()
+		t.progress = &l.oldest
+		r.mu.Unlock()
 	}
 }
 
@@ -98,7 +110,7 @@ func (l *lane) point() records.Position {
 	case oldest != nil:
 		return oldest.Item.position()
 	case l.streak != nil:
-		return l.cursor.PositionAt(l.pending.Load())
+		return l.cursor.PositionAt(l.oldest.offset.Load())
 	case l.chunk != nil:
 		return l.cursor.Position()
 	}
@@ -110,13 +122,13 @@ func (l *lane) publish() {
 	switch oldest := l.tasks.Oldest(); {
 	case l.streak != nil:
 	case oldest != nil:
-		l.pendingSince.Store(oldest.Item.chunk.takenAt.UnixNano())
-		l.pending.Store(oldest.Item.Offset)
+		l.oldest.since.Store(oldest.Item.chunk.takenAt.UnixNano())
+		l.oldest.offset.Store(oldest.Item.Offset)
 	case l.chunk != nil:
-		l.pendingSince.Store(l.chunk.takenAt.UnixNano())
-		l.pending.Store(l.cursor.Offset())
+		l.oldest.since.Store(l.chunk.takenAt.UnixNano())
+		l.oldest.offset.Store(l.cursor.Offset())
 	default:
-		l.pending.Store(noOffset)
+		l.oldest.offset.Store(noOffset)
 	}
 }
 
@@ -130,10 +142,10 @@ func (r *runner) intake() {
 			return
 		}
 		l := r.lanes[taken.Partition]
-		l.wanting = false
-		if l.draining {
-			r.giveBack(l, taken.Version, taken.Records.Position())
-		} else if rewound := r.heedVersion(l, taken.Version); !rewound {
+		if l.wanting = false; l.draining {
+			continue // it is being revoked
+		}
+		if rewound := r.heedVersion(l, taken.Version); !rewound {
 			r.accept(l, &taken)
 		}
 		r.touch(l)
@@ -285,7 +297,7 @@ func (r *runner) expire(l *lane) {
 		return
 	}
 	if l.streak != nil {
-		l.started = l.pending.Load()
+		l.started = l.oldest.offset.Load()
 	}
 	l.frozen, l.frozenAt = true, l.point()
 	l.cancel()

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/ottla/ottla/internal/core"
 )
 
 // patrol looks for work that is stuck, and brings what Status says of it up to date.
@@ -11,44 +13,67 @@ func (r *runner) patrol() {
 	problems := map[*lane]*Error{}
 	for _, l := range r.lanes {
 		r.touch(l) // its share of the budget may have grown without any event of its own
-		oldest := l.tasks.Oldest()
-		if oldest == nil || oldest.Item.retries == nil {
-			continue
+		if problem := r.retryProblem(l); problem != nil {
+			problems[l] = problem
 		}
-		history := oldest.Item.retries
-		err := history.last
-		if age := r.now.Sub(history.since); age >= r.cfg.StuckAfter {
-			err = fmt.Errorf("%w: failing for %v: %w", ErrStuck, age.Round(time.Millisecond), err)
-		}
-		problems[l] = &Error{l.TopicPartition, oldest.Item.Offset, err}
 	}
+	general := r.commitProblem()
 	for j := range r.jobs {
-		age := r.now.Sub(j.since).Round(time.Millisecond)
-		if age < r.cfg.StuckAfter || len(j.Tasks) == 0 && age <= streakSlice {
-			continue
-		}
-		if !j.stuck {
-			j.stuck = true
-			r.warn("consumer's handler is stuck", j, "for", age)
-		}
-		// A handler that outlives its lane still takes a slot from the others.
-		l := j.lane
-		if old := problems[l]; old == nil || !errors.Is(old, ErrStuck) || j.offset() < old.Offset {
-			problems[l] = &Error{l.TopicPartition, j.offset(), fmt.Errorf("%w: the handler has been running for %v", ErrStuck, age)}
-		}
-	}
-	var orphan error
-	for l, problem := range problems {
-		if l.over {
-			orphan = problem
+		switch problem, old := r.jobProblem(j), problems[j.lane]; {
+		case problem == nil:
+		case j.lane.over:
+			general = problem // it has outlived its partition, and still takes a slot from the others
+		case old == nil || !errors.Is(old, ErrStuck) || problem.Offset < old.Offset:
+			problems[j.lane] = problem
 		}
 	}
 	r.mu.Lock()
-	r.orphan = orphan
+	r.runProblem = general
 	r.mu.Unlock()
 	for _, l := range r.lanes {
 		r.setProblem(l, problems[l])
 	}
+}
+
+// overdue returns the age of something, and whether that makes it stuck.
+func (r *runner) overdue(since time.Time) (time.Duration, bool) {
+	age := r.now.Sub(since)
+	return age.Round(time.Millisecond), age >= r.cfg.StuckAfter
+}
+
+// retryProblem reports the lane's oldest record, if that has failed.
+func (r *runner) retryProblem(l *lane) *Error {
+	oldest := l.tasks.Oldest()
+	if oldest == nil || oldest.Item.retries == nil {
+		return nil
+	}
+	history := oldest.Item.retries
+	err := history.last
+	if age, stuck := r.overdue(history.since); stuck {
+		err = fmt.Errorf("%w: failing for %v: %w", ErrStuck, age, err)
+	}
+	return &Error{l.TopicPartition, oldest.Item.Offset, err}
+}
+
+// jobProblem reports a job that has run too long. A streak that has outlasted
+// its slice has spent all but that slice on one record.
+func (r *runner) jobProblem(j *job) *Error {
+	age, stuck := r.overdue(j.since)
+	if !stuck || len(j.Tasks) == 0 && age <= streakSlice {
+		return nil
+	}
+	if !j.stuck {
+		j.stuck = true
+		r.warn("consumer's handler is stuck", j, "for", age)
+	}
+	return &Error{j.lane.TopicPartition, j.offset(), fmt.Errorf("%w: the handler has been running for %v", ErrStuck, age)}
+}
+
+func (r *runner) commitProblem() error {
+	if age, stuck := r.overdue(r.owedSince); stuck && !r.owedSince.IsZero() {
+		return core.WithCause(fmt.Errorf("consumer: %w: no commit has succeeded for %v", ErrStuck, age), r.commitErr)
+	}
+	return nil
 }
 
 func (r *runner) setProblem(l *lane, problem *Error) {

@@ -82,10 +82,12 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 		Committed: t.committed.Load(), Paused: state.Paused,
 	}
 	c.mu.Lock()
-	lent, problem := t.lent, t.problem
+	lent, progress, problem := t.lent, t.progress, t.problem
 	c.mu.Unlock()
-	if pending := t.pending.Load(); pending != noOffset {
-		p.Position, p.PendingSince = pending, time.Unix(0, t.pendingSince.Load())
+	if progress != nil {
+		if offset := progress.offset.Load(); offset != noOffset {
+			p.Position, p.PendingSince = offset, time.Unix(0, progress.since.Load())
+		}
 	} else if lent != nil {
 		rest := lent.first
 		if rest.SkipTo(lent.yielded()); rest.Len() > 0 {
@@ -118,7 +120,7 @@ func (c *Consumer) readerProblem() error {
 	case c.activity == draining:
 		return errDraining
 	case c.activity == running:
-		return c.orphan
+		return c.runProblem
 	case c.activity == betweenPolls && away >= c.cfg.StuckAfter:
 		return fmt.Errorf("consumer: %w: Poll has not been called for %v", ErrStuck, away.Round(time.Millisecond))
 	}

@@ -86,6 +86,7 @@ type follower struct {
 	cluster      *metadata.Cluster
 	topics       []string
 	fatal        error
+	doubts       bool   // a partition is missing, and will be forgotten if it stays so
 	missing      string // the last problem that was logged
 	// firstCount is the number of partitions that each topic had when first seen.
 	firstCount map[string]int32
@@ -105,10 +106,10 @@ func (c *Consumer) follow() bool {
 		c.lease.SetAllTopics(s.pattern != nil)
 	}
 	cluster := c.client.Cluster()
-	if s == f.subscription && cluster == f.cluster {
+	if s == f.subscription && cluster == f.cluster && !f.doubts {
 		return false
 	}
-	f.subscription, f.cluster = s, cluster
+	f.subscription, f.cluster, f.doubts = s, cluster, false
 	f.topics = s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)
 	f.noteCounts()
 
@@ -171,7 +172,7 @@ func (f *follower) keeps(t *tenure, now time.Time) bool {
 	if s.names(t.Topic) && f.cluster.PartitionCount(t.Topic) == 0 {
 		return true
 	}
-	if t.missingSince.IsZero() {
+	if f.doubts = true; t.missingSince.IsZero() {
 		t.missingSince = now
 	}
 	return now.Sub(t.missingSince) < forgetAfter
