@@ -57,8 +57,8 @@ type worker struct {
 	pending  []partition
 }
 
-// member returns a member that nothing drives. Its client id is name.
-func (c *crew) member(name string, cfg group.Config) (*group.Member, *ottla.Client) {
+// connect returns a client whose id is name.
+func (c *crew) connect(name string) *ottla.Client {
 	c.t.Helper()
 	config := c.config
 	config.ClientID = name
@@ -67,6 +67,13 @@ func (c *crew) member(name string, cfg group.Config) (*group.Member, *ottla.Clie
 		c.t.Fatal(err)
 	}
 	c.t.Cleanup(func() { client.Close() })
+	return client
+}
+
+// member returns a member that nothing drives.
+func (c *crew) member(name string, cfg group.Config) (*group.Member, *ottla.Client) {
+	c.t.Helper()
+	client := c.connect(name)
 	member, err := group.NewMember(client, c.group, cfg)
 	if err != nil {
 		c.t.Fatal(err)

@@ -146,8 +146,6 @@ func (k *kip848) refusal(response *kmsg.ConsumerGroupHeartbeatResponse) error {
 		return fmt.Errorf("%w: %w", protocol.ErrUnknownMemberID, err)
 	case errors.Is(err, protocol.ErrUnreleasedInstanceID):
 		return fmt.Errorf("%w: another process has this InstanceID, or died with it less than a session timeout ago", err)
-	case errors.Is(err, protocol.ErrUnsupportedVersion):
-		return fmt.Errorf("%w: use Protocol: group.Classic with this cluster", err)
 	}
 	return err
 }

@@ -212,6 +212,8 @@ func (m *machine) failed(now time.Time, err error) {
 			m.dialect.reset() // there is nothing to leave
 		}
 		m.lose(err)
+	case m.cfg.Protocol == Consumer && errors.Is(err, protocol.ErrUnsupportedVersion):
+		m.fail(fmt.Errorf("%w: use Protocol: group.Classic with this cluster", err))
 	case isFatal(err):
 		m.fail(err)
 	case m.failures == failuresWorthWarning:
