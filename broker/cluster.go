@@ -67,8 +67,8 @@ func (n *node) apply(delta controller.Delta) error {
 		n.replicas.Remove(topic)
 		n.metrics.forget(topic.Name)
 	}
-	newSettings := delta.SettingsChanged || n.current.Load() == nil
-	if newSettings {
+	atStart := n.current.Load() == nil
+	if atStart || delta.SettingsChanged {
 		current, err := n.settings.with(delta.NodeSettings(controller.AllNodes), delta.NodeSettings(n.settingsScope()))
 		if err != nil {
 			return fmt.Errorf("the dynamic settings in the cluster store: %w", err)
@@ -76,24 +76,24 @@ func (n *node) apply(delta controller.Delta) error {
 		n.current.Store(current)
 		n.scheduler.Resize(current.backgroundThreads)
 	}
-	if err := n.applyTopics(delta.Changed); err != nil {
+	if err := n.applyTopics(delta.Changed, atStart); err != nil {
 		return err
 	}
 	n.view.Publish(delta)
 	n.groupsChanged(delta)
-	if delta.SettingsChanged {
-		return n.applyTopics(n.view.Topics())
+	if delta.SettingsChanged && !atStart {
+		return n.applyTopics(n.view.Topics(), false)
 	}
 	return nil
 }
 
-func (n *node) applyTopics(topics []*controller.Topic) error {
+func (n *node) applyTopics(topics []*controller.Topic, atStart bool) error {
 	for _, topic := range topics {
 		config, err := n.current.Load().log.WithTopicSettings(topic.Configs)
 		if err != nil {
 			return fmt.Errorf("the stored settings of topic %q: %w", topic.Name, err)
 		}
-		n.replicas.Apply(topic, config)
+		n.replicas.Apply(topic, config, atStart)
 	}
 	return nil
 }

@@ -27,7 +27,8 @@ const (
 	readAhead = 16 << 10
 	// A request that needs no more memory than this never waits for the shared budget.
 	smallRequest = 2 << 20
-	// largeRequestTimeout is how long a sender can hold a share of that budget.
+	// largeRequestTimeout is how long a larger one may take to arrive, stay parked
+	// or be answered, since a client must not hold a share of the budget for ever.
 	largeRequestTimeout = time.Minute
 )
 
@@ -126,7 +127,7 @@ func (c *connection) serveRequest() error {
 
 // admit reads as far as the next request's API, and waits until there is memory for it.
 func (c *connection) admit() (api, int, error) {
-	_ = c.socket.SetReadDeadline(c.idleDeadline())
+	_ = c.socket.SetReadDeadline(c.deadline())
 	size, err := protocol.ReadFrameSize(c.reader, c.node.settings.maxRequestBytes)
 	if err != nil {
 		return api{}, 0, err
@@ -152,7 +153,7 @@ func (c *connection) admit() (api, int, error) {
 			return api{}, 0, err
 		}
 		c.held = cost
-		_ = c.socket.SetReadDeadline(time.Now().Add(largeRequestTimeout))
+		_ = c.socket.SetReadDeadline(c.deadline())
 	}
 	return found, size, nil
 }
@@ -164,7 +165,11 @@ func (c *connection) releaseMemory() {
 	}
 }
 
-func (c *connection) idleDeadline() time.Time {
+// deadline is for the next read or write.
+func (c *connection) deadline() time.Time {
+	if c.held > 0 {
+		return time.Now().Add(largeRequestTimeout)
+	}
 	if idle := c.node.settings.maxIdle; idle > 0 {
 		return time.Now().Add(idle)
 	}
@@ -173,23 +178,26 @@ func (c *connection) idleDeadline() time.Time {
 
 func (c *connection) handle(api api, req kmsg.Request, intercept seam.Interceptor) kmsg.Response {
 	defer c.stopWatching()
-	// How long a client takes to read the reply, or a request stays parked, is
-	// up to the client, and must not keep other requests out.
-	defer c.releaseMemory()
-	if api.key != kmsg.Produce {
-		c.releaseMemory()
+	if api.key == kmsg.JoinGroup || api.key == kmsg.SyncGroup {
+		c.releaseMemory() // they wait for other members' requests, which may need it
+	}
+	ctx := c.ctx
+	if c.held > 0 && api.key == kmsg.Fetch {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, largeRequestTimeout)
+		defer cancel()
 	}
 	// The two hot handlers say when they park. Any other may at any time.
 	if intercept != nil || api.key != kmsg.Produce && api.key != kmsg.Fetch {
 		c.watchForHangUp()
 	}
 	if intercept == nil {
-		return api.serve(c.ctx, &c.from, req)
+		return api.serve(ctx, &c.from, req)
 	}
 	return intercept(c.ctx, seam.Exchange{
 		Node: c.node.id, ClientID: c.from.clientID, Request: req,
 		Serve: func(req kmsg.Request) kmsg.Response {
-			resp := api.serve(c.ctx, &c.from, req)
+			resp := api.serve(ctx, &c.from, req)
 			if reply, ok := resp.(*fetchReply); ok {
 				return reply.materialise()
 			}
@@ -234,7 +242,7 @@ func (c *connection) reply(resp kmsg.Response, correlationID int32) error {
 	}
 	buffer := c.takeBuffer()
 	defer c.returnBuffer(buffer)
-	_ = c.socket.SetWriteDeadline(c.idleDeadline())
+	_ = c.socket.SetWriteDeadline(c.deadline())
 	if fetched, ok := resp.(*fetchReply); ok {
 		defer fetched.release()
 		return fetched.writeTo(c.socket, buffer, correlationID)

@@ -31,7 +31,6 @@ func (n *node) reconcileDisk() error {
 	}
 	for _, topic := range stored {
 		delete(unknown, topic.Name)
-		n.checkPresent(topic, onDisk)
 	}
 	if err := n.importTopics(unknown, onDisk); err != nil {
 		return err
@@ -42,22 +41,6 @@ func (n *node) reconcileDisk() error {
 		}
 		return -1
 	})
-}
-
-// checkPresent keeps an empty log from quietly taking the place of a missing one.
-func (n *node) checkPresent(topic *controller.Topic, onDisk map[metadata.TopicPartition]logdir.Partition) {
-	offline := n.offlineDirs()
-	for index, state := range topic.Partitions {
-		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
-		if _, present := onDisk[tp]; present || !slices.Contains(state.Replicas, n.id) {
-			continue
-		}
-		if len(offline) > 0 {
-			n.replicas.SetOffline(tp, fmt.Errorf("it may be in the offline log directory %s: %w", offline[0].Path, offline[0].Err))
-		} else {
-			n.logger.Warn("a partition has no directory, and starts empty", "topic", tp.Topic, "partition", index)
-		}
-	}
 }
 
 // importTopics serves partition directories that were copied in, as from Apache
@@ -77,9 +60,8 @@ func (n *node) importTopics(unknown map[string][]logdir.Partition, onDisk map[me
 	}
 	for _, name := range slices.Sorted(maps.Keys(unknown)) {
 		spec, err := importSpec(name, unknown[name], taken)
-		var topic *controller.Topic
 		if err == nil {
-			topic, err = n.controller.CreateTopic(n.ctx, spec, false)
+			_, err = n.controller.CreateTopic(n.ctx, spec, false)
 		}
 		if err != nil {
 			n.logger.Warn("leaving alone the directories of a topic that the cluster does not have", "topic", name, "reason", err)
@@ -87,7 +69,6 @@ func (n *node) importTopics(unknown map[string][]logdir.Partition, onDisk map[me
 		}
 		taken[spec.ID] = true
 		n.logger.Info("imported a topic from its directories, with retention.ms=-1", "topic", name, "partitions", spec.Partitions)
-		n.checkPresent(topic, onDisk)
 	}
 	return nil
 }
@@ -144,9 +125,7 @@ func (n *node) dirFailed(dir string, partitions []metadata.TopicPartition, cause
 		return
 	}
 	for _, tp := range partitions {
-		if _, err := n.replicas.Partition(tp.Topic, tp.Partition); err == nil {
-			n.replicas.SetOffline(tp, fmt.Errorf("log directory %s failed: %w", dir, cause))
-		}
+		n.replicas.SetOffline(tp, fmt.Errorf("log directory %s is offline: %w", dir, cause))
 	}
 	if len(n.offlineDirs()) == len(n.logs.Dirs()) {
 		n.fail(fmt.Errorf("every log directory has failed, last %s: %w", dir, cause))

@@ -389,3 +389,17 @@ func (w *wire) producerID() int64 {
 	hasCode(w.t, "InitProducerId", resp.ErrorCode, 0)
 	return resp.ProducerID
 }
+
+func (w *wire) brokers() []kmsg.MetadataResponseBroker {
+	w.t.Helper()
+	return do[*kmsg.MetadataResponse](w, metadataRequest(13)).Brokers
+}
+
+func (w *wire) brokerSettings() (names []string) {
+	w.t.Helper()
+	req := &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: ofBroker, ResourceName: "0"}}}
+	for _, config := range do[*kmsg.DescribeConfigsResponse](w, req).Resources[0].Configs {
+		names = append(names, config.Name)
+	}
+	return names
+}

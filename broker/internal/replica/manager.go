@@ -5,7 +5,6 @@ package replica
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -26,33 +25,26 @@ type Manager struct {
 
 	mu         sync.RWMutex
 	partitions map[metadata.TopicPartition]*Partition
-	lost       map[metadata.TopicPartition]error // read when the partition is first applied
 }
 
 // NewManager returns a manager without replicas.
 func NewManager(node int32, logs *logdir.Manager, logger *slog.Logger) *Manager {
-	return &Manager{
-		node: node, logs: logs, logger: logger,
-		partitions: map[metadata.TopicPartition]*Partition{}, lost: map[metadata.TopicPartition]error{},
-	}
+	return &Manager{node: node, logs: logs, logger: logger, partitions: map[metadata.TopicPartition]*Partition{}}
 }
 
 // Apply brings the node's replicas of a topic in line with it, and creates
-// their logs. A replica whose log cannot be had is offline.
-func (m *Manager) Apply(topic *controller.Topic, config log.Config) {
+// their logs. A replica whose log cannot be had is offline. With atStart, the
+// logs should exist already.
+func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool) {
 	for index, state := range topic.Partitions {
 		if !slices.Contains(state.Replicas, m.node) {
 			continue
 		}
 		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
-		m.mu.Lock()
-		p := m.partitions[tp]
+		p := m.get(tp)
 		if p == nil {
-			p = &Partition{manager: m, id: tp, topicID: topic.ID, failure: m.lost[tp]}
-			delete(m.lost, tp)
+			p = &Partition{manager: m, id: tp, topicID: topic.ID, existed: atStart}
 		}
-		m.mu.Unlock()
-
 		if err := p.update(state, config); err != nil {
 			m.logger.Error("a partition is offline", "topic", tp.Topic, "partition", tp.Partition, "error", err)
 		}
@@ -80,37 +72,34 @@ func (m *Manager) Remove(topic *controller.Topic) {
 	}
 }
 
-// SetOffline stops serving a replica whose disk has failed. If the replica has
-// not been applied yet, no empty log will be made in its place.
+func (m *Manager) get(tp metadata.TopicPartition) *Partition {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.partitions[tp]
+}
+
+// SetOffline stops serving a replica whose disk has failed.
 func (m *Manager) SetOffline(tp metadata.TopicPartition, cause error) {
-	err := fmt.Errorf("%s-%d is offline: %w: %w", tp.Topic, tp.Partition, protocol.ErrKafkaStorageError, cause)
-	m.mu.Lock()
-	p := m.partitions[tp]
-	if p == nil {
-		m.lost[tp] = err
-	}
-	m.mu.Unlock()
-	if p != nil {
-		p.fail(err)
+	if p := m.get(tp); p != nil {
+		p.fail(log.StorageError(cause))
 	}
 }
 
 // Partition returns the node's replica of a partition.
 func (m *Manager) Partition(topic string, index int32) (*Partition, error) {
-	m.mu.RLock()
-	p := m.partitions[metadata.TopicPartition{Topic: topic, Partition: index}]
-	m.mu.RUnlock()
+	p := m.get(metadata.TopicPartition{Topic: topic, Partition: index})
 	if p == nil {
 		return nil, protocol.ErrUnknownTopicOrPartition
 	}
-	return p, p.ensureOpen()
+	if err := p.ensureOpen(); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // IsOffline reports whether the node has a replica of the partition that it cannot serve.
 func (m *Manager) IsOffline(tp metadata.TopicPartition) bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	p := m.partitions[tp]
+	p := m.get(tp)
 	return p != nil && !p.online.Load()
 }
 

@@ -21,6 +21,7 @@ type Partition struct {
 	manager *Manager
 	id      metadata.TopicPartition
 	topicID [16]byte
+	existed bool // before the node started
 	online  atomic.Bool // log is set, and failure is not
 
 	// role is read-locked across each use of the log, so that none spans a change of leader.
@@ -67,7 +68,11 @@ func (p *Partition) open() error {
 	if p.failure != nil || p.log != nil {
 		return p.failure
 	}
-	opened, err := p.manager.logs.Ensure(p.id, p.topicID, p.config)
+	openLog := p.manager.logs.Ensure
+	if p.existed {
+		openLog = p.manager.logs.Reopen
+	}
+	opened, err := openLog(p.id, p.topicID, p.config)
 	if err != nil {
 		return err
 	}
