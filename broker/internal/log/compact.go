@@ -33,20 +33,20 @@ func (l *Log) Compact(ctx context.Context, bufferBytes int64) error {
 	l.maintenanceMu.Lock()
 	defer l.maintenanceMu.Unlock()
 	c := &compaction{Log: l, ctx: ctx, config: config, now: time.Now().UnixMilli(), maxKeys: int(min(max(bufferBytes/keyBytes, 1), math.MaxInt32))}
+	if err := c.findHorizon(); err != nil {
+		return c.outcome(err)
+	}
 	segments, err := c.plan()
 	if err != nil || len(segments) == 0 {
 		return err
 	}
 	l.flushMu.Lock()
-	err = l.flush()
+	err = l.prepareRemoval()
 	l.flushMu.Unlock()
 	if err == nil {
 		err = c.run(segments)
 	}
-	if errors.Is(err, errInterrupted) {
-		return nil
-	}
-	return l.checkWrite(err)
+	return c.outcome(err)
 }
 
 var errInterrupted = errors.New("compaction was interrupted")
@@ -70,6 +70,43 @@ type compaction struct {
 }
 
 func (c *compaction) interrupted() bool { return c.ctx.Err() != nil || c.closing.Load() }
+
+func (c *compaction) outcome(err error) error {
+	if errors.Is(err, errInterrupted) {
+		return nil
+	}
+	return c.checkWrite(err)
+}
+
+// findHorizon learns from the batch headers, once after a start, when the first tombstone may go.
+func (c *compaction) findHorizon() error {
+	if c.horizonKnown {
+		return nil
+	}
+	c.mu.Lock()
+	segments, err := slices.Clone(c.segments[:len(c.segments)-1]), c.unusable
+	c.mu.Unlock()
+	for _, s := range segments {
+		if err != nil || s.base >= c.cleaned.Load() {
+			break
+		}
+		err = c.eachBatch(s, func(cur *cursor) bool {
+			if h := &cur.header; h.Attributes.Has(protocol.DeleteHorizon) && !isTransactional(h) {
+				c.nextHorizon = earlierHorizon(c.nextHorizon, h.BaseTime)
+			}
+			return true
+		})
+	}
+	c.horizonKnown = err == nil
+	return err
+}
+
+func earlierHorizon(known, other int64) int64 {
+	if known == 0 {
+		return other
+	}
+	return min(known, other)
+}
 
 // plan returns the segments to compact, or none if it is not yet worth it.
 func (c *compaction) plan() ([]*segment, error) {

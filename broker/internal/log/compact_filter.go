@@ -44,9 +44,10 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, 
 			h.Attributes |= protocol.DeleteHorizon
 			h.BaseTime = c.now + min(c.config.DeleteRetentionMillis, never-c.now)
 		}
-		if c.firstHorizon == 0 || h.BaseTime < c.firstHorizon {
-			c.firstHorizon = h.BaseTime
-		}
+		c.firstHorizon = earlierHorizon(c.firstHorizon, h.BaseTime)
+	}
+	if !hasTombstone && mayExpire {
+		h.Attributes &^= protocol.DeleteHorizon // or each start would find a compaction due
 	}
 	if h.Count = kept; h == cur.header {
 		return cur.batch(), true

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	keptSnapshots = 2 // the newest is not synced, so a power cut may tear it
+	keptSnapshots = 2 // the second saves a full scan if the newest is torn
 	// snapshotBytes is the growth at which Tidy takes a snapshot of a log that is never idle.
 	snapshotBytes = 64 << 20
 )
@@ -232,8 +232,13 @@ func (l *Log) writeSnapshot(job snapshotJob) error {
 	if job.producers == nil {
 		return nil
 	}
-	// No sync: the file has a CRC, and losing it only makes the next start scan more.
-	if err := vfs.WriteFile(disk, l.offsetPath(job.end, snapshotSuffix), job.producers); err != nil {
+	// Once their batches are deleted, only this file remembers the producers. If
+	// there are none it needs no sync: losing it only makes the next start scan more.
+	write := vfs.ReplaceFile
+	if len(job.producers) == snapshotHeaderSize {
+		write = vfs.WriteFile
+	}
+	if err := write(disk, l.offsetPath(job.end, snapshotSuffix), job.producers); err != nil {
 		l.warnOfLeftover(vfs.RemoveIfExists(disk, l.offsetPath(job.end, snapshotSuffix)))
 		return err
 	}

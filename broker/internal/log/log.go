@@ -67,7 +67,8 @@ type Log struct {
 	lingering atomic.Int32 // retired files that readers still hold, plus one until Remove
 
 	maintenanceMu sync.Mutex // one retention or compaction at a time; guards:
-	nextHorizon   int64      // when the first kept tombstone may go; 0 if none is known
+	nextHorizon   int64      // when the first kept tombstone may go; 0 if there is none
+	horizonKnown  bool
 
 	flushMu     sync.Mutex // one flush, snapshot or change of segment files at a time; guards:
 	isNew       bool       // the directory and its partition.metadata were never synced
@@ -213,12 +214,21 @@ func (l *Log) Abandon(cause error) {
 func (l *Log) Remove(trashDir string) error {
 	defer l.exclude()()
 	l.shut(l.closedError())
-	if err := l.env.FS.Rename(l.dir, trashDir); err != nil {
+	if err := l.env.MoveAway(l.dir, trashDir); err != nil {
 		return l.storageError(err)
 	}
 	l.trashDir = trashDir
 	l.settle()
 	return nil
+}
+
+// MoveAway renames a partition's directory for good. Were it emptied without the
+// sync, a power cut could bring it back with only some of its files.
+func (e *Env) MoveAway(dir, to string) error {
+	if err := e.FS.Rename(dir, to); err != nil {
+		return err
+	}
+	return e.FS.SyncDir(filepath.Dir(dir))
 }
 
 // exclude ends background work for good, and keeps it out until its result is called.

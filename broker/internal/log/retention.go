@@ -53,11 +53,9 @@ func (l *Log) EnforceRetention() error {
 	}
 	l.flushMu.Lock()
 	defer l.flushMu.Unlock()
-	if err := l.flush(); err != nil {
+	if err := l.prepareRemoval(); err != nil {
 		return err
 	}
-	// The snapshot keeps the state of producers whose batches go. Without room for it they are forgotten in a crash.
-	l.report("could not take a snapshot of the log", l.snapshot())
 	for _, s := range expired {
 		if err := l.deleteOldest(s); err != nil {
 			return err
@@ -65,6 +63,16 @@ func (l *Log) EnforceRetention() error {
 	}
 	l.logger().Info("deleted old segments", "segments", len(expired), "bytes", totalSize(expired), "start_offset", l.start.Load())
 	return nil
+}
+
+// prepareRemoval syncs the log and saves the state of the producers, whose
+// batches may go. It does without that if there is no room. The caller holds flushMu.
+func (l *Log) prepareRemoval() error {
+	err := l.flush()
+	if err == nil {
+		l.report("could not take a snapshot of the log", l.snapshot())
+	}
+	return err
 }
 
 // findExpired returns the segments to delete. If that is all of them it first

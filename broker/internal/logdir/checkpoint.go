@@ -92,14 +92,7 @@ func (m *Manager) writeCheckpoints(d *directory) error {
 	if !old.stale && maps.Equal(old.offsets, now) {
 		return nil
 	}
-	// A deleted partition must be gone for good before its entries are.
 	var err error
-	for name := range old.offsets {
-		if _, kept := now[name]; !kept {
-			err = m.options.FS.SyncDir(d.path)
-			break
-		}
-	}
 	for _, file := range checkpointFiles() {
 		if text := file.encode(now); err == nil && (old.stale || text != file.encode(old.offsets)) {
 			err = vfs.SwapFile(m.options.FS, d.file(file.name), []byte(text))

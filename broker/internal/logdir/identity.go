@@ -128,13 +128,13 @@ func (m *Manager) SetIdentity(clusterID string, nodeID int32) error {
 		if d.identity != nil || d.err() != nil {
 			continue
 		}
+		m.syncAncestors(d.path)
 		text := fmt.Appendf(nil, "version=%d\ncluster.id=%s\nnode.id=%d\ndirectory.id=%s\n%s=%d\n", metaVersion, clusterID, nodeID, NewID(), formatKey, formatVersion)
 		err := vfs.ReplaceFile(m.options.FS, d.file(metaFile), text)
 		if err != nil {
 			m.markOffline(d, err)
 			continue
 		}
-		m.syncAncestors(d.path)
 		d.identity = &want
 	}
 	m.clusterID, m.nodeID = clusterID, nodeID

@@ -176,7 +176,7 @@ func (m *Manager) setAside(p *partition) error {
 		aside := asideName(p, straySuffix)
 		m.options.Logger.Warn("setting aside a partition of an earlier topic with the same name", "file", aside, "topic_id", p.log.TopicID().String())
 		p.log.Abandon(errors.New("the log belongs to an earlier topic"))
-		if err := m.check(p.dir, m.options.FS.Rename(p.path(), aside)); err != nil {
+		if err := m.check(p.dir, p.dir.env.MoveAway(p.path(), aside)); err != nil {
 			return err
 		}
 	}
@@ -251,12 +251,9 @@ func (m *Manager) remove(p *partition) (err error) {
 	case p.log != nil:
 		err = p.log.Remove(trash)
 	default:
-		if err = disk.Rename(p.path(), trash); err == nil {
+		if err = p.dir.env.MoveAway(p.path(), trash); err == nil {
 			err = vfs.RemoveAll(disk, trash)
 		}
-	}
-	if err == nil {
-		err = disk.SyncDir(p.dir.path) // or a power cut would bring the partition back
 	}
 	return m.check(p.dir, err)
 }

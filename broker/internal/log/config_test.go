@@ -1,0 +1,63 @@
+package log_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	. "github.com/ottla/ottla/broker/internal/log/logtest"
+	"github.com/ottla/ottla/protocol"
+)
+
+func TestSettingsReadBackAsTheyWereSet(t *testing.T) {
+	special := map[string]string{
+		"cleanup.policy": "compact,delete", "compression.type": "lz4", "message.timestamp.type": "LogAppendTime",
+		"min.cleanable.dirty.ratio": "0.25", "unclean.leader.election.enable": "true",
+	}
+	for _, setting := range log.Settings() {
+		value := special[setting.Name]
+		if value == "" {
+			value = "777"
+		}
+		config := Config(setting.Name + "=" + value)
+		wantEqual(t, setting.BrokerName, Must(log.DefaultConfig().WithBrokerSettings(map[string]string{setting.BrokerName: value})), config)
+		for _, other := range log.Settings() {
+			want := other.Value(log.DefaultConfig())
+			if other.Name == setting.Name {
+				want = value
+			}
+			wantEqual(t, other.Name+" after setting "+setting.Name, other.Value(config), want)
+		}
+	}
+}
+
+func TestFinestBrokerUnitWins(t *testing.T) {
+	values := map[string]string{"num.partitions": "3"}
+	for _, step := range []struct {
+		name, value string
+		want        int64
+	}{{"log.retention.hours", "-1", -1}, {"log.retention.hours", "2", 7_200_000}, {"log.retention.minutes", "1", 60_000}, {"log.retention.ms", "5", 5}} {
+		values[step.name] = step.value
+		wantEqual(t, step.name, Must(log.DefaultConfig().WithBrokerSettings(values)).RetentionMillis, step.want)
+		wantEqual(t, "known", log.IsBrokerSetting(step.name), true)
+	}
+	wantEqual(t, "known", log.IsBrokerSetting("num.partitions"), false)
+}
+
+func TestBadSettingsNameTheCauseAndTheFix(t *testing.T) {
+	for setting, text := range map[string]string{
+		"retention.msec=1":              "retention.ms",
+		"retention.ms=7d":               "whole number from -1",
+		"segment.bytes=3000000000":      "to 2147483647",
+		"flush.messages=0":              "from 1",
+		"cleanup.policy=shred":          "use delete, compact",
+		"compression.type=none":         "uncompressed",
+		"message.timestamp.type=Now":    "CreateTime or LogAppendTime",
+		"min.cleanable.dirty.ratio=NaN": "from 0 to 1",
+		"max.compaction.lag.ms=5":       "min.compaction.lag.ms (10)",
+	} {
+		name, value, _ := strings.Cut(setting, "=")
+		_, err := Config("min.compaction.lag.ms=10").WithTopicSettings(map[string]string{name: value})
+		WantText(t, wantCode(t, err, protocol.ErrInvalidConfig).Message, name, text)
+	}
+}
