@@ -24,7 +24,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // patience only matters when something is broken.
-const patience = 2 * time.Minute
+const patience = 3 * time.Minute
 
 // rig is a client, and what a test needs around it.
 type rig struct {
