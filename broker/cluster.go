@@ -64,7 +64,10 @@ func (n *node) refresh() error {
 
 func (n *node) apply(delta controller.Delta) error {
 	for _, topic := range delta.Deleted {
-		n.replicas.Remove(topic)
+		if err := n.replicas.Remove(topic); err != nil {
+			n.filesLeft.Store(true)
+			n.logger.Error("could not delete a topic's files; the next start tries again", "topic", topic.Name, "error", err)
+		}
 		n.metrics.forget(topic.Name)
 	}
 	atStart := n.current.Load() == nil

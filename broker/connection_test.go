@@ -1,7 +1,6 @@
 package broker_test
 
 import (
-	"bytes"
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
@@ -70,7 +69,7 @@ func TestAMalformedFrameClosesItsConnectionCheaplyAndSaysWhy(t *testing.T) {
 		"large for its API":    {stating(90<<20, header(kmsg.Metadata, 1, false)), "over the limit of 8388608"},
 		"overstated array":     {framed(header(kmsg.Metadata, 1, false), []byte{0x7f, 0xff, 0xff, 0xff}), "Metadata v1"},
 		"overstated tags":      {framed(header(kmsg.Metadata, 12, true), []byte{0, 0, 0, 0xff, 0xff, 0xff, 0xff, 0x0f}), "Metadata v12"},
-		"overstated topics":    {framed(produceStart, []byte{0, 2, 0, 0}, bytes.Repeat([]byte{0x7f}, 150_000)), "more than it holds"},
+		"overstated topics":    {framed(produceStart, []byte{0, 2, 0, 0}, make([]byte, 150_000)), "more than it holds"},
 		"a flood of topics":    {framed(produceStart, []byte{0, 4, 0, 0}, make([]byte, 6<<18)), "more than 200000"},
 		"overstated records":   {framed(produceStart, []byte{0, 0, 0, 1, 0, 1, 't', 0, 0, 0, 1, 0, 0, 0, 0, 0x7f, 0, 0, 0}), "more than it holds"},
 		"a body that is late":  {stating(100<<20, produceStart), ""},

@@ -13,9 +13,6 @@ import (
 
 // reconcileDisk settles, at the start, where the store and the log directories differ.
 func (n *node) reconcileDisk() error {
-	if err := n.purgeDeleted(); err != nil {
-		n.logger.Warn("could not finish deleting topics", "error", err)
-	}
 	stored, err := n.controller.Topics(n.ctx)
 	if err != nil {
 		return err
@@ -53,27 +50,30 @@ func (n *node) importTopics(unknown map[string][]logdir.Partition, onDisk map[me
 	if err != nil {
 		return err
 	}
+	deletedNames := slices.Collect(maps.Values(taken))
 	for _, p := range onDisk {
 		if unknown[p.Topic] == nil {
-			taken[p.TopicID] = true
+			taken[p.TopicID] = p.Topic
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(unknown)) {
 		spec, err := importSpec(name, unknown[name], taken)
 		if err == nil {
 			_, err = n.controller.CreateTopic(n.ctx, spec, false)
+		} else if slices.Contains(deletedNames, name) {
+			continue // left to finishDeletions
 		}
 		if err != nil {
 			n.logger.Warn("leaving alone the directories of a topic that the cluster does not have", "topic", name, "reason", err)
 			continue
 		}
-		taken[spec.ID] = true
+		taken[spec.ID] = name
 		n.logger.Info("imported a topic from its directories, with retention.ms=-1", "topic", name, "partitions", spec.Partitions)
 	}
 	return nil
 }
 
-func importSpec(name string, partitions []logdir.Partition, takenIDs map[[16]byte]bool) (controller.TopicSpec, error) {
+func importSpec(name string, partitions []logdir.Partition, takenIDs map[[16]byte]string) (controller.TopicSpec, error) {
 	// The topic's own settings are not in its files, and the default retention might delete it at once.
 	spec := controller.TopicSpec{Name: name, ID: partitions[0].TopicID, ReplicationFactor: 1, Configs: map[string]string{"retention.ms": "-1"}}
 	for _, p := range partitions {
@@ -82,8 +82,8 @@ func importSpec(name string, partitions []logdir.Partition, takenIDs map[[16]byt
 			return spec, errors.New("their partition.metadata files do not give one topic id")
 		}
 	}
-	if takenIDs[spec.ID] {
-		return spec, errors.New("their topic id belongs to another topic, or to a deleted one")
+	if owner, taken := takenIDs[spec.ID]; taken {
+		return spec, fmt.Errorf("their topic id belongs to %q, or did before it was deleted", owner)
 	}
 	if isInternal(name) || name == "__cluster_metadata" || name == "__share_group_state" {
 		return spec, errors.New("the topic is internal to another cluster")
@@ -91,24 +91,40 @@ func importSpec(name string, partitions []logdir.Partition, takenIDs map[[16]byt
 	return spec, nil
 }
 
-// purgeDeleted removes what a crash or a failing disk left of deleted topics,
-// and lets the store forget them once nothing can be left.
+// finishDeletions removes what a crash or a failing disk left of deleted
+// topics, and lets the store forget them once nothing can be left.
+func (n *node) finishDeletions() {
+	if err := n.purgeDeleted(); err != nil && n.ctx.Err() == nil {
+		n.logger.Warn("could not finish deleting topics; the next start tries again", "error", err)
+	}
+}
+
 func (n *node) purgeDeleted() error {
 	deleted, err := n.controller.DeletedTopics(n.ctx)
 	if err != nil || len(deleted) == 0 {
 		return err
 	}
+	if err := n.refresh(); err != nil {
+		return err
+	}
 	err = n.exclusively(func() (err error) {
+		names := map[string]bool{}
+		for _, name := range deleted {
+			names[name] = true
+		}
 		for _, p := range n.logs.Partitions() {
-			if deleted[p.TopicID] && n.view.TopicByID(p.TopicID) == nil {
+			// A power cut or damage can leave a directory without its id.
+			unclaimed := p.TopicID == metadata.TopicID{} && names[p.Topic] && n.view.Topic(p.Topic) == nil
+			if unclaimed || deleted[p.TopicID] != "" {
 				err = errors.Join(err, n.logs.Delete(p.TopicPartition))
-			} else {
-				delete(deleted, p.TopicID) // still in the view: the next pass gets it
 			}
+		}
+		if err != nil {
+			n.filesLeft.Store(true)
 		}
 		return err
 	})
-	if err != nil || len(n.offlineDirs()) > 0 {
+	if n.filesLeft.Load() || err != nil || len(n.offlineDirs()) > 0 {
 		return err
 	}
 	return n.controller.ForgetDeleted(n.ctx, deleted)

@@ -131,21 +131,13 @@ func TestAFullDiskIsAStorageErrorUntilThereIsRoom(t *testing.T) {
 	refused := w.tryProduce(produceRequest("t", 0, batchOf("refused")))
 	hasCode(t, "produce", refused.ErrorCode, protocol.ErrKafkaStorageError)
 	mentions(t, refused.ErrorMessage, "no space")
-	hasCode(t, "create", w.tryCreate(topicRequest("u", 1)).ErrorCode, protocol.ErrKafkaStorageError)
 	equal(t, "reads go on", w.values("t"), []string{"before"})
 
-	// There is room for the topic in the store, but not for its directory.
-	r.disk.SetCapacity(-1)
-	r.disk.SetFault(func(op vfs.Op, _ string) error {
-		if op == vfs.OpMkdir {
-			return vfs.ErrFull
-		}
-		return nil
-	})
-	w.create("u", 1)
+	w.create("u", 1) // the store has room in reserve, but the partition gets no directory
 	hasCode(t, "produce to it", w.tryProduce(produceRequest("u", 0, batchOf("v"))).ErrorCode, protocol.ErrKafkaStorageError)
+	hasCode(t, "a topic beyond the reserve", w.tryCreate(topicRequest("large", 5000)).ErrorCode, protocol.ErrKafkaStorageError)
 
-	r.disk.SetFault(nil)
+	r.disk.SetCapacity(-1)
 	equal(t, "offsets with room", []int64{w.produce("t", batchOf("after")), w.produce("u", batchOf("v"))}, []int64{1, 0})
 	r.kill()
 	equal(t, "records", r.start().values("t"), []string{"before", "after"})

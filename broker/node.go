@@ -63,6 +63,7 @@ type node struct {
 	current     atomic.Pointer[settings] // settings, under the dynamic ones
 	producerIDs producerIDs
 	connections atomic.Int64
+	filesLeft   atomic.Bool // a deletion failed, and waits for the next start
 }
 
 func newNode(ctx context.Context, b *Broker, halt context.CancelCauseFunc) *node {
@@ -275,6 +276,7 @@ func (n *node) takeRoles() error {
 	if err := n.refresh(); err != nil {
 		return err
 	}
+	n.finishDeletions()
 	close(n.rolesTaken)
 	n.background(n.followStore)
 	return nil
@@ -283,12 +285,7 @@ func (n *node) takeRoles() error {
 func (n *node) scheduleUpkeep() error {
 	s := n.settings
 	n.scheduler.Every("retention", s.firstTaskDelay, s.retentionInterval, func(context.Context) { n.logs.EnforceRetention() })
-	n.scheduler.Every("checkpoint", s.firstTaskDelay, s.checkpointInterval, func(ctx context.Context) {
-		n.logs.Checkpoint()
-		if err := n.purgeDeleted(); err != nil && ctx.Err() == nil {
-			n.logger.Warn("could not finish deleting topics", "error", err)
-		}
-	})
+	n.scheduler.Every("checkpoint", s.firstTaskDelay, s.checkpointInterval, func(context.Context) { n.logs.Checkpoint() })
 	if s.cleanerEnabled {
 		n.scheduler.Every("compaction", s.firstTaskDelay, s.cleanerInterval, func(ctx context.Context) { n.logs.Compact(ctx) })
 	}

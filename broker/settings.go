@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -129,10 +128,15 @@ func parseSettings(given map[string]string) (*settings, error) {
 	var problems []error
 	for _, row := range s.table() {
 		delete(rest, row.name)
-		if value := cmp.Or(strings.TrimSpace(given[row.name]), row.byDefault); value != "" {
-			if err := row.parse(value); err != nil {
-				problems = append(problems, fmt.Errorf("setting %s is %.200q: %w", row.name, value, err))
-			}
+		value, ok := given[row.name]
+		if !ok {
+			value = row.byDefault
+		}
+		if value = strings.TrimSpace(value); value == "" && row.byDefault == "" {
+			continue
+		}
+		if err := row.parse(value); err != nil {
+			problems = append(problems, fmt.Errorf("setting %s is %.200q: %w", row.name, value, err))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(rest)) {

@@ -93,6 +93,7 @@ func (n *node) deleteTopics(ctx context.Context, _ *caller, req *kmsg.DeleteTopi
 		result.ErrorCode, result.ErrorMessage = errorCode(err), errorMessage(err)
 		resp.Topics = append(resp.Topics, result)
 	}
+	n.finishDeletions()
 	return resp
 }
 

@@ -130,7 +130,7 @@ func (c *Controller) DeleteTopic(ctx context.Context, name string, id [16]byte) 
 		if record.ID != id {
 			return nil, fmt.Errorf("topic %q was deleted and made again meanwhile: %w", name, protocol.ErrUnknownTopicID)
 		}
-		ops := []store.Op{{Key: topicKey(name), Version: version, Delete: true}, put(deletedKey(id), store.Absent, record.ID)}
+		ops := []store.Op{{Key: topicKey(name), Version: version, Delete: true}, put(deletedKey(id), store.Absent, tombstone{id, name})}
 		for index := range record.Partitions {
 			e, err := c.session.Get(ctx, partitionKey(name, index))
 			if err != nil {
@@ -142,30 +142,41 @@ func (c *Controller) DeleteTopic(ctx context.Context, name string, id [16]byte) 
 	})
 }
 
+type tombstone struct {
+	ID   textID `json:"id"`
+	Name string `json:"name"`
+}
+
 func deletedKey(id textID) string { return deletedDir + "/" + id.String() }
 
-// DeletedTopics returns the ids of the deleted topics whose files may remain.
-func (c *Controller) DeletedTopics(ctx context.Context) (map[[16]byte]bool, error) {
+// DeletedTopics returns the names, by id, of the deleted topics whose files may remain.
+func (c *Controller) DeletedTopics(ctx context.Context) (map[[16]byte]string, error) {
 	entries, err := c.session.List(ctx, deletedDir)
 	if err != nil {
 		return nil, err
 	}
-	ids := make(map[[16]byte]bool, len(entries))
+	ids := make(map[[16]byte]string, len(entries))
 	for _, e := range entries {
-		id, err := decode[textID](e)
+		deleted, err := decode[tombstone](e)
 		if err != nil {
 			return nil, err
 		}
-		ids[id] = true
+		ids[deleted.ID] = deleted.Name
 	}
 	return ids, nil
 }
 
 // ForgetDeleted drops ids from DeletedTopics, once no node has their files.
-func (c *Controller) ForgetDeleted(ctx context.Context, ids map[[16]byte]bool) error {
+func (c *Controller) ForgetDeleted(ctx context.Context, ids map[[16]byte]string) error {
 	return c.decide(ctx, func() (ops []store.Op, _ error) {
 		for id := range ids {
-			ops = append(ops, store.Op{Key: deletedKey(id), Version: 1, Delete: true})
+			e, err := c.session.Get(ctx, deletedKey(id))
+			if err != nil {
+				return nil, err
+			}
+			if e.Version != store.Absent {
+				ops = append(ops, store.Op{Key: e.Key, Version: e.Version, Delete: true})
+			}
 		}
 		return ops, nil
 	})

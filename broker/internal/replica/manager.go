@@ -3,6 +3,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -55,7 +56,7 @@ func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool
 }
 
 // Remove deletes the node's replicas of a topic, with their files.
-func (m *Manager) Remove(topic *controller.Topic) {
+func (m *Manager) Remove(topic *controller.Topic) (err error) {
 	for index := range topic.Partitions {
 		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
 		m.mu.Lock()
@@ -66,10 +67,9 @@ func (m *Manager) Remove(topic *controller.Topic) {
 			continue
 		}
 		p.fail(protocol.ErrUnknownTopicOrPartition)
-		if err := m.logs.Delete(tp); err != nil {
-			m.logger.Error("could not delete a partition's files", "topic", tp.Topic, "partition", tp.Partition, "error", err)
-		}
+		err = cmp.Or(err, m.logs.Delete(tp))
 	}
+	return err
 }
 
 func (m *Manager) get(tp metadata.TopicPartition) *Partition {

@@ -21,7 +21,7 @@ type Partition struct {
 	manager *Manager
 	id      metadata.TopicPartition
 	topicID [16]byte
-	existed bool // before the node started
+	existed bool        // before the node started
 	online  atomic.Bool // log is set, and failure is not
 
 	// role is read-locked across each use of the log, so that none spans a change of leader.

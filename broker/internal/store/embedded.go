@@ -202,6 +202,7 @@ func (c *session) Write(ctx context.Context, epoch Epoch, ops ...Op) error {
 				s.logger.Warn("could not compact the cluster store; the next write tries again", "error", err)
 			}
 		}
+		s.journal.reserve(s.liveSize)
 		return nil
 	})
 }

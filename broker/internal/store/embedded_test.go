@@ -91,18 +91,23 @@ func TestAPowerCutAtAnyPointKeepsEveryAcknowledgedWrite(t *testing.T) {
 	}
 }
 
-func TestAFullDiskRefusesAWriteAndLeavesTheStoreWhole(t *testing.T) {
+func TestAFullDiskRefusesWritesOnceTheReserveIsUsedAndLeavesTheStoreWhole(t *testing.T) {
 	disk := vfs.NewMem()
 	_, session := open(t, disk)
-	disk.SetCapacity(disk.Used() + 50_000)
-	if first, second := bump(t, session, 1), bump(t, session, 2); first != nil || !vfs.IsFull(second) || bumps(t, session) != 1 {
-		t.Fatalf("first write: %v; second: %v", first, second)
+	err, written := bump(t, session, 1), 0
+	disk.SetCapacity(disk.Used() + 10)
+	for err == nil {
+		written++
+		err = bump(t, session, written+1)
+	}
+	if !vfs.IsFull(err) || written < 2 || bumps(t, session) != written {
+		t.Fatalf("after %d writes: %v", written, err)
 	}
 	disk.SetCapacity(-1)
-	if err := bump(t, session, 2); err != nil {
+	if err := bump(t, session, written+1); err != nil {
 		t.Fatal(err)
 	}
-	if _, session := open(t, disk.Crash(1)); bumps(t, session) != 2 {
+	if _, session := open(t, disk.Crash(1)); bumps(t, session) != written+1 {
 		t.Fatal("the write after the full disk is lost")
 	}
 }
@@ -135,34 +140,30 @@ func TestDamageAndNewerFormatsAreRefused(t *testing.T) {
 	}
 }
 
-func TestAWriteCostsTheSameInALargeStoreAndGarbageIsBounded(t *testing.T) {
-	disk := vfs.NewMem()
+func TestWritesAppendAndTheJournalIsRewrittenOnlyForGarbage(t *testing.T) {
+	disk, rewrites := vfs.NewMem(), 0
 	_, session := open(t, disk)
-	growth := func(i int) int64 {
-		before := disk.Used()
-		if err := session.Write(t.Context(), store.AnyEpoch, store.Op{Key: fmt.Sprintf("topics/%05d", i), Value: make([]byte, 100)}); err != nil {
-			t.Fatal(err)
-		}
-		return disk.Used() - before
-	}
-	first, renames := growth(0), 0
 	disk.SetFault(func(op vfs.Op, _ string) error {
 		if op == vfs.OpRename {
-			renames++
+			rewrites++
 		}
 		return nil
 	})
-	for i := 1; i < 2500; i++ {
-		if got := growth(i); got != first || renames > 0 {
-			t.Fatalf("write %d took %d bytes and the first %d; %d rewrites", i, got, first, renames)
+	const entries, size = 2500, 100
+	for i := range entries {
+		if err := session.Write(t.Context(), store.AnyEpoch, store.Op{Key: fmt.Sprint("topics/", i), Value: make([]byte, size)}); err != nil {
+			t.Fatal(err)
 		}
+	}
+	if used := disk.Used(); used > 5*entries*size || rewrites > 0 {
+		t.Fatalf("new entries: %d bytes after %d rewrites", used, rewrites)
 	}
 	for n := 1; n <= 100; n++ {
 		if err := bump(t, session, n); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if used := disk.Used(); used > 2<<20 || renames == 0 || renames > 5 {
-		t.Fatalf("%d bytes after %d rewrites", used, renames)
+	if used := disk.Used(); used > 10*entries*size || rewrites == 0 || rewrites > 5 {
+		t.Fatalf("updates: %d bytes after %d rewrites", used, rewrites)
 	}
 }

@@ -23,6 +23,9 @@ import (
 //
 // Each record is synced before the next is written, so only the last can be
 // torn. A bad record with a good one after it is damage, and is refused.
+//
+// Zeros follow the records. They hold room on the disk, so that when it is full
+// the broker can still start and delete a topic.
 const (
 	journalMagic     = "ottla-store\n"
 	journalVersion   = 1
@@ -32,14 +35,17 @@ const (
 
 	// A journal below this size is not worth rewriting.
 	minRewriteSize = 256 << 10
+	minReserve     = 32 << 10
 )
 
 type journal struct {
-	fs   vfs.FS
-	path string
-	lock io.Closer
-	file vfs.File // nil when it must be opened, and its tail checked, before the next append
-	size int64    // of the whole records
+	fs       vfs.FS
+	path     string
+	lock     io.Closer
+	file     vfs.File // nil when it must be opened, and its tail checked, before the next append
+	size     int64    // of the whole records
+	torn     int64    // the bytes behind them that may not be zeros
+	reserved int64    // the size of the file
 }
 
 func openJournal(disk vfs.FS, dir string, logger *slog.Logger, apply func(Entry)) (*journal, error) {
@@ -81,15 +87,16 @@ func (j *journal) load(logger *slog.Logger, apply func(Entry)) error {
 		}
 		at += recordHeaderSize + len(payload)
 	}
-	for later := at + 1; later < len(data); later++ {
+	torn := len(bytes.TrimRight(data[at:], "\x00"))
+	for later := at + 1; later < at+torn; later++ {
 		if _, ok := recordAt(data[later:]); ok {
 			return j.damaged(at)
 		}
 	}
-	if at < len(data) {
-		logger.Warn("dropping an unfinished write at the end of the cluster store", "file", j.path, "position", at, "bytes", len(data)-at)
+	if torn > 0 {
+		logger.Warn("dropping an unfinished write at the end of the cluster store", "file", j.path, "position", at, "bytes", torn)
 	}
-	j.size = int64(at)
+	j.size, j.torn = int64(at), int64(torn)
 	return j.reopen()
 }
 
@@ -108,16 +115,20 @@ func (j *journal) damaged(position int) error {
 	return fmt.Errorf("%s is damaged at byte %d; restore it, or move it away to rebuild the topics from the log directories", j.path, position)
 }
 
-// reopen makes the file, and the directory's entry for it, hold exactly the whole records.
+// reopen makes the file, and the directory's entry for it, hold only whole records and zeros.
 func (j *journal) reopen() error {
 	file, err := j.fs.Open(j.path)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(file.Truncate(j.size), file.Sync(), j.fs.SyncDir(filepath.Dir(j.path))); err != nil {
+	j.reserved, err = file.Size()
+	if torn := min(j.torn, j.reserved-j.size); err == nil && torn > 0 {
+		_, err = file.WriteAt(make([]byte, torn), j.size)
+	}
+	if err := errors.Join(err, file.Sync(), j.fs.SyncDir(filepath.Dir(j.path))); err != nil {
 		return errors.Join(err, file.Close())
 	}
-	j.file = file
+	j.file, j.torn = file, 0
 	return nil
 }
 
@@ -133,10 +144,21 @@ func (j *journal) append(entries []Entry) error {
 		err = j.file.Sync()
 	}
 	if err != nil {
+		j.torn = int64(len(record))
 		return errors.Join(err, j.closeFile(), j.reopen())
 	}
 	j.size += int64(len(record))
+	j.reserved = max(j.reserved, j.size)
 	return nil
+}
+
+// reserve keeps room to write every entry once more, as a start does, if the disk has it.
+func (j *journal) reserve(liveSize int64) {
+	need := max(minReserve, liveSize)
+	if j.file != nil && j.reserved < j.size+need {
+		written, _ := j.file.WriteAt(make([]byte, j.size+2*need-j.reserved), j.reserved)
+		j.reserved += int64(written)
+	}
 }
 
 // mostlyGarbage spaces rewrites so that their cost for each write is constant.
@@ -166,7 +188,7 @@ func (j *journal) rewrite(entries []Entry) error {
 		_ = j.fs.Remove(temporary) // gives a full disk its room back
 		return err
 	}
-	j.size = int64(len(data))
+	j.size, j.torn = int64(len(data)), 0
 	return j.reopen()
 }
 
