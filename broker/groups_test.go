@@ -147,3 +147,19 @@ func TestFindCoordinatorSaysWhyThereIsNone(t *testing.T) {
 		w.expectClosed()
 	})
 }
+
+func TestACommitThatTheDiskRefusesIsNeitherAcknowledgedNorShown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startRig(t)
+		w.create("orders", 1)
+		member := w.joinAlone("billing")
+		hasCode(t, "commit", w.commitOrders("billing", member, 5), 0)
+		r.disk.SetCapacity(0)
+		hasCode(t, "commit on a full disk", w.commitOrders("billing", member, 6), protocol.ErrCoordinatorNotAvailable)
+		mentions(t, r.logged, "the groups of this partition are unavailable")
+		r.disk.SetCapacity(-1)
+		time.Sleep(time.Second)
+		equal(t, "offset", w.committedOrders("billing"), 5)
+		hasCode(t, "commit", w.commitOrders("billing", member, 7), 0)
+	})
+}
