@@ -178,6 +178,20 @@ func TestBehaviourAMemberFollowsItsSubscription(t *testing.T) {
 	})
 }
 
+func TestBehaviourATopicDroppedAndTakenUpAgainDuringItsRevocationComesBack(t *testing.T) {
+	underBothProtocols(t, func(t *testing.T, cluster *testcluster.Cluster, crew *crew, cfg group.Config) {
+		topic := cluster.Topic(t, 2)
+		a := crew.hire("a", cfg, topic)
+		crew.settle(2, a)
+		a.cling()
+		a.Subscribe(nil)
+		a.awaitRevoked()
+		a.Subscribe([]string{topic})
+		a.letGo()
+		crew.settle(2, a)
+	})
+}
+
 func grow(t *testing.T, cluster *testcluster.Cluster, topic string, partitions int) {
 	t.Helper()
 	request := kmsg.NewPtrCreatePartitionsRequest()

@@ -29,8 +29,8 @@ type classic struct {
 	restless bool // the member has a reason of its own to rejoin
 
 	// What the last join said.
-	joinedTopics []string
-	claimed      partitionSet
+	joinedEdition int
+	claimed       partitionSet
 
 	last           Assignment // the latest assignment; nil before the first
 	lastGeneration int32
@@ -76,7 +76,7 @@ func (c *classic) cooperative() bool {
 }
 
 func (c *classic) mustRejoin() bool {
-	return c.summoned || c.restless || !slices.Equal(c.topics, c.joinedTopics)
+	return c.summoned || c.restless || c.joinedEdition != c.edition
 }
 
 func (c *classic) next(now time.Time) (*call, time.Time) {
@@ -108,7 +108,7 @@ func (c *classic) next(now time.Time) (*call, time.Time) {
 }
 
 func (c *classic) join() *call {
-	c.joinedTopics, c.claimed = c.topics, c.ledger.owned()
+	c.joinedEdition, c.claimed = c.edition, c.ledger.owned()
 	c.summoned, c.restless = false, false
 
 	request := kmsg.NewPtrJoinGroupRequest()
@@ -197,7 +197,6 @@ func (c *classic) synced(now time.Time, r kmsg.Response) error {
 	response := r.(*kmsg.SyncGroupResponse)
 	c.phase = joining
 	if err := protocol.ErrorFor(response.ErrorCode); err == protocol.ErrRebalanceInProgress {
-		c.contact = now
 		return nil
 	} else if err != nil {
 		return err
@@ -258,9 +257,11 @@ func (c *classic) probe(now time.Time) (*call, time.Time) {
 	c.probeAt = now.Add(c.interval())
 	return &call{request: c.heartbeatRequest(), handle: func(_ time.Time, r kmsg.Response) error {
 		switch err := protocol.ErrorFor(r.(*kmsg.HeartbeatResponse).ErrorCode); err {
-		case nil, protocol.ErrRebalanceInProgress, protocol.ErrIllegalGeneration: // the join's answer is on its way
+		case nil, protocol.ErrRebalanceInProgress:
 			c.contact = now
 			return nil
+		case protocol.ErrIllegalGeneration:
+			return nil // the join's answer should be on its way, but this does not extend the session
 		default:
 			return err
 		}

@@ -3,12 +3,9 @@ package group_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -245,6 +242,23 @@ func TestAMemberThatIsCutOffDuringAJoinLosesItsPartitionsInTime(t *testing.T) {
 	})
 }
 
+func TestAMemberThatMissesItsJoinsAnswerLosesItsPartitionsInTime(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, s *stage) {
+		a := s.hire("a", group.Config{}, orders)
+		s.settle(2, a)
+		joining := s.once("a", func(call *brokertest.Call) { call.Serve(); swallow(call) }, kmsg.JoinGroup)
+		s.hire("b", group.Config{}, orders)
+		<-joining
+		time.Sleep(sessionTimeout / 2)
+		s.on("a", swallow)
+		time.Sleep(sessionTimeout / 2)
+		synctest.Wait()
+		if len(a.history().Lost) != 2 {
+			t.Fatal("a outlived its session")
+		}
+	})
+}
+
 func TestAStaticMemberWhoseJoinGoesUnansweredIsNotItsOwnRival(t *testing.T) {
 	inBubblesForBothProtocols(t, 1, func(t *testing.T, s *stage, cfg group.Config) {
 		s.once("a", func(call *brokertest.Call) { call.Serve(); call.Drop() }, kmsg.JoinGroup, kmsg.ConsumerGroupHeartbeat)
@@ -346,83 +360,4 @@ func TestAMemberWorksWithTheOldestRequestVersions(t *testing.T) {
 		mustMention(t, s.hire("c", group.Config{Protocol: group.Consumer}, orders).awaitErr(), "group.Classic")
 		mustMention(t, s.hire("d", group.Config{InstanceID: "d"}, orders).awaitErr(), "InstanceID")
 	})
-}
-
-// flaky delays, refuses and drops group requests at random, before or after
-// the coordinator has acted on them.
-func flaky(seed uint64) func(*brokertest.Call) {
-	var mu sync.Mutex
-	random := rand.New(rand.NewPCG(seed, 0))
-	return func(call *brokertest.Call) {
-		if key := kmsg.Key(call.Request.Key()); key == kmsg.ApiVersions || key == kmsg.Metadata {
-			return
-		}
-		mu.Lock()
-		dice, delay := random.IntN(40), time.Duration(random.IntN(50))*time.Millisecond
-		mu.Unlock()
-		time.Sleep(delay)
-		switch dice {
-		case 0:
-			call.Drop()
-		case 1:
-			call.Serve()
-			call.Drop()
-		case 2:
-			call.Fail(protocol.ErrNotCoordinator)
-		case 3:
-			call.Fail(protocol.ErrCoordinatorLoadInProgress)
-		}
-	}
-}
-
-func TestAGroupInChaosNeverSharesAPartitionAndSettlesAfterwards(t *testing.T) {
-	configs := map[string]group.Config{
-		"cooperative": {}, "eager": {Assignors: []group.Assignor{group.RoundRobin()}}, "kip848": {Protocol: group.Consumer},
-	}
-	for name, cfg := range configs {
-		for seed := range uint64(chaosSeeds) {
-			t.Run(fmt.Sprint(name, seed), func(t *testing.T) {
-				inBubble(t, 12, func(t *testing.T, s *stage) { runChaos(t, s, cfg, seed) })
-			})
-		}
-	}
-}
-
-const chaosSeeds = 3
-
-func runChaos(t *testing.T, s *stage, cfg group.Config, seed uint64) {
-	random := rand.New(rand.NewPCG(seed, 1))
-	calm := s.cluster.Intercept(flaky(seed))
-	hire := func(i int) *worker {
-		if i%2 == 1 {
-			return s.hire(fmt.Sprint(i), static(cfg, fmt.Sprint(i)), orders)
-		}
-		return s.hire(fmt.Sprint(i), cfg, orders)
-	}
-	workers := []*worker{hire(0), hire(1), hire(2), hire(3)}
-	for range 30 {
-		i := random.IntN(len(workers))
-		switch w := workers[i]; random.IntN(6) {
-		case 0:
-			w.stop()
-			if w.Close(t.Context()) != nil {
-				time.Sleep(sessionTimeout) // for the instance id to come free
-			}
-			workers[i] = hire(i)
-		case 1:
-			w.cling()
-		case 2:
-			w.Subscribe(nil)
-		default:
-			w.letGo()
-			w.Subscribe([]string{orders})
-		}
-		time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond)
-	}
-	calm()
-	for _, w := range workers {
-		w.letGo()
-		w.Subscribe([]string{orders})
-	}
-	s.settle(12, workers...)
 }

@@ -31,7 +31,7 @@ type kip848 struct {
 	reconciled int // the ledger's version when target was last applied to it
 
 	// What the coordinator is known to have heard.
-	reportedTopics  []string
+	reportedEdition int
 	reportedVersion int
 	// unconfirmed is set from a heartbeat until its success. After a failure the
 	// next one says everything again, and so is told the assignment again.
@@ -66,7 +66,7 @@ func (k *kip848) state() State {
 }
 
 func (k *kip848) hasNews() bool {
-	return k.reportedVersion != k.ledger.version || !slices.Equal(k.reportedTopics, k.topics)
+	return k.reportedVersion != k.ledger.version || k.reportedEdition != k.edition
 }
 
 func (k *kip848) next(now time.Time) (*call, time.Time) {
@@ -100,11 +100,11 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 	}
 	joining := k.generation == noGeneration
 	request := k.request(max(k.generation, epochJoin))
-	topics, version := k.topics, k.ledger.version
+	edition, version := k.edition, k.ledger.version
 	if joining || k.unconfirmed || k.hasNews() {
 		request.RebalanceTimeoutMillis = millis(k.cfg.RebalanceTimeout)
 		request.RackID, request.ServerAssignor = optional(k.cfg.Rack), optional(k.cfg.ServerAssignor)
-		request.SubscribedTopicNames = append([]string{}, topics...) // nil would mean unchanged
+		request.SubscribedTopicNames = append([]string{}, k.topics...) // nil would mean unchanged
 		request.Topics = k.ownedByID()
 	}
 	k.unconfirmed = true
@@ -117,7 +117,7 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 			if err := k.refusal(response); err != nil {
 				return err
 			}
-			k.reportedTopics, k.reportedVersion, k.unconfirmed, k.contact = topics, version, false, sent
+			k.reportedEdition, k.reportedVersion, k.unconfirmed, k.contact = edition, version, false, sent
 			k.accept(now, response)
 			return nil
 		},

@@ -262,6 +262,7 @@ func (m *machine) subscribe(now time.Time, topics []string) {
 		}
 	}
 	m.topics = topics
+	m.edition++
 	m.ledger.want(now, m.ledger.wanted.within(topics))
 	if len(topics) == 0 && m.ledger.leaving == 0 {
 		m.interrupt()

@@ -19,7 +19,10 @@ type session struct {
 	logger *slog.Logger
 
 	topics []string // sorted; replaced, never changed in place
-	ledger ledger
+	// edition counts changes of topics. One that is undone at once still counts,
+	// since it may have revoked partitions.
+	edition int
+	ledger  ledger
 
 	memberID   string
 	generation int32 // or member epoch; noGeneration while outside the group
