@@ -72,11 +72,15 @@ type Repeat struct {
 	From, Through int64
 }
 
+func (r Repeat) String() string {
+	return fmt.Sprintf("topic %q partition %d offsets %d to %d", r.Topic, r.Partition, r.From, r.Through)
+}
+
 func (e *DrainError) Error() string {
 	const shown = 5
 	var ranges []string
 	for _, r := range e.Repeats[:min(len(e.Repeats), shown)] {
-		ranges = append(ranges, fmt.Sprintf("topic %q partition %d offsets %d to %d", r.Topic, r.Partition, r.From, r.Through))
+		ranges = append(ranges, r.String())
 	}
 	if more := len(e.Repeats) - shown; more > 0 {
 		ranges = append(ranges, fmt.Sprintf("and some of %d more partitions", more))

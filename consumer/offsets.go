@@ -181,8 +181,10 @@ func (c *Consumer) startFromCommitted(fallbacks map[*tenure]Position) {
 	}
 	c.loaders.Go(func() {
 		backoff := core.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
+		// A call retries by itself, so it is cut short for its trouble to be reported.
+		patience := core.Backoff{Min: 2 * time.Second, Max: max(c.client.RequestTimeout(), time.Minute)}
 		for attempt := 0; ; attempt++ {
-			if c.loadOnce(fallbacks); len(fallbacks) == 0 || core.Sleep(c.ctx, backoff.Delay(attempt)) != nil {
+			if c.loadOnce(fallbacks, patience.Delay(attempt)); len(fallbacks) == 0 || core.Sleep(c.ctx, backoff.Delay(attempt)) != nil {
 				return
 			}
 		}
@@ -190,12 +192,12 @@ func (c *Consumer) startFromCommitted(fallbacks map[*tenure]Position) {
 }
 
 // loadOnce deletes from waiting the tenures that need no further try.
-func (c *Consumer) loadOnce(waiting map[*tenure]Position) {
+func (c *Consumer) loadOnce(waiting map[*tenure]Position, patience time.Duration) {
 	maps.DeleteFunc(waiting, func(t *tenure, _ Position) bool { return t.ended.Load() })
 	if len(waiting) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, c.client.RequestTimeout())
+	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	offsets, loadErr := c.Committed(ctx, topicPartitions(slices.Collect(maps.Keys(waiting)))...)
 	for t, fallback := range waiting {

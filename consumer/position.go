@@ -71,3 +71,7 @@ type Reset struct {
 	// Cause is protocol.ErrOffsetOutOfRange, ErrTruncated or ErrTopicRecreated.
 	Cause error
 }
+
+func (r Reset) String() string {
+	return fmt.Sprintf("%v moved from offset %d to %d: %v", r.TopicPartition, r.From, r.To, r.Cause)
+}

@@ -19,24 +19,10 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// evict makes the coordinator disown the member that sends the next heartbeat, and waits for that.
-func (s sim) evict() {
-	done := make(chan struct{})
-	var once sync.Once
-	defer on(s.cluster, func(call *brokertest.Call, req *kmsg.HeartbeatRequest) {
-		once.Do(func() {
-			leave := kmsg.NewPtrLeaveGroupRequest()
-			leave.Version, leave.Group = 5, req.Group
-			leave.Members = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
-			call.Request = leave
-			call.Serve()
-			call.Request = req
-			call.Fail(protocol.ErrUnknownMemberID)
-			close(done)
-		})
-	})()
-	<-done
-	s.pass(0)
+// evict has the coordinator forget a member, and waits for its next heartbeat to find that out.
+func (s sim) evict(c *consumer.Consumer) {
+	s.do(&kmsg.LeaveGroupRequest{Version: 5, Group: billing, Members: []kmsg.LeaveGroupRequestMember{{MemberID: c.Status().Group.MemberID}}})
+	s.pass(100 * time.Millisecond)
 }
 
 func TestAPartitionThatComesBackInheritsNothing(t *testing.T) {
@@ -131,7 +117,7 @@ func TestALostPartitionCannotBeCommittedAfterPoll(t *testing.T) {
 		var events diary
 		c := s.member(consumer.Config{Hooks: events.hooks()})
 		batch := s.expect(c, 0, 1)
-		s.evict()
+		s.evict(c)
 		if err := c.Commit(s.ctx, batch); !errors.Is(err, consumer.ErrNotOwned) {
 			s.Errorf("Commit: %v", err)
 		}
@@ -161,7 +147,7 @@ func TestLosingAPartitionCancelsItsHandlersAndCommitsNothing(t *testing.T) {
 				return handled.handle(ctx, m)
 			})
 			s.pass(time.Second)
-			s.evict()
+			s.evict(c)
 			s.awaitCount(&handled, 8)
 			s.must(running.stop())
 			expectEqual(s.rig, "offsets", offsetsOf(handled.all()), 0, 1, 2, 0, 1, 2, 3, 4)
@@ -233,16 +219,7 @@ func TestAGroupGetsOverADeletedTopic(t *testing.T) {
 		running := s.run(c, handled.handle)
 		s.awaitCount(&handled, 2)
 
-		// The request that the hook turns into a deletion is a look-up of no importance.
-		remove := on(s.cluster, func(call *brokertest.Call, req *kmsg.OffsetFetchRequest) {
-			call.Request = &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"dead"}}
-			call.Serve()
-			call.Request = req
-			call.Fail(protocol.ErrGroupAuthorizationFailed)
-		})
-		_, _ = c.Committed(s.ctx, tp(orders, 0))
-		remove()
-
+		s.do(&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"dead"}, TimeoutMillis: 1000})
 		s.pass(3 * time.Second)
 		if !holds(c, 1)() || !errors.Is(c.Status().Reason, protocol.ErrUnknownTopicOrPartition) {
 			s.Errorf("the status is %+v", c.Status())

@@ -14,8 +14,8 @@ package consumer
 // until that ends or a record fails.
 //
 // A lane's commit point is its oldest unfinished record. A stop, a revocation, a
-// pause and a seek all begin by trimming the lane to what must finish for no
-// finished record to be repeated.
+// pause and a seek all begin by trimming the lane back to its highest started
+// record. What is left then finishes, so no finished record is repeated.
 
 import (
 	"cmp"

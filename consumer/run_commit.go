@@ -127,7 +127,7 @@ func (r *runner) conclude(lanes []*lane) {
 			continue // it was lost meanwhile
 		}
 		point, unfinished := l.point(), l.frozen || l.tasks.Len() > 0
-		if unfinished && (l.frozen || !l.failed) {
+		if finishedAbove := l.tasks.Span() > l.tasks.Len(); l.frozen || finishedAbove && !l.failed {
 			repeats = append(repeats, Repeat{l.TopicPartition, point.Offset, max(l.started, point.Offset)})
 		}
 		r.retire(l)

@@ -15,7 +15,7 @@ import (
 const (
 	// runChunkBytes is what a lane takes from the fetcher at a time. One
 	// unfinished record keeps that much alive.
-	runChunkBytes = 256 << 10
+	runChunkBytes = 512 << 10
 	// bytesPerTask is about what a task and its place in the schedule cost.
 	bytesPerTask = 384
 	// windowsAhead bounds how many finished records a crash can repeat behind one slow one.
@@ -243,7 +243,7 @@ func (r *runner) heedVersion(l *lane, version uint64) (rewound bool) {
 	return rewound
 }
 
-// trim gives back every record above the highest that is running or has finished.
+// trim gives back every record above the highest that has started.
 func (r *runner) trim(l *lane) (rewound bool) {
 	if l.streak != nil {
 		l.streak.halt.Store(true)

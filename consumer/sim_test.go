@@ -59,6 +59,20 @@ func (s sim) pass(d time.Duration) {
 	synctest.Wait()
 }
 
+// do sends the broker one request, at the version that it has.
+func (s sim) do(req kmsg.Request) {
+	s.Helper()
+	conn, err := s.cluster.Dial(s.ctx, "tcp", s.cluster.Addrs()[0])
+	s.must(err)
+	defer conn.Close()
+	frame, err := protocol.AppendRequest(nil, req, 1, "test")
+	s.must(err)
+	_, err = conn.Write(frame)
+	s.must(err)
+	_, err = protocol.ReadFrame(conn, nil, 1<<20)
+	s.must(err)
+}
+
 // pollFor returns the error of a Poll that must not find a message in that time.
 func (s sim) pollFor(c *consumer.Consumer, d time.Duration) error {
 	s.Helper()

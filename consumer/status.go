@@ -17,6 +17,7 @@ const troubleGrace = 5 * time.Second
 
 var (
 	errIdle     = errors.New("consumer: neither Run nor Poll is in use")
+	errStarting = errors.New("finding the offset to start at")
 	errDraining = errors.New("consumer: Run is stopping")
 )
 
@@ -53,6 +54,17 @@ type PartitionStatus struct {
 	Err error
 }
 
+func (p PartitionStatus) String() string {
+	text := fmt.Sprintf("%v: position %d, lag %d, committed %d", p.TopicPartition, p.Position, p.Lag, p.Committed)
+	if p.Paused {
+		text += ", paused"
+	}
+	if p.Err != nil {
+		text += ", " + p.Err.Error()
+	}
+	return text
+}
+
 // Status describes the consumer, without I/O and without waiting for handlers.
 func (c *Consumer) Status() Status {
 	var status Status
@@ -68,7 +80,7 @@ func (c *Consumer) Status() Status {
 			worst = p.Err
 		}
 	}
-	status.Reason = cmp.Or(c.failure(), worst, c.readerProblem(), c.topicProblem(), c.groupProblem(status))
+	status.Reason = cmp.Or(c.failure(), worst, c.readerProblem(), c.topicProblem(), c.groupProblem(status), c.startProblem(status))
 	status.Ready = status.Reason == nil
 	return status
 }
@@ -159,6 +171,22 @@ func (c *Consumer) groupProblem(status Status) error {
 	case g.State == group.Rebalancing && time.Since(g.Since) >= c.cfg.StuckAfter:
 		return core.WithCause(fmt.Errorf("consumer: %w: group %q has been rebalancing since %s",
 			ErrStuck, c.cfg.Group, g.Since.Format(time.RFC3339)), g.LastErr)
+	}
+	return nil
+}
+
+// startProblem holds the verdict back until every start is fixed, so that a
+// record written to a ready consumer is read even if it starts at Latest.
+func (c *Consumer) startProblem(status Status) error {
+	for _, p := range status.Partitions {
+		if p.Position < 0 && !p.Paused {
+			return &Error{p.TopicPartition, noOffset, errStarting}
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.subscription; len(status.Partitions) == 0 && (c.cfg.Group == "" || s.byHand != nil) && (len(s.topics) > 0 || s.pattern != nil) {
+		return fmt.Errorf("consumer: %w", errStarting)
 	}
 	return nil
 }

@@ -106,9 +106,18 @@ func (c *Consumer) follow() bool {
 		c.lease.SetAllTopics(s.pattern != nil)
 	}
 	cluster := c.client.Cluster()
-	if s == f.subscription && cluster == f.cluster && !f.doubts {
-		return false
+	changed := s != f.subscription || cluster != f.cluster || f.doubts
+	if changed {
+		c.resolve(s, cluster)
 	}
+	if f.missing != "" || f.fatal != nil {
+		c.client.RequestRefresh() // which backs off; its end brings the reader here again
+	}
+	return changed
+}
+
+func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
+	f := &c.follower
 	f.subscription, f.cluster, f.doubts = s, cluster, false
 	f.topics = s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)
 	f.noteCounts()
@@ -124,7 +133,6 @@ func (c *Consumer) follow() bool {
 		f.missing = err.Error()
 		c.client.Logger().Warn("consumer is waiting for a topic", "error", err)
 	}
-	return true
 }
 
 func (f *follower) noteCounts() {

@@ -56,6 +56,7 @@ type Fetcher struct {
 	partitions map[metadata.TopicPartition]*Partition
 	ready      []*Partition // the order in which Take serves them
 	nodes      map[int32]*node
+	inUse      []*node           // of the last plan
 	cluster    *metadata.Cluster // the snapshot that the partitions follow
 	heldBytes  int
 	awaited    int    // bytes set aside for fetches under way

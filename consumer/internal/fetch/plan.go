@@ -3,7 +3,6 @@ package fetch
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -53,6 +52,7 @@ type node struct {
 type round struct {
 	fetch, list, validate, probe []*Partition
 
+	stocked int // partitions that have all the data they may hold
 	used    bool
 	hungry  bool // the reader could use one of fetch right now
 	partial bool // a partition is left out for the moment, or its lag is not known yet
@@ -111,12 +111,20 @@ func (pl *planner) run() {
 	for _, p := range pl.partitions {
 		pl.classify(p)
 	}
-	nodes := slices.SortedFunc(maps.Values(pl.nodes), func(a, b *node) int { return cmp.Compare(a.started, b.started) })
-	nodes = slices.DeleteFunc(nodes, func(n *node) bool { return !n.used })
+	nodes := pl.inUse[:0]
+	for _, n := range pl.nodes {
+		if n.used {
+			nodes = append(nodes, n)
+		}
+	}
+	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(a.started, b.started) })
+	pl.inUse = nodes
 	pl.starved = false
 	for _, n := range nodes {
 		pl.startLookup(n)
-		if !n.fetching && len(n.fetch) > 0 && pl.due(n.quietUntil) {
+		// Fetching ahead waits for half of the partitions, so that requests stay large.
+		worthwhile := n.hungry || len(n.fetch) > 0 && len(n.fetch) >= n.stocked
+		if !n.fetching && worthwhile && pl.due(n.quietUntil) {
 			pl.startFetchIfRoom(n, len(nodes))
 		}
 	}
@@ -183,6 +191,9 @@ func (pl *planner) classify(p *Partition) {
 			source.hungry = source.hungry || hungry
 			source.partial = source.partial || p.end == unknown
 			return
+		}
+		if len(p.segments) >= maxSegments {
+			source.stocked++
 		}
 	}
 	source.partial = source.partial || !p.paused

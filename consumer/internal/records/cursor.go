@@ -10,6 +10,7 @@ import (
 // chunk is what one Cut yields. It never changes afterwards.
 type chunk struct {
 	spans []span
+	few   [4]span // room for the spans of a chunk with large batches
 	count int
 	last  int64    // the offset of the last record
 	end   Position // past any markers that follow that record

@@ -79,7 +79,8 @@ func (s *Segment) Empty() bool { return len(s.data) == 0 }
 //
 // The cursor is good even with an error, which is about the batch at From.
 func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) {
-	c := &chunk{end: s.from}
+	c := &chunk{}
+	c.spans = c.few[:0]
 	store := slab{scratch: scratch, detach: detach}
 	var err error
 	for !s.Empty() {

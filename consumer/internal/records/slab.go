@@ -10,8 +10,7 @@ const (
 	smallBatch     = 4 << 10
 	slabSize       = 64 << 10
 	maxScratch     = 1 << 20
-	headersPerSlab = 8 << 10
-	recordsPerSlab = 256
+	headersPerSlab = 16 << 10
 )
 
 // Scratch is space that Cut reuses from call to call. The zero value is ready.
@@ -62,7 +61,10 @@ func (s *slab) keep(data []byte) []byte {
 }
 
 // HeaderSlab gives many records' headers one allocation. The zero value is ready.
-type HeaderSlab struct{ free []protocol.Header }
+type HeaderSlab struct {
+	free    []protocol.Header
+	records int // that the last block was for; it grows, as a reader may stop early
+}
 
 // Headers returns the headers of the cursor's record, or nil if it has none.
 func (s *HeaderSlab) Headers(c *Cursor) []protocol.Header {
@@ -71,7 +73,8 @@ func (s *HeaderSlab) Headers(c *Cursor) []protocol.Header {
 		return nil
 	}
 	if n > len(s.free) {
-		s.free = make([]protocol.Header, n*max(1, min(c.left, recordsPerSlab, headersPerSlab/n)))
+		s.records = min(c.left, max(32*s.records, 128), max(headersPerSlab/n, 1))
+		s.free = make([]protocol.Header, n*s.records)
 	}
 	headers := c.Record.AppendHeaders(s.free[:0:n])
 	s.free = s.free[n:]

@@ -83,7 +83,7 @@ func (l *Lane[T]) Start(size int) Job[T] {
 		if task == nil || task.solo && len(job.Tasks) > 0 {
 			break
 		}
-		task.running = true
+		l.unfinished.start(task)
 		job.Tasks = append(job.Tasks, task)
 		q := task.queue
 		if q.taken == 0 {
@@ -127,20 +127,19 @@ func (l *Lane[T]) Finish(job Job[T]) {
 }
 
 // Hold ends a job that failed. Its keys stay blocked until Wake.
-func (l *Lane[T]) Hold(job Job[T]) {
+func (l *Lane[T]) Hold(job Job[T]) { l.block(job, true) }
+
+func (l *Lane[T]) block(job Job[T], held bool) {
 	l.running--
-	for _, task := range job.Tasks {
-		task.running = false
-	}
 	for _, q := range job.queues {
-		q.taken = 0
+		q.taken, q.held = 0, held
 	}
 }
 
 // Wake lets the tasks of a held job start again.
 func (l *Lane[T]) Wake(job Job[T]) {
 	for _, q := range job.queues {
-		q.busy = false
+		q.busy, q.held = false, false
 		if len(q.tasks) > 0 {
 			l.startable += len(q.tasks)
 			heap.Push(&l.ready, q)
@@ -160,15 +159,16 @@ func (l *Lane[T]) Split(job Job[T]) {
 // Abandon ends a job that will never finish. Nothing newer starts from then
 // on, since it could not be committed. Older tasks are not affected.
 func (l *Lane[T]) Abandon(job Job[T]) {
-	l.Hold(job)
+	l.block(job, false)
 	if seq := job.Tasks[0].seq; l.barrier == 0 || seq < l.barrier {
 		l.barrier = seq
 	}
 }
 
-// Trim removes the newest task and returns it, unless that task or a later one
-// is running or has finished. Calling it until it returns nil leaves just the
-// tasks that must finish for no finished task to be repeated.
+// Trim removes the newest task and returns it, if it is above the highest that
+// has started. Calling it until it returns nil leaves what a stop must finish.
+// A task whose key is held goes too, unless a later one has finished: waiting
+// out the backoff would save nothing from being repeated.
 func (l *Lane[T]) Trim() *Task[T] {
 	task := l.unfinished.spare()
 	if task == nil {

@@ -38,6 +38,7 @@ type model struct {
 	running []Job[int]
 	held    []Job[int]
 	barrier int
+	started int // how many records lie at or below the highest that has started
 }
 
 func (m *model) add(key int) {
@@ -87,6 +88,7 @@ func (m *model) start(t *rapid.T, size int) bool {
 		t.Fatalf("started %v, want %v", got, want)
 	}
 	m.set(job, running)
+	m.started = max(m.started, slices.Max(got)+1)
 	m.running = append(m.running, job)
 	return true
 }
@@ -121,11 +123,22 @@ func (m *model) wake(t *rapid.T) {
 	m.set(job, waiting)
 }
 
+// keyHeld reports whether record i, or an earlier one of its key, is backing off.
+func (m *model) keyHeld(i int) bool {
+	for j := range i + 1 {
+		if m.states[j] == held && (j == i || m.keys[i] != noKey && m.keys[j] == m.keys[i]) {
+			return true
+		}
+	}
+	return false
+}
+
 func (m *model) trim(t *rapid.T) {
 	keep := len(m.states)
-	for keep > 0 && m.states[keep-1] != running && m.states[keep-1] != done {
+	for keep > 0 && (keep > m.started || m.keyHeld(keep-1)) {
 		keep--
 	}
+	m.started = min(m.started, keep)
 	for i := len(m.states) - 1; i >= keep; i-- {
 		task := m.lane.Trim()
 		if task == nil || task.Item != i {
@@ -229,7 +242,7 @@ func TestEverythingBelowAnAbandonedJobFinishes(t *testing.T) {
 		m.barrier = job.Tasks[0].Item
 		t.Repeat(actions)
 		m.drain(t, size)
-		for i, s := range m.states[:min(m.barrier, len(m.states))] {
+		for i, s := range m.states[:m.barrier] {
 			if s != done {
 				t.Fatalf("record %d is unfinished, below the abandoned %d", i, m.barrier)
 			}

@@ -7,6 +7,7 @@ type queue[T any] struct {
 	tasks []*Task[T]
 	taken int  // how many tasks, from the front, the job being formed or run has
 	busy  bool // a job of it is running, backing off or abandoned
+	held  bool // backing off
 	index int  // in the ready heap, or -1
 }
 

@@ -7,7 +7,6 @@ type Task[T any] struct {
 	seq        uint64 // the order of Add, from 1. Offsets would not do: a seek takes them backwards.
 	prev, next *Task[T]
 	queue      *queue[T]
-	running    bool
 	solo       bool // must not share a job
 }
 
@@ -19,6 +18,7 @@ type tracker[T any] struct {
 	count          int
 	added          uint64 // the seq of the last task added
 	highestDone    uint64
+	highestStarted uint64
 }
 
 func (t *tracker[T]) add(task *Task[T]) {
@@ -38,10 +38,14 @@ func (t *tracker[T]) finish(task *Task[T]) {
 	t.unlink(task)
 }
 
-// spare returns the newest task if nothing at or above it is running or has
-// finished, so that it can be forgotten without anything being repeated.
+func (t *tracker[T]) start(task *Task[T]) {
+	t.highestStarted = max(t.highestStarted, task.seq)
+}
+
+// spare returns the newest task if it is above all that have started, or if it
+// waits out a backoff and nothing above it has finished.
 func (t *tracker[T]) spare() *Task[T] {
-	if task := t.newest; task != nil && !task.running && task.seq > t.highestDone {
+	if task := t.newest; task != nil && (task.seq > t.highestStarted || task.queue.held && task.seq > t.highestDone) {
 		return task
 	}
 	return nil
@@ -50,6 +54,7 @@ func (t *tracker[T]) spare() *Task[T] {
 // forget undoes the add of the task that spare returned.
 func (t *tracker[T]) forget(task *Task[T]) {
 	t.added--
+	t.highestStarted = min(t.highestStarted, t.added)
 	t.unlink(task)
 }
 
