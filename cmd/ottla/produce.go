@@ -6,15 +6,30 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/producer"
+	"github.com/ottla/ottla/protocol"
 )
 
-// maxLineSize bounds memory. A topic's own limit, 1 MiB by default, is usually lower.
-const maxLineSize = 8 << 20
+const (
+	// maxLineSize bounds memory. A topic's own limit, 1 MiB by default, is usually lower.
+	maxLineSize    = 8 << 20
+	roomForFraming = 1 << 10
+
+	// deliveryTimeout outlasts a change of leader, but not a person's patience.
+	deliveryTimeout = 30 * time.Second
+	// interruptGrace is how long queued lines still have after an interrupt.
+	interruptGrace = 5 * time.Second
+)
+
+var (
+	errInterrupted = errors.New("interrupted before the end of the input")
+	errGaveUp      = errors.New("any further input was not read")
+)
 
 func produceCommand() *cobra.Command {
 	var f clientFlags
@@ -32,8 +47,7 @@ It exits with status 0 only if the cluster acknowledged every line.`,
 				return err
 			}
 			defer client.Close()
-			const roomForFraming = 1 << 10
-			p, err := producer.New(client, producer.Config{MaxRecordSize: maxLineSize + roomForFraming})
+			p, err := producer.New(client, producer.Config{MaxRecordSize: maxLineSize + roomForFraming, DeliveryTimeout: deliveryTimeout})
 			if err != nil {
 				return err
 			}
@@ -45,31 +59,37 @@ It exits with status 0 only if the cluster acknowledged every line.`,
 }
 
 func produce(ctx context.Context, p *producer.Producer, topic string, input io.Reader) error {
-	var outcome deliveries
+	reading, stopReading := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer stopReading(nil)
+	flushing, stopFlushing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopFlushing()
+	defer context.AfterFunc(ctx, func() {
+		stopReading(errInterrupted)
+		time.AfterFunc(interruptGrace, stopFlushing)
+	})()
+
+	outcome := deliveries{giveUp: func() { stopReading(errGaveUp) }}
 	// Nothing can interrupt a read of standard input, so it has a goroutine
-	// that an interrupt leaves behind.
-	inputEnded := make(chan error, 1)
-	go func() { inputEnded <- enqueueLines(ctx, p, topic, input, &outcome) }()
-	var err error
-	select {
-	case err = <-inputEnded:
-	case <-ctx.Done():
-		err = errors.New("interrupted before the end of the input")
+	// that may be left behind. It ends reading with io.EOF when all is well.
+	go func() { stopReading(enqueueLines(reading, p, topic, input, &outcome)) }()
+	<-reading.Done()
+	closeErr := p.Close(flushing)
+
+	readErr := context.Cause(reading)
+	if readErr == io.EOF {
+		readErr = nil
 	}
-	// The producer's delivery timeout bounds the flush, and a second signal cuts it short.
-	closeErr := p.Close(context.WithoutCancel(ctx))
-	return errors.Join(outcome.err(), err, closeErr)
+	return errors.Join(outcome.err(), readErr, closeErr)
 }
 
-// enqueueLines carries on past a line that fails, as the lines after it may
-// already be on their way.
+// enqueueLines returns why it stopped.
 func enqueueLines(ctx context.Context, p *producer.Producer, topic string, input io.Reader, outcome *deliveries) error {
 	lines := newLineReader(input, maxLineSize)
 	for number := 1; ctx.Err() == nil; number++ {
 		line, err := lines.next()
 		switch {
 		case err == io.EOF:
-			return nil
+			return err
 		case err == nil:
 			done := func(_ producer.Receipt, err error) { outcome.record(number, err) }
 			err = p.Enqueue(ctx, ottla.Record{Topic: topic, Value: line}, done)
@@ -85,6 +105,10 @@ func enqueueLines(ctx context.Context, p *producer.Producer, topic string, input
 
 // deliveries counts what became of the lines.
 type deliveries struct {
+	// giveUp is called for a failure that later lines would share, so that an
+	// endless input does not vanish in silence.
+	giveUp func()
+
 	mu              sync.Mutex
 	total, failed   int
 	firstFailedLine int
@@ -100,6 +124,9 @@ func (d *deliveries) record(line int, err error) {
 	}
 	if d.failed++; d.failed == 1 || line < d.firstFailedLine {
 		d.firstFailedLine, d.firstFailure = line, err
+	}
+	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(lineTooLongError)) {
+		d.giveUp()
 	}
 }
 
