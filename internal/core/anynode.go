@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -127,7 +128,7 @@ func (c *Client) DoAny(ctx context.Context, req kmsg.Request) (kmsg.Response, er
 		return nil, err
 	}
 	resp, err := to.Do(ctx, req, conn.Options{})
-	if err != nil && to.Err() != nil {
+	if err != nil && (to.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 		c.any.suspect.Store(to)
 	}
 	return resp, err

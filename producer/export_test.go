@@ -1,0 +1,9 @@
+package producer
+
+// SetSequence stands in for the two billion records that it takes to get there.
+func (p *Producer) SetSequence(topic string, partition, sequence int32) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t, _ := p.topicFor(topic)
+	t.partitions[partition].upcoming.sequence = sequence
+}
