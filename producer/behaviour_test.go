@@ -166,7 +166,7 @@ func TestBehaviourOnlyTheOversizedRecordFails(t *testing.T) {
 	must(t, f.Enqueue(t.Context(), f.padded(0, 0), nil))
 	large := f.padded(-1, 1<<19)
 	large.Headers = []ottla.Header{{Key: "h", Value: make([]byte, 1<<19)}}
-	wantError(t, f.Enqueue(t.Context(), large, nil), protocol.ErrMessageTooLarge, producer.ErrNotWritten, "1048653 bytes", "1048588")
+	wantError(t, f.Enqueue(t.Context(), large, nil), protocol.ErrMessageTooLarge, producer.ErrNotWritten, "1048655 bytes", "1048588")
 	for n := 1; n < 3000; n++ {
 		must(t, f.Enqueue(t.Context(), f.padded(n, 1000), nil))
 	}

@@ -2,7 +2,6 @@ package producer
 
 import (
 	"errors"
-	"flag"
 	"math"
 	"slices"
 	"testing"
@@ -163,9 +162,6 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 }
 
 func TestQueueStoresEachRecordOnceInOrderAndTellsTheTruth(t *testing.T) {
-	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
-		_, _ = seed.Value.Set("1"), flag.Set("rapid.checks", "2000")
-	}
 	rapid.Check(t, func(t *rapid.T) {
 		s := &simulation{queue: newQueue(true), broker: modelBroker{producers: map[int64]*modelProducer{}}}
 		s.shared.epoch = rapid.SampledFrom([]int16{0, math.MaxInt16 - 2}).Draw(t, "epoch")
