@@ -120,16 +120,31 @@ func TestAStatedSizeIsNotBelieved(t *testing.T) {
 	}
 }
 
+// repeated returns the compressed form of count pieces of zeros, each packed alone.
+func repeated(t *testing.T, codec compress.Codec, piece, count int) []byte {
+	packed, header := pack(t, codec, 0, make([]byte, piece)), ""
+	if codec == compress.Snappy {
+		packed, header = append(binary.BigEndian.AppendUint32(nil, uint32(len(packed))), packed...), xerialHeader
+	}
+	return append([]byte(header), bytes.Repeat(packed, count)...)
+}
+
 func TestExpansionStopsAtTheCap(t *testing.T) {
-	const piece = 1 << 20
+	if _, err := compress.Snappy.Decompress(nil, repeated(t, compress.Snappy, 1<<20, 257)); !errors.Is(err, compress.ErrTooLarge) {
+		t.Errorf("257 MiB: got %v", err)
+	}
 	for _, codec := range codecs {
-		packed, header := pack(t, codec, 0, make([]byte, piece)), ""
-		if codec == compress.Snappy {
-			packed, header = append(binary.BigEndian.AppendUint32(nil, uint32(len(packed))), packed...), xerialHeader
-		}
-		bomb := append([]byte(header), bytes.Repeat(packed, compress.MaxDecompressedSize/piece+1)...)
-		if got, err := codec.Decompress(nil, bomb); !errors.Is(err, compress.ErrTooLarge) {
-			t.Errorf("%s: got %d bytes, %v", codec, len(got), err)
+		for _, data := range [][]byte{repeated(t, codec, 1000, 1000), repeated(t, codec, 1_000_000, 1)} {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			got, err := codec.DecompressUpTo(data, 1_000_000)
+			runtime.ReadMemStats(&after)
+			if allocated := after.TotalAlloc - before.TotalAlloc; len(got) != 1_000_000 || err != nil || allocated > 200<<20 {
+				t.Errorf("%s at the cap: got %d bytes, %v, after allocating %d", codec, len(got), err, allocated)
+			}
+			if _, err := codec.DecompressUpTo(data, 999_999); !errors.Is(err, compress.ErrTooLarge) {
+				t.Errorf("%s above the cap: got %v", codec, err)
+			}
 		}
 	}
 }

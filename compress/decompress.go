@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
 
@@ -18,15 +17,9 @@ const (
 	readStep = 64 << 10
 	// Scratch space that a rare huge batch has grown is left to the collector.
 	maxPooledScratch = 8 << 20
-	// A four-byte run-length block yields at most 128 KiB.
-	zstdMaxExpansion = 32 << 10
 )
 
 var errLyingSize = errors.New("the stated size is more than the data can hold")
-
-// The decoder is made at start-up so that its channel belongs to no
-// testing/synctest bubble. It starts no goroutine, and its options are valid.
-var zstdDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxDecompressedSize))
 
 var streamDecoders = sync.Pool{New: func() any { return new(streamDecoder) }}
 
@@ -40,14 +33,18 @@ type streamDecoder struct {
 // Decompress appends the decompressed form of src to dst. With a nil dst the
 // result is one new allocation that fits it closely.
 func (c Codec) Decompress(dst, src []byte) ([]byte, error) {
+	return c.decompress(dst, src, MaxDecompressedSize)
+}
+
+func (c Codec) decompress(dst, src []byte, limit int) ([]byte, error) {
 	var err error
 	switch c {
 	case None:
 		dst = append(dst, src...)
 	case Snappy:
-		dst, err = decodeSnappy(dst, src)
+		dst, err = decodeSnappy(dst, src, limit)
 	case Gzip, LZ4, Zstd:
-		dst, err = decodePooled(c, dst, src)
+		dst, err = decodePooled(c, dst, src, limit)
 	default:
 		return nil, errUnknown(c)
 	}
@@ -57,13 +54,13 @@ func (c Codec) Decompress(dst, src []byte) ([]byte, error) {
 	return dst, nil
 }
 
-func decodePooled(c Codec, dst, src []byte) ([]byte, error) {
+func decodePooled(c Codec, dst, src []byte, limit int) ([]byte, error) {
 	d := streamDecoders.Get().(*streamDecoder)
 	defer streamDecoders.Put(d)
 	if cap(dst) > 0 {
-		return d.decode(c, dst, src)
+		return d.decode(c, dst, src, limit)
 	}
-	out, err := d.decode(c, d.scratch[:0], src)
+	out, err := d.decode(c, d.scratch[:0], src, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -73,12 +70,12 @@ func decodePooled(c Codec, dst, src []byte) ([]byte, error) {
 	return append(dst, out...), nil
 }
 
-func (d *streamDecoder) decode(c Codec, dst, src []byte) ([]byte, error) {
+func (d *streamDecoder) decode(c Codec, dst, src []byte, limit int) ([]byte, error) {
 	if len(src) == 0 {
 		return nil, io.ErrUnexpectedEOF
 	}
 	if c == Zstd {
-		return decodeZstd(dst, src)
+		return decodeZstd(dst, src, limit)
 	}
 	d.src.Reset(src)
 	defer d.src.Reset(nil)
@@ -86,26 +83,26 @@ func (d *streamDecoder) decode(c Codec, dst, src []byte) ([]byte, error) {
 		if err := d.gzip.Reset(&d.src); err != nil {
 			return nil, err
 		}
-		return appendAll(dst, &d.gzip)
+		return appendAll(dst, &d.gzip, limit)
 	}
 	if d.lz4 == nil {
 		d.lz4 = lz4.NewReader(nil)
 	}
 	d.lz4.Reset(&d.src)
-	return appendAll(dst, d.lz4)
+	return appendAll(dst, d.lz4, limit)
 }
 
-func appendAll(dst []byte, r io.Reader) ([]byte, error) {
+func appendAll(dst []byte, r io.Reader, limit int) ([]byte, error) {
 	start := len(dst)
 	for {
 		if cap(dst)-len(dst) < readStep {
 			have := len(dst) - start
-			dst = slices.Grow(dst, min(have, MaxDecompressedSize-have)+readStep)
+			dst = slices.Grow(dst, min(have, limit-have)+readStep)
 		}
 		n, err := r.Read(dst[len(dst):cap(dst)])
 		dst = dst[:len(dst)+n]
 		switch {
-		case len(dst)-start > MaxDecompressedSize:
+		case len(dst)-start > limit:
 			return nil, ErrTooLarge
 		case err == io.EOF:
 			return dst, nil
@@ -113,17 +110,4 @@ func appendAll(dst []byte, r io.Reader) ([]byte, error) {
 			return nil, err
 		}
 	}
-}
-
-func decodeZstd(dst, src []byte) ([]byte, error) {
-	// The library allocates the stated size before it reads a block.
-	var header zstd.Header
-	if header.Decode(src) == nil && header.HasFCS && header.FrameContentSize/zstdMaxExpansion > uint64(len(src)) {
-		return nil, errLyingSize
-	}
-	dst, err := zstdDecoder.DecodeAll(src, dst)
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return nil, ErrTooLarge
-	}
-	return dst, err
 }

@@ -26,7 +26,7 @@ func encodeSnappy(dst, src []byte) []byte {
 	return dst[:len(dst)+len(snappy.Encode(dst[len(dst):cap(dst)], src))]
 }
 
-func decodeSnappy(dst, src []byte) ([]byte, error) {
+func decodeSnappy(dst, src []byte, limit int) ([]byte, error) {
 	total := 0
 	err := eachSnappyBlock(src, func(block []byte) error {
 		size, err := snappy.DecodedLen(block)
@@ -35,7 +35,7 @@ func decodeSnappy(dst, src []byte) ([]byte, error) {
 			return err
 		case size/snappyMaxExpansion > len(block):
 			return errLyingSize
-		case size > MaxDecompressedSize-total:
+		case size > limit-total:
 			return ErrTooLarge
 		}
 		total += size

@@ -7,11 +7,11 @@ import (
 	"flag"
 	"math"
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
@@ -57,9 +57,9 @@ func TestRecordsMatchKmsgAndComeBackUnchanged(t *testing.T) {
 		if rest, err := got.Decode(append(encoded, "next"...)); err != nil || string(rest) != "next" {
 			t.Fatalf("got rest %q, %v", rest, err)
 		}
-		wantRecord := protocol.Record{TimeDelta: want.TimestampDelta64, OffsetDelta: want.OffsetDelta, Key: want.Key, Value: want.Value, HeaderCount: len(headers)}
-		if diff := cmp.Diff(wantRecord, got, cmpopts.IgnoreUnexported(got)) + cmp.Diff(headers, got.AppendHeaders(nil)); diff != "" || cap(got.Key) != len(got.Key) {
-			t.Fatal(diff, cap(got.Key))
+		if got.TimeDelta != want.TimestampDelta64 || got.OffsetDelta != want.OffsetDelta || cap(got.Key) != len(got.Key) ||
+			!reflect.DeepEqual([]any{got.Key, got.Value, got.AppendHeaders(nil)}, []any{want.Key, want.Value, headers}) {
+			t.Fatalf("decoded as %+v", got)
 		}
 	})
 }
