@@ -53,7 +53,7 @@ type worker struct {
 	stop   func()
 
 	changes  []group.Change
-	clinging bool // revoked partitions wait in unreleased
+	clinging bool // revoked partitions wait in pending
 	pending  []partition
 }
 
@@ -119,6 +119,7 @@ func (w *worker) take() {
 	}
 	w.changes = append(w.changes, change)
 	w.drop(change.Lost)
+	w.pending = slices.DeleteFunc(w.pending, func(tp partition) bool { return slices.Contains(change.Lost, tp) })
 	if w.pending = append(w.pending, change.Revoked...); !w.clinging {
 		w.releasePending()
 	}
