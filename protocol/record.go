@@ -69,22 +69,29 @@ func (r *Record) Decode(data []byte) (rest []byte, err error) {
 	data, rest = data[:end], data[end:]
 
 	// A failed step gives a negative position, and so does every step after it.
-	var offsetDelta, headerCount int64
+	// The steps are small enough for the compiler to inline.
 	r.TimeDelta, at = varintAt(data, at+1)
-	offsetDelta, at = varintAt(data, at)
-	r.Key, at = fieldAt(data, at)
-	r.Value, at = fieldAt(data, at)
-	headerCount, at = varintAt(data, at)
-	if at < 0 || uint64(offsetDelta) > math.MaxInt32 || uint64(headerCount) > uint64(end-at) {
+	length, at = varintAt(data, at)
+	if uint64(length) > math.MaxInt32 {
 		return nil, errMalformedRecord
 	}
-	r.OffsetDelta, r.HeaderCount, r.headers = int32(offsetDelta), int(headerCount), data[at:]
-	for range r.HeaderCount {
-		var key []byte
-		if key, at = fieldAt(data, at); key == nil {
-			return nil, errMalformedRecord
+	r.OffsetDelta = int32(length)
+	length, at = varintAt(data, at)
+	r.Key, at = fieldAt(data, at, length)
+	length, at = varintAt(data, at)
+	r.Value, at = fieldAt(data, at, length)
+	count, at := varintAt(data, at)
+	if at < 0 || uint64(count) > uint64(end-at) {
+		return nil, errMalformedRecord
+	}
+	r.HeaderCount, r.headers = int(count), data[at:]
+	for ; count > 0; count-- {
+		if length, at = varintAt(data, at); length < 0 {
+			return nil, errMalformedRecord // a header's key is never null
 		}
-		_, at = fieldAt(data, at)
+		_, at = fieldAt(data, at, length)
+		length, at = varintAt(data, at)
+		_, at = fieldAt(data, at, length)
 	}
 	if at != end {
 		return nil, errMalformedRecord
@@ -98,8 +105,11 @@ func (r *Record) AppendHeaders(dst []Header) []Header {
 	at := 0
 	for range r.HeaderCount {
 		var key, value []byte
-		key, at = fieldAt(r.headers, at)
-		value, at = fieldAt(r.headers, at)
+		var length int64
+		length, at = varintAt(r.headers, at)
+		key, at = fieldAt(r.headers, at, length)
+		length, at = varintAt(r.headers, at)
+		value, at = fieldAt(r.headers, at, length)
 		dst = append(dst, Header{Key: unsafe.String(unsafe.SliceData(key), len(key)), Value: value})
 	}
 	return dst
@@ -134,8 +144,6 @@ func fieldSize(length int) int { return varintSize(int64(length)) + length }
 
 func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
 
-func unzigzag(u uint64) int64 { return int64(u>>1) ^ -int64(u&1) }
-
 func varintSize(v int64) int { return int(uint(9*bits.Len64(zigzag(v))+64) / 64) }
 
 func appendVarint(dst []byte, v int64) []byte { return binary.AppendUvarint(dst, zigzag(v)) }
@@ -143,21 +151,21 @@ func appendVarint(dst []byte, v int64) []byte { return binary.AppendUvarint(dst,
 // varintAt returns the varint at a position and the position after it, or -1 for that.
 func varintAt(data []byte, at int) (value int64, next int) {
 	var u uint64
-	for shift := uint(0); uint(at) < uint(len(data)) && shift < 64; shift += 7 {
-		b := data[at]
+	for weight := uint64(1); uint(at) < uint(len(data)) && weight != 0; weight <<= 7 {
+		b := uint64(data[at])
 		at++
-		u |= uint64(b&0x7f) << shift
 		if b < 0x80 {
-			return unzigzag(u), at
+			u += b * weight
+			return int64(u>>1) ^ -int64(u&1), at
 		}
+		u += (b - 0x80) * weight
 	}
 	return 0, -1
 }
 
-// fieldAt is varintAt for bytes behind their length. The capacity is cut so
+// fieldAt is varintAt for the bytes that follow a length. The capacity is cut so
 // that a user's append cannot overwrite the next field.
-func fieldAt(data []byte, at int) (field []byte, next int) {
-	length, at := varintAt(data, at)
+func fieldAt(data []byte, at int, length int64) (field []byte, next int) {
 	if length == -1 {
 		return nil, at
 	}
