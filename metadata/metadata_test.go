@@ -122,13 +122,14 @@ func TestAReplyToAnOlderRequestCancelsNoNewerNeed(t *testing.T) {
 }
 
 func TestBackoffGrowsWhileRefreshesFailOrBringNoNews(t *testing.T) {
-	delays := []time.Duration{100, 200, 400, 800, 1000, 1000}
+	const ms = time.Millisecond
+	delays := []time.Duration{100 * ms, 200 * ms, 400 * ms, 800 * ms, time.Second, time.Second}
 	d := newDriver(t)
 	d.Hold("a")
 	req, began := d.expect("[a]", 0), d.now
 	for _, delay := range delays {
 		d.Fail(d.now, req, errDown, false)
-		req = d.expect("[a]", delay*time.Millisecond)
+		req = d.expect("[a]", delay)
 	}
 	if s := d.Status(); !errors.Is(s.Err, errDown) || s.Fatal || !s.LastRefresh.After(began) || !s.LastSuccess.IsZero() {
 		t.Errorf("the status is %+v", s)
@@ -137,7 +138,7 @@ func TestBackoffGrowsWhileRefreshesFailOrBringNoNews(t *testing.T) {
 	for range 2 {
 		for _, delay := range append([]time.Duration{0}, delays...) {
 			d.RequestUpdate()
-			d.answer(d.expect("[a]", delay*time.Millisecond))
+			d.answer(d.expect("[a]", delay))
 		}
 		d.now = d.now.Add(time.Minute) // a quiet time starts it afresh
 	}
