@@ -35,22 +35,11 @@ func (n *node) followStore() {
 	}
 }
 
-// exclusively runs f while no change to the view is being applied.
-func (n *node) exclusively(f func() error) error {
-	select {
-	case n.refreshing <- struct{}{}:
-		defer func() { <-n.refreshing }()
-		return f()
-	case <-n.ctx.Done():
-		return n.ctx.Err()
-	}
-}
-
 // refresh returns once the replicas and the view reflect every write that this
 // node has made to the store. A change is taken only once, so a node that
 // cannot apply one stops.
 func (n *node) refresh() error {
-	return n.exclusively(func() error {
+	return n.refreshing.take(n.ctx, func() error {
 		delta, err := n.view.Next(n.ctx)
 		if err == nil {
 			err = n.apply(delta)
@@ -115,15 +104,18 @@ func (n *node) decided(err error) error {
 	return fmt.Errorf("%w: %w", err, protocol.ErrKafkaStorageError)
 }
 
-func (n *node) createTopic(ctx context.Context, spec controller.TopicSpec, dryRun bool) (*controller.Topic, error) {
-	if _, err := n.current.Load().log.WithTopicSettings(spec.Configs); err != nil {
-		return nil, err
-	}
-	topic, err := n.controller.CreateTopic(ctx, spec, dryRun)
+func (n *node) createTopic(ctx context.Context, spec controller.TopicSpec, dryRun bool) (topic *controller.Topic, err error) {
+	err = n.configuring.take(ctx, func() (err error) {
+		if _, err := n.current.Load().log.WithTopicSettings(spec.Configs); err != nil {
+			return err
+		}
+		topic, err = n.controller.CreateTopic(ctx, spec, dryRun)
+		return n.decided(err)
+	})
 	if err == nil && !dryRun {
 		n.logger.Info("topic created", "topic", topic.Name, "partitions", len(topic.Partitions))
 	}
-	return topic, n.decided(err)
+	return topic, err
 }
 
 // ensureTopic creates a topic unless it exists, and returns once this node serves it.

@@ -164,7 +164,7 @@ func (n *node) nodeConfigs() []describedConfig {
 	}
 	for _, s := range log.Settings() {
 		if s.BrokerName != "" {
-			byName[s.BrokerName] = describe(s.BrokerName, s.Value(current.log), s.Type, n.origins(s.Value(log.DefaultConfig()), s.BrokerName))
+			byName[s.BrokerName] = describe(s.BrokerName, s.Value(current.log), s.Type, n.origins(s.Value(log.DefaultConfig()), brokerNames(s)...))
 		}
 	}
 	configs := slices.SortedFunc(maps.Values(byName), func(a, b describedConfig) int { return cmp.Compare(a.Name, b.Name) })
@@ -181,15 +181,16 @@ func (n *node) incrementalAlterConfigs(ctx context.Context, _ *caller, req *kmsg
 	}
 	again := repeated(req.Resources, resourceOf)
 	for _, asked := range req.Resources {
-		var err error
-		switch r := resourceOf(asked); {
-		case again[r] || len(repeated(asked.Configs, func(c configChange) string { return c.Name })) > 0:
-			err = errRepeated
-		case r.kind == kmsg.ConfigResourceTypeTopic:
-			err = n.alterTopic(ctx, r.name, asked.Configs, req.ValidateOnly)
-		default:
-			err = n.alterNode(ctx, r, asked.Configs, req.ValidateOnly)
-		}
+		err := n.configuring.take(ctx, func() error {
+			switch r := resourceOf(asked); {
+			case again[r] || len(repeated(asked.Configs, func(c configChange) string { return c.Name })) > 0:
+				return errRepeated
+			case r.kind == kmsg.ConfigResourceTypeTopic:
+				return n.alterTopic(ctx, r.name, asked.Configs, req.ValidateOnly)
+			default:
+				return n.alterNode(ctx, r, asked.Configs, req.ValidateOnly)
+			}
+		})
 		resp.Resources = append(resp.Resources, kmsg.IncrementalAlterConfigsResponseResource{
 			ResourceType: asked.ResourceType, ResourceName: asked.ResourceName, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err),
 		})

@@ -77,7 +77,7 @@ func (s *server) serve(socket net.Conn) {
 	for err == nil {
 		err = c.serveRequest()
 	}
-	if errors.Is(err, errRefused) || errors.Is(err, protocol.ErrMalformed) {
+	if errors.Is(err, errRefused) || errors.Is(err, protocol.ErrMalformed) || errors.Is(err, protocol.ErrKafkaStorageError) {
 		s.node.logger.Warn("closing a connection", "remote", socket.RemoteAddr().String(), "client", c.from.clientID, "error", err)
 	}
 }

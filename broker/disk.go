@@ -9,6 +9,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
 )
 
 // reconcileDisk settles, at the start, where the store and the log directories differ.
@@ -107,7 +108,7 @@ func (n *node) purgeDeleted() error {
 	if err := n.refresh(); err != nil {
 		return err
 	}
-	err = n.exclusively(func() (err error) {
+	err = n.refreshing.take(n.ctx, func() (err error) {
 		names := map[string]bool{}
 		for _, name := range deleted {
 			names[name] = true
@@ -128,6 +129,13 @@ func (n *node) purgeDeleted() error {
 		return err
 	}
 	return n.controller.ForgetDeleted(n.ctx, deleted)
+}
+
+// noteStorageError logs what a client is told only as a code.
+func (n *node) noteStorageError(topic string, partition int32, err error) {
+	if errors.Is(err, protocol.ErrKafkaStorageError) && n.storageErrors.allow() {
+		n.logger.Error("requests are failing with a storage error", "topic", topic, "partition", partition, "error", err)
+	}
 }
 
 func (n *node) offlineDirs() []logdir.Dir {

@@ -131,6 +131,7 @@ func TestAFullDiskIsAStorageErrorUntilThereIsRoom(t *testing.T) {
 	refused := w.tryProduce(produceRequest("t", 0, batchOf("refused")))
 	hasCode(t, "produce", refused.ErrorCode, protocol.ErrKafkaStorageError)
 	mentions(t, refused.ErrorMessage, "no space")
+	mentions(t, r.logged, "topic=t partition=0", "no space")
 	equal(t, "reads go on", w.values("t"), []string{"before"})
 
 	w.create("u", 1) // the store has room in reserve, but the partition gets no directory
@@ -253,7 +254,7 @@ func TestAPowerCutInsideADeletionLeavesTheTopicWholeOrGone(t *testing.T) {
 func TestPartitionDirectoriesFromAnotherClusterAreImported(t *testing.T) {
 	r, w := startRig(t)
 	id := w.create("t", 2)
-	w = r.restart()
+	r.restart()
 	w = r.restart() // leader epoch 2
 	old := protocol.BatchHeader{ProducerID: 5000}
 	w.produce("t", encode(old, record{value: "old", time: 1}))

@@ -23,6 +23,7 @@ type fetchTarget struct {
 	want      *kmsg.FetchRequestTopicPartition
 	result    *kmsg.FetchResponseTopicPartition
 	records   log.Slice
+	err       error // of the last read
 }
 
 func (n *node) fetch(ctx context.Context, from *caller, req *kmsg.FetchRequest) kmsg.Response {
@@ -41,7 +42,8 @@ func (n *node) fetch(ctx context.Context, from *caller, req *kmsg.FetchRequest) 
 	for _, t := range reply.targets {
 		if size := t.records.Len(); size > 0 {
 			n.metrics.bytesOut.Record(t.topic, float64(size))
-		} else if t.partition != nil && t.result.ErrorCode != 0 && t.result.ErrorCode != int16(protocol.ErrUnknownTopicOrPartition) {
+		} else if t.err != nil && t.err != protocol.ErrUnknownTopicOrPartition { // a deleted topic must not get a series again
+			n.noteStorageError(t.topic, t.want.Partition, t.err)
 			n.metrics.fetchErrors.Record(t.topic, 1)
 		}
 	}
@@ -95,7 +97,7 @@ func (r *fetchReply) read(maxBytes, minBytes int) (ready bool) {
 			Offset: t.want.FetchOffset, LeaderEpoch: t.want.CurrentLeaderEpoch, LastFetchedEpoch: t.want.LastFetchedEpoch,
 			MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), maxBytes-size)), AtLeastOne: size == 0,
 		})
-		t.records = got.Records
+		t.records, t.err = got.Records, err
 		t.result.ErrorCode, t.result.LogStartOffset = errorCode(err), got.LogStart
 		t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.HighWatermark
 		if got.Diverging != nil {

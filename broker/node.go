@@ -58,19 +58,21 @@ type node struct {
 	metrics    nodeMetrics
 	groups     groups
 
-	rolesTaken  chan struct{}            // closed once the replicas are set up
-	refreshing  chan struct{}            // held while a change to the view is applied
-	current     atomic.Pointer[settings] // settings, under the dynamic ones
-	producerIDs producerIDs
-	connections atomic.Int64
-	filesLeft   atomic.Bool // a deletion failed, and waits for the next start
+	rolesTaken    chan struct{}            // closed once the replicas are set up
+	refreshing    turn                     // held while a change to the view is applied
+	configuring   turn                     // held from the check of a setting against the others until it is applied
+	current       atomic.Pointer[settings] // settings, under the dynamic ones
+	producerIDs   producerIDs
+	storageErrors throttle
+	connections   atomic.Int64
+	filesLeft     atomic.Bool // a deletion failed, and waits for the next start
 }
 
 func newNode(ctx context.Context, b *Broker, halt context.CancelCauseFunc) *node {
 	return &node{
 		ctx: ctx, halt: halt, logger: b.logger, settings: b.settings, meters: b.meters, seams: seam.From(ctx),
 		dataDir: b.dataDir, rolesTaken: make(chan struct{}),
-		refreshing: make(chan struct{}, 1), producerIDs: producerIDs{turn: make(chan struct{}, 1)},
+		refreshing: newTurn(), configuring: newTurn(), producerIDs: producerIDs{turn: newTurn()},
 	}
 }
 

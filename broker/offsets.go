@@ -26,6 +26,7 @@ func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsets
 			} else if err == nil {
 				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch)
 			}
+			n.noteStorageError(topic.Topic, part.Partition, err)
 			if err != nil || found.Offset < 0 {
 				found = log.Found{Offset: -1, Time: -1, LeaderEpoch: -1}
 			}

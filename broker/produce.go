@@ -53,6 +53,7 @@ func (n *node) produce(ctx context.Context, from *caller, req *kmsg.ProduceReque
 			appended, err := n.appendBatch(req, ref.name, p, part.Records)
 			if err != nil {
 				n.metrics.produceErrors.Record(ref.name, 1)
+				n.noteStorageError(ref.name, part.Partition, err)
 				failProduce(result, err)
 				continue
 			}
@@ -130,7 +131,7 @@ func checkUnacknowledged(resp kmsg.Response) error {
 
 // producerIDs is the node's block of ids for idempotent producers.
 type producerIDs struct {
-	turn      chan struct{} // guards next and end
+	turn      turn // guards next and end
 	next, end int64
 }
 
@@ -142,23 +143,20 @@ func (ids *producerIDs) avoid(used int64) {
 	}
 }
 
-func (n *node) nextProducerID(ctx context.Context) (int64, error) {
+func (n *node) nextProducerID(ctx context.Context) (id int64, err error) {
 	ids := &n.producerIDs
-	select {
-	case ids.turn <- struct{}{}:
-		defer func() { <-ids.turn }()
-	case <-ctx.Done():
-		return -1, ctx.Err()
-	}
-	if ids.next == ids.end {
-		first, err := n.controller.AllocateProducerIDs(ctx, ids.next)
-		if err != nil {
-			return -1, err
+	err = ids.turn.take(ctx, func() error {
+		if ids.next == ids.end {
+			first, err := n.controller.AllocateProducerIDs(ctx, ids.next)
+			if err != nil {
+				return err
+			}
+			ids.next, ids.end = first, first+controller.ProducerIDBlock
 		}
-		ids.next, ids.end = first, first+controller.ProducerIDBlock
-	}
-	ids.next++
-	return ids.next - 1, nil
+		id, ids.next = ids.next, ids.next+1
+		return nil
+	})
+	return id, err
 }
 
 func (n *node) initProducerID(ctx context.Context, from *caller, req *kmsg.InitProducerIDRequest) kmsg.Response {

@@ -43,10 +43,9 @@ func (s *server) run() {
 	context.AfterFunc(n.ctx, func() { _ = n.listener.Close() })
 	var open sync.WaitGroup
 	defer open.Wait()
-	var lastWarning time.Time
+	var warnings throttle
 	warn := func(message string, args ...any) {
-		if time.Since(lastWarning) >= time.Minute {
-			lastWarning = time.Now()
+		if warnings.allow() {
 			n.logger.Warn(message, args...)
 		}
 	}

@@ -23,12 +23,7 @@ func (p placement) on(live []int32) ([]Partition, error) {
 	if p.count < 1 || p.count > MaxNewPartitions {
 		return nil, fmt.Errorf("a topic takes 1 to %d partitions at once, not %d: %w", MaxNewPartitions, p.count, protocol.ErrInvalidPartitions)
 	}
-	assignment, err := p.manual, error(nil)
-	if assignment == nil {
-		assignment, err = p.spread(live)
-	} else {
-		err = p.checkManual(live)
-	}
+	assignment, err := p.assign(live)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +34,10 @@ func (p placement) on(live []int32) ([]Partition, error) {
 	return partitions, nil
 }
 
-func (p placement) spread(live []int32) ([][]int32, error) {
+func (p placement) assign(live []int32) ([][]int32, error) {
+	if p.manual != nil {
+		return p.manual, p.checkManual(live)
+	}
 	if p.replicas < 1 || p.replicas > len(live) {
 		return nil, fmt.Errorf("the replication factor must be between 1 and the number of nodes, %d, and is %d: %w",
 			len(live), p.replicas, protocol.ErrInvalidReplicationFactor)

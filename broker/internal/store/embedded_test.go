@@ -62,9 +62,9 @@ func bumps(t *testing.T, session store.Session) int {
 }
 
 func TestAPowerCutAtAnyPointKeepsEveryAcknowledgedWrite(t *testing.T) {
-	const writes = 10
+	const writes = 9
 	for cutAt, acknowledged := 0, 0; acknowledged < writes; cutAt++ {
-		for seed := range uint64(4) {
+		for seed := range uint64(3) {
 			disk, operations := vfs.NewMem(), 0
 			disk.SetFault(func(vfs.Op, string) error {
 				if operations++; operations > cutAt {

@@ -1,0 +1,40 @@
+package broker
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// turn is a mutex that a context can give up on, and that can be held across a wait.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+// take runs f once nobody else has the turn.
+func (t turn) take(ctx context.Context, f func() error) error {
+	select {
+	case t <- struct{}{}:
+		defer func() { <-t }()
+		return f()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// throttle keeps a fault that every request meets from flooding the log.
+type throttle struct {
+	mu   sync.Mutex
+	last time.Time
+}
+
+func (t *throttle) allow() bool {
+	const interval = 10 * time.Second
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Since(t.last) < interval {
+		return false
+	}
+	t.last = time.Now()
+	return true
+}
