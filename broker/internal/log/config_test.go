@@ -1,6 +1,7 @@
 package log_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -59,5 +60,14 @@ func TestBadSettingsNameTheCauseAndTheFix(t *testing.T) {
 		name, value, _ := strings.Cut(setting, "=")
 		_, err := Config("min.compaction.lag.ms=10").WithTopicSettings(map[string]string{name: value})
 		WantText(t, wantCode(t, err, protocol.ErrInvalidConfig).Message, name, text)
+	}
+}
+
+func TestTheManualListsEverySetting(t *testing.T) {
+	manual := string(Must(os.ReadFile("../../../docs/storage.md")))
+	for _, setting := range log.Settings() {
+		if row := "| `" + setting.Name + "` | `" + setting.BrokerName + "`"; !strings.Contains(manual, row) {
+			t.Errorf("docs/storage.md has no row %s", row)
+		}
 	}
 }

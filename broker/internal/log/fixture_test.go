@@ -108,11 +108,11 @@ func wantEqual[T any](t testing.TB, what string, got, want T) {
 	}
 }
 
-func wantCode(t testing.TB, err error, code protocol.Error) *log.Error {
+func wantCode(t testing.TB, err error, code protocol.Error) log.Error {
 	t.Helper()
 	refusal, ok := errors.AsType[*log.Error](err)
 	if !ok || refusal.Code != code || !errors.Is(err, code) {
 		t.Fatalf("got the error %v, want a *log.Error with %v", err, code)
 	}
-	return refusal
+	return *refusal
 }

@@ -137,8 +137,17 @@ func (l *Log) setFlushTimer(config *Config) {
 	})
 }
 
+// scheduleSnapshot keeps at most one task waiting, however fast the log rolls.
 func (l *Log) scheduleSnapshot() {
-	l.env.Schedule("log-snapshot", 0, func() { l.report("could not take a snapshot of the log", l.Snapshot()) })
+	if l.snapshotQueued.Swap(true) {
+		return
+	}
+	l.env.Schedule("log-snapshot", 0, func() {
+		l.flushMu.Lock()
+		defer l.flushMu.Unlock()
+		l.snapshotQueued.Store(false)
+		l.report("could not take a snapshot of the log", l.snapshot())
+	})
 }
 
 // report logs the failure of background work, unless the log has been closed meanwhile.

@@ -63,8 +63,9 @@ type Log struct {
 	// Written under mu, except highWatermark, and read without it.
 	start, end, highWatermark, flushed, cleaned atomic.Int64
 
-	closing   atomic.Bool  // tells a compaction to give up
-	lingering atomic.Int32 // retired files that readers still hold, plus one until Remove
+	closing        atomic.Bool  // tells a compaction to give up
+	snapshotQueued atomic.Bool  // the scheduler has a task for it
+	lingering      atomic.Int32 // retired files that readers still hold, plus one until Remove
 
 	maintenanceMu sync.Mutex // one retention or compaction at a time; guards:
 	nextHorizon   int64      // when the first kept tombstone may go; 0 if there is none

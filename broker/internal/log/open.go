@@ -3,9 +3,11 @@ package log
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/metadata"
 )
 
 // Open loads the log in dir, given what the checkpoint files say of it. It
@@ -42,7 +44,7 @@ func (ld *loader) load(checkpoint Offsets) error {
 	if err != nil {
 		return err
 	}
-	if err := ld.readTopicID(); err != nil {
+	if ld.topicID, err = ld.env.ReadTopicID(ld.dir); err != nil {
 		return err
 	}
 	for _, base := range files.offsets[logSuffix] {
@@ -58,6 +60,9 @@ func (ld *loader) load(checkpoint Offsets) error {
 			return err
 		}
 	}
+	if len(files.offsets[txnIndexSuffix]) > 0 {
+		ld.logger().Warn("the log holds transactions that were aborted on Kafka, and consumers of this broker will see their records")
+	}
 	ld.snapshots = files.offsets[snapshotSuffix]
 	if err := ld.recover(); err != nil {
 		return err
@@ -66,16 +71,15 @@ func (ld *loader) load(checkpoint Offsets) error {
 	return ld.readFirstTime(ld.active())
 }
 
-func (ld *loader) readTopicID() error {
-	data, err := vfs.ReadFile(ld.env.FS, ld.path(topicIDFile))
-	if err != nil {
-		return ignoreMissing(err)
+// ReadTopicID returns the id in a partition's directory, or zero if it has none.
+func (e *Env) ReadTopicID(dir string) (metadata.TopicID, error) {
+	path := filepath.Join(dir, topicIDFile)
+	data, err := vfs.ReadFile(e.FS, path)
+	id, ok := decodeTopicID(data)
+	if err == nil && !ok {
+		e.Logger.Warn("ignoring a topic id that cannot be read", "file", path)
 	}
-	var ok bool
-	if ld.topicID, ok = decodeTopicID(data); !ok {
-		ld.logger().Warn("ignoring a topic id that cannot be read", "file", ld.path(topicIDFile))
-	}
-	return nil
+	return id, ignoreMissing(err)
 }
 
 // recover replays the log from the newest snapshot that is whole and not beyond the log's end.

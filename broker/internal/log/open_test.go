@@ -96,14 +96,18 @@ func TestSpoiledIndexesAndCheckpointsAreRebuilt(t *testing.T) {
 	for how, spoil := range spoilers() {
 		for _, suffix := range []string{".index", ".timeindex", ".snapshot", "-checkpoint"} {
 			t.Run(how+suffix, func(t *testing.T) {
-				f := newFixture("segment.bytes=1000", "index.interval.bytes=100")
-				batch := func(i int64) protocol.Batch { return Batch(Idempotent(1, 0, int32(i)), timed(1000+i)...) }
+				f := newFixture("segment.bytes=20000")
+				batch := func(i int64) protocol.Batch {
+					return Batch(Idempotent(1, 0, int32(i)), Record{Value: strings.Repeat("v", 1300), Time: 1000 + i})
+				}
 				for i := range int64(40) {
 					Must(f.Append(batch(i), int32(i/10)))
 				}
 				records := Records(f.Log)
 				Check(f.Close())
+				originals := map[string][]byte{}
 				for _, path := range f.files(suffix) {
+					originals[path] = Must(vfs.ReadFile(f.disk, path))
 					f.edit(path, spoil)
 				}
 				for range 2 {
@@ -120,9 +124,23 @@ func TestSpoiledIndexesAndCheckpointsAreRebuilt(t *testing.T) {
 					Check(f.Close())
 				}
 				wantEqual(t, "warnings at the second start", f.messages.Take(), "")
+				for path, want := range originals {
+					if got := Must(vfs.ReadFile(f.disk, path)); suffix != ".snapshot" && !slices.Equal(got, want) {
+						t.Errorf("%s holds %x, and held %x", path, got, want)
+					}
+				}
 			})
 		}
 	}
+}
+
+func TestSparseIndexIsNotTakenForADamagedOne(t *testing.T) {
+	f := newFixture("segment.bytes=10000", "index.interval.bytes=100000")
+	records := f.fill(250)
+	wantEqual(t, "tasks for two rolls", f.tasks.Run(), 1)
+	f.restart()
+	wantEqual(t, "records", Records(f.Log), records)
+	wantEqual(t, "warnings", f.messages.Take(), "")
 }
 
 func TestIndexEntryThatPointsAmissIsRepairedOnUse(t *testing.T) {

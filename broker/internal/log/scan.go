@@ -96,7 +96,10 @@ func (l *Log) checkTail(s *segment) error {
 		if err != nil && !isMismatch(err) {
 			return err
 		}
-		if err == nil && s.maxTime <= time && s.base+offset < s.end && len(s.index.offsets) == len(offsets) {
+		if err == nil && s.maxTime <= time && s.base+offset < s.end {
+			if len(s.index.offsets) > len(offsets) {
+				return l.resume(s, s.end, nil) // the offset index is sound but short, so extend it
+			}
 			s.maxTime, s.maxTimeOffset, s.index = time, s.base+offset, nil
 			return nil
 		}

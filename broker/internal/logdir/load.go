@@ -71,6 +71,7 @@ func (m *Manager) openLog(p *partition) {
 	}
 	if p.log, p.loadErr = log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name]); p.loadErr != nil {
 		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", p.loadErr)
+		p.foundID, _ = p.dir.env.ReadTopicID(p.path()) // zero means unknown
 	}
 }
 

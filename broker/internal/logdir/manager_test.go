@@ -218,6 +218,7 @@ func TestDamagedPartitionIsOfflineWhileOthersServe(t *testing.T) {
 		WantText(t, n.messages.Take(), "level=ERROR", "position 0")
 		_, err := n.Ensure(orders0, ordersID, Config())
 		wantStorageError(t, err, path, "position 0")
+		wantEqual(t, "topic id", n.Partitions()[0].TopicID, ordersID)
 		Put(n.ensure(orders1), "k", "v")
 		Check(n.Close())
 		wantEqual(t, "file", n.read(path), damaged)

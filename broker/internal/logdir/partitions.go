@@ -27,10 +27,18 @@ type partition struct {
 	dir     *directory
 	log     *log.Log // nil if it could not be loaded
 	loadErr error
-	claimed bool // it has been given its topic's settings
+	foundID metadata.TopicID // of a log that could not be loaded
+	claimed bool             // it has been given its topic's settings
 }
 
 func (p *partition) path() string { return p.dir.file(partitionDir(p.name)) }
+
+func (p *partition) topicID() metadata.TopicID {
+	if p.log == nil {
+		return p.foundID
+	}
+	return p.log.TopicID()
+}
 
 func (p *partition) err() error {
 	if err := p.dir.err(); err != nil {
@@ -52,10 +60,7 @@ type Partition struct {
 func (m *Manager) Partitions() []Partition {
 	var all []Partition
 	for _, p := range m.collect(func(*partition) bool { return true }) {
-		info := Partition{TopicPartition: p.name, Dir: p.dir.path, Err: p.err()}
-		if p.log != nil {
-			info.TopicID = p.log.TopicID()
-		}
+		info := Partition{TopicPartition: p.name, TopicID: p.topicID(), Dir: p.dir.path, Err: p.err()}
 		if info.Err == nil {
 			info.Log = p.log
 		}
@@ -144,7 +149,7 @@ func (m *Manager) ensure(name metadata.TopicPartition, id metadata.TopicID, conf
 // find returns the one usable directory of a partition, or nil if it has none.
 func (m *Manager) find(name metadata.TopicPartition, id metadata.TopicID) (*partition, error) {
 	for _, p := range slices.Clone(m.partitions[name]) {
-		if p.log == nil || p.log.TopicID() == id || p.log.TopicID() == (metadata.TopicID{}) {
+		if found := p.topicID(); found == id || found == (metadata.TopicID{}) {
 			continue
 		}
 		if err := m.setAside(p); err != nil {
@@ -174,8 +179,10 @@ func (m *Manager) checkMissing(name metadata.TopicPartition) error {
 func (m *Manager) setAside(p *partition) error {
 	if p.dir.err() == nil {
 		aside := asideName(p, straySuffix)
-		m.options.Logger.Warn("setting aside a partition of an earlier topic with the same name", "file", aside, "topic_id", p.log.TopicID().String())
-		p.log.Abandon(errors.New("the log belongs to an earlier topic"))
+		m.options.Logger.Warn("setting aside a partition of an earlier topic with the same name", "file", aside, "topic_id", p.topicID().String())
+		if p.log != nil {
+			p.log.Abandon(errors.New("the log belongs to an earlier topic"))
+		}
 		if err := m.check(p.dir, p.dir.env.MoveAway(p.path(), aside)); err != nil {
 			return err
 		}
