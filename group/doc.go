@@ -7,8 +7,9 @@
 // out work that is named by partitions:
 //
 //	member.Subscribe([]string{"orders"})
-//	for member.Err() == nil {
+//	for err := error(nil); err == nil; {
 //		<-member.Changed()
+//		err = member.Err()
 //		change, _ := member.Take()
 //		abandon(change.Lost)
 //		finishAndCommit(change.Revoked)

@@ -63,6 +63,7 @@ func TestOurMembersShareGroupsWithOtherClients(t *testing.T) {
 		t.Run(mode.name+" has Java's bytes", func(t *testing.T) { compareBytesWithJava(t, cluster, jvm, mode) })
 	}
 	t.Run("a rolling deploy replaces eager Java members", func(t *testing.T) { replaceEagerMembers(t, cluster, jvm) })
+	t.Run("a rolling deploy changes the protocol", func(t *testing.T) { changeProtocol(t, cluster) })
 }
 
 // takeTurnsLeading has each side lead a rebalance in which the other both gains
@@ -155,5 +156,21 @@ func replaceEagerMembers(t *testing.T, cluster *testcluster.Cluster, jvm *backgr
 				t.Fatalf("the group uses %s, want %s", got, deploy.using[i])
 			}
 		}
+	}
+}
+
+// changeProtocol relies on Kafka, which converts a live group and translates
+// for its remaining classic members.
+func changeProtocol(t *testing.T, cluster *testcluster.Cluster) {
+	t.Parallel()
+	g := newMixedGroup(t, cluster, false)
+	fleet := []*mixedMember{g.joinOttla(group.Config{}), g.joinOttla(group.Config{})}
+	g.settle()
+	g.kip848 = true
+	for _, old := range fleet {
+		g.joinOttla(group.Config{Protocol: group.Consumer})
+		g.settle()
+		old.leave()
+		g.settle()
 	}
 }
