@@ -54,16 +54,21 @@ type Mem struct {
 
 // node is a file or, if it has entries, a directory.
 type node struct {
-	data    []byte
-	durable []byte // as of the last Sync; shares memory with data while shared is set
-	shared  bool
-	modTime time.Time
-	open    int
-	locked  bool
+	data        []byte
+	syncedSize  int64   // as of the last Sync
+	overwritten []patch // the synced bytes changed since, oldest change first
+	modTime     time.Time
+	open        int
+	locked      bool
 
 	entries        map[string]*node
 	durableEntries map[string]*node // as of the last SyncDir
 	changes        []change         // since then
+}
+
+type patch struct {
+	at  int64
+	old []byte
 }
 
 // change is one step in a directory, which a crash keeps or loses as a whole.

@@ -64,10 +64,10 @@ func (c copier) copy(n *node) *node {
 		next.entries = c.copyEntries(c.survivingEntries(n))
 		next.durableEntries = maps.Clone(next.entries)
 	case c.random == nil:
-		next.data, next.durable = slices.Clone(n.data), slices.Clone(n.durable)
+		next.data, next.syncedSize, next.overwritten = slices.Clone(n.data), n.syncedSize, slices.Clone(n.overwritten)
 	default:
 		next.data = c.survivingBytes(n)
-		next.durable, next.shared = next.data, true
+		next.syncedSize = int64(len(next.data))
 	}
 	return next
 }
@@ -95,16 +95,17 @@ func (c copier) survivingEntries(dir *node) map[string]*node {
 }
 
 func (c copier) survivingBytes(file *node) []byte {
-	if bytes.Equal(file.data, file.durable) {
-		return slices.Clone(file.data)
+	synced := file.syncedBytes()
+	if bytes.Equal(file.data, synced) {
+		return synced
 	}
 	same := 0
-	for same < min(len(file.data), len(file.durable)) && file.data[same] == file.durable[same] {
+	for same < min(len(file.data), len(synced)) && file.data[same] == synced[same] {
 		same++
 	}
 	switch c.random.IntN(4) {
 	case 0:
-		return slices.Clone(file.durable)
+		return synced
 	case 1:
 		return slices.Clone(file.data)
 	case 2:
@@ -115,7 +116,7 @@ func (c copier) survivingBytes(file *node) []byte {
 		if c.random.IntN(8) == 0 {
 			sector := torn[at:min(at+sectorSize, len(torn))]
 			clear(sector)
-			copy(sector, file.durable[min(at, len(file.durable)):])
+			copy(sector, synced[min(at, len(synced)):])
 		}
 	}
 	return torn

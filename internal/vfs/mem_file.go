@@ -45,7 +45,7 @@ func (f *memFile) WriteAt(p []byte, at int64) (n int, err error) {
 		}
 		if end > at {
 			f.disk.resize(f.node, max(size, end))
-			f.node.willChange(at)
+			f.node.willChange(at, end)
 			n = copy(f.node.data[at:end], p)
 		}
 		if n < len(p) {
@@ -73,7 +73,7 @@ func (f *memFile) Truncate(size int64) error {
 
 func (f *memFile) Sync() error {
 	return f.do(OpSync, func() error {
-		f.node.durable, f.node.shared = f.node.data, true
+		f.node.syncedSize, f.node.overwritten = int64(len(f.node.data)), nil
 		return nil
 	})
 }
@@ -93,7 +93,7 @@ func (f *memFile) Close() error {
 func (m *Mem) resize(n *node, size int64) {
 	growth := size - int64(len(n.data))
 	if growth < 0 {
-		n.willChange(size)
+		n.willChange(size, int64(len(n.data)))
 		n.data = n.data[:size]
 	} else {
 		n.data = append(n.data, make([]byte, growth)...)
@@ -102,9 +102,19 @@ func (m *Mem) resize(n *node, size int64) {
 	n.modTime = time.Now()
 }
 
-// willChange protects the synced content from a change at or after a position.
-func (n *node) willChange(at int64) {
-	if n.shared && at < int64(len(n.durable)) {
-		n.durable, n.shared = slices.Clone(n.durable), false
+// willChange keeps the synced bytes of a range that is about to change.
+func (n *node) willChange(from, to int64) {
+	if to = min(to, n.syncedSize); from < to {
+		n.overwritten = append(n.overwritten, patch{at: from, old: slices.Clone(n.data[from:to])})
 	}
+}
+
+// syncedBytes returns a copy of the file as of its last Sync.
+func (n *node) syncedBytes() []byte {
+	synced := make([]byte, n.syncedSize)
+	copy(synced, n.data)
+	for _, p := range slices.Backward(n.overwritten) {
+		copy(synced[p.at:], p.old)
+	}
+	return synced
 }

@@ -143,6 +143,22 @@ func TestCrashKeepsWhatWasSyncedAndTearsTheRest(t *testing.T) {
 	}
 }
 
+func TestCrashCanUndoOverwritesAndTruncation(t *testing.T) {
+	seen := map[string]bool{}
+	for seed := range uint64(30) {
+		disk := vfs.NewMem()
+		check(vfs.ReplaceFile(disk, "file", []byte("abcdef")))
+		file := must(disk.Open("file"))
+		must(file.WriteAt([]byte("XX"), 1))
+		check(file.Truncate(2))
+		must(file.WriteAt([]byte("YY"), 2))
+		seen[string(must(vfs.ReadFile(disk.Kill().Crash(seed), "file")))] = true
+	}
+	if !seen["abcdef"] || !seen["aXYY"] {
+		t.Errorf("want the old and the new content among %v", seen)
+	}
+}
+
 func TestKillLosesNothingAndFreesLocks(t *testing.T) {
 	old := halfSyncedDisk()
 	must(old.Lock(".lock"))
