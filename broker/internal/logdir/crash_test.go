@@ -53,12 +53,7 @@ func TestCrashAtEveryWritePoint(t *testing.T) {
 
 // crashTwice returns the kind of operation at point, or "" if the workload ends before it.
 func crashTwice(t *testing.T, policy string, seed uint64, point int) (where string) {
-	w := &workload{
-		t: t, name: fmt.Sprintf("write point %d", point), node: node{disk: vfs.NewMem()},
-		random: rand.New(rand.NewPCG(seed, 0)), topicID: metadata.TopicID{1},
-		config: Config("cleanup.policy="+policy, "segment.bytes=400", "index.interval.bytes=100",
-			"retention.bytes=900", "delete.retention.ms=3000", "min.cleanable.dirty.ratio=0.1"),
-	}
+	w := newWorkload(t, policy, seed, point)
 	where = w.runUntil(point, 70)
 	w.random = rand.New(rand.NewPCG(seed, uint64(point)))
 	w.stop(w.random.IntN(4) > 0)
@@ -71,6 +66,62 @@ func crashTwice(t *testing.T, policy string, seed uint64, point int) (where stri
 	w.stop(true)
 	w.verify()
 	return where
+}
+
+// The same workload finds the disk full at each operation that needs space, and for a few more.
+func TestFullDiskAtEveryWritePoint(t *testing.T) {
+	for seed := range *crashSeeds {
+		for point, done := 0, false; !done && !t.Failed(); point++ {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorkload(t, "compact,delete", seed, point)
+				Check(w.start())
+				writes := 0
+				w.disk.SetFault(func(op vfs.Op, path string) error {
+					if op == vfs.OpWrite || op == vfs.OpCreate || op == vfs.OpMkdir && strings.Contains(path, "orders") {
+						if writes++; writes > point && writes <= point+1+point%4 {
+							return vfs.ErrFull
+						}
+					}
+					return nil
+				})
+				for i := range 60 {
+					time.Sleep(time.Second)
+					w.carryOn(w.step(i))
+				}
+				done = writes <= point
+				w.stop(point%2 == 0)
+				w.verify()
+			})
+		}
+	}
+}
+
+// carryOn does what a broker and its producer do after a write was refused.
+func (w *workload) carryOn(err error) {
+	for ; err != nil; err = w.reopen() {
+		if !vfs.IsFull(err) {
+			w.t.Fatalf("%s: %v", w.name, err)
+		}
+	}
+	if err := w.Dirs()[0].Err; err != nil {
+		w.t.Fatalf("%s: %v", w.name, err)
+	}
+	w.forgetFrom(w.acked)
+	if problem := w.compareRecords(w.log.StartOffset()); problem != "" {
+		w.t.Fatalf("%s: %s", w.name, problem)
+	}
+}
+
+func (w *workload) reopen() (err error) {
+	if w.log, err = w.Ensure(orders0, w.topicID, w.config); errors.Is(err, protocol.ErrNotLeaderOrFollower) {
+		return w.start() // it was Close that failed
+	}
+	return err
+}
+
+func (w *workload) forgetFrom(end int64) {
+	w.records = w.records[:end]
+	w.batches = slices.DeleteFunc(w.batches, func(b protocol.Batch) bool { return int64(b.Header().BaseSequence) >= end })
 }
 
 type workload struct {
@@ -88,6 +139,15 @@ type workload struct {
 	acked, flushed     int64
 	mustKeep           int64 // the log may not end below it
 	minStart, maxStart int64
+}
+
+func newWorkload(t *testing.T, policy string, seed uint64, point int) *workload {
+	return &workload{
+		t: t, name: fmt.Sprintf("write point %d", point), node: node{disk: vfs.NewMem()},
+		random: rand.New(rand.NewPCG(seed, 0)), topicID: metadata.TopicID{1},
+		config: Config("cleanup.policy="+policy, "segment.bytes=400", "index.interval.bytes=100",
+			"retention.bytes=900", "delete.retention.ms=3000", "min.cleanable.dirty.ratio=0.1"),
+	}
 }
 
 // runUntil runs steps until the disk has taken that many changes, and fails everything from then on.
@@ -226,8 +286,8 @@ func (w *workload) verify() {
 	if end < w.mustKeep || end > int64(len(w.records)) || start < w.minStart || start > w.maxStart {
 		fail("the log spans %d to %d; want a start from %d to %d and an end from %d to %d", start, end, w.minStart, w.maxStart, w.mustKeep, len(w.records))
 	}
-	w.records, w.acked = w.records[:end], end
-	w.batches = slices.DeleteFunc(w.batches, func(b protocol.Batch) bool { return int64(b.Header().BaseSequence) >= end })
+	w.acked = end
+	w.forgetFrom(end)
 	if problem := w.compareRecords(start); problem != "" {
 		fail("%s", problem)
 	}
