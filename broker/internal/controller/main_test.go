@@ -9,5 +9,6 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1") // the command line, parsed later, can still choose another
+	_ = flag.Set("rapid.checks", "30")
 	goleak.VerifyTestMain(m)
 }

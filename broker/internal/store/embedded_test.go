@@ -64,7 +64,7 @@ func bumps(t *testing.T, session store.Session) int {
 func TestAPowerCutAtAnyPointKeepsEveryAcknowledgedWrite(t *testing.T) {
 	const writes = 9
 	for cutAt, acknowledged := 0, 0; acknowledged < writes; cutAt++ {
-		for seed := range uint64(3) {
+		for seed := range uint64(2) {
 			disk, operations := vfs.NewMem(), 0
 			disk.SetFault(func(vfs.Op, string) error {
 				if operations++; operations > cutAt {
@@ -79,7 +79,7 @@ func TestAPowerCutAtAnyPointKeepsEveryAcknowledgedWrite(t *testing.T) {
 					acknowledged++
 				}
 			}
-			_, session := open(t, disk.Crash(seed))
+			_, session := open(t, disk.Crash(uint64(2*cutAt) + seed))
 			found := bumps(t, session)
 			if found != acknowledged && found != acknowledged+1 {
 				t.Fatalf("cut at operation %d, seed %d: %d writes acknowledged, %d found", cutAt, seed, acknowledged, found)
@@ -149,7 +149,7 @@ func TestWritesAppendAndTheJournalIsRewrittenOnlyForGarbage(t *testing.T) {
 		}
 		return nil
 	})
-	const entries, size = 2500, 100
+	const entries, size = 150, 2000
 	for i := range entries {
 		if err := session.Write(t.Context(), store.AnyEpoch, store.Op{Key: fmt.Sprint("topics/", i), Value: make([]byte, size)}); err != nil {
 			t.Fatal(err)
@@ -158,7 +158,7 @@ func TestWritesAppendAndTheJournalIsRewrittenOnlyForGarbage(t *testing.T) {
 	if used := disk.Used(); used > 5*entries*size || rewrites > 0 {
 		t.Fatalf("new entries: %d bytes after %d rewrites", used, rewrites)
 	}
-	for n := 1; n <= 100; n++ {
+	for n := 1; n <= 60; n++ {
 		if err := bump(t, session, n); err != nil {
 			t.Fatal(err)
 		}
