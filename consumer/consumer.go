@@ -42,9 +42,10 @@ type Consumer struct {
 	wake       chan struct{} // tells the reader that the subscription has changed
 
 	// The reader's own.
-	follower follower
-	lent     []*part // of the last batch
-	parts    uint64  // counts the parts ever lent
+	follower   follower
+	lent       []*part // of the last batch
+	batchBytes int     // the size of the next
+	parts      uint64  // counts the parts ever lent
 
 	mu           sync.Mutex
 	member       *group.Member // nil if standalone; replaced when Run leaves the group
@@ -90,6 +91,7 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	c := &Consumer{
 		client:       (*core.Client)(client),
 		cfg:          cfg,
+		batchBytes:   firstBatchBytes,
 		stopping:     make(chan struct{}),
 		stopped:      make(chan struct{}),
 		reader:       make(chan struct{}, 1),

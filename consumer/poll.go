@@ -12,9 +12,14 @@ import (
 	"github.com/ottla/ottla/internal/core"
 )
 
-// pollBytes is the size at which a batch is full. It is small enough to be still
-// in the processor's cache, from being checked, when the user reads it.
-const pollBytes = 512 << 10
+// A batch is sized for the user to get through in about batchTime. A fast loop
+// then pays for few commits, and a slow one is soon back to take part in a rebalance.
+const (
+	batchTime       = 200 * time.Millisecond
+	leastBatchBytes = 64 << 10
+	firstBatchBytes = 256 << 10
+	mostBatchBytes  = 8 << 20
+)
 
 // Poll waits until it has at least one message, and returns those that are ready.
 //
@@ -29,9 +34,7 @@ func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
 		return nil, c.explain(ctx, err)
 	}
 	defer c.exit(betweenPolls)
-	for _, p := range c.lent {
-		p.seal() // before any hook, so that a commit there is exact
-	}
+	c.endBatch()
 	for {
 		refreshed := c.client.Changed()
 		if err := ctx.Err(); err != nil {
@@ -53,6 +56,23 @@ func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
 		case <-c.stopping:
 			return nil, errClosed
 		}
+	}
+}
+
+// endBatch seals the last batch, before any hook runs so that a commit there is
+// exact, and sizes the next by how fast it was read.
+func (c *Consumer) endBatch() {
+	if len(c.lent) == 0 {
+		return
+	}
+	bytes, left := 0, 0
+	for _, p := range c.lent {
+		rest := p.seal()
+		bytes, left = bytes+rest.Bytes(), left+rest.Len()
+	}
+	if took := time.Since(c.lent[0].lentAt); left == 0 {
+		fitting := float64(bytes) * float64(batchTime) / float64(max(took, time.Microsecond))
+		c.batchBytes = int(min(max(fitting, leastBatchBytes), mostBatchBytes))
 	}
 }
 
@@ -92,7 +112,7 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 	if len(c.lent) > 0 {
 		return &Batch{consumer: c, parts: c.lent}, nil
 	}
-	for room := min(pollBytes, c.cfg.Fetch.decodedBytes()); room > 0; {
+	for room := min(c.batchBytes, c.cfg.Fetch.decodedBytes()); room > 0; {
 		chunk, ok := c.fetcher.Take(fetch.Mode{Bytes: room, More: len(c.lent) > 0})
 		if !ok {
 			break

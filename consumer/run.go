@@ -109,6 +109,7 @@ type runner struct {
 	jobs     map[*job]struct{}
 	bytes    int // of the chunks that lanes hold
 	tasks    int
+	brisk    bool // the last streak got through its chunk within its slice
 
 	round     *commitRound // under way
 	commitDue bool

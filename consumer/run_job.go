@@ -180,6 +180,7 @@ func (r *runner) settle(j *job) {
 func (r *runner) endStreak(j *job) {
 	l := j.lane
 	l.streak, l.cursor = nil, j.cursor
+	r.brisk = l.cursor.Len() == 0 && r.now.Sub(j.since) < streakSlice
 	switch {
 	case j.err != nil:
 		l.started = max(l.started, l.cursor.Offset())

@@ -15,7 +15,7 @@ import (
 const (
 	// runChunkBytes is what a lane takes from the fetcher at a time. One
 	// unfinished record keeps that much alive.
-	runChunkBytes = 512 << 10
+	runChunkBytes = 256 << 10
 	// bytesPerTask is about what a task and its place in the schedule cost.
 	bytesPerTask = 384
 	// windowsAhead bounds how many finished records a crash can repeat behind one slow one.
@@ -135,9 +135,14 @@ func (l *lane) publish() {
 // intake gives a chunk to every lane that wants one, as far as the budget allows.
 func (r *runner) intake() {
 	budget := r.cfg.Fetch.decodedBytes()
-	size := min(runChunkBytes, max(budget/(2*max(len(r.lanes), 1)), min(16<<10, budget/4)))
+	share := max(budget/(2*max(len(r.lanes), 1)), min(16<<10, budget/4))
+	mode := fetch.Mode{Bytes: min(share, runChunkBytes), Hold: true, Detach: true}
+	if r.brisk && r.tasks == 0 {
+		// Chunks are gone within moments, so copying them would only cost time.
+		mode = fetch.Mode{Bytes: share, Hold: true}
+	}
 	for !r.stopped && r.bytes < budget {
-		taken, ok := r.fetcher.Take(fetch.Mode{Bytes: size, Hold: true})
+		taken, ok := r.fetcher.Take(mode)
 		if !ok {
 			return
 		}

@@ -24,9 +24,11 @@ type Chunk struct {
 type Mode struct {
 	// Bytes is the size, decompressed, at which a chunk is full.
 	Bytes int
-	// Hold suits a reader that keeps chunks for long. Each chunk gets memory of
-	// its own, and its partition gives no more until Want.
+	// Hold makes the chunk's partition give no more until Want.
 	Hold bool
+	// Detach gives the chunk memory of its own, for a reader that may keep it
+	// for long. Otherwise it keeps a whole reply alive.
+	Detach bool
 	// More adds to what the calls since the last one without it have taken. Take
 	// then stops short of an error, and of a second chunk of the same partition.
 	More bool
@@ -85,7 +87,7 @@ func (f *Fetcher) takeFrom(p *Partition, mode Mode) (Chunk, bool) {
 func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 	first, version := p.segments[0], p.Version()
 	f.mu.Unlock()
-	cursor, err := first.Cut(mode.Bytes, mode.Hold, &f.scratch)
+	cursor, err := first.Cut(mode.Bytes, mode.Detach, &f.scratch)
 	f.mu.Lock()
 	if p.Version() != version || len(p.segments) == 0 || p.segments[0].reply != first.reply {
 		return records.Cursor{}, false

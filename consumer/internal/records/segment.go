@@ -34,7 +34,8 @@ type Segment struct {
 }
 
 // Scan finds the whole batches in data, which was fetched at from. Its error is
-// about the batch at the segment's End: those before it are sound.
+// about the batch at the segment's End. It trusts headers that no CRC has vouched
+// for yet: if one lies, Cut fails there, before anything that followed from it is used.
 //
 // If a batch was cut short, fragment is the size that it claims, where that can be told.
 func Scan(data []byte, from Position, aborted []Aborted) (s Segment, fragment int, err error) {
@@ -44,10 +45,6 @@ func Scan(data []byte, from Position, aborted []Aborted) (s Segment, fragment in
 		if batch, rest, err = protocol.NextBatch(rest); batch == nil {
 			fragment, _ = protocol.BatchSize(rest)
 			return s, fragment, err
-		}
-		// The CRC comes first because the next fetch offset is read from the header.
-		if err := batch.CheckCRC(); err != nil {
-			return s, 0, err
 		}
 		h := batch.Header()
 		if h.BaseOffset < 0 || h.BaseOffset > math.MaxInt64-math.MaxInt32-1 || h.LastOffsetDelta < 0 || h.Count < 0 {
@@ -103,6 +100,10 @@ func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) 
 
 // add checks a batch, and appends to the chunk those of its records that the user should see.
 func (s *Segment) add(c *chunk, batch protocol.Batch, h *protocol.BatchHeader, store *slab) error {
+	// Here, and not in Scan, the CRC also brings the batch into the cache for the walk below.
+	if err := batch.CheckCRC(); err != nil {
+		return err
+	}
 	if h.Attributes.Has(protocol.Control) {
 		return s.aborted.control(batch, h)
 	}

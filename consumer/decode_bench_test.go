@@ -1,0 +1,36 @@
+package consumer
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/protocol"
+)
+
+// BenchmarkDecode is the work that Poll and All do for a record, without the network.
+func BenchmarkDecode(b *testing.B) {
+	const count = 2000
+	for _, headers := range [][]protocol.Header{nil, {{Key: "trace", Value: make([]byte, 16)}, {Key: "kind", Value: []byte("order")}}} {
+		batch := make(protocol.Batch, protocol.BatchHeaderSize)
+		for i := range int32(count) {
+			batch = protocol.AppendRecord(batch, i, int64(i/1000), make([]byte, 16), make([]byte, 100), headers)
+		}
+		batch.Seal(protocol.BatchHeader{Count: count, LastOffsetDelta: count - 1})
+		b.Run(fmt.Sprint(len(headers), " headers"), func(b *testing.B) {
+			held, bytes := &tenure{Partition: &fetch.Partition{}}, 0
+			for b.Loop() {
+				segment, _, _ := records.Scan(batch, records.Position{}, nil)
+				cursor, _ := segment.Cut(len(batch), false, nil)
+				for m := range (&Batch{parts: []*part{{tenure: held, first: cursor}}}).All() {
+					bytes += len(m.Value)
+				}
+			}
+			if bytes != b.N*count*100 {
+				b.Fatalf("saw %d bytes", bytes)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*count), "ns/record")
+		})
+	}
+}
