@@ -86,7 +86,7 @@ func (p *part) each(yield func(Message) bool) bool {
 		if !p.claim(cursor.Offset()) {
 			break
 		}
-		if !yield(*decoder.at(&cursor)) {
+		if !yield(decoder.at(&cursor)) {
 			return false
 		}
 	}

@@ -47,27 +47,28 @@ func (m Message) Next() Offset {
 
 // decoder makes the messages of one partition.
 type decoder struct {
-	message Message
-	millis  int64 // of message.Time; neighbours mostly share it
+	metadata.TopicPartition
+	millis  int64
+	time    time.Time // of millis; neighbours mostly share it
 	headers records.HeaderSlab
 }
 
 const noTime = -1
 
 func newDecoder(tp metadata.TopicPartition) decoder {
-	return decoder{message: Message{Record: ottla.Record{Topic: tp.Topic}, Partition: tp.Partition}, millis: noTime}
+	return decoder{TopicPartition: tp, millis: noTime}
 }
 
-// at returns the cursor's record, in memory that the next call overwrites.
-func (d *decoder) at(c *records.Cursor) *Message {
-	m := &d.message
-	m.Key, m.Value, m.Headers = c.Record.Key, c.Record.Value, d.headers.Headers(c)
-	m.Offset, m.LeaderEpoch = c.Offset(), c.Epoch()
+// at returns the cursor's record. It goes by value, since stores through a pointer would need write barriers.
+func (d *decoder) at(c *records.Cursor) (m Message) {
 	if millis := c.Millis(); millis != d.millis {
-		d.millis, m.Time = millis, time.Time{}
+		d.millis, d.time = millis, time.Time{}
 		if millis != noTime {
-			m.Time = time.UnixMilli(millis)
+			d.time = time.UnixMilli(millis)
 		}
 	}
+	m.Headers = d.headers.Headers(c)
+	m.Topic, m.Key, m.Value, m.Time = d.Topic, c.Key(), c.Value(), d.time
+	m.Partition, m.LeaderEpoch, m.Offset = d.Partition, c.Epoch(), c.Offset()
 	return m
 }

@@ -113,12 +113,11 @@ func (r *runner) startStreak(l *lane) {
 		defer time.AfterFunc(streakSlice, func() { j.halt.Store(true) }).Stop()
 		decoder := newDecoder(l.TopicPartition)
 		for j.cursor.Len() > 0 && !j.halt.Load() && l.Version() == version && r.asked.Err() == nil {
-			m := decoder.at(&j.cursor)
-			if err := r.one(l.ctx, *m); err != nil {
+			if err := r.one(l.ctx, decoder.at(&j.cursor)); err != nil {
 				return err
 			}
 			if l.ctx.Err() == nil {
-				l.oldest.offset.Store(m.Offset + 1)
+				l.oldest.offset.Store(j.cursor.Offset() + 1)
 			}
 			j.cursor.Advance()
 		}

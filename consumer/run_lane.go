@@ -228,7 +228,7 @@ func (r *runner) admit(l *lane) {
 			key = maphash.Bytes(r.seed, m.Key)
 		}
 	}
-	l.tasks.Add(item{Message: *m, chunk: l.chunk}, key, keyed)
+	l.tasks.Add(item{Message: m, chunk: l.chunk}, key, keyed)
 	l.chunk.users++
 	r.tasks++
 	if l.cursor.Advance(); l.cursor.Len() == 0 {

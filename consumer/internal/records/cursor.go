@@ -26,7 +26,7 @@ type span struct {
 const spanBytes = int(unsafe.Sizeof(span{}))
 
 func (c *chunk) cursor() Cursor {
-	cursor := Cursor{chunk: c, span: -1, left: c.count + 1}
+	cursor := Cursor{chunk: c, index: -1, left: c.count + 1}
 	cursor.Advance()
 	return cursor
 }
@@ -34,13 +34,10 @@ func (c *chunk) cursor() Cursor {
 // Cursor stands on one record of a checked piece of a partition. A copy moves
 // on its own, and copies may be used from different goroutines.
 type Cursor struct {
-	// Record is the current record, while Len is above zero.
-	Record protocol.Record
-
 	chunk  *chunk
-	header *protocol.BatchHeader
-	span   int
-	rest   []byte // of the span, after Record
+	span   *span
+	index  int // of span
+	record layout
 	left   int
 }
 
@@ -58,12 +55,11 @@ func (c *Cursor) Advance() {
 	if c.left--; c.left == 0 {
 		return
 	}
-	if len(c.rest) == 0 {
-		c.span++
-		next := &c.chunk.spans[c.span]
-		c.header, c.rest = &next.header, next.data
+	if c.span == nil || c.record.end == len(c.span.data) {
+		c.index++
+		c.span, c.record.end = &c.chunk.spans[c.index], 0
 	}
-	c.rest, _ = c.Record.Decode(c.rest) // Cut has decoded it once already
+	c.record.parse(c.span.data, c.record.end) // Cut has checked it
 }
 
 // SkipTo advances past every record below offset.
@@ -77,13 +73,24 @@ func (c *Cursor) SkipTo(offset int64) {
 }
 
 // Offset returns the current record's offset.
-func (c *Cursor) Offset() int64 { return c.header.BaseOffset + int64(c.Record.OffsetDelta) }
+func (c *Cursor) Offset() int64 { return c.span.header.BaseOffset + int64(c.record.offsetDelta) }
 
 // Epoch returns the current record's leader epoch.
-func (c *Cursor) Epoch() int32 { return c.header.LeaderEpoch }
+func (c *Cursor) Epoch() int32 { return c.span.header.LeaderEpoch }
 
 // Millis returns the current record's time in Unix milliseconds, or -1 if it has none.
-func (c *Cursor) Millis() int64 { return c.header.RecordTime(&c.Record) }
+func (c *Cursor) Millis() int64 {
+	if h := &c.span.header; h.Attributes.Has(protocol.LogAppendTime) {
+		return h.MaxTime
+	}
+	return c.span.header.BaseTime + c.record.timeDelta
+}
+
+// Key returns the current record's key, which is nil if null.
+func (c *Cursor) Key() []byte { return c.record.key.in(c.span.data) }
+
+// Value returns the current record's value, which is nil if null.
+func (c *Cursor) Value() []byte { return c.record.value.in(c.span.data) }
 
 // Position returns that of the current record, or the end of the piece if none is left.
 func (c *Cursor) Position() Position {

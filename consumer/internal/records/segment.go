@@ -117,26 +117,32 @@ func (s *Segment) add(c *chunk, batch protocol.Batch, h *protocol.BatchHeader, s
 	if err != nil {
 		return err
 	}
-	var record protocol.Record
-	wanted, count, previous := data, 0, int32(-1)
+	return c.add(h, data, s.from.Offset)
+}
+
+// add checks the records of a batch, and takes those from an offset on: batches
+// come whole, so one may begin before the offset that was asked for.
+func (c *chunk) add(h *protocol.BatchHeader, data []byte, from int64) error {
+	var record layout
+	start, count, previous := 0, 0, int32(-1)
 	for i := range h.Count {
-		if data, err = record.Decode(data); err != nil {
-			return fmt.Errorf("record %d of the batch's %d: %w", i+1, h.Count, err)
+		if !record.parse(data, record.end) || !record.headersFit(data) {
+			return fmt.Errorf("record %d of the batch's %d has lengths that do not fit its bytes: %w", i+1, h.Count, protocol.ErrInvalidRecord)
 		}
-		if record.OffsetDelta <= previous || record.OffsetDelta > h.LastOffsetDelta {
+		if record.offsetDelta <= previous || record.offsetDelta > h.LastOffsetDelta {
 			return fmt.Errorf("record %d of the batch has an offset out of order: %w", i+1, protocol.ErrInvalidRecord)
 		}
-		if previous = record.OffsetDelta; h.BaseOffset+int64(previous) < s.from.Offset {
-			wanted = data // batches come whole, so this one may begin before the offset asked for
+		if previous = record.offsetDelta; h.BaseOffset+int64(previous) < from {
+			start = record.end
 		} else {
 			count++
 		}
 	}
-	if len(data) > 0 {
-		return fmt.Errorf("%d bytes follow the batch's %d records: %w", len(data), h.Count, protocol.ErrInvalidRecord)
+	if record.end < len(data) {
+		return fmt.Errorf("%d bytes follow the batch's %d records: %w", len(data)-record.end, h.Count, protocol.ErrInvalidRecord)
 	}
 	if count > 0 {
-		c.spans = append(c.spans, span{header: *h, data: wanted})
+		c.spans = append(c.spans, span{header: *h, data: data[start:]})
 		c.count += count
 		c.last = h.BaseOffset + int64(previous)
 	}

@@ -53,7 +53,7 @@ func readAll(t rapid.TB, data []byte, from int64, aborted []Aborted, limit int) 
 	for !s.Empty() && err == nil {
 		var cursor Cursor
 		for cursor, err = s.Cut(limit, limit%2 == 0, &scratch); cursor.Len() > 0; cursor.Advance() {
-			if got := string(cursor.Record.Value); got != strconv.FormatInt(cursor.Offset(), 10) {
+			if got := string(cursor.Value()); got != strconv.FormatInt(cursor.Offset(), 10) {
 				t.Fatalf("offset %d has the value %q", cursor.Offset(), got)
 			}
 			offsets = append(offsets, cursor.Offset())
@@ -201,8 +201,8 @@ func TestDetachedRecordsShareNothingWithTheReply(t *testing.T) {
 	s, _, _ := Scan(reply, Position{}, nil)
 	cursor, _ := s.Cut(1<<20, true, &Scratch{})
 	clear(reply)
-	if cursor.Advance(); !bytes.Equal(cursor.Record.Value, []byte("1")) {
-		t.Errorf("the value became %q", cursor.Record.Value)
+	if cursor.Advance(); !bytes.Equal(cursor.Value(), []byte("1")) {
+		t.Errorf("the value became %q", cursor.Value())
 	}
 }
 
@@ -221,7 +221,7 @@ func FuzzSegment(f *testing.F) {
 		for last, err := int64(-1), error(nil); !s.Empty() && err == nil; {
 			var cursor Cursor
 			for cursor, err = s.Cut(100, true, &Scratch{}); cursor.Len() > 0; cursor.Advance() {
-				if cursor.Offset() <= last || len(headers.Headers(&cursor)) != cursor.Record.HeaderCount {
+				if cursor.Offset() <= last || len(headers.Headers(&cursor)) != cursor.record.headerCount {
 					t.Fatalf("offset %d follows %d, or its headers are miscounted", cursor.Offset(), last)
 				}
 				last = cursor.Offset()

@@ -62,21 +62,27 @@ func (s *slab) keep(data []byte) []byte {
 
 // HeaderSlab gives many records' headers one allocation. The zero value is ready.
 type HeaderSlab struct {
-	free    []protocol.Header
-	records int // that the last block was for; it grows, as a reader may stop early
+	block   []protocol.Header
+	used    int
+	records int // that block was made for; it grows, as a reader may stop early
 }
 
 // Headers returns the headers of the cursor's record, or nil if it has none.
 func (s *HeaderSlab) Headers(c *Cursor) []protocol.Header {
-	n := c.Record.HeaderCount
-	if n == 0 {
+	if c.record.headerCount == 0 {
 		return nil
 	}
-	if n > len(s.free) {
+	return s.read(c)
+}
+
+func (s *HeaderSlab) read(c *Cursor) []protocol.Header {
+	n := c.record.headerCount
+	if n > len(s.block)-s.used {
 		s.records = min(c.left, max(32*s.records, 128), max(headersPerSlab/n, 1))
-		s.free = make([]protocol.Header, n*s.records)
+		s.block, s.used = make([]protocol.Header, n*s.records), 0
 	}
-	headers := c.Record.AppendHeaders(s.free[:0:n])
-	s.free = s.free[n:]
+	s.used += n
+	headers := s.block[s.used-n : s.used : s.used]
+	c.record.readHeaders(c.span.data, headers)
 	return headers
 }
