@@ -205,3 +205,31 @@ func TestAPatternForgetsATopicThatStaysAway(t *testing.T) {
 		expectEqual(s.rig, "hooks", events.all(), "assigned [orders-0]", "revoked [orders-0]")
 	})
 }
+
+func TestRunsDeadlineIsACleanStopAndCloseMayReuseItsContext(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 3, 0)
+		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+		defer cancel()
+		c := s.member(consumer.Config{Failure: consumer.FailurePolicy{Skip: true}})
+		s.must(c.Run(ctx, func(_ context.Context, m consumer.Message) error {
+			if m.Offset == 1 {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		}))
+		s.must(c.Close(ctx))
+		s.expectCommitted(billing, tp(orders, 0), 1)
+	})
+}
+
+func TestPollNamesABrokerThatCannotBeReached(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 1, 0)
+		c := s.reader(consumer.Config{})
+		s.expect(c, 0)
+		s.cluster.Stop()
+		s.expectMentions(s.pollFor(c, 10*time.Second), s.cluster.Addrs()[0], "deadline exceeded")
+		s.expectLogged("cannot read")
+	})
+}

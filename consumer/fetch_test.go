@@ -14,6 +14,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -341,6 +342,24 @@ func TestTheNextFetchLeavesWhileTheUserIterates(t *testing.T) {
 		s.expect(s.reader(consumer.Config{}), 0)
 		if s.pass(0); asked.Load() != 10 {
 			s.Errorf("the last fetch is for offset %d", asked.Load())
+		}
+	})
+}
+
+func TestBatchesAreSizedByTheReadersPace(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		for range 12 {
+			s.writeWith(producer.Config{BatchSize: 16 << 10}, tp(orders, 0), slices.Repeat([]ottla.Record{{Value: make([]byte, 1<<10)}}, 256)...)
+		}
+		c := s.reader(consumer.Config{})
+		read := func(taking time.Duration) int {
+			count := len(slices.Collect(s.poll(c).All()))
+			s.pass(taking)
+			return count
+		}
+		first, afterSlow, afterFast := read(time.Minute), read(0), read(0)
+		if afterSlow > first/2 || afterFast < 2*first {
+			s.Errorf("the batches held %d, then %d after a slow one, then %d after a fast one", first, afterSlow, afterFast)
 		}
 	})
 }

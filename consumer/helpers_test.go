@@ -294,7 +294,7 @@ func (r *rig) expectOnceInKeyOrder(t *tally, partitions, count int) {
 	r.Helper()
 	seen, last := map[[2]int64]bool{}, map[string]int64{}
 	for _, m := range t.all() {
-		id, key := [2]int64{int64(m.Partition), m.Offset}, fmt.Sprint(m.Partition, m.Key)
+		id, key := [2]int64{int64(m.Partition), m.Offset}, fmt.Sprintf("%d %s", m.Partition, m.Key)
 		if seen[id] {
 			r.Fatalf("partition %d offset %d was handled twice", m.Partition, m.Offset)
 		}

@@ -303,3 +303,12 @@ func TestTheAssignedHookCanSeekAndItsFailureIsFinal(t *testing.T) {
 		}
 	})
 }
+
+func TestMembersComeAndGoUnderTheConsumerProtocol(t *testing.T) {
+	simulate(t, 6, func(s sim) {
+		membersComeAndGo(s.rig, consumer.Config{
+			Group: billing, Topics: []string{orders}, Membership: group.Config{Protocol: group.Consumer},
+			Concurrency: 8, CommitInterval: time.Hour,
+		})
+	})
+}

@@ -156,8 +156,7 @@ func (r *runner) settle(j *job) {
 	case len(j.Tasks) == 0:
 	case j.err == nil:
 		r.finish(j)
-	case errors.Is(j.err, context.Canceled) && r.stopAsked():
-		// The handler has used a context that the stop cancelled, which says nothing of the record.
+	case r.causedByStop(j.err):
 		r.stop(nil)
 		l.tasks.Abandon(j.Job)
 	case j.sending:
@@ -173,6 +172,12 @@ func (r *runner) settle(j *job) {
 		r.patrol()
 	}
 	r.touch(l)
+}
+
+// causedByStop reports whether a handler failed for having used a context that
+// the stop ended, such as Run's own. That says nothing of the record.
+func (r *runner) causedByStop(err error) bool {
+	return r.stopAsked() && (errors.Is(err, context.Canceled) || errors.Is(err, r.asked.Err()) || errors.Is(err, context.Cause(r.asked)))
 }
 
 // endStreak moves the lane to where the streak got. A record that failed becomes the job's task.

@@ -244,9 +244,8 @@ func (c *tappedConn) Write(data []byte) (int, error) {
 		if end > len(c.written) {
 			break
 		}
-		header, body, err := protocol.ParseRequestHeader(c.written[4:end])
-		req := &kmsg.FetchRequest{Version: header.Version}
-		if err == nil && header.Key == req.Key() && req.ReadFrom(body) == nil {
+		_, empty, body, err := protocol.ParseRequestHeader(c.written[4:end])
+		if req, ok := empty.(*kmsg.FetchRequest); ok && err == nil && req.ReadFrom(body) == nil {
 			c.tap.fetches = append(c.tap.fetches, tappedFetch{req, c.addr})
 		}
 		c.written = c.written[end:]
