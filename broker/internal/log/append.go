@@ -51,8 +51,16 @@ func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, confi
 
 	h.BaseOffset = l.end.Load()
 	batch.Place(h.BaseOffset, h.LeaderEpoch)
+	if err := l.add(batch, h, config, now); err != nil {
+		return Appended{}, err
+	}
+	return config.appended(h.BaseOffset, h.LastOffset(), now, false), nil
+}
+
+// add writes a batch that has its offsets, and accounts for it. The caller holds mu.
+func (l *Log) add(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) error {
 	if err := l.write(batch, h, config, now); err != nil {
-		return Appended{}, l.writeFailed(err)
+		return l.writeFailed(err)
 	}
 	l.producers.observe(h, now)
 	l.epochs.begin(h.LeaderEpoch, h.BaseOffset)
@@ -60,7 +68,7 @@ func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, confi
 	l.appended = true
 	l.end.Store(h.LastOffset() + 1)
 	l.setFlushTimer(config)
-	return config.appended(h.BaseOffset, h.LastOffset(), now, false), nil
+	return nil
 }
 
 func (c *Config) appended(base, last, time int64, duplicate bool) Appended {

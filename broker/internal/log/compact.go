@@ -69,7 +69,9 @@ type compaction struct {
 	batch        []byte // scratch
 }
 
-func (c *compaction) interrupted() bool { return c.ctx.Err() != nil || c.closing.Load() }
+func (c *compaction) interrupted() bool {
+	return c.ctx.Err() != nil || c.closing.Load() || c.truncating.Load()
+}
 
 func (c *compaction) outcome(err error) error {
 	if errors.Is(err, errInterrupted) {

@@ -64,6 +64,7 @@ type Log struct {
 	start, end, highWatermark, flushed, cleaned atomic.Int64
 
 	closing        atomic.Bool  // tells a compaction to give up
+	truncating     atomic.Bool  // so does this
 	snapshotQueued atomic.Bool  // the scheduler has a task for it
 	lingering      atomic.Int32 // retired files that readers still hold, plus one until Remove
 

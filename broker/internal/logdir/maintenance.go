@@ -3,7 +3,6 @@ package logdir
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/ottla/ottla/broker/internal/log"
@@ -16,15 +15,8 @@ import (
 func (m *Manager) DeleteRecords(name metadata.TopicPartition, offset int64) (start int64, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.checkRunning(); err != nil {
-		return 0, err
-	}
-	candidates := m.partitions[name]
-	if len(candidates) != 1 {
-		return 0, &log.Error{Code: protocol.ErrUnknownTopicOrPartition, Message: fmt.Sprintf("this node has no log of %s", name), Record: -1}
-	}
-	p := candidates[0]
-	if err := p.err(); err != nil {
+	p, err := m.online(name)
+	if err != nil {
 		return 0, err
 	}
 	if start, err = p.log.DeleteBefore(offset); err == nil && start != p.dir.checkpoints.offsets[name].Start {
@@ -76,11 +68,7 @@ func (m *Manager) Checkpoint() {
 	inParallel(len(due), syncWorkers, func(i int) {
 		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
 	})
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.checkRunning() == nil {
-		m.checkpointAll()
-	}
+	m.SaveOffsets()
 }
 
 func (m *Manager) checkpointAll() {

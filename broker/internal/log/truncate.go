@@ -1,0 +1,242 @@
+package log
+
+// A follower cuts its log in an order that leaves a whole prefix of it after a
+// crash at any point, with nothing on disk that vouches for what was cut:
+//
+//  1. The checkpoint files are lowered. They would call later records synced or committed.
+//  2. Snapshots above the cut go. They would stand for other records once the log has grown again.
+//  3. Segments go from the newest down, each for good before the next, so that no gap can appear.
+//  4. The last one is shortened. Its index and epoch files may stay too long:
+//     loading trusts them only below a snapshot, and the next one replaces them.
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/internal/vfs"
+)
+
+// Truncate removes every batch that reaches offset. Before it removes anything it
+// calls checkpoint, which must save Offsets and use the log in no other way.
+// The caller keeps appends and reads out. A Slice that is still held may lose its bytes.
+func (l *Log) Truncate(offset int64, checkpoint func() error) error {
+	defer l.pauseUpkeep()()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.unusable != nil || offset >= l.end.Load():
+		return l.unusable
+	case offset < l.segments[0].base:
+		return l.restartAt(offset, checkpoint)
+	}
+	kept := len(l.segments)
+	for l.segments[kept-1].base > offset {
+		kept--
+	}
+	position, end, err := l.findCut(l.segments[kept-1], offset)
+	if err != nil {
+		return l.storageError(err)
+	}
+	if err := l.disown(end, checkpoint); err != nil {
+		return err
+	}
+	err = l.dropSegments(kept)
+	if err == nil {
+		err = l.shortenActive(position, end)
+	}
+	if err == nil && l.producers.reach(end) {
+		err = l.rebuildProducers()
+	}
+	if err != nil {
+		return l.fail(err) // memory and disk may differ now
+	}
+	l.end.Store(end)
+	l.epochs = l.epochs.below(end)
+	l.scheduleSnapshot()
+	return nil
+}
+
+// RestartAt empties the log and makes offset its start and end, on Truncate's terms.
+func (l *Log) RestartAt(offset int64, checkpoint func() error) error {
+	defer l.pauseUpkeep()()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return l.unusable
+	}
+	return l.restartAt(offset, checkpoint)
+}
+
+func (l *Log) restartAt(offset int64, checkpoint func() error) error {
+	if err := l.disown(min(offset, l.start.Load()), checkpoint); err != nil {
+		return err
+	}
+	if err := l.dropSnapshots(-1); err != nil {
+		return l.writeFailed(err)
+	}
+	last := l.segments[0]
+	err := l.dropSegments(0)
+	if err == nil {
+		err = l.addSegment(offset)
+	}
+	if err == nil {
+		err = l.env.FS.SyncDir(l.dir)
+	}
+	if err != nil {
+		if len(l.segments) == 0 {
+			l.segments = append(l.segments, last)
+		}
+		return l.fail(err)
+	}
+	l.producers, l.epochs, l.unsnapshotted = producers{}, nil, 0
+	for _, mark := range []*atomic.Int64{&l.end, &l.flushed, &l.highWatermark, &l.start} {
+		mark.Store(offset)
+	}
+	return nil
+}
+
+// pauseUpkeep interrupts a compaction, and keeps background work out until its result is called.
+func (l *Log) pauseUpkeep() (resume func()) {
+	l.truncating.Store(true)
+	l.maintenanceMu.Lock()
+	l.truncating.Store(false)
+	l.flushMu.Lock()
+	return func() {
+		l.flushMu.Unlock()
+		l.maintenanceMu.Unlock()
+	}
+}
+
+// findCut returns the position of the first batch that reaches offset, and the offset after the batch before it.
+func (l *Log) findCut(s *segment, offset int64) (position, end int64, err error) {
+	c, err := l.indexedCursor(s, seekChunk)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer c.close()
+	end = s.base
+	ok := c.jump(c.offsets.countWhile(func(last, _ int64) bool { return s.base+last < offset }))
+	if errors.Is(c.err, errStaleIndex) {
+		s.index, c.err = &index{}, nil // shortenActive builds it again
+		ok = c.jump(0)
+	}
+	for ; ok && c.header.LastOffset() < offset; ok = c.next() {
+		position, end = c.position+c.size, c.header.LastOffset()+1
+	}
+	return position, end, c.err
+}
+
+// disown makes the checkpoint files and the snapshots say nothing of the records from end on.
+func (l *Log) disown(end int64, checkpoint func() error) error {
+	for _, mark := range []*atomic.Int64{&l.start, &l.highWatermark, &l.flushed, &l.cleaned} {
+		mark.Store(min(mark.Load(), end))
+	}
+	if err := checkpoint(); err != nil {
+		return err
+	}
+	if err := l.dropSnapshots(end); err != nil {
+		return l.writeFailed(err)
+	}
+	return nil
+}
+
+func (l *Log) dropSnapshots(above int64) error {
+	for n := len(l.snapshots); n > 0 && l.snapshots[n-1] > above; n-- {
+		if err := l.removeFiles(l.snapshots[n-1], snapshotSuffix); err != nil {
+			return err
+		}
+		if err := l.env.FS.SyncDir(l.dir); err != nil {
+			return err
+		}
+		l.snapshots = l.snapshots[:n-1]
+	}
+	return nil
+}
+
+func (l *Log) dropSegments(kept int) error {
+	for len(l.segments) > kept {
+		s := l.active()
+		path, err := l.unlink(s)
+		if err != nil {
+			return err
+		}
+		l.segments, s.retired = l.segments[:len(l.segments)-1], true
+		err = l.env.FS.SyncDir(l.dir)
+		l.closeAndRemove(s, path)
+		if err == nil { // the marker has to outlast its segment
+			err = l.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix)
+		}
+		if err != nil {
+			return err
+		}
+		l.dirChanges.made++
+	}
+	return nil
+}
+
+// shortenActive cuts the last segment, whose index is loaded, at a position between two batches.
+func (l *Log) shortenActive(position, end int64) error {
+	s := l.active()
+	file, err := s.file.acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.release()
+	if err := errors.Join(file.Truncate(position), file.Sync()); err != nil {
+		return err
+	}
+	offsets, times := s.index.offsets, s.index.times
+	s.forget()
+	s.size = position
+	s.index.offsets = slices.Clone(offsets[:offsetEntrySize*offsets.countWhile(func(_, at int64) bool { return at < position })])
+	s.index.times = slices.Clone(times[:timeEntrySize*times.countWhile(func(_, last int64) bool { return s.base+last < end })])
+	if n := s.index.times.count(); n > 0 {
+		time, last := s.index.times.entry(n - 1)
+		s.maxTime, s.maxTimeOffset = time, s.base+last
+	}
+	if err := l.scanOn(s, never, nil); err != nil {
+		return err
+	}
+	return l.readFirstTime(s)
+}
+
+// reach reports whether the state may depend on a batch at or above offset.
+func (ps *producers) reach(offset int64) bool {
+	for _, p := range ps.byID {
+		if len(p.batches) == 0 || p.batches[len(p.batches)-1].lastOffset >= offset {
+			return true
+		}
+	}
+	return false
+}
+
+// rebuildProducers derives the producers' state from the newest snapshot and the batch headers after it.
+func (l *Log) rebuildProducers() error {
+	state, from := producers{}, int64(0)
+	if n := len(l.snapshots); n > 0 {
+		data, err := vfs.ReadFile(l.env.FS, l.offsetPath(l.snapshots[n-1], snapshotSuffix))
+		if ignoreMissing(err) != nil {
+			return err
+		}
+		if saved, whole := decodeProducers(data); whole {
+			state, from = saved, l.snapshots[n-1]
+		}
+	}
+	now := time.Now().UnixMilli()
+	for _, s := range l.segmentsFrom(from) {
+		c, err := l.indexedCursor(s, scanChunk)
+		if err != nil {
+			return err
+		}
+		for ok := c.seek(from); ok; ok = c.next() {
+			state.observe(&c.header, now)
+		}
+		if c.close(); c.err != nil {
+			return c.err
+		}
+	}
+	l.producers = state
+	return nil
+}
