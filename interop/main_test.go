@@ -32,6 +32,10 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "fetching Apache Kafka:", err)
 		os.Exit(1)
 	}
+	if _, err := kafkatest.ZooKeeperJars(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "fetching Apache ZooKeeper:", err)
+		os.Exit(1)
+	}
 	defer oneNode.close()
 	defer threeNodes.close()
 	m.Run()

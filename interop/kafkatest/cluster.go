@@ -45,7 +45,7 @@ func Start(ctx context.Context, cfg Config) (*Cluster, error) {
 	if _, err := Jars(ctx); err != nil { // once, rather than by every node at once
 		return nil, err
 	}
-	addrs, err := freeAddrs(cfg.Nodes + 1)
+	addrs, err := FreeAddrs(cfg.Nodes + 1)
 	if err != nil {
 		return nil, err
 	}
@@ -164,9 +164,9 @@ func commonSettings(cfg Config) map[string]string {
 	return settings
 }
 
-// freeAddrs picks ports below the range that the kernel hands out, so that no
+// FreeAddrs picks ports below the range that the kernel hands out, so that no
 // outgoing connection takes one while its node is starting or stopped.
-func freeAddrs(n int) ([]string, error) {
+func FreeAddrs(n int) ([]string, error) {
 	const first, count = 20000, 12000
 	var addrs []string
 	var lastErr error

@@ -1,6 +1,6 @@
-// Package kafkatest runs Apache Kafka, its tools and small Java programs as
-// child processes, for tests and benchmarks. It needs Java 17 and, the first
-// time, Maven. Everything listens on loopback.
+// Package kafkatest runs Apache Kafka, its tools, ZooKeeper and small Java
+// programs as child processes, for tests and benchmarks. It needs Java 17 and,
+// the first time, Maven. Everything listens on loopback.
 package kafkatest
 
 import (
@@ -24,7 +24,11 @@ const copyJarsGoal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:cop
 // Jars returns the directory that holds Kafka's jars. The first call on a
 // machine fetches them with Maven, into the user's cache directory.
 func Jars(ctx context.Context) (string, error) {
-	return cached("kafka-"+Version, pom, func(dir string) error {
+	return fetchJars(ctx, "kafka-"+Version, pom)
+}
+
+func fetchJars(ctx context.Context, name string, pom []byte) (string, error) {
+	return cached(name, pom, func(dir string) error {
 		pomFile := filepath.Join(dir, "pom.xml")
 		if err := os.WriteFile(pomFile, pom, 0o644); err != nil {
 			return err

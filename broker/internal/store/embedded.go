@@ -216,8 +216,11 @@ func (c *session) plan(ops []Op) (results []stored, durable []Entry, err error) 
 		}
 		seen[op.Key] = true
 		e := c.store.get(op.Key)
-		if e.Version != op.Version || op.Delete && e.Version == Absent {
+		if e.Version != op.Version || (op.Delete || op.Check) && e.Version == Absent {
 			return nil, nil, fmt.Errorf("%s: %w", op.Key, ErrConflict)
+		}
+		if op.Check {
+			continue
 		}
 		if e.Version == Absent && op.Ephemeral {
 			e.owner = c

@@ -79,7 +79,7 @@ func TestAPowerCutAtAnyPointKeepsEveryAcknowledgedWrite(t *testing.T) {
 					acknowledged++
 				}
 			}
-			_, session := open(t, disk.Crash(uint64(2*cutAt) + seed))
+			_, session := open(t, disk.Crash(uint64(2*cutAt)+seed))
 			found := bumps(t, session)
 			if found != acknowledged && found != acknowledged+1 {
 				t.Fatalf("cut at operation %d, seed %d: %d writes acknowledged, %d found", cutAt, seed, acknowledged, found)

@@ -14,8 +14,14 @@ import (
 var (
 	ErrConflict = errors.New("the entry has changed since it was read")
 	ErrFenced   = errors.New("another controller has been elected")
-	ErrExpired  = errors.New("the store session has ended")
 )
+
+// ErrExpired fails every call once the session has ended. A write that was
+// under way then, or when its context ended, may have been stored.
+var ErrExpired = errors.New("the store session has ended")
+
+// ErrUnreachable is a failure to connect that may pass.
+var ErrUnreachable = errors.New("the cluster store cannot be reached")
 
 // Version counts the writes to a key since it was created, from 1.
 type Version int64
@@ -48,6 +54,8 @@ type Op struct {
 	Version Version
 	// Delete removes the key.
 	Delete bool
+	// Check changes nothing, and only makes the write depend on the key, which must exist.
+	Check bool
 	// Ephemeral makes a new key last only as long as the session that writes it.
 	Ephemeral bool
 }
@@ -58,6 +66,7 @@ type Store interface {
 }
 
 // Session is one node's connection to the store. It is safe for concurrent use.
+// A read sees every write that any session has completed, and never part of one.
 type Session interface {
 	// Get returns the entry at key, which has the version Absent if there is none.
 	Get(ctx context.Context, key string) (Entry, error)

@@ -16,12 +16,16 @@ import (
 // Run tests the empty stores that open returns.
 func Run(t *testing.T, open func(*testing.T) store.Store) {
 	for name, test := range map[string]func(*testing.T, client, client){
-		"VersionsCountWrites":             versionsCountWrites,
-		"WritesAreAllOrNothing":           writesAreAllOrNothing,
-		"OldControllerIsFenced":           oldControllerIsFenced,
-		"EphemeralEntriesEndWithSession":  ephemeralEntriesEndWithSession,
-		"WatchShowsThePresentState":       watchShowsThePresentState,
-		"ConcurrentUpdatesAreNeverMissed": concurrentUpdatesAreNeverMissed,
+		"VersionsCountWrites":                  versionsCountWrites,
+		"WritesAreAllOrNothing":                writesAreAllOrNothing,
+		"ChecksHoldAWriteBackAndChangeNothing": checksHoldAWriteBack,
+		"OldControllerIsFenced":                oldControllerIsFenced,
+		"EphemeralEntriesEndWithSession":       ephemeralEntriesEndWithSession,
+		"WatchShowsThePresentState":            watchShowsThePresentState,
+		"WatchNeverShowsHalfAWrite":            watchNeverShowsHalfAWrite,
+		"LargeWritesAreSeenWhole":              largeWritesAreSeenWhole,
+		"ReadsSeeOtherSessionsWrites":          readsSeeOtherSessionsWrites,
+		"ConcurrentUpdatesAreNeverMissed":      concurrentUpdatesAreNeverMissed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t)
@@ -89,6 +93,17 @@ func writesAreAllOrNothing(_ *testing.T, a, _ client) {
 	a.write(nil, store.AnyEpoch, put("d/b", "old", store.Absent))
 	a.write(store.ErrConflict, store.AnyEpoch, put("d/a", "new", store.Absent), put("d/b", "new", 7))
 	a.holds("d", "d/b=old@1")
+}
+
+func checksHoldAWriteBack(_ *testing.T, a, b client) {
+	check := store.Op{Key: "d/live", Version: 1, Check: true}
+	b.write(nil, store.AnyEpoch, store.Op{Key: "d/live", Ephemeral: true})
+	a.write(nil, store.AnyEpoch, check, put("d/k", "one", store.Absent))
+	a.write(nil, store.AnyEpoch, check)
+	a.holds("d", "d/k=one@1", "d/live=@1")
+	b.Close()
+	a.write(store.ErrConflict, store.AnyEpoch, check, put("d/k", "two", 1))
+	a.holds("d", "d/k=one@1")
 }
 
 func oldControllerIsFenced(_ *testing.T, a, b client) {

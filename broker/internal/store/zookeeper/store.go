@@ -1,0 +1,224 @@
+// Package zookeeper keeps a cluster's state in Apache ZooKeeper.
+//
+// A znode for each key would not do. ZooKeeper takes 1 MB in a request, less
+// than one write of a large topic, and cannot read several znodes as of one
+// moment. So ZooKeeper holds a log of writes, and each session replays the log
+// into a mirror in memory:
+//
+//	format           the layout's version, and a random id
+//	live             its data version is the number of the last write
+//	live/KEY@N       ephemeral: keeps alive the entry that write N made at KEY
+//	log/N            write N: its id, and the entries that it led to
+//	log/N.ID.PART    the entries of a write or snapshot too large for one znode
+//	snapshot         every entry as of some write; older writes are deleted
+//
+// A writer checks its conditions against its mirror, then creates log/N and
+// bumps live in one transaction, which fails if anyone has written since. One
+// read of live gives both the last write and the surviving ephemeral entries,
+// so a mirror only ever shows a state that the cluster really was in. After a
+// lost connection, the id in the log tells a writer whether it succeeded.
+package zookeeper
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/ottla/ottla/broker/internal/store"
+)
+
+const (
+	formatVersion = 1
+	defaultRoot   = "/ottla"
+)
+
+// Config says where ZooKeeper is, and how patient to be with it.
+type Config struct {
+	// Connect is HOST:PORT[,HOST:PORT...][/CHROOT].
+	Connect string
+	// SessionTimeout is how long a session outlasts its connection. The
+	// server may grant a different one, which then applies.
+	SessionTimeout time.Duration
+	// ConnectTimeout is how long Connect keeps trying. With zero it tries each server once.
+	ConnectTimeout time.Duration
+	Logger         *slog.Logger
+}
+
+// Store is a store.Store. It remembers how far its sessions have read, and
+// refuses a ZooKeeper that has since lost any of that.
+type Store struct {
+	config  Config
+	servers []string
+	root    string
+
+	mu   sync.Mutex
+	id   string // of the tree; "" before the first session
+	seen int32  // the last write that a session has read
+}
+
+// New checks a configuration. It does no I/O.
+func New(config Config) (*Store, error) {
+	servers, root, err := parseConnect(config.Connect)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{config: config, servers: servers, root: root}, nil
+}
+
+// CheckConnect reports what is wrong with a Config.Connect.
+func CheckConnect(connect string) error {
+	_, _, err := parseConnect(connect)
+	return err
+}
+
+func parseConnect(connect string) (servers []string, root string, err error) {
+	hosts, chroot, _ := strings.Cut(connect, "/")
+	for server := range strings.SplitSeq(hosts, ",") {
+		server = strings.TrimSpace(server)
+		host, port, err := net.SplitHostPort(server)
+		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 || host == "" {
+			return nil, "", fmt.Errorf("%.200q is not HOST:PORT; the form is HOST:PORT[,HOST:PORT...][/CHROOT]", server)
+		}
+		servers = append(servers, server)
+	}
+	if chroot = strings.TrimSuffix(chroot, "/"); chroot == "" {
+		return servers, defaultRoot, nil
+	}
+	names := strings.Split(chroot, "/")
+	odd := func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }
+	if slices.ContainsFunc(names, func(name string) bool {
+		return name == "" || name == "." || name == ".." || strings.ContainsFunc(name, odd)
+	}) {
+		return nil, "", fmt.Errorf("the chroot %.200q must be a plain path in ASCII, given once after the last server", "/"+chroot)
+	}
+	if names[0] == "zookeeper" {
+		return nil, "", errors.New("ZooKeeper keeps /zookeeper for itself; choose another chroot")
+	}
+	return servers, "/" + chroot, nil
+}
+
+// String returns the servers and the chroot.
+func (s *Store) String() string { return strings.Join(s.servers, ",") + s.root }
+
+// Connect starts a session, and makes the tree if this is the cluster's first.
+// An error that wraps store.ErrUnreachable may pass; the others will not.
+func (s *Store) Connect(ctx context.Context) (store.Session, error) {
+	l, err := dial(ctx, s.servers, s.config)
+	var c *session
+	if err == nil {
+		c = newSession(s, l)
+		if err = c.do(ctx, c.open); err != nil {
+			c.Close()
+		}
+	}
+	switch {
+	case err == nil:
+		return c, nil
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("connect to ZooKeeper at %s: %w", s, ctx.Err())
+	case c == nil || errors.Is(err, store.ErrExpired):
+		return nil, fmt.Errorf("%w: no session with ZooKeeper at %s; start it or correct the address: %v", store.ErrUnreachable, s, err) //nolint:errorlint // ErrExpired would be wrong: the caller has no session
+	}
+	return nil, fmt.Errorf("ZooKeeper at %s: %w", s, err)
+}
+
+type format struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+}
+
+var errLostData = errors.New("it has lost state that this node has seen; restore its data")
+
+// open checks or makes the tree, and fills the mirror.
+func (c *session) open() error {
+	c.store.mu.Lock()
+	knownID, seen := c.store.id, c.store.seen
+	c.store.mu.Unlock()
+
+	if err := c.link.sync(); err != nil {
+		return err
+	}
+	data, _, err := c.link.get(c.paths.format)
+	if errors.Is(err, zk.ErrNoNode) && knownID != "" {
+		return errLostData
+	} else if errors.Is(err, zk.ErrNoNode) {
+		data, err = c.makeTree()
+	}
+	if err != nil {
+		return err
+	}
+	var f format
+	if json.Unmarshal(data, &f) != nil || f.ID == "" {
+		return fmt.Errorf("%s was not written by Ottla; choose another chroot", c.paths.format)
+	}
+	if f.Version != formatVersion {
+		return fmt.Errorf("its state has format %d, and this broker reads format %d; run the version of Ottla that wrote it", f.Version, formatVersion)
+	}
+	if err := c.catchUp(); err != nil {
+		return err
+	}
+	if knownID != "" && (f.ID != knownID || c.mirror.last < seen) {
+		return errLostData
+	}
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	c.store.id = f.ID
+	return nil
+}
+
+// makeTree returns the format znode of whichever node got there first.
+func (c *session) makeTree() ([]byte, error) {
+	var path string
+	for name := range strings.SplitSeq(c.store.root[1:], "/") {
+		path += "/" + name
+		// Looking first lets an ancestor be one that we may not write to.
+		_, _, err := c.link.get(path)
+		if errors.Is(err, zk.ErrNoNode) {
+			err = c.link.multi(create(path, nil))
+		}
+		if err != nil && !errors.Is(err, zk.ErrNodeExists) {
+			return nil, fmt.Errorf("create %s: %w", path, err)
+		}
+	}
+	err := c.link.multi(
+		create(c.paths.format, marshal(format{formatVersion, rand.Text()})),
+		create(c.paths.live, nil), create(c.paths.log, nil), create(c.paths.snapshot, marshal(record{Entries: []byte("[]")})),
+	)
+	if err != nil && !errors.Is(err, zk.ErrNodeExists) {
+		return nil, fmt.Errorf("create the znodes under %s: %w", path, err)
+	}
+	data, _, err := c.link.get(c.paths.format)
+	if errors.Is(err, zk.ErrNoNode) {
+		err = fmt.Errorf("%s holds znodes that Ottla did not make; choose another chroot", path)
+	}
+	return data, err
+}
+
+func (s *Store) noteSeen(write int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.seen = max(s.seen, write)
+}
+
+type paths struct{ format, live, log, snapshot string }
+
+func pathsUnder(root string) paths {
+	return paths{root + "/format", root + "/live", root + "/log", root + "/snapshot"}
+}
+
+func (p paths) write(n int32) string { return fmt.Sprintf("%s/%010d", p.log, n) }
+
+func (p paths) part(r record, part int) string {
+	return fmt.Sprintf("%s.%s.%d", p.write(r.Number), r.ID, part)
+}
