@@ -16,7 +16,11 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-const maxClientID = 1024
+const (
+	maxClientID = 1024
+	// A longer timeout means "never", and sums with it must not overflow.
+	longestTimeout = 365 * 24 * time.Hour
+)
 
 // Config describes how to reach a cluster. Only Brokers is required.
 type Config struct {
@@ -51,7 +55,7 @@ func (c Config) check() (core.Config, error) {
 	}
 	return core.Config{
 		Seeds: seeds, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
-		RequestTimeout: cmp.Or(c.RequestTimeout, 30*time.Second),
+		RequestTimeout: min(cmp.Or(c.RequestTimeout, 30*time.Second), longestTimeout),
 		Logger:         cmp.Or(c.Logger, slog.Default()),
 	}, nil
 }

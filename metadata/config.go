@@ -19,11 +19,14 @@ type Config struct {
 // topicIdleTime is how long a topic stays in the snapshot after its last user lets go.
 const topicIdleTime = 5 * time.Minute
 
+// longestBackoff keeps the growth of a backoff that means "never" from overflowing.
+const longestBackoff = 365 * 24 * time.Hour
+
 func (c Config) withDefaults() (Config, error) {
 	if c.RefreshBackoff < 0 || c.Expiry < 0 {
 		return c, fmt.Errorf("metadata: RefreshBackoff (%v) and Expiry (%v) cannot be negative; zero means the default", c.RefreshBackoff, c.Expiry)
 	}
-	c.RefreshBackoff = cmp.Or(c.RefreshBackoff, 100*time.Millisecond)
+	c.RefreshBackoff = min(cmp.Or(c.RefreshBackoff, 100*time.Millisecond), longestBackoff)
 	c.Expiry = cmp.Or(c.Expiry, 5*time.Minute)
 	return c, nil
 }

@@ -343,4 +343,21 @@ func (c *Conn) Close() {
 	<-c.drained
 }
 
+// CloseIfIdle ends the connection unless a call is under way, and reports whether it did.
+func (c *Conn) CloseIfIdle() bool {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	default:
+		return false
+	}
+	c.mu.Lock()
+	idle := len(c.pending) == 0
+	c.mu.Unlock()
+	if idle {
+		c.Close()
+	}
+	return idle
+}
+
 func (c *Conn) abandon() { _ = c.end(errAbandoned) }

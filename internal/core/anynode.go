@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,10 +26,16 @@ const dialStagger = 250 * time.Millisecond
 type anyNode struct {
 	client *Client
 	link   *link
-	// suspect is the connection that last let a request down. Its address is tried last.
+	// suspect is the connection that last let a request down.
 	suspect atomic.Pointer[conn.Conn]
 	// seedsOnly is set when a broker has told the client to bootstrap again.
 	seedsOnly atomic.Bool
+
+	mu sync.Mutex // guards avoided
+	// avoided holds the addresses to try last, the worst at the end, until a refresh
+	// succeeds. With only the latest, two brokers that shake hands and
+	// then fail would take turns, and no third be tried.
+	avoided []string
 }
 
 func newAnyNode(c *Client) *anyNode { return &anyNode{client: c, link: newLink(c.ctx)} }
@@ -38,6 +45,37 @@ func (a *anyNode) conn(ctx context.Context) (*conn.Conn, error) {
 }
 
 func (a *anyNode) close() { a.link.drop() }
+
+// distrust has the next request use a new connection, to another address if one answers.
+func (a *anyNode) distrust(c *conn.Conn) {
+	a.avoid(c.Addr())
+	a.suspect.Store(c)
+}
+
+// moveOn is distrust for a connection that works, and so spares the calls on it.
+func (a *anyNode) moveOn(from *conn.Conn) {
+	if from.CloseIfIdle() {
+		a.avoid(from.Addr())
+	}
+}
+
+func (a *anyNode) avoid(addr string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.avoided = append(slices.DeleteFunc(a.avoided, func(other string) bool { return other == addr }), addr)
+}
+
+func (a *anyNode) countAvoided() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.avoided)
+}
+
+func (a *anyNode) forgive() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.avoided = nil
+}
 
 // candidates lists the known nodes and then the seeds, whose names each dial
 // resolves anew: that is how a cluster is found again after all its nodes have moved.
@@ -54,9 +92,11 @@ func (a *anyNode) candidates() []string {
 			addrs = append(addrs, seed)
 		}
 	}
-	if suspect := a.suspect.Load(); suspect != nil {
-		if i := slices.Index(addrs, suspect.Addr()); i >= 0 {
-			addrs = append(slices.Delete(addrs, i, i+1), suspect.Addr())
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, addr := range a.avoided {
+		if i := slices.Index(addrs, addr); i >= 0 {
+			addrs = append(slices.Delete(addrs, i, i+1), addr)
 		}
 	}
 	return addrs
@@ -121,15 +161,23 @@ func (u unreachableError) Error() string {
 
 func (u unreachableError) Unwrap() []error { return u }
 
-// DoAny sends one request that any broker can answer. It makes one attempt.
+// DoAny sends one request that any broker can answer. It never sends it twice.
 func (c *Client) DoAny(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	to, err := c.any.conn(ctx)
+	resp, err := c.any.do(ctx, req)
+	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // the connection ended just as it was handed over
+		return c.any.do(ctx, req)
+	}
+	return resp, err
+}
+
+func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	to, err := a.conn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	resp, err := to.Do(ctx, req, conn.Options{})
 	if err != nil && (to.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
-		c.any.suspect.Store(to)
+		a.distrust(to)
 	}
 	return resp, err
 }

@@ -45,6 +45,8 @@ type Client struct {
 	// lostConn is set for good once a connection has failed. From then on, an
 	// address may have another cluster behind it.
 	lostConn atomic.Bool
+	// fruitless counts the refreshes since the last with news. It belongs to whoever runs them.
+	fruitless int
 
 	mu       sync.Mutex // guards the fields below
 	attached map[*func()]struct{}
@@ -137,12 +139,6 @@ func (c *Client) Changed() <-chan struct{} { return c.meta.Changed() }
 
 // RequestRefresh asks for a refresh. Requests are merged, and back off.
 func (c *Client) RequestRefresh() { c.meta.RequestUpdate() }
-
-// HintLeader takes in a new leader named in a reply, and reports whether it was news.
-// With many at once, Metadata().Hint makes one snapshot for them all.
-func (c *Client) HintLeader(tp metadata.TopicPartition, leader, epoch int32, nodes []metadata.Node) bool {
-	return c.meta.Hint([]metadata.LeaderHint{{TopicPartition: tp, Leader: leader, LeaderEpoch: epoch}}, nodes)
-}
 
 // Err returns the error that callers must not wait out, if there is one.
 func (c *Client) Err() error {

@@ -98,15 +98,6 @@ func (p *Pool) Do(ctx context.Context, node metadata.Node, req kmsg.Request, opt
 	return c.Do(ctx, req, opts)
 }
 
-// Version returns the version at which Do would send an API to node.
-func (p *Pool) Version(ctx context.Context, node metadata.Node, key kmsg.Key) (int16, error) {
-	c, err := p.Conn(ctx, node)
-	if err != nil {
-		return 0, err
-	}
-	return c.Version(key)
-}
-
 // Drop closes the connection to a node, if there is one.
 func (p *Pool) Drop(node int32) {
 	p.mu.Lock()

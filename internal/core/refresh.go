@@ -21,6 +21,11 @@ const (
 	// A hung broker must not hide a change of leaders for a whole request
 	// timeout. A broker that is only slow gets longer with each failure.
 	firstRefreshTimeout = 5 * time.Second
+
+	// A broker that is cut off from its controller answers with what it last knew.
+	// After this many refreshes in a row with no news, which is some seven seconds
+	// if a caller is waiting for some, another broker is asked.
+	fruitlessRefreshes = 10
 )
 
 func (c *Client) bootstrap(ctx context.Context) error {
@@ -34,9 +39,8 @@ func (c *Client) bootstrap(ctx context.Context) error {
 			}
 			continue
 		}
-		earlier := c.LastRefreshErr()
+		earlier, tried := c.LastRefreshErr(), c.any.countAvoided()
 		err := c.refresh(ctx, req, failures)
-		failures++
 		switch status := c.meta.Status(); {
 		case err == nil:
 			return nil
@@ -44,7 +48,12 @@ func (c *Client) bootstrap(ctx context.Context) error {
 			return WithCause(ctx.Err(), earlier)
 		case ctx.Err() != nil:
 			return WithCause(err, ctx.Err())
-		case status.Fatal || failures == bootstrapAttempts || time.Now().Add(c.cfg.Metadata.RefreshBackoff).After(giveUp):
+		case status.Fatal:
+			return err
+		case c.any.countAvoided() > tried && tried+1 < len(c.cfg.Seeds):
+			continue // one seed shook hands and then failed, and the others must have their turn
+		}
+		if failures++; failures == bootstrapAttempts || time.Now().Add(c.cfg.Metadata.RefreshBackoff).After(giveUp) {
 			return err
 		}
 	}
@@ -83,15 +92,29 @@ func (c *Client) refreshLoop() {
 func (c *Client) refresh(ctx context.Context, req *metadata.Request, failures int) error {
 	to, err := c.any.conn(ctx)
 	if err == nil {
+		before := c.Cluster()
 		if err = c.fetchMetadata(ctx, to, req, firstRefreshTimeout<<min(failures, 4)); err != nil {
-			c.any.suspect.Store(to)
+			c.any.distrust(to)
 			c.any.seedsOnly.Store(errors.Is(err, protocol.ErrRebootstrapRequired))
+		} else {
+			c.any.forgive()
+			c.countFruitless(to, c.Cluster() != before)
 		}
 	}
 	if err != nil {
 		c.meta.Fail(time.Now(), req, err, conn.IsFatal(err) || errors.Is(err, metadata.ErrClusterChanged))
 	}
 	return err
+}
+
+func (c *Client) countFruitless(from *conn.Conn, news bool) {
+	if c.fruitless++; news {
+		c.fruitless = 0
+	}
+	if c.fruitless >= fruitlessRefreshes && len(c.Cluster().Nodes()) > 1 {
+		c.fruitless = 0
+		c.any.moveOn(from)
+	}
 }
 
 func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metadata.Request, timeout time.Duration) error {
