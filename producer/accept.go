@@ -43,6 +43,7 @@ func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, 
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	var ticket uint64 // its place in line, once it has had to wait
 	for {
 		t, err := p.topicFor(record.Topic)
 		if err != nil {
@@ -65,7 +66,11 @@ func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, 
 		case t.unstick(part):
 			continue
 		}
-		if err := p.awaitRoom(ctx, short, wait); err != nil {
+		if ticket == 0 {
+			p.memory.tickets++
+			ticket = p.memory.tickets
+		}
+		if err := p.awaitRoom(ctx, short, ticket, wait); err != nil {
 			return refusal(record, to, err)
 		}
 	}
@@ -112,12 +117,12 @@ func (p *Producer) place(part *partition, e *entry, to target, l listener, from 
 				return short
 			}
 		}
-		p.memory.used += extra
 		if b == nil {
 			b = p.open(part, capacity, from)
 		} else if need > 0 {
 			p.regrow(b, capacity)
 		}
+		p.charge(b, extra)
 	}
 	offsetDelta := b.count
 	if part.isWaitingRoom() {
@@ -165,8 +170,10 @@ func (p *Producer) growth(part *partition, b *batch, e *entry) (capacity, need i
 func (p *Producer) admit(part *partition, need int) shortage {
 	m, s := &p.memory, part.sender
 	free := m.limit - m.used - need
-	// A node with nothing queued and a topic not yet asked about deserve a try.
-	untried := s != nil && s.bytes == 0 || part.isWaitingRoom() && part.bytes == 0 && part.topic.err == nil
+	// A node with nothing queued deserves a try. So does a topic not yet asked
+	// about, but there may be any number of those.
+	untried := s != nil && s.bytes == 0 ||
+		part.isWaitingRoom() && part.bytes == 0 && part.topic.err == nil && m.stuck+need <= m.limit/4*3
 	switch {
 	case part.inTrouble() && !untried && m.stuck > 0 && m.stuck+need > m.limit/2:
 		return shortage{part: part}
@@ -192,7 +199,7 @@ func (p *Producer) open(part *partition, capacity int, from arrival) *batch {
 	previous := part.tail
 	part.push(b)
 
-	p.steward.ringBy(b.created + p.cfg.DeliveryTimeout)
+	p.steward.ringBy(min(b.created+p.cfg.DeliveryTimeout, p.warningTime(part)))
 	switch s := part.sender; {
 	case s == nil:
 		p.askForLeader(part)
@@ -214,7 +221,7 @@ func (p *Producer) regrow(b *batch, capacity int) {
 }
 
 // awaitRoom is called with the lock held, and lets go of it while it waits.
-func (p *Producer) awaitRoom(ctx context.Context, short shortage, wait bool) error {
+func (p *Producer) awaitRoom(ctx context.Context, short shortage, ticket uint64, wait bool) error {
 	p.hurry() // lingering batches hold room too
 	switch {
 	case !wait:
@@ -225,9 +232,9 @@ func (p *Producer) awaitRoom(ctx context.Context, short shortage, wait bool) err
 	if p.room == nil {
 		p.room = make(chan struct{})
 	}
-	room, reserves := p.room, p.memory.reserved == 0 && short.need > 0
-	if reserves {
-		p.memory.reserved = short.need
+	room, m := p.room, &p.memory
+	if short.need > 0 && (m.reserved == 0 || ticket < m.reservedFor) {
+		m.reserved, m.reservedFor = short.need, ticket
 	}
 	p.mu.Unlock()
 	select {
@@ -235,11 +242,9 @@ func (p *Producer) awaitRoom(ctx context.Context, short shortage, wait bool) err
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
-	if reserves {
-		p.memory.reserved = 0
-		if ctx.Err() != nil || p.memory.used+short.need <= p.memory.limit {
-			p.announceRoom() // for those whom the reservation held back
-		}
+	if m.reservedFor == ticket {
+		m.reserved, m.reservedFor = 0, 0
+		p.announceRoom() // for those whom the reservation held back, as it may not be renewed
 	}
 	if err := ctx.Err(); err != nil {
 		return core.WithCause(fmt.Errorf("%w: %w", ErrBufferFull, err), p.whyFull(short.part))

@@ -13,7 +13,6 @@ import (
 type answers struct {
 	cohorts
 	unreported FlushError
-	flushes    map[*flush]struct{}
 
 	due      []*batch // whose callbacks must run
 	dueAdded chan struct{}
@@ -22,7 +21,7 @@ type answers struct {
 }
 
 func newAnswers() answers {
-	return answers{cohorts: newCohorts(), flushes: map[*flush]struct{}{}, dueAdded: make(chan struct{}, 1)}
+	return answers{cohorts: newCohorts(), dueAdded: make(chan struct{}, 1)}
 }
 
 // inCallback reports whether the caller is inside a callback, where waiting for
@@ -82,7 +81,7 @@ func (p *Producer) answer(b *batch) {
 		p.retire(b)
 		return
 	}
-	p.memory.used += batchOverhead
+	p.memory.used += b.callbackCost()
 	p.answers.due = append(p.answers.due, b)
 	select {
 	case p.answers.dueAdded <- struct{}{}:
@@ -120,7 +119,6 @@ func (p *Producer) failAlone(part *partition, l listener, from arrival, err erro
 	b := &batch{part: part, cohort: from.cohort, offset: -1, err: err}
 	from.cohort.pending++
 	b.listen(l)
-	p.memory.used += b.callbacks * callbackOverhead
 	p.answer(b)
 }
 
@@ -143,7 +141,7 @@ func (p *Producer) runCallbacks() {
 			}
 			p.mu.Lock()
 			a.running = false
-			p.memory.used -= batchOverhead + b.callbacks*callbackOverhead
+			p.memory.used -= b.callbackCost()
 			p.announceRoom()
 			p.retire(b)
 		}

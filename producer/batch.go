@@ -83,6 +83,9 @@ func (b *batch) listen(to listener) {
 	b.listeners = append(b.listeners, to)
 }
 
+// callbackCost is the memory that a batch holds beside its buffer, and keeps until its callbacks have run.
+func (b *batch) callbackCost() int { return batchOverhead + b.callbacks*callbackOverhead }
+
 // stored is a record read back from a batch.
 type stored struct {
 	entry

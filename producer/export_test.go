@@ -7,3 +7,10 @@ func (p *Producer) SetSequence(topic string, partition, sequence int32) {
 	t, _ := p.topicFor(topic)
 	t.partitions[partition].upcoming.sequence = sequence
 }
+
+// Cohorts returns how many cohorts the producer keeps.
+func (p *Producer) Cohorts() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.answers.closed) + 1
+}

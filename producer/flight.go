@@ -174,7 +174,7 @@ func (p *Producer) split(s seat, a attempt) {
 	first, size := int32(0), 0
 	for _, piece := range pieces {
 		piece.cohort.pending++
-		p.charge(piece, cap(piece.buf)+batchOverhead)
+		p.charge(piece, cap(piece.buf)+piece.callbackCost())
 		if blamed[first] {
 			part.fail(piece, a.err)
 		}

@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,22 +15,21 @@ import (
 type cohort struct {
 	id      uint64
 	pending int
-	done    chan struct{} // closed when this one and all before it are empty
 }
 
 type cohorts struct {
 	current *cohort
-	closed  []*cohort // oldest first
+	closed  []*cohort // those that still have batches, oldest first
+	flushes map[*flush]struct{}
 }
 
-func newCohorts() cohorts { return cohorts{current: new(cohort)} }
+func newCohorts() cohorts { return cohorts{current: new(cohort), flushes: map[*flush]struct{}{}} }
 
 // cut closes the current cohort, and reports whether there was anything in it.
 func (c *cohorts) cut() bool {
 	if c.current.pending == 0 {
 		return false
 	}
-	c.current.done = make(chan struct{})
 	c.closed = append(c.closed, c.current)
 	c.current = &cohort{id: c.current.id + 1}
 	return true
@@ -41,11 +41,21 @@ func (c *cohorts) move(b *batch, to *cohort) {
 	b.cohort = to
 }
 
+// leave forgets a closed cohort as soon as it is empty, so that they cannot pile up behind a stuck one.
 func (c *cohorts) leave(from *cohort) {
-	from.pending--
-	for len(c.closed) > 0 && c.closed[0].pending == 0 {
-		close(c.closed[0].done)
-		c.closed = c.closed[1:]
+	if from.pending--; from.pending > 0 || from == c.current {
+		return
+	}
+	at, _ := slices.BinarySearchFunc(c.closed, from.id, func(c *cohort, id uint64) int { return cmp.Compare(c.id, id) })
+	if at > 0 {
+		c.closed = slices.Delete(c.closed, at, at+1)
+		return
+	}
+	c.closed = c.closed[1:]
+	for f := range c.flushes {
+		if from.id < f.before && (len(c.closed) == 0 || c.closed[0].id >= f.before) {
+			close(f.done)
+		}
 	}
 }
 
@@ -61,6 +71,7 @@ func (p *Producer) hurry() {
 // flush is one call of Flush or Close. Each has its own list of failures, so
 // that of two at once, neither can return nil because the other took the error.
 type flush struct {
+	before   uint64        // it waits for the cohorts with lower ids
 	done     chan struct{} // nil if there is nothing to wait for
 	failures FlushError
 }
@@ -81,7 +92,7 @@ func (p *Producer) beginFlush(closing bool) (*flush, error) {
 	p.hurry()
 	f := &flush{failures: FlushError{a.unreported.Failed, slices.Clone(a.unreported.First)}}
 	if len(a.closed) > 0 {
-		f.done = a.closed[len(a.closed)-1].done
+		f.before, f.done = a.current.id, make(chan struct{})
 	}
 	a.flushes[f] = struct{}{}
 	return f, nil

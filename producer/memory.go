@@ -12,12 +12,15 @@ const (
 // memory accounts for Config.BufferSize, and keeps spare buffers within it: a
 // sync.Pool would hold them outside the bound.
 type memory struct {
-	limit    int
-	used     int // by records that have no answer, or whose callback has not run
-	stuck    int // the part of used that belongs to partitions in trouble
-	reserved int // for a waiting caller, whom smaller records would otherwise starve
-	spare    int
-	spares   [2 * 32][][]byte // by size class
+	limit  int
+	used   int // by records that have no answer, or whose callback has not run
+	stuck  int // the part of used that belongs to partitions in trouble
+	spare  int
+	spares [2 * 32][][]byte // by size class
+
+	// Room is set aside for the caller that has waited longest, whom smaller records would otherwise starve.
+	reserved             int
+	reservedFor, tickets uint64
 }
 
 // sizeClass rounds up to a power of two, or to three quarters of one.

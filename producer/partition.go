@@ -59,6 +59,7 @@ func (p *Producer) reassess(part *partition) {
 	if part.stuck = !part.stuck; part.stuck {
 		p.memory.stuck += part.bytes
 		part.topic.unstick(part)
+		p.steward.ringBy(p.warningTime(part))
 	} else {
 		p.memory.stuck -= part.bytes
 		p.announceRoom()

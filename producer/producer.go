@@ -52,6 +52,7 @@ type Producer struct {
 	closing   bool
 	fatal     error
 	lastErr   error
+	quietTill time.Duration // no warning is logged before this
 }
 
 // Receipt says where a record was stored.

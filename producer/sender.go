@@ -45,6 +45,7 @@ type sender struct {
 	bytes   int
 	idle    []*flight // the free slots of the connection
 	lastErr error     // why there is no connection
+	probing bool      // connect, even with nothing queued
 
 	// The sender's goroutine alone uses these.
 	conn     *conn.Conn
@@ -69,6 +70,15 @@ func (p *Producer) senderFor(node metadata.Node) *sender {
 	return s
 }
 
+// probe has a sender that could not connect try again. Records that avoid its
+// node give it no other reason to, and would avoid the node for ever.
+func (s *sender) probe() {
+	if s.lastErr != nil && len(s.queued) == 0 {
+		s.probing = true
+		s.alarm.ringBy(0)
+	}
+}
+
 // firstLook is when the sender must see a partition's only batch: at once if
 // there may be no connection, so that dialling overlaps lingering.
 func (s *sender) firstLook(b *batch) time.Duration {
@@ -89,8 +99,8 @@ func (s *sender) run() {
 	p := s.p
 	for failures := 0; s.ctx.Err() == nil; {
 		p.mu.Lock()
-		node, hasWork := s.node, len(s.queued) > 0
-		s.alarm.at = never
+		node, hasWork := s.node, len(s.queued) > 0 || s.probing
+		s.alarm.at, s.probing = never, false
 		needsIdentity := p.cfg.Acks == AcksAll && p.identity.id < 0
 		p.mu.Unlock()
 		if !hasWork {

@@ -19,7 +19,7 @@ const (
 // runSteward does what no call and no reply triggers: it follows metadata, fails
 // records at their deadline, forgets what is idle, and at the end winds up.
 func (p *Producer) runSteward() {
-	var nextTidy, nextWarning time.Duration
+	var nextTidy time.Duration
 	for p.ctx.Err() == nil {
 		changed := p.client.Changed()
 		p.mu.Lock()
@@ -33,15 +33,12 @@ func (p *Producer) runSteward() {
 		if len(p.topics) > 0 {
 			wakeAt = min(wakeAt, nextTidy)
 		}
-		var warning *Error
-		if now >= nextWarning {
-			warning = p.lastingTrouble(now)
-		}
+		warning, nextWarning := p.lastingTrouble(now)
+		wakeAt = min(wakeAt, nextWarning)
 		p.steward.at = wakeAt
 		p.mu.Unlock()
 
 		if warning != nil {
-			nextWarning = now + warnEvery
 			p.client.Logger().Warn("records cannot be delivered to Kafka; still trying", "topic", warning.Topic, "error", warning.Err)
 		}
 		p.steward.sleep(p.ctx, max(wakeAt-now, deadlineGrain), changed)
@@ -59,7 +56,10 @@ func (p *Producer) followMetadata() {
 		case p.fatal != nil:
 			p.failQueued(part, never, p.fatal)
 		case part.sender == nil:
-			p.lastErr = p.whyWaiting(part)
+			// A topic's first wait for metadata is no failure.
+			if t := part.topic; t.err != nil || len(t.partitions) > 0 || p.client.LastRefreshErr() != nil {
+				p.lastErr = p.whyWaiting(part)
+			}
 			p.askForLeader(part)
 		}
 	}
@@ -80,13 +80,23 @@ func (p *Producer) expire(now time.Duration) (next time.Duration) {
 	return next
 }
 
-func (p *Producer) lastingTrouble(now time.Duration) *Error {
+// lastingTrouble returns the warning to log now, if there is one, and when to look again.
+func (p *Producer) lastingTrouble(now time.Duration) (warning *Error, next time.Duration) {
+	next = never
 	for part := range p.queuedPartitions() {
-		if part.inTrouble() && now-part.head.created >= warnAfter {
-			return part.failure(p.whyWaiting(part), false)
+		if next = min(next, p.warningTime(part)); next <= now {
+			p.quietTill = now + warnEvery
+			return part.failure(p.whyWaiting(part), false), p.quietTill
 		}
 	}
-	return nil
+	return nil, next
+}
+
+func (p *Producer) warningTime(part *partition) time.Duration {
+	if part.head == nil || !part.inTrouble() {
+		return never
+	}
+	return max(part.head.created+warnAfter, p.quietTill)
 }
 
 // tidy forgets idle topics, departed nodes and spare buffers.

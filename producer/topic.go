@@ -151,7 +151,6 @@ func (p *Producer) routeWaiting(t *topic) {
 	for t.waiting.head != nil {
 		b := t.waiting.head
 		from := arrival{b.created, b.cohort, true}
-		p.memory.used -= b.callbacks * callbackOverhead
 		for r := range b.records() {
 			to := decodeTarget(r.offsetDelta)
 			if part, err := p.choose(t, &r.entry, to); err != nil {
@@ -175,6 +174,14 @@ func (p *Producer) askForLeader(part *partition) {
 	}
 }
 
+// askForAbsentLeaders is for records that pass leaderless partitions by: with
+// nothing queued there, only the metadata's expiry would show that a leader is back.
+func (p *Producer) askForAbsentLeaders(t *topic) {
+	if len(t.available) < len(t.partitions) {
+		p.client.RequestRefresh()
+	}
+}
+
 // choose returns the partition for a record, or the waiting room.
 func (p *Producer) choose(t *topic, e *entry, to target) (*partition, error) {
 	if len(t.available) == 0 {
@@ -184,9 +191,15 @@ func (p *Producer) choose(t *topic, e *entry, to target) (*partition, error) {
 	if !to.named {
 		switch number = p.partitionOf(t, e, count); number {
 		case AnyPartition:
-			return t.stickyPartition(), nil
+			if t.sticky == nil || t.stickyBytes >= stickyRun {
+				p.askForAbsentLeaders(t)
+				t.moveSticky()
+			}
+			return t.sticky, nil
 		case nextPartition:
-			t.turn = (t.turn + 1) % len(t.available)
+			if t.turn = (t.turn + 1) % len(t.available); t.turn == 0 {
+				p.askForAbsentLeaders(t)
+			}
 			return t.available[t.turn], nil
 		}
 	}
@@ -222,12 +235,9 @@ func (p *Producer) partitionOf(t *topic, e *entry, count int32) int32 {
 	return p.cfg.Partitioner.Partition(ottla.Record{Topic: t.name, Key: r.Key, Value: r.Value, Headers: s.headers, Time: time.UnixMilli(e.time)}, p.cluster)
 }
 
-// stickyPartition favours faster brokers by moving, after each run, to the
+// moveSticky favours faster brokers by moving, after each run, to the
 // shortest of a few queues. Queues on slow or failing nodes stay long.
-func (t *topic) stickyPartition() *partition {
-	if t.sticky != nil && t.stickyBytes < stickyRun {
-		return t.sticky
-	}
+func (t *topic) moveSticky() {
 	n := len(t.available)
 	start, stride := rand.IntN(n), max(n/stickyChoices, 1)
 	var best *partition
@@ -240,13 +250,13 @@ func (t *topic) stickyPartition() *partition {
 		}
 		if part.inTrouble() {
 			load += math.MaxInt32
+			part.sender.probe()
 		}
 		if load < bestLoad {
 			best, bestLoad = part, load
 		}
 	}
 	t.sticky, t.stickyBytes = best, 0
-	return best
 }
 
 // unstick ends the run on part, and reports whether it had any records.
