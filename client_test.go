@@ -95,7 +95,11 @@ func TestBehaviourExpiryFindsNewPartitions(t *testing.T) {
 	cfg.Metadata = metadata.Config{RefreshBackoff: time.Millisecond, Expiry: 20 * time.Millisecond}
 	client := connect(t, cfg)
 	must(client.Refresh(t.Context(), topic))
-	cluster.Do(t, &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: 4}}})
+	// Kafka's controller drops a request whose timeout is 0.
+	grow := &kmsg.CreatePartitionsRequest{TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: 4}}}
+	if err := protocol.ErrorFor(cluster.Do(t, grow).(*kmsg.CreatePartitionsResponse).Topics[0].ErrorCode); err != nil {
+		t.Fatal(err)
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	for snapshot := range client.Watch(ctx) {

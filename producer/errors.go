@@ -27,6 +27,15 @@ var (
 	errInCallback = errors.New("a delivery callback cannot wait for the producer, which is waiting for it; make this call from another goroutine")
 )
 
+// closedEarlyError fails the records that Close ran out of time for. It matches ottla.ErrClosed.
+type closedEarlyError struct{ ctxErr error }
+
+func (e closedEarlyError) Error() string {
+	return "the producer was closed, and Close ran out of time: " + e.ctxErr.Error()
+}
+
+func (e closedEarlyError) Unwrap() []error { return []error{ottla.ErrClosed, e.ctxErr} }
+
 // Error is the failure of a record.
 type Error struct {
 	Topic     string

@@ -206,7 +206,7 @@ func (p *Producer) Close(ctx context.Context) error {
 	}
 	err = p.awaitFlush(ctx, report)
 	if err != nil {
-		p.stop(fmt.Errorf("%w, whose context ended first: %w", errClosed, ctx.Err()))
+		p.stop(closedEarlyError{ctx.Err()})
 	}
 	p.stop(errClosed)
 	<-p.done
