@@ -50,6 +50,7 @@ var layers = map[string]layer{
 	"broker":          {server, 5},
 
 	"broker/brokertest":    {above, 8},
+	"internal/standin":     {above, 9},
 	"internal/testcluster": {above, 9},
 	"cmd":                  {above, 10},
 	"examples":             {above, 10},

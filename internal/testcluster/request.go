@@ -29,6 +29,11 @@ func (c *Cluster) Do(t testing.TB, req kmsg.Request) kmsg.Response {
 // roundTrip has a connection of its own rather than the SDK's, so that a fault
 // in the SDK fails the tests of that fault and not the set-up of all the others.
 func roundTrip(addrs []string, req kmsg.Request) (kmsg.Response, error) {
+	// A struct literal leaves the timeout at zero, and Kafka's controller drops
+	// a request whose time is up before its turn comes.
+	if timed, ok := req.(timedRequest); ok && timed.Timeout() == 0 {
+		timed.SetTimeout(int32(patience.Milliseconds()))
+	}
 	conn, err := dialAny(addrs)
 	if err != nil {
 		return nil, err
@@ -48,6 +53,11 @@ func roundTrip(addrs []string, req kmsg.Request) (kmsg.Response, error) {
 	defer req.SetVersion(req.GetVersion())
 	req.SetVersion(version)
 	return exchange(conn, req)
+}
+
+type timedRequest interface {
+	Timeout() int32
+	SetTimeout(millis int32)
 }
 
 func dialAny(addrs []string) (net.Conn, error) {
