@@ -14,11 +14,10 @@ func init() {
 
 // Both clients get acks=all, idempotence, no compression and these.
 const (
-	costPartitions  = 6
-	costKeySize     = 16
-	costValueSize   = 100
-	costLinger      = 5 * time.Millisecond
-	costBufferBytes = 32 << 20
+	costPartitions = 6
+	costKeySize    = 16
+	costValueSize  = 100
+	costLinger     = 5 * time.Millisecond
 )
 
 // workload is one stream of records, and the place it goes to or comes from.

@@ -10,16 +10,20 @@ import (
 
 const franzName = "franz-go"
 
+// franzBufferedRecords cost the least CPU of the sizes from 1,000 to 289,000
+// (Ottla's 32 MiB): about half as much as franz-go's default of 50,000.
+const franzBufferedRecords = 5000
+
 func franzContender() contender {
 	return contender{name: franzName, produce: produceWithFranz, poll: pollWithFranz}
 }
 
 // produceWithFranz uses what franz-go offers for speed: records are recycled,
-// one callback serves them all, and its buffer holds as much as Ottla's.
+// one callback serves them all, and its buffer has the size that suits it best.
 func produceWithFranz(ctx context.Context, w *workload) error {
 	client, err := kgo.NewClient(kgo.SeedBrokers(w.addrs...),
 		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ProducerLinger(costLinger), kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.MaxBufferedRecords(costBufferBytes/(costKeySize+costValueSize)))
+		kgo.MaxBufferedRecords(franzBufferedRecords))
 	if err != nil {
 		return err
 	}

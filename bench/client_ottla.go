@@ -11,7 +11,7 @@ import (
 
 const ottlaName = "Ottla"
 
-// Ottla runs with its defaults, which are the settings that franz-go is given.
+// Ottla runs with its defaults. franz-go is given the same guarantees and linger.
 func ottlaContender() contender {
 	return contender{name: ottlaName, produce: produceWithOttla, poll: pollWithOttla, handle: runWithOttla}
 }
