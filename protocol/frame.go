@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
+	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -52,7 +54,7 @@ func ReadFrameBody(r io.Reader, buf []byte, size int) ([]byte, error) {
 			}
 		}
 		if step > cap(buf) {
-			grown := make([]byte, step)
+			grown := uncleared(step)
 			copy(grown, buf)
 			buf = grown
 		}
@@ -65,6 +67,16 @@ func ReadFrameBody(r io.Reader, buf []byte, size int) ([]byte, error) {
 		}
 	}
 	return buf, nil
+}
+
+// uncleared is make for bytes that are about to be overwritten: clearing a fetch
+// reply costs as much as reading it. A strings.Builder grows without clearing, and
+// this one is never used again, so nothing sees its string change.
+func uncleared(size int) []byte {
+	var b strings.Builder
+	b.Grow(size)
+	b.WriteByte(0) // an empty string need not point at the buffer
+	return unsafe.Slice(unsafe.StringData(b.String()), size)
 }
 
 // ReadFrame is ReadFrameSize and then ReadFrameBody.
