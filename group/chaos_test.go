@@ -70,6 +70,7 @@ func TestAGroupInChaosNeverSharesAPartitionAndSettlesAfterwards(t *testing.T) {
 
 func runChaos(t *testing.T, s *stage, cfg group.Config, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 1))
+	cfg.RebalanceTimeout = sessionTimeout + 5*time.Second // short enough to run out
 	calm := s.cluster.Intercept(flaky(seed))
 	hire := func(i int) *worker {
 		if i%2 == 1 {
@@ -95,6 +96,12 @@ func runChaos(t *testing.T, s *stage, cfg group.Config, seed uint64) {
 			w.Subscribe([]string{orders, "missing"})
 		case 4:
 			s.cutOff(w.name, time.Duration(random.IntN(70))*time.Second)
+		case 5:
+			// One connection dies in silence, and the others do not.
+			mend := s.on(w.name, swallow, []kmsg.Key{kmsg.JoinGroup, kmsg.SyncGroup}[random.IntN(2)])
+			w.Subscribe([]string{orders, "absent"})
+			time.Sleep(time.Duration(random.IntN(70)) * time.Second)
+			mend()
 		default:
 			w.letGo()
 			w.Subscribe([]string{orders})
@@ -106,5 +113,6 @@ func runChaos(t *testing.T, s *stage, cfg group.Config, seed uint64) {
 		w.letGo()
 		w.Subscribe([]string{orders})
 	}
+	time.Sleep(cfg.RebalanceTimeout)
 	s.settle(12, workers...)
 }

@@ -24,6 +24,9 @@ type classic struct {
 	*session
 	phase   phase
 	probeAt time.Time
+	// calmAt is the latest time known to precede the coordinator's present or
+	// next wait for a join or sync.
+	calmAt time.Time
 
 	summoned bool // the group is rebalancing
 	restless bool // the member has a reason of its own to rejoin
@@ -79,6 +82,13 @@ func (c *classic) mustRejoin() bool {
 	return c.summoned || c.restless || c.joinedEdition != c.edition
 }
 
+func (c *classic) roundStart() time.Time {
+	if c.phase == beating && !c.summoned {
+		return time.Time{}
+	}
+	return c.calmAt
+}
+
 func (c *classic) next(now time.Time) (*call, time.Time) {
 	if c.phase == beating && c.mustRejoin() {
 		if !c.cooperative() {
@@ -90,11 +100,11 @@ func (c *classic) next(now time.Time) (*call, time.Time) {
 	}
 	switch {
 	case c.phase == joining:
-		return c.join(), time.Time{}
+		return c.join(now), time.Time{}
 	case c.phase == counting:
 		return c.countForAssignment(), time.Time{}
 	case c.phase == syncing:
-		return c.sync(), time.Time{}
+		return c.sync(now), time.Time{}
 	case c.pulse.isDue(now):
 		return c.heartbeat(now), time.Time{}
 	case c.audit.pending:
@@ -107,7 +117,7 @@ func (c *classic) next(now time.Time) (*call, time.Time) {
 	return nil, c.pulse.due
 }
 
-func (c *classic) join() *call {
+func (c *classic) join(sent time.Time) *call {
 	c.joinedEdition, c.claimed = c.edition, c.ledger.owned()
 	c.summoned, c.restless = false, false
 
@@ -131,10 +141,11 @@ func (c *classic) join() *call {
 	}
 	// A first join is answered at once with an id, except a static member's.
 	admits := c.memberID == "" && !c.static()
-	return &call{request: request, finish: finish, handle: c.joined, parked: true, admits: admits}
+	handle := func(now time.Time, r kmsg.Response) error { return c.joined(sent, now, r) }
+	return &call{request: request, finish: finish, handle: handle, parked: true, admits: admits}
 }
 
-func (c *classic) joined(now time.Time, r kmsg.Response) error {
+func (c *classic) joined(sent, now time.Time, r kmsg.Response) error {
 	response := r.(*kmsg.JoinGroupResponse)
 	switch err := protocol.ErrorFor(response.ErrorCode); {
 	case err == protocol.ErrMemberIDRequired && c.memberID == "" && response.MemberID != "":
@@ -149,8 +160,12 @@ func (c *classic) joined(now time.Time, r kmsg.Response) error {
 		c.audit = audit{pending: true}
 	}
 	c.memberID, c.assignor, c.leader = response.MemberID, text(response.Protocol), response.LeaderID == response.MemberID
+	if response.Generation != c.generation {
+		c.calmAt = c.contact // the wait for syncs began after the old generation's last heartbeat
+	}
 	c.enterGeneration(response.Generation)
-	c.contact, c.probeAt = now, now.Add(c.interval())
+	c.heard(sent)
+	c.probeAt = c.contact.Add(c.interval())
 	if c.static() && response.Version < firstStaticJoinVersion {
 		return fatalError{errors.New("the broker is too old for static membership: use Kafka 2.3 or later, or no InstanceID")}
 	}
@@ -174,13 +189,14 @@ func (c *classic) assignorNames() []string {
 	return names
 }
 
-func (c *classic) sync() *call {
+func (c *classic) sync(sent time.Time) *call {
 	request := kmsg.NewPtrSyncGroupRequest()
 	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
 	request.Generation = c.generation
 	request.ProtocolType, request.Protocol = optional(protocolType), optional(c.assignor)
 
-	sync := &call{request: request, handle: c.synced, unanswered: c.startOver, parked: true}
+	handle := func(now time.Time, r kmsg.Response) error { return c.synced(sent, now, r) }
+	sync := &call{request: request, handle: handle, unanswered: c.startOver, parked: true}
 	if c.leader && !c.skipAssignment {
 		sync.finish = c.assignInto(request)
 	}
@@ -193,7 +209,7 @@ func (c *classic) sync() *call {
 // A join is always understood.
 func (c *classic) startOver() { c.phase = joining }
 
-func (c *classic) synced(now time.Time, r kmsg.Response) error {
+func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 	response := r.(*kmsg.SyncGroupResponse)
 	c.phase = joining
 	if err := protocol.ErrorFor(response.ErrorCode); err == protocol.ErrRebalanceInProgress {
@@ -212,7 +228,8 @@ func (c *classic) synced(now time.Time, r kmsg.Response) error {
 	// too. And a static member may inherit a topic that it no longer reads.
 	c.restless = !assigned.covers(c.claimed) || len(wanted) < len(assigned)
 
-	c.phase, c.contact = beating, now
+	c.phase, c.calmAt = beating, sent
+	c.heard(sent)
 	c.turn++
 	c.pulse.hurry()
 	c.pulse.rest(now, c.interval())
@@ -221,7 +238,7 @@ func (c *classic) synced(now time.Time, r kmsg.Response) error {
 }
 
 func (c *classic) interval() time.Duration {
-	return cmp.Or(c.cfg.HeartbeatInterval, min(defaultHeartbeatInterval, c.cfg.SessionTimeout/3))
+	return cmp.Or(c.cfg.HeartbeatInterval, min(defaultHeartbeatInterval, c.cfg.SessionTimeout/3, max(c.cfg.RebalanceTimeout/10, shortestGap)))
 }
 
 func (c *classic) heartbeatRequest() *kmsg.HeartbeatRequest {
@@ -237,8 +254,10 @@ func (c *classic) heartbeat(sent time.Time) *call {
 		if err != nil && err != protocol.ErrRebalanceInProgress {
 			return err
 		}
-		c.summoned = c.summoned || err != nil
-		c.contact = sent // the coordinator's timer restarted no earlier than this
+		if c.summoned = c.summoned || err != nil; !c.summoned {
+			c.calmAt = sent
+		}
+		c.heard(sent)
 		c.pulse.rest(now, c.interval())
 		return nil
 	}}
@@ -258,7 +277,7 @@ func (c *classic) probe(now time.Time) (*call, time.Time) {
 	return &call{request: c.heartbeatRequest(), handle: func(_ time.Time, r kmsg.Response) error {
 		switch err := protocol.ErrorFor(r.(*kmsg.HeartbeatResponse).ErrorCode); err {
 		case nil, protocol.ErrRebalanceInProgress:
-			c.contact = now
+			c.heard(now)
 			return nil
 		case protocol.ErrIllegalGeneration:
 			return nil // the join's answer should be on its way, but this does not extend the session

@@ -55,13 +55,15 @@ type Config struct {
 	SessionTimeout time.Duration
 
 	// HeartbeatInterval is the longest time between heartbeats, and so the time
-	// a member may need to notice a rebalance. The default is one second, or a
-	// third of the session timeout if that is less. Under the Consumer protocol
-	// the default is the interval that the broker asks for.
+	// a member may need to notice a rebalance. The default is the least of one
+	// second, a third of SessionTimeout and a tenth of RebalanceTimeout. Under
+	// the Consumer protocol it is the interval that the broker asks for.
 	HeartbeatInterval time.Duration
 
 	// RebalanceTimeout is how long the member may take to release revoked
-	// partitions before it loses all that it has. The default is five minutes.
+	// partitions before it loses all that it has. Under the Classic protocol, a
+	// rebalance that takes nine tenths of it revokes everything until it ends.
+	// The default is five minutes; keep it above SessionTimeout.
 	RebalanceTimeout time.Duration
 }
 

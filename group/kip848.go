@@ -36,6 +36,9 @@ type kip848 struct {
 	// unconfirmed is set from a heartbeat until its success. After a failure the
 	// next one says everything again, and so is told the assignment again.
 	unconfirmed bool
+	// askedAt is when the first heartbeat since the last success was sent. The
+	// coordinator may have been timing a revocation since then.
+	askedAt time.Time
 
 	// seatInDoubt says that a static member's join went unanswered. If it did
 	// arrive, a second one would be refused as a rival for the instance id.
@@ -70,7 +73,8 @@ func (k *kip848) hasNews() bool {
 }
 
 func (k *kip848) next(now time.Time) (*call, time.Time) {
-	if k.target != nil && k.reconciled != k.ledger.version {
+	// After a failed heartbeat, target may list what the coordinator has given away.
+	if k.target != nil && !k.unconfirmed && k.reconciled != k.ledger.version {
 		k.reconcile(now)
 	}
 	switch {
@@ -107,7 +111,9 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 		request.SubscribedTopicNames = append([]string{}, k.topics...) // nil would mean unchanged
 		request.Topics = k.ownedByID()
 	}
-	k.unconfirmed = true
+	if !k.unconfirmed {
+		k.unconfirmed, k.askedAt = true, sent
+	}
 	return &call{
 		request:    request,
 		admits:     joining,
@@ -165,7 +171,7 @@ func (k *kip848) accept(now time.Time, response *kmsg.ConsumerGroupHeartbeatResp
 	for _, topic := range response.Assignment.Topics {
 		k.target[topic.TopicID] = append(k.target[topic.TopicID], topic.Partitions...)
 	}
-	k.reconcile(now)
+	k.reconcile(k.askedAt)
 }
 
 func (k *kip848) longestGap() time.Duration {
@@ -246,5 +252,6 @@ func (k *kip848) leave(keepSeat bool) kmsg.Request {
 // The coordinator watches the topics, and parks no request.
 
 func (*kip848) probe(time.Time) (*call, time.Time) { return nil, time.Time{} }
+func (*kip848) roundStart() time.Time              { return time.Time{} }
 func (*kip848) observe(*metadata.Cluster)          {}
 func (*kip848) watched() []string                  { return nil }

@@ -5,9 +5,13 @@ package group
 // should be under way and the time at which to advance again. The loop in
 // loop.go does the rest.
 //
-// The machine holds what both protocols have in common: retries, the two
-// deadlines (session and release), losing partitions and leaving. What to say to
-// the coordinator in between is up to a dialect: classic or kip848.
+// The machine holds what both protocols have in common: retries, the deadlines,
+// losing partitions and leaving. What to say to the coordinator in between is up
+// to a dialect: classic or kip848.
+//
+// Each of the coordinator's timers that can evict a member has a deadline here
+// that passes no later. So they count from when a request was sent, never from
+// when its answer came.
 //
 // Every loss takes the same path. The ledger drops everything, the member leaves
 // the group so that nobody waits for it, and it joins afresh once the caller has
@@ -34,6 +38,10 @@ type dialect interface {
 	// probe returns a call that checks on the coordinator while another call is
 	// parked there, if one is due, or else when one will be.
 	probe(now time.Time) (*call, time.Time)
+	// roundStart returns the earliest time at which the coordinator may have
+	// begun to wait for this member's join or sync; the zero time if it is not
+	// known to be waiting.
+	roundStart() time.Time
 	// leave returns the request that ends the membership, or nil if none is
 	// needed. With keepSeat, a static member expects to be back.
 	leave(keepSeat bool) kmsg.Request
@@ -99,7 +107,7 @@ func (m *machine) advance(now time.Time) time.Time {
 	if m.current != nil && m.current.parked && m.probing == nil {
 		m.probing, wake = m.dialect.probe(now)
 	}
-	return earliest(wake, m.sessionDeadline(), m.releaseDeadline())
+	return earliest(wake, m.sessionDeadline(), m.roundDeadline(), m.releaseDeadline())
 }
 
 func (m *machine) nextCall(now time.Time) (*call, time.Time) {
@@ -122,11 +130,22 @@ func (m *machine) sessionDeadline() time.Time {
 	return m.contact.Add(m.cfg.SessionTimeout)
 }
 
+// roundDeadline is when a member stops reading through a rebalance that does not
+// end. Its join or sync may never have arrived, which no heartbeat reveals, and
+// then the rebalance timeout evicts it. The last tenth is for finishing work.
+func (m *machine) roundDeadline() time.Time {
+	start := m.dialect.roundStart()
+	if start.IsZero() || len(m.ledger.wanted) == 0 {
+		return time.Time{}
+	}
+	return start.Add(m.cfg.RebalanceTimeout - m.cfg.RebalanceTimeout/10)
+}
+
 func (m *machine) releaseDeadline() time.Time {
 	if m.ledger.leaving == 0 {
 		return time.Time{}
 	}
-	return m.ledger.leavingSince.Add(m.cfg.RebalanceTimeout)
+	return earliest(m.ledger.leavingSince, m.dialect.roundStart()).Add(m.cfg.RebalanceTimeout)
 }
 
 func (m *machine) enforceDeadlines(now time.Time) {
@@ -141,6 +160,10 @@ func (m *machine) enforceDeadlines(now time.Time) {
 	case passed(m.releaseDeadline()):
 		m.lose(fmt.Errorf("%d revoked partitions were not given up within the rebalance timeout of %v: "+
 			"poll more often, finish work sooner, or raise RebalanceTimeout", m.ledger.leaving, m.cfg.RebalanceTimeout))
+	case passed(m.roundDeadline()):
+		m.logger.Warn("giving up all partitions until the rebalance ends, since it is about to time out",
+			"rebalance_timeout", m.cfg.RebalanceTimeout)
+		m.ledger.revokeAll(now)
 	}
 }
 

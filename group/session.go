@@ -31,13 +31,20 @@ type session struct {
 	// turn rises whenever a commit that the group refused may fare better.
 	turn int
 
-	contact time.Time // when the coordinator last showed that it knows the member
+	contact time.Time // the coordinator's session timer last restarted no earlier than this
 	pulse   pulse
 }
 
 const noGeneration int32 = -1
 
 func (s *session) static() bool { return s.cfg.InstanceID != "" }
+
+// heard notes that the coordinator has accepted a request sent at the given time.
+func (s *session) heard(sent time.Time) {
+	if sent.After(s.contact) {
+		s.contact = sent
+	}
+}
 
 func (s *session) enterGeneration(generation int32) {
 	s.generation = generation
