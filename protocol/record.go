@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"math/bits"
 	"unsafe"
 )
 
@@ -144,7 +143,15 @@ func fieldSize(length int) int { return varintSize(int64(length)) + length }
 
 func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
 
-func varintSize(v int64) int { return int(uint(9*bits.Len64(zigzag(v))+64) / 64) }
+// varintSize loops because nearly every value takes one or two bytes, and
+// counting bits is slow on processors that Go does not assume to have LZCNT.
+func varintSize(v int64) int {
+	size := 1
+	for u := zigzag(v); u >= 0x80; u >>= 7 {
+		size++
+	}
+	return size
+}
 
 func appendVarint(dst []byte, v int64) []byte { return binary.AppendUvarint(dst, zigzag(v)) }
 
