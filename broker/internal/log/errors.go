@@ -9,6 +9,9 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
+// ErrNoLog is Open's error for a directory that has only files of other kinds. It is left untouched.
+var ErrNoLog = errors.New("the directory holds no log")
+
 // Error is a refusal with the code and the message that a client should get.
 type Error struct {
 	Code    protocol.Error
@@ -66,7 +69,7 @@ func (l *Log) closedError() error {
 // breaksDisk tells a failing disk from a full one, from a damaged file and from a refusal.
 func breaksDisk(err error) bool {
 	_, refusal := errors.AsType[*Error](err)
-	return !refusal && !vfs.IsExhausted(err) && asDamage(err) == nil
+	return !refusal && !errors.Is(err, ErrNoLog) && !vfs.IsExhausted(err) && asDamage(err) == nil
 }
 
 // storageError wraps err for the caller, and reports it if the disk is at fault.

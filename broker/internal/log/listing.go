@@ -40,6 +40,10 @@ func (l *Log) list() (*listing, error) {
 			f.unexplained = append(f.unexplained, name)
 		}
 	}
+	// An empty directory is a log whose creation a crash interrupted.
+	if err == nil && len(entries) > 0 && len(f.unexplained) == len(entries) {
+		return nil, ErrNoLog
+	}
 	return f, err
 }
 

@@ -133,6 +133,7 @@ type workload struct {
 	log    *log.Log // nil while the node is down
 
 	// The model.
+	deleting           bool
 	topicID            metadata.TopicID
 	records            []Record         // by offset: all that may be in the log
 	batches            []protocol.Batch // the same
@@ -180,9 +181,14 @@ func (w *workload) runUntil(changes, steps int) (where string) {
 func (w *workload) start() (err error) {
 	w.log = nil
 	if err = w.open("/logs"); err == nil {
-		w.log, err = w.Ensure(orders0, w.topicID, w.config)
+		ensure := w.Reopen
+		if w.deleting {
+			ensure = w.Ensure // the topic is new, and the earlier one's directory may remain
+		}
+		w.log, err = ensure(orders0, w.topicID, w.config)
 	}
 	if err == nil {
+		w.deleting = false
 		w.log.SetHighWatermark(w.log.EndOffset())
 	}
 	return err
@@ -254,7 +260,8 @@ func (w *workload) recreate() (err error) {
 	w.topicID[1]++
 	w.log, w.records, w.batches = nil, nil, nil
 	w.acked, w.flushed, w.mustKeep, w.minStart, w.maxStart = 0, 0, 0, 0, 0
-	if err = w.Delete(orders0); err == nil {
+	err = w.Delete(orders0)
+	if w.deleting = err != nil; err == nil {
 		w.log, err = w.Ensure(orders0, w.topicID, w.config)
 	}
 	return err

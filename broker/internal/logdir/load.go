@@ -40,9 +40,6 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		}
 		found = append(found, partitions...)
 	}
-	for _, p := range found {
-		m.add(p)
-	}
 
 	var progressMu sync.Mutex
 	state := Progress{Total: len(found)}
@@ -57,6 +54,11 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 			progress(state)
 		}
 	})
+	for _, p := range found {
+		if !errors.Is(p.loadErr, log.ErrNoLog) {
+			m.add(p)
+		}
+	}
 	if ctx.Err() != nil {
 		return fmt.Errorf("loading the logs: %w", context.Cause(ctx))
 	}
@@ -69,7 +71,10 @@ func (m *Manager) openLog(p *partition) {
 	if p.dir.err() != nil {
 		return
 	}
-	if p.log, p.loadErr = log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name]); p.loadErr != nil {
+	p.log, p.loadErr = log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name])
+	if errors.Is(p.loadErr, log.ErrNoLog) {
+		m.options.Logger.Warn("skipping a directory that holds no log", "file", p.path())
+	} else if p.loadErr != nil {
 		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", p.loadErr)
 		p.foundID, _ = p.dir.env.ReadTopicID(p.path()) // zero means unknown
 	}

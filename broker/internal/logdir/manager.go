@@ -148,8 +148,7 @@ func (m *Manager) openDirectory(path string) error {
 	case err != nil:
 		m.markOffline(d, err)
 	case d.identity != nil:
-		_, err := disk.Stat(d.file(cleanFile))
-		d.wasUnclean = err != nil
+		d.wasUnclean = !exists(disk, d.file(cleanFile))
 		return m.adoptIdentity(d)
 	}
 	return nil

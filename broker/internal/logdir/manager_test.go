@@ -10,9 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"go.uber.org/goleak"
-
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/broker/internal/logdir"
@@ -21,99 +18,6 @@ import (
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-var (
-	orders0, orders1 = orders(0), orders(1)
-	ordersID         = metadata.TopicID{1}
-)
-
-func orders(n int) metadata.TopicPartition {
-	return metadata.TopicPartition{Topic: "orders", Partition: int32(n)}
-}
-
-// node is a manager on a disk in memory.
-type node struct {
-	*logdir.Manager
-	disk     *vfs.Mem
-	tasks    Tasks
-	messages Messages
-	offline  []metadata.TopicPartition
-}
-
-func startNode(dirs ...string) *node {
-	n := &node{disk: vfs.NewMem()}
-	Check(n.open(dirs...))
-	return n
-}
-
-func (n *node) options(dirs ...string) logdir.Options {
-	return logdir.Options{
-		FS: n.disk, Dirs: dirs, Logger: n.messages.Logger(), Schedule: n.tasks.Schedule, MaxOpenFiles: 100,
-		OnOffline: func(_ string, partitions []metadata.TopicPartition, _ error) { n.offline = partitions },
-	}
-}
-
-func (n *node) open(dirs ...string) (err error) {
-	n.Manager, err = load(n.options(dirs...))
-	return err
-}
-
-func load(options logdir.Options) (*logdir.Manager, error) {
-	m, err := logdir.Open(options)
-	if err == nil {
-		err = m.SetIdentity("cluster", 1)
-	}
-	if err == nil {
-		err = m.Load(context.Background(), nil)
-	}
-	return m, err
-}
-
-func (n *node) ensure(name metadata.TopicPartition, settings ...string) *log.Log {
-	return Must(n.Ensure(name, ordersID, Config(settings...)))
-}
-
-func (n *node) read(path string) string { return string(Must(vfs.ReadFile(n.disk, path))) }
-
-func (n *node) write(path, text string) {
-	Check(n.disk.MkdirAll(filepath.Dir(path)))
-	Check(vfs.WriteFile(n.disk, path, []byte(text)))
-}
-
-func (n *node) breakDir(dir string) {
-	n.disk.SetFault(func(_ vfs.Op, path string) error {
-		if strings.HasPrefix(filepath.ToSlash(path), dir) {
-			return errors.New("input/output error")
-		}
-		return nil
-	})
-}
-
-func subdirs(disk vfs.FS, dir string) (names []string) {
-	for _, entry := range Must(disk.ReadDir(dir)) {
-		if entry.IsDir {
-			names = append(names, entry.Name)
-		}
-	}
-	return names
-}
-
-func wantEqual[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func wantStorageError(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	if !errors.Is(err, protocol.ErrKafkaStorageError) {
-		t.Fatalf("got %v, want a storage error", err)
-	}
-	WantText(t, filepath.ToSlash(err.Error()), parts...)
-}
 
 func TestCleanStopKeepsEverythingThroughAPowerCut(t *testing.T) {
 	for seed := range uint64(10) {
@@ -340,22 +244,25 @@ func TestTopicIsDeletedUnderAReader(t *testing.T) {
 	}
 }
 
-func TestAnotherTopicsDirectoryIsSetAsideAndOneWithoutAnIdAdopted(t *testing.T) {
+func TestAnotherTopicsDirectoryIsSetAsideAndOnlyAKnownPartitionAdoptsOneWithoutAnId(t *testing.T) {
 	n := startNode("/logs")
 	Put(n.ensure(orders0), "k", "v")
 	Put(n.ensure(orders1), "k", "v")
+	Put(n.ensure(orders(2)), "k", "v")
 	Check(n.Close())
 	Check(n.disk.Remove("/logs/orders-1/partition.metadata"))
+	Check(n.disk.Remove("/logs/orders-2/partition.metadata"))
 	for range 2 {
 		Check(n.open("/logs"))
 		for i, wantEnd := range []int64{0, 1} {
-			l := Must(n.Ensure(orders(i), metadata.TopicID{2}, Config()))
+			l := Must(n.Reopen(orders(i), metadata.TopicID{2}, Config()))
 			wantEqual(t, "end", l.EndOffset(), wantEnd)
 			wantEqual(t, "id", l.TopicID(), metadata.TopicID{2})
 		}
+		wantEqual(t, "end of a new topic", Must(n.Ensure(orders(2), metadata.TopicID{2}, Config())).EndOffset(), 0)
 		WantText(t, n.messages.Take(), "earlier topic", "-stray")
 		Check(n.Close())
-		wantEqual(t, "directories", len(subdirs(n.disk, "/logs")), 3)
+		wantEqual(t, "directories", len(subdirs(n.disk, "/logs")), 5)
 	}
 }
 
@@ -363,7 +270,7 @@ func TestPartitionInTwoDirectoriesIsOffline(t *testing.T) {
 	n := startNode("/a")
 	n.ensure(orders0)
 	Check(n.Close())
-	Check(n.disk.MkdirAll("/b/orders-0"))
+	n.write("/b/orders-0/partition.metadata", n.read("/a/orders-0/partition.metadata"))
 	Check(n.open("/a", "/b"))
 	_, err := n.Ensure(orders0, ordersID, Config())
 	wantStorageError(t, err, "/a/orders-0", "/b/orders-0")
@@ -371,7 +278,7 @@ func TestPartitionInTwoDirectoriesIsOffline(t *testing.T) {
 
 func TestUnexplainedEntriesAreSkippedAndKept(t *testing.T) {
 	n := &node{disk: vfs.NewMem()}
-	strangers := []string{"lost+found/x", "orders-01/x", "orders-x/x", "please-delete/x", "__cluster_metadata-0/x", "notes-1"}
+	strangers := []string{"lost+found/x", "orders-01/x", "orders-x/x", "please-delete/x", "__cluster_metadata-0/x", "notes-1", "backup-2024/x"}
 	for _, name := range strangers {
 		n.write("/logs/"+name, "mine")
 	}
@@ -383,7 +290,12 @@ func TestUnexplainedEntriesAreSkippedAndKept(t *testing.T) {
 		wantEqual(t, name, n.read("/logs/"+name), "mine")
 	}
 	wantEqual(t, "partitions", len(n.Partitions()), 0)
-	wantEqual(t, "directories", len(subdirs(n.disk, "/logs")), 5)
+	wantEqual(t, "directories", len(subdirs(n.disk, "/logs")), 6)
+	for _, name := range []metadata.TopicPartition{{Topic: "notes", Partition: 1}, {Topic: "backup", Partition: 2024}} {
+		_, err := n.Ensure(name, ordersID, Config())
+		wantStorageError(t, err, "in the way")
+	}
+	wantEqual(t, "files in the backup", len(Must(n.disk.ReadDir("/logs/backup-2024"))), 1)
 }
 
 func TestRetentionLeavesUnclaimedLogsAlone(t *testing.T) {

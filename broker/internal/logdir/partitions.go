@@ -111,13 +111,14 @@ func (m *Manager) checkRunning() error {
 
 // Ensure returns a partition's log with config in force, and creates it in the
 // directory with the fewest partitions if there is none. A directory of that
-// name with another topic's id is set aside, and one with no id is adopted.
+// name without the topic's id is set aside.
 func (m *Manager) Ensure(name metadata.TopicPartition, id metadata.TopicID, config log.Config) (*log.Log, error) {
 	return m.ensure(name, id, config, false)
 }
 
-// Reopen is Ensure for a partition that this node had before it started. While
-// a directory is offline it creates nothing, since the records may be there.
+// Reopen is Ensure for a partition that this node had before it started. It
+// adopts a directory with no id, as a power cut can leave one. While a log
+// directory is offline it creates nothing, since the records may be there.
 func (m *Manager) Reopen(name metadata.TopicPartition, id metadata.TopicID, config log.Config) (*log.Log, error) {
 	return m.ensure(name, id, config, true)
 }
@@ -128,7 +129,7 @@ func (m *Manager) ensure(name metadata.TopicPartition, id metadata.TopicID, conf
 	if err := m.checkRunning(); err != nil {
 		return nil, err
 	}
-	p, err := m.find(name, id)
+	p, err := m.find(name, id, existed)
 	if err == nil && p == nil && existed {
 		err = m.checkMissing(name)
 	}
@@ -147,9 +148,9 @@ func (m *Manager) ensure(name metadata.TopicPartition, id metadata.TopicID, conf
 }
 
 // find returns the one usable directory of a partition, or nil if it has none.
-func (m *Manager) find(name metadata.TopicPartition, id metadata.TopicID) (*partition, error) {
+func (m *Manager) find(name metadata.TopicPartition, id metadata.TopicID, adopt bool) (*partition, error) {
 	for _, p := range slices.Clone(m.partitions[name]) {
-		if found := p.topicID(); found == id || found == (metadata.TopicID{}) {
+		if found := p.topicID(); found == id || adopt && found == (metadata.TopicID{}) {
 			continue
 		}
 		if err := m.setAside(p); err != nil {
@@ -216,8 +217,8 @@ func (m *Manager) create(name metadata.TopicPartition, id metadata.TopicID) (*pa
 
 func (m *Manager) createIn(p *partition, id metadata.TopicID) (err error) {
 	disk := m.options.FS
-	if _, err := disk.Stat(p.path()); err == nil {
-		return fmt.Errorf("%s is in the way: it was added after the broker started, or the file system ignores case and another topic has that name", p.path())
+	if exists(disk, p.path()) {
+		return fmt.Errorf("%s is in the way: move it, unless the file system ignores case and it is another topic's", p.path())
 	}
 	// An earlier topic's offsets must not be taken for this one's.
 	if _, listed := p.dir.checkpoints.offsets[p.name]; listed || p.dir.checkpoints.stale {
@@ -229,6 +230,11 @@ func (m *Manager) createIn(p *partition, id metadata.TopicID) (err error) {
 		_ = vfs.RemoveAll(disk, p.path()) // what stays is loaded as an empty log
 	}
 	return err
+}
+
+func exists(disk vfs.FS, path string) bool {
+	_, err := disk.Stat(path)
+	return err == nil
 }
 
 // Delete removes a partition. Its files go when the last reader has finished.
