@@ -98,6 +98,10 @@ func (c Config) withDefaults() (Config, error) {
 		err = fmt.Errorf("a HeartbeatInterval of %v leaves no room for a second try within the SessionTimeout of %v: use a third of it or less",
 			c.HeartbeatInterval, c.SessionTimeout)
 	}
+	if err == nil && c.Protocol == Classic && c.HeartbeatInterval > c.RebalanceTimeout/2 {
+		err = fmt.Errorf("with a HeartbeatInterval of %v, the RebalanceTimeout of %v could pass before the member has joined a rebalance: use a tenth of it or less",
+			c.HeartbeatInterval, c.RebalanceTimeout)
+	}
 	return c, err
 }
 

@@ -22,6 +22,7 @@ func TestABadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 			"Assignors[1] is nil":           {Assignors: []group.Assignor{group.Range(), nil}},
 			`"range" is listed twice`:       {Assignors: []group.Assignor{group.Range(), group.Range()}},
 			"SessionTimeout is 45µs":        {SessionTimeout: 45000},
+			"RebalanceTimeout of 2s":        {RebalanceTimeout: 2 * time.Second, HeartbeatInterval: 3 * time.Second},
 			"RebalanceTimeout is -1s":       {RebalanceTimeout: -time.Second},
 			"RebalanceTimeout is 1000h":     {RebalanceTimeout: 1000 * time.Hour},
 			"HeartbeatInterval is -1s":      {HeartbeatInterval: -time.Second},
