@@ -12,6 +12,10 @@ import (
 // ErrNoLog is Open's error for a directory that has only files of other kinds. It is left untouched.
 var ErrNoLog = errors.New("the directory holds no log")
 
+// ErrUnidentified is Open's error for a directory with no topic id and a segment
+// that is not whole. It may be a new log after a power cut, or nothing of ours, so nothing is cut.
+var ErrUnidentified = errors.New("the directory has no topic id, and a file in it is not a whole segment")
+
 // Error is a refusal with the code and the message that a client should get.
 type Error struct {
 	Code    protocol.Error
@@ -48,11 +52,15 @@ type DamageError struct {
 	Position int64
 	Reason   string
 
+	overlaps   bool  // the file before it reaches into its range
 	cutShort   bool  // the file ends inside the batch
 	lastOffset int64 // of that batch, or -1 if the file ends inside its header
 }
 
 func (e *DamageError) Error() string {
+	if e.overlaps {
+		return fmt.Sprintf("%s overlaps another segment: %s; stop the broker and move away the one that does not belong", e.File, e.Reason)
+	}
 	return fmt.Sprintf("%s is damaged at position %d: %s; restore the file, or stop the broker and cut the file to %d bytes to give up its records from there on",
 		e.File, e.Position, e.Reason, e.Position)
 }
@@ -69,7 +77,7 @@ func (l *Log) closedError() error {
 // breaksDisk tells a failing disk from a full one, from a damaged file and from a refusal.
 func breaksDisk(err error) bool {
 	_, refusal := errors.AsType[*Error](err)
-	return !refusal && !errors.Is(err, ErrNoLog) && !vfs.IsExhausted(err) && asDamage(err) == nil
+	return !refusal && !errors.Is(err, ErrNoLog) && !errors.Is(err, ErrUnidentified) && !vfs.IsExhausted(err) && asDamage(err) == nil
 }
 
 // storageError wraps err for the caller, and reports it if the disk is at fault.

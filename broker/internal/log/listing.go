@@ -12,11 +12,26 @@ type listing struct {
 	offsets     map[string][]int64 // by suffix, ascending
 	leftovers   []string           // of interrupted work
 	unexplained []string
+	removed     []int64 // segments that left their indexes behind, and no sign that we deleted them
 }
 
 func (f *listing) has(offset int64, suffix string) bool {
 	_, found := slices.BinarySearch(f.offsets[suffix], offset)
 	return found
+}
+
+func (f *listing) findRemoved() {
+	deleting := map[int64]bool{}
+	for _, name := range f.leftovers {
+		if base, _, ok := splitName(name); ok {
+			deleting[base] = true
+		}
+	}
+	for _, base := range f.offsets[timeIndexSuffix] {
+		if !f.has(base, logSuffix) && !deleting[base] {
+			f.removed = append(f.removed, base)
+		}
+	}
 }
 
 func (l *Log) list() (*listing, error) {
@@ -82,6 +97,7 @@ func (l *Log) tidyDirectory() (*listing, error) {
 			return nil, err
 		}
 	}
+	f.findRemoved()
 	for _, name := range f.leftovers {
 		l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.path(name)))
 	}
@@ -111,6 +127,11 @@ func (l *Log) finishSwap(base int64, f *listing) error {
 	}
 	err := l.scan(s, nil)
 	s.file.closeIfUnused()
+	if s.end == base && (err == nil || asDamage(err) != nil) {
+		// Our compaction keeps a batch, and syncs it first. Kafka may keep none, and then loses nothing by a second try.
+		l.logger().Warn("skipping an entry that is not part of a log", "file", path)
+		return nil
+	}
 	if err == nil {
 		err = disk.SyncDir(l.dir) // the last process may have been killed before it did
 	}

@@ -81,6 +81,7 @@ type Log struct {
 	unusable      error      // why the log refuses all work: closed or failed
 	topicID       metadata.TopicID
 	segments      []*segment // never empty; the last is active
+	foreign       []int64    // in the names of .log files that are not segments
 	producers     producers
 	epochs        epochs
 	dirChanges    syncState

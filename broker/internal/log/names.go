@@ -9,7 +9,7 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-// The names in a partition's directory. All but unflushedSuffix are Kafka's.
+// The names in a partition's directory. All but unflushedSuffix and straySuffix are Kafka's.
 const (
 	topicIDFile = "partition.metadata"
 	epochFile   = "leader-epoch-checkpoint"
@@ -26,6 +26,7 @@ const (
 	deletedSuffix = ".deleted"
 	cleanedSuffix = ".cleaned" // compaction is writing it
 	swapSuffix    = ".swap"    // compaction has finished it
+	straySuffix   = ".stray"   // a foreign file that was in a segment's way
 
 	offsetDigits = 20
 )

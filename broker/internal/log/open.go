@@ -15,11 +15,21 @@ import (
 // cuts a tail that a crash has torn. If it finds damage in what was synced it
 // changes no segment, and its error wraps a *DamageError.
 func Open(env *Env, dir string, checkpoint Offsets) (*Log, error) {
+	return open(env, dir, checkpoint, false)
+}
+
+// Adopt is Open for a directory that is known to be a partition's, so it never gives ErrUnidentified.
+func Adopt(env *Env, dir string, checkpoint Offsets) (*Log, error) {
+	return open(env, dir, checkpoint, true)
+}
+
+func open(env *Env, dir string, checkpoint Offsets, adopted bool) (*Log, error) {
 	l := newLog(env, dir)
-	ld := loader{Log: l, synced: checkpoint.RecoveryPoint}
+	ld := loader{Log: l, synced: checkpoint.RecoveryPoint, adopted: adopted}
 	err := ld.load(checkpoint)
 	for _, s := range l.segments {
 		s.file.closeIfUnused()
+		s.inherited.Store(s.size)
 		if s.index != nil && s.index.isSaved() && s.index.times.lastTime() == s.maxTime {
 			s.index = nil
 		}
@@ -36,7 +46,8 @@ func Open(env *Env, dir string, checkpoint Offsets) (*Log, error) {
 // loader is a log that nobody else has yet.
 type loader struct {
 	*Log
-	synced int64 // the recovery point, or the newest snapshot if that is later
+	synced  int64 // the recovery point, or the newest snapshot if that is later
+	adopted bool
 }
 
 func (ld *loader) load(checkpoint Offsets) error {
@@ -47,18 +58,8 @@ func (ld *loader) load(checkpoint Offsets) error {
 	if ld.topicID, err = ld.env.ReadTopicID(ld.dir); err != nil {
 		return err
 	}
-	for _, base := range files.offsets[logSuffix] {
-		s := ld.newSegment(base)
-		s.hasMarker, s.hasTxnIndex = files.has(base, unflushedSuffix), files.has(base, txnIndexSuffix)
-		if err := ld.measure(s); err != nil {
-			return err
-		}
-		ld.segments = append(ld.segments, s)
-	}
-	if len(ld.segments) == 0 {
-		if err := ld.addSegment(checkpoint.Start); err != nil {
-			return err
-		}
+	if err := ld.findSegments(files, checkpoint.Start); err != nil {
+		return err
 	}
 	if len(files.offsets[txnIndexSuffix]) > 0 {
 		ld.logger().Warn("the log holds transactions that were aborted on Kafka, and consumers of this broker will see their records")
@@ -67,8 +68,32 @@ func (ld *loader) load(checkpoint Offsets) error {
 	if err := ld.recover(); err != nil {
 		return err
 	}
+	ld.reportGaps(files, checkpoint)
 	ld.setOffsets(checkpoint)
 	return ld.readFirstTime(ld.active())
+}
+
+func (ld *loader) findSegments(files *listing, start int64) error {
+	for _, base := range files.offsets[logSuffix] {
+		s := ld.newSegment(base)
+		s.hasMarker, s.hasTxnIndex = files.has(base, unflushedSuffix), files.has(base, txnIndexSuffix)
+		if err := ld.measure(s); err != nil {
+			return err
+		}
+		switch foreign, err := ld.isForeign(s, files, start); {
+		case err != nil:
+			return err
+		case foreign:
+			ld.logger().Warn("skipping an entry that is not part of a log", "file", s.file.path)
+			ld.foreign = append(ld.foreign, base)
+		default:
+			ld.segments = append(ld.segments, s)
+		}
+	}
+	if len(ld.segments) == 0 {
+		return ld.addSegment(start)
+	}
+	return nil
 }
 
 // ReadTopicID returns the id in a partition's directory, or zero if it has none.
@@ -173,6 +198,8 @@ func (ld *loader) judge(i int, err error) error {
 	}
 	mayBeTorn := s.end >= ld.synced && (next == nil || next.hasMarker)
 	switch {
+	case damage != nil && !ld.adopted && ld.synced == 0 && ld.topicID == metadata.TopicID{}:
+		return ErrUnidentified
 	case damage != nil && mayBeTorn:
 		ld.logger().Warn("cutting a torn tail that a crash left", "file", damage.File, "position", damage.Position,
 			"reason", damage.Reason, "bytes", totalSize(ld.segments[i:])-damage.Position, "next_offset", s.end)
@@ -189,7 +216,7 @@ func (ld *loader) judge(i int, err error) error {
 			"bytes", totalSize(ld.segments[i+1:]), "next_offset", s.end)
 		return ld.cut(i, s.size)
 	case next != nil && s.end > next.base:
-		return &DamageError{File: next.file.path, Reason: fmt.Sprintf("it starts at offset %d, but %s reaches offset %d", next.base, s.file.path, s.end-1)}
+		return &DamageError{File: next.file.path, Reason: fmt.Sprintf("it starts at offset %d, but %s reaches offset %d", next.base, s.file.path, s.end-1), overlaps: true}
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ func (l *Log) Read(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, er
 		}
 		slice := c.slice(offset, upTo, int64(maxBytes), atLeastOne)
 		if slice.length > 0 {
+			l.audit(&c, slice)
 			putBuffer(c.buffer) // the slice takes over the cursor's hold on the file
 			return slice, nil
 		}
@@ -118,8 +119,6 @@ func (l *Log) repair(c *cursor, rebuiltBefore bool) error {
 		}
 		return nil
 	}
-	if asDamage(c.err) != nil && s.damageLogged.CompareAndSwap(false, true) {
-		l.logger().Error("a segment is damaged", "error", c.err)
-	}
+	l.noteDamage(s, c.err)
 	return l.storageError(c.err)
 }

@@ -31,6 +31,9 @@ type segment struct {
 	hasTxnIndex  bool // Kafka left one
 	retired      bool
 	damageLogged atomic.Bool
+
+	inherited atomic.Int64         // how many of its bytes are from before the start
+	audited   atomic.Pointer[span] // the last run of those bytes that reads found whole
 }
 
 func (l *Log) newSegment(base int64) *segment {
@@ -47,6 +50,9 @@ func (s *segment) forget() {
 // addSegment starts an empty segment. The .log comes last, so that a failure
 // leaves only files that loading ignores. The caller holds mu.
 func (l *Log) addSegment(base int64) error {
+	if err := l.makeWay(base); err != nil {
+		return err
+	}
 	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, logSuffix} {
 		if err := vfs.WriteFile(l.env.FS, l.offsetPath(base, suffix), nil); err != nil {
 			return err

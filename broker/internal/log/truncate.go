@@ -184,6 +184,7 @@ func (l *Log) shortenActive(position, end int64) error {
 		return err
 	}
 	defer s.file.release()
+	s.inherited.Store(min(s.inherited.Load(), position))
 	if err := errors.Join(file.Truncate(position), file.Sync()); err != nil {
 		return err
 	}

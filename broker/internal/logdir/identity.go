@@ -72,7 +72,7 @@ func readIdentity(disk vfs.FS, path string) (*identity, error) {
 	}
 	nodeID, nodeErr := strconv.ParseUint(cmp.Or(get("node.id"), get("broker.id")), 10, 31)
 	if errors.Join(formatErr, versionErr, nodeErr) != nil || get("cluster.id") == "" {
-		return nil, fmt.Errorf("%s cannot be read: it needs a version, a cluster.id and a node.id", path)
+		return nil, fmt.Errorf("%s cannot be read: it needs a version, a cluster.id and a node.id; restore it, or remove it if the directory is this node's", path)
 	}
 	return &identity{clusterID: get("cluster.id"), nodeID: int32(nodeID)}, nil
 }

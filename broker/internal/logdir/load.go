@@ -74,6 +74,8 @@ func (m *Manager) openLog(p *partition) {
 	p.log, p.loadErr = log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name])
 	if errors.Is(p.loadErr, log.ErrNoLog) {
 		m.options.Logger.Warn("skipping a directory that holds no log", "file", p.path())
+	} else if errors.Is(p.loadErr, log.ErrUnidentified) {
+		m.options.Logger.Warn("leaving a directory as it is until a topic claims it", "file", p.path(), "reason", p.loadErr)
 	} else if p.loadErr != nil {
 		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", p.loadErr)
 		p.foundID, _ = p.dir.env.ReadTopicID(p.path()) // zero means unknown

@@ -361,3 +361,17 @@ func BenchmarkStartProduceStop(b *testing.B) {
 		})
 	}
 }
+
+func TestDirectoryWithoutAnIdIsCutOnlyOnceATopicClaimsIt(t *testing.T) {
+	const path = "/logs/orders-0/00000000000000000000.log"
+	n := &node{disk: vfs.NewMem()}
+	n.write(path, "mine")
+	Check(n.open("/logs"))
+	WantText(t, n.messages.Take(), "level=WARN", "orders-0")
+	Check(n.Close())
+	wantEqual(t, "content", n.read(path), "mine")
+
+	Check(n.open("/logs"))
+	wantEqual(t, "offset", Put(Must(n.Reopen(orders0, ordersID, Config())), "k", "v"), 0)
+	WantText(t, n.messages.Take(), "torn tail")
+}

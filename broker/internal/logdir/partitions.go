@@ -21,7 +21,7 @@ const (
 	maxNameBytes = 255
 )
 
-// partition is one partition's directory. Only claimed changes after Load.
+// partition is one partition's directory. After Load only claimed changes, and log when it is adopted.
 type partition struct {
 	name    metadata.TopicPartition
 	dir     *directory
@@ -161,7 +161,11 @@ func (m *Manager) find(name metadata.TopicPartition, id metadata.TopicID, adopt 
 	case 0:
 		return nil, nil
 	case 1:
-		return candidates[0], candidates[0].err()
+		p := candidates[0]
+		if errors.Is(p.err(), log.ErrUnidentified) {
+			p.log, p.loadErr = log.Adopt(p.dir.env, p.path(), p.dir.checkpoints.offsets[name])
+		}
+		return p, p.err()
 	default:
 		return nil, fmt.Errorf("both %s and %s exist: stop the broker and remove the one that is not wanted", candidates[0].path(), candidates[1].path())
 	}
