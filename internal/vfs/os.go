@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// OS returns the operating system's file system. Its files implement syscall.Conn.
+// OS returns the operating system's file system. Its files have the method Fd.
 func OS() FS { return osFS{} }
 
 // NoSync returns disk with Sync and SyncDir turned off, for data that nobody

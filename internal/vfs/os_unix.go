@@ -5,12 +5,22 @@ package vfs
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 	"syscall"
 )
 
 func fullErrors() []error      { return []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} }
 func exhaustedErrors() []error { return []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM} }
+
+// OpenFileLimit returns how many files and sockets the process may have open.
+func OpenFileLimit() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	return int(min(limit.Cur, math.MaxInt32))
+}
 
 // openFile avoids os.OpenFile, which spends five more system calls on finding
 // out that a regular file cannot be polled.

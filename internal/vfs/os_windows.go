@@ -3,6 +3,7 @@ package vfs
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,6 +19,9 @@ func fullErrors() []error {
 func exhaustedErrors() []error {
 	return []error{windows.ERROR_TOO_MANY_OPEN_FILES, windows.ERROR_NOT_ENOUGH_MEMORY, windows.ERROR_SHARING_VIOLATION}
 }
+
+// OpenFileLimit returns how many files and sockets the process may have open. Windows sets no such limit.
+func OpenFileLimit() int { return math.MaxInt32 }
 
 // openFile differs from os.OpenFile by FILE_SHARE_DELETE, which lets an open file be renamed.
 func openFile(name string, flags int) (*os.File, error) {

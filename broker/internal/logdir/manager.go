@@ -46,7 +46,8 @@ type Options struct {
 	CleanerBufferBytes int64
 	// ProducerExpiry is how long an idle producer is remembered. The default is a day.
 	ProducerExpiry time.Duration
-	// MaxOpenFiles is how many segment files stay open between uses. The default is 4096.
+	// MaxOpenFiles is how many segment files stay open between uses. The default is 4096,
+	// or an eighth of the process's limit, which connections and other nodes share.
 	MaxOpenFiles int
 }
 
@@ -54,7 +55,7 @@ func (o *Options) setDefaults() {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.CleanerBufferBytes = cmp.Or(o.CleanerBufferBytes, 128<<20)
 	o.ProducerExpiry = cmp.Or(o.ProducerExpiry, 24*time.Hour)
-	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, 4096)
+	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, min(4096, vfs.OpenFileLimit()/8))
 	if o.Schedule == nil {
 		o.Schedule = func(_ string, delay time.Duration, task func()) { time.AfterFunc(delay, task) }
 	}
