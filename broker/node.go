@@ -191,7 +191,10 @@ func (n *node) settleIdentity() error {
 		return err
 	}
 	dirsCluster, dirsNode := n.logs.Identity()
-	settled := controller.Identity{ClusterID: cmp.Or(known.ClusterID, dirsCluster, logdir.NewID()), NodeID: controller.NoNode}
+	settled := controller.Identity{ClusterID: cmp.Or(known.ClusterID, dirsCluster, n.settings.clusterID, logdir.NewID()), NodeID: controller.NoNode}
+	if wanted := n.settings.clusterID; wanted != "" && wanted != settled.ClusterID {
+		return fmt.Errorf("the cluster id is %q in the settings but %q in the stored data; correct cluster.id or use another data directory", wanted, settled.ClusterID)
+	}
 	var source string
 	for _, claim := range []struct {
 		source string

@@ -23,6 +23,7 @@ type settings struct {
 
 	listen, advertise string
 	nodeID            int32
+	clusterID         string
 	rack              string
 	logDirs           []string
 
@@ -72,6 +73,7 @@ func (s *settings) table() []setting {
 	return []setting{
 		{"listeners", "PLAINTEXT://127.0.0.1:9092", listener(&s.listen)},
 		{"advertised.listeners", "", listener(&s.advertise)},
+		{"cluster.id", "", text(&s.clusterID)},
 		{"broker.id", "-1", integer(&s.nodeID, -1, math.MaxInt32)},
 		{"node.id", "", integer(&s.nodeID, -1, math.MaxInt32)},
 		{"broker.rack", "", text(&s.rack)},
@@ -142,13 +144,22 @@ func parseSettings(given map[string]string) (*settings, error) {
 	for _, name := range slices.Sorted(maps.Keys(rest)) {
 		known, err := s.groups.Set(name, rest[name])
 		if !known && !log.IsBrokerSetting(name) {
-			err = fmt.Errorf("this broker has no setting %.200q: correct or remove it (docs/broker.md lists the settings)", name)
+			err = unknownSetting(name)
 		}
 		problems = append(problems, err)
 	}
 	var err error
 	s.log, err = log.DefaultConfig().WithBrokerSettings(given)
 	return s, errors.Join(append(problems, err, s.groups.Validate())...)
+}
+
+func unknownSetting(name string) error {
+	for _, topicSetting := range log.Settings() {
+		if topicSetting.Name == name {
+			return fmt.Errorf("%s is a topic's setting: as the default for all topics it is called %s", name, topicSetting.BrokerName)
+		}
+	}
+	return fmt.Errorf("this broker has no setting %.200q: correct or remove it (docs/broker.md lists the settings)", name)
 }
 
 // with returns the settings under some layers of dynamic ones, of which the last wins.
