@@ -79,6 +79,17 @@ func (m *Manager) openLog(p *partition) {
 	} else if p.loadErr != nil {
 		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", p.loadErr)
 		p.foundID, _ = p.dir.env.ReadTopicID(p.path()) // zero means unknown
+	} else {
+		m.checkStart(p)
+	}
+}
+
+// checkStart warns if a log's first segments have gone. Only a clean stop leaves a checkpoint exact enough to tell.
+func (m *Manager) checkStart(p *partition) {
+	saved := p.dir.checkpoints.offsets[p.name]
+	if start := p.log.StartOffset(); start > saved.Start && saved.RecoveryPoint > 0 && !p.dir.wasUnclean && !p.dir.checkpoints.stale {
+		m.options.Logger.Warn("a log starts later than it did at the last stop: its oldest segments were removed",
+			"file", p.path(), "from_offset", saved.Start, "to_offset", start-1)
 	}
 }
 

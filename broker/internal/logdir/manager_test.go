@@ -375,3 +375,19 @@ func TestDirectoryWithoutAnIdIsCutOnlyOnceATopicClaimsIt(t *testing.T) {
 	wantEqual(t, "offset", Put(Must(n.Reopen(orders0, ordersID, Config())), "k", "v"), 0)
 	WantText(t, n.messages.Take(), "torn tail")
 }
+
+func TestOldestSegmentRemovedWhileStoppedIsReported(t *testing.T) {
+	n := startNode("/logs")
+	for range 3 {
+		Put(n.ensure(orders0, "segment.bytes=100"), "k", "v")
+	}
+	Check(n.Close())
+	for _, suffix := range []string{".log", ".index", ".timeindex"} {
+		Check(n.disk.Remove("/logs/orders-0/00000000000000000000" + suffix))
+	}
+	Check(n.open("/logs"))
+	WantText(t, n.messages.Take(), "level=WARN", "orders-0", "from_offset=0 to_offset=0")
+	Check(n.Close())
+	Check(n.open("/logs"))
+	wantEqual(t, "warnings at the next start", n.messages.Take(), "")
+}
