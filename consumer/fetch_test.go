@@ -14,6 +14,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
@@ -361,5 +362,44 @@ func TestBatchesAreSizedByTheReadersPace(t *testing.T) {
 		if afterSlow > first/2 || afterFast < 2*first {
 			s.Errorf("the batches held %d, then %d after a slow one, then %d after a fast one", first, afterSlow, afterFast)
 		}
+	})
+}
+
+// In a session a broker says nothing of a partition that looks the same to it as before.
+func TestLagIsKnownAtOnceForAPartitionThatComesStraightBack(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 3, 0)
+		var c *consumer.Consumer
+		atEnd := byHand{tp(orders, 0): consumer.AtOffset(3)}
+		c = s.consumer(consumer.Config{Partitions: atEnd, Hooks: consumer.Hooks{
+			Revoked: func(context.Context, []metadata.TopicPartition) error { return c.Assign(atEnd) },
+		}})
+		on(s.cluster, func(call *brokertest.Call, req *kmsg.FetchRequest) {
+			resp := call.Serve().(*kmsg.FetchResponse)
+			if resp.SessionID = max(resp.SessionID, 1); req.SessionEpoch > 0 {
+				time.Sleep(100 * time.Millisecond)
+				resp.ErrorCode, resp.Topics = 0, nil
+			}
+		})
+		_ = s.pollFor(c, 1250*time.Millisecond)
+		s.must(c.Assign(nil))
+		_ = s.pollFor(c, 2*time.Second)
+		if p := c.Status().Partitions[0]; p.Lag != 0 {
+			s.Errorf("the status is %+v", p)
+		}
+	})
+}
+
+func TestPollHasAMessageEvenIfTheResetHookSeeks(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 5, 0)
+		var c *consumer.Consumer
+		c = s.reader(consumer.Config{Hooks: consumer.Hooks{Reset: func(_ context.Context, r consumer.Reset) error {
+			return c.Seek(r.TopicPartition, consumer.AtOffset(3))
+		}}})
+		s.expect(c, 0)
+		s.must(c.Seek(tp(orders, 0), consumer.AtOffset(100)))
+		s.pass(5 * time.Second) // the records that follow the reset are fetched before the hook runs
+		expectEqual(s.rig, "offsets", offsetsOf(slices.Collect(s.poll(c).All())), 3, 4)
 	})
 }

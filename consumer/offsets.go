@@ -25,6 +25,7 @@ type OffsetStore interface {
 	// it is called again, unless the error is marked Permanent.
 	Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]Offset, error)
 	// Save stores offsets. A store whose handlers save their own can do nothing here.
+	// An error is not retried: Commit returns it, and Run tries again at its next commit.
 	Save(context.Context, map[metadata.TopicPartition]Offset) error
 }
 
@@ -107,6 +108,8 @@ func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[m
 		switch {
 		case t.ended.Load():
 			failed[t.TopicPartition] = ErrNotOwned
+		case c.cfg.Offsets != nil && t.grant != 0 && !c.currentMember().Holds(t.TopicPartition, t.grant):
+			failed[t.TopicPartition] = ErrNotOwned // the reader has yet to hear of the loss
 		case c.cfg.Offsets != nil:
 			external[t.TopicPartition] = o
 		case t.grant != 0:

@@ -120,7 +120,12 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 		if err := c.inspect(ctx, &chunk); err != nil {
 			return nil, err
 		}
-		if chunk.Records.Len() > 0 {
+		switch {
+		case chunk.Records.Len() == 0:
+		case chunk.Version != chunk.Partition.Version():
+			// The Reset hook has sought or paused it, so All would yield none of this.
+			c.fetcher.Unread(chunk.Partition, chunk.Version, chunk.Records.Position())
+		default:
 			room -= chunk.Records.Bytes()
 			c.lend(c.tenure(chunk.Partition.TopicPartition), chunk.Version, chunk.Records, time.Now())
 		}

@@ -312,3 +312,33 @@ func TestMembersComeAndGoUnderTheConsumerProtocol(t *testing.T) {
 		})
 	})
 }
+
+func TestALostPartitionIsNotSavedToAnOutsideStore(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 3, 0)
+		store := &ledger{offsets: map[metadata.TopicPartition]consumer.Offset{}}
+		c := s.member(consumer.Config{Offsets: store})
+		batch := s.expect(c, 0, 1)
+		s.evict(c)
+		if err := c.Commit(s.ctx, batch); !errors.Is(err, consumer.ErrNotOwned) {
+			s.Errorf("Commit: %v", err)
+		}
+		s.expect(c, 0, 1, 2)
+	})
+}
+
+// Otherwise a record written to a ready consumer that starts at Latest could be missed.
+func TestAMemberIsNotReadyUntilItHasTakenOnItsFirstPartitions(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		heal := s.failAll(kmsg.JoinGroup, protocol.ErrCoordinatorLoadInProgress)
+		c := s.member(consumer.Config{Start: consumer.Latest()})
+		_ = s.pollFor(c, time.Second)
+		heal()
+		s.pass(10 * time.Second)
+		if status := c.Status(); status.Group.State != group.Stable || status.Ready {
+			s.Errorf("between the assignment and the next Poll the status is %+v", status)
+		}
+		_ = s.pollFor(c, time.Second)
+		s.must(c.Status().Reason)
+	})
+}

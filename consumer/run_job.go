@@ -64,8 +64,12 @@ func (r *runner) startJob(l *lane) bool {
 		return true
 	}
 	first, ready := l.tasks.Next(r.limits.Size)
-	for !ready && l.chunk != nil && !r.full(l) {
-		r.admit(l)
+	for more := true; more && !ready && !r.full(l); {
+		if l.chunk != nil {
+			r.admit(l)
+		} else {
+			more = r.many != nil && r.refill(l)
+		}
 		first, ready = l.tasks.Next(r.limits.Size)
 	}
 	if first == nil || !ready && r.linger(l, &first.Item) {
@@ -84,6 +88,14 @@ func (r *runner) startJob(l *lane) bool {
 	}
 	r.launch(j, func() error { return r.many(l.ctx, messages) })
 	return true
+}
+
+// refill gives a lane its next chunk if that has been fetched, so that a batch
+// does not leave short while there is a backlog.
+func (r *runner) refill(l *lane) bool {
+	r.want(l)
+	r.intake()
+	return l.chunk != nil
 }
 
 // linger reports whether a batch that is not full should wait for more records.

@@ -277,8 +277,9 @@ func (r *runner) giveBack(l *lane, version uint64, from records.Position) bool {
 }
 
 // ends reports whether the lane's tenure ends with its drain. Without a group a
-// consumer keeps its partitions when Run stops, for the next Run or Poll.
-func (r *runner) ends(l *lane) bool { return l.draining && (l.leaving || l.grant != 0) }
+// consumer keeps its partitions when Run stops, for the next Run or Poll, unless
+// their positions are past results that BeforeCommit could not flush.
+func (r *runner) ends(l *lane) bool { return l.draining && (l.leaving || l.grant != 0 || r.noCommits) }
 
 // drain begins the end of a lane.
 func (r *runner) drain(l *lane) {

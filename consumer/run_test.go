@@ -467,3 +467,32 @@ func TestJSONGivesATombstoneOnlyToATypeThatCanBeNil(t *testing.T) {
 		t.Error("a tombstone decoded as an empty order")
 	}
 }
+
+// Without a group's assignment, a consumer keeps its positions from one Run to the next.
+func TestTheRunAfterAFailedBeforeCommitRepeatsWhatWasNotFlushed(t *testing.T) {
+	for _, flushed := range []int{0, 3} {
+		simulate(t, 1, func(s sim) {
+			var broken atomic.Bool
+			c := s.consumer(consumer.Config{Group: billing, Partitions: byHand{tp(orders, 0): {}}, BeforeCommit: func(context.Context) error {
+				if broken.Swap(false) {
+					return errBoom
+				}
+				return nil
+			}})
+			running := s.run(c, new(tally).handle)
+			if flushed > 0 {
+				s.fill(orders, 1, flushed, 0)
+				s.pass(6 * time.Second)
+			}
+			broken.Store(true)
+			s.fill(orders, 1, 2, 0)
+			if err := running.wait(); !errors.Is(err, errBoom) {
+				s.Errorf("Run: %v", err)
+			}
+			var again tally
+			s.run(c, again.handle)
+			s.pass(2 * time.Second)
+			expectEqual(s.rig, "offsets", again.sorted(), span(int64(flushed), int64(flushed)+2)...)
+		})
+	}
+}

@@ -185,7 +185,9 @@ func (c *Consumer) startProblem(status Status) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.subscription; len(status.Partitions) == 0 && (c.cfg.Group == "" || s.byHand != nil) && (len(s.topics) > 0 || s.pattern != nil) {
+	s := c.subscription
+	expected := status.Group.Partitions > 0 || (c.cfg.Group == "" || s.byHand != nil) && (len(s.topics) > 0 || s.pattern != nil)
+	if expected && len(status.Partitions) == 0 {
 		return fmt.Errorf("consumer: %w", errStarting)
 	}
 	return nil

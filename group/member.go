@@ -131,6 +131,15 @@ func (m *Member) Release(partitions []metadata.TopicPartition) {
 	}
 }
 
+// Holds reports whether a partition is still the caller's under a [Change].Grant.
+// It knows of a loss before Take has reported it.
+func (m *Member) Holds(partition metadata.TopicPartition, grant uint64) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h, held := m.machine.ledger.held[partition]
+	return held && h.grant == grant
+}
+
 // Err returns nil while the member works or may yet recover. Otherwise it
 // returns why it has stopped, which matches [ottla.ErrClosed] after Close.
 func (m *Member) Err() error {
@@ -150,6 +159,7 @@ func (m *Member) Status() Status {
 		Generation: m.machine.generation,
 		Leader:     m.machine.leader,
 		Assignor:   m.machine.assignor,
+		Partitions: len(m.machine.ledger.wanted),
 		LastErr:    cmp.Or(m.machine.err, m.machine.ledger.cause),
 	}
 	if status.LastErr == nil && m.machine.lastErr != nil {

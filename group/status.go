@@ -40,6 +40,7 @@ type Status struct {
 	Generation int32  // the member epoch under the Consumer protocol; -1 while outside the group
 	Leader     bool   // whether it runs the assignor; Classic only
 	Assignor   string // the one that the group chose; Classic only
+	Partitions int    // how many the group has assigned to it, whether taken yet or not
 
 	// LastErr is the trouble that the member is trying to get past, or what
 	// stopped it. It is nil once the coordinator answers well again.

@@ -178,6 +178,9 @@ func (f *Fetcher) seek(p *Partition, t Target) {
 func (f *Fetcher) SetPaused(p *Partition, paused bool) {
 	f.change(p, func() {
 		if paused && !p.paused {
+			if len(p.segments) > 0 {
+				f.reorder(p)
+			}
 			p.version.Add(1)
 			f.discard(p)
 		}
@@ -190,6 +193,10 @@ func (f *Fetcher) SetPaused(p *Partition, paused bool) {
 func (f *Fetcher) Unread(p *Partition, version uint64, from records.Position) (done bool) {
 	f.change(p, func() {
 		if done = version >= p.lastSeek; done {
+			if from.Offset <= p.turn.from {
+				p.turn.last = p.turn.previous
+			}
+			f.reorder(p)
 			f.discard(p)
 			p.jump, p.err = nil, nil // they lie ahead again
 			p.arrive(from)
@@ -224,7 +231,14 @@ func (f *Fetcher) discard(p *Partition) {
 		f.dropSegment(p)
 	}
 	p.stamp++
-	p.next = p.taken
+	p.next, p.served = p.taken, p.turn.last
+}
+
+// reorder has the next fetch from a partition's node state the order of turns anew.
+func (f *Fetcher) reorder(p *Partition) {
+	if n := f.nodes[p.source()]; n != nil {
+		n.session.disordered = true
+	}
 }
 
 func (f *Fetcher) dropSegment(p *Partition) {

@@ -88,10 +88,19 @@ type Partition struct {
 	replicaUntil time.Time
 	batchSize    int    // of a batch that did not fit its fetch
 	served       uint64 // when it last got records; the lowest goes first
+	turn         turn
 	end          int64
 	endAt        time.Time
 
 	retry retryState
+}
+
+// turn is when the reader last took records of a partition. Records that are
+// thrown away unread do not count as its turn, or a reader that pauses at a
+// steady beat would pass over the same partitions every time.
+type turn struct {
+	last, previous uint64 // by Fetcher.clock
+	from           int64  // the first offset of the last
 }
 
 // segment is fetched bytes, and the reply whose memory they share.

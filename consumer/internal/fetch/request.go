@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -75,11 +77,21 @@ func (f *Fetcher) isolation() int8 {
 	return 0
 }
 
-func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
-	// A broker fills its reply in order, so those that have waited longest go first.
-	slices.SortFunc(n.fetch, func(a, b *Partition) int {
+// sortByTurn puts first the partitions that have waited longest, as a broker fills its reply in order.
+func sortByTurn(partitions []*Partition) {
+	slices.SortFunc(partitions, func(a, b *Partition) int {
 		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
+	// Those never served begin anywhere, so that short-lived consumers do not all favour the same ones.
+	fresh := partitions[:sort.Search(len(partitions), func(i int) bool { return partitions[i].served > 0 })]
+	if len(fresh) > 1 {
+		first := rand.IntN(len(fresh))
+		copy(fresh, slices.Concat(fresh[first:], fresh[:first]))
+	}
+}
+
+func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
+	sortByTurn(n.fetch)
 	options := conn.Options{Wait: wait}
 	wants := make([]want, len(n.fetch))
 	names := map[metadata.TopicID]string{}
@@ -148,6 +160,7 @@ func (f *Fetcher) applyPartitions(n *node, r request, resp *kmsg.FetchResponse, 
 			p := r.answer(name, entry.Partition)
 			switch {
 			case p == nil:
+				n.session.disordered = n.session.disordered || len(entry.RecordBatches) > 0
 			case entry.ErrorCode != 0:
 				f.fetchFailed(p, r.node, protocol.Error(entry.ErrorCode))
 				if hint := entry.CurrentLeader; hint.LeaderID >= 0 && hint.LeaderEpoch > p.leaderEpoch {
@@ -169,6 +182,8 @@ func (f *Fetcher) applyPartitions(n *node, r request, resp *kmsg.FetchResponse, 
 		// In a session, silence means that nothing has changed.
 		if p.retry = (retryState{}); p.end != unknown {
 			p.endAt = now
+		} else {
+			p.endAt = time.Time{} // it was an earlier tenure that heard the end, so look that up
 		}
 	})
 	if memory.segments > 0 {

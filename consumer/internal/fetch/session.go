@@ -26,11 +26,17 @@ type session struct {
 	id    int32
 	epoch int32
 	known map[metadata.TopicPartition]want
+	// A broker sends a partition to the back of the session once it has given it
+	// records. If we threw those away, only a full fetch gives it its turn back.
+	disordered bool
 }
 
 // fill writes the session fields and the partitions, in order, into a request.
 // The caller must follow it with accept or reset.
 func (s *session) fill(req *kmsg.FetchRequest, wants []want) {
+	if s.disordered {
+		s.reset()
+	}
 	next := make(map[metadata.TopicPartition]want, len(wants))
 	for _, w := range wants {
 		if old, ok := s.known[w.TopicPartition]; ok && old.topicID != w.topicID {

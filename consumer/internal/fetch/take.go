@@ -93,6 +93,8 @@ func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 		return records.Cursor{}, false
 	}
 	p.segments[0], p.taken = first, first.From()
+	f.clock++
+	p.turn = turn{last: f.clock, previous: p.turn.last, from: cursor.Position().Offset}
 	switch {
 	case err != nil:
 		f.discard(p)
