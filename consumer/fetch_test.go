@@ -403,3 +403,28 @@ func TestPollHasAMessageEvenIfTheResetHookSeeks(t *testing.T) {
 		expectEqual(s.rig, "offsets", offsetsOf(slices.Collect(s.poll(c).All())), 3, 4)
 	})
 }
+
+func TestRunHandlesEverythingBeforeACorruptBatch(t *testing.T) {
+	for _, batched := range []bool{false, true} {
+		simulate(t, 1, func(s sim) {
+			s.fill(orders, 1, 5, 1)
+			s.fill(orders, 1, 5, 1)
+			s.editFetches(func(p *kmsg.FetchResponseTopicPartition) {
+				if n := len(p.RecordBatches); n > 0 {
+					p.RecordBatches[n-1] ^= 1
+				}
+			})
+			c := s.member(consumer.Config{Concurrency: 4})
+			var err error
+			if batched {
+				err = c.RunBatch(s.ctx, consumer.BatchLimits{}, func(context.Context, []consumer.Message) error { return nil })
+			} else {
+				err = c.Run(s.ctx, func(context.Context, consumer.Message) error { time.Sleep(time.Second); return nil })
+			}
+			if at, ok := errors.AsType[*consumer.Error](err); !ok || at.Offset != 5 || !errors.Is(err, protocol.ErrCorruptMessage) {
+				s.Errorf("Run: %v", err)
+			}
+			s.expectCommitted(billing, tp(orders, 0), 5)
+		})
+	}
+}

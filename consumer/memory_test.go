@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
@@ -116,4 +117,27 @@ func TestTheHeapStaysWithinTheBudgetOnACompressedBacklog(t *testing.T) {
 	}
 	close(permits)
 	r.must(running.stop())
+}
+
+// A fast Run does not copy records out of their replies, and must start to when it slows down.
+func TestTheHeapStaysBoundedWhenAFastHandlerStalls(t *testing.T) {
+	const partitions, budget = 100, 4 << 20 // of a backlog of 25 MiB
+	simulate(t, partitions, func(s sim) {
+		s.backlog(partitions, 32, 8<<10)
+		c := s.reader(consumer.Config{Fetch: consumer.FetchConfig{BufferBytes: budget}})
+		before := liveHeap()
+		stalled, calls := make(chan struct{}), 0
+		running := s.run(c, func(context.Context, consumer.Message) error {
+			if calls++; calls > 20 {
+				<-stalled
+			}
+			return nil
+		})
+		s.pass(30 * time.Second)
+		if grown := liveHeap() - before; grown > 2*budget {
+			s.Errorf("the heap has grown by %d bytes, on a budget of %d", grown, budget)
+		}
+		close(stalled)
+		s.must(running.stop())
+	})
 }

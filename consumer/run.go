@@ -109,7 +109,7 @@ type runner struct {
 	jobs     map[*job]struct{}
 	bytes    int // of the chunks that lanes hold
 	tasks    int
-	brisk    bool // the last streak got through its chunk within its slice
+	briskAt  time.Time // when a streak last finished a chunk within briskTime of its being taken
 
 	round     *commitRound // under way
 	commitDue bool

@@ -102,7 +102,7 @@ func (r *runner) refill(l *lane) bool {
 func (r *runner) linger(l *lane, first *item) bool {
 	due := first.chunk.takenAt.Add(r.limits.Wait)
 	// Without room for more records it could only wait in vain.
-	if l.draining || l.chunk != nil || !l.wanting && l.bytes >= r.cfg.Fetch.decodedBytes()-r.bytes || !due.After(r.now) {
+	if l.draining || l.deadEnd || l.chunk != nil || !l.wanting && l.bytes >= r.cfg.Fetch.decodedBytes()-r.bytes || !due.After(r.now) {
 		return false
 	}
 	if !l.lingering {
@@ -196,7 +196,10 @@ func (r *runner) causedByStop(err error) bool {
 func (r *runner) endStreak(j *job) {
 	l := j.lane
 	l.streak, l.cursor = nil, j.cursor
-	r.brisk = l.cursor.Len() == 0 && r.now.Sub(j.since) < streakSlice
+	r.briskAt = time.Time{}
+	if l.cursor.Len() == 0 && r.now.Sub(l.chunk.takenAt) < briskTime {
+		r.briskAt = r.now
+	}
 	switch {
 	case j.err != nil:
 		l.started = max(l.started, l.cursor.Offset())

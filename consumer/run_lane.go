@@ -20,6 +20,9 @@ const (
 	bytesPerTask = 384
 	// windowsAhead bounds how many finished records a crash can repeat behind one slow one.
 	windowsAhead = 16
+	// briskTime is how long a chunk may be expected to share its reply's memory. The
+	// budget stops counting a reply that the fetcher evicts, so this is well short of that.
+	briskTime = 200 * time.Millisecond
 )
 
 // lane is Run's state for one partition.
@@ -40,6 +43,7 @@ type lane struct {
 
 	queued    bool // in runner.runnable
 	wanting   bool // the fetcher has been asked for a chunk
+	deadEnd   bool // the fetcher has only an error, which waits until the tasks before it have finished
 	lingering bool // an alarm is set for a batch that is not full
 	troubled  bool // tenure.problem is set
 	warnedAt  time.Time
@@ -137,7 +141,7 @@ func (r *runner) intake() {
 	budget := r.cfg.Fetch.decodedBytes()
 	share := max(budget/(2*max(len(r.lanes), 1)), min(16<<10, budget/4))
 	mode := fetch.Mode{Bytes: min(share, runChunkBytes), Hold: true, Detach: true}
-	if r.brisk && r.tasks == 0 {
+	if r.tasks == 0 && r.now.Sub(r.briskAt) < briskTime {
 		// Chunks are gone within moments, so copying them would only cost time.
 		mode = fetch.Mode{Bytes: share, Hold: true}
 	}
@@ -158,6 +162,9 @@ func (r *runner) intake() {
 }
 
 func (r *runner) accept(l *lane, taken *fetch.Chunk) {
+	if l.deadEnd = taken.Err != nil && l.tasks.Len() > 0; l.deadEnd {
+		return
+	}
 	if err := r.inspect(r.life, taken); err != nil {
 		r.stop(err)
 		return
@@ -186,6 +193,9 @@ func (r *runner) touch(l *lane) {
 // want asks for the lane's next chunk. A lane may hold only as much as is still
 // free, so that one which is stuck leaves room for the others.
 func (r *runner) want(l *lane) {
+	if l.deadEnd && l.tasks.Len() > 0 {
+		return
+	}
 	if !l.wanting && !l.draining && l.chunk == nil && (l.bytes == 0 || l.bytes < r.cfg.Fetch.decodedBytes()-r.bytes) {
 		l.wanting = true
 		r.fetcher.Want(l.Partition)
@@ -242,7 +252,7 @@ func (r *runner) heedVersion(l *lane, version uint64) (rewound bool) {
 	if version == l.version || l.streak != nil {
 		return false // a streak sees the version for itself, and ends
 	}
-	l.version = version
+	l.version, l.deadEnd = version, false
 	rewound = r.trim(l)
 	r.touch(l)
 	return rewound
