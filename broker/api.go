@@ -49,6 +49,9 @@ func (n *node) apiTable() map[kmsg.Key]api {
 		serves(2, 7, n.createTopics),
 		serves(1, 6, n.deleteTopics),
 		serves(0, 3, n.createPartitions),
+		serves(0, 2, n.electLeaders),
+		serves(0, 1, n.alterReassignments),
+		serves(0, 0, n.listReassignments),
 		serves(1, 4, n.describeConfigs),
 		serves(0, 1, n.incrementalAlterConfigs),
 	) {

@@ -29,7 +29,8 @@ type Config struct {
 	// DataDir keeps topics, records and committed offsets across restarts.
 	// Without it they live in a temporary directory that Shutdown removes.
 	DataDir string
-	// Nodes is the size of the cluster. Zero means 1, which is also the most.
+	// Nodes is how many nodes to run, on consecutive ports from Listen's. Zero
+	// means 1. A DataDir can gain nodes from one start to the next, but not lose any.
 	Nodes int
 	// Settings are broker settings under Kafka's names, such as
 	// "log.retention.hours". One that this broker lacks is an error.
@@ -40,6 +41,9 @@ type Config struct {
 	// Shutdown flushes the readers; shutting them down is left to the caller.
 	MetricReaders []sdkmetric.Reader
 }
+
+// maxNodes is how many nodes one process runs at most. Each has a connection to every other.
+const maxNodes = 64
 
 // State is a stage in a broker's life.
 type State int
@@ -91,8 +95,8 @@ type life struct {
 
 // New checks a configuration. It does no I/O.
 func New(config Config) (*Broker, error) {
-	if config.Nodes < 0 || config.Nodes > 1 {
-		return nil, fmt.Errorf("a cluster of %d nodes is not supported: this broker does not replicate, so ask for 1 node", config.Nodes)
+	if config.Nodes < 0 || config.Nodes > maxNodes {
+		return nil, fmt.Errorf("cannot run %d nodes in one process: ask for 1 to %d", config.Nodes, maxNodes)
 	}
 	settings, err := newSettings(config)
 	if err != nil {
@@ -156,10 +160,10 @@ func (b *Broker) begin(ctx context.Context) (l *life, ours bool, err error) {
 	}
 }
 
-// live runs the node from start to stop, so that nothing else has to order the two.
+// live runs the nodes from start to stop, so that nothing else has to order the two.
 func (b *Broker) live(ctx context.Context, l *life) {
-	n := newNode(ctx, b, l.stop)
-	err := n.start(func(recovering bool, loaded, found int) {
+	h := newHost(ctx, b, l.stop)
+	err := h.start(ctx, func(recovering bool, loaded, found int) {
 		b.advance(func() {
 			l.loaded, l.found = loaded, found
 			if recovering {
@@ -169,7 +173,7 @@ func (b *Broker) live(ctx context.Context, l *life) {
 	})
 	if err == nil {
 		b.advance(func() {
-			b.state, l.addrs, l.clusterID = Running, []string{n.addr}, n.clusterID
+			b.state, l.addrs, l.clusterID = Running, h.addrs(), h.started()[0].clusterID
 			close(l.serving)
 		})
 		<-ctx.Done()
@@ -181,7 +185,7 @@ func (b *Broker) live(ctx context.Context, l *life) {
 		err = nil
 	}
 	b.askToStop(l)
-	err = errors.Join(err, n.stop())
+	err = errors.Join(err, h.stop())
 
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -21,14 +21,15 @@ import (
 
 func TestNewRefusesWhatItCannotDoAndSaysWhy(t *testing.T) {
 	for want, config := range map[string]broker.Config{
-		"ask for 1 node":                     {Nodes: 3},
+		"ask for 1 to 64":                    {Nodes: 65},
+		"cannot share node.id":               {Nodes: 3, Settings: map[string]string{"node.id": "1"}},
+		"consecutive ports":                  {Nodes: 3, Listen: "127.0.0.1:65534"},
 		"HOST:PORT":                          {Listen: "9092"},
 		`no setting "log.retention.days"`:    {Settings: pairs([]string{"log.retention.days=1"})},
 		`no setting "ssl.keystore.location"`: {Settings: pairs([]string{"ssl.keystore.location=x"})},
 		"PLAINTEXT://HOST:PORT":              {Settings: pairs([]string{"listeners=SSL://:9093"})},
 		`num.partitions is "many"`:           {Settings: pairs([]string{"num.partitions=many"})},
 		`num.partitions is ""`:               {Settings: pairs([]string{"num.partitions="})},
-		"supports only 1":                    {Settings: pairs([]string{"default.replication.factor=3"})},
 		"true or false":                      {Settings: pairs([]string{"delete.topic.enable=yes"})},
 		"log.segment.bytes":                  {Settings: pairs([]string{"log.segment.bytes=1"})},
 		"set only one":                       {Settings: pairs([]string{"node.id=1", "broker.id=2"})},
@@ -85,7 +86,7 @@ func TestStatesAndTheProgressOfARecoveryCanBeSeen(t *testing.T) {
 		time.Sleep(time.Minute)
 		close(gate)
 		check(t, <-started)
-		mentions(t, r.logged, `"recovering logs" done=3 partitions=3`)
+		mentions(t, r.logged, `"recovering logs" node=0 done=3 partitions=3`)
 	})
 }
 

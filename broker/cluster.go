@@ -1,54 +1,45 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/broker/internal/store"
 	"github.com/ottla/ottla/protocol"
 )
 
-const offsetsTopic = "__consumer_offsets"
+const (
+	offsetsTopic = "__consumer_offsets"
+	minInSync    = "min.insync.replicas"
+)
 
 // isInternal reports whether the broker itself, and no client, writes to the topic.
 func isInternal(topic string) bool {
 	return topic == offsetsTopic || topic == "__transaction_state"
 }
 
-// followStore applies the changes that no request of this node waits for.
-func (n *node) followStore() {
-	for {
-		select {
-		case <-n.view.Ready():
-			if n.refresh() != nil {
-				return
-			}
-		case <-n.session.Done():
-			n.fail(errors.New("the session with the cluster store has ended"))
-			return
-		case <-n.ctx.Done():
-			return
-		}
-	}
-}
+// errNotJoined is for requests that need the store while the node has no session.
+var errNotJoined = fmt.Errorf("this node is out of touch with its cluster: %w", protocol.ErrNotController)
 
-// refresh returns once the replicas and the view reflect every write that this
-// node has made to the store. A change is taken only once, so a node that
-// cannot apply one stops.
-func (n *node) refresh() error {
-	return n.refreshing.take(n.ctx, func() error {
-		delta, err := n.view.Next(n.ctx)
-		if err == nil {
-			err = n.apply(delta)
-		}
-		if err != nil {
-			n.fail(err)
-		}
-		return err
-	})
+// refresh returns once the replicas and the view reflect every write to the store.
+func (n *node) refresh() error { return n.refreshing.take(n.ctx, n.catchUp) }
+
+// catchUp needs the refreshing turn. A change is taken only once, so a node that cannot apply one stops.
+func (n *node) catchUp() error {
+	delta, err := n.view.Next(n.ctx)
+	if err == nil && !delta.Empty() {
+		err = n.apply(delta)
+	}
+	if err != nil && !errors.Is(err, store.ErrExpired) {
+		n.fail(err)
+	}
+	return err
 }
 
 func (n *node) apply(delta controller.Delta) error {
@@ -68,39 +59,67 @@ func (n *node) apply(delta controller.Delta) error {
 		n.current.Store(current)
 		n.scheduler.Resize(current.backgroundThreads)
 	}
-	if err := n.applyTopics(delta.Changed, atStart); err != nil {
-		return err
-	}
+	n.applyTopics(delta.Changed, atStart)
 	n.view.Publish(delta)
 	n.groupsChanged(delta)
 	if delta.SettingsChanged && !atStart {
-		return n.applyTopics(n.view.Topics(), false)
+		n.applyTopics(n.view.Topics(), false)
 	}
+	n.duties.note(delta)
+	n.viewChanged.fire()
 	return nil
 }
 
-func (n *node) applyTopics(topics []*controller.Topic, atStart bool) error {
+func (n *node) applyTopics(topics []*controller.Topic, atStart bool) {
 	for _, topic := range topics {
-		config, err := n.current.Load().log.WithTopicSettings(topic.Configs)
-		if err != nil {
-			return fmt.Errorf("the stored settings of topic %q: %w", topic.Name, err)
-		}
-		n.replicas.Apply(topic, config, atStart)
+		n.replicas.Apply(topic, n.topicConfig(topic), atStart)
 	}
-	return nil
+}
+
+// topicDefaults returns what applies where a topic has no setting of its own.
+func (s *settings) topicDefaults(topic *controller.Topic) log.Config {
+	defaults := s.log
+	if _, chosen := s.given[minInSync]; !chosen && topic.ReplicationFactor() >= 3 {
+		defaults.MinInSyncReplicas = 2
+	}
+	return defaults
+}
+
+func (n *node) topicConfig(topic *controller.Topic) log.Config {
+	config, err := n.current.Load().topicDefaults(topic).WithTopicSettings(topic.Configs)
+	if err != nil {
+		// Another node checked them, against its own defaults.
+		n.logger.Error("a topic's settings do not go with this node's, so the built-in defaults apply", "topic", topic.Name, "error", err)
+		builtIn := settings{log: log.DefaultConfig()}
+		if config, err = builtIn.topicDefaults(topic).WithTopicSettings(topic.Configs); err != nil {
+			n.fail(fmt.Errorf("the stored settings of topic %q: %w", topic.Name, err))
+			config = builtIn.log
+			config.Delete = false // nothing may expire in the moment before the node stops
+		}
+	}
+	return config
+}
+
+// replicationFactor is for topics that ask for none.
+func (n *node) replicationFactor() int16 {
+	return cmp.Or(n.settings.replicationFactor, int16(min(3, n.view.Size())))
 }
 
 func (n *node) settingsScope() string { return strconv.Itoa(int(n.id)) }
 
-// decided takes the result of a call to the controller, and returns once this node serves it.
+// decided takes the result of an edit, and returns once every live node of the process serves it.
 func (n *node) decided(err error) error {
 	if err == nil {
-		return n.refresh()
+		n.host.refreshAll()
+		err = n.refresh()
 	}
-	if replica.Code(err) != protocol.ErrUnknownServerError {
+	switch {
+	case errors.Is(err, store.ErrExpired):
+		return errNotJoined
+	case replica.Code(err) != protocol.ErrUnknownServerError:
 		return err
 	}
-	n.logger.Error("the controller could not store a change", "error", err)
+	n.logger.Error("could not store a change to the cluster", "error", err)
 	return fmt.Errorf("%w: %w", err, protocol.ErrKafkaStorageError)
 }
 
@@ -109,7 +128,7 @@ func (n *node) createTopic(ctx context.Context, spec controller.TopicSpec, dryRu
 		if _, err := n.current.Load().log.WithTopicSettings(spec.Configs); err != nil {
 			return err
 		}
-		topic, err = n.controller.CreateTopic(ctx, spec, dryRun)
+		topic, err = n.editor().CreateTopic(ctx, spec, dryRun)
 		return n.decided(err)
 	})
 	if err == nil && !dryRun {
@@ -125,7 +144,7 @@ func (n *node) ensureTopic(ctx context.Context, spec controller.TopicSpec) error
 	}
 	_, err := n.createTopic(ctx, spec, false)
 	if errors.Is(err, protocol.ErrTopicAlreadyExists) {
-		return n.refresh()
+		return n.decided(nil)
 	}
 	return err
 }

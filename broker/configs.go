@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -135,9 +136,9 @@ func brokerNames(s log.Setting) []string {
 }
 
 func (n *node) topicConfigs(topic *controller.Topic) (configs []describedConfig) {
-	effective, _ := n.current.Load().log.WithTopicSettings(topic.Configs) // checked before they were stored
+	effective, byDefault := n.topicConfig(topic), (&settings{log: log.DefaultConfig()}).topicDefaults(topic)
 	for _, s := range log.Settings() {
-		origins := n.origins(s.Value(log.DefaultConfig()), brokerNames(s)...)
+		origins := n.origins(s.Value(byDefault), brokerNames(s)...)
 		if value, ok := topic.Configs[s.Name]; ok {
 			origins = slices.Insert(origins, 0, synonym(s.Name, value, kmsg.ConfigSourceDynamicTopicConfig))
 		}
@@ -155,6 +156,9 @@ func (n *node) nodeConfigs() []describedConfig {
 		byName[name] = describe(name, value, kmsg.ConfigTypeString, n.origins("", name))
 	}
 	for _, row := range new(settings).table() {
+		if row.name == "default.replication.factor" {
+			row.byDefault = strconv.Itoa(min(3, n.view.Size()))
+		}
 		origins := n.origins(row.byDefault, row.name)
 		value := *origins[0].Value
 		if row.name == "node.id" || row.name == "broker.id" {
@@ -199,7 +203,7 @@ func (n *node) incrementalAlterConfigs(ctx context.Context, _ *caller, req *kmsg
 }
 
 func (n *node) alterTopic(ctx context.Context, name string, changes []configChange, dryRun bool) error {
-	return n.decided(n.controller.AlterTopic(ctx, name, func(configs map[string]string) error {
+	return n.decided(n.editor().AlterTopic(ctx, name, func(configs map[string]string) error {
 		defaults := n.current.Load().log
 		for _, change := range changes {
 			if err := applyChange(configs, change, defaults, func(s log.Setting) string { return s.Name }); err != nil {
@@ -216,7 +220,7 @@ func (n *node) alterNode(ctx context.Context, r resource, changes []configChange
 	if err != nil {
 		return err
 	}
-	return n.decided(n.controller.AlterNodeSettings(ctx, scope, func(dynamic map[string]string) error {
+	return n.decided(n.editor().AlterNodeSettings(ctx, scope, func(dynamic map[string]string) error {
 		for _, change := range changes {
 			if !isDynamic(change.Name) {
 				return fmt.Errorf("%.200q is not a setting that can change while the broker runs: %w", change.Name, protocol.ErrInvalidRequest)

@@ -89,7 +89,7 @@ func (n *node) ensureOffsetsTopic(ctx context.Context) error {
 		return nil
 	}
 	spec := controller.TopicSpec{Name: coordinator.OffsetsTopic}
-	spec.Partitions, spec.ReplicationFactor, spec.Configs = n.settings.groups.OffsetsTopic(len(n.view.Brokers()))
+	spec.Partitions, spec.ReplicationFactor, spec.Configs = n.settings.groups.OffsetsTopic(n.view.Size())
 	if err := n.ensureTopic(ctx, spec); err != nil {
 		return err
 	}
@@ -123,7 +123,9 @@ func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.Find
 }
 
 func (n *node) coordinatorOf(group string, failure error) kmsg.FindCoordinatorResponseCoordinator {
-	if failure == nil {
+	if !n.membership.Load().live() {
+		failure = fmt.Errorf("%w: %w", protocol.ErrCoordinatorNotAvailable, errNotJoined)
+	} else if failure == nil {
 		partitions := n.view.Topic(coordinator.OffsetsTopic).Partitions
 		index := coordinator.PartitionFor(group, int32(len(partitions)))
 		if leader, ok := n.view.Broker(partitions[index].Leader); ok {

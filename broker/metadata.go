@@ -27,6 +27,9 @@ const (
 )
 
 func (n *node) metadata(ctx context.Context, _ *caller, req *kmsg.MetadataRequest) kmsg.Response {
+	if !n.membership.Load().live() {
+		return nil // what it knows is stale, and a closed connection makes the client ask another node
+	}
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
 	resp.ClusterID, resp.ControllerID = kmsg.StringPtr(n.clusterID), n.view.Controller()
 	if req.IncludeClusterAuthorizedOperations {
@@ -78,7 +81,7 @@ func (n *node) findOrCreate(ctx context.Context, ref topicRef, mayCreate bool) (
 	case ref.name == offsetsTopic:
 		err = n.ensureOffsetsTopic(ctx)
 	case !isInternal(ref.name):
-		err = n.ensureTopic(ctx, controller.TopicSpec{Name: ref.name, Partitions: n.settings.partitions, ReplicationFactor: n.settings.replicationFactor})
+		err = n.ensureTopic(ctx, controller.TopicSpec{Name: ref.name, Partitions: n.settings.partitions, ReplicationFactor: n.replicationFactor()})
 	}
 	if err != nil {
 		return nil, err
@@ -103,13 +106,21 @@ func (n *node) describeTopic(topic *controller.Topic, req *kmsg.MetadataRequest)
 		if state.Leader == controller.NoNode {
 			p.ErrorCode = int16(protocol.ErrLeaderNotAvailable)
 		}
-		// A failed replica stays the leader, as there is no other. Clients then
-		// get a storage error that names the cause, not a bare "no leader".
-		if n.replicas.IsOffline(metadata.TopicPartition{Topic: topic.Name, Partition: p.Partition}) {
-			p.OfflineReplicas = []int32{n.id}
-		}
+		p.OfflineReplicas = n.offlineReplicas(topic, p.Partition)
 	}
 	return described
+}
+
+// offlineReplicas returns those that are on a node that is away, or on a failed disk.
+func (n *node) offlineReplicas(topic *controller.Topic, index int32) (offline []int32) {
+	state := topic.Partitions[index]
+	for _, id := range state.Replicas {
+		_, live := n.view.Broker(id)
+		if !live || slices.Contains(state.Offline, id) || id == n.id && n.replicas.IsOffline(metadata.TopicPartition{Topic: topic.Name, Partition: index}) {
+			offline = append(offline, id)
+		}
+	}
+	return offline
 }
 
 func (n *node) describeCluster(_ context.Context, _ *caller, req *kmsg.DescribeClusterRequest) kmsg.Response {

@@ -23,84 +23,82 @@ import (
 	"github.com/ottla/ottla/broker/internal/scheduler"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/store"
-	"github.com/ottla/ottla/internal/vfs"
 )
-
-// slot is the node's place in the data directory, as in DIR/node-0.
-const slot = 0
 
 // progressInterval is how often a long start reports on itself.
 const progressInterval = time.Second
 
-// node is one member of the cluster, for one life. start sets its fields in
-// the order below, and nothing replaces them afterwards.
+// node is one member of the cluster, for one life. The steps of its start set
+// its fields in the order below, and nothing replaces them afterwards.
 type node struct {
+	host     *host
+	slot     int
 	ctx      context.Context // ends when the node begins to stop
 	halt     context.CancelCauseFunc
+	ended    chan struct{}
 	logger   *slog.Logger
 	settings *settings
 	meters   *sdkmetric.MeterProvider
 	seams    seam.Seams
 	undo     []func() error // what stop does, last first
 
-	scheduler  *scheduler.Scheduler
-	disk       vfs.FS
-	dataDir    string
-	session    store.Session
-	logs       *logdir.Manager
-	id         int32
-	clusterID  string
-	listener   net.Listener
-	addr       string
-	controller *controller.Controller
-	replicas   *replica.Manager
-	view       *controller.View
-	metrics    nodeMetrics
-	groups     groups
+	scheduler *scheduler.Scheduler
+	view      *controller.View
+	logs      *logdir.Manager
+	listener  net.Listener
+	id        int32
+	clusterID string
+	replicas  *replica.Manager
+	addr      string
+	metrics   nodeMetrics
+	groups    groups
 
-	rolesTaken    chan struct{}            // closed once the replicas are set up
-	refreshing    turn                     // held while a change to the view is applied
-	configuring   turn                     // held from the check of a setting against the others until it is applied
-	current       atomic.Pointer[settings] // settings, under the dynamic ones
-	producerIDs   producerIDs
-	storageErrors throttle
-	connections   atomic.Int64
-	filesLeft     atomic.Bool // a deletion failed, and waits for the next start
+	// Owned by whoever joins the cluster: the start, and then stayJoined.
+	session store.Session
+	self    controller.Broker
+	suspect bool // its logs may have lost their ends, and the ISRs do not show it yet
+
+	membership      atomic.Pointer[membership] // the latest session in which it took its roles
+	brokerEpoch     atomic.Int64
+	duties          duties
+	reportedOffline bool                     // owned by attendAlways
+	rolesTaken      chan struct{}            // closed once the replicas are set up
+	refreshing      turn                     // held while a change to the view is applied
+	viewChanged     broadcast                // fires after that
+	configuring     turn                     // held from the check of a setting against the others until it is applied
+	current         atomic.Pointer[settings] // settings, under the dynamic ones
+	producerIDs     producerIDs
+	storageErrors   throttle
+	connections     atomic.Int64
+	filesLeft       atomic.Bool // a deletion failed, and waits for the next start
 }
 
-func newNode(ctx context.Context, b *Broker, halt context.CancelCauseFunc) *node {
-	return &node{
-		ctx: ctx, halt: halt, logger: b.logger, settings: b.settings, meters: b.meters, seams: seam.From(ctx),
-		dataDir: b.dataDir, rolesTaken: make(chan struct{}),
+func newNode(h *host, slot int, settings *settings) *node {
+	n := &node{
+		host: h, slot: slot, ended: make(chan struct{}), logger: h.logger, settings: settings, meters: h.meters, seams: h.seams,
+		scheduler: scheduler.New(settings.backgroundThreads, h.logger), view: controller.NewView(),
+		duties: duties{ready: make(chan struct{}, 1)}, rolesTaken: make(chan struct{}),
 		refreshing: newTurn(), configuring: newTurn(), producerIDs: producerIDs{turn: newTurn()},
 	}
-}
-
-// start leaves it to stop to undo its work, also when it fails.
-func (n *node) start(progress func(recovering bool, loaded, found int)) error {
-	began := time.Now()
-	n.scheduler = scheduler.New(n.settings.backgroundThreads, n.logger)
-	for _, step := range []func() error{
-		n.openDisk, n.openStore, n.openLogDirs, n.listen, n.settleIdentity,
-		func() error { return n.loadLogs(progress) },
-		n.join, n.startMetrics, n.takeRoles, n.scheduleUpkeep, n.serve,
-	} {
-		if err := cmp.Or(step(), n.ctx.Err()); err != nil {
-			return err
-		}
-	}
-	n.logger.Info("broker started", "address", n.addr, "node", n.id, "cluster", n.clusterID, "took", time.Since(began))
-	return nil
+	n.ctx, n.halt = context.WithCancelCause(h.ctx)
+	return n
 }
 
 // stop must be called after n.ctx has ended.
 func (n *node) stop() (err error) {
+	// The others should take over now, not after the logs have been flushed.
+	if m := n.membership.Load(); m != nil {
+		m.session.Close()
+	}
 	n.scheduler.Close()
 	for _, undo := range slices.Backward(n.undo) {
 		err = errors.Join(err, undo())
 	}
+	if n.session != nil {
+		n.session.Close()
+	}
 	if n.clusterID != "" {
-		n.logger.Info("broker stopped", "node", n.id)
+		n.logger.Info("broker stopped")
 	}
 	return err
 }
@@ -117,54 +115,44 @@ func (n *node) background(loop func()) {
 // fail stops a node that cannot go on. Wait returns the cause.
 func (n *node) fail(cause error) {
 	if n.ctx.Err() == nil {
-		n.logger.Error("the broker cannot go on, and stops", "error", cause)
+		n.logger.Error("the node cannot go on, and stops", "error", cause)
 		n.halt(cause)
 	}
 }
 
-func (n *node) openDisk() error {
-	n.disk = cmp.Or(n.seams.Disk, vfs.OS())
-	if n.dataDir != "" {
-		return nil
+// dial connects to another node.
+func (n *node) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if n.seams.Dial != nil {
+		return n.seams.Dial(ctx, network, address)
 	}
-	dir, err := os.MkdirTemp("", "ottla-")
-	if err != nil {
-		return fmt.Errorf("make a temporary data directory: %w", err)
-	}
-	n.onStop(func() error { return os.RemoveAll(dir) })
-	n.dataDir, n.disk = dir, vfs.NoSync(n.disk)
-	return nil
-}
-
-func (n *node) openStore() error {
-	embedded, err := store.OpenEmbedded(n.disk, filepath.Join(n.dataDir, "store"), n.logger)
-	if errors.Is(err, vfs.ErrLocked) {
-		return fmt.Errorf("another broker is using the data directory %s; stop it or choose another: %w", n.dataDir, err)
-	} else if err != nil {
-		return err
-	}
-	n.onStop(embedded.Close)
-	n.session, err = embedded.Connect(n.ctx)
-	return err
+	return new(net.Dialer).DialContext(ctx, network, address)
 }
 
 func (n *node) openLogDirs() (err error) {
 	dirs := n.settings.logDirs
 	if dirs == nil {
-		dirs = []string{filepath.Join(n.dataDir, "node-"+strconv.Itoa(slot))}
+		dirs = []string{filepath.Join(n.host.dataDir, "node-"+strconv.Itoa(n.slot))}
 	}
 	n.logs, err = logdir.Open(logdir.Options{
-		FS: n.disk, Dirs: dirs, Logger: n.logger,
+		FS: n.host.disk, Dirs: dirs, Logger: n.logger,
 		CleanerBufferBytes: n.settings.cleanerBufferBytes, ProducerExpiry: n.settings.producerExpiry,
 		OnOffline: n.dirFailed,
 		Schedule: func(name string, delay time.Duration, task func()) {
 			n.scheduler.Once(name, delay, func(context.Context) { task() })
 		},
 	})
-	if err == nil {
-		n.onStop(n.logs.Close)
+	if err != nil {
+		return err
 	}
-	return err
+	n.suspect = n.logs.NeedsRecovery()
+	n.onStop(func() error {
+		// A clean close would hide from the next start what the ISRs have yet to learn.
+		if n.suspect || errors.Is(context.Cause(n.ctx), errCrashed) {
+			return n.logs.Abandon()
+		}
+		return n.logs.Close()
+	})
+	return nil
 }
 
 // listen comes before the logs load, so that a busy port is not found out after a long recovery.
@@ -186,7 +174,7 @@ func (n *node) listen() (err error) {
 
 // settleIdentity makes the settings, the log directories and the store agree on both ids.
 func (n *node) settleIdentity() error {
-	known, err := controller.ReadIdentity(n.ctx, n.session, slot)
+	known, err := controller.ReadIdentity(n.ctx, n.session, n.slot)
 	if err != nil {
 		return err
 	}
@@ -199,7 +187,7 @@ func (n *node) settleIdentity() error {
 	for _, claim := range []struct {
 		source string
 		id     int32
-	}{{"the settings", n.settings.nodeID}, {"meta.properties", dirsNode}, {"the cluster store in " + n.dataDir, known.NodeID}} {
+	}{{"the settings", n.settings.nodeID}, {"meta.properties", dirsNode}, {"the cluster store in " + n.host.dataDir, known.NodeID}} {
 		if settled.NodeID == controller.NoNode {
 			settled.NodeID, source = claim.id, claim.source
 		} else if claim.id != controller.NoNode && claim.id != settled.NodeID {
@@ -208,16 +196,17 @@ func (n *node) settleIdentity() error {
 		}
 	}
 	if settled.NodeID == controller.NoNode {
-		settled.NodeID = slot
+		settled.NodeID = int32(n.slot)
 	}
 	if err := n.logs.SetIdentity(settled.ClusterID, settled.NodeID); err != nil {
 		return err
 	}
 	n.id, n.clusterID = settled.NodeID, settled.ClusterID
-	return controller.SaveIdentity(n.ctx, n.session, slot, known, settled)
+	n.logger = n.logger.With("node", n.id)
+	return controller.SaveIdentity(n.ctx, n.session, n.slot, known, settled)
 }
 
-func (n *node) loadLogs(progress func(recovering bool, loaded, found int)) error {
+func (n *node) loadLogs(progress loadProgress) error {
 	n.replicas = replica.NewManager(n.id, n.logs, n.logger)
 	recovering, message := n.logs.NeedsRecovery(), "loading logs"
 	if recovering {
@@ -238,19 +227,9 @@ func (n *node) loadLogs(progress func(recovering bool, loaded, found int)) error
 	})
 }
 
-func (n *node) join() error {
-	self, err := n.advertised()
-	if err != nil {
-		return err
-	}
-	n.addr = net.JoinHostPort(self.Host, strconv.Itoa(int(self.Port)))
-	if err := controller.Register(n.ctx, n.session, self); err != nil {
-		return err
-	}
-	if n.controller, err = controller.Elect(n.ctx, n.session, n.id); err != nil {
-		return err
-	}
-	n.view, err = controller.Follow(n.ctx, n.session)
+func (n *node) advertise() (err error) {
+	n.self, err = n.advertised()
+	n.addr = net.JoinHostPort(n.self.Host, strconv.Itoa(int(n.self.Port)))
 	return err
 }
 
@@ -271,19 +250,14 @@ func (n *node) advertised() (controller.Broker, error) {
 }
 
 func (n *node) takeRoles() error {
-	if err := n.reconcileDisk(); err != nil {
-		return err
-	}
 	if err := n.startGroups(); err != nil {
 		return err
 	}
 	n.onStop(func() error { n.stopGroups(); return nil })
-	if err := n.refresh(); err != nil {
+	if err := n.follow(); err != nil {
 		return err
 	}
-	n.finishDeletions()
 	close(n.rolesTaken)
-	n.background(n.followStore)
 	return nil
 }
 

@@ -147,7 +147,7 @@ func (n *node) nextProducerID(ctx context.Context) (id int64, err error) {
 	ids := &n.producerIDs
 	err = ids.turn.take(ctx, func() error {
 		if ids.next == ids.end {
-			first, err := n.controller.AllocateProducerIDs(ctx, ids.next)
+			first, err := n.editor().AllocateProducerIDs(ctx, ids.next)
 			if err != nil {
 				return err
 			}

@@ -20,6 +20,7 @@ import (
 // settings are parsed broker settings. They are not modified once made.
 type settings struct {
 	given map[string]string // the text that they were parsed from
+	nodes int               // in this process
 
 	listen, advertise string
 	nodeID            int32
@@ -28,9 +29,15 @@ type settings struct {
 	logDirs           []string
 
 	partitions        int32
-	replicationFactor int16
+	replicationFactor int16 // 0 leaves it to the size of the cluster
 	autoCreate        bool
 	allowDelete       bool
+
+	rebalanceLeaders   bool
+	rebalanceSeconds   int
+	controlledShutdown bool
+	// registrationWait is how long a starting node waits for its last life's session to end.
+	registrationWait time.Duration
 
 	maxRequestBytes    int
 	queuedRequestBytes int64
@@ -80,9 +87,12 @@ func (s *settings) table() []setting {
 		{"log.dir", "", list(&s.logDirs)},
 		{"log.dirs", "", list(&s.logDirs)},
 		{"num.partitions", "1", integer(&s.partitions, 1, controller.MaxNewPartitions)},
-		{"default.replication.factor", "1", integer(&s.replicationFactor, 1, 1)},
+		{"default.replication.factor", "", integer(&s.replicationFactor, 1, math.MaxInt16)},
 		{"auto.create.topics.enable", "true", boolean(&s.autoCreate)},
 		{"delete.topic.enable", "true", boolean(&s.allowDelete)},
+		{"auto.leader.rebalance.enable", "true", boolean(&s.rebalanceLeaders)},
+		{"leader.imbalance.check.interval.seconds", "300", integer(&s.rebalanceSeconds, 1, math.MaxInt32)},
+		{"controlled.shutdown.enable", "true", boolean(&s.controlledShutdown)},
 		{"socket.request.max.bytes", "104857600", integer(&s.maxRequestBytes, 1, math.MaxInt32)},
 		{"queued.max.request.bytes", "536870912", integer(&s.queuedRequestBytes, -1, math.MaxInt64)},
 		{"fetch.max.bytes", "57671680", integer(&s.maxFetchBytes, 1024, 1<<30)},
@@ -120,7 +130,34 @@ func newSettings(config Config) (*settings, error) {
 	if s.logDirs != nil && config.DataDir == "" {
 		return nil, errors.New("log.dirs needs a data directory too, to hold the list of topics: pass --data or set Config.DataDir")
 	}
-	return s, nil
+	s.nodes = max(1, config.Nodes)
+	return s, s.checkNodes()
+}
+
+// checkNodes refuses settings that the nodes of the process cannot share.
+func (s *settings) checkNodes() error {
+	if s.nodes > 1 && (s.logDirs != nil || s.nodeID != controller.NoNode) {
+		return fmt.Errorf("%d nodes cannot share node.id, broker.id or log.dirs: remove the setting, and node N has the id N and the directory node-N", s.nodes)
+	}
+	_, err := s.forSlot(s.nodes-1, nil)
+	return err
+}
+
+// forSlot returns the settings of one node of the process. Nodes take consecutive ports.
+func (s *settings) forSlot(slot int, overrides func(slot int) map[string]string) (*settings, error) {
+	own := map[string]string{}
+	for name, address := range map[string]string{"listeners": s.listen, "advertised.listeners": s.advertise} {
+		host, port, _ := net.SplitHostPort(address) // checked, or empty
+		if first, _ := strconv.Atoi(port); first+slot > math.MaxUint16 {
+			return nil, fmt.Errorf("%d nodes take consecutive ports, which cannot start at %d: choose a lower one", s.nodes, first)
+		} else if first > 0 && slot > 0 {
+			own[name] = plaintext + net.JoinHostPort(host, strconv.Itoa(first+slot))
+		}
+	}
+	if overrides != nil {
+		maps.Copy(own, overrides(slot))
+	}
+	return s.with(own)
 }
 
 // parseSettings reports every bad setting at once.
@@ -180,12 +217,9 @@ func integer[T int | int16 | int32 | int64](field *T, least, most int64) parser 
 	}
 	return parser{kind, func(value string) error {
 		n, err := strconv.ParseInt(value, 10, 64)
-		switch {
-		case err == nil && least <= n && n <= most:
+		if err == nil && least <= n && n <= most {
 			*field = T(n)
 			return nil
-		case least == most:
-			return fmt.Errorf("this broker supports only %d", least)
 		}
 		return fmt.Errorf("it must be a whole number from %d to %d", least, most)
 	}}

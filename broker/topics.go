@@ -56,7 +56,7 @@ func (n *node) topicSpec(asked kmsg.CreateTopicsRequestTopic) (controller.TopicS
 			spec.Partitions = n.settings.partitions
 		}
 		if spec.ReplicationFactor == useDefault {
-			spec.ReplicationFactor = n.settings.replicationFactor
+			spec.ReplicationFactor = n.replicationFactor()
 		}
 		return spec, nil
 	}
@@ -117,7 +117,7 @@ func (n *node) deleteTopic(ctx context.Context, asked kmsg.DeleteTopicsRequestTo
 	if isInternal(topic.Name) {
 		return topic, errInternal(topic.Name)
 	}
-	err := n.decided(n.controller.DeleteTopic(ctx, topic.Name, topic.ID))
+	err := n.decided(n.editor().DeleteTopic(ctx, topic.Name, topic.ID))
 	if err == nil {
 		n.logger.Info("topic deleted", "topic", topic.Name)
 	}
@@ -143,7 +143,7 @@ func (n *node) createPartitions(ctx context.Context, _ *caller, req *kmsg.Create
 		case isInternal(asked.Topic):
 			err = errInternal(asked.Topic)
 		default:
-			err = n.decided(n.controller.GrowTopic(ctx, asked.Topic, asked.Count, assignment, req.ValidateOnly))
+			err = n.decided(n.editor().GrowTopic(ctx, asked.Topic, asked.Count, assignment, req.ValidateOnly))
 		}
 		resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)})
 	}

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"math"
 	"net"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -28,7 +29,7 @@ import (
 // Config describes a test cluster. The zero value is one node on a free
 // loopback port that creates topics on first use.
 type Config struct {
-	// Nodes is the size of the cluster. Zero means 1, which is also the most.
+	// Nodes is the size of the cluster. Zero means 1. Topics have up to three replicas.
 	Nodes int
 	// Topics maps the topics to create to their numbers of partitions. If it is
 	// not nil, no topic is created on first use, so a mistyped name fails the test.
@@ -38,6 +39,8 @@ type Config struct {
 	InMemory bool
 	// Settings are broker settings under Kafka's names.
 	Settings map[string]string
+	// NodeSettings are further settings for single nodes, such as broker.rack.
+	NodeSettings map[int32]map[string]string
 }
 
 // Cluster is a running test cluster. It is safe for concurrent use.
@@ -46,44 +49,38 @@ type Cluster struct {
 	network *memnet.Network // nil unless in memory
 	broker  *broker.Broker
 	seams   seam.Seams
-	port    *port
+	ports   []*port
+	dataDir string
+
+	changing chan struct{} // held while nodes stop or start
 
 	mu    sync.Mutex
 	hooks []*hook // replaced, never modified
+	nodes seam.Nodes
+	links []link
 }
 
 // Start starts a cluster that stops, and leaves nothing behind, when the test
 // ends. The broker's log is shown only if the test fails.
 func Start(t testing.TB, config Config) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
-	c.seams = seam.Seams{Disk: vfs.NewMem(), Interceptor: c.interceptor}
-	dataDir, listen := "/data", func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
-	if config.InMemory {
-		c.network = &memnet.Network{}
-		listen = c.network.Listen
-	} else {
-		dataDir, c.seams.Disk = t.TempDir(), vfs.NoSync(vfs.OS())
-	}
-	listener, err := listen("127.0.0.1:0")
-	if err != nil {
-		t.Fatalf("brokertest: %v", err)
-	}
-	c.port = holdPort(listener)
-	t.Cleanup(c.port.close)
-	c.seams.Listen = c.port.lend
-
+	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1)}
+	c.setSeams(config)
 	settings := map[string]string{}
 	if config.Topics != nil {
 		settings["auto.create.topics.enable"] = "false"
 	}
 	maps.Copy(settings, config.Settings)
 	logged := &logTail{}
+	var err error
 	c.broker, err = broker.New(broker.Config{
-		Listen: listener.Addr().String(), DataDir: dataDir, Nodes: config.Nodes, Settings: settings,
+		Listen: "127.0.0.1:0", DataDir: c.dataDir, Nodes: config.Nodes, Settings: settings,
 		Logger: slog.New(slog.NewTextHandler(logged, nil)),
 	})
 	if err != nil {
+		t.Fatalf("brokertest: %v", err)
+	}
+	if err := c.holdPorts(config); err != nil {
 		t.Fatalf("brokertest: %v", err)
 	}
 	t.Cleanup(func() {
@@ -101,10 +98,61 @@ func Start(t testing.TB, config Config) *Cluster {
 	return c
 }
 
+func (c *Cluster) setSeams(config Config) {
+	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.Dial, Connect: c.connect, Interceptor: c.interceptor}
+	if config.InMemory {
+		c.network = &memnet.Network{}
+	} else {
+		c.dataDir, c.seams.Disk = c.t.TempDir(), vfs.NoSync(vfs.OS())
+	}
+	c.seams.Settings = func(slot int) map[string]string {
+		own := map[string]string{}
+		maps.Copy(own, config.NodeSettings[int32(slot)])
+		own["listeners"] = "PLAINTEXT://" + c.Addrs()[slot]
+		return own
+	}
+	c.seams.Listen = func(address string) (net.Listener, error) { return c.ports[slices.Index(c.Addrs(), address)].lend() }
+	c.seams.Started = func(nodes seam.Nodes) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.nodes = nodes
+	}
+}
+
+func (c *Cluster) holdPorts(config Config) error {
+	listen := func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+	if c.network != nil {
+		listen = c.network.Listen
+	}
+	for range max(1, config.Nodes) {
+		listener, err := listen("127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		held := holdPort(listener)
+		c.t.Cleanup(held.close)
+		c.ports, c.links = append(c.ports, held), append(c.links, link{})
+	}
+	for node := range config.NodeSettings {
+		if node < 0 || int(node) >= len(c.ports) {
+			return fmt.Errorf("NodeSettings names node %d, and the nodes are 0 to %d", node, len(c.ports)-1)
+		}
+	}
+	return nil
+}
+
 func (c *Cluster) start() error { return c.broker.Start(seam.With(context.Background(), c.seams)) }
 
 // Addrs returns the address of each node.
-func (c *Cluster) Addrs() []string { return []string{c.port.listener.Addr().String()} }
+func (c *Cluster) Addrs() (addrs []string) {
+	for _, held := range c.ports {
+		addrs = append(addrs, held.listener.Addr().String())
+	}
+	return addrs
+}
+
+// Dir returns a node's log directory. With InMemory, it is on no real disk.
+func (c *Cluster) Dir(node int32) string { return filepath.Join(c.dataDir, fmt.Sprint("node-", node)) }
 
 // ClientConfig returns what a client needs to connect to the cluster.
 func (c *Cluster) ClientConfig() ottla.Config {
@@ -127,6 +175,8 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 // Until then, a new connection is closed at once. A hook must not call it.
 func (c *Cluster) Stop() {
 	c.t.Helper()
+	c.changing <- struct{}{}
+	defer func() { <-c.changing }()
 	background := context.Background()
 	_ = c.broker.Shutdown(background) // Wait has its error, and that of a broker which stopped by itself
 	if err := c.broker.Wait(background); err != nil {
@@ -135,10 +185,13 @@ func (c *Cluster) Stop() {
 }
 
 // Restart stops the cluster if it runs, and starts it on the same addresses
-// with the same data and hooks. A hook must not call it.
+// with the same data and hooks, and with every node. A hook must not call it.
 func (c *Cluster) Restart() {
 	c.t.Helper()
 	c.Stop()
+	for node := range c.ports {
+		c.Heal(int32(node))
+	}
 	if err := c.start(); err != nil {
 		c.t.Errorf("brokertest: restart: %v", err)
 	}

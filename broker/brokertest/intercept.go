@@ -36,7 +36,7 @@ func (c *Cluster) interceptor() seam.Interceptor {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	hooks := c.hooks
-	if len(hooks) == 0 {
+	if len(hooks) == 0 && !slices.ContainsFunc(c.links, func(l link) bool { return l.healed != nil }) {
 		return nil
 	}
 	return func(ctx context.Context, exchange seam.Exchange) kmsg.Response {
@@ -45,6 +45,9 @@ func (c *Cluster) interceptor() seam.Interceptor {
 				c.t.Errorf("brokertest: panic under a hook: %v\n%s", cause, debug.Stack())
 			}
 		}()
+		if c.isCut(exchange) {
+			return nil
+		}
 		return runHooks(ctx, exchange, hooks)
 	}
 }

@@ -43,7 +43,7 @@ func (p *port) forward() {
 	}
 }
 
-func (p *port) lend(string) (net.Listener, error) {
+func (p *port) lend() (net.Listener, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lease = &lease{addr: p.listener.Addr(), accepted: make(chan net.Conn), closed: make(chan struct{})}

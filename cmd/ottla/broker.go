@@ -23,8 +23,8 @@ func brokerCommand() *cobra.Command {
 		Short: "Run a broker until it is interrupted",
 		Long: `Run a broker until it is interrupted.
 
-Once it serves, it prints "ready ADDRESS" on standard output. Logs go to
-standard error. Settings have Kafka's names.`,
+Once it serves, it prints "ready ADDRESS[,ADDRESS...]" on standard output. Logs
+go to standard error. Settings have Kafka's names.`,
 		Example: "  ottla broker --data ./data --set num.partitions=6",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -41,7 +41,7 @@ standard error. Settings have Kafka's names.`,
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Listen, "listen", "", "`address` to serve on; port 0 picks a free one (default: the listeners setting, or 127.0.0.1:9092)")
 	flags.StringVar(&cfg.DataDir, "data", "", "`directory` for topics and offsets (default: keep nothing after a stop)")
-	flags.IntVar(&cfg.Nodes, "nodes", 1, "`number` of nodes; only 1 is supported")
+	flags.IntVar(&cfg.Nodes, "nodes", 1, "`number` of nodes, on consecutive ports")
 	flags.StringVar(&file, "config", "", "a server.properties `file`")
 	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
 	return cmd

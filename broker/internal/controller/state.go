@@ -1,10 +1,15 @@
 // Package controller decides what the cluster looks like, and shows each node
 // what was decided.
 //
-// One node at a time holds a Controller, which is the only writer of topics,
-// leaders and settings. It keeps nothing in memory: it reads the store, decides
-// and writes back under its epoch, so a successor needs no hand-over. Every
-// node follows the store in a View.
+// Every node follows the store in a View. Every decision is a function from a
+// partition and the live nodes to a partition (rules.go), with no I/O and no
+// clock. An Editor runs such functions on a View and stores the results as a
+// compare-and-set, so a decision made on stale state is made again.
+//
+// Each node has an Editor for what it is asked or alone knows: admin requests,
+// its own return, the ISRs that it leads. One node at a time also holds the
+// Controller, which reacts to nodes that come and go, and writes under its
+// epoch. It keeps nothing in memory, so a successor needs no hand-over.
 //
 // The store holds JSON under these keys:
 //
@@ -13,11 +18,15 @@
 //	cluster/controller-epoch   empty; its version is the epoch
 //	cluster/next-producer-id   the first id of the next block
 //	nodes/SLOT                 the id of the node in DIR/node-SLOT
+//	members/ID                 a node that has ever joined; its version is the broker epoch
 //	brokers/ID                 a live node's address (ephemeral)
 //	settings/ID                a node's dynamic settings; settings/default for all
 //	topics/NAME                id, settings and number of partitions
-//	partitions/NAME/N          replicas, leader, leader epoch and ISR
-//	deleted/TOPIC-ID           a deleted topic whose files may remain
+//	partitions/NAME/ID/N       replicas, leader, leader epoch and ISR
+//	deleted/TOPIC-ID           a deleted topic, and the nodes that may have its files
+//
+// Versions start again when a key is made anew. The topic's id in a partition's
+// key keeps a late write from landing on a later topic of the same name.
 package controller
 
 import (
@@ -25,6 +34,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,6 +44,7 @@ import (
 const (
 	clusterDir    = "cluster"
 	nodesDir      = "nodes"
+	membersDir    = "members"
 	brokersDir    = "brokers"
 	settingsDir   = "settings"
 	topicsDir     = "topics"
@@ -57,6 +68,16 @@ type Broker struct {
 	Host string `json:"host"`
 	Port int32  `json:"port"`
 	Rack string `json:"rack,omitempty"`
+	// Epoch rises each time that the node registers.
+	Epoch int64 `json:"epoch"`
+	// Draining marks a node that is about to stop, and takes no new duty.
+	Draining bool `json:"draining,omitempty"`
+}
+
+// member is a node of the cluster, live or away.
+type member struct {
+	ID   int32  `json:"id"`
+	Rack string `json:"rack,omitempty"`
 }
 
 // Topic is the state of a topic at one moment. It is never modified.
@@ -65,6 +86,8 @@ type Topic struct {
 	ID         [16]byte
 	Configs    map[string]string
 	Partitions []Partition
+
+	version store.Version
 }
 
 // Partition says who holds and who leads a partition.
@@ -73,6 +96,13 @@ type Partition struct {
 	Leader      int32   `json:"leader"`
 	LeaderEpoch int32   `json:"leader_epoch"`
 	ISR         []int32 `json:"isr"`
+	// Adding and Removing are the Replicas that a reassignment is moving.
+	Adding   []int32 `json:"adding,omitempty"`
+	Removing []int32 `json:"removing,omitempty"`
+	// Offline are the Replicas whose disk has failed.
+	Offline []int32 `json:"offline,omitempty"`
+	// Version rises with every change, also one that keeps the leader epoch.
+	Version store.Version `json:"-"`
 }
 
 type topicRecord struct {
@@ -99,18 +129,44 @@ func (id *textID) UnmarshalText(text []byte) error {
 
 func topicKey(name string) string { return topicsDir + "/" + name }
 
-func partitionKey(topic string, index int32) string {
-	return partitionsDir + "/" + topic + "/" + strconv.Itoa(int(index))
+func nodeKey(dir string, node int32) string { return dir + "/" + strconv.Itoa(int(node)) }
+
+func (t *Topic) partitionKey(index int) string {
+	return partitionsDir + "/" + t.Name + "/" + textID(t.ID).String() + "/" + strconv.Itoa(index)
 }
 
-func parsePartitionKey(key string) (topic string, index int32, err error) {
-	_, name := store.Split(key)
-	topic, number, _ := strings.Cut(name, "/")
-	parsed, err := strconv.ParseUint(number, 10, 31)
-	if err != nil {
-		return "", 0, fmt.Errorf("the cluster store has the malformed key %q", key)
+// put returns the write that replaces a partition, if it is still as t has it.
+func (t *Topic) put(index int, p Partition) store.Op {
+	return put(t.partitionKey(index), t.Partitions[index].Version, p)
+}
+
+// ReplicationFactor leaves out the replicas that a reassignment is adding.
+func (t *Topic) ReplicationFactor() int {
+	return len(t.Partitions[0].Replicas) - len(t.Partitions[0].Adding)
+}
+
+// WithoutLeader returns the topic with no leader where node leads, or nil if it leads nothing.
+func (t *Topic) WithoutLeader(node int32) *Topic {
+	if !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return p.Leader == node }) {
+		return nil
 	}
-	return topic, int32(parsed), nil
+	resigned := *t
+	resigned.Partitions = slices.Clone(t.Partitions)
+	for i, p := range resigned.Partitions {
+		if p.Leader == node {
+			resigned.Partitions[i].Leader = NoNode
+		}
+	}
+	return &resigned
+}
+
+func parsePartitionKey(key string) (topic string, id textID, index int, err error) {
+	if parts := strings.Split(key, "/"); len(parts) == 4 && id.UnmarshalText([]byte(parts[2])) == nil {
+		if number, err := strconv.ParseUint(parts[3], 10, 31); err == nil {
+			return parts[1], id, int(number), nil
+		}
+	}
+	return "", id, 0, fmt.Errorf("the cluster store has the malformed key %q", key)
 }
 
 func put(key string, version store.Version, value any) store.Op {

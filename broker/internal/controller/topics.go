@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/ottla/ottla/broker/internal/store"
@@ -18,8 +20,6 @@ type TopicSpec struct {
 	Configs           map[string]string
 	// Assignment, if set, lists each partition's replicas in place of Partitions and ReplicationFactor.
 	Assignment [][]int32
-	// ID, if set, is the id that the topic's files already carry.
-	ID [16]byte
 }
 
 // newTopicID avoids the ids whose text starts with '-', which tools take for a flag.
@@ -31,167 +31,138 @@ func newTopicID() (id textID) {
 }
 
 // CreateTopic makes a topic whose partitions all have leaders.
-func (c *Controller) CreateTopic(ctx context.Context, spec TopicSpec, dryRun bool) (*Topic, error) {
+func (e *Editor) CreateTopic(ctx context.Context, spec TopicSpec, dryRun bool) (*Topic, error) {
 	if err := protocol.CheckTopicName(spec.Name); err != nil {
 		return nil, err
 	}
-	topic := &Topic{Name: spec.Name, ID: spec.ID, Configs: spec.Configs}
-	if topic.ID == [16]byte{} {
-		topic.ID = newTopicID()
-	}
-	err := c.decide(ctx, func() ([]store.Op, error) {
-		existing, err := c.session.Get(ctx, topicKey(spec.Name))
-		if err != nil {
-			return nil, err
-		}
-		if existing.Version != store.Absent {
+	topic := &Topic{Name: spec.Name, ID: newTopicID(), Configs: spec.Configs}
+	err := e.decide(ctx, func() (_ []store.Op, err error) {
+		if e.view.Topic(spec.Name) != nil {
 			return nil, fmt.Errorf("topic %q already exists: %w", spec.Name, protocol.ErrTopicAlreadyExists)
 		}
-		live, err := c.liveNodes(ctx)
-		if err != nil {
-			return nil, err
-		}
-		want := placement{count: int(spec.Partitions), replicas: int(spec.ReplicationFactor), manual: spec.Assignment, start: int(topic.ID[15])}
+		want := placement{count: int(spec.Partitions), replicas: int(spec.ReplicationFactor), manual: spec.Assignment, start: e.view.partitionCount()}
 		if spec.Assignment != nil {
 			want.count = len(spec.Assignment)
 		}
-		if topic.Partitions, err = want.on(live); err != nil || dryRun {
+		if topic.Partitions, err = want.on(e.view.nodeState()); err != nil || dryRun {
 			return nil, err
 		}
-		record := topicRecord{ID: topic.ID, Partitions: int32(len(topic.Partitions)), Configs: spec.Configs}
-		return append(putPartitions(spec.Name, 0, topic.Partitions), put(topicKey(spec.Name), store.Absent, record)), nil
+		return topic.putFrom(0), nil
 	})
 	return topic, err
 }
 
-func putPartitions(topic string, first int32, partitions []Partition) []store.Op {
-	ops := make([]store.Op, len(partitions))
-	for i, p := range partitions {
-		ops[i] = put(partitionKey(topic, first+int32(i)), store.Absent, p)
+// ImportTopic stores a topic whose files exist already.
+func (e *Editor) ImportTopic(ctx context.Context, topic *Topic) error {
+	if err := protocol.CheckTopicName(topic.Name); err != nil {
+		return err
+	}
+	return e.session.Write(ctx, store.AnyEpoch, topic.putFrom(0)...)
+}
+
+// putFrom returns the writes that store the topic, and its partitions from first on.
+func (t *Topic) putFrom(first int) []store.Op {
+	ops := []store.Op{put(topicKey(t.Name), t.version, topicRecord{t.ID, int32(len(t.Partitions)), t.Configs})}
+	for i := first; i < len(t.Partitions); i++ {
+		ops = append(ops, t.put(i, t.Partitions[i]))
+	}
+	if first > 0 { // the topic's own key could belong to a namesake by now
+		ops = append(ops, store.Op{Key: t.partitionKey(0), Version: t.Partitions[0].Version, Check: true})
 	}
 	return ops
 }
 
-// changeTopic is decide for a topic that must exist.
-func (c *Controller) changeTopic(ctx context.Context, name string, plan func(topicRecord, store.Version) ([]store.Op, error)) error {
-	return c.decide(ctx, func() ([]store.Op, error) {
-		record, version, err := get[topicRecord](ctx, c.session, topicKey(name))
-		if err != nil {
-			return nil, err
-		}
-		if version == store.Absent {
+// changeTopic is decide for a topic that must exist. plan gets a copy.
+func (e *Editor) changeTopic(ctx context.Context, name string, plan func(Topic) ([]store.Op, error)) error {
+	return e.decide(ctx, func() ([]store.Op, error) {
+		topic := e.view.Topic(name)
+		if topic == nil {
 			return nil, fmt.Errorf("there is no topic %.300q: %w", name, protocol.ErrUnknownTopicOrPartition)
 		}
-		return plan(record, version)
+		return plan(*topic)
 	})
 }
 
 // GrowTopic raises a topic's number of partitions to total. The assignment of
 // the new ones is optional.
-func (c *Controller) GrowTopic(ctx context.Context, name string, total int32, assignment [][]int32, dryRun bool) error {
-	return c.changeTopic(ctx, name, func(record topicRecord, version store.Version) ([]store.Op, error) {
-		had := record.Partitions
-		if total <= had {
+func (e *Editor) GrowTopic(ctx context.Context, name string, total int32, assignment [][]int32, dryRun bool) error {
+	return e.changeTopic(ctx, name, func(topic Topic) ([]store.Op, error) {
+		had := len(topic.Partitions)
+		if int(total) <= had {
 			return nil, fmt.Errorf("topic %q has %d partitions and can only grow, which %d would not do: %w", name, had, total, protocol.ErrInvalidPartitions)
 		}
-		first, _, err := get[Partition](ctx, c.session, partitionKey(name, 0))
-		if err != nil {
-			return nil, err
-		}
-		live, err := c.liveNodes(ctx)
-		if err != nil {
-			return nil, err
-		}
-		want := placement{count: int(total - had), replicas: len(first.Replicas), manual: assignment, start: int(record.ID[15]) + int(had)}
-		added, err := want.on(live)
+		want := placement{count: int(total) - had, replicas: topic.ReplicationFactor(), manual: assignment, after: topic.Partitions[had-1].Replicas[:1]}
+		added, err := want.on(e.view.nodeState())
 		if err != nil || dryRun {
 			return nil, err
 		}
-		record.Partitions = total
-		return append(putPartitions(name, had, added), put(topicKey(name), version, record)), nil
+		topic.Partitions = slices.Concat(topic.Partitions, added)
+		return topic.putFrom(had), nil
 	})
 }
 
 // AlterTopic edits a topic's settings.
-func (c *Controller) AlterTopic(ctx context.Context, name string, edit Edit, dryRun bool) error {
-	return c.changeTopic(ctx, name, func(record topicRecord, version store.Version) (_ []store.Op, err error) {
-		if record.Configs, err = edit.appliedTo(record.Configs); err != nil || dryRun {
+func (e *Editor) AlterTopic(ctx context.Context, name string, edit Edit, dryRun bool) error {
+	return e.changeTopic(ctx, name, func(topic Topic) (_ []store.Op, err error) {
+		if topic.Configs, err = edit.appliedTo(topic.Configs); err != nil || dryRun {
 			return nil, err
 		}
-		return []store.Op{put(topicKey(name), version, record)}, nil
+		return topic.putFrom(len(topic.Partitions)), nil
 	})
 }
 
-// DeleteTopic removes the topic with this name and id. The id stays in
-// DeletedTopics, so that a node which missed the deletion can tell the topic's
+// DeleteTopic removes the topic with this name and id. The id stays among each
+// node's Leftovers, so that one which missed the deletion can tell the topic's
 // files from ones that it must keep.
-func (c *Controller) DeleteTopic(ctx context.Context, name string, id [16]byte) error {
-	return c.changeTopic(ctx, name, func(record topicRecord, version store.Version) ([]store.Op, error) {
-		if record.ID != id {
+func (e *Editor) DeleteTopic(ctx context.Context, name string, id [16]byte) error {
+	return e.changeTopic(ctx, name, func(topic Topic) ([]store.Op, error) {
+		if topic.ID != id {
 			return nil, fmt.Errorf("topic %q was deleted and made again meanwhile: %w", name, protocol.ErrUnknownTopicID)
 		}
-		ops := []store.Op{{Key: topicKey(name), Version: version, Delete: true}, put(deletedKey(id), store.Absent, tombstone{id, name})}
-		for index := range record.Partitions {
-			e, err := c.session.Get(ctx, partitionKey(name, index))
-			if err != nil {
-				return nil, err
-			}
-			ops = append(ops, store.Op{Key: e.Key, Version: e.Version, Delete: true})
+		// Not only its replicas: a node that is away may have missed a reassignment too.
+		deleted := tombstone{ID: id, Name: name, Nodes: slices.Sorted(maps.Keys(e.view.nodeState().members))}
+		ops := []store.Op{{Key: topicKey(name), Version: topic.version, Delete: true}, put(deletedKey(id), store.Absent, deleted)}
+		for i, p := range topic.Partitions {
+			ops = append(ops, store.Op{Key: topic.partitionKey(i), Version: p.Version, Delete: true})
 		}
 		return ops, nil
 	})
 }
 
 type tombstone struct {
-	ID   textID `json:"id"`
-	Name string `json:"name"`
+	ID    textID  `json:"id"`
+	Name  string  `json:"name"`
+	Nodes []int32 `json:"nodes"` // that may still have files
+
+	version store.Version
 }
 
 func deletedKey(id textID) string { return deletedDir + "/" + id.String() }
 
-// DeletedTopics returns the names, by id, of the deleted topics whose files may remain.
-func (c *Controller) DeletedTopics(ctx context.Context) (map[[16]byte]string, error) {
-	entries, err := c.session.List(ctx, deletedDir)
-	if err != nil {
-		return nil, err
-	}
-	ids := make(map[[16]byte]string, len(entries))
-	for _, e := range entries {
-		deleted, err := decode[tombstone](e)
-		if err != nil {
-			return nil, err
+// Leftovers returns the names, by id, of the deleted topics whose files a node may have.
+func (v *View) Leftovers(node int32) map[[16]byte]string {
+	names := map[[16]byte]string{}
+	for _, deleted := range v.nodeState().deleted {
+		if slices.Contains(deleted.Nodes, node) {
+			names[deleted.ID] = deleted.Name
 		}
-		ids[deleted.ID] = deleted.Name
 	}
-	return ids, nil
+	return names
 }
 
-// ForgetDeleted drops ids from DeletedTopics, once no node has their files.
-func (c *Controller) ForgetDeleted(ctx context.Context, ids map[[16]byte]string) error {
-	return c.decide(ctx, func() (ops []store.Op, _ error) {
-		for id := range ids {
-			e, err := c.session.Get(ctx, deletedKey(id))
-			if err != nil {
-				return nil, err
+// ForgetLeftovers records that a node has no files of these topics.
+func (e *Editor) ForgetLeftovers(ctx context.Context, node int32, ids map[[16]byte]string) error {
+	return e.decide(ctx, func() (ops []store.Op, _ error) {
+		for key, deleted := range e.view.nodeState().deleted {
+			if _, done := ids[deleted.ID]; !done || !slices.Contains(deleted.Nodes, node) {
+				continue
 			}
-			if e.Version != store.Absent {
-				ops = append(ops, store.Op{Key: e.Key, Version: e.Version, Delete: true})
+			if deleted.Nodes = without(deleted.Nodes, node); len(deleted.Nodes) > 0 {
+				ops = append(ops, put(key, deleted.version, deleted))
+			} else {
+				ops = append(ops, store.Op{Key: key, Version: deleted.version, Delete: true})
 			}
 		}
 		return ops, nil
 	})
-}
-
-// Topics returns every topic as the store has it now.
-func (c *Controller) Topics(ctx context.Context) ([]*Topic, error) {
-	var entries []store.Entry
-	for _, dir := range []string{partitionsDir, topicsDir} {
-		listed, err := c.session.List(ctx, dir)
-		if err != nil {
-			return nil, err
-		}
-		entries = append(entries, listed...)
-	}
-	delta, err := newView(nil).change(entries)
-	return delta.Changed, err
 }

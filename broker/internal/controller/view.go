@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -14,10 +15,11 @@ import (
 // View is one node's copy of the cluster's state. Reading it does no I/O, and
 // a change costs time in proportion to the topics that it touches.
 type View struct {
-	watch store.Watch
-
-	// Only the caller of Next and Publish writes these, and so reads them unlocked.
+	// Only the caller of Follow, Next and Publish writes these, and so reads them unlocked.
 	mu     sync.RWMutex
+	watch  store.Watch
+	fresh  bool // the watch has yet to give its first entries, which are all that there are
+	total  int  // partitions
 	byName map[string]*Topic
 	byID   map[[16]byte]*Topic
 	nodes  nodeState
@@ -26,8 +28,18 @@ type View struct {
 // nodeState is replaced whole, never modified.
 type nodeState struct {
 	controller int32
-	brokers    map[int32]Broker
+	brokers    liveNodes
+	members    map[int32]member
 	settings   map[string]map[string]string // by scope
+	deleted    map[string]tombstone         // by key
+}
+
+func emptyNodeState() nodeState {
+	return nodeState{NoNode, liveNodes{}, map[int32]member{}, map[string]map[string]string{}, map[string]tombstone{}}
+}
+
+func (s nodeState) clone() nodeState {
+	return nodeState{s.controller, maps.Clone(s.brokers), maps.Clone(s.members), maps.Clone(s.settings), maps.Clone(s.deleted)}
 }
 
 // Delta is a change to a View. A topic that was made again under its old name
@@ -36,25 +48,37 @@ type Delta struct {
 	Changed, Deleted []*Topic
 	// SettingsChanged reports a change to the dynamic settings of nodes.
 	SettingsChanged bool
+	// NodesChanged reports a change to the live nodes or of the controller.
+	NodesChanged bool
+	// LeftoversChanged reports a change to the deleted topics whose files may remain.
+	LeftoversChanged bool
 
 	nodes nodeState
+	empty bool
 }
 
-// Follow returns an empty view. Its first Delta holds the whole cluster.
-func Follow(ctx context.Context, session store.Session) (*View, error) {
-	watch, err := session.Watch(ctx, clusterDir, brokersDir, settingsDir, topicsDir, partitionsDir)
-	return newView(watch), err
+// Empty reports whether there is nothing to apply or to publish.
+func (d Delta) Empty() bool { return d.empty }
+
+// NewView returns an empty view.
+func NewView() *View {
+	return &View{byName: map[string]*Topic{}, byID: map[[16]byte]*Topic{}, nodes: emptyNodeState()}
 }
 
-func newView(watch store.Watch) *View {
-	return &View{
-		watch: watch, byName: map[string]*Topic{}, byID: map[[16]byte]*Topic{},
-		nodes: nodeState{NoNode, map[int32]Broker{}, map[string]map[string]string{}},
+func viewedDirs() []string {
+	return []string{brokersDir, clusterDir, deletedDir, membersDir, partitionsDir, settingsDir, topicsDir}
+}
+
+// Follow makes the view follow a session, in place of any earlier one. The next
+// Delta holds every topic. The channel receives when Next may have something new.
+func (v *View) Follow(ctx context.Context, session store.Session) (<-chan struct{}, error) {
+	watch, err := session.Watch(ctx, viewedDirs()...)
+	if err != nil {
+		return nil, err
 	}
+	v.watch, v.fresh = watch, true
+	return watch.Ready(), nil
 }
-
-// Ready receives when Next may have something new.
-func (v *View) Ready() <-chan struct{} { return v.watch.Ready() }
 
 // Next returns what has changed in the store, without waiting. The caller gets
 // its replicas ready and then calls Publish, so that no client hears of a
@@ -64,17 +88,33 @@ func (v *View) Next(ctx context.Context) (Delta, error) {
 	if err != nil {
 		return Delta{}, err
 	}
-	return v.change(entries)
+	whole := v.fresh
+	v.fresh = false
+	return v.change(entries, whole)
 }
 
-// change takes entries sorted by key.
-func (v *View) change(entries []store.Entry) (Delta, error) {
-	d := draft{view: v, topics: map[string]*Topic{}}
-	d.nodes = nodeState{v.nodes.controller, maps.Clone(v.nodes.brokers), maps.Clone(v.nodes.settings)}
+// change takes entries sorted by key. With whole, what they lack is gone.
+func (v *View) change(entries []store.Entry, whole bool) (Delta, error) {
+	d := draft{view: v, topics: map[string]*Topic{}, gone: map[string]bool{}}
+	switch {
+	case whole:
+		d.Delta = Delta{SettingsChanged: true, NodesChanged: true, LeftoversChanged: true, nodes: emptyNodeState()}
+	case len(entries) == 0:
+		return Delta{nodes: v.nodes, empty: true}, nil
+	default:
+		d.nodes = v.nodes.clone()
+	}
 	// In reverse order of keys, a topic comes before its partitions.
 	for _, e := range slices.Backward(entries) {
 		if err := d.apply(e); err != nil {
 			return Delta{}, err
+		}
+	}
+	if whole {
+		for name, old := range v.byName {
+			if d.topics[name] == nil {
+				d.Deleted = append(d.Deleted, old)
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.topics)) {
@@ -89,10 +129,15 @@ func (v *View) Publish(d Delta) {
 	defer v.mu.Unlock()
 	v.nodes = d.nodes
 	for _, t := range d.Deleted {
+		v.total -= len(t.Partitions)
 		delete(v.byName, t.Name)
 		delete(v.byID, t.ID)
 	}
 	for _, t := range d.Changed {
+		if old := v.byName[t.Name]; old != nil {
+			v.total -= len(old.Partitions)
+		}
+		v.total += len(t.Partitions)
 		v.byName[t.Name], v.byID[t.ID] = t, t
 	}
 }
@@ -101,6 +146,7 @@ type draft struct {
 	Delta
 	view   *View
 	topics map[string]*Topic // the changed ones, which are still ours to modify
+	gone   map[string]bool   // the names in Deleted
 }
 
 func (d *draft) apply(e store.Entry) (err error) {
@@ -112,16 +158,38 @@ func (d *draft) apply(e store.Entry) (err error) {
 	case dir == settingsDir:
 		d.SettingsChanged = true
 		d.nodes.settings[name], err = decode[map[string]string](e)
-	case dir == brokersDir && e.Version == store.Absent:
-		maps.DeleteFunc(d.nodes.brokers, func(id int32, _ Broker) bool { return strconv.Itoa(int(id)) == name })
 	case dir == brokersDir:
-		var broker Broker
-		broker, err = decode[Broker](e)
-		d.nodes.brokers[broker.ID] = broker
-	case e.Key == controllerKey && e.Version == store.Absent:
-		d.nodes.controller = NoNode
+		d.NodesChanged = true
+		return applyNode(d.nodes.brokers, name, e)
+	case dir == membersDir:
+		return applyNode(d.nodes.members, name, e)
+	case dir == deletedDir:
+		return d.applyTombstone(e)
 	case e.Key == controllerKey:
-		d.nodes.controller, err = decode[int32](e)
+		d.NodesChanged, d.nodes.controller = true, NoNode
+		if e.Version != store.Absent {
+			d.nodes.controller, err = decode[int32](e)
+		}
+	}
+	return err
+}
+
+func applyNode[T any](nodes map[int32]T, name string, e store.Entry) error {
+	id, err := strconv.ParseUint(name, 10, 31)
+	if err != nil {
+		return fmt.Errorf("the cluster store has the malformed key %q", e.Key)
+	}
+	if nodes[int32(id)], err = decode[T](e); e.Version == store.Absent {
+		delete(nodes, int32(id))
+	}
+	return err
+}
+
+func (d *draft) applyTombstone(e store.Entry) error {
+	deleted, err := decode[tombstone](e)
+	deleted.version, d.LeftoversChanged = e.Version, true
+	if d.nodes.deleted[e.Key] = deleted; e.Version == store.Absent {
+		delete(d.nodes.deleted, e.Key)
 	}
 	return err
 }
@@ -135,26 +203,33 @@ func (d *draft) applyTopic(name string, e store.Entry) error {
 	if old := d.view.byName[name]; old != nil && old.ID == record.ID {
 		kept = old.Partitions
 	} else if old != nil {
-		d.Deleted = append(d.Deleted, old)
+		d.Deleted, d.gone[name] = append(d.Deleted, old), true
 	}
-	if e.Version != store.Absent {
-		partitions := slices.Repeat([]Partition{{Leader: NoNode}}, int(record.Partitions))
-		copy(partitions, kept)
-		d.topics[name] = &Topic{Name: name, ID: record.ID, Configs: record.Configs, Partitions: partitions}
+	if e.Version == store.Absent {
+		return nil
 	}
+	if record.Partitions < 1 {
+		return fmt.Errorf("the cluster store's entry %s has no partitions", e.Key)
+	}
+	partitions := slices.Repeat([]Partition{{Leader: NoNode}}, int(record.Partitions))
+	copy(partitions, kept)
+	d.topics[name] = &Topic{Name: name, ID: record.ID, Configs: record.Configs, Partitions: partitions, version: e.Version}
 	return nil
 }
 
 func (d *draft) applyPartition(e store.Entry) error {
-	name, index, err := parsePartitionKey(e.Key)
+	name, id, index, err := parsePartitionKey(e.Key)
 	if err != nil {
 		return err
 	}
-	if old := d.view.byName[name]; d.topics[name] == nil && old != nil && !slices.Contains(d.Deleted, old) {
-		d.topics[name] = &Topic{Name: name, ID: old.ID, Configs: old.Configs, Partitions: slices.Clone(old.Partitions)}
+	if old := d.view.byName[name]; d.topics[name] == nil && old != nil && !d.gone[name] {
+		changed := *old
+		changed.Partitions = slices.Clone(old.Partitions)
+		d.topics[name] = &changed
 	}
-	if t := d.topics[name]; t != nil && int(index) < len(t.Partitions) {
+	if t := d.topics[name]; t != nil && t.ID == id && index < len(t.Partitions) {
 		t.Partitions[index], err = decode[Partition](e)
+		t.Partitions[index].Version = e.Version
 	}
 	return err
 }
@@ -206,4 +281,13 @@ func (v *View) Broker(id int32) (Broker, bool) {
 // Brokers returns the live nodes, sorted by id.
 func (v *View) Brokers() []Broker {
 	return slices.SortedFunc(maps.Values(v.nodeState().brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// Size returns how many nodes the cluster has, live or away.
+func (v *View) Size() int { return len(v.nodeState().members) }
+
+func (v *View) partitionCount() int {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.total
 }

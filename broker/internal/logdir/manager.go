@@ -257,6 +257,20 @@ func (m *Manager) Close() error {
 	return errors.Join(result, m.unlock())
 }
 
+// Abandon is Close without a write, so the next Open finds what a kill would have left.
+func (m *Manager) Abandon() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return nil
+	}
+	m.closed = true
+	for _, p := range m.collectLocked(func(p *partition) bool { return p.log != nil }) {
+		p.log.Abandon(errors.New("the node has stopped"))
+	}
+	return m.unlock()
+}
+
 func (m *Manager) unlock() (err error) {
 	for _, d := range m.dirs {
 		if d.lock != nil {

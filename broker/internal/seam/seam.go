@@ -9,15 +9,37 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/internal/store"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/metadata"
 )
 
 // Seams holds the replacements. A nil field leaves the real thing in place.
 type Seams struct {
 	Disk   vfs.FS
 	Listen func(address string) (net.Listener, error)
+	// Dial is for connections between nodes.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Connect opens the store session of the node in a slot.
+	Connect func(ctx context.Context, slot int, to store.Store) (store.Session, error)
+	// Settings gives the node in a slot settings of its own.
+	Settings func(slot int) map[string]string
+	// Started receives control of the nodes once they serve.
+	Started func(Nodes)
 	// Interceptor is asked before each request, and returns nil to let it pass.
 	Interceptor func() Interceptor
+}
+
+// Nodes ends and starts single nodes of a running broker, by slot. Calls that
+// change them must overlap neither each other nor the broker's shutdown.
+type Nodes interface {
+	StopNode(slot int)
+	CrashNodes(slots ...int)
+	StartNode(slot int) error
+	// Settle returns once the controller has dealt with the nodes that are away, and every live node knows.
+	Settle()
+	Partition(topic string, index int32) (metadata.Partition, bool)
+	Controller() int32
 }
 
 // Interceptor returns the response to send, or nil to close the connection.

@@ -1,0 +1,78 @@
+package broker
+
+// The host's side of seam.Nodes, through which tests end and start single nodes.
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/metadata"
+)
+
+// errCrashed ends a node as a kill would: with no hand-over, and no word on its disk.
+var errCrashed = errors.New("the node was crashed")
+
+func (h *host) StopNode(slot int) {
+	n := h.started()[slot]
+	n.drain()
+	h.end(n, ErrShutdown)
+}
+
+func (h *host) CrashNodes(slots ...int) {
+	nodes := h.started()
+	for _, slot := range slots {
+		nodes[slot].halt(errCrashed)
+	}
+	for _, slot := range slots {
+		h.end(nodes[slot], errCrashed)
+	}
+}
+
+func (h *host) end(n *node, cause error) {
+	n.halt(cause)
+	<-n.ended
+	h.Settle()
+}
+
+func (h *host) StartNode(slot int) error {
+	n := h.started()[slot]
+	if n.ctx.Err() == nil {
+		return nil
+	}
+	<-n.ended
+	return h.startNodes([]int{slot}, func(bool, int, int) {})
+}
+
+func (h *host) Settle() {
+	for _, n := range h.running() {
+		if m := n.membership.Load(); m.live() {
+			_ = n.govern(m, nil) // its own loop reports the failure, and tries again
+		}
+	}
+	h.refreshAll()
+}
+
+func (h *host) Partition(topic string, index int32) (metadata.Partition, bool) {
+	h.refreshAll()
+	for _, n := range h.running() {
+		if t := n.view.Topic(topic); n.membership.Load().live() && t != nil && index >= 0 && int(index) < len(t.Partitions) {
+			p := t.Partitions[index]
+			return metadata.Partition{
+				TopicPartition: metadata.TopicPartition{Topic: topic, Partition: index}, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
+				Replicas: slices.Clone(p.Replicas), InSync: slices.Clone(p.ISR), Offline: n.offlineReplicas(t, index),
+			}, true
+		}
+	}
+	return metadata.Partition{}, false
+}
+
+func (h *host) Controller() int32 {
+	h.refreshAll()
+	for _, n := range h.running() {
+		if n.membership.Load().live() {
+			return n.view.Controller()
+		}
+	}
+	return controller.NoNode
+}

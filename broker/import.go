@@ -1,0 +1,101 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/logdir"
+)
+
+// foundLog is a partition's directory on a node.
+type foundLog struct {
+	logdir.Partition
+	node int32
+}
+
+// importTopics serves partition directories that were copied in, as from Apache
+// Kafka. A topic id in each is what tells them from folders that are named
+// alike. It takes a look at every node's disk, so all must be starting together.
+func importTopics(group []*node) error {
+	first := group[0]
+	editor, view := controller.Snapshot(first.session)
+	if err := editor.Refresh(first.ctx); err != nil {
+		return err
+	}
+	unknown, deleted := map[string][]foundLog{}, map[[16]byte]string{}
+	var floor int64
+	for _, n := range group {
+		maps.Copy(deleted, view.Leftovers(n.id))
+		for _, p := range n.logs.Partitions() {
+			if view.Topic(p.Topic) == nil {
+				unknown[p.Topic] = append(unknown[p.Topic], foundLog{p, n.id})
+			}
+			if p.Log != nil {
+				n.producerIDs.avoid(p.Log.MaxProducerID())
+			}
+		}
+		floor = max(floor, n.producerIDs.next)
+	}
+	taken, deletedNames := maps.Clone(deleted), slices.Collect(maps.Values(deleted))
+	for _, topic := range view.Topics() {
+		taken[topic.ID] = topic.Name
+	}
+	for _, name := range slices.Sorted(maps.Keys(unknown)) {
+		topic, err := importedTopic(name, unknown[name], taken)
+		switch {
+		case err != nil && slices.Contains(deletedNames, name):
+			continue // left to finishDeletions
+		case err == nil && (first.host.embedded == nil || len(group) < len(first.host.nodes)):
+			err = errors.New("topics are imported only when all nodes start in one process")
+		case err == nil:
+			err = editor.ImportTopic(first.ctx, topic)
+		}
+		if err != nil {
+			first.host.logger.Warn("leaving alone the directories of a topic that the cluster does not have", "topic", name, "reason", err)
+			continue
+		}
+		taken[topic.ID] = name
+		first.host.logger.Info("imported a topic from its directories, with retention.ms=-1", "topic", name, "partitions", len(topic.Partitions))
+	}
+	return editor.AvoidProducerIDs(first.ctx, floor)
+}
+
+// importedTopic makes each node that has a partition a replica of it, with only the longest log in sync.
+func importedTopic(name string, logs []foundLog, takenIDs map[[16]byte]string) (*controller.Topic, error) {
+	// The topic's own settings are not in its files, and the default retention might delete it at once.
+	topic := &controller.Topic{Name: name, ID: logs[0].TopicID, Configs: map[string]string{"retention.ms": "-1"}}
+	slices.SortStableFunc(logs, func(a, b foundLog) int {
+		return cmp.Or(cmp.Compare(a.TopicPartition.Partition, b.TopicPartition.Partition), describeCopy(b.Partition, false).Compare(describeCopy(a.Partition, false)))
+	})
+	last := logs[len(logs)-1].TopicPartition.Partition
+	if last >= controller.MaxNewPartitions {
+		return nil, fmt.Errorf("a topic takes at most %d partitions at once", controller.MaxNewPartitions)
+	}
+	topic.Partitions = make([]controller.Partition, last+1)
+	for _, l := range logs {
+		if l.TopicID != topic.ID || topic.ID == [16]byte{} {
+			return nil, errors.New("their partition.metadata files do not give one topic id")
+		}
+		if p := &topic.Partitions[l.TopicPartition.Partition]; !slices.Contains(p.Replicas, l.node) {
+			p.Replicas = append(p.Replicas, l.node)
+		}
+	}
+	for i := range topic.Partitions {
+		p := &topic.Partitions[i]
+		if p.Replicas == nil {
+			p.Replicas = []int32{logs[0].node}
+		}
+		p.Leader, p.ISR = p.Replicas[0], p.Replicas[:1]
+	}
+	if owner, taken := takenIDs[topic.ID]; taken {
+		return nil, fmt.Errorf("their topic id belongs to %q, or did before it was deleted", owner)
+	}
+	if isInternal(name) || name == "__cluster_metadata" || name == "__share_group_state" {
+		return nil, errors.New("the topic is internal to another cluster")
+	}
+	return topic, nil
+}
