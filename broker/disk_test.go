@@ -276,6 +276,17 @@ func TestPartitionDirectoriesFromAnotherClusterAreImported(t *testing.T) {
 	equal(t, "it is kept", slices.Contains(r.files("/new/node-0"), "backup-2024"), true)
 }
 
+func TestTheDirectoryOfAPartitionBeyondItsTopicsCountIsReportedAndKept(t *testing.T) {
+	r, w := startRig(t)
+	w.create("t", 1)
+	w.create("u", 1)
+	r.stop()
+	check(t, r.disk.Rename("/data/node-0/u-0", "/data/node-0/t-5"))
+	equal(t, "partitions", len(r.start().describe("t").Partitions), 1)
+	mentions(t, r.logged, "its topic does not have", "t-5")
+	equal(t, "it is kept", slices.Contains(r.files("/data/node-0"), "t-5"), true)
+}
+
 func TestALostStoreIsRebuiltFromTheLogDirectories(t *testing.T) {
 	r, w := startRig(t)
 	w.create("t", 1)

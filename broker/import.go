@@ -31,8 +31,10 @@ func importTopics(group []*node) error {
 	for _, n := range group {
 		maps.Copy(deleted, view.Leftovers(n.id))
 		for _, p := range n.logs.Partitions() {
-			if view.Topic(p.Topic) == nil {
+			if topic := view.Topic(p.Topic); topic == nil {
 				unknown[p.Topic] = append(unknown[p.Topic], foundLog{p, n.id})
+			} else if int(p.TopicPartition.Partition) >= len(topic.Partitions) {
+				n.logger.Warn("leaving alone the directory of a partition that its topic does not have", "partition", p.TopicPartition.String(), "dir", p.Dir)
 			}
 			if p.Log != nil {
 				n.producerIDs.avoid(p.Log.MaxProducerID())
