@@ -111,8 +111,8 @@ func (p *Producer) place(part *partition, e *entry, to target, l listener, from 
 	if l.callback != nil {
 		extra = callbackOverhead
 	}
-	capacity, need := p.growth(part, b, e)
-	if need+extra > 0 {
+	if b == nil || len(b.buf)+size > cap(b.buf) || extra > 0 {
+		capacity, need := p.growth(part, b, e)
 		if !from.admitted {
 			if short := p.admit(part, need+extra); short.part != nil {
 				return short

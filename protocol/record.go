@@ -27,22 +27,21 @@ var errMalformedRecord = fmt.Errorf("a record's lengths do not fit its bytes: %w
 
 // RecordSize returns the number of bytes that AppendRecord appends.
 func RecordSize(offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) int {
-	body := recordBodySize(offsetDelta, timeDelta, key, value, headers)
-	return varintSize(int64(body)) + body
-}
-
-func recordBodySize(offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) int {
 	size := 1 + varintSize(timeDelta) + varintSize(int64(offsetDelta)) +
 		fieldSize(len(key)) + fieldSize(len(value)) + varintSize(int64(len(headers)))
 	for i := range headers {
 		size += fieldSize(len(headers[i].Key)) + fieldSize(len(headers[i].Value))
 	}
-	return size
+	return varintSize(int64(size)) + size
 }
 
 // AppendRecord appends one encoded record to dst.
 func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) []byte {
-	dst = appendVarint(dst, int64(recordBodySize(offsetDelta, timeDelta, key, value, headers)))
+	// The length comes first. Rather than add it up in advance, leave room for
+	// the least that it can be, and move the record if that was too little.
+	start := len(dst)
+	dst = appendVarint(dst, int64(len(key)+len(value)))
+	body := len(dst)
 	dst = append(dst, 0) // attributes, which Kafka does not use
 	dst = appendVarint(dst, timeDelta)
 	dst = appendVarint(dst, int64(offsetDelta))
@@ -54,6 +53,12 @@ func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []b
 		dst = append(appendVarint(dst, int64(len(h.Key))), h.Key...)
 		dst = append(appendVarint(dst, nullableLength(h.Value)), h.Value...)
 	}
+	length := len(dst) - body
+	if missing := varintSize(int64(length)) - (body - start); missing > 0 {
+		dst = append(dst, dst[body:body+missing]...)
+		copy(dst[body+missing:], dst[body:body+length])
+	}
+	appendVarint(dst[:start], int64(length))
 	return dst
 }
 
