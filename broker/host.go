@@ -17,6 +17,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/broker/internal/store/zookeeper"
 	"github.com/ottla/ottla/internal/vfs"
 )
 
@@ -35,10 +36,11 @@ type host struct {
 	seams    seam.Seams
 	undo     []func() error // what stop does once the nodes have ended, last first
 
-	disk     vfs.FS
-	dataDir  string
-	store    store.Store
-	embedded *store.Embedded // nil unless every node of the cluster is in this process
+	disk      vfs.FS
+	dataDir   string
+	store     store.Store
+	embedded  *store.Embedded  // nil unless every node of the cluster is in this process
+	zookeeper *zookeeper.Store // nil otherwise
 
 	mu       sync.Mutex
 	nodes    []*node // the latest in each slot; nil until it has started
@@ -101,7 +103,7 @@ func (h *host) stop() error {
 
 func (h *host) openDisk() error {
 	h.disk = cmp.Or(h.seams.Disk, vfs.OS())
-	if h.dataDir != "" {
+	if h.dataDir != "" || h.settings.logDirs != nil {
 		return nil
 	}
 	dir, err := os.MkdirTemp("", "ottla-")
@@ -114,6 +116,12 @@ func (h *host) openDisk() error {
 }
 
 func (h *host) openStore() (err error) {
+	if h.settings.zookeeper.Connect != "" {
+		return h.openZooKeeper()
+	}
+	if err := h.refuseZooKeeperData(); err != nil {
+		return err
+	}
 	h.embedded, err = store.OpenEmbedded(h.disk, filepath.Join(h.dataDir, "store"), h.logger)
 	if errors.Is(err, vfs.ErrLocked) {
 		return fmt.Errorf("another broker is using the data directory %s; stop it or choose another: %w", h.dataDir, err)

@@ -174,6 +174,9 @@ func (n *node) listen() (err error) {
 
 // settleIdentity makes the settings, the log directories and the store agree on both ids.
 func (n *node) settleIdentity() error {
+	if n.host.zookeeper != nil {
+		return n.settleZooKeeperIdentity()
+	}
 	known, err := controller.ReadIdentity(n.ctx, n.session, n.slot)
 	if err != nil {
 		return err

@@ -58,7 +58,7 @@ func (n *node) connect() (err error) {
 func (n *node) enlist() (err error) {
 	var patience <-chan time.Time
 	if n.membership.Load() == nil {
-		timer := time.NewTimer(n.settings.registrationWait)
+		timer := time.NewTimer(n.host.registrationWait())
 		defer timer.Stop()
 		patience = timer.C
 	}

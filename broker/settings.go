@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/store/zookeeper"
 )
 
 // settings are parsed broker settings. They are not modified once made.
@@ -36,8 +37,7 @@ type settings struct {
 	rebalanceLeaders   bool
 	rebalanceSeconds   int
 	controlledShutdown bool
-	// registrationWait is how long a starting node waits for its last life's session to end.
-	registrationWait time.Duration
+	zookeeper          zookeeper.Config
 
 	maxRequestBytes    int
 	queuedRequestBytes int64
@@ -93,6 +93,9 @@ func (s *settings) table() []setting {
 		{"auto.leader.rebalance.enable", "true", boolean(&s.rebalanceLeaders)},
 		{"leader.imbalance.check.interval.seconds", "300", integer(&s.rebalanceSeconds, 1, math.MaxInt32)},
 		{"controlled.shutdown.enable", "true", boolean(&s.controlledShutdown)},
+		{"zookeeper.connect", "", zooKeeperAddress(&s.zookeeper.Connect)},
+		{"zookeeper.session.timeout.ms", "18000", millis(&s.zookeeper.SessionTimeout, 100)},
+		{"zookeeper.connection.timeout.ms", "0", millis(&s.zookeeper.ConnectTimeout, 0)},
 		{"socket.request.max.bytes", "104857600", integer(&s.maxRequestBytes, 1, math.MaxInt32)},
 		{"queued.max.request.bytes", "536870912", integer(&s.queuedRequestBytes, -1, math.MaxInt64)},
 		{"fetch.max.bytes", "57671680", integer(&s.maxFetchBytes, 1024, 1<<30)},
@@ -127,7 +130,7 @@ func newSettings(config Config) (*settings, error) {
 	if nodeID, brokerID := given["node.id"], given["broker.id"]; nodeID != "" && brokerID != "" && nodeID != brokerID {
 		return nil, fmt.Errorf("node.id is %q and broker.id is %q: set only one", nodeID, brokerID)
 	}
-	if s.logDirs != nil && config.DataDir == "" {
+	if s.logDirs != nil && config.DataDir == "" && s.zookeeper.Connect == "" {
 		return nil, errors.New("log.dirs needs a data directory too, to hold the list of topics: pass --data or set Config.DataDir")
 	}
 	s.nodes = max(1, config.Nodes)

@@ -16,6 +16,7 @@ func brokerCommand() *cobra.Command {
 	var (
 		cfg       broker.Config
 		file      string
+		zookeeper string
 		overrides []string
 	)
 	cmd := &cobra.Command{
@@ -34,6 +35,12 @@ go to standard error. Settings have Kafka's names.`,
 			if cfg.Settings, err = loadSettings(file, overrides); err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("zookeeper") {
+				if zookeeper == "" { // an unset shell variable must not start a cluster of its own
+					return errors.New("--zookeeper is empty; give HOST:PORT, or leave the flag out for the embedded store")
+				}
+				cfg.Settings["zookeeper.connect"] = zookeeper
+			}
 			cfg.Logger = newLogger(cmd, slog.LevelInfo)
 			return runBroker(cmd, cfg)
 		},
@@ -42,6 +49,7 @@ go to standard error. Settings have Kafka's names.`,
 	flags.StringVar(&cfg.Listen, "listen", "", "`address` to serve on; port 0 picks a free one (default: the listeners setting, or 127.0.0.1:9092)")
 	flags.StringVar(&cfg.DataDir, "data", "", "`directory` for topics and offsets (default: keep nothing after a stop)")
 	flags.IntVar(&cfg.Nodes, "nodes", 1, "`number` of nodes, on consecutive ports")
+	flags.StringVar(&zookeeper, "zookeeper", "", "join other processes through the ZooKeeper at `HOST:PORT[,...][/CHROOT]`")
 	flags.StringVar(&file, "config", "", "a server.properties `file`")
 	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
 	return cmd

@@ -11,6 +11,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/ottla/ottla/interop/child"
@@ -21,6 +23,8 @@ var zooKeeperPOM []byte
 
 // A short tick lets sessions be short, and expires them on time.
 const zooKeeperSettings = `tickTime=100
+initLimit=300
+syncLimit=100
 minSessionTimeout=500
 maxSessionTimeout=60000
 maxClientCnxns=0
@@ -42,26 +46,64 @@ type ZooKeeper struct {
 	process   *child.Process // the latest one
 }
 
-// StartZooKeeper returns once the server serves. The context bounds only the start.
+// StartZooKeeper returns once a lone server serves. The context bounds only the start.
 func StartZooKeeper(ctx context.Context) (*ZooKeeper, error) {
-	addrs, err := FreeAddrs(1)
+	servers, err := StartEnsemble(ctx, 1)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "ottla-zookeeper-")
+	return servers[0], nil
+}
+
+// StartEnsemble is StartZooKeeper for servers that replicate. Close each of them.
+func StartEnsemble(ctx context.Context, size int) ([]*ZooKeeper, error) {
+	if _, err := ZooKeeperJars(ctx); err != nil { // once, rather than by every server at once
+		return nil, err
+	}
+	addrs, err := FreeAddrs(3 * size) // for clients, for followers and for elections
 	if err != nil {
 		return nil, err
 	}
-	z := &ZooKeeper{addr: addrs[0], dir: dir}
-	_, port, _ := net.SplitHostPort(z.addr)
-	settings := fmt.Sprintf("%sclientPort=%s\ndataDir=%s\n", zooKeeperSettings, port, filepath.ToSlash(filepath.Join(dir, "data")))
-	if err = os.WriteFile(filepath.Join(dir, "zoo.cfg"), []byte(settings), 0o644); err == nil {
-		err = z.Start(ctx)
+	settings := zooKeeperSettings
+	for i := 0; i < size && size > 1; i++ {
+		settings += fmt.Sprintf("server.%d=%s:%s\n", i, addrs[size+i], portOf(addrs[2*size+i]))
 	}
-	if err != nil {
-		return nil, errors.Join(err, z.Close())
+	servers, errs := make([]*ZooKeeper, size), make([]error, size)
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var starting sync.WaitGroup
+	for i := range servers {
+		servers[i] = &ZooKeeper{addr: addrs[i]}
+		starting.Go(func() {
+			if errs[i] = servers[i].install(i, settings); errs[i] == nil {
+				errs[i] = servers[i].Start(ctx)
+			}
+			if errs[i] != nil {
+				giveUp()
+			}
+		})
 	}
-	return z, nil
+	starting.Wait()
+	if err := errors.Join(errs...); err != nil {
+		for _, z := range servers {
+			z.Close()
+		}
+		return nil, err
+	}
+	return servers, nil
+}
+
+func portOf(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
+
+func (z *ZooKeeper) install(id int, settings string) (err error) {
+	if z.dir, err = os.MkdirTemp("", "ottla-zookeeper-"); err != nil {
+		return err
+	}
+	settings += fmt.Sprintf("clientPort=%s\ndataDir=%s\n", portOf(z.addr), filepath.ToSlash(z.dir))
+	return errors.Join(
+		os.WriteFile(filepath.Join(z.dir, "zoo.cfg"), []byte(settings), 0o644),
+		os.WriteFile(filepath.Join(z.dir, "myid"), fmt.Append(nil, id), 0o644),
+	)
 }
 
 // Addr returns the address that clients connect to.
@@ -79,7 +121,7 @@ func (z *ZooKeeper) Start(ctx context.Context) error {
 	}
 	defer output.Close()
 	cmd := exec.Command("java", append(JVM{}.flags(), "-Dzookeeper.jmx.log4j.disable=true", "-cp", filepath.Join(jars, "*"),
-		"org.apache.zookeeper.server.ZooKeeperServerMain", filepath.Join(z.dir, "zoo.cfg"))...)
+		"org.apache.zookeeper.server.quorum.QuorumPeerMain", filepath.Join(z.dir, "zoo.cfg"))...)
 	cmd.Stdout, cmd.Stderr = output, output
 	if z.process, err = child.Start(cmd); err != nil {
 		return fmt.Errorf("starting ZooKeeper: %w", err)
@@ -108,7 +150,7 @@ func (z *ZooKeeper) serves() bool {
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.WriteString(conn, "srvr")
 	answer, _ := io.ReadAll(conn)
-	return bytes.Contains(answer, []byte("Mode: standalone"))
+	return bytes.Contains(answer, []byte("Mode: "))
 }
 
 // Kill ends the server with SIGKILL.

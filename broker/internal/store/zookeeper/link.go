@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -19,6 +20,8 @@ const (
 	heartbeats = 6
 	// maxResends ends a session in which one request keeps breaking the connection.
 	maxResends = 20
+	// maxSessionTimeout is the most that the protocol can ask for.
+	maxSessionTimeout = math.MaxInt32 * time.Millisecond
 )
 
 // link is one ZooKeeper session, over any number of connections. Its calls wait
@@ -41,7 +44,7 @@ func dial(ctx context.Context, servers []string, config Config) (*link, error) {
 	l := &link{logger: config.Logger, recheck: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.dialer = newDialer(l.ctx, servers)
-	conn, events, err := zk.Connect(servers, config.SessionTimeout,
+	conn, events, err := zk.Connect(servers, min(config.SessionTimeout, maxSessionTimeout),
 		zk.WithHostProvider(l.dialer), zk.WithDialer(l.dialer.dial), zk.WithEventCallback(l.onEvent), zk.WithLogger(l))
 	if err != nil {
 		l.cancel(err)

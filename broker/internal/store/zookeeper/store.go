@@ -62,9 +62,10 @@ type Store struct {
 	servers []string
 	root    string
 
-	mu   sync.Mutex
-	id   string // of the tree; "" before the first session
-	seen int32  // the last write that a session has read
+	mu      sync.Mutex
+	id      string // of the tree; "" before the first session
+	seen    int32  // the last write that a session has read
+	granted time.Duration
 }
 
 // New checks a configuration. It does no I/O.
@@ -110,6 +111,13 @@ func parseConnect(connect string) (servers []string, root string, err error) {
 
 // String returns the servers and the chroot.
 func (s *Store) String() string { return strings.Join(s.servers, ",") + s.root }
+
+// SessionTimeout returns the timeout that the latest session was granted.
+func (s *Store) SessionTimeout() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.granted
+}
 
 // Connect starts a session, and makes the tree if this is the cluster's first.
 // An error that wraps store.ErrUnreachable may pass; the others will not.
@@ -174,6 +182,7 @@ func (c *session) open() error {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	c.store.id = f.ID
+	c.store.granted, _ = c.link.dialer.status()
 	return nil
 }
 
