@@ -246,9 +246,13 @@ func TestIDsAreRememberedAndMustAgree(t *testing.T) {
 }
 
 func TestTheManualListsEverySetting(t *testing.T) {
-	manual, err := os.ReadFile("../docs/broker.md")
-	check(t, err)
+	var manual []byte
+	for _, page := range []string{"broker", "replication", "zookeeper"} {
+		text, err := os.ReadFile("../docs/" + page + ".md")
+		check(t, err)
+		manual = append(manual, text...)
+	}
 	_, w := startRig(t)
 	missing := slices.DeleteFunc(w.brokerSettings(), func(name string) bool { return strings.Contains(string(manual), "`"+name+"`") })
-	equal(t, "settings missing from docs/broker.md", missing, []string{})
+	equal(t, "settings missing from the manual", missing, []string{})
 }

@@ -61,6 +61,7 @@ func (n *node) apply(delta controller.Delta) error {
 	}
 	n.applyTopics(delta.Changed, atStart)
 	n.view.Publish(delta)
+	n.replicas.SetBrokers(n.view.Brokers())
 	n.groupsChanged(delta)
 	if delta.SettingsChanged && !atStart {
 		n.applyTopics(n.view.Topics(), false)
@@ -174,6 +175,11 @@ func (n *node) replica(ref topicRef, index int32) (*replica.Partition, error) {
 	p, err := n.replicas.Partition(ref.name, index)
 	if err == nil && ref.byID && p.TopicID() != ref.id {
 		return nil, protocol.ErrUnknownTopicID
+	}
+	if err == protocol.ErrUnknownTopicOrPartition {
+		if _, elsewhere := n.partitionState(ref.name, index); elsewhere {
+			err = protocol.ErrNotLeaderOrFollower
+		}
 	}
 	return p, err
 }

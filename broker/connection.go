@@ -4,7 +4,8 @@ package broker
 // the reply before it reads the next. That keeps replies in order, bounds a
 // connection's memory to one request, and costs no hand-over between goroutines.
 // Only while a request is parked does a second goroutine read ahead, to learn
-// of a client that has gone.
+// of a client that has gone. The exception is a Produce that waits for
+// followers: see pipeline.go.
 
 import (
 	"bufio"
@@ -44,6 +45,8 @@ type caller struct {
 	host     string
 	// parking must be called before a wait that should end if the client goes.
 	parking func()
+	// nextRequest receives, after parking, once the client has begun to send another request.
+	nextRequest chan struct{}
 }
 
 type connection struct {
@@ -55,13 +58,14 @@ type connection struct {
 	from    caller
 	watcher chan struct{} // closed when watchForHangUp's goroutine ends; nil if there is none
 	held    int64         // of server.memory
+	queue   replyQueue
 }
 
 func (s *server) serve(socket net.Conn) {
 	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, readAhead)}
 	c.ctx, c.hangUp = context.WithCancel(s.node.ctx)
 	c.from.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
-	c.from.parking = c.watchForHangUp
+	c.from.parking, c.from.nextRequest = c.watchForHangUp, make(chan struct{}, 1)
 	release := context.AfterFunc(s.node.ctx, func() { _ = socket.Close() })
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -71,6 +75,7 @@ func (s *server) serve(socket net.Conn) {
 		c.hangUp()
 		s.node.connections.Add(-1)
 		_ = socket.Close()
+		c.queue.close()
 	}()
 
 	var err error
@@ -79,6 +84,7 @@ func (s *server) serve(socket net.Conn) {
 	}
 	if errors.Is(err, errRefused) || errors.Is(err, protocol.ErrMalformed) || errors.Is(err, protocol.ErrKafkaStorageError) {
 		s.node.logger.Warn("closing a connection", "remote", socket.RemoteAddr().String(), "client", c.from.clientID, "error", err)
+		c.queue.drain() // the requests before this one were good
 	}
 }
 
@@ -108,21 +114,34 @@ func (c *connection) serveRequest() error {
 	header, req, err := api.decode(*frame)
 	c.from.clientID = header.ClientID
 	if errors.Is(err, protocol.ErrUnsupportedVersion) && api.key == kmsg.ApiVersions {
+		c.queue.drain()
 		return c.reply(api.refuseVersion(), header.CorrelationID)
 	} else if err != nil {
 		return err
 	}
 
-	resp := c.handle(api, req, intercept)
-	if produce, ok := req.(*kmsg.ProduceRequest); ok && produce.Acks == 0 && resp != nil {
+	produce, isProduce := req.(*kmsg.ProduceRequest)
+	pipelined := isProduce && intercept == nil && mayPipeline(produce)
+	if !pipelined {
+		c.queue.drain()
+	}
+	resp := c.handle(api, req, intercept, pipelined)
+	switch {
+	case isProduce && produce.Acks == 0 && resp != nil:
 		err = checkUnacknowledged(resp)
-	} else {
+	case pipelined && c.enqueue(queuedReply{resp, header.CorrelationID, began}):
+		return nil
+	default:
 		err = c.reply(resp, header.CorrelationID)
 	}
-	if !began.IsZero() {
-		c.node.metrics.requestTime.Record(api.key.Name(), time.Since(began).Seconds())
-	}
+	c.recordTime(api.key, began)
 	return err
+}
+
+func (c *connection) recordTime(key kmsg.Key, began time.Time) {
+	if !began.IsZero() {
+		c.node.metrics.requestTime.Record(key.Name(), time.Since(began).Seconds())
+	}
 }
 
 // admit reads as far as the next request's API, and waits until there is memory for it.
@@ -170,13 +189,17 @@ func (c *connection) deadline() time.Time {
 	if c.held > 0 {
 		return time.Now().Add(largeRequestTimeout)
 	}
+	return c.idleDeadline()
+}
+
+func (c *connection) idleDeadline() time.Time {
 	if idle := c.node.settings.maxIdle; idle > 0 {
 		return time.Now().Add(idle)
 	}
 	return time.Time{}
 }
 
-func (c *connection) handle(api api, req kmsg.Request, intercept seam.Interceptor) kmsg.Response {
+func (c *connection) handle(api api, req kmsg.Request, intercept seam.Interceptor, pipelined bool) kmsg.Response {
 	defer c.stopWatching()
 	if api.key == kmsg.JoinGroup || api.key == kmsg.SyncGroup {
 		c.releaseMemory() // they wait for other members' requests, which may need it
@@ -191,19 +214,31 @@ func (c *connection) handle(api api, req kmsg.Request, intercept seam.Intercepto
 	if intercept != nil || api.key != kmsg.Produce && api.key != kmsg.Fetch {
 		c.watchForHangUp()
 	}
-	if intercept == nil {
+	if pipelined {
 		return api.serve(ctx, &c.from, req)
+	}
+	if intercept == nil {
+		return c.serveToEnd(ctx, api, req)
 	}
 	return intercept(c.ctx, seam.Exchange{
 		Node: c.node.id, ClientID: c.from.clientID, Request: req,
 		Serve: func(req kmsg.Request) kmsg.Response {
-			resp := api.serve(ctx, &c.from, req)
+			resp := c.serveToEnd(ctx, api, req)
 			if reply, ok := resp.(*fetchReply); ok {
 				return reply.materialise()
 			}
 			return resp
 		},
 	})
+}
+
+func (c *connection) serveToEnd(ctx context.Context, api api, req kmsg.Request) kmsg.Response {
+	resp := api.serve(ctx, &c.from, req)
+	if reply, ok := resp.(*produceReply); ok {
+		c.watchForHangUp()
+		return reply.await(ctx)
+	}
+	return resp
 }
 
 // watchForHangUp ends c.ctx if the client disconnects. It reads ahead without
@@ -217,7 +252,13 @@ func (c *connection) watchForHangUp() {
 	_ = c.socket.SetReadDeadline(time.Time{})
 	go func() {
 		defer close(ended)
-		for c.reader.Buffered() < readAhead {
+		for {
+			if c.reader.Buffered() > 0 && len(c.from.nextRequest) == 0 {
+				c.from.nextRequest <- struct{}{}
+			}
+			if c.reader.Buffered() == readAhead {
+				return
+			}
 			if _, err := c.reader.Peek(c.reader.Buffered() + 1); err != nil {
 				if !errors.Is(err, os.ErrDeadlineExceeded) {
 					c.hangUp()
@@ -233,6 +274,10 @@ func (c *connection) stopWatching() {
 		_ = c.socket.SetReadDeadline(time.Unix(1, 0))
 		<-c.watcher
 		c.watcher = nil
+		select {
+		case <-c.from.nextRequest:
+		default:
+		}
 	}
 }
 
@@ -240,9 +285,13 @@ func (c *connection) reply(resp kmsg.Response, correlationID int32) error {
 	if resp == nil {
 		return errUnanswered
 	}
+	return c.write(resp, correlationID, c.deadline())
+}
+
+func (c *connection) write(resp kmsg.Response, correlationID int32, deadline time.Time) error {
 	buffer := c.takeBuffer()
 	defer c.returnBuffer(buffer)
-	_ = c.socket.SetWriteDeadline(c.deadline())
+	_ = c.socket.SetWriteDeadline(deadline)
 	if fetched, ok := resp.(*fetchReply); ok {
 		defer fetched.release()
 		return fetched.writeTo(c.socket, buffer, correlationID)

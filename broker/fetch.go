@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,8 +13,14 @@ import (
 )
 
 const (
-	firstFetchWithIDs = 13
-	readCommitted     = 1
+	firstFetchFromFollower = 11
+	firstFetchWithIDs      = 13
+	firstFetchWithBrokers  = 16
+	readCommitted          = 1
+
+	// newsDelay is how long a follower's fetch waits for records to carry a new
+	// high watermark. Sent alone at once, it would double the fetches of a busy partition.
+	newsDelay = 2 * time.Millisecond
 )
 
 // fetchTarget is one partition of a Fetch request.
@@ -24,6 +31,8 @@ type fetchTarget struct {
 	result    *kmsg.FetchResponseTopicPartition
 	records   log.Slice
 	err       error // of the last read
+	led       bool  // a read has found the node leading
+	news      bool  // for a follower, in the last read
 }
 
 func (n *node) fetch(ctx context.Context, from *caller, req *kmsg.FetchRequest) kmsg.Response {
@@ -34,19 +43,15 @@ func (n *node) fetch(ctx context.Context, from *caller, req *kmsg.FetchRequest) 
 		return resp
 	}
 	reply := n.planFetch(req, resp)
-	limit := min(int(req.MaxBytes), n.settings.maxFetchBytes)
-	if !reply.read(limit, int(req.MinBytes)) && req.MaxWaitMillis > 0 {
+	if ready, _ := reply.read(); !ready && req.MaxWaitMillis > 0 {
 		from.parking()
-		reply.await(ctx, time.Duration(req.MaxWaitMillis)*time.Millisecond, limit, int(req.MinBytes))
-	}
-	for _, t := range reply.targets {
-		if size := t.records.Len(); size > 0 {
-			n.metrics.bytesOut.Record(t.topic, float64(size))
-		} else if t.err != nil && t.err != protocol.ErrUnknownTopicOrPartition { // a deleted topic must not get a series again
-			n.noteStorageError(t.topic, t.want.Partition, t.err)
-			n.metrics.fetchErrors.Record(t.topic, 1)
+		delay := newsDelay
+		if n.settings.replication.RackAware {
+			delay = 0 // consumers wait for it
 		}
+		reply.await(ctx, time.Duration(req.MaxWaitMillis)*time.Millisecond, delay, from.nextRequest)
 	}
+	n.concludeFetch(reply)
 	return reply
 }
 
@@ -56,7 +61,12 @@ func (n *node) planFetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) *fetc
 	for _, topic := range req.Topics {
 		total += len(topic.Partitions)
 	}
-	reply := &fetchReply{FetchResponse: resp, targets: make([]fetchTarget, 0, total)}
+	reply := &fetchReply{
+		FetchResponse: resp, targets: make([]fetchTarget, 0, total),
+		minBytes: int(req.MinBytes), maxBytes: min(int(req.MaxBytes), n.settings.maxFetchBytes),
+		consumer: replica.Consumer{AnyReplica: req.Version >= firstFetchFromFollower, Rack: req.Rack},
+		follower: replica.Follower{Node: max(req.ReplicaID, req.ReplicaState.ID), BrokerEpoch: req.ReplicaState.Epoch},
+	}
 	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
 	for i, topic := range req.Topics {
 		ref := n.resolve(topicRef{topic.Topic, topic.TopicID, req.Version >= firstFetchWithIDs})
@@ -70,21 +80,19 @@ func (n *node) planFetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) *fetc
 			if req.IsolationLevel == readCommitted {
 				t.result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 			}
-			p, err := n.replica(ref, t.want.Partition)
-			if err == nil && (req.ReplicaID >= 0 || req.ReplicaState.ID >= 0) {
-				err = protocol.ErrNotLeaderOrFollower // no partition has followers
-			}
-			if t.result.ErrorCode = errorCode(err); err == nil {
-				t.partition = p
-			}
+			var err error
+			t.partition, err = n.replica(ref, t.want.Partition)
+			t.result.ErrorCode = errorCode(err)
 			reply.targets = append(reply.targets, t)
 		}
 	}
 	return reply
 }
 
-// read fills the reply afresh, and reports whether it should be sent now.
-func (r *fetchReply) read(maxBytes, minBytes int) (ready bool) {
+func (r *fetchReply) isForFollower() bool { return r.follower.Node >= 0 }
+
+// read fills the reply afresh. It reports whether that should be sent now, or has news for a follower.
+func (r *fetchReply) read() (ready, news bool) {
 	r.release()
 	size := 0
 	for i := range r.targets {
@@ -93,44 +101,93 @@ func (r *fetchReply) read(maxBytes, minBytes int) (ready bool) {
 			ready = true
 			continue
 		}
-		got, err := t.partition.Read(replica.Fetch{
+		got, err := r.readTarget(t, replica.Fetch{
 			Offset: t.want.FetchOffset, LeaderEpoch: t.want.CurrentLeaderEpoch, LastFetchedEpoch: t.want.LastFetchedEpoch,
-			MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), maxBytes-size)), AtLeastOne: size == 0,
+			MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), r.maxBytes-size)), AtLeastOne: size == 0, Led: t.led,
 		})
-		t.records, t.err = got.Records, err
-		t.result.ErrorCode, t.result.LogStartOffset = errorCode(err), got.LogStart
+		t.records, t.err, t.led, t.news = got.Records, err, t.led || got.Led, got.News
+		t.result.ErrorCode, t.result.LogStartOffset, t.result.PreferredReadReplica = errorCode(err), got.LogStart, got.Preferred
 		t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.HighWatermark
 		if got.Diverging != nil {
 			t.result.DivergingEpoch.Epoch, t.result.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End
 		}
 		size += t.records.Len()
 		// Waiting cannot add to a partition that already has more than was read.
-		behind := t.records.Len() > 0 && t.records.NextOffset() < got.HighWatermark
-		ready = ready || err != nil || got.Diverging != nil || behind
+		ready = ready || err != nil || got.Diverging != nil || got.More || got.Preferred >= 0
+		news = news || got.News
 	}
-	return ready || size >= minBytes || len(r.targets) == 0
+	return ready || size >= r.minBytes || len(r.targets) == 0, news
 }
 
-// await reads again whenever one of the partitions changes, until the reply is ready or the wait is over.
-func (r *fetchReply) await(ctx context.Context, maxWait time.Duration, maxBytes, minBytes int) {
-	waiter := replica.NewWaiter()
+func (r *fetchReply) readTarget(t *fetchTarget, f replica.Fetch) (replica.Fetched, error) {
+	if !r.isForFollower() {
+		return t.partition.Read(f, r.consumer)
+	}
+	from := r.follower
+	from.LogStart = t.want.LogStartOffset
+	return t.partition.ReadCopy(f, from)
+}
+
+// await reads again whenever one of the partitions changes, until the reply is ready or the
+// wait is over. A follower's wait also ends soon after news, and at once at its next request.
+func (r *fetchReply) await(ctx context.Context, maxWait, newsDelay time.Duration, nextRequest <-chan struct{}) {
+	waiter, watch := replica.NewWaiter(), (*replica.Partition).WatchAppends
+	if !r.isForFollower() {
+		watch, nextRequest = (*replica.Partition).Watch, nil
+	}
 	for _, t := range r.targets {
-		t.partition.Watch(waiter)
+		watch(t.partition, waiter)
 	}
 	defer func() {
 		for _, t := range r.targets {
 			t.partition.Unwatch(waiter)
 		}
 	}()
-	timer := time.NewTimer(maxWait)
+	timer, deadline := time.NewTimer(maxWait), time.Now().Add(maxWait)
 	defer timer.Stop()
-	for !r.read(maxBytes, minBytes) {
+	for hurried := false; ; {
+		ready, news := r.read()
+		if ready || news && newsDelay == 0 {
+			return
+		}
+		if news && !hurried {
+			hurried = true
+			timer.Reset(min(newsDelay, time.Until(deadline)))
+		}
 		select {
 		case <-waiter:
 		case <-timer.C:
 			return
+		case <-nextRequest:
+			return
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// concludeFetch accounts for the last read, and adds where to go for partitions that are led elsewhere.
+func (n *node) concludeFetch(r *fetchReply) {
+	for _, t := range r.targets {
+		if t.news && t.err == nil {
+			t.partition.Told(r.follower.Node, t.result.LogStartOffset, t.result.HighWatermark)
+		}
+		if leader, epoch, ok := n.leaderHint(t.topic, t.want.Partition, t.result.ErrorCode); ok {
+			t.result.CurrentLeader.LeaderID, t.result.CurrentLeader.LeaderEpoch = leader.ID, epoch
+			if r.Version >= firstFetchWithBrokers && !slices.ContainsFunc(r.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.ID }) {
+				r.Brokers = append(r.Brokers, kmsg.FetchResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port, Rack: nullIfEmpty(leader.Rack)})
+			}
+		}
+		switch size := t.records.Len(); {
+		case size > 0 && r.isForFollower():
+			n.metrics.bytesCopied.Record(t.topic, float64(size))
+		case size > 0:
+			n.metrics.bytesOut.Record(t.topic, float64(size))
+		case t.err != nil && t.err != protocol.ErrUnknownTopicOrPartition: // a deleted topic must not get a series again
+			n.noteStorageError(t.topic, t.want.Partition, t.err)
+			if !r.isForFollower() {
+				n.metrics.fetchErrors.Record(t.topic, 1)
+			}
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -25,6 +26,10 @@ const (
 type fetchReply struct {
 	*kmsg.FetchResponse
 	targets []fetchTarget // in the order of the response's partitions
+
+	minBytes, maxBytes int
+	consumer           replica.Consumer
+	follower           replica.Follower // its Node is negative for a consumer
 }
 
 func (r *fetchReply) release() {
@@ -122,7 +127,7 @@ func (r *fetchReply) appendOutline(dst []byte) ([]byte, []gap) {
 		targets = targets[len(topic.Partitions):]
 		e.noTags()
 	}
-	e.noTags()
+	e.responseTags(r.FetchResponse)
 	return e.dst, gaps
 }
 
@@ -155,15 +160,40 @@ func (e *encoder) partitionHeader(p *kmsg.FetchResponseTopicPartition, version i
 }
 
 func (e *encoder) partitionTags(p *kmsg.FetchResponseTopicPartition) {
-	if !e.flexible || p.DivergingEpoch.EndOffset < 0 {
+	const divergingEpochTag, currentLeaderTag = 0, 1
+	switch { // an error comes with no diverging epoch, and a leader only with an error
+	case e.flexible && p.DivergingEpoch.EndOffset >= 0:
+		e.dst = append(e.dst, 1, divergingEpochTag, 4+8+1)
+		e.int32(p.DivergingEpoch.Epoch)
+		e.int64(p.DivergingEpoch.EndOffset)
+	case e.flexible && p.CurrentLeader.LeaderID >= 0:
+		e.dst = append(e.dst, 1, currentLeaderTag, 4+4+1)
+		e.int32(p.CurrentLeader.LeaderID)
+		e.int32(p.CurrentLeader.LeaderEpoch)
+	}
+	e.noTags() // of the field above, or else of the partition
+}
+
+func (e *encoder) responseTags(r *kmsg.FetchResponse) {
+	const brokersTag = 0
+	if len(r.Brokers) == 0 {
 		e.noTags()
 		return
 	}
-	const count, tag, size = 1, 0, 4 + 8 + 1
-	e.dst = append(e.dst, count, tag, size)
-	e.int32(p.DivergingEpoch.Epoch)
-	e.int64(p.DivergingEpoch.EndOffset)
-	e.noTags()
+	field := encoder{flexible: true}
+	field.length(len(r.Brokers))
+	for _, b := range r.Brokers {
+		field.int32(b.NodeID)
+		field.string(b.Host)
+		field.int32(b.Port)
+		if b.Rack == nil {
+			field.length(-1)
+		} else {
+			field.string(*b.Rack)
+		}
+		field.noTags()
+	}
+	e.dst = append(binary.AppendUvarint(append(e.dst, 1, brokersTag), uint64(len(field.dst))), field.dst...)
 }
 
 func (e *encoder) int16(v int16) { e.dst = binary.BigEndian.AppendUint16(e.dst, uint16(v)) }

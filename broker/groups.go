@@ -147,7 +147,7 @@ func (l offsetsLog) Replay(ctx context.Context, each func(protocol.Batch) error)
 	if err != nil {
 		return err
 	}
-	return p.Replay(ctx, each)
+	return p.Replay(ctx, l.epoch, each)
 }
 
 func (l offsetsLog) Append(batch protocol.Batch) (int64, error) {

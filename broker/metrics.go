@@ -17,10 +17,11 @@ type nodeMetrics struct {
 	requestTime                  *metrics.Sensor // by API
 	bytesIn, bytesOut, recordsIn *metrics.Sensor // by topic
 	produceErrors, fetchErrors   *metrics.Sensor // by topic
+	bytesCopied                  *metrics.Sensor // by topic
 }
 
 func (m *nodeMetrics) forget(topic string) {
-	for _, sensor := range []*metrics.Sensor{m.bytesIn, m.bytesOut, m.recordsIn, m.produceErrors, m.fetchErrors} {
+	for _, sensor := range []*metrics.Sensor{m.bytesIn, m.bytesOut, m.bytesCopied, m.recordsIn, m.produceErrors, m.fetchErrors} {
 		sensor.Remove(topic)
 	}
 }
@@ -44,6 +45,7 @@ func (n *node) startMetrics() error {
 		bytesIn:       r.Sensor("ottla.broker.produce.bytes", "By", "Size of an appended batch", "topic"),
 		recordsIn:     r.Sensor("ottla.broker.produce.records", "{record}", "Records in an appended batch", "topic"),
 		bytesOut:      r.Sensor("ottla.broker.fetch.bytes", "By", "Bytes fetched from a partition at once", "topic"),
+		bytesCopied:   r.Sensor("ottla.broker.replication.bytes", "By", "Bytes sent to a follower from a partition at once", "topic"),
 		produceErrors: r.Sensor("ottla.broker.produce.errors", "{error}", "Batches refused", "topic"),
 		fetchErrors:   r.Sensor("ottla.broker.fetch.errors", "{error}", "Partitions whose fetch failed", "topic"),
 	}

@@ -210,7 +210,7 @@ func (n *node) settleIdentity() error {
 }
 
 func (n *node) loadLogs(progress loadProgress) error {
-	n.replicas = replica.NewManager(n.id, n.logs, n.logger)
+	n.startReplication()
 	recovering, message := n.logs.NeedsRecovery(), "loading logs"
 	if recovering {
 		message = "recovering logs"

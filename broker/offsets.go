@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/protocol"
 )
+
+const firstListOffsetsWithNotAvailable = 5
 
 func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListOffsetsResponse)
@@ -20,11 +23,14 @@ func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsets
 				return nil // each look-up may read the disk
 			}
 			var found log.Found
-			p, err := n.replicas.Partition(topic.Topic, part.Partition)
+			p, err := n.replica(topicRef{name: topic.Topic}, part.Partition)
 			if again[part.Partition] {
 				err = errRepeated
 			} else if err == nil {
 				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch)
+			}
+			if err == protocol.ErrOffsetNotAvailable && req.Version < firstListOffsetsWithNotAvailable {
+				err = protocol.ErrLeaderNotAvailable
 			}
 			n.noteStorageError(topic.Topic, part.Partition, err)
 			if err != nil || found.Offset < 0 {
@@ -45,7 +51,7 @@ func (n *node) offsetForLeaderEpoch(_ context.Context, _ *caller, req *kmsg.Offs
 		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
 		for _, part := range topic.Partitions {
 			found := replica.EpochEnd{Epoch: -1, End: -1}
-			p, err := n.replicas.Partition(topic.Topic, part.Partition)
+			p, err := n.replica(topicRef{name: topic.Topic}, part.Partition)
 			if err == nil {
 				found, err = p.EndOfEpoch(part.LeaderEpoch, part.CurrentLeaderEpoch)
 			}
@@ -58,26 +64,36 @@ func (n *node) offsetForLeaderEpoch(_ context.Context, _ *caller, req *kmsg.Offs
 	return resp
 }
 
-func (n *node) deleteRecords(_ context.Context, _ *caller, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+func (n *node) deleteRecords(ctx context.Context, _ *caller, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DeleteRecordsResponse)
-	for _, topic := range req.Topics {
-		answer := kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic}
-		for _, part := range topic.Partitions {
+	resp.Topics = make([]kmsg.DeleteRecordsResponseTopic, len(req.Topics))
+	moved := map[*kmsg.DeleteRecordsResponseTopicPartition]*replica.Partition{}
+	for i, topic := range req.Topics {
+		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
+		resp.Topics[i] = kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: results}
+		for j, part := range topic.Partitions {
 			var start int64
-			p, err := n.replicas.Partition(topic.Topic, part.Partition)
+			p, err := n.replica(topicRef{name: topic.Topic}, part.Partition)
 			if isInternal(topic.Topic) {
 				err = protocol.ErrInvalidTopic
 			} else if err == nil {
 				start, err = p.DeleteRecords(part.Offset)
 			}
-			if err != nil {
+			if err == nil {
+				moved[&results[j]] = p
+			} else {
 				start = -1
 			}
-			answer.Partitions = append(answer.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
-				Partition: part.Partition, ErrorCode: errorCode(err), LowWatermark: start,
-			})
+			results[j] = kmsg.DeleteRecordsResponseTopicPartition{Partition: part.Partition, ErrorCode: errorCode(err), LowWatermark: start}
 		}
-		resp.Topics = append(resp.Topics, answer)
+	}
+	// Or a failover could bring the records back.
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(req.TimeoutMillis)*time.Millisecond)
+	defer cancel()
+	for result, p := range moved {
+		if err := p.AwaitStart(ctx, result.LowWatermark); err != nil {
+			result.ErrorCode, result.LowWatermark = errorCode(err), -1
+		}
 	}
 	return resp
 }

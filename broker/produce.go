@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,18 +20,28 @@ import (
 const (
 	acksAll = -1
 
-	firstProduceWithZstd = 7
-	firstProduceWithIDs  = 13
+	firstProduceWithZstd  = 7
+	firstProduceWithHints = 10
+	firstProduceWithIDs   = 13
 )
+
+// produceReply is a Produce response that has to wait for the in-sync replicas before it is sent.
+type produceReply struct {
+	*kmsg.ProduceResponse
+	node     *node
+	waiting  []uncommitted
+	deadline time.Time
+}
 
 // uncommitted is an append whose acknowledgement waits for the high watermark.
 type uncommitted struct {
 	partition *replica.Partition
 	replica.Appended
 	result *kmsg.ProduceResponseTopicPartition
+	topic  string
 }
 
-func (n *node) produce(ctx context.Context, from *caller, req *kmsg.ProduceRequest) kmsg.Response {
+func (n *node) produce(_ context.Context, _ *caller, req *kmsg.ProduceRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	var waiting []uncommitted
@@ -47,33 +58,42 @@ func (n *node) produce(ctx context.Context, from *caller, req *kmsg.ProduceReque
 				err = protocol.ErrInvalidTopic
 			}
 			if err != nil {
-				failProduce(result, err)
+				n.failProduce(resp, ref.name, result, err)
 				continue
 			}
 			appended, err := n.appendBatch(req, ref.name, p, part.Records)
 			if err != nil {
 				n.metrics.produceErrors.Record(ref.name, 1)
 				n.noteStorageError(ref.name, part.Partition, err)
-				failProduce(result, err)
+				n.failProduce(resp, ref.name, result, err)
 				continue
 			}
 			result.BaseOffset, result.LogAppendTime, result.LogStartOffset = appended.Base, appended.LogAppendTime, appended.LogStart
 			if req.Acks == acksAll && !appended.Committed {
-				waiting = append(waiting, uncommitted{p, appended, result})
+				waiting = append(waiting, uncommitted{p, appended, result, ref.name})
 			}
 		}
 	}
 	if len(waiting) > 0 {
-		from.parking()
-		ctx, cancel := context.WithTimeout(ctx, time.Duration(req.TimeoutMillis)*time.Millisecond)
-		defer cancel()
-		for _, w := range waiting {
-			if err := w.partition.AwaitCommit(ctx, w.End, w.LeaderEpoch); err != nil {
-				failProduce(w.result, err)
-			}
-		}
+		return &produceReply{resp, n, waiting, time.Now().Add(time.Duration(req.TimeoutMillis) * time.Millisecond)}
 	}
 	return resp
+}
+
+// await returns the response once each of its appends is committed or has failed.
+func (r *produceReply) await(ctx context.Context) *kmsg.ProduceResponse {
+	ctx, cancel := context.WithDeadline(ctx, r.deadline)
+	defer cancel()
+	for _, w := range r.waiting {
+		err := w.partition.AwaitAcks(ctx, w.End, w.LeaderEpoch)
+		if err != nil && err == ctx.Err() {
+			err = fmt.Errorf("the in-sync replicas did not all get the batch in time, but may yet: %w", protocol.ErrRequestTimedOut)
+		}
+		if err != nil {
+			r.node.failProduce(r.ProduceResponse, w.topic, w.result, err)
+		}
+	}
+	return r.ProduceResponse
 }
 
 func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Partition, batch protocol.Batch) (_ replica.Appended, err error) {
@@ -101,7 +121,7 @@ func isZstd(data []byte) bool {
 	return err == nil && batch != nil && batch.Header().Attributes.Codec() == compress.Zstd
 }
 
-func failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
+func (n *node) failProduce(resp *kmsg.ProduceResponse, topic string, result *kmsg.ProduceResponseTopicPartition, err error) {
 	result.BaseOffset, result.LogAppendTime, result.LogStartOffset = -1, -1, -1
 	result.ErrorCode = errorCode(err)
 	if _, bare := err.(protocol.Error); !bare { //nolint:errorlint // a bare code has nothing to add
@@ -109,6 +129,14 @@ func failProduce(result *kmsg.ProduceResponseTopicPartition, err error) {
 	}
 	if cause, ok := errors.AsType[*log.Error](err); ok && cause.Record >= 0 {
 		result.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: cause.Record, ErrorMessage: result.ErrorMessage}}
+	}
+	leader, epoch, ok := n.leaderHint(topic, result.Partition, result.ErrorCode)
+	if !ok || resp.Version < firstProduceWithHints {
+		return
+	}
+	result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = leader.ID, epoch
+	if !slices.ContainsFunc(resp.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.ID }) {
+		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port, Rack: nullIfEmpty(leader.Rack)})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/store/zookeeper"
 )
 
@@ -57,8 +58,9 @@ type settings struct {
 	metricSpan    time.Duration
 	metricSamples int
 
-	log    log.Config // the defaults for topics
-	groups groupSettings
+	log         log.Config // the defaults for topics
+	groups      groupSettings
+	replication replica.Settings
 }
 
 // backgroundThreads is the one setting of this file that can change while the broker runs.
@@ -77,7 +79,7 @@ type parser struct {
 
 // table binds each setting to its field in s. Of two rows for one field, the later wins.
 func (s *settings) table() []setting {
-	return []setting{
+	return append([]setting{
 		{"listeners", "PLAINTEXT://127.0.0.1:9092", listener(&s.listen)},
 		{"advertised.listeners", "", listener(&s.advertise)},
 		{"cluster.id", "", text(&s.clusterID)},
@@ -111,7 +113,7 @@ func (s *settings) table() []setting {
 		{"producer.id.expiration.ms", "86400000", millis(&s.producerExpiry, 1)},
 		{"metrics.sample.window.ms", "30000", millis(&s.metricSpan, 1)},
 		{"metrics.num.samples", "2", integer(&s.metricSamples, 1, 1000)},
-	}
+	}, replicationTable(&s.replication)...)
 }
 
 func newSettings(config Config) (*settings, error) {

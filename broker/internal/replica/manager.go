@@ -1,48 +1,102 @@
-// Package replica gives each log on a node its role in the cluster: whether it
-// leads, in which epoch, and how far it is committed.
+// Package replica gives each log on a node its role in the cluster. A leader
+// appends, tracks its followers and decides how far the log is committed. A
+// follower copies its leader's bytes over the Kafka protocol.
+//
+// The locks are taken in the order Partition.role, Partition.leading,
+// Manager.mu, fetcher.mu. None is held across a wait for the network.
 package replica
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/logdir"
+	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
 
+// Cluster is how a Manager reaches the other nodes.
+type Cluster struct {
+	Dial conn.DialFunc
+	// BrokerEpoch returns that of the node's own registration.
+	BrokerEpoch func() int64
+	// AlterISR returns, for each change, why it was certainly not stored, or
+	// nil. With an error, any of them may have been. It may call Apply.
+	AlterISR func(context.Context, []controller.ISRChange) ([]error, error)
+}
+
 // Manager holds the replicas of one node. It is safe for concurrent use, but
-// calls to Apply and Remove must not overlap.
+// calls to Apply, Remove and SetBrokers must not overlap.
 type Manager struct {
-	node   int32
-	logs   *logdir.Manager
-	logger *slog.Logger
+	node     int32
+	clientID string
+	logs     *logdir.Manager
+	cluster  Cluster
+	settings Settings
+	logger   *slog.Logger
+
+	ctx      context.Context // ends at Close
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	keeper   keeper
+	unsaved  atomic.Bool // a high watermark has moved since the last checkpoint
+	moved    Waiter      // unsaved has become true
+	brokers  atomic.Pointer[[]controller.Broker]
+	warnings throttle
 
 	mu         sync.RWMutex
 	partitions map[metadata.TopicPartition]*Partition
+	fetchers   map[int32]*fetcher // by leader
 }
 
-// NewManager returns a manager without replicas.
-func NewManager(node int32, logs *logdir.Manager, logger *slog.Logger) *Manager {
-	return &Manager{node: node, logs: logs, logger: logger, partitions: map[metadata.TopicPartition]*Partition{}}
+// NewManager returns a manager without replicas. It works until ctx ends or Close is called.
+func NewManager(ctx context.Context, node int32, logs *logdir.Manager, cluster Cluster, settings Settings, logger *slog.Logger) *Manager {
+	m := &Manager{
+		node: node, clientID: fmt.Sprint("ottla-replica-", node), logs: logs, cluster: cluster, settings: settings, logger: logger,
+		moved: NewWaiter(), partitions: map[metadata.TopicPartition]*Partition{}, fetchers: map[int32]*fetcher{},
+	}
+	m.ctx, m.stop = context.WithCancel(ctx)
+	m.keeper.manager, m.keeper.urgent, m.keeper.behind = m, NewWaiter(), NewWaiter()
+	m.brokers.Store(new([]controller.Broker))
+	m.running.Go(func() { m.keeper.run(m.ctx) })
+	m.running.Go(m.saveWatermarks)
+	return m
 }
 
-// Apply brings the node's replicas of a topic in line with it, and creates
-// their logs. A replica whose log cannot be had is offline. With atStart, the
-// logs should exist already.
+// Close returns once nothing is being copied or stored any more.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	m.stop()
+	m.mu.Unlock()
+	m.running.Wait()
+}
+
+// Apply brings the node's replicas of a topic in line with it: it creates their
+// logs, and deletes those that have moved to other nodes. A replica whose log
+// cannot be had is offline. With atStart, the logs should exist already.
 func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool) {
 	for index, state := range topic.Partitions {
-		if !slices.Contains(state.Replicas, m.node) {
-			continue
-		}
 		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
 		p := m.get(tp)
+		if !slices.Contains(state.Replicas, m.node) {
+			if len(state.Replicas) > 0 && (p != nil || atStart) {
+				if err := m.remove(tp, protocol.ErrNotLeaderOrFollower); err != nil {
+					m.logger.Error("could not delete a replica that has moved; the next start tries again", "topic", tp.Topic, "partition", tp.Partition, "error", err)
+				}
+			}
+			continue
+		}
 		if p == nil {
 			p = &Partition{manager: m, id: tp, topicID: topic.ID, existed: atStart}
 		}
@@ -58,18 +112,96 @@ func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool
 // Remove deletes the node's replicas of a topic, with their files.
 func (m *Manager) Remove(topic *controller.Topic) (err error) {
 	for index := range topic.Partitions {
-		tp := metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}
-		m.mu.Lock()
-		p := m.partitions[tp]
-		delete(m.partitions, tp)
-		m.mu.Unlock()
-		if p == nil {
-			continue
+		if tp := (metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}); m.get(tp) != nil {
+			err = cmp.Or(err, m.remove(tp, protocol.ErrUnknownTopicOrPartition))
 		}
-		p.fail(protocol.ErrUnknownTopicOrPartition)
-		err = cmp.Or(err, m.logs.Delete(tp))
 	}
 	return err
+}
+
+func (m *Manager) remove(tp metadata.TopicPartition, reason error) error {
+	m.mu.Lock()
+	p := m.partitions[tp]
+	delete(m.partitions, tp)
+	m.mu.Unlock()
+	if p != nil {
+		p.fail(reason)
+	}
+	return m.logs.Delete(tp)
+}
+
+// SetBrokers tells the manager which nodes are live, sorted by id.
+func (m *Manager) SetBrokers(live []controller.Broker) {
+	before, _ := m.broker(m.node)
+	if slices.Equal(*m.brokers.Swap(&live), live) {
+		return
+	}
+	self, _ := m.broker(m.node)
+	m.keeper.urgent.wake()
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, f := range m.fetchers {
+		if f.checkLeader(); self.Epoch != before.Epoch {
+			f.changed.wake() // a fetch from the last registration cannot get the node back into an ISR
+		}
+	}
+}
+
+func (m *Manager) broker(id int32) (controller.Broker, bool) {
+	for _, b := range *m.brokers.Load() {
+		if b.ID == id {
+			return b, true
+		}
+	}
+	return controller.Broker{}, false
+}
+
+func (m *Manager) isEligible(id int32, brokerEpoch int64) bool {
+	b, live := m.broker(id)
+	return live && b.Epoch == brokerEpoch && !b.Draining
+}
+
+// follow gives a partition to a leader's fetcher. The one that had it lets go by itself.
+func (m *Manager) follow(leader int32, p *Partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		return
+	}
+	f := m.fetchers[leader]
+	if f == nil {
+		f = &fetcher{manager: m, leader: leader, changed: NewWaiter(), known: map[*Partition]*followed{}}
+		m.fetchers[leader] = f
+		m.running.Go(func() { f.run(m.ctx) })
+	}
+	f.add(p)
+}
+
+func (m *Manager) saveWatermarksSoon() {
+	if !m.unsaved.Load() && !m.unsaved.Swap(true) {
+		m.moved.wake()
+	}
+}
+
+func (m *Manager) saveWatermarks() {
+	var due <-chan time.Time
+	for {
+		select {
+		case <-m.moved:
+			due = time.After(m.settings.CheckpointInterval)
+		case <-due:
+			m.unsaved.Store(false)
+			m.logs.SaveOffsets()
+		case <-m.ctx.Done():
+			return
+		}
+	}
+}
+
+func (m *Manager) all() []*Partition {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Collect(maps.Values(m.partitions))
 }
 
 func (m *Manager) get(tp metadata.TopicPartition) *Partition {
@@ -127,4 +259,13 @@ func Code(err error) protocol.Error {
 		return protocol.ErrRequestTimedOut
 	}
 	return protocol.ErrUnknownServerError
+}
+
+// throttle keeps a lasting fault from flooding the log.
+type throttle struct{ last atomic.Int64 }
+
+func (t *throttle) allow() bool {
+	const interval = 10 * time.Second
+	now, last := time.Now().UnixNano(), t.last.Load()
+	return now-last >= int64(interval) && t.last.CompareAndSwap(last, now)
 }

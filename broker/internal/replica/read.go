@@ -3,7 +3,9 @@ package replica
 import (
 	"context"
 	"fmt"
+	"time"
 
+	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/protocol"
 )
@@ -17,13 +19,28 @@ const (
 
 const replayChunk = 1 << 20
 
-// Fetch is a consumer's request for the records of one partition.
+// Fetch is a request for the records of one partition.
 type Fetch struct {
 	Offset           int64
-	LeaderEpoch      int32 // the one the consumer believes current, or AnyEpoch
+	LeaderEpoch      int32 // the one the client believes current, or AnyEpoch
 	LastFetchedEpoch int32 // of the record before Offset, or AnyEpoch
 	MaxBytes         int
 	AtLeastOne       bool // a whole batch, even if it exceeds MaxBytes
+	// Led says that an earlier read for the same request found the node leading.
+	Led bool
+}
+
+// Consumer is what a consumer's fetch says of its sender.
+type Consumer struct {
+	AnyReplica bool // it can read from a follower
+	Rack       string
+}
+
+// Follower is what a follower's fetch says of its sender.
+type Follower struct {
+	Node        int32
+	BrokerEpoch int64
+	LogStart    int64
 }
 
 // EpochEnd is the offset at which a leader epoch's records end.
@@ -37,34 +54,145 @@ type Fetched struct {
 	Records       log.Slice
 	HighWatermark int64
 	LogStart      int64
-	// Diverging is set, in place of Records, if the consumer has read records that this log lacks.
+	Led           bool // the node is the leader
+	More          bool // there is more to read than Records
+	// Diverging is set, in place of Records, if the client has records that this log lacks.
 	Diverging *EpochEnd
+	// Preferred is the replica that a consumer should read from instead, or controller.NoNode.
+	Preferred int32
+	// News says that a follower has not been told of this HighWatermark or LogStart.
+	News bool
 }
 
-// Read returns committed batches.
-func (p *Partition) Read(f Fetch) (Fetched, error) {
+func unfetched() Fetched {
+	return Fetched{HighWatermark: -1, LogStart: -1, Preferred: controller.NoNode}
+}
+
+// Read returns committed batches to a consumer.
+func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 	p.role.RLock()
 	defer p.role.RUnlock()
-	if err := p.checkLeader(f.LeaderEpoch); err != nil {
-		return Fetched{HighWatermark: -1, LogStart: -1}, err
+	got, err := p.beginRead(f, from.AnyReplica && p.agreed.Load())
+	if err != nil || got.Diverging != nil {
+		return got, err
 	}
-	got := Fetched{LogStart: p.log.StartOffset(), HighWatermark: p.log.HighWatermark()}
-	if f.LastFetchedEpoch >= 0 {
-		epoch, end := p.log.EndOfEpoch(f.LastFetchedEpoch)
-		if end < 0 || f.Offset < got.LogStart {
-			return got, protocol.ErrOffsetOutOfRange
-		}
-		if epoch < f.LastFetchedEpoch || end < f.Offset {
-			got.Diverging = &EpochEnd{epoch, end}
+	if got.Led && from.Rack != "" && p.manager.settings.RackAware {
+		if got.Preferred = p.nearest(from.Rack, f.Offset); got.Preferred != controller.NoNode {
 			return got, nil
 		}
 	}
-	if f.Offset == got.HighWatermark {
-		return got, nil // the common case in a long poll, and it needs no lock on the log
-	}
-	var err error
-	got.Records, err = p.log.Read(f.Offset, got.HighWatermark, f.MaxBytes, f.AtLeastOne)
+	err = p.readUpTo(got.HighWatermark, f, &got)
 	return got, err
+}
+
+// ReadCopy returns batches to a follower, committed or not. The first read for
+// a request takes its offset as the follower's acknowledgement of all below.
+func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	got, err := p.beginRead(f, false)
+	if err != nil || got.Diverging != nil {
+		return got, err
+	}
+	end := p.log.EndOffset()
+	if f.Offset < got.LogStart || f.Offset > end {
+		return got, protocol.ErrOffsetOutOfRange
+	}
+	p.lead(func(l *leadership) {
+		follower := l.follower(from.Node)
+		if follower == nil {
+			err = protocol.ErrUnknownLeaderEpoch // as Kafka says it: one of the two has not heard of a reassignment
+			return
+		}
+		if !f.Led {
+			p.acknowledge(l, follower, from, f.Offset)
+		}
+		got.HighWatermark = l.highWatermark
+		got.News = follower.told != marks{got.LogStart, got.HighWatermark}
+	})
+	if err == nil {
+		err = p.readUpTo(end, f, &got)
+	}
+	return got, err
+}
+
+func (p *Partition) acknowledge(l *leadership, f *follower, from Follower, offset int64) {
+	now, startMoved, wasCandidate := time.Now(), from.LogStart != f.start, f.candidate
+	l.appended(p.log.EndOffset(), now) // the follower may have an append that has not been reported yet
+	l.fetched(f, from.BrokerEpoch, from.LogStart, offset, now)
+	if l.wantsReview(now) || f.candidate != wasCandidate {
+		p.manager.keeper.urgent.wake()
+	}
+	if startMoved {
+		p.commitWaiters.wake()
+	}
+}
+
+// Told notes what the reply to a follower's fetch says.
+func (p *Partition) Told(node int32, logStart, highWatermark int64) {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if p.leadership != nil {
+		p.lead(func(l *leadership) {
+			if f := l.follower(node); f != nil {
+				f.told = marks{logStart, highWatermark}
+			}
+		})
+	}
+}
+
+// beginRead checks that the node may serve f, and that the client's records are this log's.
+func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
+	got := unfetched()
+	got.Led = p.leadership != nil
+	if f.Led && !got.Led && p.failure == nil {
+		return got, protocol.ErrNotLeaderOrFollower
+	}
+	if err := p.checkEpoch(f.LeaderEpoch); err != nil {
+		return got, err
+	}
+	if !got.Led && !asFollower {
+		return got, protocol.ErrNotLeaderOrFollower
+	}
+	got.LogStart, got.HighWatermark = p.log.StartOffset(), p.log.HighWatermark()
+	if f.LastFetchedEpoch < 0 {
+		return got, nil
+	}
+	epoch, end := p.log.EndOfEpoch(f.LastFetchedEpoch)
+	diverged := epoch < f.LastFetchedEpoch || end < f.Offset
+	// A follower may only be behind. Out of range sends the consumer to the leader, which knows.
+	if end < 0 || f.Offset < got.LogStart || diverged && !got.Led {
+		return got, protocol.ErrOffsetOutOfRange
+	}
+	if diverged {
+		got.Diverging = &EpochEnd{epoch, end}
+	}
+	return got, nil
+}
+
+func (p *Partition) readUpTo(limit int64, f Fetch, got *Fetched) (err error) {
+	if f.Offset == limit {
+		return nil // the common case in a long poll, and it needs no lock on the log
+	}
+	got.Records, err = p.log.Read(f.Offset, limit, f.MaxBytes, f.AtLeastOne)
+	got.More = got.Records.Len() > 0 && got.Records.NextOffset() < limit
+	return err
+}
+
+// nearest returns the most advanced in-sync follower in a rack that has offset, unless the leader is in that rack too.
+func (p *Partition) nearest(rack string, offset int64) int32 {
+	best, bestEnd := controller.NoNode, offset-1
+	if self, _ := p.manager.broker(p.manager.node); self.Rack == rack {
+		return best
+	}
+	p.leading.Lock()
+	defer p.leading.Unlock()
+	for _, f := range p.leadership.followers {
+		if b, _ := p.manager.broker(f.id); f.inSync && b.Rack == rack && !b.Draining && f.start <= offset && f.end > bestEnd {
+			best, bestEnd = f.id, f.end
+		}
+	}
+	return best
 }
 
 // EndOfEpoch answers OffsetForLeaderEpoch.
@@ -85,44 +213,65 @@ func (p *Partition) OffsetForTime(millis int64, currentEpoch int32) (log.Found, 
 	if err := p.checkLeader(currentEpoch); err != nil {
 		return log.Found{}, err
 	}
-	switch committed := p.log.HighWatermark(); {
-	case millis == latestOffset:
-		return log.Found{Offset: committed, Time: -1, LeaderEpoch: p.state.LeaderEpoch}, nil
+	committed := p.log.HighWatermark()
+	// Until then the last leader may have given out a higher offset, and answers must not go back.
+	settled := committed >= p.leadership.epochStart
+	var found log.Found
+	var err error
+	switch {
 	case millis == earliestOffset:
 		start := p.log.StartOffset()
 		return log.Found{Offset: start, Time: -1, LeaderEpoch: p.log.EpochAt(start)}, nil
+	case millis == latestOffset:
+		found = log.Found{Offset: committed, Time: -1, LeaderEpoch: p.state.LeaderEpoch}
 	case millis == largestTime:
-		return p.log.LargestTime(committed)
+		found, err = p.log.LargestTime(committed)
 	case millis < 0:
-		return log.Found{}, protocol.ErrUnsupportedVersion
+		err = protocol.ErrUnsupportedVersion
 	default:
-		return p.log.OffsetForTime(millis, committed)
+		found, err = p.log.OffsetForTime(millis, committed)
 	}
+	if err == nil && !settled && (millis < 0 || found.Offset < 0) {
+		err = protocol.ErrOffsetNotAvailable
+	}
+	return found, err
 }
 
-// Replay calls visit with each batch from the start of the log to its end,
-// committed or not. A batch is valid only during the call.
-func (p *Partition) Replay(ctx context.Context, visit func(protocol.Batch) error) error {
+// Replay calls visit with each batch from the start of the log to its end, committed
+// or not, while the node leads in epoch. A batch is valid only during the call.
+func (p *Partition) Replay(ctx context.Context, epoch int32, visit func(protocol.Batch) error) error {
 	var chunk []byte
 	for offset, end := p.log.StartOffset(), p.log.EndOffset(); offset < end; {
-		if err := ctx.Err(); err != nil {
-			return err
+		err := ctx.Err()
+		if err == nil {
+			chunk, offset, err = p.readChunk(chunk[:0], offset, end, epoch)
 		}
-		slice, err := p.log.Read(offset, end, replayChunk, true)
-		if err != nil || slice.Len() == 0 {
-			return err
-		}
-		offset = slice.NextOffset()
-		chunk, err = slice.AppendTo(chunk[:0])
-		slice.Release()
 		if err == nil {
 			err = eachBatch(chunk, visit)
 		}
 		if err != nil {
-			return fmt.Errorf("replay %s-%d before offset %d: %w", p.id.Topic, p.id.Partition, offset, err)
+			return fmt.Errorf("replay %s before offset %d: %w", p.id, offset, err)
+		}
+		if len(chunk) == 0 {
+			break
 		}
 	}
 	return nil
+}
+
+func (p *Partition) readChunk(dst []byte, offset, end int64, epoch int32) (_ []byte, next int64, err error) {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if err := p.checkWriter(epoch); err != nil {
+		return dst, offset, err
+	}
+	slice, err := p.log.Read(offset, end, replayChunk, true)
+	if err != nil {
+		return dst, offset, err
+	}
+	defer slice.Release()
+	dst, err = slice.AppendTo(dst)
+	return dst, slice.NextOffset(), err
 }
 
 func eachBatch(data []byte, visit func(protocol.Batch) error) error {

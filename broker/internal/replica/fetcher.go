@@ -1,0 +1,288 @@
+package replica
+
+// A fetcher copies every partition that this node follows from one leader, with
+// one Fetch request at a time on one connection.
+//
+// The leader parks a fetch until it has something to tell, but answers it as
+// soon as another request arrives behind it. So a fetcher that is given a new
+// partition sends a cheap one, and need not wait or connect again.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// firstRetry is short because most failures mean only that the leader hears of a change a moment after this node.
+	firstRetry = 500 * time.Microsecond
+	// quietRetries is how many failures in a row are not worth a warning. They take about a second.
+	quietRetries = 11
+)
+
+type fetcher struct {
+	manager *Manager
+	leader  int32
+	changed Waiter // a partition was added, or either node has registered again
+
+	mu      sync.Mutex
+	added   []*Partition
+	dialled controller.Broker
+	hangUp  context.CancelFunc // ends the work with dialled
+
+	// Owned by run.
+	followed []*followed // in the order of the next request
+	known    map[*Partition]*followed
+}
+
+type followed struct {
+	partition *Partition
+	failures  int // in a row
+	retryAt   time.Time
+}
+
+func (f *fetcher) add(p *Partition) {
+	f.mu.Lock()
+	f.added = append(f.added, p)
+	f.mu.Unlock()
+	f.changed.wake()
+}
+
+// checkLeader gives up on a leader that has gone or come back, whose connection may never fail by itself.
+func (f *fetcher) checkLeader() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if now, _ := f.manager.broker(f.leader); now != f.dialled {
+		if f.hangUp != nil {
+			f.hangUp()
+		}
+		f.changed.wake()
+	}
+}
+
+func (f *fetcher) run(ctx context.Context) {
+	for failures := 0; ctx.Err() == nil; {
+		var retry <-chan time.Time
+		if worked, err := f.visit(ctx); err != nil {
+			if worked {
+				failures = 0
+			}
+			retry = time.After(f.pause(failures))
+			if failures++; failures > quietRetries && f.manager.warnings.allow() {
+				f.manager.logger.Warn("cannot fetch from a leader; trying again", "leader", f.leader, "error", err)
+			}
+		}
+		select {
+		case <-f.changed:
+			failures = 0
+		case <-retry:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (f *fetcher) pause(failures int) time.Duration {
+	longest := f.manager.settings.FetchBackoff
+	return backoff.Backoff{Min: min(firstRetry, longest), Max: longest}.Delay(failures)
+}
+
+// visit fetches over one connection. It returns no error once there is nothing to fetch or nobody to fetch from.
+func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	m := f.manager
+	f.mu.Lock()
+	leader, live := m.broker(f.leader)
+	f.dialled, f.hangUp = leader, hangUp
+	f.mu.Unlock()
+	if f.plan(); !live || len(f.followed) == 0 {
+		return false, nil
+	}
+	c, err := conn.Dial(ctx, net.JoinHostPort(leader.Host, strconv.Itoa(int(leader.Port))), conn.Config{
+		Dial: m.cluster.Dial, ClientID: m.clientID, Timeout: m.settings.SocketTimeout + m.settings.FetchWait,
+	})
+	if err != nil {
+		return false, err
+	}
+	defer c.Close()
+	for {
+		req, asked := f.plan()
+		if len(f.followed) == 0 {
+			return worked, nil
+		}
+		if !worked {
+			req.MaxWaitMillis = 0 // the leader's last reply may have been lost with the last connection
+		}
+		if len(asked) == 0 {
+			err = f.rest(ctx)
+		} else if err = f.fetch(ctx, c, req, asked); err == nil {
+			worked = true
+		}
+		if err != nil {
+			return worked, err
+		}
+	}
+}
+
+// plan returns the next request and its partitions in order, and forgets those that are no longer followed.
+func (f *fetcher) plan() (req *kmsg.FetchRequest, asked []*followed) {
+	f.takeAdded()
+	m, now := f.manager, time.Now()
+	req = kmsg.NewPtrFetchRequest()
+	req.ReplicaState.ID, req.ReplicaState.Epoch = m.node, m.cluster.BrokerEpoch()
+	req.MinBytes, req.MaxBytes = 1, m.settings.FetchResponseBytes
+	asked = make([]*followed, 0, len(f.followed))
+	f.followed = slices.DeleteFunc(f.followed, func(fp *followed) bool {
+		if fp.retryAt.After(now) {
+			return false
+		}
+		want, err := fp.partition.position(f.leader)
+		if err == errNotFollowing {
+			delete(f.known, fp.partition)
+			return true
+		} else if err != nil {
+			f.note(fp, err)
+			return false
+		}
+		if n := len(req.Topics); n == 0 || req.Topics[n-1].TopicID != fp.partition.topicID {
+			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: fp.partition.topicID})
+		}
+		topic := &req.Topics[len(req.Topics)-1]
+		topic.Partitions, asked, fp.retryAt = append(topic.Partitions, want), append(asked, fp), time.Time{}
+		return false
+	})
+	req.MaxWaitMillis = int32(min((f.untilRetry() + time.Millisecond - 1).Milliseconds(), math.MaxInt32))
+	return req, asked
+}
+
+func (f *fetcher) takeAdded() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.added {
+		if fp := f.known[p]; fp == nil {
+			f.known[p] = &followed{partition: p}
+			f.followed = append(f.followed, f.known[p])
+		} else {
+			fp.failures, fp.retryAt = 0, time.Time{}
+		}
+	}
+	f.added = nil
+}
+
+// untilRetry returns how long a wait may last without holding up a partition that has failed.
+func (f *fetcher) untilRetry() time.Duration {
+	wait := f.manager.settings.FetchWait
+	for _, fp := range f.followed {
+		if !fp.retryAt.IsZero() {
+			wait = min(wait, time.Until(fp.retryAt))
+		}
+	}
+	return max(wait, 0)
+}
+
+func (f *fetcher) rest(ctx context.Context) error {
+	select {
+	case <-time.After(f.untilRetry()):
+	case <-f.changed:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchRequest, asked []*followed) (err error) {
+	if req.Version, err = c.Version(kmsg.Fetch); err != nil {
+		return err
+	}
+	resp, answered := req.ResponseKind().(*kmsg.FetchResponse), make(chan error, 1)
+	if err := f.send(ctx, c, req, resp, func(err error) { answered <- err }); err != nil {
+		return err
+	}
+	for changed := f.changed; ; changed = nil {
+		select {
+		case err := <-answered:
+			if err != nil {
+				return err
+			}
+			return f.absorb(req, resp, asked)
+		case <-changed:
+			nudge := kmsg.NewPtrApiVersionsRequest()
+			if err := f.send(ctx, c, nudge, nudge.ResponseKind(), func(error) {}); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (f *fetcher) send(ctx context.Context, c *conn.Conn, req kmsg.Request, resp kmsg.Response, done func(error)) error {
+	frame, err := protocol.AppendRequest(make([]byte, 0, 512), req, 0, f.manager.clientID)
+	if err != nil {
+		return err
+	}
+	return c.Send(ctx, net.Buffers{frame}, resp, done)
+}
+
+func (f *fetcher) absorb(req *kmsg.FetchRequest, resp *kmsg.FetchResponse, asked []*followed) error {
+	if err := protocol.ErrorFor(resp.ErrorCode); err != nil {
+		return err
+	}
+	if !slices.EqualFunc(req.Topics, resp.Topics, isAnswer) {
+		return fmt.Errorf("%w: the reply to a fetch has other partitions than the request", protocol.ErrMalformed)
+	}
+	var lastFilled *followed
+	startMoved := false
+	for i, topic := range req.Topics {
+		for j := range topic.Partitions {
+			fp, got := asked[0], &resp.Topics[i].Partitions[j]
+			asked = asked[1:]
+			moved, err := fp.partition.absorb(f.leader, &topic.Partitions[j], got)
+			f.note(fp, err)
+			if startMoved = startMoved || moved; len(got.RecordBatches) > 0 {
+				lastFilled = fp
+			}
+		}
+	}
+	if startMoved {
+		f.manager.logs.SaveOffsets() // before the next fetch tells the leader so
+	}
+	// Replies fill in the order of the request, so those that came after the last to get records now go first.
+	if n := slices.Index(f.followed, lastFilled) + 1; n > 0 && n < len(f.followed) {
+		f.followed = slices.Concat(f.followed[n:], f.followed[:n])
+	}
+	return nil
+}
+
+func isAnswer(asked kmsg.FetchRequestTopic, got kmsg.FetchResponseTopic) bool {
+	return asked.TopicID == got.TopicID && slices.EqualFunc(asked.Partitions, got.Partitions,
+		func(a kmsg.FetchRequestTopicPartition, g kmsg.FetchResponseTopicPartition) bool {
+			return a.Partition == g.Partition
+		})
+}
+
+// note leaves a partition that has failed out of the next fetches, so that it holds up no other.
+func (f *fetcher) note(fp *followed, err error) {
+	if err == nil {
+		fp.failures = 0
+		return
+	}
+	fp.retryAt = time.Now().Add(f.pause(fp.failures))
+	fp.failures++
+	if (fp.failures > quietRetries || errors.Is(err, protocol.ErrCorruptMessage)) && f.manager.warnings.allow() {
+		id := fp.partition.id
+		f.manager.logger.Warn("cannot copy a partition from its leader; trying again", "topic", id.Topic, "partition", id.Partition, "leader", f.leader, "error", err)
+	}
+}

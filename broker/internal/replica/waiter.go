@@ -1,0 +1,65 @@
+package replica
+
+import (
+	"slices"
+	"sync"
+)
+
+// Waiter receives after a partition that it watches has changed. One waiter can watch many partitions.
+type Waiter chan struct{}
+
+// NewWaiter returns a waiter that watches nothing yet.
+func NewWaiter() Waiter { return make(Waiter, 1) }
+
+func (w Waiter) wake() {
+	select {
+	case w <- struct{}{}:
+	default:
+	}
+}
+
+// Watch wakes w, until Unwatch, when the high watermark, the log's start or the replica's role changes.
+func (p *Partition) Watch(w Waiter) { p.commitWaiters.add(w) }
+
+// WatchAppends is Watch for a follower, which also wakes when the log grows.
+func (p *Partition) WatchAppends(w Waiter) { p.appendWaiters.add(w) }
+
+// Unwatch undoes Watch and WatchAppends.
+func (p *Partition) Unwatch(w Waiter) {
+	p.commitWaiters.remove(w)
+	p.appendWaiters.remove(w)
+}
+
+func (p *Partition) wake() {
+	p.appendWaiters.wake()
+	p.commitWaiters.wake()
+}
+
+type waiters struct {
+	mu   sync.Mutex
+	list []Waiter
+}
+
+func (ws *waiters) add(w Waiter) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if !slices.Contains(ws.list, w) {
+		ws.list = append(ws.list, w)
+	}
+}
+
+func (ws *waiters) remove(w Waiter) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if i := slices.Index(ws.list, w); i >= 0 {
+		ws.list = slices.Delete(ws.list, i, i+1)
+	}
+}
+
+func (ws *waiters) wake() {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, w := range ws.list {
+		w.wake()
+	}
+}

@@ -1,0 +1,114 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// CheckInSync fails if the node does not lead, or if too few replicas are in sync for a write with acks=all.
+func (p *Partition) CheckInSync() error {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if err := p.checkLeader(AnyEpoch); err != nil {
+		return err
+	}
+	return p.checkQuorum(protocol.ErrNotEnoughReplicas)
+}
+
+func (p *Partition) checkQuorum(code protocol.Error) error {
+	if need := min(p.config.MinInSyncReplicas, len(p.state.Replicas)); len(p.state.ISR) < need {
+		return fmt.Errorf("of the replicas %v only %v are in sync, and min.insync.replicas needs %d: %w", p.state.Replicas, p.state.ISR, need, code)
+	}
+	return nil
+}
+
+// Appended says where a batch went.
+type Appended struct {
+	Base, End     int64 // End is the offset after its last record
+	LogAppendTime int64
+	LogStart      int64
+	LeaderEpoch   int32
+	Duplicate     bool // the log already had the batch
+	Committed     bool // there is no need to wait
+}
+
+// Append writes a batch, which it patches in place, as the leader in epoch.
+// It does not wait for the batch to be committed.
+func (p *Partition) Append(batch protocol.Batch, epoch int32) (Appended, error) {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if err := p.checkWriter(epoch); err != nil {
+		return Appended{}, err
+	}
+	result, err := p.log.Append(batch, p.state.LeaderEpoch)
+	if err != nil {
+		return Appended{}, err
+	}
+	end := result.LastOffset + 1
+	var now time.Time
+	if len(p.state.Replicas) > 1 {
+		now = time.Now()
+		defer p.manager.keeper.watchLag()
+		p.appendWaiters.wake()
+	}
+	p.lead(func(l *leadership) { l.appended(end, now) })
+	return Appended{
+		Base: result.BaseOffset, End: end, LogAppendTime: result.LogAppendTime, LogStart: p.log.StartOffset(),
+		LeaderEpoch: p.state.LeaderEpoch, Duplicate: result.Duplicate, Committed: p.log.HighWatermark() >= end,
+	}, nil
+}
+
+// AwaitCommit waits until the high watermark has reached end. It fails once
+// the node no longer leads in epoch, since the write may then have been cut off.
+func (p *Partition) AwaitCommit(ctx context.Context, end int64, epoch int32) error {
+	return p.await(ctx, func() (bool, error) { return p.committed(end, epoch, false) })
+}
+
+// AwaitAcks is AwaitCommit for a producer, who is told as soon as too few replicas are left in sync.
+func (p *Partition) AwaitAcks(ctx context.Context, end int64, epoch int32) error {
+	return p.await(ctx, func() (bool, error) { return p.committed(end, epoch, true) })
+}
+
+func (p *Partition) committed(end int64, epoch int32, needsQuorum bool) (bool, error) {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if err := p.checkWriter(epoch); err != nil {
+		return false, err
+	}
+	if done := p.log.HighWatermark() >= end; done || !needsQuorum {
+		return done, nil
+	}
+	return false, p.checkQuorum(protocol.ErrNotEnoughReplicasAfterAppend)
+}
+
+// DeleteRecords moves the start of the log to offset, or to the high watermark
+// for -1, and returns the new start.
+func (p *Partition) DeleteRecords(offset int64) (int64, error) {
+	defer p.wake()
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if err := p.checkLeader(AnyEpoch); err != nil {
+		return -1, err
+	}
+	return p.manager.logs.DeleteRecords(p.id, offset)
+}
+
+// AwaitStart waits until no replica that could be elected has records below start.
+func (p *Partition) AwaitStart(ctx context.Context, start int64) error {
+	return p.await(ctx, func() (done bool, err error) {
+		p.role.RLock()
+		defer p.role.RUnlock()
+		if err := p.checkLeader(AnyEpoch); err != nil {
+			return false, err
+		}
+		p.leading.Lock()
+		defer p.leading.Unlock()
+		return !slices.ContainsFunc(p.leadership.followers, func(f follower) bool {
+			return (f.inSync || f.joining) && f.start < start
+		}), nil
+	})
+}
