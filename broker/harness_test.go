@@ -125,7 +125,7 @@ func (r *rig) build() context.Context {
 	check(r.t, err)
 	r.Broker = b
 	r.t.Cleanup(func() { _ = b.Shutdown(context.Background()) })
-	return seam.With(r.t.Context(), seam.Seams{Disk: r.disk, Listen: r.network.Listen})
+	return seam.With(r.t.Context(), seam.Seams{Disk: r.disk, Listen: r.network.Listen, Dial: r.network.Dial})
 }
 
 func (r *rig) tryStart() error {

@@ -80,28 +80,51 @@ func TestARecordGoesThroughADefaultCluster(t *testing.T) {
 }
 
 func TestADefaultClusterMakesNobodyWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		start := time.Now()
-		cluster := brokertest.Start(t, brokertest.Config{InMemory: true})
-		s := startService(t, cluster)
-		s.send("a")
-		s.consume("a")
-		cluster.Stop()
-		if waited := time.Since(start); waited != 0 {
-			t.Fatalf("timers took %v", waited)
-		}
-	})
+	for _, nodes := range []int{1, 3} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			cluster := brokertest.Start(t, brokertest.Config{Nodes: nodes, InMemory: true})
+			s := startService(t, cluster)
+			s.send("a")
+			s.consume("a")
+			cluster.Stop()
+			if waited := time.Since(start); waited != 0 {
+				t.Fatalf("with %d nodes, timers took %v", nodes, waited)
+			}
+		})
+	}
 }
 
 func BenchmarkStartProduceConsumeStop(b *testing.B) {
-	for b.Loop() {
-		cluster := brokertest.Start(b, brokertest.Config{})
-		s := startService(b, cluster)
-		s.send("a")
-		s.consume("a")
-		s.client.Close()
-		cluster.Stop()
+	for _, nodes := range []int{1, 3} {
+		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
+			for b.Loop() {
+				cluster := brokertest.Start(b, brokertest.Config{Nodes: nodes})
+				s := startService(b, cluster)
+				s.send("a")
+				s.consume("a")
+				s.client.Close()
+				cluster.Stop()
+			}
+		})
 	}
+}
+
+func TestAServiceCarriesOnWhileEachNodeFailsInEachWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{Nodes: 3, InMemory: true, Topics: map[string]int{"orders": 1}})
+		s := startService(t, cluster)
+		for way, fail := range []func(int32){cluster.StopNode, func(node int32) { cluster.CrashNode(node) }, cluster.Isolate} {
+			for node := range int32(3) {
+				fail(node)
+				value := fmt.Sprint(way, node)
+				s.send(value)
+				s.consume(value)
+				cluster.StartNode(node)
+				time.Sleep(time.Second) // an isolated node rejoins in its own time
+			}
+		}
+	})
 }
 
 func TestRecordsAndCommitsOutlastFaultsAndARestart(t *testing.T) {
