@@ -2,7 +2,8 @@ package broker
 
 // What a node does, unasked, about changes to the cluster: it stands for
 // controller, governs if elected, reports its failed replicas and clears away
-// deleted topics. The view wakes it; only the return of preferred leaders runs on a clock.
+// deleted topics. The view wakes it. Clocks serve only for retries, and for the
+// return of preferred leaders.
 
 import (
 	"context"
@@ -15,7 +16,11 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/store"
 	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/metadata"
 )
+
+// reopenInterval is how often a node tries again for a log that it could not make, as on a full disk.
+const reopenInterval = 5 * time.Second
 
 // duties is what has changed since the node last looked.
 type duties struct {
@@ -92,8 +97,14 @@ func (n *node) attendAlways() {
 	pause := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	var warnings throttle
 	for failures := 0; ; {
+		var again <-chan time.Time
+		if n.reportedOffline && len(n.offlineDirs()) == 0 {
+			again = time.After(reopenInterval)
+		}
 		select {
 		case <-n.duties.ready:
+		case <-again:
+			n.duties.noteAll()
 		case <-n.ctx.Done():
 		}
 		// While all nodes stop together, those that go first have not failed.
@@ -118,8 +129,11 @@ func (n *node) attend(a agenda) error {
 	m, topics := n.membership.Load(), a.names()
 	err := n.govern(m, topics)
 	if _, offline := n.replicas.Count(); err == nil && (offline > 0 || n.reportedOffline) {
-		n.reportedOffline = true
-		err = m.editor.ReportOffline(n.ctx, n.id, topics, n.replicas.IsOffline)
+		err = m.editor.ReportOffline(n.ctx, n.id, topics, func(tp metadata.TopicPartition) bool {
+			_, _ = n.replicas.Partition(tp.Topic, tp.Partition) // opens the log, if it can by now
+			return n.replicas.IsOffline(tp)
+		})
+		n.reportedOffline = offline > 0 || err != nil || topics != nil
 	}
 	if a.leftovers {
 		n.finishDeletions()

@@ -64,7 +64,7 @@ func TestEveryNodeCanCrashInTurnTheControllerIncluded(t *testing.T) {
 			}
 			written = append(written, fmt.Sprint(round))
 			f.leader().produce("t", batchOf(written[round]))
-			if waited := time.Since(crashed); waited > 0 {
+			if waited := time.Since(crashed); waited > 10*time.Millisecond { // a follower that hears first tries again
 				t.Errorf("timers held up the next write for %v", waited)
 			}
 			equal(t, "offline replicas", f.leader().describe("t").Partitions[0].OfflineReplicas, []int32{before.Leader})

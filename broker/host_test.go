@@ -3,6 +3,7 @@ package broker_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,8 +23,9 @@ func startThreeNodes(t *testing.T) (*rig, *wire) {
 
 func (r *rig) node(id int32) *wire { return connect(r.t, r.network.Dial, r.Addrs()[id]) }
 
-// leaderOf returns the leader of partition 0.
+// leaderOf returns the leader of partition 0, once it has heard from its followers.
 func (r *rig) leaderOf(topic string) *wire {
+	time.Sleep(time.Second)
 	return r.node(r.node(1).describe(topic).Partitions[0].Leader)
 }
 
@@ -153,6 +155,24 @@ func TestANodeGivesUpThePartitionsOfAFailedDirectory(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReplicaThatFoundNoRoomJoinsOnceThereIsSome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startThreeNodes(t)
+		r.disk.SetFault(func(op vfs.Op, path string) error {
+			if op.Changes() && strings.Contains(path, "node-0") {
+				return vfs.ErrFull
+			}
+			return nil
+		})
+		w.create("t", 1)
+		r.leaderOf("t").produce("t", batchOf("a"))
+		equal(t, "offline replicas", r.node(2).describe("t").Partitions[0].OfflineReplicas, []int32{0})
+		r.disk.SetFault(nil)
+		time.Sleep(10 * time.Second)
+		equal(t, "leader", w.leaders("t"), []int32{1})
+	})
 }
 
 func TestNodesThatMakeOneTopicAtOnceAgreeOnIt(t *testing.T) {

@@ -33,8 +33,8 @@ func importTopics(group []*node) error {
 		for _, p := range n.logs.Partitions() {
 			if topic := view.Topic(p.Topic); topic == nil {
 				unknown[p.Topic] = append(unknown[p.Topic], foundLog{p, n.id})
-			} else if int(p.TopicPartition.Partition) >= len(topic.Partitions) {
-				n.logger.Warn("leaving alone the directory of a partition that its topic does not have", "partition", p.TopicPartition.String(), "dir", p.Dir)
+			} else if int(p.Partition) >= len(topic.Partitions) {
+				n.logger.Warn("leaving alone the directory of a partition that its topic does not have", "partition", p.String(), "dir", p.Dir)
 			}
 			if p.Log != nil {
 				n.producerIDs.avoid(p.Log.MaxProducerID())

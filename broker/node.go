@@ -61,7 +61,7 @@ type node struct {
 	membership      atomic.Pointer[membership] // the latest session in which it took its roles
 	brokerEpoch     atomic.Int64
 	duties          duties
-	reportedOffline bool                     // owned by attendAlways
+	reportedOffline bool                     // the store may list some of its replicas as offline; owned by attendAlways
 	rolesTaken      chan struct{}            // closed once the replicas are set up
 	refreshing      turn                     // held while a change to the view is applied
 	viewChanged     broadcast                // fires after that

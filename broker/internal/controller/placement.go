@@ -28,7 +28,8 @@ func (p placement) on(nodes nodeState) ([]Partition, error) {
 	if p.count < 1 || p.count > MaxNewPartitions {
 		return nil, fmt.Errorf("a topic takes 1 to %d partitions at once, not %d: %w", MaxNewPartitions, p.count, protocol.ErrInvalidPartitions)
 	}
-	assignment, err := p.manual, error(nil)
+	var err error
+	assignment := p.manual
 	if p.manual != nil {
 		err = p.checkManual(nodes.members)
 	} else {
