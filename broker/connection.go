@@ -43,6 +43,8 @@ var errUnanswered = errors.New("the request is answered by closing the connectio
 type caller struct {
 	clientID string
 	host     string
+	// askedMetadata says that the connection has had an answer to Metadata.
+	askedMetadata bool
 	// parking must be called before a wait that should end if the client goes.
 	parking func()
 	// nextRequest receives, after parking, once the client has begun to send another request.

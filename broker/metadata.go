@@ -26,10 +26,14 @@ const (
 	firstMetadataWithIDLookup   = 12
 )
 
-func (n *node) metadata(ctx context.Context, _ *caller, req *kmsg.MetadataRequest) kmsg.Response {
-	if !n.membership.Load().live() {
-		return nil // what it knows is stale, and a closed connection makes the client ask another node
+func (n *node) metadata(ctx context.Context, from *caller, req *kmsg.MetadataRequest) kmsg.Response {
+	// Without a session what the node knows is stale, and a closed connection
+	// makes the client ask another. A connection's first question is answered all
+	// the same: franz-go takes a close there for missing SASL, and fails its records.
+	if from.askedMetadata && !n.membership.Load().live() {
+		return nil
 	}
+	from.askedMetadata = true
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
 	resp.ClusterID, resp.ControllerID = kmsg.StringPtr(n.clusterID), n.view.Controller()
 	if req.IncludeClusterAuthorizedOperations {
