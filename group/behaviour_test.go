@@ -402,7 +402,7 @@ func TestBehaviourTheDefaultClientIDNamesGroupHostAndStart(t *testing.T) {
 
 	request := kmsg.NewPtrDescribeGroupsRequest()
 	request.Groups = []string{crew.group}
-	seen := cluster.Do(t, request).(*kmsg.DescribeGroupsResponse).Groups[0].Members[0].ClientID
+	seen := cluster.Coordinator(t, crew.group).Do(t, request).(*kmsg.DescribeGroupsResponse).Groups[0].Members[0].ClientID
 	host, _ := os.Hostname()
 	shape := fmt.Sprintf(`^%s-%s-(\d{8}T\d{6}Z)-[a-z0-9]{8}$`, crew.group, regexp.MustCompile(`[^a-zA-Z0-9-]`).ReplaceAllString(host, "."))
 	match := regexp.MustCompile(shape).FindStringSubmatch(seen)

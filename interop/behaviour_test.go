@@ -21,10 +21,16 @@ type testEvent struct {
 
 // The SDK's behaviour tests normally run on Ottla's broker. Here the same
 // tests run on Kafka, so neither side can agree with the other on a mistake.
-func TestTheBehaviourSuitePassesOnKafka(t *testing.T) {
+func TestTheBehaviourSuitePassesOnKafka(t *testing.T) { runBehaviourSuite(t, realKafka(t)) }
+
+func TestTheBehaviourSuitePassesOnThreeOfOurNodes(t *testing.T) {
+	runBehaviourSuite(t, testcluster.StartNodes(t, 3))
+}
+
+func runBehaviourSuite(t *testing.T, cluster *testcluster.Cluster) {
 	cmd := exec.Command("go", "test", "-json", "-vet=off", "-count=1", "-timeout=8m", "-run=^TestBehaviour", "./...")
 	cmd.Dir = ".."
-	cmd.Env = append(os.Environ(), testcluster.BrokersEnv+"="+bootstrap(realKafka(t)))
+	cmd.Env = append(os.Environ(), testcluster.BrokersEnv+"="+bootstrap(cluster))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	defer cancel()
 	out, runErr := child.Output(ctx, cmd)
@@ -42,9 +48,9 @@ func TestTheBehaviourSuitePassesOnKafka(t *testing.T) {
 		printed[name] += e.Output
 		switch {
 		case e.Action == "fail" || e.Action == "build-fail":
-			t.Errorf("%s failed on Kafka:\n%s", name, printed[name])
+			t.Errorf("%s failed:\n%s", name, printed[name])
 		case e.Action == "skip" && e.Test != "":
-			t.Errorf("%s was skipped on Kafka:\n%s", name, printed[name])
+			t.Errorf("%s was skipped:\n%s", name, printed[name])
 		case e.Action == "pass" && e.Test != "" && !strings.Contains(e.Test, "/"):
 			passed++
 		}
@@ -55,5 +61,5 @@ func TestTheBehaviourSuitePassesOnKafka(t *testing.T) {
 	if passed == 0 {
 		t.Error("no test named TestBehaviour… passed")
 	}
-	t.Logf("%d behaviour tests passed on Kafka", passed)
+	t.Logf("%d behaviour tests passed", passed)
 }

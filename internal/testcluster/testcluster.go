@@ -47,13 +47,19 @@ func Start(t testing.TB) *Cluster {
 // StartOttla is Start for a test that is about Ottla's broker.
 func StartOttla(t testing.TB) *Cluster {
 	t.Helper()
+	return StartNodes(t, 1)
+}
+
+// StartNodes is StartOttla with so many nodes.
+func StartNodes(t testing.TB, nodes int) *Cluster {
+	t.Helper()
 	// The same short group timeouts as the interop module gives Kafka.
 	settings := map[string]string{
 		"group.min.session.timeout.ms":         "100",
 		"group.consumer.session.timeout.ms":    "10000",
 		"group.consumer.heartbeat.interval.ms": "200",
 	}
-	return &Cluster{addrs: brokertest.Start(t, brokertest.Config{Settings: settings}).Addrs()}
+	return &Cluster{addrs: brokertest.Start(t, brokertest.Config{Nodes: nodes, Settings: settings}).Addrs()}
 }
 
 // At returns the cluster that runs at these addresses.
@@ -67,6 +73,16 @@ func (c *Cluster) Config() ottla.Config { return ottla.Config{Brokers: c.Addrs()
 
 // Group returns a group id that nobody has used.
 func (c *Cluster) Group(t testing.TB) string { return c.Name(t) }
+
+// Coordinator returns the node that serves a group which has been used.
+func (c *Cluster) Coordinator(t testing.TB, group string) *Cluster {
+	t.Helper()
+	found := c.Do(t, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: group}).(*kmsg.FindCoordinatorResponse)
+	if err := protocol.ErrorFor(found.ErrorCode); err != nil {
+		t.Fatalf("finding the coordinator of %s: %v", group, err)
+	}
+	return At([]string{hostPort(found.Host, found.Port)})
+}
 
 var illegalInTopic = regexp.MustCompile(`[^a-zA-Z0-9]+`)
 

@@ -43,6 +43,13 @@ func newWireStage(t *testing.T, cluster *testcluster.Cluster) *wireStage {
 	// Kafka makes and loads the offsets topic in the background.
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if found := cluster.Do(t, find).(*kmsg.FindCoordinatorResponse); found.ErrorCode == 0 {
+			// A transcript's two groups have to share a node.
+			other := cluster.Do(t, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: s.name + "other"})
+			if other.(*kmsg.FindCoordinatorResponse).NodeID != found.NodeID {
+				s.name = cluster.Group(t) + "-"
+				find.CoordinatorKey = s.name + "g"
+				continue
+			}
 			s.coordinator = net.JoinHostPort(found.Host, strconv.Itoa(int(found.Port)))
 			probe := s.send("probe", &kmsg.OffsetFetchRequest{Version: 7, Group: find.CoordinatorKey})()
 			list := s.send("probe", &kmsg.ListGroupsRequest{})()
