@@ -89,3 +89,15 @@ func TestMetricsShowTrafficAndGoWithTheirTopic(t *testing.T) {
 		equal(t, "series after the shutdown", collect(t, reader, ""), map[string]float64{})
 	})
 }
+
+func TestMetricsTellFollowersFromConsumers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, reader := newRig(t), sdkmetric.NewManualReader()
+		r.config.Nodes, r.config.MetricReaders = 3, []sdkmetric.Reader{reader}
+		r.start().create("t", 1)
+		batch := batchOf("v")
+		r.leaderOf("t").produce("t", batch)
+		equal(t, "sent to followers", collect(t, reader, "replication.bytes.total"), map[string]float64{"t": float64(2 * len(batch))})
+		equal(t, "sent to consumers", collect(t, reader, "fetch.bytes.total"), map[string]float64{})
+	})
+}

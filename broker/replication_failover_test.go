@@ -2,7 +2,9 @@ package broker_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -195,6 +198,21 @@ func TestAFollowerBehindTheLeadersStartBeginsAgainThere(t *testing.T) {
 	})
 }
 
+func TestADivergedReplicaGoesOnFromAStartInsideTheLeadersBatch(t *testing.T) {
+	onTrio(t, func(t *testing.T, c trio) {
+		w := c.orders()
+		resume := c.stall(1, 2)
+		w.produceToLeaderOnly(numberedValues("lost", 4)...)
+		c.CrashNode(0)
+		resume()
+		w = c.leader()
+		w.produce("orders", batchOf("a", "b", "c", "d"))
+		equal(t, "the low watermark", w.deleteBefore(2).LowWatermark, 2)
+		c.StartNode(0)
+		equal(t, "values", c.agree(), []string{"a", "b", "c", "d"})
+	})
+}
+
 func TestFollowersTakeTheStartThatRetentionLeaves(t *testing.T) {
 	onTrio(t, func(t *testing.T, c trio) {
 		w := c.orders("segment.bytes=100", "retention.bytes=150")
@@ -217,5 +235,26 @@ func TestAFollowerCatchesUpOverTheGapsOfCompaction(t *testing.T) {
 		if values := c.agree(); len(values) > 15 || !slices.Contains(values, "v29") {
 			t.Errorf("the compacted log holds %q", values)
 		}
+	})
+}
+
+func TestAFollowerWhoseDiskWasFullJoinsOnceThereIsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startThreeNodes(t)
+		r.disk.SetFault(func(op vfs.Op, path string) error {
+			if op.Changes() && strings.Contains(filepath.ToSlash(path), "node-2/t-0") {
+				return vfs.ErrFull
+			}
+			return nil
+		})
+		topic := topicRequest("t", -1)
+		topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{0, 1, 2}}}
+		hasCode(t, "create", w.tryCreate(topic).ErrorCode, 0)
+		w.produce("t", batchOf("a"))
+		time.Sleep(time.Minute)
+		equal(t, "in sync on a full disk", w.describe("t").Partitions[0].ISR, []int32{0, 1})
+		r.disk.SetFault(nil)
+		time.Sleep(2 * time.Second)
+		equal(t, "in sync with room", w.describe("t").Partitions[0].ISR, []int32{0, 1, 2})
 	})
 }

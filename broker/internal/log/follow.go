@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -13,14 +14,23 @@ import (
 // It stops at a batch that is cut short or newer than leaderEpoch: a deposed
 // leader's file can be truncated and written again while it is being sent.
 func (l *Log) AppendCopies(data []byte, leaderEpoch int32) error {
-	config, now := l.config.Load(), time.Now().UnixMilli()
-	for {
+	config := l.config.Load()
+	err := l.appendCopies(data, leaderEpoch, config)
+	// Also after a failure, as the next fetch acknowledges the batches before it.
+	if end := l.end.Load(); end-l.flushed.Load() >= config.FlushMessages {
+		err = cmp.Or(l.flushTo(end), err)
+	}
+	return err
+}
+
+func (l *Log) appendCopies(data []byte, leaderEpoch int32, config *Config) error {
+	for now := time.Now().UnixMilli(); ; {
 		batch, rest, err := protocol.NextBatch(data)
 		if err != nil {
 			return refusalOf(err)
 		}
 		if batch == nil || batch.Header().LeaderEpoch > leaderEpoch {
-			break
+			return nil
 		}
 		if err := batch.CheckCRC(); err != nil {
 			return refusalOf(err)
@@ -30,10 +40,6 @@ func (l *Log) AppendCopies(data []byte, leaderEpoch int32) error {
 		}
 		data = rest
 	}
-	if end := l.end.Load(); end-l.flushed.Load() >= config.FlushMessages {
-		return l.flushTo(end)
-	}
-	return nil
 }
 
 func (l *Log) appendCopy(batch protocol.Batch, config *Config, now int64) error {

@@ -69,7 +69,10 @@ func TestCopiesReplaceAnEpochWithoutRecords(t *testing.T) {
 
 func TestCopiesObeyFlushMessages(t *testing.T) {
 	f := newFixture("flush.messages=1")
-	f.copy(history(3)...)
+	f.copy(history(2)...)
+	wantEqual(t, "synced", f.Offsets().RecoveryPoint, 4)
+	wantCode(t, f.AppendCopies(slices.Concat(placed(4, 0, 10), placed(0, 0, 10)), 0), protocol.ErrCorruptMessage)
+	wantEqual(t, "synced before a bad batch", f.Offsets().RecoveryPoint, 6)
 	f.disk = f.disk.Crash(1)
 	Check(f.open(log.Offsets{}))
 	wantEqual(t, "end", f.EndOffset(), 6)

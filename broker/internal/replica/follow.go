@@ -42,7 +42,7 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 		return false, code
 	case code != 0 || got.DivergingEpoch.EndOffset >= 0:
 		return false, p.realign(leader, want, got)
-	case beginsInsideBatch(want, got.RecordBatches):
+	case beginsInsideBatch(want, got):
 		if err := p.realign(leader, want, got); err != nil {
 			return false, err
 		}
@@ -64,10 +64,11 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 	return p.log.FollowStart(got.LogStartOffset)
 }
 
-// beginsInsideBatch reports whether an empty log starts inside the leader's first batch, where DeleteRecords can put it.
-func beginsInsideBatch(want *kmsg.FetchRequestTopicPartition, records []byte) bool {
-	return want.FetchOffset == want.LogStartOffset && len(records) >= protocol.BatchHeaderSize &&
-		protocol.Batch(records).Header().BaseOffset < want.FetchOffset
+// beginsInsideBatch reports whether a log with nothing worth keeping ends inside
+// one of the leader's batches, where DeleteRecords can put the start of either log.
+func beginsInsideBatch(want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) bool {
+	return want.FetchOffset <= max(want.LogStartOffset, got.LogStartOffset) && len(got.RecordBatches) >= protocol.BatchHeaderSize &&
+		protocol.Batch(got.RecordBatches).Header().BaseOffset < want.FetchOffset
 }
 
 // realign cuts or empties a log that the leader cannot go on from. The next fetch shows whether that was enough.

@@ -80,7 +80,11 @@ func (p *Partition) ensureOpen() error {
 	}
 	p.role.Lock()
 	defer p.role.Unlock()
-	return p.open()
+	err := p.open()
+	if err == nil {
+		p.manager.cluster.BackOnline()
+	}
+	return err
 }
 
 func (p *Partition) open() error {
