@@ -58,6 +58,7 @@ func announceGroupVersion(resp *kmsg.ApiVersionsResponse) {
 
 func (n *node) startGroups() error {
 	n.groups.coordinator = coordinator.New(n.settings.groups, groupTopics{n.view}, n.logger)
+	n.groups.coordinator.Deposed = func() bool { return !n.membership.Load().live() }
 	return nil
 }
 

@@ -50,6 +50,10 @@ type Log interface {
 
 // Coordinator serves the groups whose partitions of the offsets topic one node leads.
 type Coordinator struct {
+	// Deposed, if set before the first request, reports that others may have taken over every
+	// partition. After a pause a request can come before Resign does, and would read old commits.
+	Deposed func() bool
+
 	settings Settings
 	topics   Topics
 	logger   *slog.Logger
@@ -157,7 +161,7 @@ func (c *Coordinator) route(ctx context.Context, groupID string, client Client, 
 		s = c.shards[PartitionFor(groupID, topic.Partitions)]
 		c.mu.RUnlock()
 	}
-	if s == nil {
+	if s == nil || c.Deposed != nil && c.Deposed() {
 		return refusal(request, protocol.ErrNotCoordinator)
 	}
 	return s.serve(ctx, client, request)
