@@ -219,7 +219,7 @@ func (n *node) loadLogs(progress loadProgress) error {
 	progress(recovering, 0, 0)
 	var mu sync.Mutex
 	reported := time.Now()
-	return n.logs.Load(n.ctx, func(p logdir.Progress) {
+	err := n.logs.Load(n.ctx, func(p logdir.Progress) {
 		mu.Lock()
 		defer mu.Unlock()
 		progress(recovering, p.Done, p.Total)
@@ -228,6 +228,9 @@ func (n *node) loadLogs(progress loadProgress) error {
 			n.logger.Info(message, "done", p.Done, "partitions", p.Total)
 		}
 	})
+	// A clean stop vouches for nothing on a disk that has lost records since.
+	n.suspect = n.suspect || slices.ContainsFunc(n.logs.Partitions(), func(p logdir.Partition) bool { return p.Log != nil && p.Log.CutShort() })
+	return err
 }
 
 func (n *node) advertise() (err error) {

@@ -36,7 +36,8 @@ func without(nodes []int32, unwanted ...int32) []int32 {
 
 func (p Partition) equal(q Partition) bool {
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && slices.Equal(p.ISR, q.ISR) && slices.Equal(p.Replicas, q.Replicas) &&
-		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) && slices.Equal(p.Offline, q.Offline)
+		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) && slices.Equal(p.Offline, q.Offline) &&
+		slices.Equal(p.Excused, q.Excused)
 }
 
 // fit returns those of nodes that can take a duty in the partition.
@@ -77,7 +78,7 @@ func (p Partition) settled(live liveNodes, unclean bool) Partition {
 	_, leaderLives := live[p.Leader]
 	serving := leaderLives && !slices.Contains(p.Offline, p.Leader)
 	if other := p.firstOf(p.fit(p.Replicas, live)); unclean && !serving && other != NoNode {
-		p.ISR = []int32{other}
+		p.ISR, p.Excused = []int32{other}, nil
 		return p.ledBy(other)
 	}
 	// A draining leader serves to its end. One whose disk has failed stays too,
@@ -129,6 +130,7 @@ func (p Partition) withISR(leader int32, change ISRChange, live liveNodes) (Part
 		}
 	}
 	p.ISR = filter(p.Replicas, func(node int32) bool { return slices.Contains(change.ISR, node) })
+	p.Excused = nil
 	return p, nil
 }
 
@@ -148,28 +150,46 @@ func (c Copy) Compare(other Copy) int {
 	return cmp.Or(cmp.Compare(c.LastEpoch, other.LastEpoch), cmp.Compare(c.End, other.End))
 }
 
-// afterReturn is the rule for nodes that are about to register. One that may
-// have lost records leaves the ISR unless it is the last member. Where that is
-// true of all members, as after a kill of their shared process, the one with
-// the most counts as the last.
-func (p Partition) afterReturn(copies map[int32]Copy) Partition {
-	kept := filter(p.ISR, func(node int32) bool {
+// excusing takes the returning members that may have lost records out of the
+// ISR. If that is all of them, the longest log stays in: of these, and of those
+// that were excused before them. No log lacks a committed record that a shorter one has.
+func (p Partition) excusing(copies map[int32]Copy) Partition {
+	var excused []Excused
+	for _, node := range p.Replicas {
 		found, returning := copies[node]
-		return !returning || found.Intact
+		before := slices.IndexFunc(p.Excused, func(e Excused) bool { return e.Node == node })
+		switch member := slices.Contains(p.ISR, node); {
+		case returning && (member && !found.Intact || !member && before >= 0):
+			excused = append(excused, Excused{node, found.LastEpoch, found.End})
+		case !member && before >= 0:
+			excused = append(excused, p.Excused[before])
+		}
+	}
+	kept := filter(p.ISR, func(node int32) bool {
+		return !slices.ContainsFunc(excused, func(e Excused) bool { return e.Node == node })
 	})
 	if len(kept) == 0 {
-		best := p.firstOf(p.ISR)
-		if slices.Contains(p.ISR, p.Leader) {
-			best = p.Leader
-		}
-		for _, node := range p.ISR {
-			if copies[node].Compare(copies[best]) > 0 {
-				best = node
+		standing := func(node int32) int { // settles a tie
+			switch {
+			case !slices.Contains(p.ISR, node):
+				return 0
+			case node != p.Leader:
+				return 1
 			}
+			return 2
 		}
-		kept = []int32{best}
+		best := slices.MaxFunc(excused, func(a, b Excused) int {
+			return cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.End, b.End), cmp.Compare(standing(a.Node), standing(b.Node)))
+		})
+		kept, excused = []int32{best.Node}, slices.DeleteFunc(excused, func(e Excused) bool { return e == best })
 	}
-	p.ISR = kept
+	p.ISR, p.Excused = kept, excused
+	return p
+}
+
+// afterReturn is the rule for nodes that are about to register.
+func (p Partition) afterReturn(copies map[int32]Copy) Partition {
+	p = p.excusing(copies)
 	p.Offline = filter(p.Offline, func(node int32) bool { _, returning := copies[node]; return !returning })
 
 	// A leader that returns starts a new epoch, which is how readers learn that
@@ -251,6 +271,7 @@ func (p Partition) dropping(nodes []int32, live liveNodes) (Partition, bool) {
 	}
 	p.Replicas, p.ISR, p.Offline = without(p.Replicas, nodes...), without(p.ISR, nodes...), without(p.Offline, nodes...)
 	p.Adding, p.Removing = without(p.Adding, nodes...), without(p.Removing, nodes...)
+	p.Excused = slices.DeleteFunc(slices.Clone(p.Excused), func(e Excused) bool { return slices.Contains(nodes, e.Node) })
 	if slices.Contains(nodes, p.Leader) {
 		p = p.ledBy(p.firstOf(successors))
 	}

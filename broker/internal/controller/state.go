@@ -101,8 +101,17 @@ type Partition struct {
 	Removing []int32 `json:"removing,omitempty"`
 	// Offline are the Replicas whose disk has failed.
 	Offline []int32 `json:"offline,omitempty"`
+	// Excused are the Replicas that left the ISR as they returned, since the leader last changed it.
+	Excused []Excused `json:"excused,omitempty"`
 	// Version rises with every change, also one that keeps the leader epoch.
 	Version store.Version `json:"-"`
+}
+
+// Excused is how much a replica had when it left the ISR for fear that it had lost records.
+type Excused struct {
+	Node      int32 `json:"node"`
+	LastEpoch int32 `json:"last_epoch"`
+	End       int64 `json:"end"`
 }
 
 type topicRecord struct {

@@ -59,6 +59,8 @@ type Log struct {
 	env    *Env
 	dir    string
 	config atomic.Pointer[Config]
+	// cutShort is set by Open alone.
+	cutShort bool
 
 	// Written under mu, except highWatermark, and read without it.
 	start, end, highWatermark, flushed, cleaned atomic.Int64
@@ -141,6 +143,9 @@ func (l *Log) SetConfig(config Config) {
 	l.flushTimerSet = false // the old timer may be far off
 	l.setFlushTimer(&config)
 }
+
+// CutShort reports whether Open found that synced records had gone from the log's end.
+func (l *Log) CutShort() bool { return l.cutShort }
 
 // StartOffset returns the first offset that can be read.
 func (l *Log) StartOffset() int64 { return l.start.Load() }

@@ -250,7 +250,7 @@ func (ld *loader) cut(i int, position int64) error {
 
 func (ld *loader) setOffsets(checkpoint Offsets) {
 	end := ld.active().end
-	if end < ld.synced {
+	if ld.cutShort = end < ld.synced; ld.cutShort {
 		ld.logger().Error("records that were synced are missing from the end of the log", "file", ld.active().file.path,
 			"position", ld.active().size, "next_offset", end, "recovery_point", ld.synced)
 	}
