@@ -146,6 +146,12 @@ func (c *Coordinator) Serve(ctx context.Context, client Client, request kmsg.Req
 		return c.deleteGroups(ctx, req)
 	case *kmsg.ListGroupsRequest:
 		return c.listGroups(ctx, req)
+	case *kmsg.ConsumerGroupHeartbeatRequest:
+		if req.Group == "" { // on every node, or the client would look for another coordinator
+			resp := refusal(req, protocol.ErrInvalidRequest).(*kmsg.ConsumerGroupHeartbeatResponse)
+			resp.ErrorMessage = new("The group id is empty.")
+			return resp
+		}
 	}
 	groupID, code := screen(request)
 	if code != noError {
