@@ -254,7 +254,7 @@ func TestAFollowerWhoseDiskWasFullJoinsOnceThereIsRoom(t *testing.T) {
 		time.Sleep(time.Minute)
 		equal(t, "in sync on a full disk", w.describe("t").Partitions[0].ISR, []int32{0, 1})
 		r.disk.SetFault(nil)
-		time.Sleep(2 * time.Second)
+		time.Sleep(settling)
 		equal(t, "in sync with room", w.describe("t").Partitions[0].ISR, []int32{0, 1, 2})
 	})
 }

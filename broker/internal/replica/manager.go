@@ -34,8 +34,6 @@ type Cluster struct {
 	// AlterISR returns, for each change, why it was certainly not stored, or
 	// nil. With an error, any of them may have been. It may call Apply.
 	AlterISR func(context.Context, []controller.ISRChange) ([]error, error)
-	// BackOnline hears that a log which Apply could not make now exists. It must not block.
-	BackOnline func()
 }
 
 // Manager holds the replicas of one node. It is safe for concurrent use, but

@@ -80,11 +80,7 @@ func (p *Partition) ensureOpen() error {
 	}
 	p.role.Lock()
 	defer p.role.Unlock()
-	err := p.open()
-	if err == nil {
-		p.manager.cluster.BackOnline()
-	}
-	return err
+	return p.open()
 }
 
 func (p *Partition) open() error {
