@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -36,6 +37,7 @@ type link struct {
 	// a watch event while it reconnects, so these are the times to look anyway.
 	recheck chan struct{}
 	running sync.WaitGroup
+	expires atomic.Pointer[time.Time] // set before dial returns
 
 	connected, interrupted bool // owned by the library's goroutine
 }
@@ -67,6 +69,7 @@ func dial(ctx context.Context, servers []string, config Config) (*link, error) {
 		l.logger.Warn("ZooKeeper granted another session timeout, which applies; see its minSessionTimeout and maxSessionTimeout",
 			"asked", config.SessionTimeout, "granted", timeout)
 	}
+	l.expires.Store(new(time.Now().Add(timeout)))
 	l.running.Go(func() { l.keepAlive(timeout) })
 	return l, nil
 }
@@ -97,12 +100,7 @@ func (l *link) awaitSession(ctx context.Context, patience time.Duration) error {
 // last answered heartbeat was sent. A heartbeat is a sync, which a server that
 // is cut off from its ensemble does not answer.
 func (l *link) keepAlive(timeout time.Duration) {
-	expiry := time.AfterFunc(timeout, func() {
-		if _, err := l.dialer.status(); err != nil {
-			l.end(fmt.Errorf("no answer for %v: %w", timeout, err))
-		}
-		l.end(fmt.Errorf("no answer for %v", timeout))
-	})
+	expiry := time.AfterFunc(timeout, l.expire)
 	defer expiry.Stop()
 	ticker := time.NewTicker(timeout / heartbeats)
 	defer ticker.Stop()
@@ -113,10 +111,27 @@ func (l *link) keepAlive(timeout time.Duration) {
 			return
 		}
 		if sent := time.Now(); l.sync() == nil {
+			l.expires.Store(new(sent.Add(timeout)))
 			expiry.Reset(timeout - time.Since(sent))
 			signal(l.recheck)
 		}
 	}
+}
+
+func (l *link) expire() {
+	if timeout, err := l.dialer.status(); err != nil {
+		l.end(fmt.Errorf("no answer for %v: %w", timeout, err))
+	} else {
+		l.end(fmt.Errorf("no answer for %v", timeout))
+	}
+}
+
+// done reads the clock, because a process that was frozen may wake up and serve a request before its timers fire.
+func (l *link) done() <-chan struct{} {
+	if l.ctx.Err() == nil && time.Until(*l.expires.Load()) <= 0 {
+		l.expire()
+	}
+	return l.ctx.Done()
 }
 
 func (l *link) onEvent(e zk.Event) {

@@ -122,7 +122,7 @@ func (c *session) Watch(ctx context.Context, dirs ...string) (store.Watch, error
 	return watch{c, c.mirror.follow(dirs)}, nil
 }
 
-func (c *session) Done() <-chan struct{} { return c.link.ctx.Done() }
+func (c *session) Done() <-chan struct{} { return c.link.done() }
 
 func (c *session) Close() { c.link.close() }
 
