@@ -18,7 +18,7 @@ func init() {
 const replicatedValueSize = 1000
 
 func runReplicated(ctx context.Context, e *env) error {
-	w, rounds := newWorkload(nil, e.size(300_000, 2000)), e.size(3, 1)
+	w, rounds := newWorkload(nil, e.size(200_000, 2000)), e.size(3, 1)
 	w.value = slices.Repeat(w.value, replicatedValueSize/costValueSize)
 	e.printf("franz-go writes %d records of %d+%d bytes to %d partitions of three replicas, min.insync.replicas=2;\n"+
 		"medians of %d rounds after one to warm up. Latency is of one record at a time.\n\n", w.count, costKeySize, len(w.value), costPartitions, rounds)
@@ -74,7 +74,7 @@ func (c *cluster) timeFilling(ctx context.Context, w workload) (_ time.Duration,
 	return spent.wall, c.deleteTopic(ctx, w.topic)
 }
 
-// timeSingleWrites returns count latencies, sorted, after as many writes to warm up.
+// timeSingleWrites returns up to count latencies, sorted, after as many writes to warm up. A slow cluster gives fewer.
 func (c *cluster) timeSingleWrites(ctx context.Context, w workload, count int) (latencies []time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
@@ -87,14 +87,14 @@ func (c *cluster) timeSingleWrites(ctx context.Context, w workload, count int) (
 		return nil, err
 	}
 	defer client.Close()
-	for i := range 2 * count {
+	for i, first := 0, time.Now(); i < 2*count && time.Since(first) < 15*time.Second; i++ {
 		began := time.Now()
 		if err := client.ProduceSync(ctx, &kgo.Record{Topic: topic, Key: w.key(i), Value: w.value}).FirstErr(); err != nil {
 			return nil, err
 		}
 		latencies = append(latencies, time.Since(began))
 	}
-	return slices.Sorted(slices.Values(latencies[count:])), nil
+	return slices.Sorted(slices.Values(latencies[len(latencies)/2:])), nil
 }
 
 func (e *env) threeOttlaNodes(ctx context.Context) (*cluster, error) {
