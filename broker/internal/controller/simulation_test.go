@@ -130,14 +130,20 @@ func (s *simulation) crash(n *simNode, damage bool) {
 	s.end(n, true, damage)
 }
 
-// cutAll ends every node and starts them together. One member of the ISR keeps its log.
+// cutAll ends every node and starts them, together or one by one. One member of the ISR keeps its log.
 func (s *simulation) cutAll() {
 	whole := slices.DeleteFunc(slices.Clone(s.stored().ISR), func(id int32) bool { return s.nodes[id].damaged })
 	spared := whole[s.random.IntN(len(whole))]
 	for _, n := range s.nodes {
 		s.end(n, true, n.id != spared)
 	}
-	s.bringBack(s.nodes...)
+	if s.random.IntN(2) == 0 {
+		s.bringBack(s.nodes...)
+		return
+	}
+	for _, id := range s.random.Perm(len(s.nodes)) {
+		s.bringBack(s.nodes[id])
+	}
 }
 
 // fetch copies the leader's log to a follower that agrees on who leads.
