@@ -238,6 +238,23 @@ func TestABrokerCanSendTheClientBackToItsSeeds(t *testing.T) {
 	})
 }
 
+func TestARefreshThatLosesItsNodeAsksAnotherAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := standin.Start(t, 2, nil)
+		client := connect(t, cluster.Config())
+		var dropped atomic.Bool
+		onMetadata(cluster, func(_ *kmsg.MetadataRequest, call *brokertest.Call) {
+			if !dropped.Swap(true) {
+				call.Drop()
+			}
+		})
+		start := time.Now()
+		if must(client.Refresh(t.Context())); time.Since(start) != 0 || cluster.Dials(standin.Addr(1)) != 1 {
+			t.Errorf("it took %v, and the other node was dialled %d times", time.Since(start), cluster.Dials(standin.Addr(1)))
+		}
+	})
+}
+
 func TestCallsSucceedAfterTheBrokerClosesIdleConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := brokertest.Start(t, brokertest.Config{InMemory: true})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,10 +93,18 @@ func (e *env) timeFailovers(ctx context.Context, m mortal) (gaps []time.Duration
 		}
 		partition, _ := client.Cluster().Partition(topic, 0)
 		leader, _ := client.Cluster().Node(partition.Leader)
+		// Sending goes on through the death, so the client hears of it as early as it can.
 		died := time.Now()
-		m.kill(leader)
-		if err := send(); err != nil {
-			return nil, err
+		var dead atomic.Bool
+		go func() {
+			m.kill(leader)
+			dead.Store(true)
+		}()
+		for last := false; !last; {
+			last = dead.Load()
+			if err := send(); err != nil {
+				return nil, err
+			}
 		}
 		gaps = append(gaps, time.Since(died))
 		if err := m.revive(ctx, leader); err != nil {
@@ -123,7 +132,7 @@ func (c *cluster) awaitFullISRs(ctx context.Context, topic string) error {
 func (e *env) mortalInProcess(context.Context) (mortal, error) {
 	cluster := brokertest.Start(&standIn{env: e}, brokertest.Config{Nodes: 3})
 	return mortal{
-		name: "one process", target: "100 ms", rounds: e.size(30, 2), addrs: cluster.Addrs(),
+		name: "one process", target: "100 ms", rounds: e.size(60, 2), addrs: cluster.Addrs(),
 		kill:   func(n metadata.Node) { cluster.CrashNode(n.ID) },
 		revive: func(_ context.Context, n metadata.Node) error { cluster.StartNode(n.ID); return nil },
 	}, nil

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,16 +25,19 @@ const (
 const (
 	firstMetadataWithCreateFlag = 4
 	firstMetadataWithIDLookup   = 12
+
+	electionPatience = 100 * time.Millisecond
 )
 
 func (n *node) metadata(ctx context.Context, from *caller, req *kmsg.MetadataRequest) kmsg.Response {
 	// Without a session what the node knows is stale, and a closed connection
 	// makes the client ask another. A connection's first question is answered all
 	// the same: franz-go takes a close there for missing SASL, and fails its records.
-	if from.askedMetadata && !n.membership.Load().live() {
+	if from.askedMetadata && (n.ctx.Err() != nil || !n.membership.Load().live()) {
 		return nil
 	}
 	from.askedMetadata = true
+	n.awaitElections(req)
 	resp := req.ResponseKind().(*kmsg.MetadataResponse)
 	resp.ClusterID, resp.ControllerID = kmsg.StringPtr(n.clusterID), n.view.Controller()
 	if req.IncludeClusterAuthorizedOperations {
@@ -67,6 +71,28 @@ func (n *node) metadata(ctx context.Context, from *caller, req *kmsg.MetadataReq
 		resp.Topics = append(resp.Topics, missing)
 	}
 	return resp
+}
+
+// awaitElections holds a reply back while it would name a dead leader. In one
+// process the election is a millisecond away, and a client that came just too
+// early would not ask again for a tenth of a second.
+func (n *node) awaitElections(req *kmsg.MetadataRequest) {
+	if n.host.embedded == nil || n.view.Size() == 1 || !n.membership.Load().live() || n.refresh() != nil {
+		return
+	}
+	leaderIsDead := func(p controller.Partition) bool {
+		_, live := n.view.Broker(p.Leader)
+		return !live && p.Leader != controller.NoNode
+	}
+	n.awaitView(electionPatience, func() bool {
+		return !slices.ContainsFunc(req.Topics, func(asked kmsg.MetadataRequestTopic) bool {
+			if asked.Topic == nil {
+				return false
+			}
+			topic := n.view.Topic(*asked.Topic)
+			return topic != nil && slices.ContainsFunc(topic.Partitions, leaderIsDead)
+		})
+	})
 }
 
 func (n *node) findOrCreate(ctx context.Context, ref topicRef, mayCreate bool) (*controller.Topic, error) {

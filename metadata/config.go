@@ -9,7 +9,8 @@ import (
 // Config says how often metadata is refreshed. The zero value suits most clusters.
 type Config struct {
 	// RefreshBackoff is the least time between refreshes that errors ask for.
-	// It grows tenfold at most while they fail or bring no news. Zero means 100 ms.
+	// It grows up to tenfold while they fail, and fivefold while they bring no
+	// news. Zero means 100 ms.
 	RefreshBackoff time.Duration
 	// Expiry is the age at which metadata is refreshed although nothing has
 	// failed, which is how new partitions are found. Zero means 5 minutes.

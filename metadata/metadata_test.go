@@ -136,7 +136,7 @@ func TestBackoffGrowsWhileRefreshesFailOrBringNoNews(t *testing.T) {
 	}
 	d.answer(req)
 	for range 2 {
-		for _, delay := range append([]time.Duration{0}, delays...) {
+		for _, delay := range []time.Duration{0, 100 * ms, 200 * ms, 400 * ms, 500 * ms, 500 * ms} {
 			d.RequestUpdate()
 			d.answer(d.expect("[a]", delay))
 		}

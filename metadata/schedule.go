@@ -50,6 +50,8 @@ func (p *pace) answered(now time.Time, news bool, b backoff.Backoff) {
 	if news || now.Sub(p.notBefore) > b.Max {
 		p.fruitless = 0
 	}
+	// The brokers are answering, and someone waits for a leader: do not be late to see it.
+	b.Max /= 2
 	p.notBefore = now.Add(b.Delay(p.fruitless))
 	p.fruitless++
 }

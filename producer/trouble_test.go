@@ -201,7 +201,7 @@ func TestMetadataRequestsBackOffWhilePartitionsAreLeaderless(t *testing.T) {
 			}
 			mu.Lock()
 			last := len(asked) - 1
-			if last < 4 || last > 12 || asked[last].Sub(asked[last-1]) < time.Second {
+			if last < 4 || last > 15 || asked[last].Sub(asked[last-1]) < 500*time.Millisecond {
 				t.Errorf("with %d partitions, %d requests came in five seconds: %v", partitions, len(asked), asked)
 			}
 			mu.Unlock()

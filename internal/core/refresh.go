@@ -90,21 +90,32 @@ func (c *Client) refreshLoop() {
 }
 
 func (c *Client) refresh(ctx context.Context, req *metadata.Request, failures int) error {
-	to, err := c.any.conn(ctx)
-	if err == nil {
-		before := c.Cluster()
-		if err = c.fetchMetadata(ctx, to, req, firstRefreshTimeout<<min(failures, 4)); err != nil {
-			c.any.distrust(to)
-			c.any.seedsOnly.Store(errors.Is(err, protocol.ErrRebootstrapRequired))
-		} else {
-			c.any.forgive()
-			c.countFruitless(to, c.Cluster() != before)
-		}
+	lost, err := c.askAnyNode(ctx, req, failures)
+	// A refresh often follows a node's death, and may have gone to that very node.
+	if lost && failures == 0 && len(c.Cluster().Nodes()) > 1 {
+		_, err = c.askAnyNode(ctx, req, failures)
 	}
 	if err != nil {
 		c.meta.Fail(time.Now(), req, err, conn.IsFatal(err) || errors.Is(err, metadata.ErrClusterChanged))
 	}
 	return err
+}
+
+// askAnyNode also reports whether the connection was lost under the request.
+func (c *Client) askAnyNode(ctx context.Context, req *metadata.Request, failures int) (lost bool, err error) {
+	to, err := c.any.conn(ctx)
+	if err != nil {
+		return false, err
+	}
+	before := c.Cluster()
+	if err := c.fetchMetadata(ctx, to, req, firstRefreshTimeout<<min(failures, 4)); err != nil {
+		c.any.distrust(to)
+		c.any.seedsOnly.Store(errors.Is(err, protocol.ErrRebootstrapRequired))
+		return to.Err() != nil, err
+	}
+	c.any.forgive()
+	c.countFruitless(to, c.Cluster() != before)
+	return false, nil
 }
 
 func (c *Client) countFruitless(from *conn.Conn, news bool) {
