@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"unsafe"
+
+	"github.com/ottla/ottla/internal/varint"
 )
 
 // Header is a key and a value attached to a record. Keys may repeat, and a nil
@@ -65,7 +67,7 @@ func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []b
 // Decode sets r to the record that data begins with, and returns what follows it.
 // It checks every length, those of the headers too; its error matches ErrInvalidRecord.
 func (r *Record) Decode(data []byte) (rest []byte, err error) {
-	length, at := varintAt(data, 0)
+	length, at := varint.At(data, 0)
 	if at < 0 || length < 1 || length > int64(len(data)-at) {
 		return nil, errMalformedRecord
 	}
@@ -74,27 +76,27 @@ func (r *Record) Decode(data []byte) (rest []byte, err error) {
 
 	// A failed step gives a negative position, and so does every step after it.
 	// The steps are small enough for the compiler to inline.
-	r.TimeDelta, at = varintAt(data, at+1)
-	length, at = varintAt(data, at)
+	r.TimeDelta, at = varint.At(data, at+1)
+	length, at = varint.At(data, at)
 	if uint64(length) > math.MaxInt32 {
 		return nil, errMalformedRecord
 	}
 	r.OffsetDelta = int32(length)
-	length, at = varintAt(data, at)
+	length, at = varint.At(data, at)
 	r.Key, at = fieldAt(data, at, length)
-	length, at = varintAt(data, at)
+	length, at = varint.At(data, at)
 	r.Value, at = fieldAt(data, at, length)
-	count, at := varintAt(data, at)
+	count, at := varint.At(data, at)
 	if at < 0 || uint64(count) > uint64(end-at) {
 		return nil, errMalformedRecord
 	}
 	r.HeaderCount, r.headers = int(count), data[at:]
 	for ; count > 0; count-- {
-		if length, at = varintAt(data, at); length < 0 {
+		if length, at = varint.At(data, at); length < 0 {
 			return nil, errMalformedRecord // a header's key is never null
 		}
 		_, at = fieldAt(data, at, length)
-		length, at = varintAt(data, at)
+		length, at = varint.At(data, at)
 		_, at = fieldAt(data, at, length)
 	}
 	if at != end {
@@ -110,9 +112,9 @@ func (r *Record) AppendHeaders(dst []Header) []Header {
 	for range r.HeaderCount {
 		var key, value []byte
 		var length int64
-		length, at = varintAt(r.headers, at)
+		length, at = varint.At(r.headers, at)
 		key, at = fieldAt(r.headers, at, length)
-		length, at = varintAt(r.headers, at)
+		length, at = varint.At(r.headers, at)
 		value, at = fieldAt(r.headers, at, length)
 		dst = append(dst, Header{Key: unsafe.String(unsafe.SliceData(key), len(key)), Value: value})
 	}
@@ -160,22 +162,7 @@ func varintSize(v int64) int {
 
 func appendVarint(dst []byte, v int64) []byte { return binary.AppendUvarint(dst, zigzag(v)) }
 
-// varintAt returns the varint at a position and the position after it, or -1 for that.
-func varintAt(data []byte, at int) (value int64, next int) {
-	var u uint64
-	for weight := uint64(1); uint(at) < uint(len(data)) && weight != 0; weight <<= 7 {
-		b := uint64(data[at])
-		at++
-		if b < 0x80 {
-			u += b * weight
-			return int64(u>>1) ^ -int64(u&1), at
-		}
-		u += (b - 0x80) * weight
-	}
-	return 0, -1
-}
-
-// fieldAt is varintAt for the bytes that follow a length. The capacity is cut so
+// fieldAt is varint.At for the bytes that follow a length. The capacity is cut so
 // that a user's append cannot overwrite the next field.
 func fieldAt(data []byte, at int, length int64) (field []byte, next int) {
 	if length == -1 {

@@ -35,6 +35,7 @@ var layers = map[string]layer{
 	"internal/assign":  {below, 0},
 	"internal/backoff": {below, 0},
 	"internal/memnet":  {below, 0},
+	"internal/varint":  {below, 0},
 	"internal/vfs":     {below, 0},
 	"protocol":         {below, 1},
 	"metadata":         {below, 2},

@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/ottla/ottla/internal/varint"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -34,7 +35,7 @@ func (f field) in(data []byte) []byte {
 
 // parse reads the record at a position, up to its headers, and reports whether its lengths fit.
 func (l *layout) parse(data []byte, at int) bool {
-	n, at := varint(data, at)
+	n, at := varint.At(data, at)
 	if at < 0 || n < 1 || n > int64(len(data)-at) {
 		return false
 	}
@@ -42,13 +43,13 @@ func (l *layout) parse(data []byte, at int) bool {
 	data = data[:l.end]
 
 	// A failed step gives a negative position, and so does every step after it.
-	l.timeDelta, at = varint(data, at+1)
-	delta, at := varint(data, at)
-	n, at = varint(data, at)
+	l.timeDelta, at = varint.At(data, at+1)
+	delta, at := varint.At(data, at)
+	n, at = varint.At(data, at)
 	l.key, at = fieldOf(data, at, n)
-	n, at = varint(data, at)
+	n, at = varint.At(data, at)
 	l.value, at = fieldOf(data, at, n)
-	n, at = varint(data, at)
+	n, at = varint.At(data, at)
 	l.offsetDelta, l.headers, l.headerCount = int32(delta), at, int(n)
 	return at >= 0 && uint64(delta) <= math.MaxInt32 && uint64(n) <= uint64(l.end-at)
 }
@@ -59,11 +60,11 @@ func (l *layout) headersFit(data []byte) bool {
 	at := l.headers
 	for range l.headerCount {
 		var n int64
-		if n, at = varint(data, at); n < 0 {
+		if n, at = varint.At(data, at); n < 0 {
 			return false // a header's key is never null
 		}
 		_, at = fieldOf(data, at, n)
-		n, at = varint(data, at)
+		n, at = varint.At(data, at)
 		_, at = fieldOf(data, at, n)
 	}
 	return at == l.end
@@ -75,30 +76,15 @@ func (l *layout) readHeaders(data []byte, dst []protocol.Header) {
 	for i := range dst {
 		var n int64
 		var value field
-		n, at = varint(data, at)
+		n, at = varint.At(data, at)
 		dst[i].Key = unsafe.String(&data[at], n) // at is in range even if n is 0, as a length follows
-		n, at = varint(data, at+int(n))
+		n, at = varint.At(data, at+int(n))
 		value, at = fieldOf(data, at, n)
 		dst[i].Value = value.in(data)
 	}
 }
 
-// varint returns the value at a position and the position after it, or -1 for that.
-func varint(data []byte, at int) (value int64, next int) {
-	var u uint64
-	for weight := uint64(1); uint(at) < uint(len(data)) && weight != 0; weight <<= 7 {
-		b := uint64(data[at])
-		at++
-		if b < 0x80 {
-			u += b * weight
-			return int64(u>>1) ^ -int64(u&1), at
-		}
-		u += (b - 0x80) * weight
-	}
-	return 0, -1
-}
-
-// fieldOf is varint for the bytes that follow a length.
+// fieldOf is varint.At for the bytes that follow a length.
 func fieldOf(data []byte, at int, length int64) (f field, next int) {
 	if at < 0 || length < -1 || length > int64(len(data)-at) {
 		return field{}, -1
