@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
@@ -58,7 +58,7 @@ func (f *FailurePolicy) applyDefaults() {
 
 // backoff returns the wait after a number of failures, from 1.
 func (f *FailurePolicy) backoff(failures int) time.Duration {
-	return core.Backoff{Min: f.MinBackoff, Max: f.MaxBackoff}.Delay(failures - 1)
+	return backoff.Backoff{Min: f.MinBackoff, Max: f.MaxBackoff}.Delay(failures - 1)
 }
 
 // Permanent marks an error that no retry can cure, so that the record goes

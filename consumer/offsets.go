@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -183,11 +184,11 @@ func (c *Consumer) startFromCommitted(fallbacks map[*tenure]Position) {
 		return
 	}
 	c.loaders.Go(func() {
-		backoff := core.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
+		pause := backoff.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
 		// A call retries by itself, so it is cut short for its trouble to be reported.
-		patience := core.Backoff{Min: 2 * time.Second, Max: max(c.client.RequestTimeout(), time.Minute)}
+		patience := backoff.Backoff{Min: 2 * time.Second, Max: max(c.client.RequestTimeout(), time.Minute)}
 		for attempt := 0; ; attempt++ {
-			if c.loadOnce(fallbacks, patience.Delay(attempt)); len(fallbacks) == 0 || core.Sleep(c.ctx, backoff.Delay(attempt)) != nil {
+			if c.loadOnce(fallbacks, patience.Delay(attempt)); len(fallbacks) == 0 || core.Sleep(c.ctx, pause.Delay(attempt)) != nil {
 				return
 			}
 		}

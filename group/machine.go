@@ -26,7 +26,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -90,7 +90,7 @@ func newMachine(group string, cfg Config, logger *slog.Logger) *machine {
 }
 
 func retryDelay(failures int) time.Duration {
-	return core.Backoff{Min: 10 * time.Millisecond, Max: time.Second}.Delay(failures)
+	return backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}.Delay(failures)
 }
 
 // advance lets time pass and starts the calls that are due. It returns when to

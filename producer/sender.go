@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -29,7 +30,7 @@ const (
 )
 
 func retryDelay(failures int) time.Duration {
-	return core.Backoff{Min: 25 * time.Millisecond, Max: time.Second}.Delay(failures)
+	return backoff.Backoff{Min: 25 * time.Millisecond, Max: time.Second}.Delay(failures)
 }
 
 // sender writes the batches of the partitions that one node leads.

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/metadata"
 )
@@ -153,9 +152,6 @@ func (c *Client) Err() error {
 
 // LastRefreshErr returns why the last refresh failed, or nil if it did not.
 func (c *Client) LastRefreshErr() error { return c.meta.Status().Err }
-
-// Backoff is a delay that doubles.
-type Backoff = backoff.Backoff
 
 // Sleep waits for d, or returns the context's error.
 func Sleep(ctx context.Context, d time.Duration) error {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -30,7 +30,7 @@ const (
 )
 
 func retryDelay(failures int) time.Duration {
-	return core.Backoff{Min: 25 * time.Millisecond, Max: time.Second}.Delay(failures)
+	return backoff.Backoff{Min: 25 * time.Millisecond, Max: time.Second}.Delay(failures)
 }
 
 // node is the state of our fetches from one broker. Fetcher.mu guards it.

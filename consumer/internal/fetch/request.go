@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
-	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -232,7 +232,7 @@ func (f *Fetcher) fetched(p *Partition, entry *kmsg.FetchResponseTopicPartition,
 	case err == nil:
 		// It goes first in the next fetch, where a broker must send it whole.
 		p.batchSize = fragment
-		delay := core.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}.Delay(p.retry.failures)
+		delay := backoff.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}.Delay(p.retry.failures)
 		p.retry.fail(fmt.Errorf("the broker sent %d bytes and no whole batch for offset %d (the batch claims %d)",
 			len(entry.RecordBatches), p.next.Offset, fragment), now, delay)
 	}
