@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 
+	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -58,38 +59,52 @@ func (c *Consumer) Seek(partition metadata.TopicPartition, to Position) error {
 	if err := to.check(); err != nil {
 		return fmt.Errorf("consumer: %w", err)
 	}
-	return c.control([]metadata.TopicPartition{partition}, func(t *tenure) {
-		c.mu.Lock()
-		t.lent = nil
-		c.mu.Unlock()
-		c.fetcher.Seek(t.Partition, to.target)
+	return c.control([]metadata.TopicPartition{partition}, func(held []*tenure) {
+		for _, t := range held {
+			c.mu.Lock()
+			t.lent = nil
+			c.mu.Unlock()
+			c.fetcher.Seek(t.Partition, to.target)
+		}
 	})
 }
 
 // Pause stops the delivery of partitions that the consumer holds, until Resume
 // or until they are given up. Run first finishes below the highest record that it has started.
 func (c *Consumer) Pause(partitions ...metadata.TopicPartition) error {
-	return c.control(partitions, func(t *tenure) { c.fetcher.SetPaused(t.Partition, true) })
+	return c.setPaused(partitions, true)
 }
 
 // Resume undoes Pause. Reading goes on from the first record that was not delivered.
 func (c *Consumer) Resume(partitions ...metadata.TopicPartition) error {
-	return c.control(partitions, func(t *tenure) { c.fetcher.SetPaused(t.Partition, false) })
+	return c.setPaused(partitions, false)
+}
+
+func (c *Consumer) setPaused(partitions []metadata.TopicPartition, paused bool) error {
+	return c.control(partitions, func(held []*tenure) {
+		fetched := make([]*fetch.Partition, len(held))
+		for i, t := range held {
+			fetched[i] = t.Partition
+		}
+		c.fetcher.SetPaused(fetched, paused)
+	})
 }
 
 // control acts on those of the partitions that are held, and reports the first that is not.
-func (c *Consumer) control(partitions []metadata.TopicPartition, act func(*tenure)) error {
+func (c *Consumer) control(partitions []metadata.TopicPartition, act func([]*tenure)) error {
 	if err := c.checkOpen(); err != nil {
 		return err
 	}
+	var held []*tenure
 	var err error
 	for _, tp := range partitions {
 		if t := c.tenure(tp); t != nil {
-			act(t)
+			held = append(held, t)
 		} else {
 			err = cmp.Or(err, error(&Error{TopicPartition: tp, Offset: noOffset, Err: ErrNotOwned}))
 		}
 	}
+	act(held)
 	c.wakeReader()
 	return err
 }

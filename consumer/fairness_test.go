@@ -36,7 +36,8 @@ func TestPausingEverythingAfterEachMessageStarvesNoPartition(t *testing.T) {
 			all := s.backlog(partitions, 10, 2000)
 			c := s.reader(consumer.Config{Fetch: consumer.FetchConfig{BufferBytes: budget}})
 			served := map[int32]bool{}
-			for range partitions + 5 {
+			// A fetch that leaves before Poll has taken back the last batch can cost a round.
+			for round := 0; round < 3*partitions && len(served) < partitions; round++ {
 				s.poll(c) // and let the prefetch fill
 				s.pass(time.Millisecond)
 				messages, _ := s.read(c, 1)

@@ -174,9 +174,15 @@ func (f *Fetcher) seek(p *Partition, t Target) {
 	p.aim(t)
 }
 
-// SetPaused stops or resumes a partition. A paused one holds no memory.
-func (f *Fetcher) SetPaused(p *Partition, paused bool) {
-	f.change(p, func() {
+// SetPaused stops or resumes partitions. A paused one holds no memory. They
+// change together: a plan made halfway would favour the first of the list.
+func (f *Fetcher) SetPaused(partitions []*Partition, paused bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range partitions {
+		if p.removed {
+			continue
+		}
 		if paused && !p.paused {
 			if len(p.segments) > 0 {
 				f.reorder(p)
@@ -185,7 +191,9 @@ func (f *Fetcher) SetPaused(p *Partition, paused bool) {
 			f.discard(p)
 		}
 		p.paused = paused
-	})
+		f.offer(p)
+	}
+	signal(f.replan)
 }
 
 // Unread has the records from a position on fetched again. They were taken under
