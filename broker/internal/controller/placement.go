@@ -12,6 +12,9 @@ import (
 // MaxNewPartitions is how many partitions a topic can be given at once, as in Kafka.
 const MaxNewPartitions = 10_000
 
+// maxTopicPartitions keeps one damaged number in the store from taking all of a node's memory.
+const maxTopicPartitions = 200_000
+
 // placement asks for new partitions. Leaders go round the live nodes. Followers
 // go first to live nodes, then to racks that the partition lacks, then to the
 // nodes that have had the fewest.

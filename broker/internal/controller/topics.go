@@ -91,6 +91,9 @@ func (e *Editor) GrowTopic(ctx context.Context, name string, total int32, assign
 		if int(total) <= had {
 			return nil, fmt.Errorf("topic %q has %d partitions and can only grow, which %d would not do: %w", name, had, total, protocol.ErrInvalidPartitions)
 		}
+		if total > maxTopicPartitions {
+			return nil, fmt.Errorf("a topic has at most %d partitions, not %d: %w", maxTopicPartitions, total, protocol.ErrInvalidPartitions)
+		}
 		want := placement{count: int(total) - had, replicas: topic.ReplicationFactor(), manual: assignment, after: topic.Partitions[had-1].Replicas[:1]}
 		added, err := want.on(e.view.nodeState())
 		if err != nil || dryRun {

@@ -208,8 +208,8 @@ func (d *draft) applyTopic(name string, e store.Entry) error {
 	if e.Version == store.Absent {
 		return nil
 	}
-	if record.Partitions < 1 {
-		return fmt.Errorf("the cluster store's entry %s has no partitions", e.Key)
+	if record.Partitions < 1 || record.Partitions > maxTopicPartitions {
+		return fmt.Errorf("the cluster store's entry %s is malformed: it has %d partitions", e.Key, record.Partitions)
 	}
 	partitions := slices.Repeat([]Partition{{Leader: NoNode}}, int(record.Partitions))
 	copy(partitions, kept)
