@@ -46,8 +46,3 @@ func TestLayoutAgreesWithProtocolOnGoodAndDamagedRecords(t *testing.T) {
 		}
 	})
 }
-
-func FuzzLayout(f *testing.F) {
-	f.Add(protocol.AppendRecord(nil, 1, -1, []byte("k"), nil, []protocol.Header{{Key: "a"}, {Value: []byte{}}}))
-	f.Fuzz(func(t *testing.T, data []byte) { agreesWithProtocol(t, data) })
-}

@@ -206,12 +206,16 @@ func TestDetachedRecordsShareNothingWithTheReply(t *testing.T) {
 	}
 }
 
-func FuzzSegment(f *testing.F) {
+// FuzzBatchesAndRecords reads a fetch reply, and holds this package's record parser to protocol's.
+func FuzzBatchesAndRecords(f *testing.F) {
+	f.Add(seal(protocol.BatchHeader{Count: 1, LastOffsetDelta: 1},
+		protocol.AppendRecord(nil, 1, -1, []byte("k"), nil, []protocol.Header{{Key: "a"}, {Value: []byte{}}})))
 	f.Add(slices.Concat(plain(0, 0, 1), marker(2, 0, protocol.AbortMarker)))
 	for _, bad := range malformed() {
 		f.Add(bad)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		agreesWithProtocol(t, data[min(len(data), protocol.BatchHeaderSize):])
 		// A right CRC lets the mutations reach the records.
 		if batch, _, _ := protocol.NextBatch(data); batch != nil {
 			data = slices.Concat(seal(batch.Header(), batch[protocol.BatchHeaderSize:]), data[len(batch):])
