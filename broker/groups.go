@@ -11,6 +11,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -128,7 +129,7 @@ func (n *node) coordinatorOf(group string, failure error) kmsg.FindCoordinatorRe
 		failure = fmt.Errorf("%w: %w", protocol.ErrCoordinatorNotAvailable, errNotJoined)
 	} else if failure == nil {
 		partitions := n.view.Topic(coordinator.OffsetsTopic).Partitions
-		index := coordinator.PartitionFor(group, int32(len(partitions)))
+		index := shard.PartitionFor(group, int32(len(partitions)))
 		if leader, ok := n.view.Broker(partitions[index].Leader); ok {
 			return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: leader.ID, Host: leader.Host, Port: leader.Port}
 		}

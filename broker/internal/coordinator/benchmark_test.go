@@ -17,7 +17,7 @@ func BenchmarkJoinOf500Members(b *testing.B) {
 	for b.Loop() {
 		m := newMachine(&settings, topics, nil)
 		for i := range 500 {
-			out := m.handle(time.Now(), &call{request: &kmsg.ConsumerGroupHeartbeatRequest{
+			out := m.handle(time.Now(), &call{Request: &kmsg.ConsumerGroupHeartbeatRequest{
 				Version: 1, Group: "g", MemberID: fmt.Sprint(i), SubscribedTopicNames: names, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 			}})
 			encodeBatches(out.records)

@@ -180,7 +180,7 @@ func (m *machine) applyClassic(owner *group, r record) {
 	if s == nil {
 		if g != nil { // it is empty, or else this is a replay and no timer runs
 			for _, invitation := range g.invited {
-				m.timers.stop(invitation)
+				m.timers.Stop(invitation)
 			}
 		}
 		owner.classic = nil

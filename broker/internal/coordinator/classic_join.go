@@ -83,7 +83,7 @@ func (g *classicGroup) hasRoomFor(member *classicMember, limit int) bool {
 }
 
 func (m *machine) joinWithoutID(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
-	prefix := c.client.ID
+	prefix := c.From.ID
 	if req.InstanceID != nil {
 		prefix = *req.InstanceID
 	}
@@ -107,13 +107,13 @@ func (m *machine) joinWithoutID(g *classicGroup, c *call, req *kmsg.JoinGroupReq
 }
 
 func (m *machine) dropInvitation(g *classicGroup, id string) {
-	m.timers.stop(g.invited[id])
+	m.timers.Stop(g.invited[id])
 	delete(g.invited, id)
 }
 
 func (m *machine) addMember(g *classicGroup, id string, c *call, req *kmsg.JoinGroupRequest) {
 	member := &classicMember{id: id, instanceID: req.InstanceID}
-	member.update(c.client, req)
+	member.update(c.From, req)
 	g.members[id], g.protocolType = member, req.ProtocolType
 	if g.leader == "" {
 		g.leader = id
@@ -140,7 +140,7 @@ func (m *machine) rejoin(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
 		m.reply(c, g.joinResponse(req, member))
 		return
 	}
-	member.update(c.client, req)
+	member.update(c.From, req)
 	m.parkJoin(member, c)
 	m.membersChanged(g, "a member rejoined")
 }
@@ -155,7 +155,7 @@ func (m *machine) replaceInstance(g *classicGroup, member *classicMember, id str
 	}
 	delete(g.members, member.id)
 	member.id, g.members[id] = id, member
-	member.update(c.client, req)
+	member.update(c.From, req)
 
 	if g.state == stable && g.electProtocol() == g.protocol {
 		if snapshot := g.snapshot(); snapshot.fits() {
@@ -193,7 +193,7 @@ func (m *machine) parkJoin(member *classicMember, c *call) {
 		m.refuse(member.joining, protocol.ErrRebalanceInProgress) // the client has given up on that one
 	}
 	member.joining = c
-	m.timers.stop(&member.session)
+	m.timers.Stop(&member.session)
 }
 
 func (g *classicGroup) joinResponse(req kmsg.Request, to *classicMember) *kmsg.JoinGroupResponse {

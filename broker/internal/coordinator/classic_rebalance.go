@@ -61,7 +61,7 @@ func (m *machine) endJoinIfAllIn(g *classicGroup) {
 // endJoin starts the next generation with the members that have joined, and the static members, which
 // may yet return before their session ends or the time to sync runs out.
 func (m *machine) endJoin(g *classicGroup) {
-	m.timers.stop(&g.deadline)
+	m.timers.Stop(&g.deadline)
 	g.delayEnd = time.Time{}
 	for _, member := range byKey(g.members) {
 		if member.joining == nil && member.instanceID == nil {
@@ -85,7 +85,7 @@ func (m *machine) endJoin(g *classicGroup) {
 		member.owesSync = true
 		if c := member.joining; c != nil {
 			member.joining = nil
-			m.reply(c, g.joinResponse(c.request, member))
+			m.reply(c, g.joinResponse(c.Request, member))
 			m.renewSession(g, member)
 		}
 	}
@@ -139,7 +139,7 @@ func (m *machine) evict(g *classicGroup, member *classicMember, reason string) {
 
 func (m *machine) removeMember(g *classicGroup, member *classicMember) {
 	m.failParked(member, protocol.ErrUnknownMemberID)
-	m.timers.stop(&member.session)
+	m.timers.Stop(&member.session)
 	delete(g.members, member.id)
 	if g.leader == member.id {
 		g.leader = ""

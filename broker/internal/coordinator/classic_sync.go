@@ -24,7 +24,7 @@ func (m *machine) sync(c *call, req *kmsg.SyncGroupRequest) {
 			m.refuse(member.syncing, protocol.ErrRebalanceInProgress) // the client has given up on that one
 		}
 		member.syncing, member.owesSync = c, false
-		m.timers.stop(&member.session)
+		m.timers.Stop(&member.session)
 		if g.state == stable {
 			m.answerSync(g, member)
 		} else if member.id == g.leader {
@@ -65,7 +65,7 @@ func (m *machine) acceptAssignment(g *classicGroup, req *kmsg.SyncGroupRequest) 
 }
 
 func (m *machine) answerSync(g *classicGroup, member *classicMember) {
-	resp := member.syncing.request.ResponseKind().(*kmsg.SyncGroupResponse)
+	resp := member.syncing.Request.ResponseKind().(*kmsg.SyncGroupResponse)
 	resp.ProtocolType, resp.Protocol, resp.MemberAssignment = new(g.protocolType), new(g.protocol), member.assignment
 	m.reply(member.syncing, resp)
 	member.syncing = nil

@@ -111,8 +111,8 @@ func (m *machine) applyConsumerMember(g *consumerGroup, r record) {
 		g.countHolder(member, +1)
 	}
 	if member.stored.note(r); member.stored == 0 {
-		m.timers.stop(&member.session)
-		m.timers.stop(&member.revocation)
+		m.timers.Stop(&member.session)
+		m.timers.Stop(&member.revocation)
 		delete(g.members, member.id)
 	}
 }
@@ -214,7 +214,7 @@ func (m *machine) renewConsumerSession(g *consumerGroup, member *consumerMember)
 // watchRevocation gives a member its rebalance timeout in which to let go of what it has just been told to.
 func (m *machine) watchRevocation(g *consumerGroup, member *consumerMember) {
 	if member.state != revoking {
-		m.timers.stop(&member.revocation)
+		m.timers.Stop(&member.revocation)
 		return
 	}
 	m.after(&member.revocation, millis(member.rebalanceTimeoutMillis), func() {

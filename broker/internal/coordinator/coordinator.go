@@ -4,12 +4,12 @@ import (
 	"context"
 	"iter"
 	"log/slog"
-	"math"
-	"sync"
-	"unicode/utf16"
+	"time"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -37,99 +37,38 @@ type Topics interface {
 	All() iter.Seq[Topic]
 }
 
-// Log is a partition of the offsets topic, for one term of leadership. Once that is over, its
-// errors match protocol.ErrNotLeaderOrFollower.
-type Log interface {
-	// Replay passes on every batch, committed or not.
-	Replay(ctx context.Context, each func(protocol.Batch) error) error
-	// Append returns the offset after the batch, without waiting for followers.
-	Append(batch protocol.Batch) (end int64, err error)
-	// AwaitCommit returns once the high watermark has reached end.
-	AwaitCommit(ctx context.Context, end int64) error
-}
-
 // Coordinator serves the groups whose partitions of the offsets topic one node leads.
 type Coordinator struct {
-	// Deposed, if set before the first request, reports that others may have taken over every
-	// partition. After a pause a request can come before Resign does, and would read old commits.
-	Deposed func() bool
-
-	settings Settings
-	topics   Topics
-	logger   *slog.Logger
-	running  sync.WaitGroup
-
-	mu     sync.RWMutex
-	shards map[int32]*shard // nil once closed
+	*shard.Set[Client]
+	topics Topics
 }
 
 // New returns a coordinator that leads nothing yet.
 func New(settings Settings, topics Topics, logger *slog.Logger) *Coordinator {
-	return &Coordinator{settings: settings, topics: topics, logger: logger, shards: map[int32]*shard{}}
+	return &Coordinator{topics: topics, Set: shard.NewSet(shard.Config[Client]{
+		Logger: logger.With("topic", OffsetsTopic), CommitTimeout: settings.commitTimeout, Refusal: refusal,
+		NewMachine: func(int32) shard.Machine[Client] { return driven{newMachine(&settings, topics, uuid.NewString)} },
+	})}
 }
 
-// PartitionFor returns the partition of the offsets topic that holds a group. It is Java's hash of a
-// string, so that tools written for Kafka look in the right place.
-func PartitionFor(groupID string, partitions int32) int32 {
-	var hash int32
-	for _, unit := range utf16.Encode([]rune(groupID)) {
-		hash = 31*hash + int32(unit)
-	}
-	if hash == math.MinInt32 {
-		return 0
-	}
-	return max(hash, -hash) % partitions
+// driven is a machine as its shard takes it: with batches in place of records.
+type driven struct{ m *machine }
+
+func (d driven) Replay(batch protocol.Batch) error         { return decodeBatch(batch, d.m.apply) }
+func (d driven) Deadline() (time.Time, bool)               { return d.m.timers.Next() }
+func (d driven) Resume(now time.Time) shard.Output[Client] { return d.m.resume(now).encode() }
+func (d driven) Tick(now time.Time) shard.Output[Client]   { return d.m.tick(now).encode() }
+
+func (d driven) Handle(now time.Time, c *call) shard.Output[Client] {
+	return d.m.handle(now, c).encode()
 }
 
-// Lead starts loading a partition, unless it is already led in that epoch. It does not block.
-func (c *Coordinator) Lead(partition, leaderEpoch int32, log Log) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	previous := c.shards[partition]
-	if c.shards == nil || (previous != nil && previous.leaderEpoch == leaderEpoch) {
-		return
-	}
-	if previous != nil {
-		previous.stop()
-	}
-	ctx, stop := context.WithCancel(context.Background())
-	s := newShard(c, partition, leaderEpoch, log, stop)
-	c.shards[partition] = s
-	c.running.Go(func() { s.run(ctx) })
+func (d driven) TopicsChanged(now time.Time) shard.Output[Client] {
+	return d.m.topicsChanged(now).encode()
 }
 
-// Resign drops a partition's groups, and tells their waiting requests to look elsewhere. It does not block.
-func (c *Coordinator) Resign(partition int32) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s := c.shards[partition]; s != nil {
-		s.stop()
-		delete(c.shards, partition)
-	}
-}
-
-// TopicsChanged must follow every change of the view. It does not block.
-func (c *Coordinator) TopicsChanged() {
-	for _, s := range c.allShards() {
-		s.noteTopicsChanged()
-	}
-}
-
-// Close resigns everything and waits until the logs are no longer in use.
-func (c *Coordinator) Close() {
-	c.mu.Lock()
-	for _, s := range c.shards {
-		s.stop()
-	}
-	c.shards = nil
-	c.mu.Unlock()
-	c.running.Wait()
-}
-
-func (c *Coordinator) allShards() []*shard {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return byKey(c.shards)
+func (out output) encode() shard.Output[Client] {
+	return shard.Output[Client]{Batches: encodeBatches(out.records), Replies: out.replies, Events: out.events}
 }
 
 // Serve answers any request about groups or offsets but FindCoordinator. It may wait for other members,
@@ -161,14 +100,9 @@ func (c *Coordinator) Serve(ctx context.Context, client Client, request kmsg.Req
 }
 
 func (c *Coordinator) route(ctx context.Context, groupID string, client Client, request kmsg.Request) kmsg.Response {
-	var s *shard
-	if topic, ok := c.topics.ByName(OffsetsTopic); ok {
-		c.mu.RLock()
-		s = c.shards[PartitionFor(groupID, topic.Partitions)]
-		c.mu.RUnlock()
-	}
-	if s == nil || c.Deposed != nil && c.Deposed() {
+	topic, ok := c.topics.ByName(OffsetsTopic)
+	if !ok {
 		return refusal(request, protocol.ErrNotCoordinator)
 	}
-	return s.serve(ctx, client, request)
+	return c.Call(ctx, shard.PartitionFor(groupID, topic.Partitions), &call{Request: request, From: client})
 }

@@ -59,8 +59,8 @@ func (c *Coordinator) deleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRe
 // listGroups fails rather than return a part of the node's groups.
 func (c *Coordinator) listGroups(ctx context.Context, req *kmsg.ListGroupsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListGroupsResponse)
-	for _, s := range c.allShards() {
-		switch part := s.serve(ctx, Client{}, req).(*kmsg.ListGroupsResponse); protocol.Error(part.ErrorCode) {
+	for _, partition := range c.Led() {
+		switch part := c.Call(ctx, partition, &call{Request: req}).(*kmsg.ListGroupsResponse); protocol.Error(part.ErrorCode) {
 		case noError:
 			resp.Groups = append(resp.Groups, part.Groups...)
 		case protocol.ErrNotCoordinator: // they are now another node's to list

@@ -19,7 +19,7 @@ func FuzzGroupRecords(f *testing.F) {
 	heartbeat := &kmsg.ConsumerGroupHeartbeatRequest{
 		Version: 1, Group: "g", MemberID: "m", SubscribedTopicNames: []string{"orders"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	}
-	live := start().handle(now, &call{request: heartbeat}).records
+	live := start().handle(now, &call{Request: heartbeat}).records
 	for _, r := range append(slices.Clone(live),
 		record{key: recordKey{kind: offsetRecord, group: "g", name: "orders"}, value: &committedOffset{offset: 7, metadata: "note", expiresAt: -1}},
 		record{key: recordKey{kind: classicGroupRecord, group: "c"}, value: &classicSnapshot{
@@ -48,7 +48,7 @@ func FuzzGroupRecords(f *testing.F) {
 			for _, req := range []kmsg.Request{
 				&kmsg.DescribeGroupsRequest{Groups: names}, &kmsg.ConsumerGroupDescribeRequest{Groups: names}, &kmsg.ListGroupsRequest{}, heartbeat,
 			} {
-				if out := m.handle(now, &call{request: req}); len(out.replies) != 1 {
+				if out := m.handle(now, &call{Request: req}); len(out.replies) != 1 {
 					t.Fatalf("%T got %d replies", req, len(out.replies))
 				}
 			}

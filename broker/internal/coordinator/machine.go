@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -41,30 +42,19 @@ type group struct {
 }
 
 // call is a request that waits for its reply. Those that name several groups are split first.
-type call struct {
-	request kmsg.Request
-	client  Client
-	answer  chan kmsg.Response // has room for the one reply; the machine does not touch it
-}
+type call = shard.Call[Client]
+
+type (
+	timer  = shard.Timer
+	timers = shard.Timers
+)
 
 // output is what a step asks of its driver: append the records, and once they and all earlier ones
 // are committed, send the replies.
 type output struct {
 	records []record
-	replies []reply
-	events  []event
-}
-
-type reply struct {
-	to       *call
-	response kmsg.Response
-}
-
-// event is a line for the broker's log.
-type event struct {
-	level   slog.Level
-	message string
-	attrs   []any
+	replies []shard.Reply[Client]
+	events  []shard.Event
 }
 
 const noError protocol.Error = 0
@@ -79,7 +69,7 @@ func newMachine(settings *Settings, topics Topics, newID func() string) *machine
 func (m *machine) step(now time.Time, act func()) output {
 	m.now = now
 	act()
-	if len(m.groups) > 0 && !m.sweep.running() {
+	if len(m.groups) > 0 && !m.sweep.Running() {
 		m.after(&m.sweep, m.settings.retentionCheck, m.expireOffsets)
 	}
 	out := m.out
@@ -106,7 +96,7 @@ func (m *machine) resume(now time.Time) output {
 
 // tick acts on the deadlines that have passed.
 func (m *machine) tick(now time.Time) output {
-	return m.step(now, func() { m.timers.fireUntil(now) })
+	return m.step(now, func() { m.timers.FireUntil(now) })
 }
 
 // topicsChanged notes that topics were created, grown or deleted. KIP-848 groups follow at their next heartbeat.
@@ -120,7 +110,7 @@ func (m *machine) topicsChanged(now time.Time) output {
 // handle serves a call. JoinGroup and SyncGroup may be answered by a later step.
 func (m *machine) handle(now time.Time, c *call) output {
 	return m.step(now, func() {
-		switch req := c.request.(type) {
+		switch req := c.Request.(type) {
 		case *kmsg.JoinGroupRequest:
 			m.join(c, req)
 		case *kmsg.SyncGroupRequest:
@@ -130,7 +120,7 @@ func (m *machine) handle(now time.Time, c *call) output {
 		case *kmsg.LeaveGroupRequest:
 			m.reply(c, m.leave(req))
 		case *kmsg.ConsumerGroupHeartbeatRequest:
-			m.reply(c, m.consumerHeartbeat(c.client, req))
+			m.reply(c, m.consumerHeartbeat(c.From, req))
 		case *kmsg.OffsetCommitRequest:
 			m.reply(c, m.commitOffsets(req))
 		case *kmsg.OffsetFetchRequest:
@@ -204,15 +194,15 @@ func (m *machine) dropMembership(g *group) {
 }
 
 func (m *machine) reply(c *call, response kmsg.Response) {
-	m.out.replies = append(m.out.replies, reply{c, response})
+	m.out.replies = append(m.out.replies, shard.Reply[Client]{To: c, Response: response})
 }
 
-func (m *machine) refuse(c *call, code protocol.Error) { m.reply(c, refusal(c.request, code)) }
+func (m *machine) refuse(c *call, code protocol.Error) { m.reply(c, refusal(c.Request, code)) }
 
-func (m *machine) after(t *timer, d time.Duration, fire func()) { m.timers.set(t, m.now.Add(d), fire) }
+func (m *machine) after(t *timer, d time.Duration, fire func()) { m.timers.Set(t, m.now.Add(d), fire) }
 
 func (m *machine) note(level slog.Level, message, groupID string, attrs ...any) {
-	m.out.events = append(m.out.events, event{level, message, append([]any{"group", groupID}, attrs...)})
+	m.out.events = append(m.out.events, shard.Event{Level: level, Message: message, Attrs: append([]any{"group", groupID}, attrs...)})
 }
 
 // byKey returns a map's values in the order of their keys, which makes a machine's output repeatable.

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/coordinator"
+	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -203,7 +204,7 @@ func TestWhatCannotBeStoredIsRefusedAndHarmsNoOtherGroup(t *testing.T) {
 
 func TestPartitionForAgreesWithJava(t *testing.T) {
 	for group, want := range map[string]int32{"billing": 9, "my-group": 12, "polygenelubricants": 0, "": 0, "😀": 1772899 % 50} {
-		if got := coordinator.PartitionFor(group, 50); got != want {
+		if got := shard.PartitionFor(group, 50); got != want {
 			t.Errorf("PartitionFor(%q) = %d, want %d", group, got, want)
 		}
 	}

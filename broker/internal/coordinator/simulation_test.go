@@ -95,24 +95,24 @@ func (s *simulation) perform(out output) {
 		}
 	}
 	for _, r := range out.replies {
-		receive := s.waiting[r.to]
+		receive := s.waiting[r.To]
 		if receive == nil {
-			s.t.Fatalf("a %T was answered twice", r.to.request)
+			s.t.Fatalf("a %T was answered twice", r.To.Request)
 		}
-		delete(s.waiting, r.to)
-		receive(r.response)
+		delete(s.waiting, r.To)
+		receive(r.Response)
 	}
 }
 
 func (s *simulation) send(req kmsg.Request, receive func(kmsg.Response)) {
-	c := &call{request: req, client: Client{ID: "client", Host: "/host"}}
+	c := &call{Request: req, From: Client{ID: "client", Host: "/host"}}
 	s.waiting[c] = receive
 	s.perform(s.machine.handle(s.now, c))
 }
 
 func (s *simulation) advance(d time.Duration) {
 	end := s.now.Add(d)
-	for at, ok := s.machine.timers.next(); ok && !at.After(end); at, ok = s.machine.timers.next() {
+	for at, ok := s.machine.timers.Next(); ok && !at.After(end); at, ok = s.machine.timers.Next() {
 		s.now = at
 		s.perform(s.machine.tick(at))
 	}
@@ -255,7 +255,7 @@ func (s *simulation) checkConvergence() {
 		s.t.Fatalf("after a long silence %d requests wait, or the group has members", len(s.waiting))
 	}
 	s.advance(s.settings.retention + time.Hour)
-	if _, running := s.machine.timers.next(); running || len(s.machine.groups) > 0 || len(compact(s.log, len(s.log))) > 0 {
+	if _, running := s.machine.timers.Next(); running || len(s.machine.groups) > 0 || len(compact(s.log, len(s.log))) > 0 {
 		s.t.Fatal("an expired group has left a timer, memory or records behind")
 	}
 }
@@ -333,7 +333,7 @@ func (s *simulation) checkClassic() {
 		}
 		for _, member := range g.members {
 			isParked := (member.joining != nil && g.state == preparing) || (member.syncing != nil && g.state == completing)
-			if isParked == member.session.running() || (isParked && !g.deadline.running()) {
+			if isParked == member.session.Running() || (isParked && !g.deadline.Running()) {
 				s.t.Fatalf("in %s, %s has no deadline, or two", g.state, member.id)
 			}
 			if isParked {

@@ -94,6 +94,13 @@ func (f *fetcher) run(ctx context.Context) {
 	}
 }
 
+// Connect opens a connection to another node. Every request between nodes travels on one of these.
+func (m *Manager) Connect(ctx context.Context, to controller.Broker) (*conn.Conn, error) {
+	return conn.Dial(ctx, net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))), conn.Config{
+		Dial: m.cluster.Dial, ClientID: m.clientID, Timeout: m.settings.SocketTimeout + m.settings.FetchWait,
+	})
+}
+
 func (f *fetcher) pause(failures int) time.Duration {
 	longest := f.manager.settings.FetchBackoff
 	return backoff.Backoff{Min: min(firstRetry, longest), Max: longest}.Delay(failures)
@@ -111,9 +118,7 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 	if f.plan(); !live || len(f.followed) == 0 {
 		return false, nil
 	}
-	c, err := conn.Dial(ctx, net.JoinHostPort(leader.Host, strconv.Itoa(int(leader.Port))), conn.Config{
-		Dial: m.cluster.Dial, ClientID: m.clientID, Timeout: m.settings.SocketTimeout + m.settings.FetchWait,
-	})
+	c, err := m.Connect(ctx, leader)
 	if err != nil {
 		return false, err
 	}

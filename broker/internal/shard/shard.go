@@ -1,14 +1,14 @@
-package coordinator
+package shard
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/protocol"
@@ -26,84 +26,82 @@ const (
 // shard drives the machine of one partition for one term of leadership, in rounds: take the requests
 // that are waiting and the deadlines that are due, append the records of each step, wait for the high
 // watermark, reply. Even a read waits for the writes before it, so no reply shows what a failover could undo.
-type shard struct {
-	coordinator *Coordinator
+type shard[F any] struct {
+	config      *Config[F]
 	leaderEpoch int32
 	log         Log
 	logger      *slog.Logger
 	stop        context.CancelFunc
 
-	calls   chan *call    // unbuffered: a request waits in its connection's goroutine
+	calls   chan *Call[F] // unbuffered: a request waits in its connection's goroutine
+	steps   chan Step[F]  // unbuffered, from tasks
 	changed chan struct{} // holds a token once topics have changed
 	loading atomic.Bool
 	done    chan struct{}
 
 	// Owned by run.
-	machine             *machine
-	unanswered          map[*call]struct{} // parked, or with a reply in held
-	held                []reply
+	machine             Machine[F]
+	tasks               sync.WaitGroup
+	unanswered          map[*Call[F]]struct{} // parked, or with a reply in held
+	held                []Reply[F]
 	appended, committed int64 // log offsets
 }
 
-func newShard(c *Coordinator, partition, leaderEpoch int32, log Log, stop context.CancelFunc) *shard {
-	s := &shard{
-		coordinator: c, leaderEpoch: leaderEpoch, log: log, stop: stop,
-		logger: c.logger.With("topic", OffsetsTopic, "partition", partition),
-		calls:  make(chan *call), changed: make(chan struct{}, 1), done: make(chan struct{}),
-		unanswered: map[*call]struct{}{},
+func newShard[F any](config *Config[F], partition, leaderEpoch int32, log Log, stop context.CancelFunc) *shard[F] {
+	s := &shard[F]{
+		config: config, leaderEpoch: leaderEpoch, log: log, stop: stop, logger: config.Logger.With("partition", partition),
+		calls: make(chan *Call[F]), steps: make(chan Step[F]), changed: make(chan struct{}, 1), done: make(chan struct{}),
+		unanswered: map[*Call[F]]struct{}{},
 	}
 	s.loading.Store(true)
 	return s
 }
 
-func (s *shard) noteTopicsChanged() {
+func (s *shard[F]) noteTopicsChanged() {
 	select {
 	case s.changed <- struct{}{}:
 	default:
 	}
 }
 
-func (s *shard) serve(ctx context.Context, client Client, request kmsg.Request) kmsg.Response {
+func (s *shard[F]) serve(ctx context.Context, c *Call[F]) kmsg.Response {
 	var impatient <-chan time.Time
 	if s.loading.Load() {
 		timer := time.NewTimer(loadPatience)
 		defer timer.Stop()
 		impatient = timer.C
 	}
-	c := &call{request: request, client: client, answer: make(chan kmsg.Response, 1)}
+	c.answer = make(chan kmsg.Response, 1)
 	select {
 	case s.calls <- c:
 	case <-impatient:
-		return refusal(request, protocol.ErrCoordinatorLoadInProgress)
+		return s.config.Refusal(c.Request, protocol.ErrCoordinatorLoadInProgress)
 	case <-s.done:
-		return refusal(request, protocol.ErrNotCoordinator)
+		return s.config.Refusal(c.Request, protocol.ErrNotCoordinator)
 	case <-ctx.Done():
-		return refusal(request, protocol.ErrNotCoordinator)
+		return s.config.Refusal(c.Request, protocol.ErrNotCoordinator)
 	}
 	select {
 	case response := <-c.answer:
 		return response
 	case <-ctx.Done():
-		return refusal(request, protocol.ErrNotCoordinator)
+		return s.config.Refusal(c.Request, protocol.ErrNotCoordinator)
 	}
 }
 
 // run serves until leadership ends. After any failure of the log it starts again from what the log holds.
-func (s *shard) run(ctx context.Context) {
+func (s *shard[F]) run(ctx context.Context) {
 	defer close(s.done)
 	for pause := minReloadPause; ; pause = min(2*pause, maxReloadPause) {
 		started := time.Now()
-		err := s.load(ctx)
-		for err == nil {
-			err = s.round(ctx)
-		}
+		err := s.drive(ctx)
 		code := protocol.ErrNotCoordinator
 		if ctx.Err() == nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) {
 			code = protocol.ErrCoordinatorNotAvailable
-			s.logger.Error("the groups of this partition are unavailable until its log works again", "error", err)
+			s.logger.Error("this partition has no coordinator until its log works again", "error", err)
 		}
 		for c := range s.unanswered {
-			s.answer(c, refusal(c.request, code))
+			s.answer(c, s.config.Refusal(c.Request, code))
 		}
 		s.machine, s.held = nil, nil
 		if time.Since(started) > maxReloadPause {
@@ -115,14 +113,26 @@ func (s *shard) run(ctx context.Context) {
 	}
 }
 
+// drive takes one machine from its replay to the first failure. Its tasks end with it.
+func (s *shard[F]) drive(ctx context.Context) error {
+	defer s.tasks.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err := s.load(ctx)
+	for err == nil {
+		err = s.round(ctx)
+	}
+	return err
+}
+
 // refuseFor turns requests away for a while, and reports whether the shard is still wanted.
-func (s *shard) refuseFor(ctx context.Context, pause time.Duration, code protocol.Error) bool {
+func (s *shard[F]) refuseFor(ctx context.Context, pause time.Duration, code protocol.Error) bool {
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	for {
 		select {
 		case c := <-s.calls:
-			s.answer(c, refusal(c.request, code))
+			s.answer(c, s.config.Refusal(c.Request, code))
 		case <-timer.C:
 			return true
 		case <-ctx.Done():
@@ -131,26 +141,26 @@ func (s *shard) refuseFor(ctx context.Context, pause time.Duration, code protoco
 	}
 }
 
-func (s *shard) load(ctx context.Context) error {
+func (s *shard[F]) load(ctx context.Context) error {
 	s.loading.Store(true)
 	defer s.loading.Store(false)
-	s.machine = newMachine(&s.coordinator.settings, s.coordinator.topics, uuid.NewString)
+	s.machine = s.config.NewMachine(s.leaderEpoch)
 	s.appended, s.committed = 0, 0
 	err := s.log.Replay(ctx, func(batch protocol.Batch) error {
 		header := batch.Header()
 		s.appended = header.LastOffset() + 1
-		return decodeBatch(batch, s.machine.apply)
+		return s.machine.Replay(batch)
 	})
 	if err != nil {
 		return fmt.Errorf("replaying: %w", err)
 	}
-	return s.perform(ctx, s.machine.resume(time.Now()))
+	return s.perform(ctx, s.machine.Resume(time.Now()))
 }
 
 // round sleeps until there is something to do, and does all that there is.
-func (s *shard) round(ctx context.Context) error {
+func (s *shard[F]) round(ctx context.Context) error {
 	var due <-chan time.Time
-	if at, ok := s.machine.timers.next(); ok {
+	if at, ok := s.machine.Deadline(); ok {
 		timer := time.NewTimer(time.Until(at))
 		defer timer.Stop()
 		due = timer.C
@@ -160,7 +170,9 @@ func (s *shard) round(ctx context.Context) error {
 	case c := <-s.calls:
 		err = s.handle(ctx, c)
 	case <-s.changed:
-		err = s.perform(ctx, s.machine.topicsChanged(time.Now()))
+		err = s.perform(ctx, s.machine.TopicsChanged(time.Now()))
+	case step := <-s.steps:
+		err = s.perform(ctx, step(time.Now()))
 	case <-due:
 	case <-ctx.Done():
 		err = ctx.Err()
@@ -170,12 +182,14 @@ func (s *shard) round(ctx context.Context) error {
 		select {
 		case c := <-s.calls:
 			err = s.handle(ctx, c)
+		case step := <-s.steps:
+			err = s.perform(ctx, step(time.Now()))
 		default:
 			more = false
 		}
 	}
 	if err == nil {
-		err = s.perform(ctx, s.machine.tick(time.Now()))
+		err = s.perform(ctx, s.machine.Tick(time.Now()))
 	}
 	if err == nil {
 		err = s.release(ctx)
@@ -183,60 +197,84 @@ func (s *shard) round(ctx context.Context) error {
 	return err
 }
 
-func (s *shard) handle(ctx context.Context, c *call) error {
+func (s *shard[F]) handle(ctx context.Context, c *Call[F]) error {
 	s.unanswered[c] = struct{}{}
 	select {
 	case <-s.changed: // the client may know of the change already
-		if err := s.perform(ctx, s.machine.topicsChanged(time.Now())); err != nil {
+		if err := s.perform(ctx, s.machine.TopicsChanged(time.Now())); err != nil {
 			return err
 		}
 	default:
 	}
-	return s.perform(ctx, s.machine.handle(time.Now(), c))
+	if c.Admit != nil {
+		if code := c.Admit(); code != 0 {
+			s.answer(c, s.config.Refusal(c.Request, code))
+			return nil
+		}
+	}
+	return s.perform(ctx, s.machine.Handle(time.Now(), c))
 }
 
 // perform appends the records of a step, and holds its replies back.
-func (s *shard) perform(ctx context.Context, out output) error {
-	for _, batch := range encodeBatches(out.records) {
+func (s *shard[F]) perform(ctx context.Context, out Output[F]) error {
+	for _, batch := range out.Batches {
 		end, err := s.log.Append(batch)
 		if err != nil {
 			return fmt.Errorf("appending: %w", err)
 		}
 		s.appended = end
 	}
-	for _, e := range out.events {
-		s.logger.Log(ctx, e.level, e.message, e.attrs...)
+	for _, e := range out.Events {
+		s.logger.Log(ctx, e.Level, e.Message, e.Attrs...)
 	}
-	s.held = append(s.held, out.replies...)
+	s.held = append(s.held, out.Replies...)
+	for _, task := range out.Tasks {
+		s.start(ctx, task, s.appended)
+	}
 	return nil
+}
+
+// start runs a task once the log is committed up to end, however long that takes.
+func (s *shard[F]) start(ctx context.Context, task Task[F], end int64) {
+	s.tasks.Go(func() {
+		if s.log.AwaitCommit(ctx, end) != nil {
+			return // the term is over, and the next machine starts the task again
+		}
+		if step := task(ctx); step != nil {
+			select {
+			case s.steps <- step:
+			case <-ctx.Done():
+			}
+		}
+	})
 }
 
 // release sends the held replies once all that was appended is committed. If that takes too long they
 // fail, but the machine still matches the log, and carries on.
-func (s *shard) release(ctx context.Context) error {
+func (s *shard[F]) release(ctx context.Context) error {
 	if len(s.held) > 0 && s.committed < s.appended {
-		limited, cancel := context.WithTimeout(ctx, s.coordinator.settings.commitTimeout)
+		limited, cancel := context.WithTimeout(ctx, s.config.CommitTimeout)
 		defer cancel()
 		switch err := s.log.AwaitCommit(limited, s.appended); {
 		case err == nil:
 			s.committed = s.appended
 		case limited.Err() != nil && ctx.Err() == nil:
-			s.logger.Warn("group requests failed: their records were not replicated within offsets.commit.timeout.ms")
+			s.logger.Warn("requests failed: their records were not replicated in time", "limit", s.config.CommitTimeout)
 			for i, r := range s.held {
-				s.held[i].response = refusal(r.to.request, protocol.ErrCoordinatorNotAvailable)
+				s.held[i].Response = s.config.Refusal(r.To.Request, protocol.ErrCoordinatorNotAvailable)
 			}
 		default:
 			return fmt.Errorf("waiting for replication: %w", err)
 		}
 	}
 	for _, r := range s.held {
-		s.answer(r.to, r.response)
+		s.answer(r.To, r.Response)
 	}
 	s.held = nil
 	return nil
 }
 
-func (s *shard) answer(c *call, response kmsg.Response) {
+func (s *shard[F]) answer(c *Call[F], response kmsg.Response) {
 	delete(s.unanswered, c)
 	c.answer <- response
 }

@@ -1,58 +1,62 @@
-package coordinator
+package shard
 
 import (
 	"container/heap"
 	"time"
 )
 
-// timer is a deadline embedded in the thing that it watches. The zero value is stopped.
-type timer struct {
+// Timer is a deadline embedded in the thing that it watches. The zero value is stopped.
+type Timer struct {
 	at    time.Time
 	order uint64 // breaks ties, so that a run can be repeated
 	index int
 	fire  func() // nil while stopped
 }
 
-// timers holds the running timers of a machine, earliest first. It reads no clock.
-type timers struct {
+// Timers holds the running timers of a machine, earliest first. It reads no clock.
+type Timers struct {
 	queue timerQueue
 	count uint64
 }
 
-func (ts *timers) set(t *timer, at time.Time, fire func()) {
-	ts.stop(t)
+// Set starts t anew, to run fire at a time.
+func (ts *Timers) Set(t *Timer, at time.Time, fire func()) {
+	ts.Stop(t)
 	ts.count++
 	t.at, t.order, t.fire = at, ts.count, fire
 	heap.Push(&ts.queue, t)
 }
 
-func (ts *timers) stop(t *timer) {
-	if t.running() {
+// Stop does nothing to a timer that is not running.
+func (ts *Timers) Stop(t *Timer) {
+	if t.Running() {
 		heap.Remove(&ts.queue, t.index)
 		t.fire = nil
 	}
 }
 
-func (t *timer) running() bool { return t.fire != nil }
+// Running reports whether t is set, and has not fired.
+func (t *Timer) Running() bool { return t.fire != nil }
 
-func (ts *timers) next() (at time.Time, ok bool) {
+// Next returns the earliest deadline.
+func (ts *Timers) Next() (at time.Time, ok bool) {
 	if len(ts.queue) == 0 {
 		return time.Time{}, false
 	}
 	return ts.queue[0].at, true
 }
 
-// fireUntil runs the timers that are due at now. What they start anew must lie after now, or make progress.
-func (ts *timers) fireUntil(now time.Time) {
+// FireUntil runs the timers that are due at now. What they start anew must lie after now, or make progress.
+func (ts *Timers) FireUntil(now time.Time) {
 	for len(ts.queue) > 0 && !ts.queue[0].at.After(now) {
 		t := ts.queue[0]
 		fire := t.fire
-		ts.stop(t)
+		ts.Stop(t)
 		fire()
 	}
 }
 
-type timerQueue []*timer
+type timerQueue []*Timer
 
 func (q timerQueue) Len() int { return len(q) }
 
@@ -69,7 +73,7 @@ func (q timerQueue) Swap(i, j int) {
 }
 
 func (q *timerQueue) Push(x any) {
-	t := x.(*timer)
+	t := x.(*Timer)
 	t.index = len(*q)
 	*q = append(*q, t)
 }
