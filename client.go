@@ -19,6 +19,12 @@ import (
 // ErrClosed is matched by the error of any call on a client, producer or consumer that has been closed.
 var ErrClosed = conn.ErrClosed
 
+// ErrMisconfigured is matched by an error that lasts until somebody changes a setting
+// of the client or of a broker: TLS or SASL on one side only, a certificate that is
+// refused, a mechanism that is off, or advertised addresses that cannot be reached.
+// Refused credentials match protocol.ErrSASLAuthenticationFailed instead.
+var ErrMisconfigured = conn.ErrMisconfigured
+
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client core.Client
 

@@ -3,6 +3,7 @@ package ottla
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/sasl"
 )
 
 const (
@@ -23,10 +25,16 @@ const (
 )
 
 // Config describes how to reach a cluster. Only Brokers is required.
+// Printing, logging or marshalling one shows no password or key.
 type Config struct {
 	// Brokers are host:port addresses from which to learn the rest of the
 	// cluster. One that works is enough. An entry may be a list with commas.
 	Brokers []string
+	// TLS, unless nil, secures every connection. An empty tls.Config trusts the
+	// system's CAs, and checks each broker's certificate against its host name.
+	TLS *tls.Config `json:"-"`
+	// SASL, unless nil, authenticates every connection.
+	SASL sasl.Mechanism `json:"-"`
 	// ClientID names this program in the brokers' logs and quotas.
 	ClientID string
 	// RequestTimeout is how long a broker may take over one request before its
@@ -34,14 +42,31 @@ type Config struct {
 	RequestTimeout time.Duration
 	// Metadata says how often the view of the cluster is refreshed.
 	Metadata metadata.Config
-	// Dial opens connections. Nil means TCP.
-	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Dial opens connections. Nil means TCP. TLS, if set, runs on top.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error) `json:"-"`
 	// Logger hears of trouble that is being retried. Nil means slog.Default().
-	Logger *slog.Logger
+	Logger *slog.Logger `json:"-"`
 }
 
+// String describes c without its secrets.
+func (c Config) String() string {
+	mechanism := "none"
+	if c.SASL != nil {
+		mechanism = c.SASL.Name()
+	}
+	brokers := slices.Clone(c.Brokers)
+	for i, entry := range brokers {
+		brokers[i] = entry[strings.LastIndexByte(entry, '@')+1:]
+	}
+	return fmt.Sprintf("{Brokers:%v TLS:%t SASL:%s ClientID:%s RequestTimeout:%v Metadata:%+v}",
+		brokers, c.TLS != nil, mechanism, c.ClientID, c.RequestTimeout, c.Metadata)
+}
+
+// GoString keeps the secrets out of %#v too.
+func (c Config) GoString() string { return "ottla.Config" + c.String() }
+
 func (c Config) check() (core.Config, error) {
-	seeds, err := parseBrokers(c.Brokers)
+	seeds, err := c.seeds()
 	switch {
 	case err != nil:
 		return core.Config{}, err
@@ -54,19 +79,22 @@ func (c Config) check() (core.Config, error) {
 		c.Dial = new(net.Dialer).DialContext
 	}
 	return core.Config{
-		Seeds: seeds, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
+		Seeds: seeds, TLS: c.TLS.Clone(), SASL: c.SASL, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
 		RequestTimeout: min(cmp.Or(c.RequestTimeout, 30*time.Second), longestTimeout),
 		Logger:         cmp.Or(c.Logger, slog.Default()),
 	}, nil
 }
 
-func parseBrokers(entries []string) ([]string, error) {
+func (c Config) seeds() ([]string, error) {
 	var seeds []string
-	for entry := range strings.SplitSeq(strings.Join(entries, ","), ",") {
+	for entry := range strings.SplitSeq(strings.Join(c.Brokers, ","), ",") {
 		addr := strings.TrimSpace(entry)
+		if strings.Contains(addr, "@") {
+			return nil, errors.New("ottla: a broker address has an @ in it: write host:port, and give credentials in Config.SASL")
+		}
 		if scheme, rest, ok := strings.Cut(addr, "://"); ok {
-			if !strings.EqualFold(scheme, "PLAINTEXT") {
-				return nil, fmt.Errorf("ottla: a broker address starts with %q, and only plain TCP is supported: write host:port", scheme+"://")
+			if err := c.checkScheme(scheme); err != nil {
+				return nil, fmt.Errorf("ottla: a broker address starts with %q, %w", scheme+"://", err)
 			}
 			addr = rest
 		}
@@ -83,4 +111,19 @@ func parseBrokers(entries []string) ([]string, error) {
 		return nil, errors.New("ottla: Config.Brokers is empty; give at least one host:port")
 	}
 	return seeds, nil
+}
+
+// checkScheme accepts a security protocol before an address, as in a broker's
+// listeners, unless it promises more than c gives.
+func (c Config) checkScheme(scheme string) error {
+	transport, needsSASL := strings.CutPrefix(strings.ToUpper(scheme), "SASL_")
+	switch {
+	case transport != "PLAINTEXT" && transport != "SSL":
+		return errors.New("which is not one of Kafka's security protocols: write host:port")
+	case transport == "SSL" && c.TLS == nil:
+		return errors.New("and TLS is not set")
+	case needsSASL && c.SASL == nil:
+		return errors.New("and SASL is not set")
+	}
+	return nil
 }

@@ -25,6 +25,8 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.SyncGroup:               {0, 5},
 	kmsg.DescribeGroups:          {0, 6},
 	kmsg.ListGroups:              {0, 5},
+	kmsg.SASLHandshake:           {1, 1}, // after 0, tokens travel without Kafka's framing
+	kmsg.SASLAuthenticate:        {0, 2},
 	kmsg.ApiVersions:             {0, 4},
 	kmsg.CreateTopics:            {2, 7},
 	kmsg.DeleteTopics:            {1, 6},

@@ -9,6 +9,7 @@ package conn
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -45,7 +47,7 @@ var (
 // IsFatal reports whether trying again cannot mend err.
 func IsFatal(err error) bool {
 	return errors.Is(err, ErrClosed) || errors.Is(err, protocol.ErrUnsupportedVersion) || errors.Is(err, protocol.ErrInvalidRequest) ||
-		errors.Is(err, protocol.ErrSASLAuthenticationFailed) || errors.Is(err, protocol.ErrUnsupportedSASLMechanism)
+		errors.Is(err, protocol.ErrSASLAuthenticationFailed) || errors.Is(err, ErrMisconfigured)
 }
 
 // Conn is a connection whose versions have been agreed.
@@ -53,11 +55,20 @@ type Conn struct {
 	addr     string
 	cfg      Config
 	socket   net.Conn
+	tls      *tls.Conn // on top of socket, or nil
 	versions protocol.Versions
 	slots    chan struct{} // one token for each pending call
 	turn     chan struct{} // held across a write; a channel so that a wait can be cancelled
 	ended    chan struct{} // closed at the first error
 	drained  chan struct{} // closed when the reader has answered every call
+	replied  chan struct{} // signalled after each reply
+
+	replies   atomic.Int64
+	greetings int64 // how many of the replies agreed the versions
+
+	// These belong to whoever has the turn.
+	renewAt time.Time     // when to authenticate again; zero for never
+	gather  *bufio.Writer // in front of tls
 
 	mu             sync.Mutex // guards the fields below
 	pending        []call
@@ -67,10 +78,11 @@ type Conn struct {
 }
 
 type call struct {
-	id      int32
-	timeout time.Duration
-	resp    kmsg.Response
-	done    func(error)
+	id       int32
+	timeout  time.Duration
+	resp     kmsg.Response
+	done     func(error)
+	slotless bool
 }
 
 // Options adjusts one request.
@@ -106,16 +118,20 @@ func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Res
 		return nil, err
 	}
 	req.SetVersion(version)
-	return c.roundTrip(ctx, req, opts.Wait)
+	resp, err := c.roundTrip(ctx, req, opts.Wait, c.send)
+	if err != nil {
+		return nil, c.explainFirstRequest(ctx, err)
+	}
+	return resp, nil
 }
 
-func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, wait time.Duration) (kmsg.Response, error) {
+func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, wait time.Duration, send func(context.Context, net.Buffers, call) error) (kmsg.Response, error) {
 	frame, err := protocol.AppendRequest(make([]byte, 0, 256), req, 0, c.cfg.ClientID)
 	if err != nil {
 		return nil, err
 	}
 	resp, result := req.ResponseKind(), make(chan error, 1)
-	err = c.send(ctx, net.Buffers{frame}, call{timeout: c.cfg.Timeout + wait, resp: resp, done: func(err error) { result <- err }})
+	err = send(ctx, net.Buffers{frame}, call{timeout: c.cfg.Timeout + wait, resp: resp, done: func(err error) { result <- err }})
 	if err == nil {
 		select {
 		case err = <-result:
@@ -153,12 +169,24 @@ func (c *Conn) send(ctx context.Context, parts net.Buffers, call call) error {
 		return fmt.Errorf("%w (%w)", err, ErrNotSent)
 	}
 	defer func() { <-c.turn }()
-	id, err := c.register(call)
+	err := c.renewIfDue(ctx)
+	if err == nil {
+		err = c.write(ctx, parts, call)
+	}
 	if err != nil || call.resp == nil {
 		<-c.slots
 	}
 	if err != nil {
 		return fmt.Errorf("%w (%w)", err, ErrNotSent)
+	}
+	return nil
+}
+
+// write is for the holder of the turn. It returns an error only if it has written nothing.
+func (c *Conn) write(ctx context.Context, parts net.Buffers, call call) error {
+	id, err := c.register(call)
+	if err != nil {
+		return err
 	}
 	size := -4
 	for _, part := range parts {
@@ -170,7 +198,7 @@ func (c *Conn) send(ctx context.Context, parts net.Buffers, call call) error {
 	// Half a frame cannot be taken back, so a cancelled write ends the connection.
 	stop := context.AfterFunc(ctx, c.abandon)
 	if err = c.socket.SetWriteDeadline(time.Now().Add(call.timeout)); err == nil {
-		_, err = parts.WriteTo(c.socket)
+		err = c.writeParts(parts)
 	}
 	stop()
 	if err != nil {
@@ -257,9 +285,9 @@ func (c *Conn) armTimeout() {
 	_ = c.socket.SetReadDeadline(deadline) // it fails only on a closed socket, and then so does the read
 }
 
-func (c *Conn) readLoop() {
+func (c *Conn) readLoop(socket io.Reader) {
 	defer close(c.drained)
-	in := bufio.NewReaderSize(c.socket, 8<<10)
+	in := bufio.NewReaderSize(socket, 8<<10)
 	err := c.readReply(in, maxHandshakeSize)
 	for err == nil {
 		err = c.readReply(in, maxResponseSize)
@@ -306,8 +334,15 @@ func (c *Conn) readReply(in io.Reader, limit int) error {
 	c.pending = c.pending[:last]
 	c.armTimeout()
 	c.mu.Unlock()
-	<-c.slots
+	if !oldest.slotless {
+		<-c.slots
+	}
+	c.replies.Add(1)
 	oldest.done(nil)
+	select {
+	case c.replied <- struct{}{}:
+	default:
+	}
 	return nil
 }
 
@@ -351,13 +386,17 @@ func (c *Conn) CloseIfIdle() bool {
 	default:
 		return false
 	}
-	c.mu.Lock()
-	idle := len(c.pending) == 0
-	c.mu.Unlock()
+	idle := c.isIdle()
 	if idle {
 		c.Close()
 	}
 	return idle
+}
+
+func (c *Conn) isIdle() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.pending) == 0
 }
 
 func (c *Conn) abandon() { _ = c.end(errAbandoned) }

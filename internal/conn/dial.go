@@ -2,14 +2,17 @@ package conn
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/sasl"
 )
 
 const (
@@ -27,13 +30,17 @@ type DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error
 type Config struct {
 	Dial     DialFunc
 	ClientID string
+	// TLS, unless nil, secures the connection. An empty ServerName stands for the host that is dialled.
+	TLS *tls.Config
+	// SASL, unless nil, authenticates the connection, and again before each session ends.
+	SASL sasl.Mechanism
 	// Timeout is how long the broker may take over one request.
 	Timeout time.Duration
 	// OnLoss, if set, is called when the connection fails, but not when it is closed from this side.
 	OnLoss func()
 }
 
-// Dial connects and agrees on versions, within ten seconds or cfg.Timeout if that is less.
+// Dial connects, agrees on versions and authenticates, within ten seconds or cfg.Timeout if that is less.
 func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	limit := min(cfg.Timeout, maxDialTime)
 	limited, cancel := context.WithTimeout(ctx, limit)
@@ -41,12 +48,32 @@ func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	c, err := dial(limited, addr, cfg)
 	if err != nil && ctx.Err() == nil && limited.Err() != nil {
 		// The caller must not take this for the end of its own context.
+		if slow, ok := errors.AsType[startError](err); ok {
+			return nil, fmt.Errorf("%s: gave up after %v", slow.Error(), limit)
+		}
 		return nil, fmt.Errorf("connect to %s: no answer within %v", addr, limit)
 	}
 	return c, err
 }
 
 func dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
+	c, err := open(ctx, addr, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.greet(ctx); err != nil {
+		return nil, c.explainGreeting(ctx, err)
+	}
+	if cfg.SASL != nil {
+		if err := c.authenticate(ctx); err != nil {
+			c.Close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func open(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	socket, err := cfg.Dial(ctx, "tcp", addr)
 	if err != nil {
 		if op := (*net.OpError)(nil); errors.As(err, &op) && op.Error() == err.Error() {
@@ -54,20 +81,30 @@ func dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 		}
 		return nil, fmt.Errorf("connect to %s: %w", addr, err)
 	}
-	c := &Conn{
+	return &Conn{
 		addr: addr, cfg: cfg, socket: socket,
-		slots: make(chan struct{}, maxPending), turn: make(chan struct{}, 1),
+		slots: make(chan struct{}, maxPending), turn: make(chan struct{}, 1), replied: make(chan struct{}, 1),
 		ended: make(chan struct{}), drained: make(chan struct{}),
+	}, nil
+}
+
+// greet does the TLS handshake, if any, and agrees on versions. If it fails, c is closed.
+func (c *Conn) greet(ctx context.Context) error {
+	var in io.Reader = c.socket
+	if c.cfg.TLS != nil {
+		if err := c.secure(ctx); err != nil {
+			_ = c.socket.Close() // the connection has already failed
+			return err
+		}
+		in = c.tls
 	}
-	go c.readLoop()
+	go c.readLoop(in)
 	if err := c.agreeVersions(ctx); err != nil {
 		c.Close()
-		if errors.Is(err, errHungUp) {
-			err = fmt.Errorf("%w before its first reply; it may be stopping, expect TLS, or not be a Kafka broker", err)
-		}
-		return nil, err
+		return err
 	}
-	return c, nil
+	c.greetings = c.replies.Load()
+	return nil
 }
 
 // withoutAddress keeps a dial error from naming the address a second time.
@@ -80,7 +117,7 @@ func (c *Conn) agreeVersions(ctx context.Context) error {
 	req := kmsg.NewPtrApiVersionsRequest()
 	req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = newestAPIVersions, softwareName, softwareVersion
 	for {
-		reply, err := c.roundTrip(ctx, req, 0)
+		reply, err := c.roundTrip(ctx, req, 0, c.send)
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ package core
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/sasl"
 )
 
 const defaultClientID = "ottla"
@@ -25,6 +27,8 @@ type Config struct {
 	Seeds          []string
 	ClientID       string
 	Dial           conn.DialFunc
+	TLS            *tls.Config
+	SASL           sasl.Mechanism
 	RequestTimeout time.Duration
 	Logger         *slog.Logger
 	Metadata       metadata.Config

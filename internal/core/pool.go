@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -33,7 +34,8 @@ func (c *Client) NewPool(clientID string) *Pool {
 
 func (c *Client) connConfig(clientID string) conn.Config {
 	return conn.Config{
-		Dial: c.cfg.Dial, ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout,
+		Dial: c.cfg.Dial, TLS: c.cfg.TLS, SASL: c.cfg.SASL,
+		ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout,
 		OnLoss: func() { c.lostConn.Store(true) },
 	}
 }
@@ -89,8 +91,16 @@ func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
 	return nil
 }
 
-// Do sends one request to node. It makes one attempt.
+// Do sends one request to node. It never sends it twice.
 func (p *Pool) Do(ctx context.Context, node metadata.Node, req kmsg.Request, opts conn.Options) (kmsg.Response, error) {
+	resp, err := p.do(ctx, node, req, opts)
+	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // as when the broker would not renew the session
+		return p.do(ctx, node, req, opts)
+	}
+	return resp, err
+}
+
+func (p *Pool) do(ctx context.Context, node metadata.Node, req kmsg.Request, opts conn.Options) (kmsg.Response, error) {
 	c, err := p.Conn(ctx, node)
 	if err != nil {
 		return nil, err

@@ -39,6 +39,7 @@ var layers = map[string]layer{
 	"internal/vfs":     {below, 0},
 	"protocol":         {below, 1},
 	"metadata":         {below, 2},
+	"sasl":             {below, 2},
 	"internal/conn":    {below, 3},
 
 	"internal/core": {sdk, 4},

@@ -1,0 +1,166 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	// No mechanism needs this many messages; one that never ends must not spin.
+	maxSASLMessages = 32
+	// A longer session never ends, and sums with it must not overflow.
+	longestSession = 365 * 24 * time.Hour
+)
+
+// startError is the failure of a mechanism to get its credentials, for which the broker is not to blame.
+type startError struct{ error }
+
+func (e startError) Unwrap() error { return e.error }
+
+// authenticate runs one SASL exchange. The caller has the turn, or the only reference to c.
+func (c *Conn) authenticate(ctx context.Context) error {
+	name := c.cfg.SASL.Name()
+	exchange, err := c.cfg.SASL.Start(ctx, c.addr)
+	if err != nil {
+		return startError{fmt.Errorf("%s with %s: %w", name, c.addr, err)}
+	}
+	if err := c.chooseMechanism(ctx, name); err != nil {
+		return err
+	}
+	var answer []byte
+	for range maxSASLMessages {
+		message, done, err := exchange(ctx, answer)
+		if err != nil {
+			return fmt.Errorf("%s with %s: %w", name, c.addr, err)
+		}
+		if done {
+			return nil
+		}
+		if answer, err = c.sendSASL(ctx, name, message); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%s with %s: %w: no end after %d messages", name, c.addr, protocol.ErrSASLAuthenticationFailed, maxSASLMessages)
+}
+
+func (c *Conn) chooseMechanism(ctx context.Context, name string) error {
+	code, offered, err := c.proposeMechanism(ctx, name)
+	switch {
+	case errors.Is(err, protocol.ErrUnsupportedVersion), code == protocol.ErrIllegalSASLState:
+		return mistake(SASLUnwanted, nil, "%s does not use SASL on this port, and the client is set to use %s: turn SASL off, or use the port of a SASL listener", c.addr, name)
+	case err != nil:
+		return err
+	case code == protocol.ErrUnsupportedSASLMechanism:
+		return mistake(MechanismOff, code, "%s has the SASL mechanism %s turned off: use one that it offers (%s)", c.addr, name, offered)
+	case code != 0:
+		return fmt.Errorf("SaslHandshake to %s: %w", c.addr, code)
+	}
+	return nil
+}
+
+// proposeMechanism returns the broker's verdict on a mechanism, and its own list, fit to print.
+func (c *Conn) proposeMechanism(ctx context.Context, name string) (code protocol.Error, offered string, err error) {
+	req := kmsg.NewPtrSASLHandshakeRequest()
+	req.Mechanism = name
+	reply, err := c.doInTurn(ctx, req)
+	if err != nil {
+		return 0, "", err
+	}
+	resp := reply.(*kmsg.SASLHandshakeResponse)
+	return protocol.Error(resp.ErrorCode), fmt.Sprintf("%.200q", strings.Join(resp.SupportedMechanisms, ", ")), nil
+}
+
+func (c *Conn) sendSASL(ctx context.Context, name string, message []byte) (answer []byte, err error) {
+	req := kmsg.NewPtrSASLAuthenticateRequest()
+	req.SASLAuthBytes = message
+	sent := time.Now() // the session cannot have begun earlier
+	reply, err := c.doInTurn(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	resp := reply.(*kmsg.SASLAuthenticateResponse)
+	if code := protocol.Error(resp.ErrorCode); code != 0 {
+		if resp.ErrorMessage == nil || *resp.ErrorMessage == "" {
+			return nil, fmt.Errorf("%s refuses the %s credentials: %w", c.addr, name, code)
+		}
+		return nil, fmt.Errorf("%s refuses the %s credentials: %w: %.300q", c.addr, name, code, *resp.ErrorMessage)
+	}
+	c.renewAt = time.Time{}
+	if millis := resp.SessionLifetimeMillis; millis > 0 {
+		lifetime := time.Duration(min(millis, longestSession.Milliseconds())) * time.Millisecond
+		// The rest of the session is for the requests that are on their way. Jitter spreads a client's renewals.
+		c.renewAt = sent.Add(lifetime*3/4 + rand.N(lifetime/10))
+	}
+	return resp.SASLAuthBytes, nil
+}
+
+// doInTurn is Do for a caller that has the turn. It takes no slot, as those waiting for the turn may hold them all.
+func (c *Conn) doInTurn(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	version, err := c.Version(kmsg.Key(req.Key()))
+	if err != nil {
+		return nil, err
+	}
+	req.SetVersion(version)
+	return c.roundTrip(ctx, req, 0, func(ctx context.Context, parts net.Buffers, call call) error {
+		call.slotless = true
+		return c.write(ctx, parts, call)
+	})
+}
+
+// renewIfDue keeps the session alive for the request whose turn it is (KIP-368).
+//
+// A broker hangs up on a request that it reads after the session's end, but
+// takes a renewal at any time, so an idle connection needs none. The calls under
+// way are answered first: if the renewal is refused, no request is lost with the connection.
+func (c *Conn) renewIfDue(ctx context.Context) error {
+	if c.renewAt.IsZero() || time.Now().Add(c.parkedTime()).Before(c.renewAt) {
+		return nil
+	}
+	if err := c.awaitIdle(ctx); err != nil || time.Now().Before(c.renewAt) {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, c.cfg.Timeout)
+	defer cancel()
+	err := c.authenticate(limited)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		c.abandon()
+		return fmt.Errorf("%s: %w", c.addr, ctx.Err())
+	}
+	// A new connection may yet be accepted, so the cause is only quoted: it must not count as fatal.
+	return c.end(errors.New("the session was not renewed: " + err.Error()))
+}
+
+// parkedTime is how long the broker may leave a new request unread while it parks earlier ones.
+func (c *Conn) parkedTime() (total time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range c.pending {
+		total += c.pending[i].timeout - c.cfg.Timeout
+	}
+	return total
+}
+
+func (c *Conn) awaitIdle(ctx context.Context) error {
+	for !c.isIdle() {
+		select {
+		case <-c.replied:
+		case <-c.ended:
+			return c.Err()
+		case <-ctx.Done():
+			return fmt.Errorf("%s: %w", c.addr, ctx.Err())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package conn
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// A broker hangs up on a client that has the wrong idea of its port, and so does
+// one that is stopping. The first must be reported at once and the second waited
+// out, so a hang-up alone proves nothing: a probe, on a connection of its own and
+// with no credentials, has to find the other protocol there.
+
+const probeTimeout = 2 * time.Second
+
+// ErrMisconfigured is matched by every Mistake.
+var ErrMisconfigured = errors.New("the client's and the broker's settings do not agree")
+
+// MistakeKind says which setting is wrong.
+type MistakeKind int
+
+// The kinds of Mistake.
+const (
+	TLSNeeded MistakeKind = iota + 1
+	TLSUnwanted
+	TLSRefused
+	UnknownCA
+	WrongName
+	OutOfDate
+	SASLNeeded
+	SASLUnwanted
+	MechanismOff
+	BadAdvertisement
+)
+
+// Mistake is a failure to connect that lasts until somebody changes a setting.
+type Mistake struct {
+	Kind  MistakeKind
+	Text  string // what is wrong, and how to mend it
+	Cause error  // may be nil
+}
+
+func (m *Mistake) Error() string { return m.Text }
+func (m *Mistake) Unwrap() error { return m.Cause }
+
+// Is matches ErrMisconfigured.
+func (m *Mistake) Is(target error) bool { return target == ErrMisconfigured }
+
+func mistake(kind MistakeKind, cause error, format string, args ...any) error {
+	return &Mistake{kind, fmt.Sprintf(format, args...), cause}
+}
+
+// explainGreeting says why a connection failed before the broker's first reply.
+func (c *Conn) explainGreeting(ctx context.Context, err error) error {
+	if c.cfg.TLS != nil {
+		if found := c.explainTLS(err); found != nil {
+			return found
+		}
+	}
+	hungUp := isHangUp(err)
+	switch {
+	case c.cfg.TLS == nil && (errors.Is(err, protocol.ErrPeerSpeaksTLS) || hungUp && c.findsTLS(ctx)):
+		return mistake(TLSNeeded, err, "%s speaks TLS, and the client is not set to: turn TLS on, or use the port of a plain listener", c.addr)
+	case c.cfg.TLS != nil && hungUp && !c.tls.ConnectionState().HandshakeComplete && c.findsPlainKafka(ctx):
+		return mistake(TLSUnwanted, err, "%s speaks Kafka's protocol without TLS, and the client is set to use TLS: turn TLS off, or use the port of a TLS listener", c.addr)
+	case hungUp && c.cfg.TLS != nil:
+		return fmt.Errorf("%w before its first reply; it may be stopping, refuse the client's certificate, or not be a Kafka broker", err)
+	case hungUp:
+		return fmt.Errorf("%w before its first reply; it may be stopping, expect TLS, or not be a Kafka broker", err)
+	}
+	return err
+}
+
+// explainFirstRequest looks into a hang-up on the first request after the greeting.
+func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
+	if c.cfg.SASL != nil || c.replies.Load() != c.greetings || !isHangUp(err) {
+		return err
+	}
+	if _, absent := c.Version(kmsg.SASLHandshake); absent != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	probe, probeErr := c.probe(ctx, c.cfg.TLS)
+	if probeErr != nil {
+		return err
+	}
+	defer probe.Close()
+	// Where SASL is off, the answer is ILLEGAL_SASL_STATE.
+	if code, offered, _ := probe.proposeMechanism(ctx, "NONE"); code == protocol.ErrUnsupportedSASLMechanism {
+		return mistake(SASLNeeded, err, "%s requires SASL authentication, and the client has none set: give it credentials for a mechanism that the broker offers (%s)", c.addr, offered)
+	}
+	return err
+}
+
+func (c *Conn) findsTLS(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	errSeen := errors.New("a certificate came")
+	_, err := c.probe(ctx, &tls.Config{VerifyConnection: func(tls.ConnectionState) error { return errSeen }})
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || errors.Is(err, errSeen) || alertIn(err) != ""
+}
+
+func (c *Conn) findsPlainKafka(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	probe, err := c.probe(ctx, nil)
+	if err != nil {
+		return false
+	}
+	probe.Close()
+	// A TLS port cannot have answered that, even if the hang-up was a restart's.
+	return true
+}
+
+func (c *Conn) probe(ctx context.Context, secure *tls.Config) (*Conn, error) {
+	probe, err := open(ctx, c.addr, Config{Dial: c.cfg.Dial, TLS: secure, ClientID: softwareName, Timeout: probeTimeout})
+	if err != nil {
+		return nil, err
+	}
+	if err := probe.greet(ctx); err != nil {
+		return nil, err
+	}
+	return probe, nil
+}
+
+// isHangUp reports whether the peer ended the connection. With unread bytes on
+// its side that shows as a reset, which each system names differently.
+func isHangUp(err error) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "read" || op.Op == "write") {
+		return !op.Timeout() && !errors.Is(err, net.ErrClosed)
+	}
+	return errors.Is(err, errHungUp) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe)
+}
