@@ -31,16 +31,18 @@ type layer struct {
 // across from the SDK to the broker or back. A directory's entry covers the
 // packages under it that have none, and those may import each other.
 var layers = map[string]layer{
-	"compress":         {below, 0},
-	"internal/assign":  {below, 0},
-	"internal/backoff": {below, 0},
-	"internal/memnet":  {below, 0},
-	"internal/varint":  {below, 0},
-	"internal/vfs":     {below, 0},
-	"protocol":         {below, 1},
-	"metadata":         {below, 2},
-	"sasl":             {below, 2},
-	"internal/conn":    {below, 3},
+	"compress":            {below, 0},
+	"internal/assign":     {below, 0},
+	"internal/backoff":    {below, 0},
+	"internal/keystore":   {below, 0},
+	"internal/properties": {below, 0},
+	"internal/memnet":     {below, 0},
+	"internal/varint":     {below, 0},
+	"internal/vfs":        {below, 0},
+	"protocol":            {below, 1},
+	"metadata":            {below, 2},
+	"sasl":                {below, 2},
+	"internal/conn":       {below, 3},
 
 	"internal/core": {sdk, 4},
 	".":             {sdk, 5},
@@ -83,6 +85,7 @@ func TestAServiceLinksOnlyTheSDK(t *testing.T) {
 	forbidden := []string{
 		module + "/broker", module + "/cmd", module + "/internal/memnet", module + "/internal/vfs",
 		"github.com/spf13", "github.com/magiconair", "github.com/go-zookeeper",
+		"github.com/pavlo-v-chernykh", "github.com/youmark", "software.sslmate.com",
 		"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "testing",
 	}
 	linked := goList(t, "-deps", "./producer", "./consumer")

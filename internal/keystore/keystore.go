@@ -1,0 +1,172 @@
+// Package keystore reads the keys and certificates that Kafka's ssl.* settings
+// name: PEM, PKCS#12 and JKS. It goes by a file's content and not by its stated
+// type, as Java does between the last two. No error quotes a password or a key.
+package keystore
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+const maxFileSize = 16 << 20
+
+// Store says where keys or certificates are. Give Location, or else PEM text.
+type Store struct {
+	// Location is a file. For Roots it may be a directory of PEM files.
+	Location string
+	// Password opens the file, and KeyPassword the key in it. Each stands in for the other.
+	Password, KeyPassword string
+	// Certificates and Key are PEM text.
+	Certificates, Key string
+}
+
+// KeyStore returns the store that Java's ssl.keystore.* settings describe.
+func KeyStore(get func(name string) string) Store {
+	return Store{
+		Location: get("ssl.keystore.location"), Password: get("ssl.keystore.password"), KeyPassword: get("ssl.key.password"),
+		Certificates: get("ssl.keystore.certificate.chain"), Key: get("ssl.keystore.key"),
+	}
+}
+
+// TrustStore returns the store that Java's ssl.truststore.* settings describe.
+func TrustStore(get func(name string) string) Store {
+	return Store{
+		Location: get("ssl.truststore.location"), Password: get("ssl.truststore.password"),
+		Certificates: get("ssl.truststore.certificates"),
+	}
+}
+
+// IsSet reports whether s points at anything.
+func (s Store) IsSet() bool { return s.Location != "" || s.Certificates != "" || s.Key != "" }
+
+// Identity returns the store's private key with its chain of certificates.
+func (s Store) Identity() (tls.Certificate, error) {
+	found, err := s.open(true)
+	switch {
+	case err != nil:
+		return tls.Certificate{}, err
+	case len(found.keys) == 0:
+		return tls.Certificate{}, s.named(errors.New("it has no private key; is it a trust store?"))
+	case len(found.keys) > 1:
+		return tls.Certificate{}, s.named(fmt.Errorf("it has %d private keys: keep only the one to use", len(found.keys)))
+	}
+	key, ok := found.keys[0].(crypto.Signer)
+	if !ok {
+		return tls.Certificate{}, s.named(errors.New("its key cannot sign: use an RSA, EC or Ed25519 key"))
+	}
+	chain := chainOf(key, found.certificates)
+	if len(chain) == 0 {
+		return tls.Certificate{}, s.named(fmt.Errorf("none of its %d certificates belongs to the private key", len(found.certificates)))
+	}
+	identity := tls.Certificate{PrivateKey: key, Leaf: chain[0]}
+	for _, certificate := range chain {
+		identity.Certificate = append(identity.Certificate, certificate.Raw)
+	}
+	return identity, nil
+}
+
+// chainOf orders the key's certificate and its issuers. A store may have them in any order, among others.
+func chainOf(key crypto.Signer, all []*x509.Certificate) (chain []*x509.Certificate) {
+	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+	next := slices.IndexFunc(all, func(c *x509.Certificate) bool { return ok && public.Equal(c.PublicKey) })
+	for next >= 0 {
+		last := all[next]
+		chain = append(chain, last)
+		next = slices.IndexFunc(all, func(c *x509.Certificate) bool {
+			return bytes.Equal(c.RawSubject, last.RawIssuer) && !slices.ContainsFunc(chain, c.Equal)
+		})
+	}
+	return chain
+}
+
+// Roots returns the store's certificates, to be trusted.
+func (s Store) Roots() (*x509.CertPool, error) {
+	found, err := s.open(false)
+	if err != nil {
+		return nil, err
+	}
+	if len(found.certificates) == 0 {
+		return nil, s.named(errors.New("it has no certificate"))
+	}
+	pool := x509.NewCertPool()
+	for _, certificate := range found.certificates {
+		pool.AddCert(certificate)
+	}
+	return pool, nil
+}
+
+type contents struct {
+	keys         []any
+	certificates []*x509.Certificate
+}
+
+func (s Store) open(withKeys bool) (contents, error) {
+	data := []byte(s.Certificates + "\n" + s.Key)
+	if s.Location != "" {
+		if s.Certificates != "" || s.Key != "" {
+			return contents{}, errors.New("both a file and PEM text are given: keep one")
+		}
+		var err error
+		if data, err = ReadFile(s.Location); err != nil {
+			return contents{}, err
+		}
+	}
+	found, err := s.decode(data, withKeys)
+	if err != nil {
+		return contents{}, s.named(err)
+	}
+	return found, nil
+}
+
+func (s Store) named(err error) error {
+	if s.Location == "" {
+		return fmt.Errorf("the PEM text: %w", err)
+	}
+	return fmt.Errorf("%s: %w", s.Location, err)
+}
+
+// ReadFile returns a file of keys or certificates, or those of a directory joined.
+func ReadFile(location string) ([]byte, error) {
+	if isPEM([]byte(location)) {
+		return nil, errors.New("it is PEM text, where the name of a file is expected")
+	}
+	if info, err := os.Stat(location); err != nil || !info.IsDir() {
+		return readBounded(location)
+	}
+	entries, err := os.ReadDir(location)
+	if err != nil {
+		return nil, err
+	}
+	var joined []byte
+	for _, entry := range entries {
+		// As for OpenSSL, whatever else is in the directory does not matter.
+		if data, err := readBounded(filepath.Join(location, entry.Name())); err == nil && isPEM(data) {
+			joined = append(joined, data...)
+		}
+		if len(joined) > maxFileSize {
+			return nil, fmt.Errorf("%s has over %d bytes of PEM files", location, maxFileSize)
+		}
+	}
+	return joined, nil
+}
+
+func readBounded(file string) ([]byte, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is over %d bytes, too large for keys and certificates", file, maxFileSize)
+	}
+	return data, err
+}
