@@ -1,0 +1,165 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// ACL allows, or denies, one principal one operation on some resources.
+type ACL struct {
+	// Principal is "User:NAME", or "User:*" for everybody.
+	Principal string
+	// Host is the client's IP address. Empty or "*" means any.
+	Host string
+	Deny bool
+	// Operation is "all", "read", "write", "create", "delete", "alter", "describe",
+	// "describe-configs", "alter-configs", "idempotent-write" or "cluster-action".
+	Operation string
+	// Resource is "topic", "group", "transactional-id" or "cluster".
+	Resource string
+	// Name is the resource's name, or "*" for all. The cluster needs none.
+	Name string
+	// Prefix makes Name cover every name that starts with it.
+	Prefix bool
+}
+
+// String returns the rule in words, such as "allow User:ann from * to read topic orders".
+func (r ACL) String() string {
+	verdict, match := "allow", ""
+	if r.Deny {
+		verdict = "deny"
+	}
+	if r.Prefix {
+		match = "prefix "
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s %s from %s to %s %s %s%s", verdict, r.Principal, cmp.Or(r.Host, "*"), r.Operation, r.Resource, match, r.Name))
+}
+
+func (r ACL) wire() (kmsg.CreateACLsRequestCreation, error) {
+	wire := kmsg.CreateACLsRequestCreation{
+		Principal: r.Principal, Host: cmp.Or(r.Host, "*"), ResourceName: r.Name,
+		PermissionType: kmsg.ACLPermissionTypeAllow, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+	}
+	if r.Deny {
+		wire.PermissionType = kmsg.ACLPermissionTypeDeny
+	}
+	if r.Prefix {
+		wire.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
+	}
+	wire.Operation, _ = kmsg.ParseACLOperation(r.Operation)
+	if wire.ResourceType, _ = kmsg.ParseACLResourceType(r.Resource); wire.ResourceType == kmsg.ACLResourceTypeCluster {
+		wire.ResourceName = cmp.Or(r.Name, "kafka-cluster")
+	}
+	var problem string
+	switch {
+	case wire.Operation <= kmsg.ACLOperationAny: // in a deletion, "any" would match more than this rule
+		problem = fmt.Sprintf("there is no operation %.50q: use all, read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write or cluster-action", r.Operation)
+	case wire.ResourceType <= kmsg.ACLResourceTypeAny:
+		problem = fmt.Sprintf("there is no kind of resource %.50q: use topic, group, transactional-id or cluster", r.Resource)
+	case wire.ResourceName == "":
+		problem = `the resource needs a name, or "*" for all`
+	case !strings.Contains(r.Principal, ":"):
+		problem = `a principal is written "User:NAME"`
+	default:
+		return wire, nil
+	}
+	return wire, explained{protocol.ErrInvalidRequest, problem}
+}
+
+// toACLKeeper routes the rules that are well formed.
+func toACLKeeper(ctx context.Context, a *Admin, rules []ACL) func(ACL) (metadata.Node, error) {
+	nodeOf := toController(ctx, a, rules)
+	return func(rule ACL) (metadata.Node, error) {
+		if _, err := rule.wire(); err != nil {
+			return metadata.Node{}, err
+		}
+		return nodeOf(rule)
+	}
+}
+
+// ListACLs returns every rule, by resource and then principal. On a cluster that
+// enforces none it fails with protocol.ErrSecurityDisabled.
+func (a *Admin) ListACLs(ctx context.Context) ([]ACL, error) {
+	word := func(s fmt.Stringer) string { return strings.ReplaceAll(strings.ToLower(s.String()), "_", "-") }
+	return askOnce(ctx, a, "list ACLs", toController, func(ctx context.Context, x *exchange[none, []ACL]) (rules []ACL, _ error) {
+		resp, err := send[*kmsg.DescribeACLsResponse](ctx, x, &kmsg.DescribeACLsRequest{
+			ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
+			Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range resp.Resources {
+			for _, entry := range r.ACLs {
+				rules = append(rules, ACL{
+					Principal: entry.Principal, Host: entry.Host, Deny: entry.PermissionType == kmsg.ACLPermissionTypeDeny, Operation: word(entry.Operation),
+					Resource: word(r.ResourceType), Name: r.ResourceName, Prefix: r.ResourcePatternType == kmsg.ACLResourcePatternTypePrefixed,
+				})
+			}
+		}
+		slices.SortFunc(rules, func(a, b ACL) int {
+			return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.String(), b.String()))
+		})
+		return rules, refusal(resp.ErrorCode, resp.ErrorMessage)
+	})
+}
+
+// CreateACLs adds rules. Adding one that exists is no error.
+func (a *Admin) CreateACLs(ctx context.Context, rules ...ACL) error {
+	return call[ACL, none]{route: toACLKeeper, ask: func(ctx context.Context, x *exchange[ACL, none]) error {
+		req := kmsg.NewPtrCreateACLsRequest()
+		for _, rule := range x.keys {
+			wire, _ := rule.wire()
+			req.Creations = append(req.Creations, wire)
+		}
+		resp, err := send[*kmsg.CreateACLsResponse](ctx, x, req)
+		if err != nil || len(resp.Results) != len(x.keys) {
+			return err
+		}
+		for i, r := range resp.Results {
+			x.settle(x.keys[i], none{}, refusal(r.ErrorCode, r.ErrorMessage))
+		}
+		return nil
+	}}.change(ctx, a, "create ACLs", rules)
+}
+
+// DeleteACLs deletes exactly the rules given. One that does not exist fails with
+// protocol.ErrResourceNotFound, so that a misspelt rule does not pass for access taken away.
+func (a *Admin) DeleteACLs(ctx context.Context, rules ...ACL) error {
+	return call[ACL, none]{
+		route: toACLKeeper,
+		ask: func(ctx context.Context, x *exchange[ACL, none]) error {
+			req := kmsg.NewPtrDeleteACLsRequest()
+			for _, rule := range x.keys {
+				w, _ := rule.wire()
+				req.Filters = append(req.Filters, kmsg.DeleteACLsRequestFilter{
+					ResourceType: w.ResourceType, ResourceName: &w.ResourceName, ResourcePatternType: w.ResourcePatternType,
+					Principal: &w.Principal, Host: &w.Host, Operation: w.Operation, PermissionType: w.PermissionType,
+				})
+			}
+			resp, err := send[*kmsg.DeleteACLsResponse](ctx, x, req)
+			if err != nil || len(resp.Results) != len(x.keys) {
+				return err
+			}
+			for i, r := range resp.Results {
+				err := refusal(r.ErrorCode, r.ErrorMessage)
+				for _, match := range r.MatchingACLs {
+					err = cmp.Or(err, refusal(match.ErrorCode, match.ErrorMessage))
+				}
+				if err == nil && len(r.MatchingACLs) == 0 {
+					err = explained{protocol.ErrResourceNotFound, "there is no such rule"}
+				}
+				x.settle(x.keys[i], none{}, err)
+			}
+			return nil
+		},
+	}.change(ctx, a, "delete ACLs", rules)
+}

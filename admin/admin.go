@@ -1,0 +1,63 @@
+// Package admin manages a Kafka cluster: topics, settings, groups and their
+// offsets, leaders and replicas, ACLs, SCRAM users and transactions.
+//
+// Every call finds the right nodes by itself, and tries again when a controller,
+// a leader or a coordinator moves or a connection closes. It does so until its
+// context ends or, if that has no deadline, for twice the client's RequestTimeout.
+//
+// A call on many things does what it can, returns the results of those that
+// succeeded, and returns an [*Error] with the cause for each one that did not.
+package admin
+
+import (
+	"context"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/core"
+)
+
+// Admin makes administrative calls over connections of its own. It is safe for concurrent use.
+type Admin struct {
+	client *core.Client
+	pool   *core.Pool
+	life   context.Context // ends at Close
+	end    func()
+}
+
+// New returns an Admin for the client's cluster. It does no I/O.
+func New(client *ottla.Client) *Admin {
+	c := (*core.Client)(client)
+	pool := c.NewPool(c.ClientID())
+	life, cancel := context.WithCancel(c.Context())
+	detach, err := c.Attach(pool.Close)
+	if err != nil { // the client is closed, as every call will say
+		detach = func() {}
+	}
+	return &Admin{client: c, pool: pool, life: life, end: func() { cancel(); pool.Close(); detach() }}
+}
+
+// Close fails the calls under way and closes the Admin's connections, as closing
+// its client also does. It is safe to call twice.
+func (a *Admin) Close() error {
+	a.end()
+	return nil
+}
+
+// bounded gives a call its deadline, and ends it at Close.
+func (a *Admin) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(2 * a.client.RequestTimeout())
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	stop := context.AfterFunc(a.life, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// leavingTime is for the first of two steps, so that one thing that keeps failing
+// there does not cost all the others their second step. ctx has a deadline.
+func leavingTime(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, _ := ctx.Deadline()
+	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/4, time.Second)))
+}

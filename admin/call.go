@@ -1,0 +1,242 @@
+package admin
+
+// Every method is a call: some keys (topics, partitions, groups), a way to find
+// the node for each, and an exchange with one node about its share of them. A
+// call goes in rounds. Each round routes the keys that are left and asks their
+// nodes side by side; a key is left for the next if its failure may pass.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// maxKeys keeps one request, and the broker's work on it, small.
+const maxKeys = 500
+
+var (
+	errClosed     = fmt.Errorf("admin: %w", conn.ErrClosed)
+	errUnanswered = errors.New("the broker's answer leaves it out")
+)
+
+// none is the result of a change, and the key of a call that has only one.
+type none = struct{}
+
+type call[K comparable, V any] struct {
+	route router[K]
+	// ask settles each of x.keys. Its error stands for those that it has not settled.
+	ask func(ctx context.Context, x *exchange[K, V]) error
+	// applied, if set, says whether a refusal shows that an earlier attempt, whose answer was lost, took effect.
+	applied func(K, error) bool
+}
+
+// exchange is one attempt at one node.
+type exchange[K comparable, V any] struct {
+	admin  *Admin
+	node   metadata.Node
+	keys   []K
+	done   map[K]V
+	failed map[K]error
+	unsure bool // a request may have arrived, and has no answer
+}
+
+// send makes one request of the exchange's node.
+func send[R kmsg.Response, K comparable, V any](ctx context.Context, x *exchange[K, V], req kmsg.Request) (resp R, err error) {
+	if timed, ok := req.(interface{ SetTimeout(int32) }); ok {
+		// Less than the connection's own limit, so that a slow broker answers before that ends.
+		timed.SetTimeout(int32(min(x.admin.client.RequestTimeout().Milliseconds()*5/6+1, math.MaxInt32)))
+	}
+	to, err := x.admin.pool.Conn(ctx, x.node)
+	if err != nil {
+		return resp, transient(err)
+	}
+	reply, err := to.Do(ctx, req, conn.Options{})
+	switch {
+	case err == nil:
+		return reply.(R), nil
+	case to.Err() == nil && ctx.Err() == nil: // the request cannot be encoded
+		return resp, err
+	}
+	x.unsure = x.unsure || !errors.Is(err, conn.ErrNotSent)
+	return resp, transient(err)
+}
+
+// settle records a key's outcome: value if err is nil.
+func (x *exchange[K, V]) settle(key K, value V, err error) {
+	if err != nil {
+		x.failed[key] = err
+	} else {
+		x.done[key] = value
+	}
+}
+
+// passing marks a failure that another round may mend.
+type passing struct{ error }
+
+func (p passing) Unwrap() error { return p.error }
+
+// transient marks the failure of a connection.
+func transient(err error) error {
+	if conn.IsFatal(err) || errors.Is(err, metadata.ErrClusterChanged) {
+		return err
+	}
+	return passing{err}
+}
+
+// mayPass is narrower than protocol.Error.Retriable, by which a missing topic is worth waiting for.
+func mayPass(err error) bool {
+	if _, ok := errors.AsType[passing](err); ok {
+		return true
+	}
+	switch code, _ := errors.AsType[protocol.Error](err); code {
+	case protocol.ErrNotController, protocol.ErrRequestTimedOut, protocol.ErrNetworkException, protocol.ErrThrottlingQuotaExceeded,
+		protocol.ErrNotLeaderOrFollower, protocol.ErrLeaderNotAvailable, protocol.ErrReplicaNotAvailable, protocol.ErrKafkaStorageError,
+		protocol.ErrFencedLeaderEpoch, protocol.ErrUnknownLeaderEpoch, protocol.ErrOffsetNotAvailable,
+		protocol.ErrNotCoordinator, protocol.ErrCoordinatorNotAvailable, protocol.ErrCoordinatorLoadInProgress:
+		return true
+	}
+	return false
+}
+
+// leavesDoubt reports whether a controller may answer with err for a change that is made all the same.
+func leavesDoubt(err error) bool {
+	return errors.Is(err, protocol.ErrRequestTimedOut) || errors.Is(err, protocol.ErrNotController) || errors.Is(err, protocol.ErrKafkaStorageError)
+}
+
+// run returns each key in one of its two maps.
+func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, failed map[K]error) {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	done, failed = map[K]V{}, map[K]error{}
+	unsure := map[K]bool{}
+	pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	left := distinct(keys)
+	for round := 0; len(left) > 0 && ctx.Err() == nil && a.life.Err() == nil; round++ {
+		for _, x := range c.round(ctx, a, left) {
+			for _, key := range x.keys {
+				err := x.failed[key]
+				switch {
+				case err == nil || unsure[key] && c.applied != nil && c.applied(key, err):
+					done[key] = x.done[key]
+					delete(failed, key)
+				case failed[key] == nil || ctx.Err() == nil || !mayPass(err): // or else keep the real cause
+					failed[key] = err
+				}
+				unsure[key] = unsure[key] || x.unsure || leavesDoubt(err)
+			}
+		}
+		if left = slices.DeleteFunc(left, func(key K) bool { return !mayPass(failed[key]) }); len(left) > 0 {
+			a.client.RequestRefresh() // which leaves a broker that has stopped hearing news
+			_ = core.Sleep(ctx, pause.Delay(round))
+		}
+	}
+	for _, key := range left {
+		failed[key] = a.gaveUp(ctx, failed[key])
+	}
+	return done, failed
+}
+
+func (a *Admin) gaveUp(ctx context.Context, cause error) error {
+	switch {
+	case a.life.Err() != nil:
+		return errClosed
+	case errors.Is(cause, ctx.Err()):
+		return cause
+	}
+	return core.WithCause(ctx.Err(), cause)
+}
+
+// round returns exchanges that between them have settled every key.
+func (c call[K, V]) round(ctx context.Context, a *Admin, keys []K) []*exchange[K, V] {
+	unrouted := &exchange[K, V]{failed: map[K]error{}}
+	shares := map[metadata.Node][]K{}
+	nodeOf := c.route(ctx, a, keys)
+	for _, key := range keys {
+		if node, err := nodeOf(key); err != nil {
+			unrouted.keys, unrouted.failed[key] = append(unrouted.keys, key), err
+		} else {
+			shares[node] = append(shares[node], key)
+		}
+	}
+	exchanges := []*exchange[K, V]{unrouted}
+	var asking sync.WaitGroup
+	for node, share := range shares {
+		first := len(exchanges)
+		for chunk := range slices.Chunk(share, maxKeys) {
+			exchanges = append(exchanges, &exchange[K, V]{admin: a, node: node, keys: chunk, done: map[K]V{}, failed: map[K]error{}})
+		}
+		inTurn := exchanges[first:]
+		asking.Go(func() {
+			for _, x := range inTurn {
+				x.failRest(c.ask(ctx, x))
+			}
+		})
+	}
+	asking.Wait()
+	return exchanges
+}
+
+func (x *exchange[K, V]) failRest(err error) {
+	if err == nil {
+		err = errUnanswered
+	}
+	for _, key := range x.keys {
+		if _, ok := x.done[key]; !ok && x.failed[key] == nil {
+			x.failed[key] = err
+		}
+	}
+}
+
+// change runs a call that has no results.
+func (c call[K, V]) change(ctx context.Context, a *Admin, op string, keys []K) error {
+	_, failed := c.run(ctx, a, keys)
+	return report(op, failed)
+}
+
+// askOnce is a call with one key, whose failure is the call's.
+func askOnce[V any](ctx context.Context, a *Admin, op string, route router[none], ask func(context.Context, *exchange[none, V]) (V, error)) (V, error) {
+	done, failed := call[none, V]{route: route, ask: func(ctx context.Context, x *exchange[none, V]) error {
+		value, err := ask(ctx, x)
+		x.settle(none{}, value, err)
+		return nil
+	}}.run(ctx, a, []none{{}})
+	if err := failed[none{}]; err != nil {
+		return done[none{}], fmt.Errorf("%s: %w", op, err)
+	}
+	return done[none{}], nil
+}
+
+// distinct returns a copy without repeats, which brokers refuse.
+func distinct[K comparable](keys []K) []K {
+	seen := make(map[K]bool, len(keys))
+	return slices.DeleteFunc(slices.Clone(keys), func(key K) bool {
+		again := seen[key]
+		seen[key] = true
+		return again
+	})
+}
+
+func keysOf[K comparable, V any](m map[K]V) []K { return slices.Collect(maps.Keys(m)) }
+
+// inOrder returns the values that m has for keys.
+func inOrder[K comparable, V any](m map[K]V, keys []K) (values []V) {
+	for _, key := range distinct(keys) {
+		if value, ok := m[key]; ok {
+			values = append(values, value)
+		}
+	}
+	return values
+}

@@ -1,0 +1,140 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Scope is what settings belong to: a topic, a node, or every node.
+type Scope struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+// TopicScope is one topic's settings.
+func TopicScope(topic string) Scope { return Scope{kmsg.ConfigResourceTypeTopic, topic} }
+
+// NodeScope is one node's settings.
+func NodeScope(id int32) Scope { return Scope{kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(id))} }
+
+// ClusterScope is the settings given, while the cluster runs, to every node that has none of its own.
+func ClusterScope() Scope { return Scope{kind: kmsg.ConfigResourceTypeBroker} }
+
+// String returns "topic orders", "node 2" or "cluster".
+func (s Scope) String() string {
+	switch {
+	case s.kind != kmsg.ConfigResourceTypeBroker:
+		return "topic " + s.name
+	case s.name == "":
+		return "cluster"
+	}
+	return "node " + s.name
+}
+
+// toScopes sends a node's settings to that node, as only it knows them.
+func toScopes(ctx context.Context, a *Admin, _ []Scope) func(Scope) (metadata.Node, error) {
+	return byView(ctx, a, nil, func(v view, s Scope) (metadata.Node, error) {
+		if s.kind != kmsg.ConfigResourceTypeBroker {
+			if err := protocol.CheckTopicName(s.name); err != nil {
+				return metadata.Node{}, err
+			}
+		} else if id, err := strconv.ParseInt(s.name, 10, 32); err == nil {
+			return v.node(int32(id))
+		}
+		return v.controller()
+	})
+}
+
+// Config is one setting's value in force.
+type Config struct {
+	Name, Value string
+	// Source is where the value comes from: "topic", "node" or "cluster" for one
+	// set in that scope, "static" for the node's file, or "default".
+	Source   string
+	ReadOnly bool // it cannot change while the broker runs
+	Secret   bool // the broker withholds its value
+}
+
+func sourceName(source kmsg.ConfigSource) string {
+	switch source {
+	case kmsg.ConfigSourceDynamicTopicConfig:
+		return "topic"
+	case kmsg.ConfigSourceDynamicBrokerConfig:
+		return "node"
+	case kmsg.ConfigSourceDynamicDefaultBrokerConfig:
+		return "cluster"
+	case kmsg.ConfigSourceStaticBrokerConfig:
+		return "static"
+	}
+	return "default"
+}
+
+// DescribeConfigs returns each scope's settings, sorted by name.
+func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope][]Config, error) {
+	done, failed := call[Scope, []Config]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, []Config]) error {
+		req := kmsg.NewPtrDescribeConfigsRequest()
+		for _, s := range x.keys {
+			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name})
+		}
+		resp, err := send[*kmsg.DescribeConfigsResponse](ctx, x, req)
+		if err != nil {
+			return err
+		}
+		for _, r := range resp.Resources {
+			var configs []Config
+			for _, c := range r.Configs {
+				configs = append(configs, Config{Name: c.Name, Value: text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
+			}
+			slices.SortFunc(configs, func(a, b Config) int { return cmp.Compare(a.Name, b.Name) })
+			x.settle(Scope{r.ResourceType, r.ResourceName}, configs, refusal(r.ErrorCode, r.ErrorMessage))
+		}
+		return nil
+	}}.run(ctx, a, scopes)
+	return done, report("describe settings", failed)
+}
+
+// ConfigChange edits some of a scope's settings, and leaves the others as they are.
+type ConfigChange struct {
+	Scope Scope
+	Set   map[string]string
+	// Unset names settings that go back to what they inherit.
+	Unset []string
+}
+
+// AlterConfigs makes the changes. Those to one scope are made together or not at
+// all. On Kafka, a moment passes before every node has heard of them.
+func (a *Admin) AlterConfigs(ctx context.Context, changes ...ConfigChange) error {
+	type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
+	var scopes []Scope
+	edits := map[Scope][]edit{}
+	for _, c := range changes {
+		scopes = append(scopes, c.Scope)
+		for name, value := range c.Set {
+			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
+		}
+		for _, name := range c.Unset {
+			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
+		}
+	}
+	return call[Scope, none]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, none]) error {
+		req := kmsg.NewPtrIncrementalAlterConfigsRequest()
+		for _, s := range x.keys {
+			req.Resources = append(req.Resources, kmsg.IncrementalAlterConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name, Configs: edits[s]})
+		}
+		resp, err := send[*kmsg.IncrementalAlterConfigsResponse](ctx, x, req)
+		if err != nil {
+			return err
+		}
+		for _, r := range resp.Resources {
+			x.settle(Scope{r.ResourceType, r.ResourceName}, none{}, refusal(r.ErrorCode, r.ErrorMessage))
+		}
+		return nil
+	}}.change(ctx, a, "alter settings", scopes)
+}

@@ -1,0 +1,243 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Group is a consumer group. ListGroups fills in the first four fields, and DescribeGroups all.
+type Group struct {
+	ID string
+	// Type is "classic", or "consumer" for the protocol of KIP-848.
+	Type string
+	// State is Kafka's word, such as "Stable" or "Empty". Brokers before 2.6 leave it out of a listing.
+	State       string
+	Coordinator int32
+
+	Assignor string
+	Members  []Member
+	// Offsets has each partition that is assigned or has a commit, in order.
+	Offsets []GroupOffset
+}
+
+// Member is one consumer in a group.
+type Member struct {
+	ID, InstanceID, ClientID, Host string
+	Partitions                     []metadata.TopicPartition
+}
+
+// GroupOffset is how far a group has read in one partition.
+type GroupOffset struct {
+	metadata.TopicPartition
+	Committed int64 // -1 if there is no commit
+	End       int64 // -1 if the leader did not say
+	// Lag counts the offsets from the commit to End, or from the partition's start
+	// if that is later or there is no commit. It is -1 if End is.
+	Lag    int64
+	Member string // the ID of the member that reads it, or ""
+}
+
+// Lag returns the sum of the partitions' lags that are known.
+func (g Group) Lag() (total int64) {
+	for _, o := range g.Offsets {
+		total += max(o.Lag, 0)
+	}
+	return total
+}
+
+const (
+	classicGroup  = "classic"
+	consumerGroup = "consumer"
+)
+
+// ListGroups returns every group that the client may see, sorted by ID.
+func (a *Admin) ListGroups(ctx context.Context) ([]Group, error) {
+	groups, err := askEveryNode(ctx, a, "list groups", func(ctx context.Context, x *exchange[nodeID, []Group]) (groups []Group, _ error) {
+		resp, err := send[*kmsg.ListGroupsResponse](ctx, x, kmsg.NewPtrListGroupsRequest())
+		if err != nil {
+			return nil, err
+		}
+		for _, g := range resp.Groups {
+			groups = append(groups, Group{ID: g.Group, Type: cmp.Or(strings.ToLower(g.GroupType), classicGroup), State: g.GroupState, Coordinator: x.node.ID})
+		}
+		return groups, protocol.ErrorFor(resp.ErrorCode)
+	})
+	slices.SortFunc(groups, func(a, b Group) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.CompactFunc(groups, func(a, b Group) bool { return a.ID == b.ID }), err // two nodes list one that is moving
+}
+
+// DescribeGroups returns groups with their members, offsets and lag, in the order
+// given. One that does not exist fails with protocol.ErrGroupIDNotFound. One with
+// a partition whose end cannot be had is returned, and is in the error too.
+func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, error) {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	first, cancelFirst := leavingTime(ctx)
+	defer cancelFirst()
+	done, failed := call[string, Group]{route: toCoordinators(ofGroups), ask: describeGroups}.run(first, a, ids)
+	groups := inOrder(done, ids)
+
+	var partitions []metadata.TopicPartition
+	for _, g := range groups {
+		for _, o := range g.Offsets {
+			partitions = append(partitions, o.TopicPartition)
+		}
+	}
+	ranges, unknown := a.ranges(ctx, partitions)
+	for _, g := range groups {
+		for i := range g.Offsets {
+			o := &g.Offsets[i]
+			if held, ok := ranges[o.TopicPartition]; ok {
+				o.End, o.Lag = held.End, max(held.End-max(o.Committed, held.Start), 0)
+			} else if failed[g.ID] == nil {
+				failed[g.ID] = fmt.Errorf("the end of %s: %w", o.TopicPartition, unknown[o.TopicPartition])
+			}
+		}
+	}
+	return groups, report("describe groups", failed)
+}
+
+func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
+	groups, err := describeConsumerGroups(ctx, x)
+	if err != nil {
+		return err
+	}
+	if err := describeClassicGroups(ctx, x, groups); err != nil {
+		return err
+	}
+	for id, g := range groups {
+		committed, err := fetchCommitted(ctx, x, id)
+		if _, refused := errors.AsType[protocol.Error](err); err != nil && !refused {
+			return err
+		}
+		g.Coordinator = x.node.ID
+		g.arrange(committed)
+		x.settle(id, g, err)
+	}
+	return nil
+}
+
+// describeConsumerGroups returns the KIP-848 groups, and leaves unsettled those that may be classic.
+func describeConsumerGroups(ctx context.Context, x *exchange[string, Group]) (map[string]Group, error) {
+	groups := map[string]Group{}
+	resp, err := send[*kmsg.ConsumerGroupDescribeResponse](ctx, x, &kmsg.ConsumerGroupDescribeRequest{Groups: x.keys})
+	if errors.Is(err, protocol.ErrUnsupportedVersion) {
+		return groups, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for _, g := range resp.Groups {
+		switch protocol.Error(g.ErrorCode) {
+		case 0:
+		case protocol.ErrGroupIDNotFound, protocol.ErrUnsupportedVersion:
+			continue
+		default:
+			x.failed[g.Group] = refusal(g.ErrorCode, g.ErrorMessage)
+			continue
+		}
+		group := Group{ID: g.Group, Type: consumerGroup, State: g.State, Assignor: g.AssignorName}
+		for _, m := range g.Members {
+			member := Member{ID: m.MemberID, InstanceID: text(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
+			for _, topic := range m.Assignment.TopicPartitions {
+				member.Partitions = appendPartitions(member.Partitions, topic.Topic, topic.Partitions)
+			}
+			group.Members = append(group.Members, member)
+		}
+		groups[g.Group] = group
+	}
+	return groups, nil
+}
+
+// describeClassicGroups adds to groups those that are neither there nor settled.
+func describeClassicGroups(ctx context.Context, x *exchange[string, Group], groups map[string]Group) error {
+	rest := slices.DeleteFunc(slices.Clone(x.keys), func(id string) bool { return groups[id].Type != "" || x.failed[id] != nil })
+	if len(rest) == 0 {
+		return nil
+	}
+	resp, err := send[*kmsg.DescribeGroupsResponse](ctx, x, &kmsg.DescribeGroupsRequest{Groups: rest})
+	if err != nil {
+		return err
+	}
+	for _, g := range resp.Groups {
+		if g.ErrorCode == 0 && g.State == "Dead" { // how brokers before 4.0 say it
+			g.ErrorCode = int16(protocol.ErrGroupIDNotFound)
+		}
+		if g.ErrorCode != 0 {
+			x.failed[g.Group] = refusal(g.ErrorCode, g.ErrorMessage)
+			continue
+		}
+		group := Group{ID: g.Group, Type: classicGroup, State: g.State, Assignor: g.Protocol}
+		for _, m := range g.Members {
+			member := Member{ID: m.MemberID, InstanceID: text(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
+			// Members that are not consumers, such as Connect's workers, are assigned other things.
+			var assignment kmsg.ConsumerMemberAssignment
+			if g.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
+				for _, topic := range assignment.Topics {
+					member.Partitions = appendPartitions(member.Partitions, topic.Topic, topic.Partitions)
+				}
+			}
+			group.Members = append(group.Members, member)
+		}
+		groups[g.Group] = group
+	}
+	return nil
+}
+
+func appendPartitions(to []metadata.TopicPartition, topic string, numbers []int32) []metadata.TopicPartition {
+	for _, number := range numbers {
+		to = append(to, partitionOf(topic, number))
+	}
+	return to
+}
+
+// arrange sorts the members, and lists the partitions with their ends still unknown.
+func (g *Group) arrange(committed map[metadata.TopicPartition]int64) {
+	slices.SortFunc(g.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	owners := map[metadata.TopicPartition]string{}
+	for tp := range committed {
+		owners[tp] = ""
+	}
+	for i := range g.Members {
+		m := &g.Members[i]
+		m.Host = strings.TrimPrefix(m.Host, "/") // as Java prints an address
+		slices.SortFunc(m.Partitions, comparePartitions)
+		for _, tp := range m.Partitions {
+			owners[tp] = m.ID
+		}
+	}
+	for _, tp := range slices.SortedFunc(maps.Keys(owners), comparePartitions) {
+		offset, ok := committed[tp]
+		if !ok {
+			offset = -1
+		}
+		g.Offsets = append(g.Offsets, GroupOffset{TopicPartition: tp, Committed: offset, End: -1, Lag: -1, Member: owners[tp]})
+	}
+}
+
+// DeleteGroups deletes groups with their offsets. One that has members fails with protocol.ErrNonEmptyGroup.
+func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
+	return call[string, none]{
+		route: toCoordinators(ofGroups),
+		ask: func(ctx context.Context, x *exchange[string, none]) error {
+			resp, err := send[*kmsg.DeleteGroupsResponse](ctx, x, &kmsg.DeleteGroupsRequest{Groups: x.keys})
+			if err != nil {
+				return err
+			}
+			for _, g := range resp.Groups {
+				x.settle(g.Group, none{}, protocol.ErrorFor(g.ErrorCode))
+			}
+			return nil
+		},
+		applied: refusedWith[string](protocol.ErrGroupIDNotFound),
+	}.change(ctx, a, "delete groups", ids)
+}

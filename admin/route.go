@@ -1,0 +1,266 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// router asks the cluster afresh, and returns a function that gives each key's node.
+type router[K comparable] func(ctx context.Context, a *Admin, keys []K) func(K) (metadata.Node, error)
+
+// view is one answer to Metadata. The client's own snapshot is left alone, so
+// that listing every topic does not make producers and consumers track them.
+type view struct {
+	Cluster
+	topics   map[string]Topic
+	refusals map[string]error
+}
+
+// metadataRequest asks about every topic if topics is nil, and creates none.
+func metadataRequest(topics []string) *kmsg.MetadataRequest {
+	req := kmsg.NewPtrMetadataRequest()
+	req.AllowAutoTopicCreation = false
+	if topics != nil {
+		req.Topics = []kmsg.MetadataRequestTopic{}
+	}
+	for _, topic := range distinct(topics) {
+		if protocol.CheckTopicName(topic) == nil {
+			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+		}
+	}
+	return req
+}
+
+func (a *Admin) look(ctx context.Context, topics []string) (view, error) {
+	resp, err := a.client.DoAny(ctx, metadataRequest(topics))
+	if err != nil {
+		return view{}, transient(err)
+	}
+	v := newView(resp.(*kmsg.MetadataResponse))
+	switch known := a.client.Cluster().ID(); {
+	case len(v.Nodes) == 0:
+		return view{}, passing{errors.New("the broker knows of no live node")}
+	case known != "" && v.ID != "" && v.ID != known:
+		return view{}, fmt.Errorf("cluster id was %q and is now %q: %w", known, v.ID, metadata.ErrClusterChanged)
+	}
+	return v, nil
+}
+
+func newView(resp *kmsg.MetadataResponse) view {
+	v := view{Cluster: Cluster{ID: text(resp.ClusterID), Controller: resp.ControllerID}, topics: map[string]Topic{}, refusals: map[string]error{}}
+	for _, b := range resp.Brokers {
+		v.Nodes = append(v.Nodes, metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: text(b.Rack)})
+	}
+	slices.SortFunc(v.Nodes, func(a, b metadata.Node) int { return cmp.Compare(a.ID, b.ID) })
+	for _, t := range resp.Topics {
+		topic := Topic{Name: text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
+		if t.ErrorCode != 0 {
+			v.refusals[topic.Name] = protocol.Error(t.ErrorCode)
+			continue
+		}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, metadata.Partition{
+				TopicPartition: partitionOf(topic.Name, p.Partition), Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
+				Replicas: p.Replicas, InSync: p.ISR, Offline: p.OfflineReplicas,
+			})
+		}
+		slices.SortFunc(topic.Partitions, func(a, b metadata.Partition) int { return cmp.Compare(a.Partition, b.Partition) })
+		v.topics[topic.Name] = topic
+	}
+	return v
+}
+
+func (v view) topic(name string) (Topic, error) {
+	if topic, ok := v.topics[name]; ok {
+		return topic, nil
+	}
+	return Topic{}, cmp.Or(protocol.CheckTopicName(name), v.refusals[name], errUnanswered)
+}
+
+var errNoSuchNode = errors.New("the cluster has no such node, or it is down")
+
+func (v view) node(id int32) (metadata.Node, error) {
+	if i := slices.IndexFunc(v.Nodes, func(n metadata.Node) bool { return n.ID == id }); i >= 0 {
+		return v.Nodes[i], nil
+	}
+	return metadata.Node{}, errNoSuchNode
+}
+
+func (v view) controller() (metadata.Node, error) {
+	node, err := v.node(v.Controller)
+	if err != nil {
+		return node, passing{errors.New("the cluster has no controller at present")}
+	}
+	return node, nil
+}
+
+func (v view) leader(tp metadata.TopicPartition) (metadata.Node, error) {
+	topic, err := v.topic(tp.Topic)
+	if err != nil {
+		return metadata.Node{}, err
+	}
+	if tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions) {
+		return metadata.Node{}, explained{protocol.ErrUnknownTopicOrPartition, fmt.Sprintf("the topic's partitions are 0 to %d", len(topic.Partitions)-1)}
+	}
+	node, err := v.node(topic.Partitions[tp.Partition].Leader)
+	if err != nil {
+		return node, protocol.ErrLeaderNotAvailable
+	}
+	return node, nil
+}
+
+// byView routes by what Metadata says of the nodes and of topics.
+func byView[K comparable](ctx context.Context, a *Admin, topics []string, pick func(view, K) (metadata.Node, error)) func(K) (metadata.Node, error) {
+	v, err := a.look(ctx, append([]string{}, topics...))
+	return func(key K) (metadata.Node, error) {
+		if err != nil {
+			return metadata.Node{}, err
+		}
+		return pick(v, key)
+	}
+}
+
+func toController[K comparable](ctx context.Context, a *Admin, _ []K) func(K) (metadata.Node, error) {
+	return byView(ctx, a, nil, func(v view, _ K) (metadata.Node, error) { return v.controller() })
+}
+
+func toLeaders(ctx context.Context, a *Admin, partitions []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {
+	return byView(ctx, a, keysOf(byTopic(partitions)), view.leader)
+}
+
+// fromLeader is refusal for a node that Metadata has just named as the leader.
+// If it does not know the partition, one of the two is behind.
+func fromLeader(code int16, message *string) error {
+	if protocol.Error(code) == protocol.ErrUnknownTopicOrPartition {
+		return passing{refusal(code, message)}
+	}
+	return refusal(code, message)
+}
+
+// nowhere is the router of a call that asks any broker by itself.
+func nowhere[K comparable](context.Context, *Admin, []K) func(K) (metadata.Node, error) {
+	return func(K) (metadata.Node, error) { return metadata.Node{}, nil }
+}
+
+// The kinds of coordinator.
+const (
+	ofGroups       int8 = 0
+	ofTransactions int8 = 1
+)
+
+// maxID is the longest string that every version of a request can carry.
+const maxID = 1<<15 - 1
+
+func toCoordinators(kind int8) router[string] {
+	return func(ctx context.Context, a *Admin, ids []string) func(string) (metadata.Node, error) {
+		ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return len(id) > maxID })
+		found := map[string]kmsg.FindCoordinatorResponseCoordinator{}
+		var err error
+		for len(ids) > 0 && err == nil {
+			var answered int
+			answered, err = a.findCoordinators(ctx, kind, ids[:min(len(ids), maxKeys)], found)
+			ids = ids[answered:]
+		}
+		return func(id string) (metadata.Node, error) {
+			c, ok := found[id]
+			switch {
+			case len(id) > maxID:
+				return metadata.Node{}, fmt.Errorf("the id has %d bytes and the limit is %d: %w", len(id), maxID, protocol.ErrInvalidRequest)
+			case !ok:
+				return metadata.Node{}, cmp.Or(err, errUnanswered)
+			case c.ErrorCode == 0 && c.Host == "":
+				return metadata.Node{}, protocol.ErrCoordinatorNotAvailable
+			}
+			return metadata.Node{ID: c.NodeID, Host: c.Host, Port: c.Port}, refusal(c.ErrorCode, c.ErrorMessage)
+		}
+	}
+}
+
+// findCoordinators returns how many of ids it has asked about: brokers before 3.0 take one at a time.
+func (a *Admin) findCoordinators(ctx context.Context, kind int8, ids []string, found map[string]kmsg.FindCoordinatorResponseCoordinator) (int, error) {
+	reply, err := a.client.DoAny(ctx, &kmsg.FindCoordinatorRequest{CoordinatorType: kind, CoordinatorKey: ids[0], CoordinatorKeys: ids})
+	if err != nil {
+		return 0, transient(err)
+	}
+	resp := reply.(*kmsg.FindCoordinatorResponse)
+	if len(resp.Coordinators) == 0 {
+		found[ids[0]] = kmsg.FindCoordinatorResponseCoordinator{NodeID: resp.NodeID, Host: resp.Host, Port: resp.Port, ErrorCode: resp.ErrorCode, ErrorMessage: resp.ErrorMessage}
+		return 1, nil
+	}
+	for _, c := range resp.Coordinators {
+		found[c.Key] = c
+	}
+	return len(ids), nil
+}
+
+// toCoordinatorOf sends every key to one group's coordinator.
+func toCoordinatorOf[K comparable](group string) router[K] {
+	return func(ctx context.Context, a *Admin, _ []K) func(K) (metadata.Node, error) {
+		nodeOf := toCoordinators(ofGroups)(ctx, a, []string{group})
+		return func(K) (metadata.Node, error) { return nodeOf(group) }
+	}
+}
+
+type nodeID int32
+
+func (id nodeID) String() string { return fmt.Sprintf("node %d", int32(id)) }
+
+func toNodes(ctx context.Context, a *Admin, _ []nodeID) func(nodeID) (metadata.Node, error) {
+	return byView(ctx, a, nil, func(v view, id nodeID) (metadata.Node, error) { return v.node(int32(id)) })
+}
+
+// askEveryNode joins the live nodes' answers. If a node leaves meanwhile it starts
+// again, since what that one held has moved to nodes that have already answered.
+func askEveryNode[V any](ctx context.Context, a *Admin, op string, ask func(context.Context, *exchange[nodeID, []V]) ([]V, error)) ([]V, error) {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	each := call[nodeID, []V]{route: toNodes, ask: func(ctx context.Context, x *exchange[nodeID, []V]) error {
+		values, err := ask(ctx, x)
+		x.settle(x.keys[0], values, err)
+		return nil
+	}}
+	for {
+		v, err := a.await(ctx, op, []string{})
+		if err != nil {
+			return nil, err
+		}
+		var ids []nodeID
+		for _, node := range v.Nodes {
+			ids = append(ids, nodeID(node.ID))
+		}
+		done, failed := each.run(ctx, a, ids)
+		if !slices.Contains(slices.Collect(maps.Values(failed)), errNoSuchNode) {
+			return slices.Concat(inOrder(done, ids)...), report(op, failed)
+		}
+	}
+}
+
+// await is look, tried until it succeeds.
+func (a *Admin) await(ctx context.Context, op string, topics []string) (view, error) {
+	return askOnce(ctx, a, op, nowhere, func(ctx context.Context, _ *exchange[none, view]) (view, error) { return a.look(ctx, topics) })
+}
+
+func partitionOf(topic string, number int32) metadata.TopicPartition {
+	return metadata.TopicPartition{Topic: topic, Partition: number}
+}
+
+func byTopic(partitions []metadata.TopicPartition) map[string][]int32 {
+	numbers := map[string][]int32{}
+	for _, tp := range partitions {
+		numbers[tp.Topic] = append(numbers[tp.Topic], tp.Partition)
+	}
+	return numbers
+}
+
+func comparePartitions(a, b metadata.TopicPartition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+}

@@ -1,0 +1,250 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Topic is a topic that exists.
+type Topic struct {
+	Name       string
+	ID         metadata.TopicID
+	Internal   bool                 // it belongs to the brokers
+	Partitions []metadata.Partition // by number
+}
+
+// NewTopic is a topic to create. Only Name is required.
+type NewTopic struct {
+	Name string
+	// Partitions and Replicas, the number of copies of each, are the cluster's defaults if zero.
+	Partitions, Replicas int
+	// Assignment, in place of those two, lists each partition's nodes, its preferred leader first.
+	Assignment [][]int32
+	// Configs are the topic's own settings, such as "retention.ms".
+	Configs map[string]string
+}
+
+// ListTopics returns every topic that the client may see, sorted by name.
+func (a *Admin) ListTopics(ctx context.Context) ([]Topic, error) {
+	v, err := a.await(ctx, "list topics", nil)
+	if err != nil {
+		return nil, err
+	}
+	return inOrder(v.topics, slices.Sorted(maps.Keys(v.topics))), report("list topics", v.refusals)
+}
+
+// DescribeTopics returns those of the topics that exist, in the order given. It creates none.
+func (a *Admin) DescribeTopics(ctx context.Context, names ...string) ([]Topic, error) {
+	done, failed := a.describeTopics(ctx, names)
+	return inOrder(done, names), report("describe topics", failed)
+}
+
+func (a *Admin) describeTopics(ctx context.Context, names []string) (map[string]Topic, map[string]error) {
+	return call[string, Topic]{route: nowhere[string], ask: func(ctx context.Context, x *exchange[string, Topic]) error {
+		v, err := a.look(ctx, x.keys)
+		if err != nil {
+			return err
+		}
+		for _, name := range x.keys {
+			topic, err := v.topic(name)
+			x.settle(name, topic, err)
+		}
+		return nil
+	}}.run(ctx, a, names)
+}
+
+// Partitions returns the partitions of topics, for the calls that take some.
+func (a *Admin) Partitions(ctx context.Context, topics ...string) ([]metadata.TopicPartition, error) {
+	described, err := a.DescribeTopics(ctx, topics...)
+	var all []metadata.TopicPartition
+	for _, topic := range described {
+		for _, p := range topic.Partitions {
+			all = append(all, p.TopicPartition)
+		}
+	}
+	return all, err
+}
+
+// CreateTopics creates topics, and waits a little for every node to list them.
+// One that exists fails with protocol.ErrTopicAlreadyExists.
+func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	wanted, invalid := map[string]kmsg.CreateTopicsRequestTopic{}, map[string]error{}
+	for _, topic := range topics {
+		err := topic.check()
+		if _, again := wanted[topic.Name]; again {
+			err = fmt.Errorf("it is named twice: %w", protocol.ErrInvalidRequest)
+		}
+		if wanted[topic.Name] = topic.wire(); err != nil {
+			invalid[topic.Name] = err
+		}
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(name string) bool { return invalid[name] != nil })
+	_, absent := a.describeTopics(ctx, names)
+	done, failed := call[string, none]{
+		route: toController[string],
+		ask: func(ctx context.Context, x *exchange[string, none]) error {
+			resp, err := send[*kmsg.CreateTopicsResponse](ctx, x, &kmsg.CreateTopicsRequest{Topics: inOrder(wanted, x.keys)})
+			if err != nil {
+				return err
+			}
+			for _, t := range resp.Topics {
+				x.settle(t.Topic, none{}, refusal(t.ErrorCode, t.ErrorMessage))
+			}
+			return nil
+		},
+		applied: func(name string, err error) bool {
+			return errors.Is(err, protocol.ErrTopicAlreadyExists) && errors.Is(absent[name], protocol.ErrUnknownTopicOrPartition)
+		},
+	}.run(ctx, a, names)
+	a.awaitSpread(ctx, keysOf(done), func(v view, name string) bool {
+		return !errors.Is(v.refusals[name], protocol.ErrUnknownTopicOrPartition)
+	})
+	for name, err := range invalid {
+		failed[name] = err
+	}
+	return report("create topics", failed)
+}
+
+func (t NewTopic) check() error {
+	switch {
+	case t.Partitions < 0 || t.Partitions > math.MaxInt32:
+		return explained{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions; zero means the cluster's default", t.Partitions)}
+	case t.Replicas < 0 || t.Replicas > math.MaxInt16:
+		return explained{protocol.ErrInvalidReplicationFactor, fmt.Sprintf("a topic cannot have %d replicas; zero means the cluster's default", t.Replicas)}
+	case len(t.Assignment) > 0 && t.Partitions+t.Replicas != 0:
+		return explained{protocol.ErrInvalidRequest, "give either an assignment, or numbers of partitions and replicas"}
+	}
+	return protocol.CheckTopicName(t.Name)
+}
+
+func (t NewTopic) wire() kmsg.CreateTopicsRequestTopic {
+	const byDefault = -1
+	wire := kmsg.CreateTopicsRequestTopic{
+		Topic: t.Name, NumPartitions: int32(cmp.Or(t.Partitions, byDefault)), ReplicationFactor: int16(cmp.Or(t.Replicas, byDefault)),
+	}
+	for i, replicas := range t.Assignment {
+		wire.ReplicaAssignment = append(wire.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas})
+	}
+	for name, value := range t.Configs {
+		wire.Configs = append(wire.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+	}
+	return wire
+}
+
+// DeleteTopics deletes topics with their records, and waits a little for every node to forget them.
+func (a *Admin) DeleteTopics(ctx context.Context, names ...string) error {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	done, failed := call[string, none]{
+		route: toController[string],
+		ask: func(ctx context.Context, x *exchange[string, none]) error {
+			req := &kmsg.DeleteTopicsRequest{TopicNames: x.keys}
+			for _, name := range x.keys {
+				req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+			}
+			resp, err := send[*kmsg.DeleteTopicsResponse](ctx, x, req)
+			if err != nil {
+				return err
+			}
+			for _, t := range resp.Topics {
+				x.settle(text(t.Topic), none{}, refusal(t.ErrorCode, t.ErrorMessage))
+			}
+			return nil
+		},
+		applied: refusedWith[string](protocol.ErrUnknownTopicOrPartition),
+	}.run(ctx, a, names)
+	a.awaitSpread(ctx, keysOf(done), func(v view, name string) bool { return v.refusals[name] != nil })
+	return report("delete topics", failed)
+}
+
+func refusedWith[K comparable](code protocol.Error) func(K, error) bool {
+	return func(_ K, err error) bool { return errors.Is(err, code) }
+}
+
+// GrowTopic adds partitions until the topic has total. Records stay where they
+// are, so most keys' new records go to another partition than their old ones.
+func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
+	const op = "add partitions"
+	if total < 1 || total > math.MaxInt32 {
+		return report(op, map[string]error{topic: explained{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions", total)}})
+	}
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	names := []string{topic}
+	before, _ := a.describeTopics(ctx, names)
+	done, failed := call[string, none]{
+		route: toController[string],
+		ask: func(ctx context.Context, x *exchange[string, none]) error {
+			req := &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(total)}}}
+			resp, err := send[*kmsg.CreatePartitionsResponse](ctx, x, req)
+			if err != nil {
+				return err
+			}
+			for _, t := range resp.Topics {
+				x.settle(t.Topic, none{}, refusal(t.ErrorCode, t.ErrorMessage))
+			}
+			return nil
+		},
+		applied: func(_ string, err error) bool {
+			if !errors.Is(err, protocol.ErrInvalidPartitions) || len(before[topic].Partitions) >= total {
+				return false
+			}
+			a.awaitSpread(ctx, names, hasPartitions(total))
+			now, _ := a.describeTopics(ctx, names)
+			return len(now[topic].Partitions) == total
+		},
+	}.run(ctx, a, names)
+	a.awaitSpread(ctx, keysOf(done), hasPartitions(total))
+	return report(op, failed)
+}
+
+func hasPartitions(total int) func(view, string) bool {
+	return func(v view, name string) bool {
+		return v.refusals[name] != nil || len(v.topics[name].Partitions) >= total
+	}
+}
+
+// awaitSpread waits until every node shows a change to topics: Kafka answers
+// before they do, and the caller's next step may reach any of them. The change is
+// made, so a node that is slow or cannot be asked is no failure.
+func (a *Admin) awaitSpread(ctx context.Context, topics []string, shows func(view, string) bool) {
+	const patience, interval = 5 * time.Second, 10 * time.Millisecond
+	if len(topics) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	v, _ := a.look(ctx, []string{})
+	var waiting sync.WaitGroup
+	for _, node := range v.Nodes {
+		waiting.Go(func() {
+			for left := slices.Clone(topics); ; {
+				resp, err := a.pool.Do(ctx, node, metadataRequest(left), conn.Options{})
+				if err != nil {
+					return
+				}
+				seen := newView(resp.(*kmsg.MetadataResponse))
+				if left = slices.DeleteFunc(left, func(name string) bool { return shows(seen, name) }); len(left) == 0 || core.Sleep(ctx, interval) != nil {
+					return
+				}
+			}
+		})
+	}
+	waiting.Wait()
+}

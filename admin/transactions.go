@@ -1,0 +1,111 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Transaction is a transactional id and its latest transaction. ListTransactions
+// fills in the first four fields, and DescribeTransactions all. Brokers tell of them from Kafka 3.0 on.
+type Transaction struct {
+	ID string
+	// State is Kafka's word, such as "Ongoing" or "CompleteCommit".
+	State       string
+	ProducerID  int64
+	Coordinator int32
+
+	ProducerEpoch int16
+	Timeout       time.Duration
+	Started       time.Time // zero if none has begun
+	Partitions    []metadata.TopicPartition
+}
+
+// ListTransactions returns every transactional id that the client may see, sorted.
+func (a *Admin) ListTransactions(ctx context.Context) ([]Transaction, error) {
+	all, err := askEveryNode(ctx, a, "list transactions", func(ctx context.Context, x *exchange[nodeID, []Transaction]) (listed []Transaction, _ error) {
+		resp, err := send[*kmsg.ListTransactionsResponse](ctx, x, kmsg.NewPtrListTransactionsRequest())
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range resp.TransactionStates {
+			listed = append(listed, Transaction{ID: t.TransactionalID, State: t.TransactionState, ProducerID: t.ProducerID, Coordinator: x.node.ID})
+		}
+		return listed, protocol.ErrorFor(resp.ErrorCode)
+	})
+	slices.SortFunc(all, func(a, b Transaction) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.CompactFunc(all, func(a, b Transaction) bool { return a.ID == b.ID }), err
+}
+
+// DescribeTransactions returns the transactions of ids, in the order given.
+func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Transaction, error) {
+	done, failed := call[string, Transaction]{route: toCoordinators(ofTransactions), ask: func(ctx context.Context, x *exchange[string, Transaction]) error {
+		resp, err := send[*kmsg.DescribeTransactionsResponse](ctx, x, &kmsg.DescribeTransactionsRequest{TransactionalIDs: x.keys})
+		if err != nil {
+			return err
+		}
+		for _, s := range resp.TransactionStates {
+			t := Transaction{
+				ID: s.TransactionalID, State: s.State, ProducerID: s.ProducerID, Coordinator: x.node.ID,
+				ProducerEpoch: s.ProducerEpoch, Timeout: time.Duration(s.TimeoutMillis) * time.Millisecond, Started: timeOf(s.StartTimestamp),
+			}
+			for _, topic := range s.Topics {
+				t.Partitions = appendPartitions(t.Partitions, topic.Topic, topic.Partitions)
+			}
+			slices.SortFunc(t.Partitions, comparePartitions)
+			x.settle(t.ID, t, protocol.ErrorFor(s.ErrorCode))
+		}
+		return nil
+	}}.run(ctx, a, ids)
+	return inOrder(done, ids), report("describe transactions", failed)
+}
+
+// Producer is what a partition's leader remembers of an idempotent or transactional producer.
+type Producer struct {
+	ID           int64
+	Epoch        int32
+	LastSequence int32
+	LastTime     time.Time // of its last record
+	// TransactionStart is the first offset of its open transaction, or -1.
+	// Consumers of committed records wait there.
+	TransactionStart int64
+}
+
+// DescribeProducers returns each partition's producers, by id. It needs Kafka 2.8.
+func (a *Admin) DescribeProducers(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition][]Producer, error) {
+	done, failed := call[metadata.TopicPartition, []Producer]{route: toLeaders, ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, []Producer]) error {
+		req := kmsg.NewPtrDescribeProducersRequest()
+		for topic, numbers := range byTopic(x.keys) {
+			req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: topic, Partitions: numbers})
+		}
+		resp, err := send[*kmsg.DescribeProducersResponse](ctx, x, req)
+		if err != nil {
+			return err
+		}
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				var producers []Producer
+				for _, s := range p.ActiveProducers {
+					producers = append(producers, Producer{s.ProducerID, s.ProducerEpoch, s.LastSequence, timeOf(s.LastTimestamp), s.CurrentTxnStartOffset})
+				}
+				slices.SortFunc(producers, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+				x.settle(partitionOf(topic.Topic, p.Partition), producers, fromLeader(p.ErrorCode, p.ErrorMessage))
+			}
+		}
+		return nil
+	}}.run(ctx, a, partitions)
+	return done, report("describe producers", failed)
+}
+
+func timeOf(millis int64) time.Time {
+	if millis < 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(millis)
+}
