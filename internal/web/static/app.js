@@ -1,0 +1,67 @@
+// Picks the view that the address names, and redraws it when the store changes.
+
+import { clusterView } from "./cluster.js";
+import { h, patch } from "./dom.js";
+import { visible } from "./format.js";
+import { groupView, groupsView } from "./groups.js";
+import { Store } from "./store.js";
+import { topicView, topicsView } from "./topics.js";
+
+/** @param {string} selector */
+const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+
+const store = new Store();
+/** @type {import("./widgets.js").View | undefined} */
+let view;
+
+/** @param {string} path @param {URLSearchParams} params */
+function viewFor(path, params) {
+  const name = params.get("name") ?? "";
+  switch (path) {
+    case "topics": return topicsView(store);
+    case "topic": return topicView(store, name, params);
+    case "groups": return groupsView(store);
+    case "group": return groupView(store, name);
+    default: return clusterView(store);
+  }
+}
+
+function navigate() {
+  const [, path = "", query = ""] = /^#\/(\w*)\??(.*)/.exec(location.hash) ?? [];
+  view?.close?.();
+  document.querySelector("dialog")?.close();
+  view = viewFor(path, new URLSearchParams(query));
+  document.title = `${visible(view.title)} · Ottla`;
+  for (const a of document.querySelectorAll(".top nav a")) {
+    a.ariaCurrent = a.getAttribute("data-section") === path.replace(/s$/, "") ? "page" : null;
+  }
+  find("main").replaceChildren(view.element);
+  redraw();
+}
+
+function redraw() {
+  const { cluster, stale } = store;
+  const troubles = [...new Set(store.troubles.values())].filter(Boolean);
+  patch(find("#trouble"), troubles.map((text) => h("p", {}, visible(text))));
+  patch(find("#status"), cluster?.user && h("span", { class: "user" }, visible(cluster.user)),
+    h("span", { class: stale ? "dot bad" : "dot good" }, stale ? "Out of date" : cluster ? "Live" : "Connecting…"));
+  find("main").classList.toggle("stale", stale);
+  view?.update();
+}
+
+addEventListener("hashchange", () => {
+  navigate();
+  find("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+addEventListener("keydown", (event) => {
+  const typing = event.target instanceof Element && event.target.matches("input, textarea, select");
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && !typing && search instanceof HTMLElement) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+store.onchange = redraw;
+navigate();
+store.start();

@@ -1,0 +1,73 @@
+// The list of groups, and one group with its members and offsets.
+
+import { h, patch } from "./dom.js";
+import { count, plural, visible } from "./format.js";
+import { badge, chart, empty, filteredView, link, sparkline, table } from "./widgets.js";
+
+/** @import {Group} from "./api.js" */
+/** @import {Store} from "./store.js" */
+/** @import {View} from "./widgets.js" */
+
+/** @param {Group} group */
+function stateBadge({ state }) {
+  return badge(state, state === "Stable" ? "good" : state === "Empty" ? "" : "warn");
+}
+
+/** @param {Store} store @param {Group[]} groups */
+export function groupTable(store, groups) {
+  if (groups.length === 0) {
+    return empty("No groups", "One appears when a consumer joins it: ", h("code", {}, "ottla consume TOPIC --group NAME"));
+  }
+  return table(groups, [
+    { title: "Group", cell: (g) => link("group", g.name) },
+    { title: "State", cell: stateBadge },
+    { title: "Members", class: "number wide", cell: (g) => count(g.members.length) },
+    { title: "Topics", class: "number wide", cell: (g) => count(new Set(g.offsets.map((o) => o.topic)).size) },
+    { title: "Lag", class: "number", cell: (g) => count(g.lag) },
+    { title: "Trend", class: "trend lag wide", cell: (g) => sparkline(store.lags.get(g.name)) },
+  ]);
+}
+
+/** @param {Store} store */
+export function groupsView(store) {
+  return filteredView("Groups", (matches, filtered) => {
+    const groups = store.groups?.filter((group) => matches(group.name));
+    return groups && (filtered && groups.length === 0 ? empty("No group matches") : groupTable(store, groups));
+  });
+}
+
+/** @param {Store} store @param {string} name @returns {View} */
+export function groupView(store, name) {
+  const element = h("div");
+  function update() {
+    const group = store.groups?.find((g) => g.name === name);
+    patch(element,
+      h("div", { class: "heading" }, h("h1", {}, visible(name)), group && h("span", { class: "badges" }, stateBadge(group), group.protocol && badge(visible(group.protocol)))),
+      group ? details(store, group) : store.groups && empty("No such group", "It may have been deleted, or you may lack the permission to see it."));
+  }
+  return { title: name, element, update };
+}
+
+/** @param {Store} store @param {Group} group */
+function details(store, group) {
+  const clients = new Map(group.members.map((member) => [member.id, member.clientId || member.id]));
+  return [
+    chart("Lag", "records", store.lags.get(group.name), "lag"),
+    h("h2", {}, plural(group.members.length, "member")),
+    group.members.length === 0 ? empty("Nobody is reading", "The group keeps its offsets until they expire.") : table(group.members, [
+      { title: "Client", class: "name", cell: (m) => visible(m.clientId) },
+      { title: "Member id", class: "name wide", cell: (m) => h("code", {}, visible(m.id)) },
+      { title: "Host", cell: (m) => h("code", {}, visible(m.host)) },
+      { title: "Partitions", class: "number", cell: (m) => count(m.partitions) },
+    ]),
+    h("h2", {}, "Offsets"),
+    group.offsets.length === 0 ? empty("Nothing is assigned or committed") : table(group.offsets, [
+      { title: "Topic", cell: (o) => link("topic", o.topic) },
+      { title: "Partition", class: "number", cell: (o) => count(o.partition) },
+      { title: "Committed", class: "number", cell: (o) => count(o.committed) },
+      { title: "End", class: "number wide", cell: (o) => count(o.end) },
+      { title: "Lag", class: "number", cell: (o) => count(o.lag) },
+      { title: "Read by", class: "name wide", cell: (o) => visible(clients.get(o.member) ?? "–") },
+    ]),
+  ];
+}

@@ -1,0 +1,96 @@
+// What the page knows of the cluster, kept fresh by polling, and the recent past for the charts.
+
+import { call, messageOf, sleep } from "./api.js";
+import { sum } from "./format.js";
+
+/** @import {Cluster, Group, Groups} from "./api.js" */
+/** @typedef {{at: number, value: number}} Point */
+
+const pollMs = 1000;
+export const historyMs = 120_000;
+
+export class Store {
+  /** @type {Cluster | undefined} */
+  cluster;
+  /** @type {Group[] | undefined} */
+  groups;
+  /** What is wrong, by the path that said so. @type {Map<string, string>} */
+  troubles = new Map();
+  /** Records a second by topic; "" has all but the internal ones. @type {Map<string, Point[]>} */
+  rates = new Map();
+  /** Lag by group. @type {Map<string, Point[]>} */
+  lags = new Map();
+  /** @type {Point[]} */
+  totalLag = [];
+  /** When each partition, as TOPIC/ID, last changed its leader. @type {Map<string, number>} */
+  moved = new Map();
+  stale = false;
+  onchange = () => {};
+  #clusterAt = 0;
+
+  /** The two are polled apart, so that a coordinator that is away does not hold up the nodes. */
+  start() {
+    void this.#poll("cluster", (cluster) => this.#takeCluster(cluster));
+    void this.#poll("groups", (groups) => this.#takeGroups(groups));
+  }
+
+  /** @param {string} path @param {(reply: any) => void} take */
+  async #poll(path, take) {
+    for (;;) {
+      const began = performance.now();
+      let failed = false;
+      try {
+        const reply = await call(path);
+        take(reply);
+        this.troubles.set(path, reply.warning);
+      } catch (error) {
+        failed = true;
+        this.troubles.set(path, messageOf(error));
+      }
+      if (path === "cluster") this.stale = failed;
+      this.onchange();
+      // A large cluster is asked less often, and a hidden tab asks nothing.
+      await sleep(Math.min(Math.max(pollMs, 3 * (performance.now() - began)), 5 * pollMs));
+      while (document.hidden) await sleep(pollMs);
+    }
+  }
+
+  /** @param {Cluster} cluster */
+  #takeCluster(cluster) {
+    const now = performance.now();
+    const before = new Map(this.cluster?.topics.map((topic) => [topic.name, topic.partitions]));
+    const rates = new Map([["", 0]]);
+    for (const topic of cluster.topics) {
+      let added = 0;
+      topic.partitions.forEach((partition, i) => {
+        const old = before.get(topic.name)?.[i];
+        if (old && old.end >= 0 && partition.end > old.end) added += partition.end - old.end;
+        if (old && old.leader !== partition.leader) this.moved.set(`${topic.name}/${partition.id}`, now);
+      });
+      const rate = (1000 * added) / (now - this.#clusterAt);
+      rates.set(topic.name, rate);
+      if (!topic.internal) rates.set("", rate + (rates.get("") ?? 0));
+    }
+    if (this.cluster) this.rates = extendAll(this.rates, rates);
+    this.cluster = cluster;
+    this.#clusterAt = now;
+  }
+
+  /** @param {Groups} reply */
+  #takeGroups({ groups }) {
+    this.groups = groups;
+    this.lags = extendAll(this.lags, new Map(groups.map((group) => [group.name, group.lag])));
+    this.totalLag = extend(this.totalLag, sum(groups.map((group) => group.lag)));
+  }
+}
+
+/** @param {Point[]} points @param {number} value */
+function extend(points, value) {
+  const now = performance.now();
+  return [...points.filter((point) => now - point.at < historyMs), { at: now, value }];
+}
+
+/** @param {Map<string, Point[]>} series @param {Map<string, number>} latest */
+function extendAll(series, latest) {
+  return new Map([...latest].map(([name, value]) => [name, extend(series.get(name) ?? [], value)]));
+}

@@ -1,0 +1,116 @@
+// Pieces that several views share.
+
+import { messageOf } from "./api.js";
+import { h, patch, svg } from "./dom.js";
+import { count, short, visible } from "./format.js";
+import { historyMs } from "./store.js";
+
+/** @import {Child} from "./dom.js" */
+/** @import {Point} from "./store.js" */
+/** @typedef {{title: string, element: HTMLElement, update: () => void, close?: () => void}} View */
+
+const mostRows = 500;
+
+/** @param {"topic" | "group"} kind @param {string} name @param {Record<string, string>} [more] */
+export const href = (kind, name, more) => `#/${kind}?${new URLSearchParams({ name, ...more })}`;
+
+/** @param {"topic" | "group"} kind @param {string} name */
+export const link = (kind, name) => h("a", { class: "name", href: href(kind, name) }, visible(name) || "(no name)");
+
+/** @param {string} text @param {"" | "good" | "warn" | "bad"} [tone] */
+export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
+
+/** @param {string} title @param {...Child} hint */
+export const empty = (title, ...hint) => h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, hint));
+
+/** @param {string} label @param {HTMLElement} control */
+export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
+
+/** @param {string} name @param {[string, string][]} options values and their labels */
+export const select = (name, options) => h("select", { name }, options.map(([value, label]) => h("option", { value }, label)));
+
+/**
+ * @template T
+ * @param {T[]} items
+ * @param {{title: string, class?: string, cell: (item: T) => Child | Child[]}[]} columns
+ */
+export function table(items, columns) {
+  return h("div", { class: "card scroll" },
+    h("table", {},
+      h("thead", {}, h("tr", {}, columns.map((c) => h("th", { scope: "col", class: c.class }, c.title)))),
+      h("tbody", {}, items.slice(0, mostRows).map((item) =>
+        h("tr", {}, columns.map((c) => h("td", { class: c.class }, c.cell(item))))))),
+    items.length > mostRows && h("p", { class: "note" }, `The first ${mostRows} of ${count(items.length)}.`));
+}
+
+/**
+ * A line from zero to the highest point. The time axis grows with the history.
+ * @param {Point[]} points
+ */
+export function sparkline(points = []) {
+  const last = points.at(-1)?.at ?? 0;
+  const span = Math.min(Math.max(last - (points[0]?.at ?? 0), 10_000), historyMs);
+  const top = Math.max(1, ...points.map((point) => point.value));
+  const xs = points.map((point) => (100 - (100 * (last - point.at)) / span).toFixed(1));
+  const line = points.map((point, i) => `${xs[i]},${(29 - (27 * point.value) / top).toFixed(1)}`).join(" ");
+  return svg("svg", { class: "spark", viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" },
+    svg("polygon", { points: line && `${xs[0]},30 ${line} 100,30` }), svg("polyline", { points: line }));
+}
+
+/** @param {string} title @param {string} unit @param {Point[]} points @param {string} [tone] */
+export function chart(title, unit, points = [], tone = "") {
+  const now = points.at(-1)?.value ?? -1;
+  return h("figure", { class: `card chart ${tone}` },
+    h("figcaption", {},
+      h("span", { class: "label" }, title),
+      h("span", {}, h("strong", {}, count(now)), " ", h("span", { class: "muted" }, unit)),
+      h("span", { class: "muted small" }, `peak ${short(Math.max(0, ...points.map((point) => point.value)))}`)),
+    sparkline(points));
+}
+
+/**
+ * A list with a heading and a box that filters it.
+ * @param {string} title
+ * @param {(matches: (name: string) => boolean, filtered: boolean) => Child} render
+ * @param {...Child} actions
+ * @returns {View}
+ */
+export function filteredView(title, render, ...actions) {
+  const body = h("div");
+  const filter = h("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", oninput: update });
+  function update() {
+    const wanted = filter.value.trim().toLowerCase();
+    patch(body, render((name) => name.toLowerCase().includes(wanted), wanted !== ""));
+  }
+  return { title, update, element: h("div", {}, h("div", { class: "heading" }, h("h1", {}, title), filter, actions), body) };
+}
+
+/**
+ * Opens a form over the page. It stays open, and shows what submit returns or throws.
+ * @param {string} title
+ * @param {string} verb
+ * @param {Child[]} fields
+ * @param {() => Promise<string>} submit
+ */
+export function openForm(title, verb, fields, submit) {
+  const outcome = h("p", { role: "status" });
+  let busy = false;
+  /** @param {Event} event */
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    patch(outcome, h("span", { class: "muted" }, "Working…"));
+    patch(outcome, await submit().then(
+      (text) => h("span", { class: "good" }, text),
+      (error) => h("span", { class: "bad" }, visible(messageOf(error)))));
+    busy = false;
+  }
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() },
+    h("form", { onsubmit }, h("h2", {}, title), fields, outcome,
+      h("div", { class: "actions" },
+        h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
+        h("button", { class: "primary", type: "submit" }, verb))));
+  document.body.append(dialog);
+  dialog.showModal();
+}
