@@ -85,6 +85,8 @@ type life struct {
 	stop    context.CancelCauseFunc
 	serving chan struct{} // closed once the start has succeeded
 	ended   chan struct{}
+	orders  chan func()
+	host    *host // set before the state is Running
 	err     error // set before ended is closed
 
 	// Guarded by Broker.mu.
@@ -145,7 +147,7 @@ func (b *Broker) begin(ctx context.Context) (l *life, ours bool, err error) {
 		state := b.state
 		if state == NotRunning {
 			lifeCtx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
-			b.state, b.life = Starting, &life{stop: stop, serving: make(chan struct{}), ended: make(chan struct{})}
+			b.state, b.life = Starting, &life{stop: stop, serving: make(chan struct{}), ended: make(chan struct{}), orders: make(chan func())}
 			go b.live(lifeCtx, b.life)
 		}
 		l = b.life
@@ -163,6 +165,7 @@ func (b *Broker) begin(ctx context.Context) (l *life, ours bool, err error) {
 // live runs the nodes from start to stop, so that nothing else has to order the two.
 func (b *Broker) live(ctx context.Context, l *life) {
 	h := newHost(ctx, b, l.stop)
+	l.host = h
 	err := h.start(ctx, func(recovering bool, loaded, found int) {
 		b.advance(func() {
 			l.loaded, l.found = loaded, found
@@ -176,7 +179,7 @@ func (b *Broker) live(ctx context.Context, l *life) {
 			b.state, l.addrs, l.clusterID = Running, h.addrs(), h.started()[0].clusterID
 			close(l.serving)
 		})
-		<-ctx.Done()
+		l.obey(ctx)
 	}
 	if cause := context.Cause(ctx); cause != nil && (err == nil || errors.Is(err, context.Canceled)) {
 		err = cause

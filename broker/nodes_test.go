@@ -1,0 +1,45 @@
+package broker_test
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/ottla/ottla/broker"
+)
+
+func TestSingleNodesStopAndStartButNotTheLast(t *testing.T) {
+	ctx := t.Context()
+	b, err := broker.New(broker.Config{Listen: "127.0.0.1:0", Nodes: 2, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	refused := func(err error, want string) {
+		t.Helper()
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got the error %v, want %q", err, want)
+		}
+	}
+	refused(b.StopNode(ctx, 0), "not running")
+	if err := b.Start(ctx); err != nil {
+		t.Fatal(err)
+	}
+	defer b.Shutdown(ctx) //nolint:errcheck // other tests judge the shutdown
+	before := b.Nodes()
+	for range 2 { // the second time there is nothing to do
+		if err := b.StopNode(ctx, before[0].ID); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if nodes := b.Nodes(); nodes[0].Running || nodes[0].Ready || !nodes[1].Ready {
+		t.Errorf("after stopping the first node: %+v", nodes)
+	}
+	refused(b.StopNode(ctx, before[1].ID), "the last one")
+	refused(b.StartNode(ctx, 99), "start node 99: this process has no such node")
+	if err := b.StartNode(ctx, before[0].ID); err != nil {
+		t.Fatal(err)
+	}
+	if nodes := b.Nodes(); !nodes[0].Ready {
+		t.Errorf("after starting it again: %+v", nodes)
+	}
+}
