@@ -61,6 +61,7 @@ type connection struct {
 	watcher chan struct{} // closed when watchForHangUp's goroutine ends; nil if there is none
 	held    int64         // of server.memory
 	queue   replyQueue
+	cross   func(reply bool) // a test's network; set at the first request
 }
 
 func (s *server) serve(socket net.Conn) {
@@ -102,7 +103,7 @@ func (c *connection) serveRequest() error {
 	}
 	var intercept seam.Interceptor
 	if c.node.seams.Interceptor != nil {
-		intercept = c.node.seams.Interceptor()
+		intercept = c.node.seams.Interceptor(api.key)
 	}
 	// Requests alias their frame. Only Produce is known to keep none of it.
 	frame := new([]byte)
@@ -115,6 +116,9 @@ func (c *connection) serveRequest() error {
 	}
 	header, req, err := api.decode(*frame)
 	c.from.clientID = header.ClientID
+	if err := c.arrive(); err != nil {
+		return err
+	}
 	if errors.Is(err, protocol.ErrUnsupportedVersion) && api.key == kmsg.ApiVersions {
 		c.queue.drain()
 		return c.reply(api.refuseVersion(), header.CorrelationID)
@@ -123,7 +127,7 @@ func (c *connection) serveRequest() error {
 	}
 
 	produce, isProduce := req.(*kmsg.ProduceRequest)
-	pipelined := isProduce && intercept == nil && mayPipeline(produce)
+	pipelined := isProduce && mayPipeline(produce)
 	if !pipelined {
 		c.queue.drain()
 	}
@@ -131,7 +135,7 @@ func (c *connection) serveRequest() error {
 	switch {
 	case isProduce && produce.Acks == 0 && resp != nil:
 		err = checkUnacknowledged(resp)
-	case pipelined && c.enqueue(queuedReply{resp, header.CorrelationID, began}):
+	case pipelined && resp != nil && c.enqueue(queuedReply{resp, header.CorrelationID, began}):
 		return nil
 	default:
 		err = c.reply(resp, header.CorrelationID)
@@ -216,22 +220,13 @@ func (c *connection) handle(api api, req kmsg.Request, intercept seam.Intercepto
 	if intercept != nil || api.key != kmsg.Produce && api.key != kmsg.Fetch {
 		c.watchForHangUp()
 	}
-	if pipelined {
+	switch {
+	case intercept != nil:
+		return intercept(c.ctx, c.exchange(ctx, api, req, pipelined))
+	case pipelined:
 		return api.serve(ctx, &c.from, req)
 	}
-	if intercept == nil {
-		return c.serveToEnd(ctx, api, req)
-	}
-	return intercept(c.ctx, seam.Exchange{
-		Node: c.node.id, ClientID: c.from.clientID, Request: req,
-		Serve: func(req kmsg.Request) kmsg.Response {
-			resp := c.serveToEnd(ctx, api, req)
-			if reply, ok := resp.(*fetchReply); ok {
-				return reply.materialise()
-			}
-			return resp
-		},
-	})
+	return c.serveToEnd(ctx, api, req)
 }
 
 func (c *connection) serveToEnd(ctx context.Context, api api, req kmsg.Request) kmsg.Response {
@@ -285,12 +280,16 @@ func (c *connection) stopWatching() {
 
 func (c *connection) reply(resp kmsg.Response, correlationID int32) error {
 	if resp == nil {
+		c.queue.drain()
 		return errUnanswered
 	}
 	return c.write(resp, correlationID, c.deadline())
 }
 
 func (c *connection) write(resp kmsg.Response, correlationID int32, deadline time.Time) error {
+	if c.cross != nil {
+		c.cross(true)
+	}
 	buffer := c.takeBuffer()
 	defer c.returnBuffer(buffer)
 	_ = c.socket.SetWriteDeadline(deadline)

@@ -3,8 +3,11 @@ package broker
 // The host's side of seam.Nodes, through which tests end and start single nodes.
 
 import (
+	"context"
 	"errors"
 	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/metadata"
@@ -75,4 +78,21 @@ func (h *host) Controller() int32 {
 		}
 	}
 	return controller.NoNode
+}
+
+func (h *host) Running(slot int) bool { return h.started()[slot].ctx.Err() == nil }
+
+func (h *host) Ask(ctx context.Context, slot int, req kmsg.Request) kmsg.Response {
+	return h.started()[slot].server.ask(ctx, req)
+}
+
+func (h *host) MoveLeader(ctx context.Context, partition metadata.TopicPartition) (int32, error) {
+	for _, n := range h.running() {
+		if n.membership.Load().live() {
+			to, err := n.editor().RotateLeader(ctx, partition)
+			h.refreshAll()
+			return to, err
+		}
+	}
+	return controller.NoNode, errors.New("no node is live")
 }

@@ -52,6 +52,7 @@ type node struct {
 	addr      string
 	metrics   nodeMetrics
 	groups    groups
+	server    *server
 
 	// Owned by whoever joins the cluster: the start, and then stayJoined.
 	session store.Session
@@ -134,7 +135,7 @@ func (n *node) openLogDirs() (err error) {
 		dirs = []string{filepath.Join(n.host.dataDir, "node-"+strconv.Itoa(n.slot))}
 	}
 	n.logs, err = logdir.Open(logdir.Options{
-		FS: n.host.disk, Dirs: dirs, Logger: n.logger,
+		FS: n.disk(), Dirs: dirs, Logger: n.logger,
 		CleanerBufferBytes: n.settings.cleanerBufferBytes, ProducerExpiry: n.settings.producerExpiry,
 		OnOffline: n.dirFailed,
 		Schedule: func(name string, delay time.Duration, task func()) {
@@ -278,6 +279,7 @@ func (n *node) scheduleUpkeep() error {
 }
 
 func (n *node) serve() error {
-	n.background(newServer(n).run)
+	n.server = newServer(n)
+	n.background(n.server.run)
 	return nil
 }

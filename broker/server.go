@@ -24,6 +24,8 @@ type server struct {
 	memorySize int64
 	// buffers holds *[]byte for Produce requests and for replies, so that an idle connection has neither.
 	buffers sync.Pool
+	// asking is read-locked by requests that come without a connection.
+	asking sync.RWMutex
 }
 
 func newServer(n *node) *server {
@@ -43,6 +45,7 @@ func (s *server) run() {
 	context.AfterFunc(n.ctx, func() { _ = n.listener.Close() })
 	var open sync.WaitGroup
 	defer open.Wait()
+	defer s.awaitAsks()
 	var warnings throttle
 	warn := func(message string, args ...any) {
 		if warnings.allow() {

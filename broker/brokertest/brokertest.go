@@ -13,8 +13,10 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -23,7 +25,6 @@ import (
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/internal/memnet"
 	"github.com/ottla/ottla/internal/vfs"
-	"github.com/ottla/ottla/protocol"
 )
 
 // Config describes a test cluster. The zero value is one node on a free
@@ -41,6 +42,9 @@ type Config struct {
 	Settings map[string]string
 	// NodeSettings are further settings for single nodes, such as broker.rack.
 	NodeSettings map[int32]map[string]string
+	// Patience is how long a method of Cluster waits before it fails the test.
+	// Zero means 30 seconds, or with InMemory two minutes, which outlasts a session timeout.
+	Patience time.Duration
 }
 
 // Cluster is a running test cluster. It is safe for concurrent use.
@@ -50,27 +54,35 @@ type Cluster struct {
 	broker  *broker.Broker
 	seams   seam.Seams
 	ports   []*port
+	disks   []*vfs.Fragile
 	dataDir string
+
+	patience    time.Duration
+	autoCreates bool
 
 	changing chan struct{} // held while nodes stop or start
 
-	mu    sync.Mutex
-	hooks []*hook // replaced, never modified
-	nodes seam.Nodes
-	links []link
+	mu        sync.Mutex
+	requests  map[kmsg.Key]int
+	faults    []*Fault
+	obstacles []*obstacle // replaced, never modified
+	hooks     []*hook     // replaced, never modified
+	nodes     seam.Nodes
+	links     []link
 }
 
 // Start starts a cluster that stops, and leaves nothing behind, when the test
 // ends. The broker's log is shown only if the test fails.
 func Start(t testing.TB, config Config) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1)}
+	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1), patience: config.patience(), requests: map[kmsg.Key]int{}}
 	c.setSeams(config)
 	settings := map[string]string{}
 	if config.Topics != nil {
 		settings["auto.create.topics.enable"] = "false"
 	}
 	maps.Copy(settings, config.Settings)
+	c.autoCreates = !strings.EqualFold(settings["auto.create.topics.enable"], "false")
 	logged := &logTail{}
 	var err error
 	c.broker, err = broker.New(broker.Config{
@@ -85,6 +97,7 @@ func Start(t testing.TB, config Config) *Cluster {
 	}
 	t.Cleanup(func() {
 		c.Stop()
+		c.auditFaults()
 		if t.Failed() {
 			t.Logf("the broker's log:\n%s", logged)
 		}
@@ -99,12 +112,13 @@ func Start(t testing.TB, config Config) *Cluster {
 }
 
 func (c *Cluster) setSeams(config Config) {
-	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.Dial, Connect: c.connect, Interceptor: c.interceptor}
+	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.Dial, Connect: c.connect, Interceptor: c.interceptor, Cross: c.cross}
 	if config.InMemory {
 		c.network = &memnet.Network{}
 	} else {
 		c.dataDir, c.seams.Disk = c.t.TempDir(), vfs.NoSync(vfs.OS())
 	}
+	c.seams.NodeDisk = func(slot int) vfs.FS { return c.disks[slot] }
 	c.seams.Settings = func(slot int) map[string]string {
 		own := map[string]string{}
 		maps.Copy(own, config.NodeSettings[int32(slot)])
@@ -125,11 +139,11 @@ func (c *Cluster) holdPorts(config Config) error {
 		listen = c.network.Listen
 	}
 	for range max(1, config.Nodes) {
-		listener, err := listen("127.0.0.1:0")
+		held, err := holdPort(listen)
 		if err != nil {
 			return err
 		}
-		held := holdPort(listener)
+		c.disks = append(c.disks, vfs.NewFragile(c.seams.Disk))
 		c.t.Cleanup(held.close)
 		c.ports, c.links = append(c.ports, held), append(c.links, link{})
 	}
@@ -146,7 +160,7 @@ func (c *Cluster) start() error { return c.broker.Start(seam.With(context.Backgr
 // Addrs returns the address of each node.
 func (c *Cluster) Addrs() (addrs []string) {
 	for _, held := range c.ports {
-		addrs = append(addrs, held.listener.Addr().String())
+		addrs = append(addrs, held.addr.String())
 	}
 	return addrs
 }
@@ -172,11 +186,14 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 }
 
 // Stop stops the cluster cleanly, and keeps its data and addresses for Restart.
-// Until then, a new connection is closed at once. A hook must not call it.
+// Until then, connections are refused. A hook must not call it.
 func (c *Cluster) Stop() {
 	c.t.Helper()
 	c.changing <- struct{}{}
 	defer func() { <-c.changing }()
+	for node := range c.disks {
+		c.freeDisk(int32(node))
+	}
 	background := context.Background()
 	_ = c.broker.Shutdown(background) // Wait has its error, and that of a broker which stopped by itself
 	if err := c.broker.Wait(background); err != nil {
@@ -207,8 +224,8 @@ func (c *Cluster) createTopics(topics map[string]int) error {
 		partitions := int32(max(0, min(topics[name], math.MaxInt32)))
 		req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: -1})
 	}
-	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
-	if err := c.roundTrip(req, resp); err != nil {
+	resp, err := ask[*kmsg.CreateTopicsResponse](context.Background(), c, 0, req)
+	if err != nil {
 		return fmt.Errorf("create topics: %w", err)
 	}
 	for _, topic := range resp.Topics {
@@ -217,25 +234,6 @@ func (c *Cluster) createTopics(topics map[string]int) error {
 		}
 	}
 	return nil
-}
-
-func (c *Cluster) roundTrip(req kmsg.Request, resp kmsg.Response) error {
-	socket, err := c.Dial(context.Background(), "tcp", c.Addrs()[0])
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
-	frame, err := protocol.AppendRequest(nil, req, 0, "brokertest")
-	if err != nil {
-		return err
-	}
-	if _, err := socket.Write(frame); err != nil {
-		return err
-	}
-	if frame, err = protocol.ReadFrame(socket, nil, math.MaxInt32); err != nil {
-		return err
-	}
-	return protocol.ParseResponse(frame, resp, 0)
 }
 
 // logTail keeps the end of the broker's log.

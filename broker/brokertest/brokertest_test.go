@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -198,29 +197,4 @@ func TestHooksNestOldestFirstUntilRemoved(t *testing.T) {
 			t.Fatal(offsets)
 		}
 	})
-}
-
-// recorder is a test whose outcome is only noted.
-type recorder struct {
-	testing.TB
-	failed   bool
-	logged   strings.Builder
-	cleanups []func()
-}
-
-func (r *recorder) Failed() bool                    { return r.failed }
-func (r *recorder) Logf(format string, args ...any) { fmt.Fprintf(&r.logged, format, args...) }
-func (r *recorder) Cleanup(f func())                { r.cleanups = append(r.cleanups, f) }
-
-func TestTheBrokersLogShowsOnlyOnFailure(t *testing.T) {
-	for _, failed := range []bool{false, true} {
-		r := &recorder{TB: t, failed: failed}
-		brokertest.Start(r, brokertest.Config{})
-		for _, cleanup := range slices.Backward(r.cleanups) {
-			cleanup()
-		}
-		if strings.Contains(r.logged.String(), "broker started") != failed {
-			t.Fatalf("failed=%v, and the log is %q", failed, r.logged.String())
-		}
-	}
 }

@@ -11,9 +11,14 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-type hook struct{ run func(*Call) }
+type hook struct {
+	wants func(kmsg.Key) bool
+	run   func(*Call)
+}
 
-// Intercept calls f with every request from now on, until remove is called.
+// Intercept calls f with every request from now on, until remove is called. It
+// is for the faults that have no call of their own, and sees none of the
+// requests of Cluster's own methods.
 //
 // f runs on the connection's goroutine, so calls for different connections
 // overlap. To delay a request or a reply it can block, which holds up the later
@@ -21,7 +26,10 @@ type hook struct{ run func(*Call) }
 // nothing, the request is served. Of several hooks the oldest runs first, and
 // serving a request passes it through the newer ones.
 func (c *Cluster) Intercept(f func(*Call)) (remove func()) {
-	added := &hook{f}
+	return c.addHook(&hook{wants: func(kmsg.Key) bool { return true }, run: f})
+}
+
+func (c *Cluster) addHook(added *hook) (remove func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.hooks = append(slices.Clone(c.hooks), added)
@@ -32,10 +40,16 @@ func (c *Cluster) Intercept(f func(*Call)) (remove func()) {
 	}
 }
 
-func (c *Cluster) interceptor() seam.Interceptor {
+func (c *Cluster) interceptor(api kmsg.Key) seam.Interceptor {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	hooks := c.hooks
+	c.requests[api]++
+	var hooks []*hook
+	for _, h := range c.hooks {
+		if h.wants(api) {
+			hooks = append(hooks, h)
+		}
+	}
 	if len(hooks) == 0 && !slices.ContainsFunc(c.links, func(l link) bool { return l.healed != nil }) {
 		return nil
 	}
@@ -48,18 +62,22 @@ func (c *Cluster) interceptor() seam.Interceptor {
 		if c.isCut(exchange) {
 			return nil
 		}
+		if exchange.ClientID == ownClientID {
+			return exchange.Pass(exchange.Request)
+		}
 		return runHooks(ctx, exchange, hooks)
 	}
 }
 
 func runHooks(ctx context.Context, exchange seam.Exchange, hooks []*hook) kmsg.Response {
 	if len(hooks) == 0 {
-		return exchange.Serve(withOwnRecords(exchange.Request))
+		return exchange.Pass(withOwnRecords(exchange.Request))
 	}
 	call := &Call{Request: exchange.Request, ClientID: exchange.ClientID, Node: exchange.Node, ctx: ctx, exchange: exchange, later: hooks[1:]}
 	hooks[0].run(call)
 	if !call.dropped && call.reply == nil {
-		call.Serve()
+		exchange.Request = call.Request
+		return runHooks(ctx, exchange, hooks[1:])
 	}
 	if call.dropped {
 		return nil
@@ -109,7 +127,7 @@ func (c *Call) Context() context.Context { return c.ctx }
 // gets the response, with any edits, when the hook returns.
 func (c *Call) Serve() kmsg.Response {
 	if c.served == nil {
-		c.exchange.Request = c.Request
+		c.exchange.Request, c.exchange.Pass = c.Request, c.exchange.Serve
 		if c.served = runHooks(c.ctx, c.exchange, c.later); c.served == nil {
 			c.served, c.dropped = c.Request.ResponseKind(), true
 		}

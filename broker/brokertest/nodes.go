@@ -2,10 +2,11 @@ package brokertest
 
 import (
 	"context"
-	"strconv"
+	"fmt"
 
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -19,19 +20,46 @@ type link struct {
 // Nodes are numbered from 0. A hook must not call it.
 func (c *Cluster) StopNode(node int32) {
 	c.t.Helper()
-	c.control(func(nodes seam.Nodes) { nodes.StopNode(int(node)) }, node)
+	c.control(func(nodes seam.Nodes) {
+		if c.areRunning("StopNode", node) {
+			c.freeDisk(node)
+			nodes.StopNode(int(node))
+		}
+	}, node)
 }
 
 // CrashNode ends nodes at one moment, as a kill would, and returns once the
-// rest have elected new leaders. A hook must not call it.
+// rest have elected new leaders. Their files keep all that was written: to lose
+// some, see CutPower. A hook must not call it.
 func (c *Cluster) CrashNode(node int32, more ...int32) {
 	c.t.Helper()
-	all := append([]int32{node}, more...)
+	c.crash("CrashNode", append([]int32{node}, more...), func(*vfs.Fragile) error { return nil })
+}
+
+// CutPower is CrashNode, after which the nodes lose all that they had not synced
+// to disk. By default a broker leaves syncing to the system, so that is most of their records.
+func (c *Cluster) CutPower(node int32, more ...int32) {
+	c.t.Helper()
+	c.crash("CutPower", append([]int32{node}, more...), (*vfs.Fragile).LoseUnsynced)
+}
+
+func (c *Cluster) crash(call string, all []int32, damage func(*vfs.Fragile) error) {
+	c.t.Helper()
 	slots := make([]int, len(all))
 	for i, id := range all {
 		slots[i] = int(id)
 	}
-	c.control(func(nodes seam.Nodes) { nodes.CrashNodes(slots...) }, all...)
+	c.control(func(nodes seam.Nodes) {
+		if !c.areRunning(call, all...) {
+			return
+		}
+		nodes.CrashNodes(slots...)
+		for _, node := range all {
+			if err := damage(c.disks[node]); err != nil {
+				c.t.Errorf("brokertest: %s(%d): %v", call, node, err)
+			}
+		}
+	}, all...)
 }
 
 // StartNode starts a node that was stopped or crashed, on the same address and
@@ -41,6 +69,7 @@ func (c *Cluster) StartNode(node int32) {
 	c.t.Helper()
 	c.Heal(node)
 	c.control(func(nodes seam.Nodes) {
+		c.freeDisk(node)
 		if err := nodes.StartNode(int(node)); err != nil {
 			c.t.Errorf("brokertest: start node %d: %v", node, err)
 		}
@@ -48,11 +77,15 @@ func (c *Cluster) StartNode(node int32) {
 }
 
 // Isolate cuts a running node off until Heal: its session with the cluster ends,
-// and any connection to or from it closes at its next request. It returns once
-// the rest have elected new leaders. A hook must not call it.
+// it refuses connections, and those that it has close at their next request. It
+// returns once the rest have elected new leaders. A hook must not call it.
 func (c *Cluster) Isolate(node int32) {
 	c.t.Helper()
 	c.control(func(nodes seam.Nodes) {
+		if !c.areRunning("Isolate", node) {
+			return
+		}
+		_ = c.ports[node].block(true) // only opening can fail
 		c.mu.Lock()
 		l := &c.links[node]
 		if l.healed == nil {
@@ -70,6 +103,9 @@ func (c *Cluster) Heal(node int32) {
 	c.t.Helper()
 	if !c.exist(node) {
 		return
+	}
+	if err := c.ports[node].block(false); err != nil {
+		c.t.Errorf("brokertest: Heal(%d): %v", node, err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -99,11 +135,30 @@ func (c *Cluster) running() seam.Nodes {
 	return c.nodes
 }
 
-func (c *Cluster) exist(nodes ...int32) bool {
-	c.t.Helper()
+func (c *Cluster) checkNodes(nodes ...int32) error {
 	for _, node := range nodes {
 		if node < 0 || int(node) >= len(c.ports) {
-			c.t.Errorf("brokertest: there is no node %d; the nodes are 0 to %d", node, len(c.ports)-1)
+			return fmt.Errorf("there is no node %d; the nodes are 0 to %d", node, len(c.ports)-1)
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) exist(nodes ...int32) bool {
+	c.t.Helper()
+	err := c.checkNodes(nodes...)
+	if err != nil {
+		c.t.Errorf("brokertest: %v", err)
+	}
+	return err == nil
+}
+
+// areRunning fails the test for a fault that would hit nothing.
+func (c *Cluster) areRunning(call string, nodes ...int32) bool {
+	c.t.Helper()
+	for _, node := range nodes {
+		if !c.running().Running(int(node)) {
+			c.t.Errorf("brokertest: %s: node %d is not running; call StartNode first", call, node)
 			return false
 		}
 	}
@@ -150,7 +205,7 @@ func (c *Cluster) isCut(exchange seam.Exchange) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for node, l := range c.links {
-		if l.healed != nil && (exchange.Node == int32(node) || exchange.ClientID == "ottla-replica-"+strconv.Itoa(node)) {
+		if l.healed != nil && (exchange.Node == int32(node) || sender(exchange.ClientID) == int32(node)) {
 			return true
 		}
 	}

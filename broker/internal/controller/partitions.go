@@ -69,6 +69,20 @@ func (e *Editor) ElectLeaders(ctx context.Context, partitions []metadata.TopicPa
 	return refusals, err
 }
 
+// RotateLeader hands a partition to its next replica that is in sync, and returns that.
+func (e *Editor) RotateLeader(ctx context.Context, tp metadata.TopicPartition) (to int32, err error) {
+	err = e.decide(ctx, func() ([]store.Op, error) {
+		b := e.newBatch()
+		b.add(tp.Topic, tp.Partition, func(_ *Topic, p Partition) (Partition, error) {
+			next, err := p.withNextLeader(b.live)
+			to = next.Leader
+			return next, err
+		})
+		return b.ops, b.refusals[0]
+	})
+	return to, err
+}
+
 // Move asks for a partition to have other replicas. Nil Replicas cancel a move.
 type Move struct {
 	metadata.TopicPartition

@@ -102,6 +102,17 @@ func (p Partition) withPreferredLeader(live liveNodes) (Partition, error) {
 	}
 }
 
+// withNextLeader hands the partition to the first replica after its leader that can take it.
+func (p Partition) withNextLeader(live liveNodes) (Partition, error) {
+	fit, after := without(p.fit(p.ISR, live), p.Leader), slices.Index(p.Replicas, p.Leader)+1
+	for _, node := range slices.Concat(p.Replicas[after:], p.Replicas[:after]) {
+		if slices.Contains(fit, node) {
+			return p.ledBy(node), nil
+		}
+	}
+	return p, fmt.Errorf("node %d leads, and no other of the replicas %v is live and in sync: %w", p.Leader, p.Replicas, protocol.ErrEligibleLeadersNotAvailable)
+}
+
 // withAnyLeader gives a partition that nobody serves to a live replica, in sync or not.
 func (p Partition) withAnyLeader(live liveNodes) (Partition, error) {
 	if _, ok := live[p.Leader]; ok && !slices.Contains(p.Offline, p.Leader) {

@@ -16,8 +16,10 @@ import (
 
 // Seams holds the replacements. A nil field leaves the real thing in place.
 type Seams struct {
-	Disk   vfs.FS
-	Listen func(address string) (net.Listener, error)
+	Disk vfs.FS
+	// NodeDisk replaces Disk for the log directories of the node in a slot.
+	NodeDisk func(slot int) vfs.FS
+	Listen   func(address string) (net.Listener, error)
 	// Dial is for connections between nodes.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Connect opens the store session of the node in a slot.
@@ -27,11 +29,14 @@ type Seams struct {
 	// Started receives control of the nodes once they serve.
 	Started func(Nodes)
 	// Interceptor is asked before each request, and returns nil to let it pass.
-	Interceptor func() Interceptor
+	Interceptor func(kmsg.Key) Interceptor
+	// Cross stands for the network between a node and a client. It is called when
+	// a request has been read and before a reply is written, and may block until ctx ends.
+	Cross func(ctx context.Context, node int32, clientID string, reply bool)
 }
 
 // Nodes ends and starts single nodes of a running broker, by slot. Calls that
-// change them must overlap neither each other nor the broker's shutdown.
+// end or start them must overlap neither each other nor the broker's shutdown.
 type Nodes interface {
 	StopNode(slot int)
 	CrashNodes(slots ...int)
@@ -40,6 +45,11 @@ type Nodes interface {
 	Settle()
 	Partition(topic string, index int32) (metadata.Partition, bool)
 	Controller() int32
+	Running(slot int) bool
+	// Ask gives a request straight to its handler, as a super user. It returns nil if the node is not running.
+	Ask(ctx context.Context, slot int, req kmsg.Request) kmsg.Response
+	// MoveLeader hands a partition to the next replica that is in sync.
+	MoveLeader(ctx context.Context, partition metadata.TopicPartition) (to int32, err error)
 }
 
 // Interceptor returns the response to send, or nil to close the connection.
@@ -52,6 +62,8 @@ type Exchange struct {
 	Request  kmsg.Request
 	// Serve runs the real handler. It returns nil if that would close the connection.
 	Serve func(kmsg.Request) kmsg.Response
+	// Pass is Serve for a response that goes back unread, and so need not be complete yet.
+	Pass func(kmsg.Request) kmsg.Response
 }
 
 type contextKey struct{}
