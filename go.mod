@@ -25,6 +25,7 @@ require (
 
 require (
 	github.com/go-jose/go-jose/v4 v4.1.9 // indirect
+	golang.org/x/oauth2 v0.38.0
 	golang.org/x/term v0.49.0 // indirect
 )
 
