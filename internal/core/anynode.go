@@ -18,8 +18,12 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// dialStagger is how long one address has to answer before the next is tried beside it.
-const dialStagger = 250 * time.Millisecond
+const (
+	// dialStagger is how long one address has to answer before the next is tried beside it.
+	dialStagger = 250 * time.Millisecond
+	// mistakeGrace is how long silent addresses may hold up the news that another has refused the client's settings.
+	mistakeGrace = 2 * time.Second
+)
 
 // anyNode is the connection for requests that any broker can answer. It stays
 // with a broker for as long as that one works.
@@ -114,6 +118,7 @@ func (a *anyNode) dial(ctx context.Context) (*conn.Conn, error) {
 	outcomes := make(chan outcome)
 	var winner *conn.Conn
 	var failures unreachableError
+	var graceOver <-chan time.Time
 	for running := 0; running > 0 || len(addrs) > 0; {
 		var stagger <-chan time.Time
 		if len(addrs) > 0 {
@@ -125,11 +130,17 @@ func (a *anyNode) dial(ctx context.Context) (*conn.Conn, error) {
 		}
 		select {
 		case <-stagger:
+		case <-graceOver:
+			addrs = nil
+			cancel()
 		case o := <-outcomes:
 			running--
 			switch {
+			case o.err != nil && graceOver != nil && errors.Is(o.err, context.Canceled):
 			case o.err != nil:
-				failures = append(failures, o.err)
+				if failures = append(failures, o.err); graceOver == nil && conn.IsFatal(o.err) {
+					graceOver = time.After(mistakeGrace)
+				}
 			case winner != nil:
 				o.conn.Close()
 			default:
@@ -155,6 +166,9 @@ func (u unreachableError) Error() string {
 	}
 	if len(u) > shown {
 		reasons = append(reasons, fmt.Sprintf("and %d more", len(u)-shown))
+	}
+	if conn.IsFatal(u) {
+		return strings.Join(reasons, "; ")
 	}
 	return "no broker is reachable: " + strings.Join(reasons, "; ")
 }

@@ -47,7 +47,8 @@ type Client struct {
 	source atomic.Pointer[string]
 	// lostConn is set for good once a connection has failed. From then on, an
 	// address may have another cluster behind it.
-	lostConn atomic.Bool
+	lostConn   atomic.Bool
+	advertised advertised
 	// fruitless counts the refreshes since the last with news. It belongs to whoever runs them.
 	fruitless int
 

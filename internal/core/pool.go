@@ -55,22 +55,15 @@ func (p *Pool) Conn(ctx context.Context, node metadata.Node) (*conn.Conn, error)
 }
 
 func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
-	c, err := conn.Dial(ctx, node.Addr(), p.cfg)
+	c, err := p.client.dialNode(ctx, node, p.cfg)
 	if err != nil {
-		return nil, p.client.explainUnreachable(node, err)
+		return nil, err
 	}
 	if err := p.client.checkCluster(ctx, c); err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
-}
-
-func (c *Client) explainUnreachable(node metadata.Node, err error) error {
-	if source := c.source.Load(); source != nil && *source != node.Addr() {
-		return fmt.Errorf("node %d: %w (%s advertises that address; if the node is up, check its advertised.listeners)", node.ID, err, *source)
-	}
-	return fmt.Errorf("node %d: %w", node.ID, err)
 }
 
 // checkCluster keeps a reconnection from writing to another cluster at the

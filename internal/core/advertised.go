@@ -1,0 +1,160 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/metadata"
+)
+
+// A node that cannot be reached may be restarting, or may advertise an address
+// that is no use from here, as one in a container tends to. Only the second is
+// worth failing calls for, and it is certain enough when all of this holds:
+//
+//   - the client has never reached any node at its advertised address;
+//   - no node takes a connection there now;
+//   - just before and just after that, the seed, which is one of those nodes
+//     under another name, takes a new connection and lists the same addresses.
+
+const (
+	advertisedPatience = 2 * time.Second // before the question is asked at all
+	advertisedDialTime = 2 * time.Second
+)
+
+// advertised is what a client knows of the nodes' advertised addresses.
+type advertised struct {
+	reached   atomic.Bool
+	firstDial atomic.Pointer[time.Time]
+}
+
+// dialNode is conn.Dial with an error that says where the address came from.
+func (c *Client) dialNode(ctx context.Context, node metadata.Node, cfg conn.Config) (*conn.Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	seedIfWrong := func() string { return "" }
+	if !c.advertised.reached.Load() {
+		seedIfWrong = c.doubtAdvertised(ctx, cancel)
+	}
+	to, err := conn.Dial(ctx, node.Addr(), cfg)
+	if err == nil {
+		c.advertised.reached.Store(true)
+		cancel()
+	}
+	seed := seedIfWrong()
+	switch source := c.source.Load(); {
+	case err == nil:
+		return to, nil
+	case seed != "":
+		return nil, wrongAdvertisement(node, seed, err)
+	case source != nil && *source != node.Addr() && !conn.IsFatal(err):
+		return nil, fmt.Errorf("node %d: %w (%s advertises that address; if the node is up, check its advertised.listeners)", node.ID, err, *source)
+	}
+	return nil, fmt.Errorf("node %d: %w", node.ID, err)
+}
+
+func wrongAdvertisement(node metadata.Node, seed string, cause error) error {
+	if errors.Is(cause, context.Canceled) {
+		cause = fmt.Errorf("connect to %s: no answer", node.Addr())
+	}
+	return &conn.Mistake{Kind: conn.BadAdvertisement, Cause: cause, Text: fmt.Sprintf(
+		"node %d: %v (%s answers and advertises that address, but no node can be reached where it advertises: set advertised.listeners to addresses that work from here)",
+		node.ID, cause, seed)}
+}
+
+// doubtAdvertised runs beside a dial, which may hang, and calls giveUp if the
+// addresses prove wrong. Call the result once, after the dial, for that of seedOfWrongAddresses.
+func (c *Client) doubtAdvertised(ctx context.Context, giveUp func()) func() string {
+	c.advertised.firstDial.CompareAndSwap(nil, new(time.Now()))
+	due := c.advertised.firstDial.Load().Add(advertisedPatience)
+	verdict := make(chan string, 1)
+	timer := time.AfterFunc(time.Until(due), func() {
+		seed := c.seedOfWrongAddresses(ctx)
+		if seed != "" {
+			giveUp()
+		}
+		verdict <- seed
+	})
+	return func() string {
+		switch {
+		case !timer.Stop():
+			return <-verdict
+		case time.Now().Before(due):
+			return ""
+		}
+		return c.seedOfWrongAddresses(ctx)
+	}
+}
+
+// seedOfWrongAddresses returns the seed if the addresses that it advertises are wrong, and otherwise "".
+func (c *Client) seedOfWrongAddresses(ctx context.Context) string {
+	source := c.source.Load()
+	if source == nil || c.advertised.reached.Load() || ctx.Err() != nil {
+		return ""
+	}
+	isSource := func(node metadata.Node) bool { return node.Addr() == *source }
+	if slices.ContainsFunc(c.Cluster().Nodes(), isSource) {
+		c.advertised.reached.Store(true)
+		return ""
+	}
+	addrs := c.addrsListedBy(ctx, *source)
+	if len(addrs) == 0 || c.reachesAny(ctx, addrs) || !slices.Equal(addrs, c.addrsListedBy(ctx, *source)) {
+		return ""
+	}
+	return *source
+}
+
+// addrsListedBy asks on a new connection, since a broker that is stopping still answers on its old ones.
+func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string) {
+	ctx, cancel := context.WithTimeout(ctx, firstRefreshTimeout)
+	defer cancel()
+	to, err := conn.Dial(ctx, seed, c.connConfig(c.cfg.ClientID))
+	if err != nil {
+		return nil
+	}
+	defer to.Close()
+	nodes, _ := ListNodes(ctx, to) // no list, no verdict
+	for _, node := range nodes {
+		addrs = append(addrs, node.Addr())
+	}
+	slices.Sort(addrs)
+	return addrs
+}
+
+// ListNodes asks one broker for the cluster's nodes.
+func ListNodes(ctx context.Context, to *conn.Conn) (nodes []metadata.Node, err error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all
+	resp, err := to.Do(ctx, req, conn.Options{})
+	if err != nil {
+		return nil, err
+	}
+	for _, broker := range resp.(*kmsg.MetadataResponse).Brokers {
+		nodes = append(nodes, metadata.Node{ID: broker.NodeID, Host: broker.Host, Port: broker.Port})
+	}
+	return nodes, nil
+}
+
+func (c *Client) reachesAny(ctx context.Context, addrs []string) bool {
+	ctx, cancel := context.WithTimeout(ctx, advertisedDialTime)
+	defer cancel()
+	var dials sync.WaitGroup
+	for _, addr := range addrs {
+		dials.Go(func() {
+			if socket, err := c.cfg.Dial(ctx, "tcp", addr); err == nil {
+				c.advertised.reached.Store(true)
+				cancel()
+				_ = socket.Close() // nothing was written
+			}
+		})
+	}
+	dials.Wait()
+	return c.advertised.reached.Load()
+}
