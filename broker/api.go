@@ -54,6 +54,8 @@ func (n *node) apiTable() map[kmsg.Key]api {
 		serves(0, 0, n.listReassignments),
 		serves(1, 4, n.describeConfigs),
 		serves(0, 1, n.incrementalAlterConfigs),
+		serves(0, 2, n.alterConfigs),
+		serves(0, 1, describeClientQuotas),
 	) {
 		table[row.key] = row
 	}

@@ -19,7 +19,6 @@ import (
 type (
 	describedConfig = kmsg.DescribeConfigsResponseResourceConfig
 	configSynonym   = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
-	configChange    = kmsg.IncrementalAlterConfigsRequestResourceConfig
 )
 
 // maxConfigValue keeps a stored value short enough to be described again.
@@ -178,111 +177,9 @@ func (n *node) nodeConfigs() []describedConfig {
 	return configs
 }
 
-func (n *node) incrementalAlterConfigs(ctx context.Context, _ *caller, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
-	resourceOf := func(r kmsg.IncrementalAlterConfigsRequestResource) resource {
-		return resource{r.ResourceType, r.ResourceName}
-	}
-	again := repeated(req.Resources, resourceOf)
-	for _, asked := range req.Resources {
-		err := n.configuring.take(ctx, func() error {
-			switch r := resourceOf(asked); {
-			case again[r] || len(repeated(asked.Configs, func(c configChange) string { return c.Name })) > 0:
-				return errRepeated
-			case r.kind == kmsg.ConfigResourceTypeTopic:
-				return n.alterTopic(ctx, r.name, asked.Configs, req.ValidateOnly)
-			default:
-				return n.alterNode(ctx, r, asked.Configs, req.ValidateOnly)
-			}
-		})
-		resp.Resources = append(resp.Resources, kmsg.IncrementalAlterConfigsResponseResource{
-			ResourceType: asked.ResourceType, ResourceName: asked.ResourceName, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err),
-		})
-	}
+// describeClientQuotas tells kafka-configs, which asks whenever it describes a user, that there are none.
+func describeClientQuotas(_ context.Context, _ *caller, req *kmsg.DescribeClientQuotasRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.DescribeClientQuotasResponse)
+	resp.Entries = []kmsg.DescribeClientQuotasResponseEntry{} // null stands for an error
 	return resp
-}
-
-func (n *node) alterTopic(ctx context.Context, name string, changes []configChange, dryRun bool) error {
-	return n.decided(n.editor().AlterTopic(ctx, name, func(configs map[string]string) error {
-		defaults := n.current.Load().log
-		for _, change := range changes {
-			if err := applyChange(configs, change, defaults, func(s log.Setting) string { return s.Name }); err != nil {
-				return err
-			}
-		}
-		_, err := defaults.WithTopicSettings(configs)
-		return err
-	}, dryRun))
-}
-
-func (n *node) alterNode(ctx context.Context, r resource, changes []configChange, dryRun bool) error {
-	scope, err := n.scopeOf(r)
-	if err != nil {
-		return err
-	}
-	return n.decided(n.editor().AlterNodeSettings(ctx, scope, func(dynamic map[string]string) error {
-		for _, change := range changes {
-			if !isDynamic(change.Name) {
-				return fmt.Errorf("%.200q is not a setting that can change while the broker runs: %w", change.Name, protocol.ErrInvalidRequest)
-			}
-			if err := applyChange(dynamic, change, n.current.Load().log, func(s log.Setting) string { return s.BrokerName }); err != nil {
-				return err
-			}
-		}
-		return n.checkDynamic(scope, dynamic)
-	}, dryRun))
-}
-
-// checkDynamic refuses dynamic settings that the node, or any topic's own settings, could not live with.
-func (n *node) checkDynamic(scope string, dynamic map[string]string) error {
-	layers := []map[string]string{n.view.NodeSettings(controller.AllNodes), dynamic}
-	if scope == controller.AllNodes {
-		layers = []map[string]string{dynamic, n.view.NodeSettings(n.settingsScope())}
-	}
-	_, alone := n.settings.with(dynamic)
-	proposed, err := n.settings.with(layers...)
-	if err := cmp.Or(alone, err); err != nil {
-		return fmt.Errorf("%w: %w", err, protocol.ErrInvalidConfig)
-	}
-	for _, topic := range n.view.Topics() {
-		if _, err := proposed.log.WithTopicSettings(topic.Configs); err != nil {
-			return fmt.Errorf("topic %q: %w", topic.Name, err)
-		}
-	}
-	return nil
-}
-
-// applyChange edits configs. A list that it lacks starts from its value in defaults.
-func applyChange(configs map[string]string, change configChange, defaults log.Config, nameOf func(log.Setting) string) error {
-	if change.Op == kmsg.IncrementalAlterConfigOpDelete {
-		delete(configs, change.Name)
-		return nil
-	}
-	if change.Value == nil || len(*change.Value) > maxConfigValue {
-		return fmt.Errorf("setting %.200q needs a value of at most %d bytes: %w", change.Name, maxConfigValue, protocol.ErrInvalidRequest)
-	}
-	if change.Op == kmsg.IncrementalAlterConfigOpSet {
-		configs[change.Name] = *change.Value
-		return nil
-	}
-	known := log.Settings()
-	at := slices.IndexFunc(known, func(s log.Setting) bool { return nameOf(s) == change.Name && s.Type == kmsg.ConfigTypeList })
-	if at < 0 {
-		return fmt.Errorf("%.200q is not a list, and can only be set or deleted: %w", change.Name, protocol.ErrInvalidConfig)
-	}
-	present, ok := configs[change.Name]
-	if !ok {
-		present = known[at].Value(defaults)
-	}
-	named := splitList(*change.Value)
-	items := slices.DeleteFunc(splitList(present), func(item string) bool { return slices.Contains(named, item) })
-	switch change.Op {
-	case kmsg.IncrementalAlterConfigOpAppend:
-		items = append(items, named...)
-	case kmsg.IncrementalAlterConfigOpSubtract:
-	default:
-		return fmt.Errorf("there is no operation %d on a setting: %w", change.Op, protocol.ErrInvalidRequest)
-	}
-	configs[change.Name] = strings.Join(items, ",")
-	return nil
 }

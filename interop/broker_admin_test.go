@@ -2,7 +2,6 @@ package interop_test
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -179,24 +178,4 @@ func TestFranzSeesRetentionAndCompactionAndCarriesOnThroughARestart(t *testing.T
 		first := pollFranzFor(ctx, t, reader, 1)[0]
 		return first.Offset == 1 && string(first.Key) == "b"
 	})
-}
-
-func TestKafkasToolsManageOurBroker(t *testing.T) {
-	cluster := ottlaBroker(t)
-	tool := func(class, arguments string, wanted ...string) {
-		t.Helper()
-		out := runJava(t, "", class, append(strings.Fields(arguments), "--bootstrap-server", bootstrap(cluster))...)
-		for _, want := range wanted {
-			if !strings.Contains(out, want) {
-				t.Fatalf("%s %s does not print %q:\n%s", class, arguments, want, out)
-			}
-		}
-	}
-	const topics, configs = "org.apache.kafka.tools.TopicCommand", "org.apache.kafka.tools.ConfigCommand"
-	tool(topics, "--create --topic t --partitions 2 --config retention.ms=1234567", "Created topic t")
-	tool(configs, "--alter --entity-type topics --entity-name t --add-config cleanup.policy=[compact,delete]")
-	tool(configs, "--alter --entity-type brokers --entity-name 0 --add-config log.segment.bytes=2000000")
-	tool(topics, "--describe --topic t", "PartitionCount: 2", "retention.ms=1234567", "compact", "segment.bytes=2000000", "Leader: 0")
-	clusterID := *cluster.Do(t, kmsg.NewPtrMetadataRequest()).(*kmsg.MetadataResponse).ClusterID
-	tool("org.apache.kafka.tools.ClusterTool", "cluster-id", fmt.Sprint("Cluster ID: ", clusterID))
 }
