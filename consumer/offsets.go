@@ -10,7 +10,6 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
-	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
@@ -70,9 +69,7 @@ func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPa
 	stored, err := c.currentMember().Committed(ctx, partitions)
 	offsets := make(map[metadata.TopicPartition]Offset, len(stored))
 	for tp, s := range stored {
-		offset := offsetAt(records.Position{Offset: s.Offset, Epoch: s.LeaderEpoch})
-		offset.Metadata = s.Metadata
-		offsets[tp] = offset
+		offsets[tp] = Offset{Offset: s.Offset, LeaderEpoch: s.LeaderEpoch, HasEpoch: s.HasEpoch, Metadata: s.Metadata}
 	}
 	return offsets, err
 }
@@ -105,7 +102,7 @@ func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[m
 	external := map[metadata.TopicPartition]Offset{}
 	joined, unjoined := map[metadata.TopicPartition]group.Offset{}, map[metadata.TopicPartition]group.Offset{}
 	for t, o := range offsets {
-		stored := group.Offset{Offset: o.Offset, LeaderEpoch: o.position().Epoch, Metadata: o.Metadata, Grant: t.grant}
+		stored := group.Offset{Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, HasEpoch: o.HasEpoch, Metadata: o.Metadata, Grant: t.grant}
 		switch {
 		case t.ended.Load():
 			failed[t.TopicPartition] = ErrNotOwned

@@ -151,7 +151,7 @@ func TestBehaviourAMemberThatNeverReleasesIsDroppedAndComesBack(t *testing.T) {
 
 			var second group.Change
 			eventually(t, "a new assignment", func() bool { second, _ = stuck.Take(); return len(second.Assigned) == 1 })
-			stale := offsets{second.Assigned[0]: {Offset: 1, LeaderEpoch: -1, Grant: first.Grant}}
+			stale := offsets{second.Assigned[0]: {Offset: 1, Grant: first.Grant}}
 			if err := stuck.Commit(testContext(t), stale); !errors.Is(err, group.ErrNotOwned) {
 				t.Errorf("committing work from before the loss gave %v", err)
 			}

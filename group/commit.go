@@ -120,7 +120,9 @@ func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 			offset := offsets[metadata.TopicPartition{Topic: topic, Partition: number}]
 			partition := kmsg.NewOffsetCommitRequestTopicPartition()
 			partition.Partition, partition.Offset = number, offset.Offset
-			partition.LeaderEpoch, partition.Metadata = offset.LeaderEpoch, &offset.Metadata
+			if partition.Metadata = &offset.Metadata; offset.HasEpoch {
+				partition.LeaderEpoch = offset.LeaderEpoch
+			}
 			entry.Partitions = append(entry.Partitions, partition)
 		}
 		request.Topics = append(request.Topics, entry)

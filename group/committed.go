@@ -55,7 +55,7 @@ func readOffsets(response *kmsg.OffsetFetchResponse, e *errand, found map[metada
 			tp := metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}
 			codes[tp] = protocol.Error(p.ErrorCode)
 			if _, asked := e.pending[tp]; asked && p.ErrorCode == 0 && p.Offset >= 0 {
-				found[tp] = Offset{Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata)}
+				found[tp] = Offset{Offset: p.Offset, LeaderEpoch: max(p.LeaderEpoch, 0), HasEpoch: p.LeaderEpoch >= 0, Metadata: text(p.Metadata)}
 			}
 		}
 	}

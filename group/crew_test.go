@@ -269,7 +269,7 @@ func testContext(t *testing.T) context.Context {
 func at(offset int64, partitions ...partition) offsets {
 	all := offsets{}
 	for _, tp := range partitions {
-		all[tp] = group.Offset{Offset: offset, LeaderEpoch: -1}
+		all[tp] = group.Offset{Offset: offset}
 	}
 	return all
 }

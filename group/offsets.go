@@ -20,9 +20,10 @@ import (
 type Offset struct {
 	// Offset is that of the next record to read.
 	Offset int64
-	// LeaderEpoch is that of the last record read, or -1 if unknown. It lets the
+	// LeaderEpoch, if HasEpoch, is that of the last record read. It lets the
 	// next reader notice that the log was truncated.
 	LeaderEpoch int32
+	HasEpoch    bool
 	// Metadata is stored with the offset. Brokers allow 4096 bytes by default.
 	Metadata string
 	// Grant, unless zero, is the [Change].Grant under which the work was done.

@@ -27,7 +27,7 @@ func TestBehaviourOffsetsKeepTheirEpochAndMetadata(t *testing.T) {
 		w := crew.hire("a", cfg, cluster.Topic(t, 3))
 		crew.settle(3, w)
 		held := w.holds()
-		want := offsets{held[0]: {Offset: 0, LeaderEpoch: -1}, held[1]: {Offset: 1 << 40, LeaderEpoch: 0, Metadata: "größe"}}
+		want := offsets{held[0]: {Offset: 0}, held[1]: {Offset: 1 << 40, LeaderEpoch: 0, HasEpoch: true, Metadata: "größe"}}
 		if err := w.Commit(testContext(t), want); err != nil {
 			t.Fatal(err)
 		}

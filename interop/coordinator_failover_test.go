@@ -60,7 +60,7 @@ func keepCommitting(t *testing.T, g *mixedGroup, cfg group.Config) (stop func())
 		for last := false; !last && err == nil; {
 			last = stopping.Load()
 			offset++
-			err = member.Commit(ctx, map[metadata.TopicPartition]group.Offset{partition: {Offset: offset, LeaderEpoch: -1}})
+			err = member.Commit(ctx, map[metadata.TopicPartition]group.Offset{partition: {Offset: offset}})
 		}
 		result <- err
 	}()
