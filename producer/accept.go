@@ -16,10 +16,11 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// target is the partition that a call named, if it named one.
+// target is the partition that a call named, if it named one, and its transaction.
 type target struct {
 	partition int32
 	named     bool
+	tx        *Tx // that the record must join, or nil
 }
 
 // shortage says why a record does not fit now. The zero value means that it does.
@@ -46,6 +47,9 @@ func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, 
 	defer p.mu.Unlock()
 	var ticket uint64 // its place in line, once it has had to wait
 	for {
+		if to.tx != nil && to.tx.phase != open {
+			return refusal(record, to, errCommitBegun)
+		}
 		t, err := p.topicFor(record.Topic)
 		if err != nil {
 			return refusal(record, to, err)

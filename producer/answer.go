@@ -61,7 +61,9 @@ func (p *Producer) release(b *batch) {
 func (p *Producer) answer(b *batch) {
 	if b.err != nil {
 		b.err = b.part.failure(b.err, b.doubt)
-		p.lastErr = b.err
+		if p.lastErr = b.err; p.txn != nil {
+			p.txn.failed(b)
+		}
 		if unheard := int(b.count) - len(b.listeners); unheard > 0 {
 			p.answers.unreported.add(unheard, b.err)
 			for f := range p.answers.flushes {

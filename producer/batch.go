@@ -153,9 +153,9 @@ func (b *batch) pack(codec compress.Codec, with *compress.Compressor, scratch []
 	return packed
 }
 
-func (b *batch) seal(n numbering) {
+func (b *batch) seal(n numbering, attributes protocol.Attributes) {
 	protocol.Batch(b.buf).Seal(protocol.BatchHeader{
-		LeaderEpoch: -1, Attributes: protocol.Attributes(b.codec),
+		LeaderEpoch: -1, Attributes: attributes | protocol.Attributes(b.codec),
 		LastOffsetDelta: b.count - 1, Count: b.count, BaseTime: b.baseTime, MaxTime: b.maxTime,
 		ProducerID: n.id, ProducerEpoch: n.epoch, BaseSequence: n.sequence,
 	})

@@ -48,6 +48,9 @@ type Config struct {
 	Acks Acks
 	// Partitioner places records. Nil means Murmur2, which agrees with Java's client.
 	Partitioner Partitioner
+	// TransactionTimeout, for NewTransactional, is how long after Begin a transaction is aborted.
+	// It is also how long one whose producer has died can hold readers up. Zero means a minute.
+	TransactionTimeout time.Duration
 }
 
 const (

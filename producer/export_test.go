@@ -14,3 +14,6 @@ func (p *Producer) Cohorts() int {
 	defer p.mu.Unlock()
 	return len(p.answers.closed) + 1
 }
+
+// FollowsKIP890 says which transaction protocol the producer has chosen.
+func (t *Transactional) FollowsKIP890() bool { return t.v2 }

@@ -148,7 +148,9 @@ func (p *Producer) land(s seat, a attempt, now time.Duration) {
 			part.failures++
 		}
 	}
-	p.answerSettled(part)
+	if p.answerSettled(part); p.txn != nil {
+		p.txn.landed(s, a, now)
+	}
 	if part.sender != nil && part.head != nil {
 		part.sender.alarm.ringBy(part.retryAt) // the leader may have moved, and its sender be waiting for this
 	}

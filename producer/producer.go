@@ -44,7 +44,8 @@ type Producer struct {
 	topics    map[string]*topic
 	lastTopic *topic
 	senders   map[int32]*sender
-	identity  identity // for partitions that have none yet
+	identity  identity       // for partitions that have none yet
+	txn       *Transactional // nil unless this producer is the inside of one
 	memory    memory
 	room      chan struct{} // closed when there may be more; nil while nobody waits
 	answers   answers
@@ -112,7 +113,7 @@ func (p *Producer) Send(ctx context.Context, record ottla.Record) (Receipt, erro
 
 // SendTo is Send to a partition of the caller's choice.
 func (p *Producer) SendTo(ctx context.Context, partition int32, record ottla.Record) (Receipt, error) {
-	return p.send(ctx, &record, target{partition, true})
+	return p.send(ctx, &record, target{partition: partition, named: true})
 }
 
 // Enqueue copies a record into the buffer and returns; ctx bounds only the wait for room.
@@ -129,7 +130,7 @@ func (p *Producer) Enqueue(ctx context.Context, record ottla.Record, callback fu
 
 // EnqueueTo is Enqueue to a partition of the caller's choice.
 func (p *Producer) EnqueueTo(ctx context.Context, partition int32, record ottla.Record, callback func(Receipt, error)) error {
-	return p.accept(ctx, &record, target{partition, true}, listener{callback: callback}, true)
+	return p.accept(ctx, &record, target{partition: partition, named: true}, listener{callback: callback}, true)
 }
 
 // TryEnqueue is Enqueue that never waits: without room, its error matches ErrBufferFull.

@@ -235,7 +235,8 @@ func (a attempt) mayHaveStored() bool {
 	case protocol.ErrUnknownTopicOrPartition, protocol.ErrUnknownTopicID, protocol.ErrLeaderNotAvailable,
 		protocol.ErrNotEnoughReplicas, protocol.ErrCorruptMessage, protocol.ErrInvalidTopic, protocol.ErrInvalidRequiredAcks,
 		protocol.ErrTopicAuthorizationFailed, protocol.ErrClusterAuthorizationFailed, protocol.ErrPolicyViolation,
-		protocol.ErrUnsupportedCompressionType, protocol.ErrUnsupportedForMessageFormat, protocol.ErrUnsupportedVersion:
+		protocol.ErrUnsupportedCompressionType, protocol.ErrUnsupportedForMessageFormat, protocol.ErrUnsupportedVersion,
+		protocol.ErrConcurrentTransactions, protocol.ErrInvalidTxnState, protocol.ErrTransactionAbortable:
 		return false
 	}
 	return !a.refusesNumbers() && !a.blamesRecords()

@@ -5,6 +5,8 @@ import (
 	"net"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
 )
 
 // Below this size, copying a batch costs less than giving it a part of its own.
@@ -13,9 +15,10 @@ const smallestPart = 1 << 10
 // request encodes Produce requests around their batches. kmsg would copy every
 // byte of them; these go from their own buffers to the socket in one vectored write.
 type request struct {
-	template kmsg.ProduceRequest // version, acks and timeout
-	glue     []byte              // all that lies between the large batches
-	parts    net.Buffers
+	template   kmsg.ProduceRequest // version, transactional id, acks and timeout
+	attributes protocol.Attributes // of every batch
+	glue       []byte              // all that lies between the large batches
+	parts      net.Buffers
 }
 
 // encode returns the frame for seats, which are sorted by topic. It is valid until forget.
@@ -42,7 +45,9 @@ func (r *request) encode(appendHeader func([]byte, kmsg.Request) []byte, seats [
 	}
 
 	out := appendHeader(r.glue[:0], &r.template)
-	if flexible { // a null transactional id
+	if id := r.template.TransactionID; id != nil {
+		out = text(out, *id)
+	} else if flexible { // a null one
 		out = append(out, 0)
 	} else {
 		out = append(out, 0xff, 0xff)

@@ -12,6 +12,9 @@ func TestRequestsMatchKmsgByteForByte(t *testing.T) {
 	var r request
 	for version := int16(3); version <= 12; version++ {
 		r.template = kmsg.ProduceRequest{Version: version, Acks: -1, TimeoutMillis: 27_000}
+		if version%2 == 0 {
+			r.template.TransactionID = kmsg.StringPtr("transfers")
+		}
 		want := r.template
 		var seats []seat
 		for _, name := range []string{"a", string(bytes.Repeat([]byte("b"), 200))} {

@@ -102,7 +102,7 @@ func (s *sender) run() {
 		p.mu.Lock()
 		node, hasWork := s.node, len(s.queued) > 0 || s.probing
 		s.alarm.at, s.probing = never, false
-		needsIdentity := p.cfg.Acks == AcksAll && p.identity.id < 0
+		needsIdentity := p.cfg.Acks == AcksAll && p.identity.id < 0 && p.txn == nil
 		p.mu.Unlock()
 		if !hasWork {
 			s.alarm.sleep(s.ctx, time.Hour, nil)
@@ -157,11 +157,14 @@ func (s *sender) connect(node metadata.Node) error {
 	if err == nil && s.p.cfg.Compression == compress.Zstd && version < firstZstdVersion {
 		err = fmt.Errorf("%s: zstd needs Kafka 2.1 or later: %w", c.Addr(), protocol.ErrUnsupportedCompressionType)
 	}
+	s.request.template.Version, s.request.template.Acks = version, s.p.cfg.Acks.wire()
+	if err == nil && s.p.txn != nil {
+		err = s.p.txn.shape(&s.request)
+	}
 	if err != nil {
 		return err
 	}
 	s.conn, s.connNode = c, node
-	s.request.template.Version, s.request.template.Acks = version, s.p.cfg.Acks.wire()
 	// The broker should give up on its replicas, and say so, before this side gives up on the broker.
 	s.request.template.TimeoutMillis = int32(min(s.p.client.RequestTimeout()*9/10, 24*time.Hour).Milliseconds())
 	return nil
@@ -224,6 +227,10 @@ func (s *sender) board() (*flight, time.Duration) {
 	if s.alarm.at = s.nextReady(now); s.alarm.at > now {
 		return nil, s.alarm.at - now
 	}
+	if p.txn != nil && !p.txn.clears(s) {
+		s.alarm.at = never
+		return nil, time.Hour
+	}
 	f, size := s.idle[len(s.idle)-1], 0
 	for part := range s.queued {
 		if now-part.lastAck > confirmationLife {
@@ -268,7 +275,7 @@ func (s *sender) write(f *flight) {
 	oldest := never
 	for _, seat := range f.seats {
 		s.scratch = seat.batch.pack(p.cfg.Compression, p.compressor, s.scratch)
-		seat.batch.seal(seat.number)
+		seat.batch.seal(seat.number, s.request.attributes)
 		oldest = min(oldest, seat.batch.created)
 	}
 	if cap(s.scratch) > 2*p.cfg.BatchSize+minBufferSize {

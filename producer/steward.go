@@ -104,7 +104,7 @@ func (p *Producer) tidy(now time.Duration) {
 	busy := false
 	for _, t := range p.topics {
 		busy = busy || now-t.lastUsed < tidyInterval
-		if now-t.lastUsed >= topicIdleTime && t.isEmpty() {
+		if now-t.lastUsed >= topicIdleTime && t.isEmpty() && !p.txn.needs(t) {
 			p.dropTopic(t, now)
 		}
 	}

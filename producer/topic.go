@@ -50,7 +50,7 @@ func (t target) encode() int32 {
 	return 0
 }
 
-func decodeTarget(encoded int32) target { return target{encoded - 1, encoded > 0} }
+func decodeTarget(encoded int32) target { return target{partition: encoded - 1, named: encoded > 0} }
 
 func (p *Producer) topicFor(name string) (*topic, error) {
 	switch {

@@ -61,5 +61,7 @@ var advice = map[Error]string{
 	ErrKafkaStorageError:            "the broker's disk failed or is full",
 	ErrUnsupportedCompressionType:   "the broker or topic does not take this codec",
 	ErrGroupMaxSizeReached:          "the group is at the broker's limit of members",
+	ErrProducerFenced:               "a newer producer has claimed the transactional id, or a transaction has timed out",
+	ErrInvalidTransactionTimeout:    "it must not be above the broker's transaction.max.timeout.ms",
 	ErrFencedInstanceID:             "another member has joined with the same instance id",
 }

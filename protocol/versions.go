@@ -33,6 +33,10 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.DeleteRecords:                {0, 2},
 	kmsg.InitProducerID:               {0, 5},
 	kmsg.OffsetForLeaderEpoch:         {2, 4},
+	kmsg.AddPartitionsToTxn:           {0, 3}, // later ones are for brokers
+	kmsg.AddOffsetsToTxn:              {0, 4},
+	kmsg.EndTxn:                       {0, 5},
+	kmsg.TxnOffsetCommit:              {0, 5},
 	kmsg.DescribeConfigs:              {1, 4},
 	kmsg.CreatePartitions:             {0, 3},
 	kmsg.DeleteGroups:                 {0, 2},

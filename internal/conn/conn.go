@@ -57,6 +57,7 @@ type Conn struct {
 	socket   net.Conn
 	tls      *tls.Conn // on top of socket, or nil
 	versions protocol.Versions
+	features []kmsg.ApiVersionsResponseFinalizedFeature
 	slots    chan struct{} // one token for each pending call
 	turn     chan struct{} // held across a write; a channel so that a wait can be cancelled
 	ended    chan struct{} // closed at the first error
@@ -98,6 +99,16 @@ func (c *Conn) Addr() string { return c.addr }
 
 // Version returns the version at which Do sends an API.
 func (c *Conn) Version(key kmsg.Key) (int16, error) { return c.choose(key, 0) }
+
+// Feature returns the level at which the cluster had finalized a feature when the connection was made, or 0.
+func (c *Conn) Feature(name string) int16 {
+	for _, feature := range c.features {
+		if feature.Name == name {
+			return feature.MaxVersionLevel
+		}
+	}
+	return 0
+}
 
 func (c *Conn) choose(key kmsg.Key, ceiling int16) (int16, error) {
 	if ceiling == 0 {

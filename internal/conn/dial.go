@@ -122,7 +122,7 @@ func (c *Conn) agreeVersions(ctx context.Context) error {
 			return err
 		}
 		resp := reply.(*kmsg.ApiVersionsResponse)
-		c.versions = protocol.NewVersions(resp.ApiKeys)
+		c.versions, c.features = protocol.NewVersions(resp.ApiKeys), resp.FinalizedFeatures
 		switch code := protocol.Error(resp.ErrorCode); {
 		case code == 0:
 			return nil

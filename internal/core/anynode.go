@@ -198,8 +198,17 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 
 // FindCoordinator asks once which node coordinates a group.
 func (c *Client) FindCoordinator(ctx context.Context, group string) (metadata.Node, error) {
+	return c.findCoordinator(ctx, 0, "group", group)
+}
+
+// FindTransactionCoordinator asks once which node coordinates a transactional id.
+func (c *Client) FindTransactionCoordinator(ctx context.Context, id string) (metadata.Node, error) {
+	return c.findCoordinator(ctx, 1, "transactional id", id)
+}
+
+func (c *Client) findCoordinator(ctx context.Context, keyType int8, noun, key string) (metadata.Node, error) {
 	req := kmsg.NewPtrFindCoordinatorRequest()
-	req.CoordinatorKey, req.CoordinatorKeys = group, []string{group}
+	req.CoordinatorType, req.CoordinatorKey, req.CoordinatorKeys = keyType, key, []string{key}
 	reply, err := c.DoAny(ctx, req)
 	if err != nil {
 		return metadata.Node{}, err
@@ -214,7 +223,7 @@ func (c *Client) FindCoordinator(ctx context.Context, group string) (metadata.No
 		code = int16(protocol.ErrCoordinatorNotAvailable)
 	}
 	if code != 0 {
-		return metadata.Node{}, fmt.Errorf("find the coordinator of group %q: %w", group, protocol.Error(code))
+		return metadata.Node{}, fmt.Errorf("find the coordinator of %s %.300q: %w", noun, key, protocol.Error(code))
 	}
 	return node, nil
 }

@@ -1,0 +1,270 @@
+package producer
+
+// How transactions work.
+//
+// A Transactional is a Producer whose batches all carry the identity that the
+// coordinator gave it. One Tx at a time has the turn. It is open until Commit,
+// or until anything dooms it: Abort, a failed record, its timeout, Close. Either
+// starts one goroutine (tx_finish.go) that sees it through, whether or not the
+// caller waits, and only then passes the turn on. So the identity changes only
+// while no record is queued, and a commit that may have been sent is only ever
+// repeated as a commit.
+//
+// The senders meet all this in tx_write.go, and the coordinators in tx_requests.go.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+)
+
+// Transactional is a producer that writes only in transactions, one at a time.
+// It is safe for concurrent use: callers take turns.
+type Transactional struct {
+	p       *Producer
+	id      string
+	timeout time.Duration
+	pool    *core.Pool    // to coordinators, so that their requests do not queue behind records
+	turn    chan struct{} // holds a token from Begin until that transaction is over
+
+	// Fixed once NewTransactional returns.
+	v2       bool // KIP-890: the broker enlists partitions, and each transaction has its own epoch
+	canRenew bool // KIP-360: the epoch can be raised without taking the id from a successor
+
+	// Under the producer's lock.
+	identity     identity
+	current      *Tx
+	coordinators map[coordinatorKey]metadata.Node
+	trouble      error // why the last request to a coordinator failed, if it did
+	unusable     error // why no transaction can begin
+}
+
+// NewTransactional claims a transactional id and returns its producer. Any earlier
+// producer with that id is fenced, and its open transaction aborted. So give each
+// worker an id of its own, and the same one when it restarts.
+//
+// It keeps trying until ctx ends or Config.DeliveryTimeout has passed.
+func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg Config) (*Transactional, error) {
+	timeout := cmp.Or(cfg.TransactionTimeout, time.Minute)
+	switch {
+	case id == "" || len(id) > math.MaxInt16 || !utf8.ValidString(id):
+		return nil, fmt.Errorf("producer: a transactional id is 1 to %d bytes of UTF-8, not %.100q", math.MaxInt16, id)
+	case cfg.Acks != AcksAll:
+		return nil, errors.New("producer: transactions need AcksAll; leave Acks unset")
+	case timeout < time.Millisecond || timeout.Milliseconds() > math.MaxInt32:
+		return nil, fmt.Errorf("producer: TransactionTimeout is %v and must be from 1ms to 24 days, or 0 for the default", timeout)
+	}
+	p, err := New(client, cfg)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transactional{
+		p: p, id: id, timeout: timeout, pool: p.client.NewPool(p.client.ClientID()), turn: make(chan struct{}, 1),
+		identity: unnumbered.identity, coordinators: map[coordinatorKey]metadata.Node{},
+	}
+	p.mu.Lock()
+	p.txn, err = t, errClosed
+	started := t.spawn(t.endWithProducer)
+	p.mu.Unlock()
+	if started {
+		limited, cancel := context.WithTimeout(ctx, p.cfg.DeliveryTimeout)
+		defer cancel()
+		err = t.claimID(limited)
+	}
+	if err != nil {
+		_ = p.Close(ctx) // it holds no records
+		return nil, fmt.Errorf("producer: claim the transactional id %.300q: %w", id, err)
+	}
+	return t, nil
+}
+
+// spawn starts a goroutine that Close waits for, unless it is too late. The caller holds the lock.
+func (t *Transactional) spawn(work func()) bool {
+	if t.p.ctx.Err() != nil {
+		return false
+	}
+	t.p.sending.Go(work)
+	return true
+}
+
+func (t *Transactional) endWithProducer() {
+	<-t.p.ctx.Done()
+	t.refuseMore(context.Cause(t.p.ctx))
+	t.pool.Close()
+}
+
+// refuseMore dooms the open transaction, and lets no other begin.
+func (t *Transactional) refuseMore(why error) {
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if t.unusable = why; t.current != nil {
+		t.current.doom(why)
+	}
+}
+
+// insideKey marks the context that Transact gives to its function.
+type insideKey struct{ *Transactional }
+
+// Transact runs work in a transaction. It commits if work returns nil, and aborts
+// if work returns an error or panics; a panic then goes on. The context that work
+// gets also ends if the transaction is aborted under it.
+//
+// An error is Begin's, or else matches one of ErrAborted, ErrFenced and
+// ErrOutcomeUnknown, and wraps the cause. Transact never runs work twice.
+func (t *Transactional) Transact(ctx context.Context, work func(context.Context, *Tx) error) error {
+	if work == nil {
+		return errors.New("producer: the function to run in a transaction is nil")
+	}
+	inside, cancel := context.WithCancelCause(context.WithValue(ctx, insideKey{t}, true))
+	defer cancel(nil)
+	tx, err := t.begin(ctx, cancel)
+	if err != nil {
+		return err
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			_ = tx.abort(ctx, errPanicked) // the panic says more than this could
+		}
+	}()
+	err = work(inside, tx)
+	if returned = true; err == nil {
+		return tx.Commit(ctx)
+	}
+	outcome, failed := tx.abort(ctx, err).(*txError) //nolint:errorlint // it is not wrapped
+	switch {
+	case !failed: // work has committed by itself
+		return err
+	case errors.Is(outcome.cause, err), errors.Is(err, outcome.cause): // the one led to the other
+		return outcome
+	}
+	return tx.report(outcome.class, fmt.Errorf("%w; its function returned: %w", outcome.cause, err))
+}
+
+// Begin starts a transaction, which the caller must commit or abort; Transact
+// does both. It does no I/O, but waits for the transaction before to be over,
+// for Config.DeliveryTimeout at most.
+//
+// An error means that no transaction began. It matches ErrFenced if none ever can.
+func (t *Transactional) Begin(ctx context.Context) (*Tx, error) {
+	return t.begin(ctx, func(error) {})
+}
+
+func (t *Transactional) begin(ctx context.Context, interrupt context.CancelCauseFunc) (*Tx, error) {
+	if err := t.checkCaller(ctx); err != nil {
+		return nil, err
+	}
+	if err := t.awaitTurn(ctx); err != nil {
+		return nil, fmt.Errorf("producer: begin a transaction: %w", err)
+	}
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if t.unusable != nil {
+		<-t.turn
+		return nil, t.unusable
+	}
+	t.current = newTx(t, interrupt)
+	return t.current, nil
+}
+
+// checkCaller refuses a call that would wait for its own caller.
+func (t *Transactional) checkCaller(ctx context.Context) error {
+	if ctx.Value(insideKey{t}) != nil {
+		return errNested
+	}
+	return t.p.refuseCallback()
+}
+
+func (p *Producer) refuseCallback() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.answers.inCallback() {
+		return fmt.Errorf("producer: %w", errInCallback)
+	}
+	return nil
+}
+
+func (t *Transactional) awaitTurn(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case t.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.p.cfg.DeliveryTimeout)
+	defer cancel()
+	select {
+	case t.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+	}
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	return fmt.Errorf("the last one is not over: %w", t.explain(ctx.Err()))
+}
+
+// explain adds to the error that ended a wait whatever was in the way. The caller holds the lock.
+func (t *Transactional) explain(err error) error {
+	if part := t.p.oldest(); part != nil && t.trouble == nil {
+		return core.WithCause(err, fmt.Errorf("topic %.300q: %w", part.topic.name, t.p.whyWaiting(part)))
+	}
+	return core.WithCause(err, t.trouble)
+}
+
+// Status reports on the producer without I/O.
+func (t *Transactional) Status() Status { return t.p.Status() }
+
+// Close aborts a transaction that is open, and waits until ctx ends for the
+// coordinator to hear of that, or of a commit under way. An error means that it
+// has not: readers then wait until the id is claimed again or the transaction
+// times out. Close is safe to call twice.
+func (t *Transactional) Close(ctx context.Context) error {
+	if err := t.checkCaller(ctx); err != nil {
+		return err
+	}
+	t.refuseMore(errClosed)
+	t.p.mu.Lock()
+	tx := t.current
+	t.p.mu.Unlock()
+	var err error
+	if tx != nil {
+		if err = t.await(ctx, tx.over); err != nil {
+			t.p.mu.Lock()
+			err = fmt.Errorf("producer: closed before its last transaction was over: %w", t.explain(err))
+			t.p.mu.Unlock()
+		}
+	}
+	t.p.stop(errClosed)
+	<-t.p.done
+	return err
+}
+
+// await waits for a channel to close, for Config.DeliveryTimeout at most.
+func (t *Transactional) await(ctx context.Context, event <-chan struct{}) error {
+	limit := time.NewTimer(t.p.cfg.DeliveryTimeout)
+	defer limit.Stop()
+	var err error
+	select {
+	case <-event:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-limit.C:
+		err = fmt.Errorf("%w after %v", ErrDeliveryTimeout, t.p.cfg.DeliveryTimeout)
+	}
+	select {
+	case <-event:
+		return nil
+	default:
+		return err
+	}
+}

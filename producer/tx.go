@@ -1,0 +1,268 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// The error of a transaction that has begun matches exactly one of these.
+var (
+	// ErrAborted means that nothing of the transaction takes effect, ever. It is safe to try again in a new one.
+	ErrAborted = errors.New("aborted")
+	// ErrFenced means that the transaction has not committed, and that this producer can
+	// begin no other: most often, a newer one has claimed its transactional id.
+	ErrFenced = errors.New("this producer is fenced")
+	// ErrOutcomeUnknown means that the commit was asked for and not confirmed. The transaction
+	// takes effect whole or not at all, so doing its work again may repeat it.
+	ErrOutcomeUnknown = errors.New("the outcome is unknown")
+)
+
+var (
+	errAbortCalled = errors.New("the caller asked for it")
+	errPanicked    = errors.New("its function panicked")
+	errCommitBegun = errors.New("producer: the transaction's commit has already begun; begin another")
+	errNested      = errors.New("producer: Begin, Transact and Close would wait for the transaction that they are called in")
+)
+
+// Tx is one transaction. Its methods are safe for concurrent use.
+//
+// If any of its records fails or is refused, the whole of it is aborted, whether
+// or not the caller looks at that error.
+type Tx struct {
+	owner     *Transactional
+	ctx       context.Context // of requests that prepare a commit; it ends when the transaction is doomed
+	cancel    context.CancelFunc
+	interrupt context.CancelCauseFunc // tells Transact's function
+	deadline  *time.Timer
+	enlisters sync.WaitGroup
+	settled   chan struct{} // closed when outcome is final
+	over      chan struct{} // closed when the next transaction can begin
+
+	// Under the producer's lock.
+	phase     phase
+	cause     error // of the abort
+	outcome   error // nil after a commit
+	offsets   []GroupOffsets
+	enlisted  map[*partition]bool
+	enlisting bool
+	begun     bool // the coordinator may know of it
+	gap       bool // a sequence is broken, so the next transaction must have a new epoch
+	stray     bool // a request may still be on its way, so the next one had better
+}
+
+type phase int8
+
+const (
+	open       phase = iota
+	preparing        // Commit has been called, and records and offsets are on their way
+	committing       // there is no way back
+	aborting
+)
+
+func newTx(t *Transactional, interrupt context.CancelCauseFunc) *Tx {
+	tx := &Tx{owner: t, interrupt: interrupt, settled: make(chan struct{}), over: make(chan struct{}), enlisted: map[*partition]bool{}}
+	tx.ctx, tx.cancel = context.WithCancel(t.p.ctx)
+	// The coordinator starts its clock later. If it gets there first, the older protocol fences the producer.
+	tx.deadline = time.AfterFunc(t.timeout, func() {
+		t.p.mu.Lock()
+		defer t.p.mu.Unlock()
+		tx.doom(t.explain(fmt.Errorf("it outlasted the TransactionTimeout of %v: %w", t.timeout, context.DeadlineExceeded)))
+	})
+	return tx
+}
+
+// Send is [Producer.Send] in the transaction. Readers of committed records see the record after the commit.
+func (tx *Tx) Send(ctx context.Context, record ottla.Record) (Receipt, error) {
+	receipt, err := tx.owner.p.send(ctx, &record, target{tx: tx})
+	return receipt, tx.check(err)
+}
+
+// SendTo is Send to a partition of the caller's choice.
+func (tx *Tx) SendTo(ctx context.Context, partition int32, record ottla.Record) (Receipt, error) {
+	receipt, err := tx.owner.p.send(ctx, &record, target{partition: partition, named: true, tx: tx})
+	return receipt, tx.check(err)
+}
+
+// Enqueue is [Producer.Enqueue] in the transaction. The callback is rarely
+// needed, as Commit waits for every record and fails if one has.
+func (tx *Tx) Enqueue(ctx context.Context, record ottla.Record, callback func(Receipt, error)) error {
+	return tx.check(tx.owner.p.accept(ctx, &record, target{tx: tx}, listener{callback: callback}, true))
+}
+
+// EnqueueTo is Enqueue to a partition of the caller's choice.
+func (tx *Tx) EnqueueTo(ctx context.Context, partition int32, record ottla.Record, callback func(Receipt, error)) error {
+	return tx.check(tx.owner.p.accept(ctx, &record, target{partition: partition, named: true, tx: tx}, listener{callback: callback}, true))
+}
+
+// check dooms the transaction if a call in it has failed, and returns the error for that call.
+func (tx *Tx) check(err error) error {
+	if err == nil {
+		return nil
+	}
+	tx.owner.p.mu.Lock()
+	defer tx.owner.p.mu.Unlock()
+	if tx.doom(err); tx.phase == aborting {
+		return tx.report(ErrAborted, tx.cause)
+	}
+	return err
+}
+
+// GroupOffsets is how far a consumer group has read. The Transact and
+// RunTransactions methods of a consumer fill it in; it is for other readers.
+type GroupOffsets struct {
+	Group   string
+	Offsets map[metadata.TopicPartition]Offset
+
+	// MemberID, unless empty, has the group refuse the offsets if that member is
+	// not in it at that Generation (or member epoch) and with that InstanceID.
+	MemberID   string
+	Generation int32
+	InstanceID string
+}
+
+// Offset is a group's position in one partition.
+type Offset struct {
+	// Offset is that of the next record to read.
+	Offset int64
+	// LeaderEpoch, if HasEpoch, is that of the record before.
+	LeaderEpoch int32
+	HasEpoch    bool
+	// Metadata is the user's own, and is stored with the offset.
+	Metadata string
+}
+
+func (g *GroupOffsets) check() error {
+	longest := max(len(g.Group), len(g.MemberID), len(g.InstanceID))
+	for tp, o := range g.Offsets {
+		if err := protocol.CheckTopicName(tp.Topic); err != nil {
+			return err
+		}
+		if longest = max(longest, len(o.Metadata)); o.Offset < 0 {
+			return fmt.Errorf("the offset %d for %v is negative", o.Offset, tp)
+		}
+	}
+	switch {
+	case g.Group == "":
+		return errors.New("offsets need the name of their Group")
+	case longest > math.MaxInt16:
+		return fmt.Errorf("a name or metadata of the offsets is %d bytes long, and the limit is %d", longest, math.MaxInt16)
+	}
+	return nil
+}
+
+// AddOffsets makes a group's offsets part of the transaction: they are committed if
+// and only if its records are. Commit sends them. They need Kafka 2.5 or later.
+func (tx *Tx) AddOffsets(offsets GroupOffsets) error {
+	err := offsets.check()
+	tx.owner.p.mu.Lock()
+	if tx.phase != open {
+		err = errCommitBegun
+	} else if offsets.Offsets = maps.Clone(offsets.Offsets); err == nil && len(offsets.Offsets) > 0 {
+		tx.offsets = append(tx.offsets, offsets)
+	}
+	tx.owner.p.mu.Unlock()
+	return tx.check(err)
+}
+
+// Commit sends what is buffered, waits for every record, and commits. It returns
+// nil once the coordinator has stored that decision; readers see it moments later.
+//
+// An error matches one of ErrAborted, ErrFenced and ErrOutcomeUnknown. If ctx ends
+// or Config.DeliveryTimeout passes before the commit has been asked for, the
+// transaction is aborted. If later, the outcome is unknown: the producer keeps
+// asking, and another call of Commit waits for the answer.
+func (tx *Tx) Commit(ctx context.Context) error {
+	p := tx.owner.p
+	if err := p.refuseCallback(); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	if err := ctx.Err(); err != nil {
+		tx.doom(err)
+	} else if tx.phase == open {
+		tx.leaveOpen(preparing)
+	}
+	p.mu.Unlock()
+	return tx.result(tx.owner.await(ctx, tx.settled))
+}
+
+// Abort drops the transaction, and waits for the coordinator to hear of it. If ctx
+// ends first the error matches ErrAborted, and the producer tells it later.
+//
+// Once a commit has been asked for, Abort changes nothing, so it can be deferred.
+// It then returns an error, unless the commit has failed.
+func (tx *Tx) Abort(ctx context.Context) error {
+	if err := tx.owner.p.refuseCallback(); err != nil {
+		return tx.check(err)
+	}
+	err := tx.abort(ctx, errAbortCalled)
+	select {
+	case <-tx.settled:
+	default:
+		return err
+	}
+	switch err = tx.result(nil); {
+	case err == nil:
+		return errCommitBegun
+	case errors.Is(err, ErrAborted):
+		return nil
+	}
+	return err
+}
+
+// abort returns the transaction's outcome, as Commit would.
+func (tx *Tx) abort(ctx context.Context, cause error) error {
+	p := tx.owner.p
+	p.mu.Lock()
+	tx.doom(cause)
+	p.mu.Unlock()
+	return tx.result(tx.owner.await(ctx, tx.settled))
+}
+
+// result returns the outcome as far as it is known, after a wait for it that may have been cut short.
+func (tx *Tx) result(cutShort error) error {
+	t := tx.owner
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if cutShort == nil {
+		return tx.outcome
+	}
+	cutShort = t.explain(cutShort)
+	if tx.doom(cutShort); tx.phase == aborting {
+		return tx.report(ErrAborted, tx.cause)
+	}
+	return tx.report(ErrOutcomeUnknown, cutShort)
+}
+
+func (tx *Tx) report(class, cause error) error {
+	return &txError{id: tx.owner.id, class: class, cause: cause}
+}
+
+// txError is the failure of a transaction.
+type txError struct {
+	id           string
+	class, cause error
+}
+
+func (e *txError) Error() string {
+	return fmt.Sprintf("transaction of %.300q: %v: %v", e.id, e.class, e.cause)
+}
+
+// Is sees the cause, but not its class: a function may fail with the error of some other transaction.
+func (e *txError) Is(target error) bool {
+	if target == ErrAborted || target == ErrFenced || target == ErrOutcomeUnknown {
+		return target == e.class
+	}
+	return errors.Is(e.cause, target)
+}
+
+func (e *txError) As(target any) bool { return errors.As(e.cause, target) }

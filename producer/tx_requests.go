@@ -1,0 +1,334 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	firstRenewingInit  = 3 // InitProducerId
+	firstFencedOffsets = 3 // TxnOffsetCommit
+	versionFeature     = "transaction.version"
+)
+
+// busyDelay is for a coordinator that is still writing the last transaction's markers, which takes moments.
+func busyDelay(failures int) time.Duration {
+	return backoff.Backoff{Min: 500 * time.Microsecond, Max: 100 * time.Millisecond}.Delay(failures)
+}
+
+// coordinatorKey is a group, or with no name the producer's own transactional id.
+type coordinatorKey struct{ group string }
+
+// exchange is one attempt at a request. It returns what the coordinator refused it with, or why there was no answer.
+type exchange func(context.Context, *conn.Conn) error
+
+// pursue repeats an exchange until it succeeds, is refused for good, or ctx ends.
+// Doubt says that an attempt which failed may have taken effect, or may yet.
+func (t *Transactional) pursue(ctx context.Context, key coordinatorKey, try exchange) (doubt bool, err error) {
+	var trouble error
+	for failures, busy := 0, 0; ctx.Err() == nil; {
+		var c *conn.Conn
+		if c, err = t.connect(ctx, key); err == nil {
+			err = try(ctx, c)
+			doubt = doubt || leavesDoubt(err)
+		}
+		if err == nil || ctx.Err() == nil && !mayPass(err) {
+			t.noteTrouble(key, nil)
+			return doubt, err
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		trouble = err
+		t.noteTrouble(key, err)
+		delay := busyDelay(busy)
+		if errors.Is(err, protocol.ErrConcurrentTransactions) {
+			busy++
+		} else {
+			delay = retryDelay(failures)
+			failures++
+		}
+		_ = core.Sleep(ctx, delay) // the loop sees if it was cut short
+	}
+	return doubt, core.WithCause(context.Cause(ctx), trouble)
+}
+
+func mayPass(err error) bool {
+	if code, ok := errors.AsType[protocol.Error](err); ok {
+		return code.Retriable() || code == protocol.ErrUnknownServerError
+	}
+	return !conn.IsFatal(err) && !errors.Is(err, metadata.ErrClusterChanged)
+}
+
+// leavesDoubt counts even NOT_COORDINATOR, which is also the answer of a
+// coordinator that has lost its place after writing the decision.
+func leavesDoubt(err error) bool {
+	if err == nil || errors.Is(err, conn.ErrNotSent) || errors.Is(err, protocol.ErrConcurrentTransactions) {
+		return false
+	}
+	_, answered := errors.AsType[protocol.Error](err)
+	return !answered || mayPass(err)
+}
+
+func (t *Transactional) connect(ctx context.Context, key coordinatorKey) (*conn.Conn, error) {
+	p := t.p
+	p.mu.Lock()
+	node, known := t.coordinators[key]
+	p.mu.Unlock()
+	if !known {
+		var err error
+		if key.group == "" {
+			node, err = p.client.FindTransactionCoordinator(ctx, t.id)
+		} else {
+			node, err = p.client.FindCoordinator(ctx, key.group)
+		}
+		if err != nil {
+			return nil, err
+		}
+		p.mu.Lock()
+		if len(t.coordinators) >= maxCoordinators {
+			clear(t.coordinators)
+		}
+		t.coordinators[key] = node
+		p.mu.Unlock()
+	}
+	return t.pool.Conn(ctx, node)
+}
+
+const maxCoordinators = 1024
+
+func (t *Transactional) noteTrouble(key coordinatorKey, err error) {
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if t.trouble = err; err != nil && !errors.Is(err, protocol.ErrConcurrentTransactions) {
+		t.p.lastErr = err
+		delete(t.coordinators, key)
+	}
+}
+
+func (t *Transactional) self() identity {
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	return t.identity
+}
+
+func refused(c *conn.Conn, req kmsg.Request, code int16) error {
+	if code == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s to %s: %w", kmsg.NameForKey(req.Key()), c.Addr(), protocol.Error(code))
+}
+
+// claimID chooses the protocol, for the producer's life, and gets its first identity.
+func (t *Transactional) claimID(ctx context.Context) error {
+	_, err := t.pursue(ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+		end, err := c.Version(kmsg.EndTxn)
+		if err != nil {
+			return err
+		}
+		init, err := c.Version(kmsg.InitProducerID)
+		t.v2, t.canRenew = end > lastOlderEnd && c.Feature(versionFeature) >= 2, init >= firstRenewingInit
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return t.initIdentity(ctx)
+}
+
+// initIdentity gets a new epoch. If the producer has one, that must still be current.
+func (t *Transactional) initIdentity(ctx context.Context) error {
+	self := t.self()
+	req := kmsg.NewPtrInitProducerIDRequest()
+	req.TransactionalID, req.TransactionTimeoutMillis = &t.id, int32(t.timeout.Milliseconds())
+	req.ProducerID, req.ProducerEpoch = self.id, self.epoch
+	_, err := t.pursue(ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+		reply, err := c.Do(ctx, req, conn.Options{})
+		if err != nil {
+			return err
+		}
+		resp := reply.(*kmsg.InitProducerIDResponse)
+		if resp.ErrorCode != 0 {
+			return refused(c, req, resp.ErrorCode)
+		}
+		return t.adopt(c, identity{resp.ProducerID, resp.ProducerEpoch})
+	})
+	return err
+}
+
+func (t *Transactional) adopt(from *conn.Conn, next identity) error {
+	if next.id < 0 || next.epoch < 0 {
+		return fmt.Errorf("%s: %w: the reply has no producer id", from.Addr(), protocol.ErrMalformed)
+	}
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if t.identity = next; t.current != nil {
+		t.current.gap, t.current.stray = false, false
+	}
+	return nil
+}
+
+func (t *Transactional) endOptions() conn.Options {
+	if t.v2 {
+		return conn.Options{}
+	}
+	return conn.Options{MaxVersion: lastOlderEnd}
+}
+
+// pursue is the owner's, for a request that must not turn up in a later transaction.
+func (tx *Tx) pursue(ctx context.Context, key coordinatorKey, try exchange) (doubt bool, err error) {
+	return tx.owner.pursue(ctx, key, func(ctx context.Context, c *conn.Conn) error {
+		tx.note(&tx.begun)
+		err := try(ctx, c)
+		if leavesDoubt(err) {
+			tx.note(&tx.stray)
+		}
+		return err
+	})
+}
+
+func (tx *Tx) end(commit bool) (doubt bool, err error) {
+	t, self := tx.owner, tx.owner.self()
+	req := &kmsg.EndTxnRequest{TransactionalID: t.id, ProducerID: self.id, ProducerEpoch: self.epoch, Commit: commit}
+	return tx.pursue(t.p.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+		reply, err := c.Do(ctx, req, t.endOptions())
+		if err != nil {
+			return err
+		}
+		resp := reply.(*kmsg.EndTxnResponse)
+		if resp.ErrorCode != 0 || req.Version <= lastOlderEnd {
+			return refused(c, req, resp.ErrorCode)
+		}
+		return t.adopt(c, identity{resp.ProducerID, resp.ProducerEpoch})
+	})
+}
+
+// addPartitions takes partitions that are grouped by topic.
+func (tx *Tx) addPartitions(parts []*partition) error {
+	if len(parts) == 0 {
+		return nil
+	}
+	self := tx.owner.self()
+	req := &kmsg.AddPartitionsToTxnRequest{TransactionalID: tx.owner.id, ProducerID: self.id, ProducerEpoch: self.epoch}
+	for i, part := range parts {
+		if i == 0 || part.topic != parts[i-1].topic {
+			req.Topics = append(req.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: part.topic.name})
+		}
+		last := &req.Topics[len(req.Topics)-1]
+		last.Partitions = append(last.Partitions, part.number)
+	}
+	_, err := tx.pursue(tx.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+		reply, err := c.Do(ctx, req, conn.Options{})
+		if err != nil {
+			return err
+		}
+		var answers tally
+		for _, topic := range reply.(*kmsg.AddPartitionsToTxnResponse).Topics {
+			for _, p := range topic.Partitions {
+				answers.add(topic.Topic, p.Partition, p.ErrorCode)
+			}
+		}
+		return answers.err(c, req, len(parts))
+	})
+	return err
+}
+
+func (tx *Tx) sendOffsets(g *GroupOffsets) error {
+	t, self := tx.owner, tx.owner.self()
+	if !t.v2 {
+		req := &kmsg.AddOffsetsToTxnRequest{TransactionalID: t.id, ProducerID: self.id, ProducerEpoch: self.epoch, Group: g.Group}
+		_, err := tx.pursue(tx.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+			reply, err := c.Do(ctx, req, conn.Options{})
+			if err != nil {
+				return err
+			}
+			return refused(c, req, reply.(*kmsg.AddOffsetsToTxnResponse).ErrorCode)
+		})
+		if err != nil {
+			return fmt.Errorf("offsets of group %.300q: %w", g.Group, err)
+		}
+	}
+	req := g.request(t.id, self)
+	_, err := tx.pursue(tx.ctx, coordinatorKey{g.Group}, func(ctx context.Context, c *conn.Conn) error {
+		if version, err := c.Version(kmsg.TxnOffsetCommit); err != nil || version < firstFencedOffsets {
+			return fmt.Errorf("%s cannot keep a member that has lost its partitions from committing; exactly-once needs Kafka 2.5 or later: %w",
+				c.Addr(), protocol.ErrUnsupportedVersion)
+		}
+		reply, err := c.Do(ctx, req, t.endOptions())
+		if err != nil {
+			return err
+		}
+		var answers tally
+		for _, topic := range reply.(*kmsg.TxnOffsetCommitResponse).Topics {
+			for _, p := range topic.Partitions {
+				answers.add(topic.Topic, p.Partition, p.ErrorCode)
+			}
+		}
+		return answers.err(c, req, len(g.Offsets))
+	})
+	if err != nil {
+		return fmt.Errorf("offsets of group %.300q: %w", g.Group, err)
+	}
+	return nil
+}
+
+func (g *GroupOffsets) request(transactionalID string, self identity) *kmsg.TxnOffsetCommitRequest {
+	req := kmsg.NewPtrTxnOffsetCommitRequest()
+	req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Group = transactionalID, self.id, self.epoch, g.Group
+	if g.MemberID != "" {
+		req.MemberID, req.Generation = g.MemberID, g.Generation
+		if g.InstanceID != "" {
+			req.InstanceID = &g.InstanceID
+		}
+	}
+	byTopic := map[string][]kmsg.TxnOffsetCommitRequestTopicPartition{}
+	for tp, o := range g.Offsets {
+		entry := kmsg.TxnOffsetCommitRequestTopicPartition{Partition: tp.Partition, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata}
+		if o.HasEpoch {
+			entry.LeaderEpoch = o.LeaderEpoch
+		}
+		byTopic[tp.Topic] = append(byTopic[tp.Topic], entry)
+	}
+	for topic, partitions := range byTopic {
+		req.Topics = append(req.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: topic, Partitions: partitions})
+	}
+	return req
+}
+
+// tally finds, among the partitions of a reply, the error that says most.
+type tally struct {
+	answered int
+	code     protocol.Error
+	where    metadata.TopicPartition
+}
+
+func (t *tally) add(topic string, partition int32, code int16) {
+	t.answered++
+	next := protocol.Error(code)
+	if next == 0 || t.code != 0 && next == protocol.ErrOperationNotAttempted {
+		return
+	}
+	if t.code == 0 || t.code == protocol.ErrOperationNotAttempted || t.code.Retriable() {
+		t.code, t.where = next, metadata.TopicPartition{Topic: topic, Partition: partition}
+	}
+}
+
+func (t *tally) err(c *conn.Conn, req kmsg.Request, asked int) error {
+	switch {
+	case t.code != 0:
+		return fmt.Errorf("%v: %w", t.where, refused(c, req, int16(t.code)))
+	case t.answered < asked:
+		return fmt.Errorf("%s: %w: the reply leaves out a partition", c.Addr(), protocol.ErrMalformed)
+	}
+	return nil
+}
