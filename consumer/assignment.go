@@ -140,12 +140,7 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 	tenures := make([]*tenure, len(arrivals))
 	fallbacks := map[*tenure]Position{}
 	for i, a := range arrivals {
-		t := &tenure{Partition: c.fetcher.Add(a.TopicPartition), grant: a.grant}
-		t.committed.Store(noOffset)
-		tenures[i] = t
-		c.mu.Lock()
-		c.tenures[a.TopicPartition] = t
-		c.mu.Unlock()
+		tenures[i] = c.beginTenure(a.TopicPartition, a.grant)
 	}
 	if err := c.callHook(ctx, "Assigned", c.cfg.Hooks.Assigned, tenures); err != nil {
 		return tenures, err
@@ -162,6 +157,15 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 	}
 	c.startFromCommitted(fallbacks)
 	return tenures, nil
+}
+
+func (c *Consumer) beginTenure(tp metadata.TopicPartition, grant uint64) *tenure {
+	t := &tenure{Partition: c.fetcher.Add(tp), grant: grant}
+	t.committed.Store(noOffset)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tenures[tp] = t
+	return t
 }
 
 func (c *Consumer) defaultStart(t *tenure) Position {

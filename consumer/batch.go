@@ -13,8 +13,9 @@ import (
 
 // Batch is the messages of one Poll, in order within each partition.
 type Batch struct {
-	consumer *Consumer
-	parts    []*part
+	consumer   *Consumer
+	parts      []*part
+	transacted bool // the reader's own
 }
 
 // part is one partition's share of a batch.

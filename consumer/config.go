@@ -51,7 +51,7 @@ type Config struct {
 	// two calls of Poll may last before it is reported. The default is a minute.
 	StuckAfter time.Duration
 
-	// The rest concerns only Run and RunBatch.
+	// The rest concerns only Run, RunBatch and RunTransactions.
 
 	// Concurrency is how many handler calls run at once. The default is 1.
 	Concurrency int

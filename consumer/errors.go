@@ -25,7 +25,7 @@ var (
 var (
 	errClosed    = fmt.Errorf("consumer: %w", ottla.ErrClosed)
 	errRunning   = errors.New("consumer: Run is in progress, and neither Poll nor another Run can share the consumer with it")
-	errReentered = errors.New("consumer: Poll, Run and Close would wait for the handler or hook that calls them: return an error, or cancel Run's context")
+	errReentered = errors.New("consumer: Poll, Run, Transact and Close would wait for the handler or hook that calls them: return an error, or cancel Run's context")
 	errNoOffsets = errors.New("consumer: a standalone consumer keeps no offsets: set Group or Offsets")
 )
 

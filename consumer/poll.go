@@ -34,6 +34,11 @@ func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
 		return nil, c.explain(ctx, err)
 	}
 	defer c.exit(betweenPolls)
+	return c.poll(ctx)
+}
+
+// poll is Poll for one who is the reader already.
+func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 	c.endBatch()
 	for {
 		refreshed := c.client.Changed()

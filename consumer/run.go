@@ -343,13 +343,17 @@ func (r *runner) wrapUp() {
 		}
 		break
 	}
-	ctx, cancel := context.WithTimeout(r.life, lastWords/2)
+	r.leaveAfterRun(r.life)
+}
+
+func (c *Consumer) leaveAfterRun(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastWords/2)
 	defer cancel()
-	if err := r.leaveGroup(ctx); err != nil && r.ctx.Err() == nil {
+	if err := c.leaveGroup(ctx); err != nil && c.ctx.Err() == nil {
 		// The work is safe; the group will only be slower to notice that we have gone.
-		r.client.Logger().Warn("consumer could not tell its group that it has left", "group", r.cfg.Group, "error", err)
+		c.client.Logger().Warn("consumer could not tell its group that it has left", "group", c.cfg.Group, "error", err)
 	}
-	r.follower.invalidate()
+	c.follower.invalidate()
 }
 
 func (r *runner) result() error {
