@@ -1,36 +1,169 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/clientconfig"
 )
 
-// connectTimeout is short because somebody is waiting at a prompt.
-const connectTimeout = 10 * time.Second
+const (
+	// connectTimeout is short because somebody is waiting at a prompt.
+	connectTimeout  = 10 * time.Second
+	defaultBroker   = "127.0.0.1:9092"
+	envPrefix       = "OTTLA_"
+	maxPasswordSize = 64 << 10
+)
 
 // clientFlags are the flags of every command that talks to a cluster.
 type clientFlags struct {
-	brokers []string
+	brokers    []string
+	configFile string
+	properties []string
+	security   struct {
+		tls                                      bool
+		ca, cert, key, serverName                string
+		mechanism, user, passwordFile, tokenFile string
+	}
+
+	// loaded is what the file, the environment and the flags say, once load or connect has run.
+	loaded clientconfig.Config
 }
 
 func (f *clientFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.brokers, "brokers", []string{"127.0.0.1:9092"}, "`addresses` of one or more brokers, separated by commas")
+	flags, s := cmd.Flags(), &f.security
+	flags.StringSliceVar(&f.brokers, "brokers", nil, "`addresses` of one or more brokers, separated by commas (default: bootstrap.servers, or "+defaultBroker+")")
+	flags.StringVar(&f.configFile, "config", "", "a client .properties `file`, Java's or librdkafka's")
+	flags.StringArrayVarP(&f.properties, "property", "X", nil, "one client setting as `key=value`, over the file's; may be repeated")
+	flags.BoolVar(&s.tls, "tls", false, "connect over TLS; each other --tls flag implies it")
+	flags.StringVar(&s.ca, "tls-ca", "", "`file` with the CAs to trust (default: the system's)")
+	flags.StringVar(&s.cert, "tls-cert", "", "PEM `file` with the client's certificate")
+	flags.StringVar(&s.key, "tls-key", "", "PEM `file` with the client's key")
+	flags.StringVar(&s.serverName, "tls-server-name", "", "`name` to expect in the brokers' certificates (default: each one's host)")
+	flags.StringVar(&s.mechanism, "sasl", "", "authenticate with this `mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
+	flags.StringVar(&s.user, "sasl-user", "", "user `name` for --sasl")
+	flags.StringVar(&s.passwordFile, "sasl-password-file", "", "`file` with the password for --sasl (default: $"+envPrefix+"SASL_PASSWORD)")
+	flags.StringVar(&s.tokenFile, "sasl-token-file", "", "`file` with an OAUTHBEARER token")
 }
 
 func (f *clientFlags) connect(cmd *cobra.Command) (*ottla.Client, error) {
-	if len(f.brokers) == 0 {
-		return nil, errors.New("--brokers is empty; give at least one host:port")
+	if err := f.load(cmd); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), connectTimeout)
 	defer cancel()
-	return ottla.Connect(ctx, ottla.Config{Brokers: f.brokers, Logger: newLogger(cmd, slog.LevelWarn)})
+	client, err := ottla.Connect(ctx, f.loaded.Client)
+	if errors.Is(err, ottla.ErrMisconfigured) {
+		err = fmt.Errorf("%w\n'ottla doctor' with the same flags says more", err)
+	}
+	return client, err
+}
+
+// load lays the environment over the file, and the flags over both.
+func (f *clientFlags) load(cmd *cobra.Command) error {
+	if cmd.Flags().Changed("brokers") && len(f.brokers) == 0 {
+		return errors.New("--brokers is empty; give at least one host:port")
+	}
+	fromFile := map[string]string{}
+	if f.configFile != "" {
+		var err error
+		if fromFile, err = clientconfig.File(f.configFile)(); err != nil {
+			return fmt.Errorf("--config: %w", err)
+		}
+	}
+	fromFlags, err := f.settings(cmp.Or(os.Getenv(envPrefix+"SECURITY_PROTOCOL"), fromFile["security.protocol"]))
+	if err != nil {
+		return err
+	}
+	if f.loaded, err = clientconfig.Load(clientconfig.Map(fromFile), clientconfig.Env(envPrefix), clientconfig.Map(fromFlags)); err != nil {
+		return err
+	}
+	for _, warning := range f.loaded.Warnings {
+		fmt.Fprintf(cmd.ErrOrStderr(), "ottla: warning: %s\n", appendPrintable(nil, []byte(warning)))
+	}
+	client := &f.loaded.Client
+	client.Logger = newLogger(cmd, slog.LevelWarn)
+	if len(f.brokers) > 0 {
+		client.Brokers = f.brokers
+	} else if len(client.Brokers) == 0 {
+		client.Brokers = []string{defaultBroker}
+	}
+	if client.TLS != nil {
+		client.TLS.ServerName = f.security.serverName
+	}
+	return nil
+}
+
+// settings returns the flags as Kafka's settings. They add TLS or SASL to the security protocol so far, and never take one away.
+func (f *clientFlags) settings(protocol string) (map[string]string, error) {
+	s := f.security
+	settings := map[string]string{
+		"ssl.ca.location": s.ca, "ssl.certificate.location": s.cert, "ssl.key.location": s.key,
+		"sasl.mechanism": s.mechanism, "sasl.username": s.user,
+	}
+	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
+	if err := f.addSecrets(settings); err != nil {
+		return nil, err
+	}
+	for _, property := range f.properties {
+		key, value, ok := strings.Cut(property, "=")
+		if !ok {
+			return nil, errors.New("write -X as key=value, as in -X linger.ms=20")
+		}
+		settings[strings.TrimSpace(key)] = value
+	}
+	protocol = strings.ToUpper(strings.TrimSpace(cmp.Or(settings["security.protocol"], protocol)))
+	transport, hadSASL := strings.CutPrefix(protocol, "SASL_")
+	if s.tls || s.ca+s.cert+s.key+s.serverName != "" {
+		transport = "SSL"
+	}
+	if hadSASL || s.mechanism+s.user+s.passwordFile+s.tokenFile != "" {
+		transport = "SASL_" + cmp.Or(transport, "PLAINTEXT")
+	}
+	settings["security.protocol"] = transport
+	return settings, nil
+}
+
+// addSecrets takes them from files, since anyone on the machine can read a command line.
+func (f *clientFlags) addSecrets(settings map[string]string) error {
+	if f.security.tokenFile != "" {
+		path, err := filepath.Abs(f.security.tokenFile)
+		if err != nil {
+			return fmt.Errorf("--sasl-token-file: %w", err)
+		}
+		location := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
+		settings["sasl.mechanism"], settings["sasl.oauthbearer.token.endpoint.url"] = cmp.Or(f.security.mechanism, "OAUTHBEARER"), location.String()
+	}
+	if f.security.passwordFile == "" {
+		return nil
+	}
+	file, err := os.Open(f.security.passwordFile)
+	if err != nil {
+		return fmt.Errorf("--sasl-password-file: %w", err)
+	}
+	defer file.Close()
+	password, err := newLineReader(file, maxPasswordSize).next()
+	if err == io.EOF {
+		err = errors.New("it is empty")
+	}
+	if err != nil {
+		return fmt.Errorf("--sasl-password-file %s: %w", f.security.passwordFile, err)
+	}
+	settings["sasl.password"] = string(password)
+	return nil
 }
 
 func oneTopic(cmd *cobra.Command, args []string) error {

@@ -33,7 +33,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(brokerCommand(), produceCommand(), consumeCommand())
+	root.AddCommand(brokerCommand(), doctorCommand(), produceCommand(), consumeCommand())
 	return root
 }
 

@@ -120,7 +120,7 @@ func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string
 		return nil
 	}
 	defer to.Close()
-	nodes, _ := ListNodes(ctx, to) // no list, no verdict
+	_, nodes, _ := ListNodes(ctx, to) // no list, no verdict
 	for _, node := range nodes {
 		addrs = append(addrs, node.Addr())
 	}
@@ -128,18 +128,22 @@ func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string
 	return addrs
 }
 
-// ListNodes asks one broker for the cluster's nodes.
-func ListNodes(ctx context.Context, to *conn.Conn) (nodes []metadata.Node, err error) {
+// ListNodes asks one broker for the cluster's id and nodes.
+func ListNodes(ctx context.Context, to *conn.Conn) (clusterID string, nodes []metadata.Node, err error) {
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all
-	resp, err := to.Do(ctx, req, conn.Options{})
+	reply, err := to.Do(ctx, req, conn.Options{})
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
-	for _, broker := range resp.(*kmsg.MetadataResponse).Brokers {
+	resp := reply.(*kmsg.MetadataResponse)
+	if resp.ClusterID != nil {
+		clusterID = *resp.ClusterID
+	}
+	for _, broker := range resp.Brokers {
 		nodes = append(nodes, metadata.Node{ID: broker.NodeID, Host: broker.Host, Port: broker.Port})
 	}
-	return nodes, nil
+	return clusterID, nodes, nil
 }
 
 func (c *Client) reachesAny(ctx context.Context, addrs []string) bool {

@@ -40,6 +40,11 @@ func (c *Client) connConfig(clientID string) conn.Config {
 	}
 }
 
+// Route returns what it takes to reach the cluster without the client.
+func (c *Client) Route() (seeds []string, cfg conn.Config) {
+	return c.cfg.Seeds, c.connConfig(c.cfg.ClientID)
+}
+
 // Conn returns a working connection to node.
 func (p *Pool) Conn(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
 	p.mu.Lock()

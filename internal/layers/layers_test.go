@@ -51,6 +51,9 @@ var layers = map[string]layer{
 	"producer":      {sdk, 6},
 	"consumer":      {sdk, 7},
 
+	"clientconfig":    {sdk, 8},
+	"internal/doctor": {sdk, 8},
+
 	"broker/internal": {server, 4},
 	"broker":          {server, 5},
 
@@ -86,7 +89,7 @@ func TestAServiceLinksOnlyTheSDK(t *testing.T) {
 	forbidden := []string{
 		module + "/broker", module + "/cmd", module + "/internal/memnet", module + "/internal/vfs",
 		"github.com/spf13", "github.com/magiconair", "github.com/go-zookeeper",
-		"github.com/pavlo-v-chernykh", "github.com/youmark", "software.sslmate.com",
+		"github.com/pavlo-v-chernykh", "github.com/youmark", "golang.org/x/oauth2", "software.sslmate.com",
 		"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "testing",
 	}
 	linked := goList(t, "-deps", "./producer", "./consumer")

@@ -1,0 +1,102 @@
+// Package clientconfig loads the settings that people already have for Kafka's
+// Java client or for librdkafka, from .properties files and the environment.
+//
+// A setting that Ottla does not implement gets a warning, or an error if to
+// ignore it would weaken security or durability. No warning or error quotes a secret.
+package clientconfig
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/properties"
+	"github.com/ottla/ottla/producer"
+)
+
+// Config is what the settings say. What they leave open has Ottla's default, not Java's.
+type Config struct {
+	Client   ottla.Config
+	Producer producer.Config
+	// Consumer still needs its topics, for which Kafka has no setting.
+	Consumer consumer.Config
+	// TransactionalID is for the constructor of a transactional producer.
+	TransactionalID string
+	// Warnings name the settings that are ignored or that lower security. Log them.
+	Warnings []string
+}
+
+// Source gives settings under Java's or librdkafka's names.
+type Source func() (map[string]string, error)
+
+// File reads a .properties file. Paths in it are relative to the working directory, as in Java.
+func File(path string) Source {
+	// Only librdkafka has these, and it knows no escapes.
+	verbatim := []string{
+		"sasl.username", "sasl.password", "sasl.oauthbearer.client.secret",
+		"ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "https.ca.location",
+	}
+	return func() (map[string]string, error) {
+		settings, err := properties.Read(path, verbatim...)
+		if _, namesFile := errors.AsType[*os.PathError](err); err != nil && !namesFile {
+			err = fmt.Errorf("%s: %w", path, err)
+		}
+		return settings, err
+	}
+}
+
+// Env reads the environment variables that start with prefix: with "KAFKA_",
+// KAFKA_BOOTSTRAP_SERVERS is bootstrap.servers. It passes over those that are
+// empty, and those like KAFKA_HOME that resemble no setting.
+func Env(prefix string) Source {
+	if prefix != "" && !strings.HasSuffix(prefix, "_") {
+		prefix += "_"
+	}
+	return func() (map[string]string, error) {
+		settings, known := map[string]string{}, knownNames()
+		for _, variable := range os.Environ() {
+			name, value, _ := strings.Cut(variable, "=")
+			name, hasPrefix := strings.CutPrefix(name, prefix)
+			if !hasPrefix || strings.TrimSpace(value) == "" {
+				continue
+			}
+			name = strings.ReplaceAll(strings.ToLower(name), "_", ".")
+			if isAboutSecurity(name) || properties.Nearest(name, known) != "" {
+				settings[name] = value
+			}
+		}
+		return settings, nil
+	}
+}
+
+// Map gives settings that the program already has.
+func Map(settings map[string]string) Source {
+	settings = maps.Clone(settings)
+	return func() (map[string]string, error) { return settings, nil }
+}
+
+// Load reads the sources, of which the last to set a thing wins, and the key
+// stores that they name. Its error has a line for each bad setting.
+func Load(sources ...Source) (Config, error) {
+	l := &loader{settings: map[string]setting{}}
+	for _, source := range sources {
+		given, err := source()
+		if err != nil {
+			return Config{}, err
+		}
+		l.overlay(given)
+	}
+	l.loadClient()
+	l.loadSecurity()
+	l.loadProducer()
+	l.loadConsumer()
+	l.judgeTheRest()
+	if len(l.problems) > 0 {
+		return Config{}, errors.Join(l.problems...)
+	}
+	return l.Config, nil
+}

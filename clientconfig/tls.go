@@ -1,0 +1,160 @@
+package clientconfig
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"strings"
+
+	"github.com/ottla/ottla/internal/keystore"
+	"github.com/ottla/ottla/internal/properties"
+)
+
+func (l *loader) loadSecurity() {
+	type layers struct{ tls, sasl bool }
+	stated := l.settings["security.protocol"].value != ""
+	use, valid := choose(l, "security.protocol", map[string]layers{
+		"PLAINTEXT": {}, "SSL": {tls: true}, "SASL_PLAINTEXT": {sasl: true}, "SASL_SSL": {tls: true, sasl: true},
+	})
+	if stated && !valid {
+		use = layers{tls: true, sasl: true} // for what else is wrong
+	}
+	if use.tls {
+		l.Client.TLS = l.loadTLS()
+	} else {
+		l.leaveUnused("TLS", stated, "SSL or SASL_SSL", func(scratch *loader) { scratch.loadTLS() })
+	}
+	if use.sasl {
+		l.Client.SASL = l.loadSASL()
+	} else {
+		l.leaveUnused("SASL", stated, "SASL_SSL or SASL_PLAINTEXT", func(scratch *loader) { scratch.loadSASL() })
+	}
+	if l.Client.SASL != nil && l.Client.TLS == nil && !strings.HasPrefix(l.Client.SASL.Name(), "SCRAM") {
+		l.warn("security.protocol", "without TLS, %s sends its secret for anyone on the network to read", l.Client.SASL.Name())
+	}
+}
+
+// leaveUnused takes the settings of a layer that security.protocol has off,
+// without opening any file that they name. Those are the ones that load asks for.
+func (l *loader) leaveUnused(layer string, stated bool, protocols string, load func(*loader)) {
+	scratch, unused := new(loader), ""
+	load(scratch)
+	for _, name := range scratch.asked {
+		if s, ok := l.take(name); ok {
+			unused = cmp.Or(unused, s.name)
+		}
+	}
+	switch {
+	case unused == "":
+	case stated:
+		l.warn(unused, "ignored, like every %s setting, since security.protocol is not %s", layer, protocols)
+	default:
+		l.fail(unused, "it has no effect without security.protocol: set that to %s, or to PLAINTEXT if no %s is meant", protocols, layer)
+	}
+}
+
+func (l *loader) loadTLS() *tls.Config {
+	cfg := new(tls.Config)
+	l.loadRoots(cfg)
+	l.loadIdentity(cfg)
+	// The stores' content says what they are. These are checked so that one in hardware is not passed over.
+	for _, name := range []string{"ssl.truststore.type", "ssl.keystore.type"} {
+		choose(l, name, map[string]struct{}{"JKS": {}, "PKCS12": {}, "PEM": {}})
+	}
+	l.loadVersions(cfg)
+	l.loadVerification(cfg)
+	return cfg
+}
+
+func (l *loader) loadRoots(cfg *tls.Config) {
+	name := cmp.Or(l.settings["ssl.truststore.location"].name, l.settings["ssl.truststore.certificates"].name)
+	store := keystore.TrustStore(l.text)
+	if !store.IsSet() || store.Location == "probe" { // librdkafka's word for the system's
+		return
+	}
+	var err error
+	if cfg.RootCAs, err = store.Roots(); err != nil {
+		l.fail(name, "%w", err)
+	}
+}
+
+func (l *loader) loadIdentity(cfg *tls.Config) {
+	var names []string
+	for _, name := range []string{"ssl.keystore.location", "ssl.certificate.location", "ssl.keystore.certificate.chain", "ssl.key.location", "ssl.keystore.key"} {
+		if s := l.settings[name]; s.value != "" {
+			names = append(names, s.name)
+		}
+	}
+	store := keystore.KeyStore(l.text)
+	certificates, certificatesErr := l.fileText("ssl.certificate.location")
+	key, keyErr := l.fileText("ssl.key.location")
+	if len(names) == 0 {
+		return
+	}
+	if key == certificates {
+		key = "" // one file has both
+	}
+	store.Certificates, store.Key = store.Certificates+certificates, store.Key+key
+	identity, err := store.Identity()
+	if err = cmp.Or(errors.Join(certificatesErr, keyErr), err); err != nil {
+		l.fail(strings.Join(names, " and "), "%w", err)
+	}
+	// Inside a function, the key cannot be printed with the tls.Config.
+	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &identity, nil }
+}
+
+func (l *loader) fileText(name string) (string, error) {
+	location := l.text(name)
+	if location == "" {
+		return "", nil
+	}
+	data, err := keystore.ReadFile(location)
+	return string(data), err
+}
+
+func (l *loader) loadVersions(cfg *tls.Config) {
+	var err error
+	if s, ok := l.take("ssl.enabled.protocols"); ok {
+		if cfg.MinVersion, cfg.MaxVersion, err = keystore.Versions(properties.List(s.value)); err != nil {
+			l.fail(s.name, "%w", err)
+		}
+	}
+	// In Java this is the newest version, not the only one.
+	newest, _ := choose(l, "ssl.protocol", map[string]uint16{"TLS": 0, "SSL": 0, "TLSv1.2": tls.VersionTLS12, "TLSv1.3": 0})
+	cfg.MaxVersion = cmp.Or(cfg.MaxVersion, newest)
+	if s, ok := l.take("ssl.cipher.suites"); ok {
+		if err := keystore.RestrictCiphers(cfg, properties.List(strings.ReplaceAll(s.value, ":", ","))); err != nil {
+			l.fail(s.name, "%w", err)
+		}
+	}
+}
+
+func (l *loader) loadVerification(cfg *tls.Config) {
+	const algorithm = "ssl.endpoint.identification.algorithm"
+	s, stated := l.settings[algorithm]
+	anyName, _ := choose(l, algorithm, map[string]bool{"https": false, "none": true})
+	verify, set := l.boolean("enable.ssl.certificate.verification")
+	switch {
+	case set && !verify:
+		l.warn("enable.ssl.certificate.verification", "the brokers' certificates are not checked, so anyone can pose as a broker")
+		cfg.InsecureSkipVerify = true
+	case anyName || stated && s.value == "": // Java's way to say it
+		l.warn(algorithm, "the brokers' host names are not checked, so any holder of a trusted certificate can pose as a broker")
+		cfg.InsecureSkipVerify, cfg.VerifyConnection = true, verifyChainOnly(cfg.RootCAs)
+	}
+}
+
+func verifyChainOnly(roots *x509.CertPool) func(tls.ConnectionState) error {
+	return func(state tls.ConnectionState) error {
+		chain := state.PeerCertificates // never empty for a client
+		options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+		for _, certificate := range chain[1:] {
+			options.Intermediates.AddCert(certificate)
+		}
+		if _, err := chain[0].Verify(options); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+		}
+		return nil
+	}
+}

@@ -1,0 +1,138 @@
+// Package doctor takes the steps of connecting to a cluster one at a time, to
+// say which fails and how to mend it.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+)
+
+const visitsAtOnce = 16
+
+// Status is how a step went.
+type Status string
+
+// The outcomes of a step.
+const (
+	OK      Status = "ok"
+	Off     Status = "off"
+	Warning Status = "warning"
+	Failed  Status = "failed"
+)
+
+// Step is one stage of connecting.
+type Step struct {
+	Name   string `json:"step"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// Visit is the steps to one address, up to the first that failed.
+type Visit struct {
+	Address string `json:"address"`
+	// Node is nil for a seed.
+	Node  *int32 `json:"node,omitempty"`
+	Steps []Step `json:"steps"`
+
+	clusterID string
+	nodes     []metadata.Node
+}
+
+// Failure returns the step that failed, or nil.
+func (v *Visit) Failure() *Step {
+	if last := &v.Steps[len(v.Steps)-1]; last.Status == Failed {
+		return last
+	}
+	return nil
+}
+
+// Config says what to examine.
+type Config struct {
+	Client ottla.Config
+	// LookupHost resolves names, like net.Resolver's.
+	LookupHost func(ctx context.Context, host string) ([]string, error)
+	// Timeout bounds each step.
+	Timeout time.Duration
+}
+
+type doctor struct {
+	Config
+	conn conn.Config
+}
+
+// Examine visits each seed, and then each node that the first good seed advertises.
+func Examine(ctx context.Context, cfg Config) ([]*Visit, error) {
+	client, err := ottla.New(cfg.Client)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	addrs, connConfig := (*core.Client)(client).Route()
+	connConfig.Timeout = cfg.Timeout
+	d := doctor{cfg, connConfig}
+
+	var seeds, nodes []*Visit
+	for _, addr := range addrs {
+		seeds = append(seeds, &Visit{Address: addr})
+	}
+	d.visitAll(ctx, seeds)
+	first := slices.IndexFunc(seeds, func(v *Visit) bool { return v.Failure() == nil })
+	if first < 0 {
+		return seeds, ctx.Err()
+	}
+	guide := seeds[first]
+	for _, node := range guide.nodes {
+		nodes = append(nodes, &Visit{Address: node.Addr(), Node: &node.ID})
+	}
+	slices.SortFunc(nodes, func(a, b *Visit) int { return cmp.Compare(*a.Node, *b.Node) })
+	d.visitAll(ctx, nodes)
+	all := append(seeds, nodes...)
+	for _, v := range all {
+		v.compareWith(guide)
+	}
+	return all, ctx.Err()
+}
+
+func (d doctor) visitAll(ctx context.Context, visits []*Visit) {
+	var running errgroup.Group
+	running.SetLimit(visitsAtOnce)
+	for _, v := range visits {
+		running.Go(func() error { d.visit(ctx, v); return nil })
+	}
+	_ = running.Wait() // failures are in the visits
+}
+
+// compareWith judges an address by what the seed that listed the nodes has said.
+func (v *Visit) compareWith(guide *Visit) {
+	sharesAddress := func(n metadata.Node) bool { return v.Node != nil && n.ID != *v.Node && n.Addr() == v.Address }
+	switch failure, twin := v.Failure(), slices.IndexFunc(guide.nodes, sharesAddress); {
+	case failure != nil && v.Node != nil && (failure.Name == "DNS" || failure.Name == "TCP"):
+		failure.Fix = fmt.Sprintf("%s advertises this address for node %d. If the node is running, set its advertised.listeners to an address that works from here.", guide.Address, *v.Node)
+		if host, _, _ := net.SplitHostPort(v.Address); host == "localhost" || net.ParseIP(host).IsLoopback() {
+			failure.Fix += " This one is loopback, which reaches the node only from its own machine or container."
+		}
+	case failure != nil:
+	case v.clusterID != guide.clusterID:
+		v.add("Cluster", Failed, fmt.Sprintf("this is cluster %q, and %s is in cluster %q", v.clusterID, guide.Address, guide.clusterID),
+			"Keep the brokers of one cluster in --brokers, and check each node's advertised.listeners.")
+	case twin >= 0:
+		v.add("Cluster", Failed, fmt.Sprintf("node %d advertises the same address", guide.nodes[twin].ID),
+			"Give each node an address of its own in advertised.listeners.")
+	}
+}
+
+func (v *Visit) add(name string, status Status, detail, fix string) {
+	v.Steps = append(v.Steps, Step{name, status, detail, fix})
+}

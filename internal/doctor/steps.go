@@ -1,0 +1,155 @@
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/protocol"
+)
+
+// expiryNotice is how long before a certificate's end it gets a warning.
+const expiryNotice = 14 * 24 * time.Hour
+
+func (d doctor) visit(ctx context.Context, v *Visit) {
+	for _, step := range []func(context.Context, *Visit){d.resolve, d.reach, d.greet, d.ask} {
+		if step(ctx, v); v.Failure() != nil {
+			return
+		}
+	}
+}
+
+func (d doctor) resolve(ctx context.Context, v *Visit) {
+	host, _, _ := net.SplitHostPort(v.Address) // checked, or made from its parts
+	if host == "" || net.ParseIP(host) != nil {
+		v.add("DNS", OK, "not needed for an IP address", "")
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+	defer cancel()
+	ips, err := d.LookupHost(ctx, host)
+	if err != nil {
+		v.add("DNS", Failed, err.Error(), "Check the spelling. A private name resolves only inside its network, VPN or container.")
+		return
+	}
+	v.add("DNS", OK, host+" is "+strings.Join(ips, ", "), "")
+}
+
+func (d doctor) reach(ctx context.Context, v *Visit) {
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+	defer cancel()
+	began := time.Now()
+	switch socket, err := d.conn.Dial(ctx, "tcp", v.Address); {
+	case err == nil:
+		v.add("TCP", OK, fmt.Sprintf("connected in %v", time.Since(began).Round(10*time.Microsecond)), "")
+		_ = socket.Close() // nothing was written
+	case time.Since(began) >= d.Timeout:
+		v.add("TCP", Failed, fmt.Sprintf("no answer within %v", d.Timeout), "Look for a firewall or a missing route or VPN, and check that the host is up.")
+	default:
+		v.add("TCP", Failed, err.Error(), "Check that the broker is running, and that its listeners setting has this port and interface.")
+	}
+}
+
+// greet goes as far as a client can without credentials.
+func (d doctor) greet(ctx context.Context, v *Visit) {
+	anonymous := d.conn
+	anonymous.SASL = nil
+	c, err := conn.Dial(ctx, v.Address, anonymous)
+	if err != nil {
+		step := "Kafka"
+		if d.conn.TLS != nil {
+			step = "TLS"
+		}
+		v.fail(step, err)
+		return
+	}
+	defer c.Close()
+	if state := c.TLS(); state != nil {
+		v.describeTLS(state)
+	} else {
+		v.add("TLS", Off, "the port does not use it", "")
+	}
+}
+
+func (v *Visit) describeTLS(state *tls.ConnectionState) {
+	leaf := state.PeerCertificates[0]
+	detail := fmt.Sprintf("%s; certificate %q from %q, valid until %s",
+		tls.VersionName(state.Version), leaf.Subject, leaf.Issuer, leaf.NotAfter.Format(time.DateOnly))
+	switch {
+	case len(state.VerifiedChains) == 0:
+		v.add("TLS", Warning, detail, "The settings turn off a check of this certificate, so another host could pose as the broker.")
+	case time.Until(leaf.NotAfter) < expiryNotice:
+		v.add("TLS", Warning, detail, "Renew the certificate soon.")
+	default:
+		v.add("TLS", OK, detail, "")
+	}
+}
+
+// ask authenticates and asks for metadata. Only that request shows whether a port needs SASL.
+func (d doctor) ask(ctx context.Context, v *Visit) {
+	c, err := conn.Dial(ctx, v.Address, d.conn)
+	if err != nil {
+		v.fail("SASL", err)
+		return
+	}
+	defer c.Close()
+	if d.conn.SASL != nil {
+		v.add("SASL", OK, "authenticated with "+d.conn.SASL.Name(), "")
+	}
+	if v.clusterID, v.nodes, err = core.ListNodes(ctx, c); err != nil {
+		v.fail("Metadata", err)
+		return
+	}
+	if d.conn.SASL == nil {
+		v.add("SASL", Off, "the port does not use it", "")
+	}
+	if len(v.nodes) == 0 {
+		v.add("Metadata", Failed, "the broker lists no nodes", "It may be starting, or be cut off from its controller: read its log.")
+		return
+	}
+	count := fmt.Sprint(len(v.nodes), " nodes")
+	if len(v.nodes) == 1 {
+		count = "1 node"
+	}
+	v.add("Metadata", OK, fmt.Sprintf("cluster %q has %s", v.clusterID, count), "")
+}
+
+func (v *Visit) fail(step string, err error) {
+	fix := "Check that this is a broker's port for clients, and look in the broker's log for why it gave no answer."
+	if mistake, ok := errors.AsType[*conn.Mistake](err); ok {
+		step, fix = remedy(mistake.Kind)
+	} else if errors.Is(err, protocol.ErrSASLAuthenticationFailed) {
+		fix = "Check the user name and the password, or the token. Kafka keeps a separate password for each SCRAM mechanism."
+	} else if step == "SASL" {
+		fix = "Check where the credentials come from, and look in the broker's log."
+	}
+	v.add(step, Failed, err.Error(), fix)
+}
+
+func remedy(kind conn.MistakeKind) (step, fix string) {
+	switch kind {
+	case conn.TLSNeeded:
+		return "TLS", "Add --tls, or set security.protocol to SSL or SASL_SSL."
+	case conn.TLSUnwanted:
+		return "TLS", "Use the port of the broker's TLS listener. If it has none, drop the --tls flags, or set security.protocol to PLAINTEXT or SASL_PLAINTEXT."
+	case conn.TLSRefused:
+		return "TLS", "Give a certificate that the broker trusts with --tls-cert and --tls-key, or ssl.keystore.location. The broker's log has its reason."
+	case conn.UnknownCA:
+		return "TLS", "Give the CA's certificate with --tls-ca, or ssl.truststore.location."
+	case conn.WrongName:
+		return "TLS", "Use a name that is in the certificate, here and in advertised.listeners, or give it with --tls-server-name."
+	case conn.OutOfDate:
+		return "TLS", "Renew the broker's certificate, or correct this machine's clock."
+	case conn.SASLNeeded:
+		return "SASL", "Add --sasl MECHANISM with --sasl-user and --sasl-password-file, or set security.protocol to SASL_SSL or SASL_PLAINTEXT."
+	case conn.SASLUnwanted:
+		return "SASL", "Use the port of the broker's SASL listener, or drop --sasl and the SASL_ of security.protocol."
+	}
+	return "SASL", "Name one of the broker's mechanisms in --sasl or sasl.mechanism, or add this one to its sasl.enabled.mechanisms."
+}
