@@ -13,7 +13,12 @@ import (
 	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/sasl"
 )
@@ -46,6 +51,13 @@ type Config struct {
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error) `json:"-"`
 	// Logger hears of trouble that is being retried. Nil means slog.Default().
 	Logger *slog.Logger `json:"-"`
+	// TracerProvider gets the spans of this client's producers and consumers. Nil means OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider `json:"-"`
+	// MeterProvider gets their metrics. Nil means the global one.
+	MeterProvider metric.MeterProvider `json:"-"`
+	// Propagator carries trace context in record headers. Nil means the global
+	// one if that is set, and otherwise W3C Trace Context.
+	Propagator propagation.TextMapPropagator `json:"-"`
 }
 
 // String describes c without its secrets.
@@ -81,6 +93,7 @@ func (c Config) check() (core.Config, error) {
 	return core.Config{
 		Seeds: seeds, TLS: c.TLS.Clone(), SASL: c.SASL, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
 		RequestTimeout: min(cmp.Or(c.RequestTimeout, 30*time.Second), longestTimeout),
+		Telemetry:      telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Propagator: c.Propagator, ClientID: c.ClientID},
 		Logger:         cmp.Or(c.Logger, slog.Default()),
 	}, nil
 }

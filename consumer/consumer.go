@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -29,6 +30,8 @@ type Consumer struct {
 	fetcher *fetch.Fetcher
 	lease   *core.Lease
 	detach  func()
+	report  *telemetry.Reporter
+	unwatch func()
 
 	ctx      context.Context // ends when there is no more time for a graceful stop
 	cancel   context.CancelFunc
@@ -110,6 +113,8 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	}
 	c.ctx, c.cancel = context.WithCancel(c.client.Context())
 	c.fetcher, c.lease = fetch.New(c.client, cfg.fetchConfig(clientID)), c.client.NewLease()
+	c.report = c.client.Reporter()
+	c.unwatch = c.report.WatchConsumer(cfg.Group, c.fetcher.Limit(), c.fetcher.Held, c.lags)
 	if err = c.cfg.fitDrainTimeout(c.member); err == nil {
 		c.detach, err = c.client.Attach(c.abort)
 	}
@@ -188,6 +193,7 @@ func (c *Consumer) shutDown(ctx context.Context) (err error) {
 		c.loaders.Wait()
 		c.fetcher.Close()
 		c.lease.Close()
+		c.unwatch()
 	})
 	return err
 }

@@ -114,6 +114,10 @@ const (
 	halt
 )
 
+func (v verdict) String() string {
+	return [...]string{retry: "retry", split: "split", skip: "skip", deadLetter: "dead_letter", halt: "stop"}[v]
+}
+
 // judge decides about a job of some records that has failed, after a number of attempts.
 func (f *FailurePolicy) judge(kind errorKind, attempts, records int) verdict {
 	setsAside := f.Skip || f.DeadLetterTopic != ""

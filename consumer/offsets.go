@@ -96,8 +96,8 @@ func (c *Consumer) beginCommit(ctx context.Context) error {
 
 func (c *Consumer) endCommit() { <-c.committing }
 
-// commit stores offsets, and returns the error of each partition that failed.
-func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[metadata.TopicPartition]error {
+// storeOffsets is commit without its span.
+func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]Offset) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
 	external := map[metadata.TopicPartition]Offset{}
 	joined, unjoined := map[metadata.TopicPartition]group.Offset{}, map[metadata.TopicPartition]group.Offset{}

@@ -10,6 +10,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
 )
 
 // A batch is sized for the user to get through in about batchTime. A fast loop
@@ -40,7 +41,7 @@ func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
 // poll is Poll for one who is the reader already.
 func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 	c.endBatch()
-	for {
+	for started := time.Now(); ; {
 		refreshed := c.client.Changed()
 		if err := ctx.Err(); err != nil {
 			return nil, c.explain(ctx, err)
@@ -48,8 +49,11 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 		if err := c.applyChanges(ctx); err != nil {
 			return nil, err
 		}
-		if batch, err := c.gather(ctx); batch != nil || err != nil {
-			return batch, err
+		if batch, err := c.gather(ctx); err != nil {
+			return nil, err
+		} else if batch != nil {
+			c.reportPoll(ctx, batch, started)
+			return batch, nil
 		}
 		select {
 		case <-c.fetcher.Arrived():
@@ -132,6 +136,7 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 			c.fetcher.Unread(chunk.Partition, chunk.Version, chunk.Records.Position())
 		default:
 			room -= chunk.Records.Bytes()
+			c.report.Consumed(telemetry.Poll, c.subject(chunk.Partition.Topic), chunk.Records.Len())
 			c.lend(c.tenure(chunk.Partition.TopicPartition), chunk.Version, chunk.Records, time.Now())
 		}
 	}

@@ -28,6 +28,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/producer"
 )
 
@@ -131,7 +132,7 @@ func (c *Consumer) run(ctx context.Context, r *runner) error {
 		return err
 	}
 	defer c.exit(idle)
-	life, end := c.callbackContext(ctx)
+	life, end := c.callbackContext(telemetry.Span{}.Parent(ctx)) // or one trace would take in all that Run ever does
 	defer end()
 
 	r.Consumer, r.asked, r.life, r.seed = c, ctx, life, maphash.MakeSeed()

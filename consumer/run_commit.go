@@ -110,7 +110,7 @@ func (r *runner) concludeCommit(round *commitRound) {
 		if final || slices.ContainsFunc(slices.Collect(maps.Values(round.failed)), hopeless) {
 			r.stop(fmt.Errorf("consumer: %w", err))
 		} else if !r.stopped {
-			r.client.Logger().Warn("consumer could not commit, so records may repeat", "error", err)
+			r.client.Faults().Warn("consumer could not commit, so records may repeat", r.subject(""), "error", err)
 		}
 	}
 	if len(round.last) > 0 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/consumer/internal/schedule"
+	"github.com/ottla/ottla/internal/telemetry"
 )
 
 // streakSlice is how long one partition may keep the only slot while others wait.
@@ -19,7 +20,7 @@ const streakSlice = 50 * time.Millisecond
 var errGoexit = errors.New("handler ended its goroutine without returning")
 
 // job is the use of one slot: a handler call, a streak of them, or the sending of a dead letter.
-// Its goroutine owns err and cursor until it sends the job to runner.finished.
+// Its goroutine owns err, span and cursor until it sends the job to runner.finished.
 type job struct {
 	schedule.Job[item]
 	lane    *lane
@@ -27,6 +28,7 @@ type job struct {
 	stuck   bool // and logged as such
 	sending bool // a dead letter
 	err     error
+	span    telemetry.Span // of the last call for a single message
 
 	// Of a streak only.
 	cursor records.Cursor
@@ -78,15 +80,16 @@ func (r *runner) startJob(l *lane) bool {
 	j := &job{Job: l.tasks.Start(r.limits.Size), lane: l}
 	l.started = max(l.started, j.Tasks[len(j.Tasks)-1].Item.Offset)
 	if r.one != nil {
-		m := &j.Tasks[0].Item.Message
-		r.launch(j, func() error { return r.one(l.ctx, *m) })
+		m, handle := &j.Tasks[0].Item.Message, r.handlerFor(j)
+		r.launch(j, func() error { return handle(l.ctx, *m) })
 		return true
 	}
 	messages := make([]Message, len(j.Tasks))
 	for i, task := range j.Tasks {
 		messages[i] = task.Item.Message
 	}
-	r.launch(j, func() error { return r.many(l.ctx, messages) })
+	handle := r.batchHandlerFor(j)
+	r.launch(j, func() error { return handle(l.ctx, messages) })
 	return true
 }
 
@@ -120,12 +123,12 @@ func (r *runner) startStreak(l *lane) {
 	l.publish()
 	j := &job{lane: l, cursor: l.cursor}
 	l.streak = j
-	version := l.chunk.version
+	version, handle := l.chunk.version, r.handlerFor(j)
 	r.launch(j, func() error {
 		defer time.AfterFunc(streakSlice, func() { j.halt.Store(true) }).Stop()
 		decoder := newDecoder(l.TopicPartition)
 		for j.cursor.Len() > 0 && !j.halt.Load() && l.Version() == version && r.asked.Err() == nil {
-			if err := r.one(l.ctx, decoder.at(&j.cursor)); err != nil {
+			if err := handle(l.ctx, decoder.at(&j.cursor)); err != nil {
 				return err
 			}
 			if l.ctx.Err() == nil {
@@ -230,17 +233,23 @@ func (r *runner) judge(j *job) {
 	if history.last = j.err; kind != outage {
 		history.attempts++
 	}
-	switch r.cfg.Failure.judge(kind, history.attempts, len(j.Tasks)) {
+	for _, task := range j.Tasks {
+		task.Item.failed = true
+	}
+	verdict := r.cfg.Failure.judge(kind, history.attempts, len(j.Tasks))
+	r.report.Failed(r.subject(l.Topic), verdict.String())
+	switch verdict {
 	case retry:
 		l.tasks.Hold(j.Job)
 		r.alarms.set(r.now.Add(r.cfg.Failure.backoff(history.failures)), l, func() {
 			l.tasks.Wake(j.Job)
 			r.touch(l)
 		})
-		// In an outage every record fails, and one line a second says as much as thousands.
+		// In an outage every record fails, and one a second says as much as thousands.
 		if r.now.Sub(l.warnedAt) >= time.Second {
 			l.warnedAt = r.now
-			r.warn("consumer will retry a record", j, "failures", history.failures, "error", j.err)
+			r.client.Faults().Warn("consumer will retry a record", r.subject(l.Topic),
+				"partition", l.TopicPartition.Partition, "offset", first.Offset, "error", j.err)
 			r.setProblem(l, &Error{l.TopicPartition, first.Offset, j.err})
 		}
 	case split:
@@ -262,7 +271,7 @@ func (r *runner) sendDeadLetter(j *job, attempts int) {
 	record := r.cfg.deadLetterFor(&j.Tasks[0].Item.Message, attempts, cause)
 	j.sending = true
 	r.launch(j, func() error {
-		if _, err := r.deadLetters.Send(j.lane.ctx, record); err != nil {
+		if _, err := r.deadLetters.Send(j.span.Parent(j.lane.ctx), record); err != nil {
 			return fmt.Errorf("send to the dead-letter topic %q: %w; the record had failed with: %s", topic, err, cause.Error())
 		}
 		return nil

@@ -77,6 +77,7 @@ type item struct {
 	Message
 	chunk   *chunk
 	retries *retries // nil until it has failed
+	failed  bool     // in a call of its own or in a batch
 }
 
 type retries struct {

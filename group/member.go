@@ -73,6 +73,7 @@ func NewMember(client *ottla.Client, name string, cfg Config) (*Member, error) {
 		since:      time.Now(),
 		nextTurn:   make(chan struct{}),
 	}
+	m.machine.rebalanced = func() { c.Reporter().Rebalanced(name) }
 	coordinator := &coordinator{client: c, group: name}
 	m.membership = link{coordinator, c.NewPool(m.clientID)}
 	m.offsets = link{coordinator, c.NewPool(m.clientID)}

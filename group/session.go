@@ -25,7 +25,8 @@ type session struct {
 	ledger  ledger
 
 	memberID   string
-	generation int32 // or member epoch; noGeneration while outside the group
+	rebalanced func() // called for each generation that the member enters, if not nil
+	generation int32  // or member epoch; noGeneration while outside the group
 	assignor   string
 	leader     bool
 	// turn rises whenever a commit that the group refused may fare better.
@@ -47,6 +48,9 @@ func (s *session) heard(sent time.Time) {
 }
 
 func (s *session) enterGeneration(generation int32) {
+	if generation != s.generation && generation != noGeneration && s.rebalanced != nil {
+		s.rebalanced()
+	}
 	s.generation = generation
 	s.turn++
 }

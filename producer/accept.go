@@ -36,11 +36,11 @@ func refusal(record *ottla.Record, to target, err error) error {
 	return &Error{Topic: strings.Clone(record.Topic), Partition: to.partition, Err: err}
 }
 
-func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, l listener, wait bool) error {
+func (p *Producer) buffer(ctx context.Context, record *ottla.Record, to target, l listener, wait bool) error {
 	var e entry // a literal would be built and then copied, which stalls the processor for a tenth of the call
 	e.key, e.value, e.headers = record.Key, record.Value, record.Headers
 	e.size = protocol.RecordSize(0, 0, e.key, e.value, e.headers)
-	if err := p.check(e.size, record.Time, to); err != nil {
+	if err := p.check(e.size, l.cost(), record.Time, to); err != nil {
 		return refusal(record, to, err)
 	}
 	p.mu.Lock()
@@ -81,13 +81,14 @@ func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, 
 	}
 }
 
-func (p *Producer) check(size int, at time.Time, to target) error {
+func (p *Producer) check(size, listening int, at time.Time, to target) error {
 	size += protocol.BatchHeaderSize
+	memory := size + batchOverhead + max(listening, callbackOverhead)
 	switch {
 	case size > p.cfg.MaxRecordSize:
 		return fmt.Errorf("the record takes %d bytes and the producer's MaxRecordSize is %d: %w", size, p.cfg.MaxRecordSize, protocol.ErrMessageTooLarge)
-	case size+batchOverhead+callbackOverhead > p.cfg.BufferSize:
-		return fmt.Errorf("the record takes %d bytes and the producer's BufferSize is %d: %w", size+batchOverhead+callbackOverhead, p.cfg.BufferSize, protocol.ErrMessageTooLarge)
+	case memory > p.cfg.BufferSize:
+		return fmt.Errorf("the record takes %d bytes and the producer's BufferSize is %d: %w", memory, p.cfg.BufferSize, protocol.ErrMessageTooLarge)
 	case !at.IsZero() && at.UnixMilli() < 0:
 		return errors.New("the record's Time is before 1970, which Kafka cannot store")
 	case to.named && (to.partition < 0 || to.partition > maxPartition):
@@ -111,12 +112,9 @@ func (p *Producer) place(part *partition, e *entry, to target, l listener, from 
 	if b == nil || b.closed || len(b.buf)+size > part.topic.batchSize || from.at-b.created > p.cfg.DeliveryTimeout/16 {
 		b = nil
 	}
-	extra := 0
-	if l.callback != nil {
-		extra = callbackOverhead
-	}
+	extra := l.cost()
 	if b == nil || len(b.buf)+size > cap(b.buf) || extra > 0 {
-		capacity, need := p.growth(part, b, e)
+		capacity, need := p.growth(part, b, e, extra)
 		if !from.admitted {
 			if short := p.admit(part, need+extra); short.part != nil {
 				return short
@@ -148,11 +146,11 @@ func (p *Producer) place(part *partition, e *entry, to target, l listener, from 
 
 // growth returns the capacity that b, or a new batch if b is nil, must have to
 // take e, and how much more memory that is.
-func (p *Producer) growth(part *partition, b *batch, e *entry) (capacity, need int) {
+func (p *Producer) growth(part *partition, b *batch, e *entry, listening int) (capacity, need int) {
 	if b == nil {
 		size := protocol.BatchHeaderSize + e.size
 		if part.isWaitingRoom() {
-			size = min(size+deltaSlack, p.memory.limit-batchOverhead-callbackOverhead)
+			size = min(size+deltaSlack, p.memory.limit-batchOverhead-max(listening, callbackOverhead))
 		}
 		if p.memory.used < p.memory.limit/4 { // with room to spare, save the copying as it grows
 			size = max(size, min(part.lastSize, part.topic.batchSize))

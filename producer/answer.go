@@ -38,6 +38,9 @@ func goroutineID() uint64 {
 // answerSettled answers the settled batches at the front of a partition.
 func (p *Producer) answerSettled(part *partition) {
 	for b := part.pop(); b != nil; b = part.pop() {
+		if b.err == nil {
+			p.report.Delivered(part.topic.name, len(b.buf))
+		}
 		p.release(b)
 		p.answer(b)
 	}
@@ -64,13 +67,14 @@ func (p *Producer) answer(b *batch) {
 		if p.lastErr = b.err; p.txn != nil {
 			p.txn.failed(b)
 		}
-		if unheard := int(b.count) - len(b.listeners); unheard > 0 {
+		if unheard := int(b.count) - b.heard; unheard > 0 {
 			p.answers.unreported.add(unheard, b.err)
 			for f := range p.answers.flushes {
 				f.failures.add(unheard, b.err)
 			}
 		}
 	}
+	p.reportAnswer(b)
 	if b.callbacks < len(b.listeners) {
 		for _, l := range b.listeners {
 			if w := l.waiter; w != nil {
@@ -118,7 +122,7 @@ func (p *Producer) abandonQueued(part *partition, createdBy time.Duration, err e
 
 // failAlone answers a record that is in no batch.
 func (p *Producer) failAlone(part *partition, l listener, from arrival, err error) {
-	b := &batch{part: part, cohort: from.cohort, offset: -1, err: err}
+	b := &batch{part: part, created: from.at, cohort: from.cohort, offset: -1, err: err}
 	from.cohort.pending++
 	b.listen(l)
 	p.answer(b)

@@ -23,6 +23,8 @@ type batch struct {
 
 	listeners []listener // in order of index
 	callbacks int        // how many of them are callbacks
+	listening int        // the memory that they hold
+	heard     int        // how many of them tell the caller of a failure
 	cohort    *cohort
 
 	closed  bool // takes no more records
@@ -45,6 +47,18 @@ type listener struct {
 	callback func(Receipt, error)
 	waiter   *waiter
 	index    int32
+	traced   bool // the callback ends a span
+	unheard  bool // and does nothing else
+}
+
+func (l *listener) cost() int {
+	switch {
+	case l.traced:
+		return callbackOverhead + spanOverhead
+	case l.callback != nil:
+		return callbackOverhead
+	}
+	return 0
 }
 
 // entry is a record on its way into a batch.
@@ -80,11 +94,13 @@ func (b *batch) listen(to listener) {
 	default:
 		return
 	}
-	b.listeners = append(b.listeners, to)
+	if b.listeners, b.listening = append(b.listeners, to), b.listening+to.cost(); !to.unheard {
+		b.heard++
+	}
 }
 
 // callbackCost is the memory that a batch holds beside its buffer, and keeps until its callbacks have run.
-func (b *batch) callbackCost() int { return batchOverhead + b.callbacks*callbackOverhead }
+func (b *batch) callbackCost() int { return batchOverhead + b.listening }
 
 // stored is a record read back from a batch.
 type stored struct {

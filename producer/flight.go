@@ -143,6 +143,7 @@ func (p *Producer) land(s seat, a attempt, now time.Duration) {
 		p.split(s, a)
 	case reaction == backOff && p.ctx.Err() == nil: // a connection closed on purpose is not the cause of anything
 		part.lastErr, p.lastErr = a.err, a.err
+		p.report.Retried(part.topic.name, a.err)
 		if part.retryAt <= now { // the flights behind fail with the first, and count as one
 			part.retryAt = now + retryDelay(part.failures)
 			part.failures++

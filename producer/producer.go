@@ -21,6 +21,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -28,6 +29,7 @@ import (
 type Producer struct {
 	client     *core.Client
 	cfg        Config
+	report     *telemetry.Reporter
 	compressor *compress.Compressor
 	pool       *core.Pool
 	ctx        context.Context // ends when what is left must be given up
@@ -80,7 +82,7 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 	}
 	c := (*core.Client)(client)
 	p := &Producer{
-		client: c, cfg: cfg, compressor: compressor, done: make(chan struct{}), steward: newAlarm(),
+		client: c, cfg: cfg, report: c.Reporter(), compressor: compressor, done: make(chan struct{}), steward: newAlarm(),
 		clock: newClock(), cluster: c.Cluster(), topics: map[string]*topic{}, senders: map[int32]*sender{},
 		identity: unnumbered.identity, memory: memory{limit: cfg.BufferSize}, answers: newAnswers(),
 	}
@@ -91,11 +93,13 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 		return nil, err
 	}
 	p.pool = c.NewPool(c.ClientID())
+	unwatch := p.report.WatchProducer(cfg.BufferSize, p.bufferedBytes)
 	go func() {
 		var callbacks sync.WaitGroup
 		callbacks.Go(p.runCallbacks)
 		p.runSteward()
 		callbacks.Wait()
+		unwatch()
 		detach()
 		close(p.done)
 	}()
@@ -144,19 +148,21 @@ type waiter struct {
 	part     *partition
 	receipt  Receipt
 	err      error
+	span     telemetry.Span
 }
 
-func (p *Producer) send(ctx context.Context, record *ottla.Record, to target) (Receipt, error) {
+func (p *Producer) send(ctx context.Context, record *ottla.Record, to target) (receipt Receipt, err error) {
 	w, _ := p.waiters.Get().(*waiter)
 	if w == nil {
 		w = &waiter{answered: make(chan struct{}, 1)}
 	}
-	err := ctx.Err()
-	if err != nil {
+	if err = ctx.Err(); err != nil {
 		err = refusal(record, to, err)
 	} else {
 		err = p.accept(ctx, record, to, listener{waiter: w}, true)
 	}
+	span := w.span
+	defer func() { endSend(span, receipt, err) }()
 	if err != nil {
 		return Receipt{Partition: -1, Offset: -1}, err
 	}
@@ -167,8 +173,8 @@ func (p *Producer) send(ctx context.Context, record *ottla.Record, to target) (R
 			return Receipt{Topic: err.Topic, Partition: err.Partition, Offset: -1}, err
 		}
 	}
-	receipt, err := w.receipt, w.err
-	w.part, w.err = nil, nil
+	receipt, err = w.receipt, w.err
+	w.part, w.err, w.span = nil, nil, telemetry.Span{}
 	p.waiters.Put(w)
 	return receipt, err
 }

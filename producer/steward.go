@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/ottla/ottla/internal/telemetry"
 )
 
 const (
@@ -39,7 +41,7 @@ func (p *Producer) runSteward() {
 		p.mu.Unlock()
 
 		if warning != nil {
-			p.client.Logger().Warn("records cannot be delivered to Kafka; still trying", "topic", warning.Topic, "error", warning.Err)
+			p.client.Faults().Warn("records cannot be delivered to Kafka; still trying", telemetry.Subject{}, "topic", warning.Topic, "error", warning.Err)
 		}
 		p.steward.sleep(p.ctx, max(wakeAt-now, deadlineGrain), changed)
 	}

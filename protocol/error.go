@@ -26,6 +26,9 @@ func (e Error) Error() string {
 	return info.name
 }
 
+// Name returns Kafka's name for the code, such as "NOT_COORDINATOR", or "" for a code that this package does not know.
+func (e Error) Name() string { return errorCodes[e].name }
+
 // Retriable reports whether Kafka marks the error as passing, so that the same
 // request may succeed later. A code that this package does not know is not.
 func (e Error) Retriable() bool { return errorCodes[e].retriable }

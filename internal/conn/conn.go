@@ -249,6 +249,20 @@ func (c *Conn) take(ctx context.Context, token chan<- struct{}) error {
 	return fmt.Errorf("%s: %w", c.addr, ctx.Err())
 }
 
+// heedThrottle is called with mu held.
+func (c *Conn) heedThrottle(millis int32, clientWaits bool) {
+	if millis <= 0 {
+		return
+	}
+	throttle := min(time.Duration(millis)*time.Millisecond, maxThrottle)
+	if clientWaits {
+		c.throttledUntil = time.Now().Add(throttle)
+	}
+	if c.cfg.OnThrottle != nil {
+		c.cfg.OnThrottle(throttle)
+	}
+}
+
 // AwaitThrottle waits for as long as the broker has asked this client to hold back.
 func (c *Conn) AwaitThrottle(ctx context.Context) error {
 	c.mu.Lock()
@@ -336,9 +350,7 @@ func (c *Conn) readReply(in io.Reader, limit int) error {
 	}
 	c.mu.Lock()
 	if throttled, ok := oldest.resp.(kmsg.ThrottleResponse); ok {
-		if millis, clientWaits := throttled.Throttle(); clientWaits && millis > 0 {
-			c.throttledUntil = time.Now().Add(min(time.Duration(millis)*time.Millisecond, maxThrottle))
-		}
+		c.heedThrottle(throttled.Throttle())
 	}
 	last := copy(c.pending, c.pending[1:])
 	c.pending[last] = call{}

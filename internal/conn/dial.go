@@ -38,6 +38,8 @@ type Config struct {
 	Timeout time.Duration
 	// OnLoss, if set, is called when the connection fails, but not when it is closed from this side.
 	OnLoss func()
+	// OnThrottle, if set, hears of each throttle that a broker reports. It must not block.
+	OnThrottle func(time.Duration)
 }
 
 // Dial connects, agrees on versions and authenticates, within ten seconds or cfg.Timeout if that is less.

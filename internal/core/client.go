@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/sasl"
 )
@@ -32,6 +33,7 @@ type Config struct {
 	RequestTimeout time.Duration
 	Logger         *slog.Logger
 	Metadata       metadata.Config
+	Telemetry      telemetry.Config
 }
 
 // Client holds what producers and consumers share.
@@ -42,6 +44,9 @@ type Client struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	report  *telemetry.Reporter
+	faults  *telemetry.Faults
+	unwatch func()
 
 	// source is the address that gave the current list of nodes.
 	source atomic.Pointer[string]
@@ -87,6 +92,8 @@ func newClient(cfg Config) (*Client, error) {
 	}
 	c := &Client{cfg: cfg, meta: meta, attached: map[*func()]struct{}{}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.report, c.faults = telemetry.New(cfg.Telemetry), telemetry.NewFaults(cfg.Logger)
+	c.unwatch = sync.OnceFunc(c.report.WatchMetadata(func() time.Time { return meta.Status().LastSuccess }))
 	c.any = newAnyNode(c)
 	return c, nil
 }
@@ -103,6 +110,7 @@ func (c *Client) Close() {
 	}
 	c.any.close()
 	c.running.Wait()
+	c.unwatch()
 }
 
 // Attach has Close call stop, which must end the caller's goroutines and return.
@@ -125,6 +133,12 @@ func (c *Client) Context() context.Context { return c.ctx }
 
 // Logger returns the user's logger.
 func (c *Client) Logger() *slog.Logger { return c.cfg.Logger }
+
+// Faults returns the logger for trouble that repeats.
+func (c *Client) Faults() *telemetry.Faults { return c.faults }
+
+// Reporter returns the maker of spans and measurements.
+func (c *Client) Reporter() *telemetry.Reporter { return c.report }
 
 // ClientID returns the id that the user set, or "".
 func (c *Client) ClientID() string { return c.cfg.ClientID }

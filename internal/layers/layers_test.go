@@ -43,6 +43,7 @@ var layers = map[string]layer{
 	"metadata":            {below, 2},
 	"sasl":                {below, 2},
 	"internal/conn":       {below, 3},
+	"internal/telemetry":  {below, 2},
 
 	"internal/core": {sdk, 4},
 	".":             {sdk, 5},

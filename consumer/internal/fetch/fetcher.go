@@ -270,6 +270,16 @@ func (f *Fetcher) offer(p *Partition) {
 	}
 }
 
+// Limit returns the bound on fetched bytes.
+func (f *Fetcher) Limit() int { return f.cfg.Bytes }
+
+// Held returns the size of the replies that have records still to be taken.
+func (f *Fetcher) Held() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.heldBytes
+}
+
 // State is what a Fetcher knows of one partition.
 type State struct {
 	// Position is the next offset that Take will give, or -1 while it is being found.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -282,7 +283,7 @@ func (pl *planner) warn() {
 	}
 	if example != nil {
 		pl.warnedAt = pl.now
-		pl.client.Logger().Warn("consumer cannot read some partitions, and keeps trying", "partitions", count,
+		pl.client.Faults().Warn("consumer cannot read some partitions, and keeps trying", telemetry.Subject{}, "partitions", count,
 			"topic", example.Topic, "partition", example.Partition, "since", example.retry.since, "error", example.retry.cause)
 	}
 }
