@@ -105,7 +105,7 @@ func (l logLines) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func TestLastingTroubleIsLoggedAfterThreeSecondsAndThenEveryMinute(t *testing.T) {
+func TestLastingTroubleIsLoggedOnceAfterThreeSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, lines := standin.Start(t, 1, map[string]int{"t": 1}), make(logLines, 100)
 		cfg := cluster.Config()
@@ -116,10 +116,11 @@ func TestLastingTroubleIsLoggedAfterThreeSecondsAndThenEveryMinute(t *testing.T)
 		r.onProduce(func(_ int, call *brokertest.Call) { call.Fail(protocol.ErrNotEnoughReplicas) })
 		start := time.Now()
 		must(t, r.Enqueue(t.Context(), numbered(1), func(producer.Receipt, error) {}))
-		for _, want := range []time.Duration{3 * time.Second, 63 * time.Second} {
-			if line := <-lines; time.Since(start) != want || !strings.Contains(line, "NOT_ENOUGH_REPLICAS") {
-				t.Fatalf("after %v the log has %q; want the cause after %v", time.Since(start), line, want)
-			}
+		if line := <-lines; time.Since(start) != 3*time.Second || !strings.Contains(line, "NOT_ENOUGH_REPLICAS") {
+			t.Fatalf("after %v the log has %q; want the cause after 3s", time.Since(start), line)
+		}
+		if must(t, r.Flush(t.Context())); len(lines) > 0 {
+			t.Errorf("the same trouble was logged again: %s", <-lines)
 		}
 	})
 }
