@@ -25,6 +25,10 @@ type Config struct {
 	Settings map[string]string
 	// NodeSettings, if set, gives further settings for one broker, such as its rack.
 	NodeSettings func(id int) map[string]string
+	// Listeners, by name, are added to the plain one of a single node.
+	Listeners map[string]*Listener
+	// ScramUsers gives the password of each SCRAM user.
+	ScramUsers map[string]string
 	// Production runs the JVM as Kafka's start script does. See [JVM].
 	Production bool
 }
@@ -45,7 +49,7 @@ func Start(ctx context.Context, cfg Config) (*Cluster, error) {
 	if _, err := Jars(ctx); err != nil { // once, rather than by every node at once
 		return nil, err
 	}
-	addrs, err := FreeAddrs(cfg.Nodes + 1)
+	addrs, err := FreeAddrs(cfg.Nodes + 1 + 2*len(cfg.Listeners))
 	if err != nil {
 		return nil, err
 	}
@@ -54,10 +58,11 @@ func Start(ctx context.Context, cfg Config) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{dir: dir}
-	c.plan(cfg, addrs[0], addrs[1:])
+	c.plan(cfg, addrs[0], addrs[1:cfg.Nodes+1])
+	c.brokers[0].addListeners(cfg.Listeners, addrs[cfg.Nodes+1:])
 	id := newClusterID()
 	err = each(c.all, func(n *Node) error {
-		if err := n.format(ctx, id); err != nil {
+		if err := n.format(ctx, id, scramFlags(cfg.ScramUsers)); err != nil {
 			return err
 		}
 		return n.Start(ctx)

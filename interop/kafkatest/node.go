@@ -108,7 +108,7 @@ func (n *Node) awaitReady(ctx context.Context, p *child.Process) error {
 	return nil
 }
 
-func (n *Node) format(ctx context.Context, clusterID string) error {
+func (n *Node) format(ctx context.Context, clusterID string, flags []string) error {
 	var properties strings.Builder
 	for key, value := range n.settings {
 		fmt.Fprintf(&properties, "%s=%s\n", key, value)
@@ -119,7 +119,7 @@ func (n *Node) format(ctx context.Context, clusterID string) error {
 	if err := os.WriteFile(n.settingsFile(), []byte(properties.String()), 0o644); err != nil {
 		return err
 	}
-	_, err := JVM{}.Run(ctx, "", "kafka.tools.StorageTool", "format", "-t", clusterID, "-c", n.settingsFile())
+	_, err := JVM{}.Run(ctx, "", "kafka.tools.StorageTool", append([]string{"format", "-t", clusterID, "-c", n.settingsFile()}, flags...)...)
 	if err != nil {
 		return fmt.Errorf("formatting Kafka node %d: %w", n.id, err)
 	}
