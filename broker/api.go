@@ -33,9 +33,9 @@ func serves[R kmsg.Request](oldest, newest int16, handle func(context.Context, *
 func (n *node) apiTable() map[kmsg.Key]api {
 	table := map[kmsg.Key]api{}
 	validName := regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
-	for _, row := range append(n.groupAPIs(),
+	for _, row := range append(append(n.groupAPIs(), n.transactionAPIs()...),
 		serves(0, 4, func(_ context.Context, _ *caller, req *kmsg.ApiVersionsRequest) kmsg.Response {
-			return apiVersions(req, table, validName)
+			return n.apiVersions(req, table, validName)
 		}),
 		serves(3, 13, n.produce),
 		serves(4, 17, n.fetch),
@@ -62,7 +62,7 @@ func (n *node) apiTable() map[kmsg.Key]api {
 	return table
 }
 
-func apiVersions(req *kmsg.ApiVersionsRequest, table map[kmsg.Key]api, validName *regexp.Regexp) *kmsg.ApiVersionsResponse {
+func (n *node) apiVersions(req *kmsg.ApiVersionsRequest, table map[kmsg.Key]api, validName *regexp.Regexp) *kmsg.ApiVersionsResponse {
 	resp := req.ResponseKind().(*kmsg.ApiVersionsResponse)
 	if req.Version >= 3 && (!validName.MatchString(req.ClientSoftwareName) || !validName.MatchString(req.ClientSoftwareVersion)) {
 		resp.ErrorCode = int16(protocol.ErrInvalidRequest)
@@ -71,7 +71,8 @@ func apiVersions(req *kmsg.ApiVersionsRequest, table map[kmsg.Key]api, validName
 	for _, key := range slices.Sorted(maps.Keys(table)) {
 		resp.ApiKeys = append(resp.ApiKeys, table[key].advertised())
 	}
-	announceGroupVersion(resp)
+	announceFeature(resp, "group.version", 1)
+	announceFeature(resp, "transaction.version", n.settings.transactions.Version)
 	return resp
 }
 

@@ -62,7 +62,7 @@ func (n *node) apply(delta controller.Delta) error {
 	n.applyTopics(delta.Changed, atStart)
 	n.view.Publish(delta)
 	n.replicas.SetBrokers(n.view.Brokers())
-	n.groupsChanged(delta)
+	n.coordinatorsChanged(delta)
 	if delta.SettingsChanged && !atStart {
 		n.applyTopics(n.view.Topics(), false)
 	}

@@ -64,7 +64,7 @@ func (n *node) planFetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) *fetc
 	reply := &fetchReply{
 		FetchResponse: resp, targets: make([]fetchTarget, 0, total),
 		minBytes: int(req.MinBytes), maxBytes: min(int(req.MaxBytes), n.settings.maxFetchBytes),
-		consumer: replica.Consumer{AnyReplica: req.Version >= firstFetchFromFollower, Rack: req.Rack},
+		consumer: replica.Consumer{AnyReplica: req.Version >= firstFetchFromFollower, Rack: req.Rack, Committed: req.IsolationLevel == readCommitted},
 		follower: replica.Follower{Node: max(req.ReplicaID, req.ReplicaState.ID), BrokerEpoch: req.ReplicaState.Epoch},
 	}
 	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
@@ -107,7 +107,11 @@ func (r *fetchReply) read() (ready, news bool) {
 		})
 		t.records, t.err, t.led, t.news = got.Records, err, t.led || got.Led, got.News
 		t.result.ErrorCode, t.result.LogStartOffset, t.result.PreferredReadReplica = errorCode(err), got.LogStart, got.Preferred
-		t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.HighWatermark
+		t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.Stable
+		t.result.AbortedTransactions = t.result.AbortedTransactions[:0]
+		for _, a := range got.Aborted {
+			t.result.AbortedTransactions = append(t.result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
+		}
 		if got.Diverging != nil {
 			t.result.DivergingEpoch.Epoch, t.result.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End
 		}

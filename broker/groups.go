@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/shard"
+	"github.com/ottla/ottla/broker/internal/txn"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -49,12 +50,11 @@ func (n *node) groupAPIs() []api {
 	}
 }
 
-// announceGroupVersion tells clients that KIP-848 groups are on, in the way that Kafka does.
-func announceGroupVersion(resp *kmsg.ApiVersionsResponse) {
-	const feature = "group.version"
+// announceFeature tells clients that the cluster has a feature at a level, in the way that Kafka does.
+func announceFeature(resp *kmsg.ApiVersionsResponse, feature string, level int16) {
 	resp.FinalizedFeaturesEpoch = 0
-	resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: feature, MinVersion: 1, MaxVersion: 1})
-	resp.FinalizedFeatures = append(resp.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: feature, MinVersionLevel: 1, MaxVersionLevel: 1})
+	resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: feature, MinVersion: 1, MaxVersion: level})
+	resp.FinalizedFeatures = append(resp.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: feature, MinVersionLevel: level, MaxVersionLevel: level})
 }
 
 func (n *node) startGroups() error {
@@ -65,24 +65,39 @@ func (n *node) startGroups() error {
 
 func (n *node) stopGroups() { n.groups.coordinator.Close() }
 
-// groupsChanged makes groups follow the leadership of their partitions.
-func (n *node) groupsChanged(delta controller.Delta) {
+// coordinatorsChanged makes groups and transactions follow the leadership of their partitions.
+func (n *node) coordinatorsChanged(delta controller.Delta) {
 	if len(delta.Changed)+len(delta.Deleted) > 0 {
 		n.groups.coordinator.TopicsChanged()
 	}
-	for _, topic := range delta.Changed {
-		if topic.Name != coordinator.OffsetsTopic {
-			continue
-		}
-		for i, p := range topic.Partitions {
-			if index := int32(i); p.Leader == n.id {
-				n.groups.coordinator.Lead(index, p.LeaderEpoch, offsetsLog{n.replicas, index, p.LeaderEpoch})
-			} else {
-				n.groups.coordinator.Resign(index)
-			}
-		}
+	if n.followLeaders(n.groups.coordinator, coordinator.OffsetsTopic, delta) {
 		n.groups.hasTopic.Store(true)
 	}
+	n.transactionsChanged(delta)
+}
+
+// shards is a coordinator, as far as leadership goes.
+type shards interface {
+	Lead(partition, leaderEpoch int32, log shard.Log)
+	Resign(partition int32)
+}
+
+// followLeaders tells a coordinator which partitions of its topic the node leads, and reports whether delta had the topic.
+func (n *node) followLeaders(c shards, name string, delta controller.Delta) (found bool) {
+	for _, topic := range delta.Changed {
+		if topic.Name != name {
+			continue
+		}
+		found = true
+		for i, p := range topic.Partitions {
+			if index := int32(i); p.Leader == n.id {
+				c.Lead(index, p.LeaderEpoch, shardLog{n.replicas, name, index, p.LeaderEpoch})
+			} else {
+				c.Resign(index)
+			}
+		}
+	}
+	return found
 }
 
 // ensureOffsetsTopic returns once the node serves its share of the groups.
@@ -99,70 +114,86 @@ func (n *node) ensureOffsetsTopic(ctx context.Context) error {
 }
 
 func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	const groupKey, maxKeys = 0, 100_000
+	const maxKeys = 100_000
 	if len(req.CoordinatorKeys) > maxKeys { // any reply has an entry for each, far larger than its key
 		n.logger.Warn("closing a connection that asks for too many coordinators at once", "client", from.clientID, "limit", maxKeys)
 		return nil
 	}
-	var failure error
-	if req.CoordinatorType != groupKey {
-		// Clients would retry COORDINATOR_NOT_AVAILABLE for ever.
-		failure = fmt.Errorf("this broker coordinates consumer groups, but not transactions or share groups: %w", protocol.ErrInvalidRequest)
-	} else if err := n.ensureOffsetsTopic(ctx); err != nil {
-		n.logger.Warn("groups cannot work until the offsets topic can be created", "topic", coordinator.OffsetsTopic, "error", err)
-		failure = fmt.Errorf("%w: creating %s, as the offsets.topic.* settings ask: %w", protocol.ErrCoordinatorNotAvailable, coordinator.OffsetsTopic, err)
-	}
-
+	topic, failure := n.coordinatorTopic(ctx, req.CoordinatorType)
 	resp := req.ResponseKind().(*kmsg.FindCoordinatorResponse)
 	for _, key := range req.CoordinatorKeys {
-		resp.Coordinators = append(resp.Coordinators, n.coordinatorOf(key, failure))
+		resp.Coordinators = append(resp.Coordinators, n.coordinatorOf(topic, key, failure))
 	}
 	if req.Version < 4 {
-		c := n.coordinatorOf(req.CoordinatorKey, failure)
+		c := n.coordinatorOf(topic, req.CoordinatorKey, failure)
 		resp.NodeID, resp.Host, resp.Port, resp.ErrorCode, resp.ErrorMessage = c.NodeID, c.Host, c.Port, c.ErrorCode, c.ErrorMessage
 	}
 	return resp
 }
 
-func (n *node) coordinatorOf(group string, failure error) kmsg.FindCoordinatorResponseCoordinator {
+// coordinatorTopic returns the topic whose leaders coordinate a type of key, and makes it on first use.
+func (n *node) coordinatorTopic(ctx context.Context, keyType int8) (topic string, err error) {
+	const groupKey, transactionKey = 0, 1
+	var settings string
+	switch keyType {
+	case groupKey:
+		topic, settings, err = coordinator.OffsetsTopic, "offsets.topic.*", n.ensureOffsetsTopic(ctx)
+	case transactionKey:
+		topic, settings, err = txn.StateTopic, "transaction.state.log.*", n.ensureStateTopic(ctx)
+	default: // clients would retry COORDINATOR_NOT_AVAILABLE for ever
+		return "", fmt.Errorf("this broker coordinates consumer groups and transactions, but not share groups: %w", protocol.ErrInvalidRequest)
+	}
+	if err != nil {
+		n.logger.Warn("there is no coordinator until its topic can be created", "topic", topic, "error", err)
+		err = fmt.Errorf("%w: creating %s, as the %s settings ask: %w", protocol.ErrCoordinatorNotAvailable, topic, settings, err)
+	}
+	return topic, err
+}
+
+func (n *node) coordinatorOf(topic, key string, failure error) kmsg.FindCoordinatorResponseCoordinator {
 	if !n.membership.Load().live() {
 		failure = fmt.Errorf("%w: %w", protocol.ErrCoordinatorNotAvailable, errNotJoined)
 	} else if failure == nil {
-		partitions := n.view.Topic(coordinator.OffsetsTopic).Partitions
-		index := shard.PartitionFor(group, int32(len(partitions)))
+		partitions := n.view.Topic(topic).Partitions
+		index := shard.PartitionFor(key, int32(len(partitions)))
 		if leader, ok := n.view.Broker(partitions[index].Leader); ok {
-			return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: leader.ID, Host: leader.Host, Port: leader.Port}
+			return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: leader.ID, Host: leader.Host, Port: leader.Port}
 		}
-		failure = fmt.Errorf("%s-%d has no leader: %w", coordinator.OffsetsTopic, index, protocol.ErrCoordinatorNotAvailable)
+		failure = fmt.Errorf("%s-%d has no leader: %w", topic, index, protocol.ErrCoordinatorNotAvailable)
 	}
-	return kmsg.FindCoordinatorResponseCoordinator{Key: group, NodeID: -1, Port: -1, ErrorCode: errorCode(failure), ErrorMessage: errorMessage(failure)}
+	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: errorCode(failure), ErrorMessage: errorMessage(failure)}
 }
 
-// offsetsLog is a partition of the offsets topic in one leader epoch.
-type offsetsLog struct {
+// shardLog is a partition of a coordinator's topic in one leader epoch.
+type shardLog struct {
 	replicas     *replica.Manager
+	topic        string
 	index, epoch int32
 }
 
-func (l offsetsLog) Replay(ctx context.Context, each func(protocol.Batch) error) error {
-	p, err := l.replicas.Partition(coordinator.OffsetsTopic, l.index)
+func (l shardLog) Replay(ctx context.Context, each func(protocol.Batch) error) error {
+	p, err := l.replicas.Partition(l.topic, l.index)
 	if err != nil {
 		return err
 	}
 	return p.Replay(ctx, l.epoch, each)
 }
 
-func (l offsetsLog) Append(batch protocol.Batch) (int64, error) {
-	p, err := l.replicas.Partition(coordinator.OffsetsTopic, l.index)
+func (l shardLog) Append(batch protocol.Batch) (int64, error) {
+	p, err := l.replicas.Partition(l.topic, l.index)
 	if err != nil {
 		return 0, err
 	}
-	appended, err := p.Append(batch, l.epoch)
+	write := p.Append
+	if batch.Header().Attributes.Has(protocol.Transactional) {
+		write = p.AppendOwn
+	}
+	appended, err := write(batch, l.epoch)
 	return appended.End, err
 }
 
-func (l offsetsLog) AwaitCommit(ctx context.Context, end int64) error {
-	p, err := l.replicas.Partition(coordinator.OffsetsTopic, l.index)
+func (l shardLog) AwaitCommit(ctx context.Context, end int64) error {
+	p, err := l.replicas.Partition(l.topic, l.index)
 	if err != nil {
 		return err
 	}

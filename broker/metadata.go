@@ -110,7 +110,9 @@ func (n *node) findOrCreate(ctx context.Context, ref topicRef, mayCreate bool) (
 	case err != nil || !mayCreate || !n.settings.autoCreate:
 	case ref.name == offsetsTopic:
 		err = n.ensureOffsetsTopic(ctx)
-	case !isInternal(ref.name):
+	case isInternal(ref.name):
+		err = n.ensureStateTopic(ctx)
+	default:
 		err = n.ensureTopic(ctx, controller.TopicSpec{Name: ref.name, Partitions: n.settings.partitions, ReplicationFactor: n.replicationFactor()})
 	}
 	if err != nil {

@@ -52,7 +52,9 @@ type node struct {
 	addr      string
 	metrics   nodeMetrics
 	groups    groups
-	server    *server
+
+	transactions transactions
+	server       *server
 
 	// Owned by whoever joins the cluster: the start, and then stayJoined.
 	session store.Session
@@ -261,6 +263,7 @@ func (n *node) takeRoles() error {
 		return err
 	}
 	n.onStop(func() error { n.stopGroups(); return nil })
+	n.startTransactions()
 	if err := n.follow(); err != nil {
 		return err
 	}

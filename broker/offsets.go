@@ -27,7 +27,7 @@ func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsets
 			if again[part.Partition] {
 				err = errRepeated
 			} else if err == nil {
-				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch)
+				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch, req.IsolationLevel == readCommitted)
 			}
 			if err == protocol.ErrOffsetNotAvailable && req.Version < firstListOffsetsWithNotAvailable {
 				err = protocol.ErrLeaderNotAvailable

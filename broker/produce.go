@@ -41,10 +41,11 @@ type uncommitted struct {
 	topic  string
 }
 
-func (n *node) produce(_ context.Context, _ *caller, req *kmsg.ProduceRequest) kmsg.Response {
+func (n *node) produce(ctx context.Context, from *caller, req *kmsg.ProduceRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	var waiting []uncommitted
+	cleared := n.clearBatches(ctx, from, req)
 	for i, topic := range req.Topics {
 		ref := n.resolve(topicRef{topic.Topic, topic.TopicID, req.Version >= firstProduceWithIDs})
 		results := make([]kmsg.ProduceResponseTopicPartition, len(topic.Partitions))
@@ -61,7 +62,7 @@ func (n *node) produce(_ context.Context, _ *caller, req *kmsg.ProduceRequest) k
 				n.failProduce(resp, ref.name, result, err)
 				continue
 			}
-			appended, err := n.appendBatch(req, ref.name, p, part.Records)
+			appended, err := n.appendBatch(req, ref.name, p, part.Records, cleared[&topic.Partitions[j]])
 			if err != nil {
 				n.metrics.produceErrors.Record(ref.name, 1)
 				n.noteStorageError(ref.name, part.Partition, err)
@@ -96,19 +97,26 @@ func (r *produceReply) await(ctx context.Context) *kmsg.ProduceResponse {
 	return r.ProduceResponse
 }
 
-func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Partition, batch protocol.Batch) (_ replica.Appended, err error) {
+// appendBatch takes a clearance only with a transactional batch.
+func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Partition, batch protocol.Batch, cleared *clearance) (appended replica.Appended, err error) {
 	switch {
 	case req.Acks < acksAll || req.Acks > 1:
 		err = protocol.ErrInvalidRequiredAcks
 	case req.Version < firstProduceWithZstd && isZstd(batch):
 		err = protocol.ErrUnsupportedCompressionType
+	case cleared != nil && cleared.err != nil:
+		err = cleared.err
 	case req.Acks == acksAll:
 		err = p.CheckInSync()
 	}
 	if err != nil {
 		return replica.Appended{}, err
 	}
-	appended, err := p.Append(batch, replica.AnyEpoch)
+	if cleared == nil {
+		appended, err = p.Append(batch, replica.AnyEpoch)
+	} else {
+		appended, err = p.AppendWithTicket(batch, &cleared.ticket)
+	}
 	if err == nil && !appended.Duplicate {
 		n.metrics.bytesIn.Record(topic, float64(len(batch)))
 		n.metrics.recordsIn.Record(topic, float64(appended.End-appended.Base))
@@ -184,22 +192,20 @@ func (n *node) nextProducerID(ctx context.Context) (id int64, err error) {
 		id, ids.next = ids.next, ids.next+1
 		return nil
 	})
+	if err != nil && ctx.Err() == nil {
+		n.logger.Error("could not reserve producer ids", "error", err)
+	}
 	return id, err
 }
 
-func (n *node) initProducerID(ctx context.Context, from *caller, req *kmsg.InitProducerIDRequest) kmsg.Response {
+func (n *node) initProducerID(ctx context.Context, _ *caller, req *kmsg.InitProducerIDRequest) kmsg.Response {
+	if req.TransactionalID != nil {
+		return n.transactions.coordinator.InitProducerID(ctx, req)
+	}
 	resp := req.ResponseKind().(*kmsg.InitProducerIDResponse)
 	resp.ProducerID, resp.ProducerEpoch = -1, -1
-	if req.TransactionalID != nil {
-		n.logger.Warn("refusing a transactional producer: this broker has no transactions", "client", from.clientID)
-		resp.ErrorCode = int16(protocol.ErrUnsupportedVersion)
-		return resp
-	}
 	id, err := n.nextProducerID(ctx)
 	if err != nil {
-		if ctx.Err() == nil {
-			n.logger.Error("could not reserve producer ids", "error", err)
-		}
 		resp.ErrorCode = int16(protocol.ErrCoordinatorLoadInProgress) // which clients retry
 		return resp
 	}

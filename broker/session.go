@@ -149,7 +149,7 @@ func (n *node) resign() {
 			}
 		}
 		n.applyTopics(led, false)
-		n.groupsChanged(controller.Delta{Changed: led})
+		n.coordinatorsChanged(controller.Delta{Changed: led})
 		return nil
 	})
 }

@@ -61,6 +61,8 @@ type settings struct {
 	log         log.Config // the defaults for topics
 	groups      groupSettings
 	replication replica.Settings
+
+	transactions transactionSettings
 }
 
 // backgroundThreads is the one setting of this file that can change while the broker runs.
@@ -113,7 +115,7 @@ func (s *settings) table() []setting {
 		{"producer.id.expiration.ms", "86400000", millis(&s.producerExpiry, 1)},
 		{"metrics.sample.window.ms", "30000", millis(&s.metricSpan, 1)},
 		{"metrics.num.samples", "2", integer(&s.metricSamples, 1, 1000)},
-	}, replicationTable(&s.replication)...)
+	}, append(replicationTable(&s.replication), transactionTable(&s.transactions)...)...)
 }
 
 func newSettings(config Config) (*settings, error) {

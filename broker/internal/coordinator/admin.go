@@ -46,6 +46,7 @@ func (m *machine) deleteGroups(req *kmsg.DeleteGroupsRequest) kmsg.Response {
 			for _, p := range g.committedPartitions() {
 				m.write(offsetKey(id, p), nil)
 			}
+			m.dropPending(func(key recordKey, _ *committedOffset) bool { return key.group == id })
 			m.dropMembership(g)
 		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: int16(code)})

@@ -100,9 +100,18 @@ func (c *Coordinator) Serve(ctx context.Context, client Client, request kmsg.Req
 }
 
 func (c *Coordinator) route(ctx context.Context, groupID string, client Client, request kmsg.Request) kmsg.Response {
-	topic, ok := c.topics.ByName(OffsetsTopic)
+	partition, ok := c.PartitionFor(groupID)
 	if !ok {
 		return refusal(request, protocol.ErrNotCoordinator)
 	}
-	return c.Call(ctx, shard.PartitionFor(groupID, topic.Partitions), &call{Request: request, From: client})
+	return c.Call(ctx, partition, &call{Request: request, From: client})
+}
+
+// PartitionFor returns the partition of the offsets topic that holds a group, if there is such a topic.
+func (c *Coordinator) PartitionFor(groupID string) (int32, bool) {
+	topic, ok := c.topics.ByName(OffsetsTopic)
+	if !ok {
+		return 0, false
+	}
+	return shard.PartitionFor(groupID, topic.Partitions), true
 }

@@ -22,7 +22,7 @@ func (m *machine) expireOffsets() {
 			if expiresAt < 0 {
 				expiresAt = max(offset.committedAt, emptySince) + m.settings.retention.Milliseconds()
 			}
-			if m.now.UnixMilli() >= expiresAt && !inUse(p.topic) {
+			if m.now.UnixMilli() >= expiresAt && !inUse(p.topic) && !m.isPending(g.id, p) {
 				m.write(offsetKey(g.id, p), nil)
 			}
 		}
@@ -85,9 +85,16 @@ func addSubscribedTopics(topics map[string]bool, p kmsg.JoinGroupRequestProtocol
 
 // dropOffsetsOfDeletedTopics keeps a new topic from being read at the offsets of an old one with its name.
 func (m *machine) dropOffsetsOfDeletedTopics() {
+	isDeleted := func(ref topicRef) bool {
+		topic, ok := m.topics.ByName(ref.name)
+		return !ok || (ref.id != topic.ID && ref.id != topicID{})
+	}
+	m.dropPending(func(key recordKey, offset *committedOffset) bool {
+		return isDeleted(topicRef{key.name, offset.topicID})
+	})
 	deleted := map[topicRef]bool{}
 	for ref := range m.committed {
-		if topic, ok := m.topics.ByName(ref.name); !ok || (ref.id != topic.ID && ref.id != topicID{}) {
+		if isDeleted(ref) {
 			deleted[ref] = true
 		}
 	}

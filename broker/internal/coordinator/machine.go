@@ -24,6 +24,7 @@ type machine struct {
 
 	groups    map[string]*group
 	committed map[topicRef]int // how many offsets each topic has, to notice its deletion cheaply
+	pending   pendingOffsets
 	timers    timers
 	sweep     timer  // runs while there are groups
 	view      uint64 // counts the changes of topics
@@ -122,7 +123,12 @@ func (m *machine) handle(now time.Time, c *call) output {
 		case *kmsg.ConsumerGroupHeartbeatRequest:
 			m.reply(c, m.consumerHeartbeat(c.From, req))
 		case *kmsg.OffsetCommitRequest:
-			m.reply(c, m.commitOffsets(req))
+			m.reply(c, m.commitOffsets(req, nil))
+		case *kmsg.TxnOffsetCommitRequest:
+			m.reply(c, m.commitInTransaction(req))
+		case *markerRequest:
+			m.writeMarker(req.marker)
+			m.refuse(c, noError)
 		case *kmsg.OffsetFetchRequest:
 			m.reply(c, m.fetchOffsets(req))
 		case *kmsg.OffsetDeleteRequest:
@@ -142,8 +148,10 @@ func (m *machine) handle(now time.Time, c *call) output {
 }
 
 // write changes the stored state, in memory at once and in the log when the step ends. A nil value deletes.
-func (m *machine) write(key recordKey, value recordValue) {
-	r := record{key: key, value: value, time: m.now.UnixMilli()}
+func (m *machine) write(key recordKey, value recordValue) { m.append(record{key: key, value: value}) }
+
+func (m *machine) append(r record) {
+	r.time = m.now.UnixMilli()
 	m.apply(r)
 	m.out.records = append(m.out.records, r)
 }
@@ -151,6 +159,13 @@ func (m *machine) write(key recordKey, value recordValue) {
 // apply is the only way in which stored state changes. It assumes nothing about the order of
 // different keys, because compaction keeps only the last record of each.
 func (m *machine) apply(r record) {
+	if r.marker != nil {
+		m.applyMarker(r.marker)
+		return
+	} else if r.producer != nil {
+		m.pending.add(r)
+		return
+	}
 	g := m.group(r.key.group)
 	switch r.key.kind {
 	case offsetRecord:

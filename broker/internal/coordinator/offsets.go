@@ -30,6 +30,7 @@ func offsetKey(groupID string, p topicPartition) recordKey {
 
 func (m *machine) applyOffset(g *group, r record) {
 	p := topicPartition{r.key.name, r.key.partition}
+	delete(m.pending.byKey, r.key)
 	if old := g.offsets[p]; old != nil {
 		ref := topicRef{p.topic, old.topicID}
 		if m.committed[ref]--; m.committed[ref] == 0 {
@@ -48,7 +49,8 @@ func (g *group) committedPartitions() []topicPartition {
 }
 
 // commitOffsets stores all the valid offsets of a request, or none if the sender may not commit one of them.
-func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest) kmsg.Response {
+// With a producer they are pending.
+func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *kmsg.OffsetCommitResponse {
 	const fixedRecordBytes = 80
 	resp := refusal(req, noError).(*kmsg.OffsetCommitResponse)
 	var (
@@ -70,11 +72,15 @@ func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest) kmsg.Response {
 				continue
 			}
 			key := offsetKey(req.Group, topicPartition{t.Topic, p.Partition})
-			records = append(records, record{key: key, value: m.newOffset(req, topic, p)})
+			records = append(records, record{key: key, value: m.newOffset(req, topic, p), producer: in})
 			size += fixedRecordBytes + len(req.Group) + len(t.Topic) + len(text(p.Metadata))
 		}
 	}
-	refused := m.checkCommit(req, records)
+	check := m.checkCommit
+	if in != nil {
+		check = m.checkTransactionalCommit
+	}
+	refused := check(req, records)
 	if refused == noError && size > maxWriteBytes {
 		refused = protocol.ErrInvalidCommitOffsetSize
 	}
@@ -88,7 +94,7 @@ func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest) kmsg.Response {
 		m.group(req.Group).classic = newClassicGroup(req.Group)
 	}
 	for _, r := range records {
-		m.write(r.key, r.value)
+		m.append(r)
 	}
 	return resp
 }
@@ -135,12 +141,12 @@ func (m *machine) checkCommit(req *kmsg.OffsetCommitRequest, records []record) p
 func (m *machine) fetchOffsets(req *kmsg.OffsetFetchRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	for _, asked := range req.Groups {
-		resp.Groups = append(resp.Groups, m.fetchGroupOffsets(asked))
+		resp.Groups = append(resp.Groups, m.fetchGroupOffsets(asked, req.RequireStable))
 	}
 	return resp
 }
 
-func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
 	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
 	g := m.groups[asked.Group]
 	if g == nil {
@@ -164,7 +170,9 @@ func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup) kmsg.Off
 		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
 			p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
-			if offset := g.offsets[topicPartition{t.Topic, index}]; shown[offset] {
+			if stable && m.isPending(asked.Group, topicPartition{t.Topic, index}) {
+				p.ErrorCode = int16(protocol.ErrUnstableOffsetCommit)
+			} else if offset := g.offsets[topicPartition{t.Topic, index}]; shown[offset] {
 				continue
 			} else if offset != nil {
 				shown[offset] = true
@@ -208,7 +216,7 @@ func (m *machine) deleteOffsets(req *kmsg.OffsetDeleteRequest) kmsg.Response {
 				code = protocol.ErrUnknownTopicOrPartition
 			case inUse(t.Topic):
 				code = protocol.ErrGroupSubscribedToTopic
-			case g.offsets[p] != nil:
+			case g.offsets[p] != nil || m.isPending(g.id, p):
 				m.write(offsetKey(g.id, p), nil)
 			}
 			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.index, ErrorCode: int16(code)})

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -40,6 +42,9 @@ type record struct {
 	key   recordKey
 	value recordValue // nil deletes the key; never changed once written
 	time  int64       // Unix milliseconds
+
+	producer *producer   // set for an offset in a transaction
+	marker   *log.Marker // set, in place of key and value, for the end of one
 }
 
 type recordKey struct {
@@ -47,6 +52,10 @@ type recordKey struct {
 	group     string
 	name      string // a topic or a member
 	partition int32
+}
+
+func (k recordKey) compare(other recordKey) int {
+	return cmp.Or(cmp.Compare(k.group, other.group), cmp.Compare(k.name, other.name), cmp.Compare(k.partition, other.partition))
 }
 
 type recordValue interface{ encode() []byte }
@@ -131,9 +140,14 @@ func (s *classicSnapshot) encode() []byte { return (*kmsg.GroupMetadataValue)(s)
 
 // encodeBatches packs the records of one step, which share their time, into one batch so that they are
 // stored together or not at all. Only a mass deletion is too large for that, and may safely be cut short.
+// A marker, and the offsets of a transaction, are steps of their own.
 func encodeBatches(records []record) []protocol.Batch {
 	var batches []protocol.Batch
 	for len(records) > 0 {
+		if marker := records[0].marker; marker != nil {
+			batches, records = append(batches, marker.Batch(records[0].time)), records[1:]
+			continue
+		}
 		batch, count := make(protocol.Batch, protocol.BatchHeaderSize, 256), int32(0)
 		for _, r := range records {
 			var value []byte
@@ -147,10 +161,14 @@ func encodeBatches(records []record) []protocol.Batch {
 			batch = protocol.AppendRecord(batch, count, 0, key, value, nil)
 			count++
 		}
-		batch.Seal(protocol.BatchHeader{
+		header := protocol.BatchHeader{
 			LeaderEpoch: -1, LastOffsetDelta: count - 1, Count: count, BaseTime: records[0].time, MaxTime: records[0].time,
 			ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
-		})
+		}
+		if p := records[0].producer; p != nil {
+			header.Attributes, header.ProducerID, header.ProducerEpoch = protocol.Transactional, p.id, p.epoch
+		}
+		batch.Seal(header)
 		batches, records = append(batches, batch), records[count:]
 	}
 	return batches
@@ -159,19 +177,27 @@ func encodeBatches(records []record) []protocol.Batch {
 // decodeBatch passes on the records of a batch that have a known kind. It keeps no pointer into the batch.
 func decodeBatch(batch protocol.Batch, yield func(record)) error {
 	header := batch.Header()
-	if header.Attributes.Has(protocol.Transactional) {
-		return fmt.Errorf("the batch at offset %d was written in a transaction, which this broker cannot read", header.BaseOffset)
-	}
 	data, err := batch.Records(nil)
 	if err = errors.Join(batch.CheckCRC(), err); err != nil {
 		return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
+	}
+	if header.Attributes.Has(protocol.Control) {
+		marker, err := log.ReadMarker(batch)
+		if marker != nil {
+			yield(record{marker: marker, time: header.MaxTime})
+		}
+		return err
+	}
+	var writer *producer
+	if header.Attributes.Has(protocol.Transactional) {
+		writer = &producer{header.ProducerID, header.ProducerEpoch}
 	}
 	for range header.Count {
 		var raw protocol.Record
 		if data, err = raw.Decode(data); err != nil {
 			return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
 		}
-		r := record{time: header.RecordTime(&raw)}
+		r := record{time: header.RecordTime(&raw), producer: writer}
 		if r.key, err = decodeKey(raw.Key); err == nil && r.key.kind != unknownRecord && raw.Value != nil {
 			r.value, err = decodeValue(r.key.kind, raw.Value)
 		}

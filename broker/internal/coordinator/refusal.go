@@ -15,6 +15,10 @@ func refusal(request kmsg.Request, err protocol.Error) kmsg.Response {
 	switch resp := response.(type) {
 	case *kmsg.JoinGroupResponse:
 		return joinRefusal(request.(*kmsg.JoinGroupRequest), err)
+	case *kmsg.TxnOffsetCommitResponse:
+		return RefuseCommit(request.(*kmsg.TxnOffsetCommitRequest), err)
+	case *kmsg.EndTxnResponse:
+		resp.ErrorCode = code
 	case *kmsg.SyncGroupResponse:
 		resp.ErrorCode = code
 	case *kmsg.HeartbeatResponse:

@@ -19,27 +19,47 @@ type Appended struct {
 // It patches data in place, and does not keep it. If flush.messages is reached,
 // the log is synced before it returns. Every error is an *Error.
 func (l *Log) Append(data []byte, leaderEpoch int32) (Appended, error) {
+	return l.AppendWithTicket(data, leaderEpoch, nil)
+}
+
+// AppendWithTicket is Append for a batch that may be transactional. The ticket must be of that batch's producer.
+func (l *Log) AppendWithTicket(data []byte, leaderEpoch int32, ticket *Ticket) (Appended, error) {
 	config, now := l.config.Load(), time.Now().UnixMilli()
 	batch, header, err := l.env.admit(data, config, now)
 	if err != nil {
 		return Appended{}, err
 	}
-	header.LeaderEpoch = leaderEpoch
-	result, err := l.appendChecked(batch, &header, config, now)
-	if err == nil && result.LastOffset+1-l.flushed.Load() >= config.FlushMessages {
-		err = l.flushTo(result.LastOffset + 1)
+	if header.Attributes.Has(protocol.Transactional) != (ticket != nil) {
+		return Appended{}, refuse(protocol.ErrTransactionalIDAuthorizationFailed, "a transactional batch must come in a request with a transactional id")
 	}
-	return result, err
+	header.LeaderEpoch = leaderEpoch
+	result, err := l.appendChecked(batch, &header, ticket, config, now)
+	if err != nil {
+		return result, err
+	}
+	return result, l.flushIfDue(result, config)
 }
 
-func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) (Appended, error) {
+func (l *Log) flushIfDue(last Appended, config *Config) error {
+	if last.LastOffset+1-l.flushed.Load() < config.FlushMessages {
+		return nil
+	}
+	return l.flushTo(last.LastOffset + 1)
+}
+
+// checkLeader needs mu.
+func (l *Log) checkLeader(epoch int32) error {
+	if latest := l.epochs.latest(); l.unusable == nil && epoch < latest {
+		return refuse(protocol.ErrNotLeaderOrFollower, "the leader's epoch is %d, but the log has reached epoch %d", epoch, latest)
+	}
+	return l.unusable
+}
+
+func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, ticket *Ticket, config *Config, now int64) (Appended, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.unusable != nil {
-		return Appended{}, l.unusable
-	}
-	if latest := l.epochs.latest(); h.LeaderEpoch < latest {
-		return Appended{}, refuse(protocol.ErrNotLeaderOrFollower, "the leader's epoch is %d, but the log has reached epoch %d", h.LeaderEpoch, latest)
+	if err := l.checkLeader(h.LeaderEpoch); err != nil {
+		return Appended{}, err
 	}
 	original, err := l.producers.check(h)
 	if err != nil {
@@ -48,7 +68,14 @@ func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, confi
 	if original != nil {
 		return config.appended(original.lastOffset-int64(original.offsetDelta), original.lastOffset, original.time, true), nil
 	}
+	if err := l.producers.checkTransaction(h, ticket); err != nil {
+		return Appended{}, err
+	}
+	return l.place(batch, h, config, now)
+}
 
+// place adds a batch at the log's end. The caller holds mu.
+func (l *Log) place(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) (Appended, error) {
 	h.BaseOffset = l.end.Load()
 	batch.Place(h.BaseOffset, h.LeaderEpoch)
 	if err := l.add(batch, h, config, now); err != nil {
@@ -58,17 +85,33 @@ func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, confi
 }
 
 // add writes a batch that has its offsets, and accounts for it. The caller holds mu.
-func (l *Log) add(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) error {
+func (l *Log) add(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) (err error) {
+	var marker *Marker
+	if h.Attributes.Has(protocol.Control) {
+		if marker, err = ReadMarker(batch); err != nil {
+			return refusalOf(err)
+		}
+	}
 	if err := l.write(batch, h, config, now); err != nil {
 		return l.writeFailed(err)
 	}
-	l.producers.observe(h, now)
+	l.observe(h, marker, now)
+	if isTransactional(h) {
+		l.updateUnstable()
+	}
 	l.epochs.begin(h.LeaderEpoch, h.BaseOffset)
 	l.unsnapshotted += int64(len(batch))
 	l.appended = true
 	l.end.Store(h.LastOffset() + 1)
 	l.setFlushTimer(config)
 	return nil
+}
+
+// observe accounts for a batch, and its marker if it has one, in the producers and the aborts.
+func (l *Log) observe(h *protocol.BatchHeader, marker *Marker, now int64) {
+	if aborted := l.producers.observe(h, marker, now); aborted != nil {
+		l.setAborts(append(l.aborts, *aborted))
+	}
 }
 
 func (c *Config) appended(base, last, time int64, duplicate bool) Appended {

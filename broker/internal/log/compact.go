@@ -65,8 +65,9 @@ type compaction struct {
 	mapEnd       int64               // the map covers the offsets below it
 	producerEnds map[int64]bool      // batches that end here hold a producer's sequence
 	firstHorizon int64
-	records      []byte // scratch
-	batch        []byte // scratch
+	transactionFilter
+	records []byte // scratch
+	batch   []byte // scratch
 }
 
 func (c *compaction) interrupted() bool {
@@ -93,7 +94,7 @@ func (c *compaction) findHorizon() error {
 			break
 		}
 		err = c.eachBatch(s, func(cur *cursor) bool {
-			if h := &cur.header; h.Attributes.Has(protocol.DeleteHorizon) && !isTransactional(h) {
+			if h := &cur.header; h.Attributes.Has(protocol.DeleteHorizon) && !h.Attributes.Has(protocol.Control) {
 				c.nextHorizon = earlierHorizon(c.nextHorizon, h.BaseTime)
 			}
 			return true
@@ -124,10 +125,11 @@ func (c *compaction) plan() ([]*segment, error) {
 	}
 	var segments []*segment
 	var dirtyBytes int64
+	stable := c.stableOffset()
 	due := c.nextHorizon > 0 && c.nextHorizon <= c.now
 	for i, s := range c.segments[:len(c.segments)-1] {
 		lag := c.config.MinCompactionLagMillis
-		if c.endOf(i) > c.highWatermark.Load() || lag > 0 && c.now-c.lastTime(s) < lag {
+		if c.endOf(i) > stable || lag > 0 && c.now-c.lastTime(s) < lag {
 			break
 		}
 		if segments = append(segments, s); s.end > c.cleaned.Load() {
@@ -138,7 +140,7 @@ func (c *compaction) plan() ([]*segment, error) {
 	if due = due || dirtyBytes > 0 && float64(dirtyBytes) >= c.config.MinDirtyRatio*float64(totalSize(segments)); !due {
 		return nil, nil
 	}
-	c.producerEnds = c.producers.lastOffsets()
+	c.producerEnds, c.transactionFilter = c.producers.lastOffsets(), c.newTransactionFilter()
 	return segments, nil
 }
 
@@ -198,7 +200,7 @@ func (c *compaction) hash(key []byte) [2]uint64 {
 	return [2]uint64{maphash.Bytes(c.seeds[0], key), maphash.Bytes(c.seeds[1], key)}
 }
 
-// mapKeys leaves transactional records out of the map. They may have been aborted, so they must supersede nothing.
+// mapKeys leaves markers and aborted records out of the map, so that they supersede nothing.
 func (c *compaction) mapKeys(segments []*segment) error {
 	c.seeds, c.lastOffsets = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, map[[2]uint64]int64{}
 	from, full := c.cleaned.Load(), false
@@ -209,7 +211,7 @@ func (c *compaction) mapKeys(segments []*segment) error {
 		}
 		err := c.eachBatch(s, func(cur *cursor) bool {
 			h := &cur.header
-			return h.LastOffset() < from || isTransactional(h) || cur.eachRecord(func(record *protocol.Record) bool {
+			return h.LastOffset() < from || h.Attributes.Has(protocol.Control) || c.isAborted(h) || cur.eachRecord(func(record *protocol.Record) bool {
 				offset := h.BaseOffset + int64(record.OffsetDelta)
 				if record.Key == nil || offset < from {
 					return true
@@ -240,7 +242,7 @@ func (c *compaction) groupLength(segments []*segment) int {
 	n, size := 1, segments[0].size
 	for ; n < len(segments); n++ {
 		s := segments[n]
-		if size += s.size; size > int64(c.config.SegmentBytes) || s.end-segments[0].base > math.MaxInt32 || s.hasTxnIndex || s.size == 0 {
+		if size += s.size; size > int64(c.config.SegmentBytes) || s.end-segments[0].base > math.MaxInt32 || c.indexed[s] || s.size == 0 {
 			break
 		}
 	}
@@ -250,7 +252,6 @@ func (c *compaction) groupLength(segments []*segment) int {
 // compactGroup replaces segments by one, and returns its size.
 func (c *compaction) compactGroup(group []*segment) (size int64, err error) {
 	disk, fresh := c.env.FS, c.newSegment(group[0].base)
-	fresh.hasTxnIndex = group[0].hasTxnIndex
 	cleanedPath := fresh.file.path + cleanedSuffix
 	file, err := disk.Create(cleanedPath)
 	if err != nil {
@@ -297,7 +298,8 @@ func (c *compaction) writeGroup(group []*segment, fresh *segment, file vfs.File)
 			return false, err
 		}
 	}
-	if changed = changed || len(group) > 1; changed {
+	// A segment with aborts is swapped in any case, as that is when their entries go.
+	if changed = changed || len(group) > 1 || c.indexed[group[0]]; changed {
 		write()
 	}
 	return changed, err
@@ -332,6 +334,9 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 	if err == nil {
 		first := slices.Index(c.segments, group[0])
 		c.segments = slices.Replace(c.segments, first, first+len(group), fresh)
+		if c.dropAborts(fresh.base, min(fresh.end, c.mapEnd)); c.indexed[group[0]] {
+			fresh.savedAborts = staleAborts
+		}
 		err = disk.SyncDir(c.dir)
 	}
 	if err != nil {

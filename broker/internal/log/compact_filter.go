@@ -9,18 +9,19 @@ import (
 // nothing, and whether that is the batch unchanged. It may set cur.err.
 //
 // A tombstone gets a horizon on its first pass, and goes on a pass after that time.
-// Markers stay, and so do transactional records that no plain record supersedes.
 func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, same bool) {
 	h := cur.header
-	if h.BaseOffset >= c.mapEnd || h.Attributes.Has(protocol.Control) {
+	if h.BaseOffset >= c.mapEnd {
 		return cur.batch(), true
+	} else if h.Attributes.Has(protocol.Control) {
+		return c.filterMarker(cur, endsGroup)
 	}
-	mayExpire := !isTransactional(&h) && h.LastOffset() < c.mapEnd
+	mayExpire, aborted := h.LastOffset() < c.mapEnd, c.isAborted(&h)
 	hasHorizon := h.Attributes.Has(protocol.DeleteHorizon)
 	expired := mayExpire && hasHorizon && h.BaseTime <= c.now
 	keeps := func(record *protocol.Record) bool {
-		if record.Key == nil {
-			return true // from before the topic was compacted
+		if aborted || record.Key == nil {
+			return !aborted // one without a key is from before the topic was compacted
 		}
 		last, mapped := c.lastOffsets[c.hash(record.Key)]
 		superseded := mapped && last > h.BaseOffset+int64(record.OffsetDelta)
@@ -39,10 +40,12 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, 
 	if !whole || kept == 0 && !endsGroup && !c.producerEnds[h.LastOffset()] {
 		return nil, false
 	}
+	if kept > 0 && isTransactional(&h) {
+		c.living[h.ProducerID] = true
+	}
 	if hasTombstone && mayExpire {
 		if !hasHorizon {
-			h.Attributes |= protocol.DeleteHorizon
-			h.BaseTime = c.now + min(c.config.DeleteRetentionMillis, never-c.now)
+			c.setHorizon(&h)
 		}
 		c.firstHorizon = earlierHorizon(c.firstHorizon, h.BaseTime)
 	}
@@ -53,6 +56,11 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, 
 		return cur.batch(), true
 	}
 	return c.rewrite(cur, &h, keeps), false
+}
+
+func (c *compaction) setHorizon(h *protocol.BatchHeader) {
+	h.Attributes |= protocol.DeleteHorizon
+	h.BaseTime = c.now + min(c.config.DeleteRetentionMillis, never-c.now)
 }
 
 // rewrite encodes the records to keep under a new header. Offsets, sequences and times do not change.

@@ -169,6 +169,7 @@ func (l *Log) Snapshot() error {
 type snapshotJob struct {
 	end, bytes int64
 	indexes    []indexCopy
+	aborts     []abortsCopy
 	epochs     string
 	producers  []byte // nil if there is a snapshot at end already
 }
@@ -181,7 +182,7 @@ type indexCopy struct {
 
 func (l *Log) snapshot() error {
 	job, err := l.planSnapshot()
-	if err != nil || job.end == 0 || job.producers == nil && len(job.indexes) == 0 && job.epochs == l.savedEpochs {
+	if err != nil || job.end == 0 || job.producers == nil && len(job.indexes)+len(job.aborts) == 0 && job.epochs == l.savedEpochs {
 		return err
 	}
 	if err := l.flush(); err != nil {
@@ -195,6 +196,9 @@ func (l *Log) snapshot() error {
 	for _, x := range job.indexes {
 		x.original.filesMatch, x.original.savedOffsets, x.original.savedTimes = true, len(x.copy.offsets), len(x.copy.times)
 	}
+	for _, a := range job.aborts {
+		a.segment.savedAborts = len(a.entries)
+	}
 	l.unsnapshotted -= job.bytes
 	return nil
 }
@@ -202,7 +206,7 @@ func (l *Log) snapshot() error {
 func (l *Log) planSnapshot() (snapshotJob, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	job := snapshotJob{end: l.end.Load(), bytes: l.unsnapshotted}
+	job := snapshotJob{end: l.end.Load(), bytes: l.unsnapshotted, aborts: l.planAborts()}
 	job.epochs = l.epochs.below(job.end).encode()
 	if !slices.Contains(l.snapshots, job.end) {
 		job.producers = l.producers.encode()
@@ -225,6 +229,12 @@ func (l *Log) writeSnapshot(job snapshotJob) error {
 			return err
 		}
 		renamed = renamed || !x.copy.filesMatch
+	}
+	if len(job.aborts) > 0 {
+		if err := l.saveAborts(job.aborts); err != nil {
+			return err
+		}
+		renamed = true
 	}
 	if job.epochs != l.savedEpochs {
 		if err := vfs.SwapFile(disk, l.path(epochFile), []byte(job.epochs)); err != nil {
@@ -267,7 +277,7 @@ func (l *Log) Tidy(producerExpiry time.Duration) (snapshotDue bool) {
 		return false
 	}
 	l.producers.expire(time.Now().Add(-producerExpiry).UnixMilli())
-	unsaved := l.unsnapshotted > 0
+	unsaved := l.unsnapshotted > 0 || len(l.planAborts()) > 0
 	for _, s := range l.segments {
 		idle := s.file.closeIfIdle()
 		switch {

@@ -12,6 +12,7 @@ type listing struct {
 	offsets     map[string][]int64 // by suffix, ascending
 	leftovers   []string           // of interrupted work
 	unexplained []string
+	swapped     bool    // an interrupted compaction was found
 	removed     []int64 // segments that left their indexes behind, and no sign that we deleted them
 }
 
@@ -43,8 +44,8 @@ func (l *Log) list() (*listing, error) {
 		switch {
 		case entry.IsDir:
 			f.unexplained = append(f.unexplained, name)
-		case name == topicIDFile || name == epochFile:
-		case name == topicIDFile+vfs.TempSuffix || name == epochFile+vfs.TempSuffix:
+		case name == topicIDFile || name == epochFile || name == abortsFile:
+		case name == topicIDFile+vfs.TempSuffix || name == epochFile+vfs.TempSuffix || name == abortsFile+vfs.TempSuffix:
 			f.leftovers = append(f.leftovers, name)
 		case hasOffset && (isSegmentSuffix(suffix) || suffix == logSuffix+swapSuffix):
 			f.offsets[suffix] = append(f.offsets[suffix], offset)
@@ -97,11 +98,12 @@ func (l *Log) tidyDirectory() (*listing, error) {
 			return nil, err
 		}
 	}
+	f.swapped = len(swaps) > 0
 	f.findRemoved()
 	for _, name := range f.leftovers {
 		l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.path(name)))
 	}
-	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, unflushedSuffix} {
+	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix} {
 		for _, base := range f.offsets[suffix] {
 			if !f.has(base, logSuffix) {
 				l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.offsetPath(base, suffix)))

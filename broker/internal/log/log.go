@@ -1,6 +1,6 @@
 // Package log keeps one partition's records on disk, in Kafka's format and layout.
 //
-// The .log files are the only truth. Indexes, leader epochs and producer state
+// The .log files are the only truth. Indexes, leader epochs, producers and transactions
 // are derived from them, live in memory, and reach the disk at a snapshot. So an
 // append is one write, and a partition needs one open file.
 //
@@ -64,6 +64,9 @@ type Log struct {
 
 	// Written under mu, except highWatermark, and read without it.
 	start, end, highWatermark, flushed, cleaned atomic.Int64
+	unstable                                    atomic.Int64 // no record below it is in a transaction whose marker is still to be committed
+	abortsEnd                                   atomic.Int64 // the offset after the last marker in aborts
+	abortRemovals                               atomic.Int64 // counts the times that entries left aborts with their records
 
 	closing        atomic.Bool  // tells a compaction to give up
 	truncating     atomic.Bool  // so does this
@@ -85,6 +88,7 @@ type Log struct {
 	segments      []*segment // never empty; the last is active
 	foreign       []int64    // in the names of .log files that are not segments
 	producers     producers
+	aborts        aborts
 	epochs        epochs
 	dirChanges    syncState
 	flushTimerSet bool
@@ -103,6 +107,7 @@ func newLog(env *Env, dir string) *Log {
 	l := &Log{env: env, dir: dir}
 	l.SetConfig(DefaultConfig())
 	l.lingering.Store(1)
+	l.unstable.Store(never)
 	return l
 }
 
@@ -253,7 +258,8 @@ func (l *Log) exclude() (unlock func()) {
 func (l *Log) shut(reason error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unusable, l.producers = reason, producers{}
+	// Readers that hold a slice may still ask for aborts and the stable offset.
+	l.unusable, l.producers.byID = reason, nil
 	for _, s := range l.segments {
 		if !s.retired {
 			s.index, s.retired = nil, true

@@ -9,10 +9,11 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-// The names in a partition's directory. All but unflushedSuffix and straySuffix are Kafka's.
+// The names in a partition's directory. All but abortsFile, unflushedSuffix and straySuffix are Kafka's.
 const (
 	topicIDFile = "partition.metadata"
 	epochFile   = "leader-epoch-checkpoint"
+	abortsFile  = "aborted-transactions-checkpoint"
 
 	// These follow an offset of offsetDigits digits.
 	logSuffix       = ".log"

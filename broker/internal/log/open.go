@@ -46,8 +46,9 @@ func open(env *Env, dir string, checkpoint Offsets, adopted bool) (*Log, error) 
 // loader is a log that nobody else has yet.
 type loader struct {
 	*Log
-	synced  int64 // the recovery point, or the newest snapshot if that is later
-	adopted bool
+	synced       int64 // the recovery point, or the newest snapshot if that is later
+	adopted      bool
+	replayedFrom int64 // the offset of the snapshot in use, or 0
 }
 
 func (ld *loader) load(checkpoint Offsets) error {
@@ -61,11 +62,11 @@ func (ld *loader) load(checkpoint Offsets) error {
 	if err := ld.findSegments(files, checkpoint.Start); err != nil {
 		return err
 	}
-	if len(files.offsets[txnIndexSuffix]) > 0 {
-		ld.logger().Warn("the log holds transactions that were aborted on Kafka, and consumers of this broker will see their records")
-	}
 	ld.snapshots = files.offsets[snapshotSuffix]
 	if err := ld.recover(); err != nil {
+		return err
+	}
+	if err := ld.loadAborts(files, ld.replayedFrom); err != nil {
 		return err
 	}
 	ld.reportGaps(files, checkpoint)
@@ -76,7 +77,7 @@ func (ld *loader) load(checkpoint Offsets) error {
 func (ld *loader) findSegments(files *listing, start int64) error {
 	for _, base := range files.offsets[logSuffix] {
 		s := ld.newSegment(base)
-		s.hasMarker, s.hasTxnIndex = files.has(base, unflushedSuffix), files.has(base, txnIndexSuffix)
+		s.hasMarker = files.has(base, unflushedSuffix)
 		if err := ld.measure(s); err != nil {
 			return err
 		}
@@ -147,11 +148,11 @@ func (ld *loader) recover() error {
 // replay checks the segments against each other, and scans their batches from an
 // offset on. The producer state holds those below snapshot already.
 func (ld *loader) replay(from, snapshot int64) error {
-	ld.unsnapshotted = 0
+	ld.unsnapshotted, ld.aborts, ld.replayedFrom = 0, nil, snapshot
 	visit := func(c *cursor) {
 		ld.epochs.begin(c.header.LeaderEpoch, c.header.BaseOffset)
 		if c.header.BaseOffset >= snapshot {
-			ld.producers.observe(&c.header, c.segment.created)
+			ld.observe(&c.header, c.marker(), c.segment.created)
 			ld.unsnapshotted += c.size
 		}
 	}
@@ -226,7 +227,7 @@ func (ld *loader) judge(i int, err error) error {
 func (ld *loader) cut(i int, position int64) error {
 	if later := ld.segments[i+1:]; len(later) > 0 {
 		for _, s := range later {
-			if err := ld.removeFiles(s.base, logSuffix, indexSuffix, timeIndexSuffix); err != nil {
+			if err := ld.removeFiles(s.base, logSuffix, indexSuffix, timeIndexSuffix, txnIndexSuffix); err != nil {
 				return err
 			}
 		}
@@ -263,6 +264,7 @@ func (ld *loader) setOffsets(checkpoint Offsets) {
 		ld.cleaned.Store(checkpoint.Cleaned)
 	}
 	ld.epochs.trim(start)
+	ld.updateUnstable()
 
 	// What a killed process wrote may still be only in the system's cache.
 	ld.isNew = ld.synced == 0

@@ -13,17 +13,21 @@ import (
 // repeated, and so how many it may have in flight.
 const rememberedBatches = 5
 
-// producers is what idempotence needs to know, by producer id.
-type producers struct{ byID map[int64]*producer }
+// producers is what idempotence and transactions need to know.
+type producers struct {
+	byID    map[int64]*producer
+	open    []int64  // the first offsets of the open transactions, ascending
+	endings []ending // oldest first
+}
 
 type producer struct {
 	epoch    int16
 	lastSeen int64       // by the broker's clock, so that old record times do not expire it
 	batches  []sentBatch // of this epoch, oldest first
 
-	// Carried along for logs in which Kafka wrote transactions.
-	coordinatorEpoch int32
-	transactionStart int64
+	coordinatorEpoch int32  // of its last marker, or -1
+	transactionStart int64  // -1 unless it has one open
+	voided           uint32 // counts the markers that voided its tickets
 }
 
 type sentBatch struct {
@@ -39,7 +43,7 @@ func (ps *producers) check(h *protocol.BatchHeader) (*sentBatch, error) {
 		return nil, nil // not idempotent, new, or expired: any sequence will do
 	}
 	if h.ProducerEpoch < p.epoch {
-		return nil, refuse(protocol.ErrInvalidProducerEpoch, "producer %d sent epoch %d, but has written with epoch %d", h.ProducerID, h.ProducerEpoch, p.epoch)
+		return nil, p.fenced(h.ProducerID, h.ProducerEpoch)
 	}
 	var expected int32
 	if h.ProducerEpoch == p.epoch {
@@ -57,23 +61,28 @@ func (ps *producers) check(h *protocol.BatchHeader) (*sentBatch, error) {
 	return nil, nil
 }
 
-// observe accounts for a batch that is in the log.
-func (ps *producers) observe(h *protocol.BatchHeader, now int64) {
-	if h.ProducerID < 0 {
-		return
+func (p *producer) fenced(id int64, epoch int16) error {
+	return refuse(protocol.ErrInvalidProducerEpoch, "producer %d sent epoch %d, but has written with epoch %d", id, epoch, p.epoch)
+}
+
+// observe accounts for a batch that is in the log, and returns the transaction that its marker aborts, if any.
+func (ps *producers) observe(h *protocol.BatchHeader, marker *Marker, now int64) *abortedTxn {
+	if h.ProducerID < 0 || marker == nil && h.Attributes.Has(protocol.Control) {
+		return nil
 	}
 	if h.Attributes.Has(protocol.LogAppendTime) {
 		now = h.MaxTime
 	}
 	p := ps.enter(h.ProducerID, h.ProducerEpoch, now)
-	if h.Attributes.Has(protocol.Control) {
-		p.transactionStart = -1
-		return
+	if marker != nil {
+		return ps.end(p, marker, h.BaseOffset)
 	}
-	if h.Attributes.Has(protocol.Transactional) && p.transactionStart < 0 {
-		p.transactionStart = h.BaseOffset
+	// A batch that compaction has emptied may have outlived its marker.
+	if h.Attributes.Has(protocol.Transactional) && p.transactionStart < 0 && h.Count > 0 {
+		ps.begin(p, h.BaseOffset)
 	}
 	p.remember(sentBatch{lastSequence: h.LastSequence(), offsetDelta: h.LastOffsetDelta, lastOffset: h.LastOffset(), time: now})
+	return nil
 }
 
 func (ps *producers) enter(id int64, epoch int16, now int64) *producer {
@@ -103,7 +112,7 @@ func (p *producer) remember(sent sentBatch) {
 }
 
 func (ps *producers) expire(before int64) {
-	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return p.lastSeen < before })
+	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return p.lastSeen < before && p.transactionStart < 0 })
 }
 
 // lastOffsets returns the set of the last offsets of each producer's last batch.
@@ -184,6 +193,11 @@ func decodeProducers(data []byte) (ps producers, ok bool) {
 		p := ps.enter(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), sent.time)
 		p.coordinatorEpoch, p.transactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
 		p.remember(sent)
+	}
+	for _, p := range ps.byID {
+		if p.transactionStart >= 0 {
+			ps.begin(p, p.transactionStart)
+		}
 	}
 	return ps, true
 }

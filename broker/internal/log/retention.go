@@ -43,7 +43,7 @@ func (l *Log) raiseStart(offset int64) {
 
 // EnforceRetention deletes the oldest segments while they lie below the log's
 // start, are older than retention.ms, or are more than retention.bytes needs.
-// It works on a full disk.
+// It stops at an open transaction, and works on a full disk.
 func (l *Log) EnforceRetention() error {
 	l.maintenanceMu.Lock()
 	defer l.maintenanceMu.Unlock()
@@ -84,10 +84,10 @@ func (l *Log) findExpired() ([]*segment, error) {
 		return nil, l.unusable
 	}
 	config, now, size := l.config.Load(), time.Now().UnixMilli(), totalSize(l.segments)
-	n := 0
+	n, stable := 0, l.stableOffset()
 	for i, s := range l.segments {
 		end := l.endOf(i)
-		if end > l.highWatermark.Load() || s == l.active() && s.size == 0 {
+		if end > stable || s == l.active() && s.size == 0 {
 			break
 		}
 		tooOld := config.RetentionMillis >= 0 && now-l.lastTime(s) > config.RetentionMillis
@@ -136,6 +136,7 @@ func (l *Log) deleteOldest(s *segment) error {
 	if err == nil {
 		l.segments = slices.Delete(l.segments, 0, 1)
 		l.raiseStart(l.segments[0].base)
+		l.dropAborts(0, l.segments[0].base)
 		s.retired = true
 		defer l.closeAndRemove(s, path) // outside mu: removing a large file is slow
 	}

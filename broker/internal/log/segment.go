@@ -28,7 +28,7 @@ type segment struct {
 
 	writes       syncState
 	hasMarker    bool // an .unflushed file has its base offset
-	hasTxnIndex  bool // Kafka left one
+	savedAborts  int  // the number of entries in its .txnindex, or staleAborts
 	retired      bool
 	damageLogged atomic.Bool
 

@@ -6,7 +6,7 @@ package log
 //  1. The checkpoint files are lowered. They would call later records synced or committed.
 //  2. Snapshots above the cut go. They would stand for other records once the log has grown again.
 //  3. Segments go from the newest down, each for good before the next, so that no gap can appear.
-//  4. The last one is shortened. Its index and epoch files may stay too long:
+//  4. The last one is shortened. Its index, abort and epoch files may stay too long:
 //     loading trusts them only below a snapshot, and the next one replaces them.
 
 import (
@@ -52,6 +52,11 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 	if err != nil {
 		return l.fail(err) // memory and disk may differ now
 	}
+	if len(l.aborts.within(end, never)) > 0 {
+		l.active().savedAborts = staleAborts
+		l.setAborts(l.aborts.within(0, end))
+	}
+	l.updateUnstable()
 	l.end.Store(end)
 	l.epochs = l.epochs.below(end)
 	l.scheduleSnapshot()
@@ -94,6 +99,8 @@ func (l *Log) restartAt(offset int64, checkpoint func() error) error {
 	for _, mark := range []*atomic.Int64{&l.end, &l.flushed, &l.highWatermark, &l.start} {
 		mark.Store(offset)
 	}
+	l.setAborts(nil)
+	l.updateUnstable()
 	return nil
 }
 
@@ -206,7 +213,8 @@ func (l *Log) shortenActive(position, end int64) error {
 // reach reports whether the state may depend on a batch at or above offset.
 func (ps *producers) reach(offset int64) bool {
 	for _, p := range ps.byID {
-		if len(p.batches) == 0 || p.batches[len(p.batches)-1].lastOffset >= offset {
+		hadMarker := p.coordinatorEpoch >= 0 // a snapshot does not say where
+		if hadMarker || len(p.batches) == 0 || p.batches[len(p.batches)-1].lastOffset >= offset {
 			return true
 		}
 	}
@@ -232,7 +240,7 @@ func (l *Log) rebuildProducers() error {
 			return err
 		}
 		for ok := c.seek(from); ok; ok = c.next() {
-			state.observe(&c.header, now)
+			state.observe(&c.header, c.marker(), now)
 		}
 		if c.close(); c.err != nil {
 			return c.err

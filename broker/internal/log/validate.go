@@ -82,8 +82,8 @@ func checkHeader(h *protocol.BatchHeader) error {
 		return refuse(protocol.ErrInvalidRecord, "clients may not set a batch's delete horizon")
 	case h.Attributes.Has(protocol.LogAppendTime):
 		return refuse(protocol.ErrInvalidTimestamp, "clients may not mark a batch as LogAppendTime: set the topic's message.timestamp.type")
-	case h.Attributes.Has(protocol.Transactional):
-		return refuse(protocol.ErrInvalidTxnState, "this broker does not support transactions")
+	case h.Attributes.Has(protocol.Transactional) && h.ProducerID < 0:
+		return refuse(protocol.ErrInvalidRecord, "the batch is transactional, but has no producer id")
 	case h.ProducerID >= 0 && (h.BaseSequence < 0 || h.ProducerEpoch < 0):
 		return refuse(protocol.ErrInvalidRecord, "the batch has a producer id, but sequence %d and epoch %d", h.BaseSequence, h.ProducerEpoch)
 	}

@@ -34,6 +34,7 @@ type Fetch struct {
 type Consumer struct {
 	AnyReplica bool // it can read from a follower
 	Rack       string
+	Committed  bool // it reads up to the last stable offset, and drops aborted records
 }
 
 // Follower is what a follower's fetch says of its sender.
@@ -52,7 +53,9 @@ type EpochEnd struct {
 // Fetched answers a Fetch. The caller releases Records.
 type Fetched struct {
 	Records       log.Slice
+	Aborted       []log.Aborted // in Records, for a consumer that asks
 	HighWatermark int64
+	Stable        int64 // the last stable offset
 	LogStart      int64
 	Led           bool // the node is the leader
 	More          bool // there is more to read than Records
@@ -65,7 +68,7 @@ type Fetched struct {
 }
 
 func unfetched() Fetched {
-	return Fetched{HighWatermark: -1, LogStart: -1, Preferred: controller.NoNode}
+	return Fetched{HighWatermark: -1, Stable: -1, LogStart: -1, Preferred: controller.NoNode}
 }
 
 // Read returns committed batches to a consumer.
@@ -81,7 +84,11 @@ func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 			return got, nil
 		}
 	}
-	err = p.readUpTo(got.HighWatermark, f, &got)
+	if from.Committed {
+		err = p.readCommitted(f, &got)
+	} else {
+		err = p.readUpTo(got.HighWatermark, f, &got)
+	}
 	return got, err
 }
 
@@ -154,7 +161,7 @@ func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 	if !got.Led && !asFollower {
 		return got, protocol.ErrNotLeaderOrFollower
 	}
-	got.LogStart, got.HighWatermark = p.log.StartOffset(), p.log.HighWatermark()
+	got.LogStart, got.Stable, got.HighWatermark = p.log.StartOffset(), p.log.StableOffset(), p.log.HighWatermark()
 	if f.LastFetchedEpoch < 0 {
 		return got, nil
 	}
@@ -176,6 +183,15 @@ func (p *Partition) readUpTo(limit int64, f Fetch, got *Fetched) (err error) {
 	}
 	got.Records, err = p.log.Read(f.Offset, limit, f.MaxBytes, f.AtLeastOne)
 	got.More = got.Records.Len() > 0 && got.Records.NextOffset() < limit
+	return err
+}
+
+func (p *Partition) readCommitted(f Fetch, got *Fetched) (err error) {
+	if f.Offset == got.Stable {
+		return nil
+	}
+	got.Records, got.Aborted, err = p.log.ReadCommitted(f.Offset, got.Stable, f.MaxBytes, f.AtLeastOne)
+	got.More = got.Records.Len() > 0 && got.Records.NextOffset() < got.Stable
 	return err
 }
 
@@ -206,8 +222,8 @@ func (p *Partition) EndOfEpoch(epoch, currentEpoch int32) (EpochEnd, error) {
 	return EpochEnd{found, end}, nil
 }
 
-// OffsetForTime answers ListOffsets, from committed records only.
-func (p *Partition) OffsetForTime(millis int64, currentEpoch int32) (log.Found, error) {
+// OffsetForTime answers ListOffsets, from below the high watermark or, if stable, the last stable offset.
+func (p *Partition) OffsetForTime(millis int64, currentEpoch int32, stable bool) (log.Found, error) {
 	p.role.RLock()
 	defer p.role.RUnlock()
 	if err := p.checkLeader(currentEpoch); err != nil {
@@ -216,6 +232,9 @@ func (p *Partition) OffsetForTime(millis int64, currentEpoch int32) (log.Found, 
 	committed := p.log.HighWatermark()
 	// Until then the last leader may have given out a higher offset, and answers must not go back.
 	settled := committed >= p.leadership.epochStart
+	if stable {
+		committed = p.log.StableOffset()
+	}
 	var found log.Found
 	var err error
 	switch {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -39,12 +40,17 @@ type Appended struct {
 // Append writes a batch, which it patches in place, as the leader in epoch.
 // It does not wait for the batch to be committed.
 func (p *Partition) Append(batch protocol.Batch, epoch int32) (Appended, error) {
+	return p.write(epoch, func() (log.Appended, error) { return p.log.Append(batch, p.state.LeaderEpoch) })
+}
+
+// write runs an append to the log, and tells the leadership of it.
+func (p *Partition) write(epoch int32, appendToLog func() (log.Appended, error)) (Appended, error) {
 	p.role.RLock()
 	defer p.role.RUnlock()
 	if err := p.checkWriter(epoch); err != nil {
 		return Appended{}, err
 	}
-	result, err := p.log.Append(batch, p.state.LeaderEpoch)
+	result, err := appendToLog()
 	if err != nil {
 		return Appended{}, err
 	}

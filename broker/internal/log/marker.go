@@ -1,0 +1,81 @@
+package log
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// Marker ends a producer's transaction in one partition.
+type Marker struct {
+	ProducerID       int64
+	ProducerEpoch    int16
+	CoordinatorEpoch int32
+	Commit           bool
+	// Bumped says that ProducerEpoch is above the epoch of the transaction's records. It is not stored.
+	Bumped bool
+}
+
+const markerValueSize = 6 // a version, and the coordinator's epoch
+
+// Batch returns the marker as a control batch with a time in Unix milliseconds.
+func (m Marker) Batch(time int64) protocol.Batch {
+	kind := protocol.AbortMarker
+	if m.Commit {
+		kind = protocol.CommitMarker
+	}
+	key := binary.BigEndian.AppendUint16([]byte{0, 0}, uint16(kind))
+	value := binary.BigEndian.AppendUint32([]byte{0, 0}, uint32(m.CoordinatorEpoch))
+	batch := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize, 80), 0, 0, key, value, nil))
+	batch.Seal(protocol.BatchHeader{
+		LeaderEpoch: -1, Attributes: protocol.Transactional | protocol.Control, Count: 1, BaseTime: time, MaxTime: time,
+		ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, BaseSequence: -1,
+	})
+	return batch
+}
+
+// ReadMarker decodes a control batch. It returns nil for one that ends no transaction.
+func ReadMarker(batch protocol.Batch) (*Marker, error) {
+	h := batch.Header()
+	m := &Marker{ProducerID: h.ProducerID, ProducerEpoch: h.ProducerEpoch, Commit: true}
+	switch {
+	case !h.Attributes.Has(protocol.Transactional):
+		return nil, nil
+	case h.Count == 0:
+		return m, nil // Kafka's compaction emptied it, after the transaction's records
+	}
+	var record protocol.Record
+	records, err := batch.Records(nil)
+	if err == nil {
+		_, err = record.Decode(records)
+	}
+	if err != nil {
+		return nil, err
+	}
+	kind, err := record.Marker()
+	switch {
+	case err != nil || kind != protocol.AbortMarker && kind != protocol.CommitMarker:
+		return nil, err
+	case len(record.Value) < markerValueSize:
+		return nil, fmt.Errorf("a transaction's marker has a value of %d bytes, not %d: %w", len(record.Value), markerValueSize, protocol.ErrInvalidRecord)
+	}
+	m.Commit, m.CoordinatorEpoch = kind == protocol.CommitMarker, int32(binary.BigEndian.Uint32(record.Value[2:]))
+	return m, nil
+}
+
+// marker returns the current batch's, if it has one. It may set err.
+func (c *cursor) marker() *Marker {
+	if !c.header.Attributes.Has(protocol.Control) {
+		return nil
+	}
+	batch := c.batch()
+	if batch == nil {
+		return nil
+	}
+	m, err := ReadMarker(batch)
+	if err != nil {
+		c.damaged("%v", err)
+	}
+	return m
+}

@@ -1,0 +1,226 @@
+package log
+
+// A transaction is open in a log from its producer's first transactional batch
+// to its marker. The last stable offset is where the oldest one starts whose
+// marker is not yet below the high watermark.
+//
+// Only the coordinator can end a transaction, so one must never open without its
+// knowledge. The first batch therefore needs a Ticket, taken before the coordinator
+// is asked. A marker that lands between the answer and the append either raises
+// the producer's epoch or voids the ticket, and the batch is refused.
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+// ending is a marker that may not be committed yet.
+type ending struct {
+	offset   int64
+	unstable int64 // the start of the oldest transaction that was open just before it
+}
+
+func (ps *producers) begin(p *producer, offset int64) {
+	p.transactionStart = offset
+	i, _ := slices.BinarySearch(ps.open, offset)
+	ps.open = slices.Insert(ps.open, i, offset)
+}
+
+// end closes p's transaction, if it has one, and returns it if it was aborted.
+func (ps *producers) end(p *producer, m *Marker, offset int64) *abortedTxn {
+	first := p.transactionStart
+	p.transactionStart, p.coordinatorEpoch = -1, max(p.coordinatorEpoch, m.CoordinatorEpoch, 0)
+	i, open := slices.BinarySearch(ps.open, first)
+	if !open {
+		return nil
+	}
+	ps.endings = append(ps.endings, ending{offset, ps.open[0]})
+	ps.open = slices.Delete(ps.open, i, i+1)
+	if m.Commit {
+		return nil
+	}
+	aborted := &abortedTxn{producerID: m.ProducerID, first: first, marker: offset, stable: offset + 1}
+	if len(ps.open) > 0 {
+		aborted.stable = ps.open[0]
+	}
+	return aborted
+}
+
+// updateUnstable must follow every change to the open transactions, before the log's end shows it. The caller holds mu.
+func (l *Log) updateUnstable() {
+	ps, committed := &l.producers, l.highWatermark.Load()
+	for len(ps.endings) > 0 && ps.endings[0].offset < committed {
+		ps.endings = ps.endings[1:]
+	}
+	switch {
+	case len(ps.endings) > 0:
+		l.unstable.Store(ps.endings[0].unstable)
+	case len(ps.open) > 0:
+		l.unstable.Store(ps.open[0])
+	default:
+		l.unstable.Store(never)
+	}
+}
+
+// StableOffset returns the last stable offset: below it every record is committed, and every transaction has ended.
+// A later call of HighWatermark returns no less.
+func (l *Log) StableOffset() int64 {
+	if committed := l.highWatermark.Load(); committed <= l.unstable.Load() {
+		return committed
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stableOffset()
+}
+
+func (l *Log) stableOffset() int64 {
+	l.updateUnstable()
+	return min(max(l.unstable.Load(), l.start.Load()), l.highWatermark.Load())
+}
+
+// Ticket lets a producer write in a transaction.
+type Ticket struct {
+	// Open says that the transaction has written here before, so that the coordinator need not be asked.
+	Open bool
+	// FromZero says that each of the producer's transactions starts at sequence 0.
+	FromZero bool
+	voided   uint32
+}
+
+// Ticket returns one that is Open, or else holds if the coordinator vouches for the write afterwards.
+func (l *Log) Ticket(producerID int64, epoch int16) Ticket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p := l.producers.byID[producerID]
+	if p == nil {
+		return Ticket{}
+	}
+	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, voided: p.voided}
+}
+
+// CheckTicket reports whether a producer may write with a ticket now.
+func (l *Log) CheckTicket(producerID int64, epoch int16, ticket Ticket) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.producers.byID[producerID].checkTicket(producerID, epoch, ticket)
+}
+
+// checkTicket takes a nil producer for one that the log has not seen.
+func (p *producer) checkTicket(id int64, epoch int16, ticket Ticket) error {
+	switch {
+	case p == nil && !ticket.Open:
+		return nil
+	case p != nil && epoch < p.epoch:
+		return p.fenced(id, epoch)
+	case p != nil && p.transactionStart >= 0 && epoch == p.epoch:
+		return nil
+	case p == nil || ticket.Open || ticket.voided != p.voided:
+		// The client tries again, and then hears from the coordinator.
+		return refuse(protocol.ErrNotEnoughReplicas, "a transaction of producer %d ended while this write was being verified", id)
+	}
+	return nil
+}
+
+// checkTransaction checks a batch that is no duplicate. A nil ticket is for one outside a transaction.
+func (ps *producers) checkTransaction(h *protocol.BatchHeader, ticket *Ticket) error {
+	p := ps.byID[h.ProducerID]
+	switch {
+	case ticket == nil && p != nil && p.transactionStart >= 0:
+		return refuse(protocol.ErrInvalidTxnState, "producer %d sent a batch outside the transaction that it has open", h.ProducerID)
+	case ticket == nil:
+		return nil
+	case p == nil && ticket.FromZero && h.BaseSequence != 0:
+		return refuse(protocol.ErrOutOfOrderSequenceNumber, "producer %d began a transaction at sequence %d, where 0 comes first", h.ProducerID, h.BaseSequence)
+	}
+	return p.checkTicket(h.ProducerID, h.ProducerEpoch, *ticket)
+}
+
+// ErrRepeatedMarker is for a marker that comes again after its producer has begun the next transaction.
+var ErrRepeatedMarker = errors.New("the marker has been written before")
+
+// AdmitMarker checks a marker that the caller is about to append with AppendOwn.
+func (l *Log) AdmitMarker(m Marker) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.producers.admitMarker(&m)
+}
+
+func (ps *producers) admitMarker(m *Marker) error {
+	p := ps.byID[m.ProducerID]
+	switch {
+	case m.ProducerID < 0 || m.ProducerEpoch < 0:
+		return refuse(protocol.ErrInvalidRequest, "the marker is for producer %d in epoch %d", m.ProducerID, m.ProducerEpoch)
+	case p == nil:
+		p = ps.enter(m.ProducerID, m.ProducerEpoch, time.Now().UnixMilli())
+	case m.ProducerEpoch < p.epoch:
+		return p.fenced(m.ProducerID, m.ProducerEpoch)
+	case m.CoordinatorEpoch < p.coordinatorEpoch:
+		return refuse(protocol.ErrTransactionCoordinatorFenced, "the marker has coordinator epoch %d, and producer %d has had one with epoch %d", m.CoordinatorEpoch, m.ProducerID, p.coordinatorEpoch)
+	case m.Bumped && m.ProducerEpoch == p.epoch && p.transactionStart >= 0:
+		return ErrRepeatedMarker
+	}
+	if !m.Bumped {
+		p.voided++
+	}
+	return nil
+}
+
+// AppendMarker checks a marker and appends it.
+func (l *Log) AppendMarker(m Marker, leaderEpoch int32) (Appended, error) {
+	return l.appendOwn(m.Batch(time.Now().UnixMilli()), leaderEpoch, &m)
+}
+
+// AppendOwn appends a transactional batch that the broker has made, without a look at its producer.
+// The caller has used CheckTicket or AdmitMarker, and is the log's only writer.
+func (l *Log) AppendOwn(batch protocol.Batch, leaderEpoch int32) (Appended, error) {
+	return l.appendOwn(batch, leaderEpoch, nil)
+}
+
+func (l *Log) appendOwn(batch protocol.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
+	config, h := l.config.Load(), batch.Header()
+	h.LeaderEpoch = leaderEpoch
+	l.mu.Lock()
+	err := l.checkLeader(leaderEpoch)
+	if err == nil && unchecked != nil {
+		err = l.producers.admitMarker(unchecked)
+	}
+	var result Appended
+	if err == nil {
+		result, err = l.place(batch, &h, config, time.Now().UnixMilli())
+	}
+	l.mu.Unlock()
+	if err != nil {
+		return result, err
+	}
+	return result, l.flushIfDue(result, config)
+}
+
+// Producer is what a log remembers of one.
+type Producer struct {
+	ID               int64
+	Epoch            int16
+	LastSequence     int32 // -1 if it has written nothing in this epoch
+	LastSeen         int64 // Unix milliseconds
+	CoordinatorEpoch int32 // of its last marker, or -1
+	TransactionStart int64 // -1 unless it has one open
+}
+
+// Producers returns them in the order of their ids.
+func (l *Log) Producers() []Producer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := make([]Producer, 0, len(l.producers.byID))
+	for id, p := range l.producers.byID {
+		described := Producer{id, p.epoch, -1, p.lastSeen, p.coordinatorEpoch, p.transactionStart}
+		if n := len(p.batches); n > 0 {
+			described.LastSequence = p.batches[n-1].lastSequence
+		}
+		all = append(all, described)
+	}
+	slices.SortFunc(all, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+	return all
+}

@@ -1,0 +1,217 @@
+// Package txn coordinates transactions, and keeps their state in the topic __transaction_state, in Kafka's format.
+//
+// A machine holds the transactional ids of one partition of that topic, and package shard drives it.
+// A transaction goes from Ongoing to PrepareCommit or PrepareAbort, which decides it. Once that record
+// is committed, markers go to its partitions until all have one. Then it is complete.
+//
+// Invariants, which the simulation test checks after every step:
+//
+//   - What is stored changes only in machine.apply, and depends only on the last record of each id.
+//   - A decision never changes, and markers leave only for a decision that is in the log.
+//   - No transaction begins before the last one of its id has all its markers.
+//   - An id's producer epoch never falls, unless the producer id changes with it.
+//   - Every request is answered once.
+//
+// Both protocols are served side by side. They differ in EndTxn, which from version 5 on raises the epoch (KIP-890).
+package txn
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/shard"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// StateTopic is the topic that holds transactional ids.
+const StateTopic = "__transaction_state"
+
+const (
+	// commitTimeout is how long a reply waits for its record to be replicated.
+	commitTimeout = 5 * time.Second
+	// maxIDBytes is the longest transactional id that a record can hold.
+	maxIDBytes = math.MaxInt16
+)
+
+// Settings are the broker settings of transactions.
+type Settings struct {
+	Version           int16         // transaction.version
+	MaxTimeout        time.Duration // transaction.max.timeout.ms
+	IDExpiry          time.Duration // transactional.id.expiration.ms
+	Partitions        int32         // transaction.state.log.num.partitions
+	ReplicationFactor int16         // transaction.state.log.replication.factor; 0 for up to three
+	MinInSync         int16         // transaction.state.log.min.isr; 0 for the default of other topics
+	SegmentBytes      int           // transaction.state.log.segment.bytes
+}
+
+// Topic returns how to create the state topic in a cluster of so many nodes.
+func (s *Settings) Topic(nodes int) (partitions int32, replicationFactor int16, configs map[string]string) {
+	if replicationFactor = s.ReplicationFactor; replicationFactor == 0 {
+		replicationFactor = int16(min(3, nodes))
+	}
+	configs = map[string]string{
+		"cleanup.policy": "compact", "compression.type": "uncompressed", "unclean.leader.election.enable": "false",
+		"segment.bytes": strconv.Itoa(s.SegmentBytes), "max.message.bytes": strconv.Itoa(64 << 20),
+	}
+	if s.MinInSync > 0 {
+		configs["min.insync.replicas"] = strconv.Itoa(int(s.MinInSync))
+	}
+	return s.Partitions, replicationFactor, configs
+}
+
+// Cluster is the rest of the cluster, safe for concurrent use.
+type Cluster interface {
+	// Partitions returns how many a topic has, or 0. Like Leader it does no I/O, and is no older than the leadership given to Lead.
+	Partitions(topic string) int32
+	// Leader returns a node that may be away, or false if there is no such partition.
+	Leader(metadata.TopicPartition) (node int32, exists bool)
+	// WriteMarkers sends a request to a node, which may be this one.
+	WriteMarkers(ctx context.Context, node int32, req *kmsg.WriteTxnMarkersRequest) (*kmsg.WriteTxnMarkersResponse, error)
+	// NewProducerID returns one that has never been given out.
+	NewProducerID(context.Context) (int64, error)
+}
+
+// Coordinator serves the transactional ids whose partitions of the state topic one node leads.
+type Coordinator struct {
+	*shard.Set[order]
+	settings Settings
+	cluster  Cluster
+}
+
+// New returns a coordinator that leads nothing yet.
+func New(settings Settings, cluster Cluster, logger *slog.Logger) *Coordinator {
+	logger = logger.With("topic", StateTopic)
+	return &Coordinator{settings: settings, cluster: cluster, Set: shard.NewSet(shard.Config[order]{
+		Logger: logger, CommitTimeout: commitTimeout, Refusal: refusal,
+		NewMachine: func(leaderEpoch int32) shard.Machine[order] {
+			return driven{newMachine(settings.IDExpiry, leaderEpoch), courier{cluster, logger}}
+		},
+	})}
+}
+
+// driven is a machine as its shard takes it: with batches in place of records, and tasks that deliver markers.
+type driven struct {
+	*machine
+	courier courier
+}
+
+func (d driven) Replay(batch protocol.Batch) error        { return decodeBatch(batch, d.apply) }
+func (d driven) Deadline() (time.Time, bool)              { return d.timers.Next() }
+func (d driven) Resume(now time.Time) shard.Output[order] { return d.encode(now, d.resume(now)) }
+func (d driven) Tick(now time.Time) shard.Output[order]   { return d.encode(now, d.tick(now)) }
+
+// TopicsChanged has nothing to do: couriers skip a partition that has gone.
+func (d driven) TopicsChanged(time.Time) shard.Output[order] { return shard.Output[order]{} }
+
+func (d driven) Handle(now time.Time, c *call) shard.Output[order] {
+	return d.encode(now, d.handle(now, c))
+}
+
+func (d driven) encode(now time.Time, out output) shard.Output[order] {
+	encoded := shard.Output[order]{Replies: out.replies, Events: out.events}
+	for _, r := range out.records {
+		encoded.Batches = append(encoded.Batches, r.batch(now.UnixMilli()))
+	}
+	for _, delivery := range out.deliveries {
+		encoded.Tasks = append(encoded.Tasks, func(ctx context.Context) shard.Step[order] {
+			if !d.courier.deliver(ctx, delivery) {
+				return nil
+			}
+			return func(now time.Time) shard.Output[order] { return d.encode(now, d.delivered(now, delivery.id)) }
+		})
+	}
+	return encoded
+}
+
+func (c *Coordinator) route(ctx context.Context, request kmsg.Request, o order) kmsg.Response {
+	partitions := c.cluster.Partitions(StateTopic)
+	switch {
+	case o.id == "" || len(o.id) > maxIDBytes:
+		return refusal(request, protocol.ErrInvalidRequest)
+	case partitions == 0:
+		return refusal(request, protocol.ErrNotCoordinator)
+	}
+	return c.Call(ctx, shard.PartitionFor(o.id, partitions), &call{Request: request, From: o})
+}
+
+// routeWithSpare gives the machine a producer id, which it cannot fetch when it finds that it needs one.
+func (c *Coordinator) routeWithSpare(ctx context.Context, request kmsg.Request, o order) kmsg.Response {
+	var err error
+	if o.spareID, err = c.cluster.NewProducerID(ctx); err != nil {
+		return refusal(request, protocol.ErrCoordinatorLoadInProgress)
+	}
+	return c.route(ctx, request, o)
+}
+
+// InitProducerID serves a request that has a transactional id.
+func (c *Coordinator) InitProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) kmsg.Response {
+	switch timeout := time.Duration(req.TransactionTimeoutMillis) * time.Millisecond; {
+	case *req.TransactionalID == "" || (req.ProducerID < 0) != (req.ProducerEpoch < 0):
+		return refusal(req, protocol.ErrInvalidRequest)
+	case timeout <= 0 || timeout > c.settings.MaxTimeout:
+		return refusal(req, protocol.ErrInvalidTransactionTimeout)
+	}
+	return c.routeWithSpare(ctx, req, order{id: *req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}})
+}
+
+// EndTxn is answered once the decision is committed, which may be before the markers are.
+func (c *Coordinator) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest) kmsg.Response {
+	o := order{id: req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}}
+	if o.producer.exhausted() {
+		return c.routeWithSpare(ctx, req, o)
+	}
+	return c.route(ctx, req, o)
+}
+
+// AddOffsets adds the partition of the offsets topic that holds the request's group.
+func (c *Coordinator) AddOffsets(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest, offsets metadata.TopicPartition) kmsg.Response {
+	return c.route(ctx, req, order{id: req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}, partitions: []metadata.TopicPartition{offsets}})
+}
+
+// DescribeTransactions answers a repeated id once, or a small request could ask for a huge reply.
+func (c *Coordinator) DescribeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) kmsg.Response {
+	resp, seen := req.ResponseKind().(*kmsg.DescribeTransactionsResponse), map[string]bool{}
+	for _, id := range req.TransactionalIDs {
+		if !seen[id] {
+			seen[id] = true
+			one := c.route(ctx, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}, order{id: id})
+			resp.TransactionStates = append(resp.TransactionStates, one.(*kmsg.DescribeTransactionsResponse).TransactionStates...)
+		}
+	}
+	return resp
+}
+
+// ListTransactions fails rather than return a part of the node's transactional ids.
+func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransactionsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ListTransactionsResponse)
+	var filter *listFilter
+	filter, resp.UnknownStateFilters = newListFilter(req)
+	matches := func(string) bool { return true }
+	if pattern := req.TransactionalIDPattern; pattern != nil && *pattern != "" {
+		compiled, err := regexp.Compile(fmt.Sprintf("^(?:%s)$", *pattern))
+		if err != nil {
+			return refusal(req, protocol.ErrInvalidRegularExpression)
+		}
+		matches = compiled.MatchString
+	}
+	for _, partition := range c.Led() {
+		part := c.Call(ctx, partition, &call{Request: req, From: order{filter: filter}}).(*kmsg.ListTransactionsResponse)
+		if code := protocol.Error(part.ErrorCode); code != noError && code != protocol.ErrNotCoordinator { // or else another node lists them
+			return part
+		}
+		for _, listed := range part.TransactionStates {
+			if matches(listed.TransactionalID) { // here, where a slow pattern holds up no transaction
+				resp.TransactionStates = append(resp.TransactionStates, listed)
+			}
+		}
+	}
+	return resp
+}
