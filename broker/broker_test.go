@@ -247,7 +247,7 @@ func TestIDsAreRememberedAndMustAgree(t *testing.T) {
 
 func TestTheManualListsEverySetting(t *testing.T) {
 	var manual []byte
-	for _, page := range []string{"broker", "replication", "zookeeper"} {
+	for _, page := range []string{"broker", "replication", "transaction-coordinator", "zookeeper"} {
 		text, err := os.ReadFile("../docs/" + page + ".md")
 		check(t, err)
 		manual = append(manual, text...)

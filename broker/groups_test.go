@@ -132,7 +132,7 @@ func TestACommitAboveTheUsualBatchLimitIsStored(t *testing.T) {
 
 func TestFindCoordinatorSaysWhyThereIsNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, w := startRig(t, "offsets.topic.replication.factor=3")
+		_, w := startRig(t, "offsets.topic.replication.factor=3", "transaction.state.log.replication.factor=3")
 		find := func(keyType int8) kmsg.FindCoordinatorResponseCoordinator {
 			req := &kmsg.FindCoordinatorRequest{Version: 6, CoordinatorType: keyType, CoordinatorKeys: []string{"a", "b"}}
 			return do[*kmsg.FindCoordinatorResponse](w, req).Coordinators[1]
@@ -140,8 +140,9 @@ func TestFindCoordinatorSaysWhyThereIsNone(t *testing.T) {
 		group, transaction := find(0), find(1)
 		hasCode(t, "a group", group.ErrorCode, protocol.ErrCoordinatorNotAvailable)
 		mentions(t, group.ErrorMessage, "offsets.topic.* settings", "INVALID_REPLICATION_FACTOR")
-		hasCode(t, "a transaction", transaction.ErrorCode, protocol.ErrInvalidRequest)
-		mentions(t, transaction.ErrorMessage, "not transactions")
+		hasCode(t, "a transaction", transaction.ErrorCode, protocol.ErrCoordinatorNotAvailable)
+		mentions(t, transaction.ErrorMessage, "transaction.state.log.* settings", "INVALID_REPLICATION_FACTOR")
+		hasCode(t, "a share group", find(2).ErrorCode, protocol.ErrInvalidRequest)
 
 		w.send(&kmsg.FindCoordinatorRequest{Version: 6, CoordinatorKeys: make([]string, 100_001)})
 		w.expectClosed()
@@ -156,7 +157,7 @@ func TestACommitThatTheDiskRefusesIsNeitherAcknowledgedNorShown(t *testing.T) {
 		hasCode(t, "commit", w.commitOrders("billing", member, 5), 0)
 		r.disk.SetCapacity(0)
 		hasCode(t, "commit on a full disk", w.commitOrders("billing", member, 6), protocol.ErrCoordinatorNotAvailable)
-		mentions(t, r.logged, "the groups of this partition are unavailable")
+		mentions(t, r.logged, "this partition has no coordinator")
 		r.disk.SetCapacity(-1)
 		time.Sleep(time.Second)
 		equal(t, "offset", w.committedOrders("billing"), 5)

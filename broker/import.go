@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/logdir"
+	"github.com/ottla/ottla/protocol"
 )
 
 // foundLog is a partition's directory on a node.
@@ -54,7 +57,9 @@ func importTopics(group []*node) error {
 		case err == nil && (first.host.embedded == nil || len(group) < len(first.host.nodes)):
 			err = errors.New("topics are imported only when all nodes start in one process")
 		case err == nil:
-			err = editor.ImportTopic(first.ctx, topic)
+			if err = abortOpenTransactions(topic, unknown[name], first.host.logger); err == nil {
+				err = editor.ImportTopic(first.ctx, topic)
+			}
 		}
 		if err != nil {
 			first.host.logger.Warn("leaving alone the directories of a topic that the cluster does not have", "topic", name, "reason", err)
@@ -64,6 +69,32 @@ func importTopics(group []*node) error {
 		first.host.logger.Info("imported a topic from its directories, with retention.ms=-1", "topic", name, "partitions", len(topic.Partitions))
 	}
 	return editor.AvoidProducerIDs(first.ctx, floor)
+}
+
+// abortOpenTransactions ends those in the leaders' logs. Their coordinator is in another cluster, so nobody else would.
+func abortOpenTransactions(topic *controller.Topic, logs []foundLog, logger *slog.Logger) error {
+	if err := protocol.CheckTopicName(topic.Name); err != nil {
+		return err
+	}
+	for _, l := range logs {
+		if l.Log == nil || l.node != topic.Partitions[l.TopicPartition.Partition].Leader {
+			continue
+		}
+		for _, p := range l.Log.Producers() {
+			if p.TransactionStart < 0 {
+				continue
+			}
+			logger.Warn("aborting a transaction that was open when its partition was copied", "partition", l.String(), "producer", p.ID, "first_offset", p.TransactionStart)
+			marker := log.Marker{ProducerID: p.ID, ProducerEpoch: p.Epoch, CoordinatorEpoch: max(p.CoordinatorEpoch, 0)}
+			if _, err := l.Log.AppendMarker(marker, max(l.Log.LatestEpoch(), 0)); err != nil {
+				return err
+			}
+			if err := l.Log.Flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // importedTopic makes each node that has a partition a replica of it, with only the longest log in sync.

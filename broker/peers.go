@@ -61,7 +61,7 @@ func (ps *peers) do(ctx context.Context, id int32, req kmsg.Request, resp kmsg.R
 }
 
 func (ps *peers) exchange(ctx context.Context, c *conn.Conn, req kmsg.Request, resp kmsg.Response) error {
-	frame, err := protocol.AppendRequest(make([]byte, 0, 256), req, 0, fmt.Sprint("ottla-node-", ps.node.id))
+	frame, err := protocol.AppendRequest(make([]byte, 0, 256), req, 0, fmt.Sprint("ottla-replica-", ps.node.id))
 	if err != nil {
 		return err
 	}

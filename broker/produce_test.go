@@ -79,9 +79,6 @@ func TestProducerIDsNeverRepeat(t *testing.T) {
 	}
 	slices.Sort(ids)
 	equal(t, "distinct ids", len(slices.Compact(ids)), 3003)
-
-	transactional := do[*kmsg.InitProducerIDResponse](w, &kmsg.InitProducerIDRequest{Version: 2, TransactionalID: kmsg.StringPtr("tx")})
-	hasCode(t, "a transactional id", transactional.ErrorCode, protocol.ErrUnsupportedVersion)
 }
 
 func TestBadWritesAreRefusedAndLeaveNothing(t *testing.T) {

@@ -74,7 +74,7 @@ func TestBadBatchesAreRefusedAndLeaveNoTrace(t *testing.T) {
 		{"count of two billion", resealed(func(h *protocol.BatchHeader) { h.Count, h.LastOffsetDelta = 2e9, 2e9-1 }), protocol.ErrInvalidRecord, "record 2"},
 		{"uncounted record", resealed(func(h *protocol.BatchHeader) { h.Count, h.LastOffsetDelta = 1, 0 }), protocol.ErrInvalidRecord, "follow the 1 records"},
 		{"control", resealed(func(h *protocol.BatchHeader) { h.Attributes = protocol.Control }), protocol.ErrInvalidRecord, "control"},
-		{"transactional", resealed(func(h *protocol.BatchHeader) { h.Attributes = protocol.Transactional }), protocol.ErrInvalidTxnState, "transactions"},
+		{"transactional", resealed(func(h *protocol.BatchHeader) { h.Attributes = protocol.Transactional }), protocol.ErrInvalidRecord, "no producer id"},
 		{"id without sequence", resealed(func(h *protocol.BatchHeader) { h.ProducerID = 1 }), protocol.ErrInvalidRecord, "sequence -1"},
 		{"not gzip", resealed(func(h *protocol.BatchHeader) { h.Attributes = 1 }), protocol.ErrInvalidRecord, "gzip"},
 		{"unknown codec", resealed(func(h *protocol.BatchHeader) { h.Attributes = 7 }), protocol.ErrInvalidRecord, "codec"},

@@ -3,7 +3,6 @@ package log_test
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -12,7 +11,6 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -155,36 +153,6 @@ func TestCompactionKeepsAProducersLastBatchEvenIfEmpty(t *testing.T) {
 	Check(f.disk.Remove(f.files(".snapshot")[0]))
 	Check(f.open(log.Offsets{}))
 	wantEqual(t, "repeat", Commit(f.Log, Batch(Idempotent(1, 0, 0), keyed("a=1 a=2")...)).Duplicate, true)
-}
-
-func TestCompactionLeavesKafkasTransactionsIntact(t *testing.T) {
-	f := newCompacted()
-	Check(f.Close())
-	transactional, marker := Idempotent(5, 0, 0), Idempotent(5, 0, -1)
-	transactional.Attributes, marker.Attributes = protocol.Transactional, protocol.Transactional|protocol.Control
-	abort := Batch(marker, Record{Key: "\x00\x00\x00\x00", Value: "\x00\x00\x00\x00\x00\x00", Time: 1})
-	for base, batch := range map[int64]protocol.Batch{
-		0: Batch(Plain(compress.None), keyed("a=committed")...),
-		1: Batch(transactional, keyed("a=aborted b=aborted c=")...),
-		4: abort,
-		5: Batch(Plain(compress.None), keyed("b=later")...),
-		6: nil,
-	} {
-		if batch != nil {
-			batch.Place(base, 0)
-		}
-		Check(vfs.WriteFile(f.disk, segmentPath(base, ".log"), batch))
-	}
-	Check(vfs.WriteFile(f.disk, segmentPath(4, ".txnindex"), make([]byte, 34)))
-	Check(f.open(log.Offsets{}))
-	f.SetConfig(Config("cleanup.policy=compact", "delete.retention.ms=0"))
-	f.compact()
-	WantText(t, f.compact(), "0:a=committed 1:a=aborted 3:c= 4:", " 5:b=later")
-	if !slices.ContainsFunc(Batches(f.Log), func(b protocol.Batch) bool { return slices.Equal(b, abort) }) {
-		t.Error("the abort marker is gone")
-	}
-	wantEqual(t, "the index's segment", f.files(".log")[1], segmentPath(4, ".log"))
-	wantEqual(t, "transaction indexes", len(f.files(".txnindex")), 1)
 }
 
 func TestSegmentIsCompactedTwiceUnderReaders(t *testing.T) {
