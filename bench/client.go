@@ -2,207 +2,208 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"runtime/pprof"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/ottla/ottla/compress"
 )
 
 func init() {
-	register("client", "what a record costs the client, beside franz-go", benchClientCost)
+	register("client", "what a record costs the client, beside the other Go clients", benchClients)
 }
 
-// Both clients get acks=all, idempotence, no compression and these.
-const (
-	costPartitions = 6
-	costKeySize    = 16
-	costValueSize  = 100
-	costLinger     = 5 * time.Millisecond
-)
-
-// workload is one stream of records, and the place it goes to or comes from.
-type workload struct {
-	addrs        []string
-	topic, group string
-	count        int
-	headers      bool
-	keys, value  []byte
-}
-
-const costKeyCount = 1 << 12
-
-func newWorkload(addrs []string, count int) workload {
-	w := workload{addrs: addrs, count: count, value: make([]byte, costValueSize)}
-	for i := range costKeyCount {
-		w.keys = fmt.Appendf(w.keys, "customer%0*d", costKeySize-len("customer"), i)
-	}
-	for i := range w.value {
-		w.value[i] = byte('a' + i%26)
-	}
-	return w
-}
-
-func (w *workload) key(i int) []byte {
-	start := i % costKeyCount * costKeySize
-	return w.keys[start : start+costKeySize]
-}
-
-// tally sums what a consumer saw, cheaply enough not to be what is measured.
-type tally struct {
-	records int
-	sum     uint64
-}
-
-func (t *tally) add(key, value []byte, headers int) {
-	t.records++
-	t.sum += binary.BigEndian.Uint64(key[costKeySize-8:]) + uint64(len(value)) + uint64(value[0]) + uint64(headers)
-}
-
-func (w *workload) expected() tally {
-	var t tally
-	headers := 0
-	if w.headers {
-		headers = len(sampleHeaders())
-	}
-	for i := range w.count {
-		t.add(w.key(i), w.value, headers)
-	}
-	return t
-}
-
-// A contender's functions time everything from connecting to closing.
+// A contender is a client with its best settings. Its functions cover everything
+// from connecting to closing; one that is nil is a job that it takes no part in.
 type contender struct {
 	name    string
 	produce func(context.Context, *workload) error
-	poll    func(context.Context, *workload, *tally) error
-	handle  func(context.Context, *workload, *tally) error // a handler call per record
+	// consume reads the workload's records in a group, and commits.
+	consume func(context.Context, *workload, *tally) error
+	// dial returns a producer that does not linger, and waits for each record.
+	dial func(context.Context, *workload) (sender, error)
+	// listen is consume as a service would have it for the least delay: it commits on a timer.
+	listen func(context.Context, *workload, *tally) error
 }
 
-// costs holds a cost for each round, by job and then by contender.
-type costs map[string]map[string][]cost
+type sender struct {
+	send  func(key, value []byte) error
+	close func()
+}
 
-const (
-	jobProduce = "produce"
-	jobPoll    = "consume, Poll"
-	jobRun     = "consume, Run"
-	withHeader = ", 2 headers"
-)
+func contenders() []contender {
+	return slices.Concat(ottlaContenders(), franzContenders(), []contender{saramaContender(), kafkaGoContender()},
+		confluentContenders(), []contender{floorContender()})
+}
 
-func benchClientCost(ctx context.Context, e *env) error {
-	c, err := e.startCluster(ctx)
+// A race is one workload for every contender.
+type race struct {
+	name    string
+	records int
+	tls     bool
+	adjust  func(*workload)
+	round   func(*heat, context.Context) error
+}
+
+func races() []race {
+	json := jsonOrders()
+	documents := func(codec compress.Codec, records int) race {
+		return race{"1 KiB JSON, " + codec.String(), records, false, func(w *workload) { w.values, w.codec = json, codec }, (*heat).stream}
+	}
+	return []race{
+		{"small", 1_000_000, false, func(*workload) {}, (*heat).stream},
+		{"small, 2 headers", 500_000, false, func(w *workload) { w.headers = sampleHeaders() }, (*heat).stream},
+		{"small, TLS", 500_000, true, func(*workload) {}, (*heat).stream},
+		{"small, 5,000 partitions", 500_000, false, func(w *workload) { w.partitions = 5000 }, (*heat).stream},
+		documents(compress.LZ4, 100_000),
+		documents(compress.Snappy, 100_000),
+		documents(compress.Zstd, 50_000),
+		documents(compress.Gzip, 20_000),
+		{"64 goroutines", 64 * 500, false, func(*workload) {}, (*heat).crowd},
+		{"latency", 2000, false, func(w *workload) { w.partitions = 1 }, (*heat).latency},
+	}
+}
+
+func benchClients(ctx context.Context, e *env) error {
+	chosen, start := slices.DeleteFunc(races(), func(r race) bool { return !e.wants(r.name) }), e.startCluster
+	if slices.ContainsFunc(chosen, func(r race) bool { return r.tls }) {
+		start = e.startClusterWithTLS
+	}
+	c, err := start(ctx)
 	if err != nil {
 		return err
 	}
-	w, rounds := newWorkload(c.addrs, e.size(2_000_000, 20_000)), e.size(5, 1)
-	e.printf("%d records of %d+%d bytes on %d partitions of %s; medians of %d rounds\n\n",
-		w.count, costKeySize, costValueSize, costPartitions, c.name, rounds)
-	contenders := []contender{ottlaContender(), franzContender()}
-	warmUp := w
-	warmUp.count /= 4
-	if err := costRound(ctx, c, warmUp, contenders, costs{}); err != nil {
-		return err
-	}
-	results := costs{}
-	for range rounds {
-		for _, w.headers = range []bool{false, true} {
-			if err := costRound(ctx, c, w, contenders, results); err != nil {
-				return err
-			}
+	rounds := e.size(e.rounds, 1)
+	e.printf("On %s. Small is a key of %d bytes and a value of %d. Medians of %d rounds, with half their range.\n",
+		c.name, costKeySize, costValueSize, rounds)
+	for _, r := range chosen {
+		h := &heat{cluster: c, workload: newWorkload(c.addrs, e.size(r.records, min(r.records/100, 640))), results: results{}}
+		if r.adjust(&h.workload); r.tls {
+			h.addrs, h.tls, h.caFile = c.tlsAddrs, c.tls, c.caFile
 		}
-		contenders[0], contenders[1] = contenders[1], contenders[0] // neither always goes first
+		h.partitions = e.size(h.partitions, min(h.partitions, 20))
+		h.field = slices.DeleteFunc(contenders(), func(who contender) bool { return !e.wantsClient(who.name) })
+		if err := h.run(ctx, r, rounds, !e.quick); err != nil {
+			return fmt.Errorf("%s: %w", r.name, err)
+		}
+		e.printf("\n%s: %d records\n", r.name, h.count)
+		h.results.print(e)
 	}
-	printCosts(e, results, w.count)
 	return nil
 }
 
-// costRound has each contender fill a topic. Then all read the one that Ottla
-// wrote, so that they decode the same batches.
-func costRound(ctx context.Context, c *cluster, w workload, contenders []contender, results costs) error {
-	topics := map[string]string{}
-	for _, who := range contenders {
-		var err error
-		if w.topic, err = c.topic(ctx, costPartitions); err != nil {
+// heat is a race under way.
+type heat struct {
+	workload
+	cluster *cluster
+	field   []contender
+	results results
+}
+
+func (h *heat) run(ctx context.Context, r race, rounds int, warmUp bool) error {
+	if warmUp {
+		trial := *h
+		trial.count, trial.results = h.count/4, results{}
+		if err := r.round(&trial, ctx); err != nil {
 			return err
-		}
-		topics[who.name] = w.topic
-		if err := results.measure(ctx, jobProduce, who, &w, func(ctx context.Context) error { return who.produce(ctx, &w) }); err != nil {
-			return err
-		}
-		if stored, err := c.countRecords(ctx, w.topic); err != nil || stored != w.count {
-			return fmt.Errorf("%s stored %d of %d records (error: %w)", who.name, stored, w.count, err)
 		}
 	}
-	w.topic = topics[ottlaName]
-	for _, who := range contenders {
-		for job, consume := range map[string]func(context.Context, *workload, *tally) error{jobPoll: who.poll, jobRun: who.handle} {
-			if consume == nil {
+	for range rounds {
+		if err := r.round(h, ctx); err != nil {
+			return err
+		}
+		h.field = append(h.field[1:], h.field[0]) // nobody always goes first
+	}
+	return nil
+}
+
+// stream has each contender fill a topic. Then all read the same one, so that
+// they decode the same batches: franz-go's, lest Ottla's own flatter it.
+func (h *heat) stream(ctx context.Context) error {
+	w := h.workload
+	return h.inNewTopic(ctx, &w, func() error {
+		for _, who := range h.field {
+			if who.produce == nil {
 				continue
 			}
-			var seen tally
-			w.group = c.newName()
-			if err := results.measure(ctx, job, who, &w, func(ctx context.Context) error { return consume(ctx, &w, &seen) }); err != nil {
+			if err := h.fill(ctx, "produce", who, &w, who.produce); err != nil {
 				return err
 			}
-			if want := w.expected(); seen != want {
-				return fmt.Errorf("%s, %s: saw %+v, want %+v", who.name, job, seen, want)
+			if err := h.cluster.empty(ctx, w.topic); err != nil {
+				return err
 			}
 		}
-	}
-	for _, topic := range topics {
-		if err := c.deleteTopic(ctx, topic); err != nil {
+		if err := produceWithFranz(ctx, &w); err != nil {
 			return err
 		}
+		return h.readAll(ctx, &w)
+	})
+}
+
+func (h *heat) readAll(ctx context.Context, w *workload) error {
+	for _, who := range h.field {
+		if who.consume == nil || who.name == floorName && w.partitions > costPartitions {
+			continue
+		}
+		var seen tally
+		w.group = h.cluster.newName()
+		if err := h.measure(ctx, "consume", who, func(ctx context.Context) error { return who.consume(ctx, w, &seen) }); err != nil {
+			return err
+		}
+		if err := w.check(seen); err != nil {
+			return fmt.Errorf("%s: %w", who.name, err)
+		}
+	}
+	return nil
+}
+
+func (h *heat) inNewTopic(ctx context.Context, w *workload, use func() error) (err error) {
+	if w.topic, err = h.cluster.topic(ctx, w.partitions); err != nil {
+		return err
+	}
+	if err := use(); err != nil {
+		return err
+	}
+	return h.cluster.deleteTopic(ctx, w.topic)
+}
+
+// fill measures the writing of the workload, and checks that the topic has grown by just that.
+func (h *heat) fill(ctx context.Context, job string, who contender, w *workload, write func(context.Context, *workload) error) error {
+	if who.name == floorName && w.partitions > costPartitions {
+		return nil // its few large batches are no floor for that
+	}
+	before, err := h.cluster.countRecords(ctx, w.topic)
+	if err != nil {
+		return err
+	}
+	if err := h.measure(ctx, job, who, func(ctx context.Context) error { return write(ctx, w) }); err != nil {
+		return err
+	}
+	if after, err := h.cluster.countRecords(ctx, w.topic); err != nil || after-before != w.count {
+		return fmt.Errorf("%s stored %d of %d records (error: %w)", who.name, after-before, w.count, err)
 	}
 	return nil
 }
 
 // measure labels the work, so `go tool pprof -tagfocus` can pick one job and client.
-func (results costs) measure(ctx context.Context, job string, who contender, w *workload, work func(context.Context) error) error {
-	if w.headers {
-		job += withHeader
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // a lost record would hang a consumer
+func (h *heat) measure(ctx context.Context, job string, who contender, work func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute) // a lost record would hang a consumer
 	defer cancel()
 	var spent cost
 	var err error
-	pprof.Do(ctx, pprof.Labels("client", who.name, "job", job), func(ctx context.Context) {
+	pprof.Do(ctx, pprof.Labels("job", strings.ReplaceAll(job+"/"+who.name, ", ", "-")), func(ctx context.Context) {
 		spent, err = measure(func() error { return work(ctx) })
 	})
 	if err != nil {
 		return fmt.Errorf("%s, %s: %w", who.name, job, err)
 	}
-	if results[job] == nil {
-		results[job] = map[string][]cost{}
-	}
-	results[job][who.name] = append(results[job][who.name], spent)
+	count := float64(h.count)
+	h.results.add(job, who.name, figures{
+		{"CPU ns/record", float64(spent.cpu) / count},
+		{"allocations/record", float64(spent.allocations) / count},
+		{"records/s", count / spent.wall.Seconds()},
+	})
 	return nil
-}
-
-func printCosts(e *env, results costs, count int) {
-	rows := []string{"job\tclient\tCPU ns/record\tallocations/record\trecords/s\tfranz-go's CPU / ours"}
-	perRecord := func(rounds []cost, of func(cost) float64) float64 {
-		var values []float64
-		for _, round := range rounds {
-			values = append(values, of(round)/float64(count))
-		}
-		return median(values)
-	}
-	cpu := func(c cost) float64 { return float64(c.cpu) }
-	row := func(job, name, ratio string) {
-		rounds := results[job][name]
-		rows = append(rows, fmt.Sprintf("%s\t%s\t%.0f\t%.4f\t%.0f\t%s", job, name, perRecord(rounds, cpu),
-			perRecord(rounds, func(c cost) float64 { return float64(c.allocations) }),
-			1/perRecord(rounds, func(c cost) float64 { return c.wall.Seconds() }), ratio))
-	}
-	for _, suffix := range []string{"", withHeader} {
-		// franz-go has no Run, so its poll loop is the yardstick for both of ours.
-		for _, jobs := range [][]string{{jobProduce}, {jobPoll, jobRun}} {
-			theirs := perRecord(results[jobs[0]+suffix][franzName], cpu)
-			row(jobs[0]+suffix, franzName, "")
-			for _, job := range jobs {
-				row(job+suffix, ottlaName, fmt.Sprintf("%.1fx", theirs/perRecord(results[job+suffix][ottlaName], cpu)))
-			}
-		}
-	}
-	e.table(rows...)
 }

@@ -6,33 +6,55 @@ import (
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ottla/ottla/compress"
 )
 
 const franzName = "franz-go"
 
-// franzBufferedRecords cost the least CPU of the sizes from 1,000 to 289,000
-// (Ottla's 32 MiB): about half as much as franz-go's default of 50,000.
-const franzBufferedRecords = 5000
+// franzBufferedRecords cost the least CPU on a few partitions, of the sizes from
+// 1,000 to 289,000 (Ottla's 32 MiB): about half as much as franz-go's default of
+// 50,000. On thousands of partitions it needs the largest, to make any batches.
+const (
+	franzBufferedRecords     = 5000
+	franzBufferedRecordsWide = 289_000
+)
 
-func franzContender() contender {
-	return contender{name: franzName, produce: produceWithFranz, poll: pollWithFranz}
+func franzContenders() []contender {
+	return []contender{
+		{name: franzName, produce: produceWithFranz, consume: franzReader{}.consume, dial: dialFranz, listen: franzReader{onTimer: true}.consume},
+		{name: franzName + ", pools", consume: franzReader{pooled: true}.consume},
+	}
+}
+
+func newFranz(w *workload, options ...kgo.Opt) (*kgo.Client, error) {
+	codec := map[compress.Codec]kgo.CompressionCodec{
+		compress.None: kgo.NoCompression(), compress.Gzip: kgo.GzipCompression(), compress.Snappy: kgo.SnappyCompression(),
+		compress.LZ4: kgo.Lz4Compression(), compress.Zstd: kgo.ZstdCompression(),
+	}[w.codec]
+	options = append(options, kgo.SeedBrokers(w.addrs...), kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.ProducerBatchCompression(codec), kgo.ProducerBatchMaxBytes(costBatchSize))
+	if w.tls != nil {
+		options = append(options, kgo.DialTLSConfig(w.tls))
+	}
+	return kgo.NewClient(options...)
 }
 
 // produceWithFranz uses what franz-go offers for speed: records are recycled,
 // one callback serves them all, and its buffer has the size that suits it best.
 func produceWithFranz(ctx context.Context, w *workload) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(w.addrs...),
-		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ProducerLinger(costLinger), kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.MaxBufferedRecords(franzBufferedRecords))
+	buffered := franzBufferedRecords
+	if w.partitions > costPartitions {
+		buffered = franzBufferedRecordsWide
+	}
+	client, err := newFranz(w, kgo.ProducerLinger(costLinger), kgo.MaxBufferedRecords(buffered))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	var headers []kgo.RecordHeader
-	if w.headers {
-		for _, h := range sampleHeaders() {
-			headers = append(headers, kgo.RecordHeader{Key: h.Key, Value: h.Value})
-		}
+	for _, h := range w.headers {
+		headers = append(headers, kgo.RecordHeader{Key: h.Key, Value: h.Value})
 	}
 	recycled := sync.Pool{New: func() any { return new(kgo.Record) }}
 	var failure atomic.Pointer[error]
@@ -47,7 +69,7 @@ func produceWithFranz(ctx context.Context, w *workload) error {
 	defer context.AfterFunc(ctx, client.Close)()
 	for i := range w.count {
 		r := recycled.Get().(*kgo.Record)
-		*r = kgo.Record{Topic: w.topic, Key: w.key(i), Value: w.value, Headers: headers}
+		*r = kgo.Record{Topic: w.topic, Key: w.key(i), Value: w.value(i), Headers: headers}
 		client.Produce(context.Background(), r, done)
 	}
 	if err := client.Flush(ctx); err != nil {
@@ -59,11 +81,29 @@ func produceWithFranz(ctx context.Context, w *workload) error {
 	return nil
 }
 
-// pollWithFranz commits after each poll, as Ottla's loop does. Neither client
-// recycles fetch buffers, so the records of both stay valid.
-func pollWithFranz(ctx context.Context, w *workload, seen *tally) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(w.addrs...),
-		kgo.ConsumerGroup(w.group), kgo.ConsumeTopics(w.topic), kgo.DisableAutoCommit())
+func dialFranz(ctx context.Context, w *workload) (sender, error) {
+	client, err := newFranz(w, kgo.ProducerLinger(0))
+	return sender{
+		send: func(key, value []byte) error {
+			return client.ProduceSync(ctx, &kgo.Record{Topic: w.topic, Key: key, Value: value}).FirstErr()
+		},
+		close: client.Close,
+	}, err
+}
+
+// franzReader commits after each poll, as Ottla's loop does, or on franz-go's
+// timer. Without pools its records stay valid, as Ottla's do.
+type franzReader struct{ pooled, onTimer bool }
+
+func (f franzReader) consume(ctx context.Context, w *workload, seen *tally) error {
+	options := []kgo.Opt{kgo.ConsumerGroup(w.group), kgo.ConsumeTopics(w.topic)}
+	if !f.onTimer {
+		options = append(options, kgo.DisableAutoCommit())
+	}
+	if f.pooled {
+		options = append(options, kgo.WithPools(new(franzPools)))
+	}
+	client, err := newFranz(w, options...)
 	if err != nil {
 		return err
 	}
@@ -75,12 +115,35 @@ func pollWithFranz(ctx context.Context, w *workload, seen *tally) error {
 		}
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			for _, r := range p.Records {
-				seen.add(r.Key, r.Value, len(r.Headers))
+				if seen.add(r.Key, r.Value, len(r.Headers)); f.pooled {
+					r.Recycle()
+				}
 			}
 		})
+		if f.onTimer {
+			continue
+		}
 		if err := client.CommitUncommittedOffsets(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// franzPools implements each kind of pool that franz-go uses.
+type franzPools struct{ records, bytes sync.Pool }
+
+func pooledSlice[T any](pool *sync.Pool, capacity int) []T {
+	if s, ok := pool.Get().(*[]T); ok && cap(*s) >= capacity {
+		return (*s)[:0]
+	}
+	return make([]T, 0, capacity+capacity/4)
+}
+
+func (p *franzPools) GetRecords(n int) []kgo.Record { return pooledSlice[kgo.Record](&p.records, n) }
+func (p *franzPools) PutRecords(s []kgo.Record)     { p.records.Put(&s) }
+func (p *franzPools) PutDecompressBytes(s []byte)   { p.bytes.Put(&s) }
+
+func (p *franzPools) GetDecompressBytes([]byte, kgo.CompressionCodecType) []byte {
+	return pooledSlice[byte](&p.bytes, costBatchSize)
 }

@@ -11,43 +11,53 @@ import (
 
 const ottlaName = "Ottla"
 
-// Ottla runs with its defaults. franz-go is given the same guarantees and linger.
-func ottlaContender() contender {
-	return contender{name: ottlaName, produce: produceWithOttla, poll: pollWithOttla, handle: runWithOttla}
-}
-
-func sampleHeaders() []ottla.Header {
-	return []ottla.Header{
-		{Key: "content-type", Value: []byte("application/json")},
-		{Key: "request-id", Value: []byte("0123456789abcdef")},
+// Ottla runs with its defaults.
+func ottlaContenders() []contender {
+	return []contender{
+		{name: ottlaName, produce: produceWithOttla, consume: pollWithOttla, dial: dialOttla, listen: runWithOttla},
+		{name: ottlaName + ", Run", consume: runWithOttla},
 	}
 }
 
+func ottlaProducer(ctx context.Context, w *workload) (*ottla.Client, *producer.Producer, error) {
+	client, err := ottla.Connect(ctx, ottla.Config{Brokers: w.addrs, TLS: w.tls})
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := producer.New(client, producer.Config{Compression: w.codec})
+	if err != nil {
+		return nil, nil, errors.Join(err, client.Close())
+	}
+	return client, p, nil
+}
+
 func produceWithOttla(ctx context.Context, w *workload) error {
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: w.addrs})
+	client, p, err := ottlaProducer(ctx, w)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	p, err := producer.New(client, producer.Config{})
-	if err != nil {
-		return err
-	}
-	record := ottla.Record{Topic: w.topic, Value: w.value}
-	if w.headers {
-		record.Headers = sampleHeaders()
-	}
 	for i := range w.count {
-		record.Key = w.key(i)
-		if err := p.Enqueue(ctx, record, nil); err != nil {
+		if err := p.Enqueue(ctx, ottla.Record{Topic: w.topic, Key: w.key(i), Value: w.value(i), Headers: w.headers}, nil); err != nil {
 			return err
 		}
 	}
 	return p.Close(ctx)
 }
 
+func dialOttla(ctx context.Context, w *workload) (sender, error) {
+	client, p, err := ottlaProducer(ctx, w)
+	return sender{
+		send: func(key, value []byte) error {
+			_, err := p.Send(ctx, ottla.Record{Topic: w.topic, Key: key, Value: value})
+			return err
+		},
+		close: func() { _ = client.Close() }, // every Send has had its answer
+	}, err
+}
+
 func withOttlaConsumer(ctx context.Context, w *workload, use func(*consumer.Consumer) error) error {
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: w.addrs})
+	client, err := ottla.Connect(ctx, ottla.Config{Brokers: w.addrs, TLS: w.tls})
 	if err != nil {
 		return err
 	}

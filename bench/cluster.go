@@ -18,6 +18,7 @@ type cluster struct {
 	name  string
 	addrs []string
 	pid   int
+	secured
 	admin *kadm.Client
 	close func()
 	names int // how many newName has given out
@@ -104,6 +105,19 @@ func (c *cluster) countRecords(ctx context.Context, topic string) (int, error) {
 	total := 0
 	ends.Each(func(end kadm.ListedOffset) { total += int(end.Offset) })
 	return total, nil
+}
+
+// empty deletes a topic's records.
+func (c *cluster) empty(ctx context.Context, topic string) error {
+	ends, err := c.admin.ListEndOffsets(ctx, topic)
+	if err != nil {
+		return err
+	}
+	deleted, err := c.admin.DeleteRecords(ctx, ends.Offsets())
+	if err != nil {
+		return err
+	}
+	return deleted.Error()
 }
 
 // deleteTopic frees a topic's disk space and page cache.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -14,9 +15,12 @@ import (
 
 // env is what a benchmark gets: its size, its output and its servers.
 type env struct {
-	quick bool
-	kafka bool
-	out   io.Writer
+	quick  bool
+	kafka  bool
+	rounds int
+	// only and clients narrow a benchmark to the races and the contenders that they match, unless nil.
+	only, clients *regexp.Regexp
+	out           io.Writer
 
 	binary   string // the ottla command, once built
 	cleanups []func()
@@ -29,6 +33,10 @@ func (e *env) size(full, quick int) int {
 	}
 	return full
 }
+
+func (e *env) wants(race string) bool { return e.only == nil || e.only.MatchString(race) }
+
+func (e *env) wantsClient(name string) bool { return e.clients == nil || e.clients.MatchString(name) }
 
 func (e *env) printf(format string, args ...any) { fmt.Fprintf(e.out, format, args...) }
 

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime"
 	"runtime/pprof"
 	"slices"
@@ -48,6 +49,15 @@ func run(ctx context.Context) error {
 	defer e.close()
 	flag.BoolVar(&e.quick, "quick", false, "a small run that shows only that the benchmark works")
 	flag.BoolVar(&e.kafka, "kafka", false, "measure clients against Apache Kafka instead of Ottla's broker")
+	flag.IntVar(&e.rounds, "rounds", 5, "rounds of the client benchmark")
+	flag.Func("only", "run only the races that match this `regexp`", func(s string) (err error) {
+		e.only, err = regexp.Compile(s)
+		return err
+	})
+	flag.Func("clients", "run only the clients that match this `regexp`", func(s string) (err error) {
+		e.clients, err = regexp.Compile(s)
+		return err
+	})
 	profile := flag.String("cpuprofile", "", "write a CPU profile of this process to `file`")
 	flag.Usage = usage
 	flag.Parse()

@@ -19,9 +19,9 @@ const replicatedValueSize = 1000
 
 func runReplicated(ctx context.Context, e *env) error {
 	w, rounds := newWorkload(nil, e.size(200_000, 2000)), e.size(3, 1)
-	w.value = slices.Repeat(w.value, replicatedValueSize/costValueSize)
+	w.values = [][]byte{letters(replicatedValueSize)}
 	e.printf("franz-go writes %d records of %d+%d bytes to %d partitions of three replicas, min.insync.replicas=2;\n"+
-		"medians of %d rounds after one to warm up. Latency is of one record at a time.\n\n", w.count, costKeySize, len(w.value), costPartitions, rounds)
+		"medians of %d rounds after one to warm up. Latency is of one record at a time.\n\n", w.count, costKeySize, replicatedValueSize, costPartitions, rounds)
 	rows := []string{"cluster\trecords/s\tMB/s\tlatency, median\t99th percentile"}
 	for _, start := range []func(context.Context) (*cluster, error){e.threeOttlaNodes, e.threeKafkaNodes} {
 		c, err := start(ctx)
@@ -43,7 +43,7 @@ func runReplicated(ctx context.Context, e *env) error {
 		}
 		c.close() // leaves the machine to the next
 		rate := float64(w.count) / median(took[1:]).Seconds()
-		rows = append(rows, fmt.Sprintf("%s\t%.0f\t%.0f\t%.2f ms\t%.2f ms", c.name, rate, rate*float64(costKeySize+len(w.value))/1e6,
+		rows = append(rows, fmt.Sprintf("%s\t%.0f\t%.0f\t%.2f ms\t%.2f ms", c.name, rate, rate*float64(costKeySize+replicatedValueSize)/1e6,
 			1000*median(latencies).Seconds(), 1000*latencies[len(latencies)*99/100].Seconds()))
 	}
 	e.table(rows...)
@@ -89,7 +89,7 @@ func (c *cluster) timeSingleWrites(ctx context.Context, w workload, count int) (
 	defer client.Close()
 	for i, first := 0, time.Now(); i < 2*count && time.Since(first) < 15*time.Second; i++ {
 		began := time.Now()
-		if err := client.ProduceSync(ctx, &kgo.Record{Topic: topic, Key: w.key(i), Value: w.value}).FirstErr(); err != nil {
+		if err := client.ProduceSync(ctx, &kgo.Record{Topic: topic, Key: w.key(i), Value: w.value(i)}).FirstErr(); err != nil {
 			return nil, err
 		}
 		latencies = append(latencies, time.Since(began))
