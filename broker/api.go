@@ -59,6 +59,10 @@ func (n *node) apiTable() map[kmsg.Key]api {
 	) {
 		table[row.key] = row
 	}
+	for _, row := range n.securityAPIs() {
+		table[row.key] = row
+	}
+	n.guardAPIs(table)
 	return table
 }
 
@@ -106,8 +110,11 @@ func (a api) sizeLimit() int {
 }
 
 func (a api) memoryCost(size int) int64 {
-	if a.key == kmsg.Produce {
+	switch a.key {
+	case kmsg.Produce:
 		return int64(size)
+	case kmsg.SASLHandshake, kmsg.SASLAuthenticate:
+		return 0 // small, and a stranger must not hold memory that clients wait for
 	}
 	return int64(size) * amplification
 }

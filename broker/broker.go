@@ -24,7 +24,7 @@ import (
 // keeps nothing after it stops.
 type Config struct {
 	// Listen is the host and port to serve on. Port 0 picks a free one. It
-	// takes precedence over the setting listeners.
+	// replaces the address of the first of the setting listeners, which keeps its security.
 	Listen string
 	// DataDir keeps topics, records and committed offsets across restarts.
 	// Without it they live in a temporary directory that Shutdown removes.
@@ -33,7 +33,8 @@ type Config struct {
 	// means 1. A DataDir can gain nodes from one start to the next, but not lose any.
 	Nodes int
 	// Settings are broker settings under Kafka's names, such as
-	// "log.retention.hours". One that this broker lacks is an error.
+	// "log.retention.hours". One of Kafka's that this broker lacks is logged and
+	// ignored, unless that would weaken security or durability. Any other is an error.
 	Settings map[string]string
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
@@ -267,7 +268,7 @@ func (b *Broker) Progress() (done, total int) {
 	return b.life.loaded, b.life.found
 }
 
-// Addrs returns the address that clients reach each node on, or nil unless the broker is Running.
+// Addrs returns the address of each node on the first listener, or nil unless the broker is Running.
 func (b *Broker) Addrs() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -21,19 +21,17 @@ import (
 
 func TestNewRefusesWhatItCannotDoAndSaysWhy(t *testing.T) {
 	for want, config := range map[string]broker.Config{
-		"ask for 1 to 64":                    {Nodes: 65},
-		"cannot share node.id":               {Nodes: 3, Settings: map[string]string{"node.id": "1"}},
-		"consecutive ports":                  {Nodes: 3, Listen: "127.0.0.1:65534"},
-		"HOST:PORT":                          {Listen: "9092"},
-		`no setting "log.retention.days"`:    {Settings: pairs([]string{"log.retention.days=1"})},
-		`no setting "ssl.keystore.location"`: {Settings: pairs([]string{"ssl.keystore.location=x"})},
-		"PLAINTEXT://HOST:PORT":              {Settings: pairs([]string{"listeners=SSL://:9093"})},
-		`num.partitions is "many"`:           {Settings: pairs([]string{"num.partitions=many"})},
-		`num.partitions is ""`:               {Settings: pairs([]string{"num.partitions="})},
-		"true or false":                      {Settings: pairs([]string{"delete.topic.enable=yes"})},
-		"log.segment.bytes":                  {Settings: pairs([]string{"log.segment.bytes=1"})},
-		"set only one":                       {Settings: pairs([]string{"node.id=1", "broker.id=2"})},
-		"needs a data directory":             {Settings: pairs([]string{"log.dirs=/a"})},
+		"ask for 1 to 64":                 {Nodes: 65},
+		"cannot share node.id":            {Nodes: 3, Settings: map[string]string{"node.id": "1"}},
+		"consecutive ports":               {Nodes: 3, Listen: "127.0.0.1:65534"},
+		"HOST:PORT":                       {Listen: "9092"},
+		`no setting "log.retention.days"`: {Settings: pairs([]string{"log.retention.days=1"})},
+		"set ssl.keystore.location":       {Settings: pairs([]string{"listeners=SSL://:9093"})},
+		`num.partitions is "many"`:        {Settings: pairs([]string{"num.partitions=many"})},
+		`num.partitions is ""`:            {Settings: pairs([]string{"num.partitions="})},
+		"true or false":                   {Settings: pairs([]string{"delete.topic.enable=yes"})},
+		"log.segment.bytes":               {Settings: pairs([]string{"log.segment.bytes=1"})},
+		"set only one":                    {Settings: pairs([]string{"node.id=1", "broker.id=2"})},
 	} {
 		_, err := broker.New(config)
 		mentions(t, err, want)
@@ -247,7 +245,7 @@ func TestIDsAreRememberedAndMustAgree(t *testing.T) {
 
 func TestTheManualListsEverySetting(t *testing.T) {
 	var manual []byte
-	for _, page := range []string{"broker", "replication", "transaction-coordinator", "zookeeper"} {
+	for _, page := range []string{"broker", "broker-security", "replication", "transaction-coordinator", "zookeeper"} {
 		text, err := os.ReadFile("../docs/" + page + ".md")
 		check(t, err)
 		manual = append(manual, text...)

@@ -173,6 +173,7 @@ func (n *node) nodeConfigs() []describedConfig {
 	configs := slices.SortedFunc(maps.Values(byName), func(a, b describedConfig) int { return cmp.Compare(a.Name, b.Name) })
 	for i := range configs {
 		configs[i].ReadOnly = !isDynamic(configs[i].Name)
+		conceal(&configs[i])
 	}
 	return configs
 }

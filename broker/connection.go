@@ -14,12 +14,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"runtime/debug"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/internal/acl"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/protocol"
 )
@@ -43,6 +45,10 @@ var errUnanswered = errors.New("the request is answered by closing the connectio
 type caller struct {
 	clientID string
 	host     string
+	acl.Subject
+	unrestricted bool // by ACLs: a super user or a node
+	listener     *listener
+	login        login
 	// askedMetadata says that the connection has had an answer to Metadata.
 	askedMetadata bool
 	// parking must be called before a wait that should end if the client goes.
@@ -53,6 +59,7 @@ type caller struct {
 
 type connection struct {
 	*server
+	raw     net.Conn // under any TLS. Closing it never waits.
 	socket  net.Conn
 	reader  *bufio.Reader
 	ctx     context.Context
@@ -64,8 +71,9 @@ type connection struct {
 	cross   func(reply bool) // a test's network; set at the first request
 }
 
-func (s *server) serve(socket net.Conn) {
-	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, readAhead)}
+func (s *server) serve(socket net.Conn, l *listener, from netip.Addr) {
+	c := &connection{server: s, raw: socket, socket: socket}
+	c.from.listener, c.from.Address = l, from
 	c.ctx, c.hangUp = context.WithCancel(s.node.ctx)
 	c.from.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	c.from.parking, c.from.nextRequest = c.watchForHangUp, make(chan struct{}, 1)
@@ -76,14 +84,14 @@ func (s *server) serve(socket net.Conn) {
 		}
 		release()
 		c.hangUp()
-		s.node.connections.Add(-1)
+		s.leave(from)
 		_ = socket.Close()
 		c.queue.close()
 	}()
 
-	var err error
+	err := c.open()
 	for err == nil {
-		err = c.serveRequest()
+		err = c.serveNext()
 	}
 	if errors.Is(err, errRefused) || errors.Is(err, protocol.ErrMalformed) || errors.Is(err, protocol.ErrKafkaStorageError) {
 		s.node.logger.Warn("closing a connection", "remote", socket.RemoteAddr().String(), "client", c.from.clientID, "error", err)
@@ -153,7 +161,7 @@ func (c *connection) recordTime(key kmsg.Key, began time.Time) {
 // admit reads as far as the next request's API, and waits until there is memory for it.
 func (c *connection) admit() (api, int, error) {
 	_ = c.socket.SetReadDeadline(c.deadline())
-	size, err := protocol.ReadFrameSize(c.reader, c.node.settings.maxRequestBytes)
+	size, err := protocol.ReadFrameSize(c.reader, c.frameLimit())
 	if err != nil {
 		return api{}, 0, err
 	}
@@ -171,6 +179,9 @@ func (c *connection) admit() (api, int, error) {
 	}
 	if limit := found.sizeLimit(); size > limit {
 		return api{}, 0, fmt.Errorf("%w: a %s request of %d bytes is over the limit of %d", errRefused, key.Name(), size, limit)
+	}
+	if err := c.checkSession(key, size); err != nil {
+		return api{}, 0, err
 	}
 	if cost := found.memoryCost(size); cost > smallRequest {
 		cost = min(cost, c.memorySize)
@@ -195,7 +206,11 @@ func (c *connection) deadline() time.Time {
 	if c.held > 0 {
 		return time.Now().Add(largeRequestTimeout)
 	}
-	return c.idleDeadline()
+	idle := c.idleDeadline()
+	if due := c.from.login.due; !due.IsZero() && (idle.IsZero() || due.Before(idle)) {
+		return due
+	}
+	return idle
 }
 
 func (c *connection) idleDeadline() time.Time {
@@ -289,6 +304,9 @@ func (c *connection) reply(resp kmsg.Response, correlationID int32) error {
 func (c *connection) write(resp kmsg.Response, correlationID int32, deadline time.Time) error {
 	if c.cross != nil {
 		c.cross(true)
+	}
+	if !c.from.listener.interNode {
+		c.readdress(resp)
 	}
 	buffer := c.takeBuffer()
 	defer c.returnBuffer(buffer)

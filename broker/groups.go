@@ -31,7 +31,7 @@ func (n *node) groupAPIs() []api {
 		if key := kmsg.Key(req.Key()); key == kmsg.JoinGroup || key == kmsg.SyncGroup {
 			from.parking()
 		}
-		return n.groups.coordinator.Serve(ctx, coordinator.Client{ID: from.clientID, Host: "/" + from.host}, req)
+		return n.groups.coordinator.Serve(ctx, coordinator.Client{ID: from.clientID, Host: "/" + from.host, MayDescribe: n.visibleTopics(from)}, req)
 	}
 	return []api{
 		serves(0, 6, n.findCoordinator),
@@ -67,7 +67,7 @@ func (n *node) stopGroups() { n.groups.coordinator.Close() }
 
 // coordinatorsChanged makes groups and transactions follow the leadership of their partitions.
 func (n *node) coordinatorsChanged(delta controller.Delta) {
-	if len(delta.Changed)+len(delta.Deleted) > 0 {
+	if len(delta.Changed)+len(delta.Deleted) > 0 || delta.ACLsChanged {
 		n.groups.coordinator.TopicsChanged()
 	}
 	if n.followLeaders(n.groups.coordinator, coordinator.OffsetsTopic, delta) {
@@ -113,10 +113,11 @@ func (n *node) ensureOffsetsTopic(ctx context.Context) error {
 	return n.refresh() // another request may have made the topic, and still be applying it
 }
 
+const maxCoordinatorKeys = 100_000
+
 func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	const maxKeys = 100_000
-	if len(req.CoordinatorKeys) > maxKeys { // any reply has an entry for each, far larger than its key
-		n.logger.Warn("closing a connection that asks for too many coordinators at once", "client", from.clientID, "limit", maxKeys)
+	if len(req.CoordinatorKeys) > maxCoordinatorKeys { // any reply has an entry for each, far larger than its key
+		n.logger.Warn("closing a connection that asks for too many coordinators at once", "client", from.clientID, "limit", maxCoordinatorKeys)
 		return nil
 	}
 	topic, failure := n.coordinatorTopic(ctx, req.CoordinatorType)

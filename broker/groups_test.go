@@ -157,6 +157,7 @@ func TestACommitThatTheDiskRefusesIsNeitherAcknowledgedNorShown(t *testing.T) {
 		hasCode(t, "commit", w.commitOrders("billing", member, 5), 0)
 		r.disk.SetCapacity(0)
 		hasCode(t, "commit on a full disk", w.commitOrders("billing", member, 6), protocol.ErrCoordinatorNotAvailable)
+		synctest.Wait() // the reply goes out before the log line
 		mentions(t, r.logged, "this partition has no coordinator")
 		r.disk.SetCapacity(-1)
 		time.Sleep(time.Second)

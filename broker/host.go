@@ -62,6 +62,9 @@ func newHost(ctx context.Context, b *Broker, halt context.CancelCauseFunc) *host
 // start gives up when ctx ends. It leaves it to stop to undo its work, also when it fails.
 func (h *host) start(ctx context.Context, progress loadProgress) error {
 	defer context.AfterFunc(ctx, h.cancel)()
+	for _, warning := range h.settings.warnings {
+		h.logger.Warn(warning)
+	}
 	if err := h.openDisk(); err != nil {
 		return err
 	}
@@ -122,14 +125,40 @@ func (h *host) openStore() (err error) {
 	if err := h.refuseZooKeeperData(); err != nil {
 		return err
 	}
-	h.embedded, err = store.OpenEmbedded(h.disk, filepath.Join(h.dataDir, "store"), h.logger)
+	dir, err := h.storeDir()
+	if err != nil {
+		return err
+	}
+	h.embedded, err = store.OpenEmbedded(h.disk, dir, h.logger)
 	if errors.Is(err, vfs.ErrLocked) {
-		return fmt.Errorf("another broker is using the data directory %s; stop it or choose another: %w", h.dataDir, err)
+		return fmt.Errorf("another broker is using the data directory %s; stop it or choose another: %w", filepath.Dir(dir), err)
 	} else if err != nil {
 		return err
 	}
 	h.store, h.undo = h.embedded, append(h.undo, h.embedded.Close)
 	return h.checkSlots()
+}
+
+// storeDir is in the first log directory if there is no data directory, as Kafka's metadata log is.
+func (h *host) storeDir() (string, error) {
+	if h.settings.logDirs == nil {
+		return filepath.Join(h.dataDir, "store"), nil
+	}
+	amongLogs := filepath.Join(h.settings.logDirs[0], "store")
+	for _, logDir := range h.settings.logDirs {
+		dir := filepath.Join(logDir, "store")
+		if _, err := h.disk.ReadDir(dir); err != nil {
+			continue
+		}
+		if h.dataDir != "" && filepath.Clean(h.dataDir) != filepath.Clean(logDir) {
+			return "", fmt.Errorf("the cluster store is in %s, where a start without a data directory put it; leave out --data, or move it into %s", dir, h.dataDir)
+		}
+		amongLogs = dir
+	}
+	if h.dataDir != "" {
+		return filepath.Join(h.dataDir, "store"), nil
+	}
+	return amongLogs, nil
 }
 
 // checkSlots refuses to leave out a node, whose partitions would have no leader or too few replicas.
@@ -208,7 +237,7 @@ func (h *host) bringUp(group []*node, progress loadProgress) error {
 	for _, step := range []func(*node) error{
 		(*node).openLogDirs, (*node).listen, (*node).connect, (*node).settleIdentity, load, (*node).advertise,
 		(*node).enlist, together(importTopics), together(returnTogether), (*node).register,
-		(*node).startMetrics, (*node).takeRoles, (*node).scheduleUpkeep, (*node).serve, (*node).startDuties,
+		(*node).startMetrics, (*node).takeRoles, (*node).addInitialUsers, (*node).scheduleUpkeep, (*node).serve, (*node).startDuties,
 	} {
 		for _, n := range group {
 			if err := cmp.Or(step(n), n.ctx.Err()); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// There are no ACLs, so every client may do all that applies to a resource.
+// All that applies to a resource. The guards take out what the ACLs forbid.
 const (
 	commonOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
 		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
@@ -53,10 +53,7 @@ func (n *node) metadata(ctx context.Context, from *caller, req *kmsg.MetadataReq
 	}
 	seen := make(map[topicRef]bool, len(req.Topics))
 	for _, asked := range req.Topics {
-		ref := topicRef{id: asked.TopicID, byID: true}
-		if asked.Topic != nil && (asked.TopicID == [16]byte{} || req.Version < firstMetadataWithIDLookup) {
-			ref = topicRef{name: *asked.Topic}
-		}
+		ref := metadataRef(asked, req.Version)
 		if seen[ref] {
 			continue
 		}
@@ -71,6 +68,13 @@ func (n *node) metadata(ctx context.Context, from *caller, req *kmsg.MetadataReq
 		resp.Topics = append(resp.Topics, missing)
 	}
 	return resp
+}
+
+func metadataRef(asked kmsg.MetadataRequestTopic, version int16) topicRef {
+	if asked.Topic != nil && (asked.TopicID == [16]byte{} || version < firstMetadataWithIDLookup) {
+		return topicRef{name: *asked.Topic}
+	}
+	return topicRef{id: asked.TopicID, byID: true}
 }
 
 // awaitElections holds a reply back while it would name a dead leader. In one

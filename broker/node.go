@@ -3,11 +3,11 @@ package broker
 import (
 	"cmp"
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -45,7 +45,8 @@ type node struct {
 	scheduler *scheduler.Scheduler
 	view      *controller.View
 	logs      *logdir.Manager
-	listener  net.Listener
+	listeners []*listener
+	key       ed25519.PrivateKey // for logging in to other nodes
 	id        int32
 	clusterID string
 	replicas  *replica.Manager
@@ -72,6 +73,7 @@ type node struct {
 	current         atomic.Pointer[settings] // settings, under the dynamic ones
 	producerIDs     producerIDs
 	storageErrors   throttle
+	denials         throttle
 	connections     atomic.Int64
 	filesLeft       atomic.Bool // a deletion failed, and waits for the next start
 }
@@ -158,23 +160,6 @@ func (n *node) openLogDirs() (err error) {
 	return nil
 }
 
-// listen comes before the logs load, so that a busy port is not found out after a long recovery.
-func (n *node) listen() (err error) {
-	if n.seams.Listen != nil {
-		n.listener, err = n.seams.Listen(n.settings.listen)
-	} else {
-		n.listener, err = new(net.ListenConfig).Listen(n.ctx, "tcp", n.settings.listen)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot serve on %s; free the port or choose another address: %w", n.settings.listen, err)
-	}
-	n.onStop(func() error {
-		_ = n.listener.Close() // the server has closed it, if it got to run
-		return nil
-	})
-	return nil
-}
-
 // settleIdentity makes the settings, the log directories and the store agree on both ids.
 func (n *node) settleIdentity() error {
 	if n.host.zookeeper != nil {
@@ -234,28 +219,6 @@ func (n *node) loadLogs(progress loadProgress) error {
 	// A clean stop vouches for nothing on a disk that has lost records since.
 	n.suspect = n.suspect || slices.ContainsFunc(n.logs.Partitions(), func(p logdir.Partition) bool { return p.Log != nil && p.Log.CutShort() })
 	return err
-}
-
-func (n *node) advertise() (err error) {
-	n.self, err = n.advertised()
-	n.addr = net.JoinHostPort(n.self.Host, strconv.Itoa(int(n.self.Port)))
-	return err
-}
-
-// advertised returns the node as clients are told of it.
-func (n *node) advertised() (controller.Broker, error) {
-	host, port, err := net.SplitHostPort(cmp.Or(n.settings.advertise, n.settings.listen))
-	if err == nil && port == "0" {
-		_, port, err = net.SplitHostPort(n.listener.Addr().String())
-	}
-	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
-		host, err = os.Hostname()
-	}
-	if err != nil {
-		return controller.Broker{}, fmt.Errorf("find the address to give to clients; set advertised.listeners: %w", err)
-	}
-	number, err := strconv.ParseUint(port, 10, 16)
-	return controller.Broker{ID: n.id, Host: host, Port: int32(number), Rack: n.settings.rack}, err
 }
 
 func (n *node) takeRoles() error {

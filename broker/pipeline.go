@@ -66,7 +66,7 @@ func (c *connection) sendQueued() {
 		}
 		if c.ctx.Err() != nil || c.write(reply.resp, reply.correlationID, c.idleDeadline()) != nil {
 			c.hangUp()
-			_ = c.socket.Close() // which ends the reading too
+			_ = c.raw.Close() // which ends the reading too
 		}
 		c.recordTime(kmsg.Produce, reply.began)
 		q.length.Add(-1)

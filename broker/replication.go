@@ -32,7 +32,7 @@ func replicationTable(s *replica.Settings) []setting {
 }
 
 func (n *node) startReplication() {
-	cluster := replica.Cluster{Dial: n.dial, BrokerEpoch: n.brokerEpoch.Load, AlterISR: n.alterISR}
+	cluster := replica.Cluster{Dial: n.dial, Secure: n.secured, BrokerEpoch: n.brokerEpoch.Load, AlterISR: n.alterISR}
 	n.replicas = replica.NewManager(n.ctx, n.id, n.logs, cluster, n.settings.replication, n.logger)
 	n.onStop(func() error { n.replicas.Close(); return nil })
 }

@@ -59,7 +59,7 @@ func (s *server) ask(ctx context.Context, req kmsg.Request) kmsg.Response {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.node.ctx, cancel)()
-	return materialised(api.serve(ctx, &caller{clientID: "brokertest", host: "127.0.0.1", parking: func() {}}, req))
+	return materialised(api.serve(ctx, &caller{clientID: "brokertest", host: "127.0.0.1", unrestricted: true, parking: func() {}}, req))
 }
 
 // awaitAsks must be called after the node's context has ended.

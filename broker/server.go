@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -26,10 +27,13 @@ type server struct {
 	buffers sync.Pool
 	// asking is read-locked by requests that come without a connection.
 	asking sync.RWMutex
+
+	mu        sync.Mutex
+	byAddress map[netip.Addr]int // open connections
 }
 
 func newServer(n *node) *server {
-	s := &server{node: n, memorySize: n.settings.queuedRequestBytes}
+	s := &server{node: n, byAddress: map[netip.Addr]int{}, memorySize: n.settings.queuedRequestBytes}
 	if s.memorySize <= 0 {
 		s.memorySize = math.MaxInt64
 	}
@@ -41,36 +45,40 @@ func newServer(n *node) *server {
 
 // run returns once the node's context and every connection have ended.
 func (s *server) run() {
-	n := s.node
-	context.AfterFunc(n.ctx, func() { _ = n.listener.Close() })
 	var open sync.WaitGroup
-	defer open.Wait()
-	defer s.awaitAsks()
-	var warnings throttle
-	warn := func(message string, args ...any) {
-		if warnings.allow() {
-			n.logger.Warn(message, args...)
-		}
+	for _, l := range s.node.listeners {
+		context.AfterFunc(s.node.ctx, func() { _ = l.socket.Close() })
+		open.Go(func() { s.accept(l, &open) })
 	}
+	open.Wait()
+	s.awaitAsks()
+}
+
+func (s *server) accept(l *listener, open *sync.WaitGroup) {
+	n := s.node
+	var warnings throttle
 	for {
-		socket, err := n.listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
+		socket, err := l.socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
 			n.fail(err)
 			return
-		case err != nil:
-			warn("cannot accept connections", "error", err)
-			select {
-			case <-time.After(acceptBackoff):
-			case <-n.ctx.Done():
+		} else if err != nil {
+			if warnings.allow() {
+				n.logger.Warn("cannot accept connections", "error", err)
 			}
-		case n.connections.Load() >= int64(n.settings.maxConnections):
-			warn("refusing connections, as max.connections is reached", "max.connections", n.settings.maxConnections)
-			_ = socket.Close()
-		default:
-			n.connections.Add(1)
-			open.Go(func() { s.serve(socket) })
+			n.sleep(acceptBackoff)
+			continue
 		}
+		remote, _ := netip.ParseAddrPort(socket.RemoteAddr().String())
+		from := remote.Addr().Unmap().WithZone("")
+		if setting, limit, ok := s.enter(l, from); !ok {
+			if warnings.allow() {
+				n.logger.Warn("refusing connections, as "+setting+" is reached", setting, limit, "remote", from)
+			}
+			_ = socket.Close()
+			continue
+		}
+		open.Go(func() { s.serve(socket, l, from) })
 	}
 }
 

@@ -108,6 +108,7 @@ func (n *node) register() error {
 func (n *node) follow() error {
 	m := &membership{session: n.session, governing: newTurn()}
 	m.editor = controller.NewEditor(m.session, n.view, func(context.Context) error { return n.refresh() })
+	m.editor.CheckRoom = n.checkRoom
 	return n.refreshing.take(n.ctx, func() (err error) {
 		if m.changes, err = n.view.Follow(n.ctx, m.session); err != nil {
 			return err

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +17,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/store/zookeeper"
+	"github.com/ottla/ottla/internal/properties"
 )
 
 // settings are parsed broker settings. They are not modified once made.
@@ -24,11 +25,17 @@ type settings struct {
 	given map[string]string // the text that they were parsed from
 	nodes int               // in this process
 
-	listen, advertise string
-	nodeID            int32
-	clusterID         string
-	rack              string
-	logDirs           []string
+	warnings []string // for the log, at the start
+	ignored  []string // names of Kafka's that were given
+
+	network   networkSettings
+	listeners []listenerSettings
+	access    accessSettings
+
+	nodeID    int32
+	clusterID string
+	rack      string
+	logDirs   []string
 
 	partitions        int32
 	replicationFactor int16 // 0 leaves it to the size of the cluster
@@ -44,6 +51,9 @@ type settings struct {
 	queuedRequestBytes int64
 	maxFetchBytes      int
 	maxConnections     int
+	maxPerAddress      int
+	addressLimits      map[netip.Addr]int
+	maxPartitions      int
 	maxIdle            time.Duration
 
 	backgroundThreads  int
@@ -81,9 +91,7 @@ type parser struct {
 
 // table binds each setting to its field in s. Of two rows for one field, the later wins.
 func (s *settings) table() []setting {
-	return append([]setting{
-		{"listeners", "PLAINTEXT://127.0.0.1:9092", listener(&s.listen)},
-		{"advertised.listeners", "", listener(&s.advertise)},
+	return slices.Concat(s.network.table(), s.access.table(), listenerTable(), []setting{
 		{"cluster.id", "", text(&s.clusterID)},
 		{"broker.id", "-1", integer(&s.nodeID, -1, math.MaxInt32)},
 		{"node.id", "", integer(&s.nodeID, -1, math.MaxInt32)},
@@ -104,6 +112,9 @@ func (s *settings) table() []setting {
 		{"queued.max.request.bytes", "536870912", integer(&s.queuedRequestBytes, -1, math.MaxInt64)},
 		{"fetch.max.bytes", "57671680", integer(&s.maxFetchBytes, 1024, 1<<30)},
 		{"max.connections", "10000", integer(&s.maxConnections, 1, math.MaxInt32)},
+		{"max.connections.per.ip", "2147483647", integer(&s.maxPerAddress, 0, math.MaxInt32)},
+		{"max.connections.per.ip.overrides", "", addressLimits(&s.addressLimits)},
+		{"max.partitions", "200000", integer(&s.maxPartitions, 1, math.MaxInt32)},
 		{"connections.max.idle.ms", "600000", millis(&s.maxIdle, -1)},
 		{backgroundThreads, "10", integer(&s.backgroundThreads, 1, math.MaxInt32)},
 		{"log.initial.task.delay.ms", "30000", millis(&s.firstTaskDelay, 0)},
@@ -115,17 +126,16 @@ func (s *settings) table() []setting {
 		{"producer.id.expiration.ms", "86400000", millis(&s.producerExpiry, 1)},
 		{"metrics.sample.window.ms", "30000", millis(&s.metricSpan, 1)},
 		{"metrics.num.samples", "2", integer(&s.metricSamples, 1, 1000)},
-	}, append(replicationTable(&s.replication), transactionTable(&s.transactions)...)...)
+	}, replicationTable(&s.replication), transactionTable(&s.transactions))
 }
 
 func newSettings(config Config) (*settings, error) {
 	given := map[string]string{}
 	maps.Copy(given, config.Settings)
 	if config.Listen != "" {
-		if err := checkAddress(config.Listen); err != nil {
-			return nil, fmt.Errorf("cannot listen on %q: %w", config.Listen, err)
+		if err := moveFirstListener(given, config.Listen); err != nil {
+			return nil, err
 		}
-		given["listeners"] = plaintext + config.Listen
 	}
 	s, err := parseSettings(given)
 	if err != nil {
@@ -133,9 +143,6 @@ func newSettings(config Config) (*settings, error) {
 	}
 	if nodeID, brokerID := given["node.id"], given["broker.id"]; nodeID != "" && brokerID != "" && nodeID != brokerID {
 		return nil, fmt.Errorf("node.id is %q and broker.id is %q: set only one", nodeID, brokerID)
-	}
-	if s.logDirs != nil && config.DataDir == "" && s.zookeeper.Connect == "" {
-		return nil, errors.New("log.dirs needs a data directory too, to hold the list of topics: pass --data or set Config.DataDir")
 	}
 	s.nodes = max(1, config.Nodes)
 	return s, s.checkNodes()
@@ -146,19 +153,16 @@ func (s *settings) checkNodes() error {
 	if s.nodes > 1 && (s.logDirs != nil || s.nodeID != controller.NoNode) {
 		return fmt.Errorf("%d nodes cannot share node.id, broker.id or log.dirs: remove the setting, and node N has the id N and the directory node-N", s.nodes)
 	}
-	_, err := s.forSlot(s.nodes-1, nil)
-	return err
+	return s.checkPorts()
 }
 
 // forSlot returns the settings of one node of the process. Nodes take consecutive ports.
 func (s *settings) forSlot(slot int, overrides func(slot int) map[string]string) (*settings, error) {
 	own := map[string]string{}
-	for name, address := range map[string]string{"listeners": s.listen, "advertised.listeners": s.advertise} {
-		host, port, _ := net.SplitHostPort(address) // checked, or empty
-		if first, _ := strconv.Atoi(port); first+slot > math.MaxUint16 {
-			return nil, fmt.Errorf("%d nodes take consecutive ports, which cannot start at %d: choose a lower one", s.nodes, first)
-		} else if first > 0 && slot > 0 {
-			own[name] = plaintext + net.JoinHostPort(host, strconv.Itoa(first+slot))
+	if slot > 0 {
+		own["listeners"] = s.network.listen.shifted(slot).String()
+		if s.network.advertise != nil {
+			own["advertised.listeners"] = s.network.advertise.shifted(slot).String()
 		}
 	}
 	if overrides != nil {
@@ -167,13 +171,33 @@ func (s *settings) forSlot(slot int, overrides func(slot int) map[string]string)
 	return s.with(own)
 }
 
-// parseSettings reports every bad setting at once.
+// parseSettings reports every bad setting at once. It takes those that it ignores out of given.
 func parseSettings(given map[string]string) (*settings, error) {
 	s := &settings{given: given, groups: defaultGroupSettings()}
+	rows := s.table()
+	unparsed := parseRows(rows, given)
+	problems := []error{unparsed}
 	rest := maps.Clone(given)
-	var problems []error
-	for _, row := range s.table() {
+	for _, row := range rows {
 		delete(rest, row.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(rest)) {
+		problems = append(problems, s.setOther(name, rest[name]))
+	}
+	if unparsed == nil {
+		problems = append(problems, s.settleListeners())
+	}
+	for _, name := range s.ignored {
+		delete(given, name)
+	}
+	var err error
+	s.log, err = log.DefaultConfig().WithBrokerSettings(given)
+	return s, errors.Join(append(problems, err, s.groups.Validate(), s.access.validate())...)
+}
+
+func parseRows(rows []setting, given map[string]string) error {
+	var problems []error
+	for _, row := range rows {
 		value, ok := given[row.name]
 		if !ok {
 			value = row.byDefault
@@ -181,29 +205,27 @@ func parseSettings(given map[string]string) (*settings, error) {
 		if value = strings.TrimSpace(value); value == "" && row.byDefault == "" {
 			continue
 		}
-		if err := row.parse(value); err != nil {
+		if err := row.parse(value); err != nil && isSecret(row.name) {
+			problems = append(problems, fmt.Errorf("setting %s: %w", row.name, err))
+		} else if err != nil {
 			problems = append(problems, fmt.Errorf("setting %s is %.200q: %w", row.name, value, err))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(rest)) {
-		known, err := s.groups.Set(name, rest[name])
-		if !known && !log.IsBrokerSetting(name) {
-			err = unknownSetting(name)
-		}
-		problems = append(problems, err)
-	}
-	var err error
-	s.log, err = log.DefaultConfig().WithBrokerSettings(given)
-	return s, errors.Join(append(problems, err, s.groups.Validate())...)
+	return errors.Join(problems...)
 }
 
-func unknownSetting(name string) error {
-	for _, topicSetting := range log.Settings() {
-		if topicSetting.Name == name {
-			return fmt.Errorf("%s is a topic's setting: as the default for all topics it is called %s", name, topicSetting.BrokerName)
-		}
+// setOther takes a setting that is not in the table.
+func (s *settings) setOther(name, value string) error {
+	if known, err := s.groups.Set(name, value); known || log.IsBrokerSetting(name) {
+		return err
 	}
-	return fmt.Errorf("this broker has no setting %.200q: correct or remove it (docs/broker.md lists the settings)", name)
+	if user, ok := strings.CutPrefix(name, initialUserPrefix); ok {
+		return s.access.addInitialUser(user, strings.TrimSpace(value))
+	}
+	if strings.HasPrefix(name, listenerPrefix) {
+		return s.checkListenerSetting(name)
+	}
+	return s.unimplemented("", name, s.knownNames())
 }
 
 // with returns the settings under some layers of dynamic ones, of which the last wins.
@@ -268,33 +290,16 @@ func list(field *[]string) parser {
 	}}
 }
 
-func splitList(value string) (items []string) {
-	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
-}
+func splitList(value string) []string { return properties.List(value) }
 
-const plaintext = "PLAINTEXT://"
-
-func listener(field *string) parser {
+// oneOf does not mind the case of letters.
+func oneOf(field *string, choices ...string) parser {
 	return parser{kmsg.ConfigTypeString, func(value string) error {
-		address, ok := strings.CutPrefix(value, plaintext)
-		if !ok || strings.Contains(address, ",") {
-			return errors.New("this broker has one listener, of the form PLAINTEXT://HOST:PORT")
+		at := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, value) })
+		if at < 0 {
+			return errors.New("it must be " + strings.Join(choices, " or "))
 		}
-		*field = address
-		return checkAddress(address)
+		*field = choices[at]
+		return nil
 	}}
-}
-
-func checkAddress(address string) error {
-	const maxHostName = 255
-	host, port, err := net.SplitHostPort(address)
-	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || len(host) > maxHostName {
-		return errors.New("an address is HOST:PORT, with a port from 0 to 65535")
-	}
-	return nil
 }

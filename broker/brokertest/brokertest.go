@@ -42,6 +42,16 @@ type Config struct {
 	Settings map[string]string
 	// NodeSettings are further settings for single nodes, such as broker.rack.
 	NodeSettings map[int32]map[string]string
+	// TLS serves TLS only, with certificates that are made for this cluster.
+	TLS bool
+	// MutualTLS is TLS that also demands a certificate of each client. Without SASL, its common name is the user.
+	MutualTLS bool
+	// SASL makes clients log in, with "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512" or "OAUTHBEARER".
+	SASL string
+	// Users maps the names of users, besides Admin, to their passwords.
+	Users map[string]string
+	// ACLs denies everyone but Admin whatever no ACL allows. It needs SASL or MutualTLS.
+	ACLs bool
 	// Patience is how long a method of Cluster waits before it fails the test.
 	// Zero means 30 seconds, or with InMemory two minutes, which outlasts a session timeout.
 	Patience time.Duration
@@ -49,13 +59,14 @@ type Config struct {
 
 // Cluster is a running test cluster. It is safe for concurrent use.
 type Cluster struct {
-	t       testing.TB
-	network *memnet.Network // nil unless in memory
-	broker  *broker.Broker
-	seams   seam.Seams
-	ports   []*port
-	disks   []*vfs.Fragile
-	dataDir string
+	t        testing.TB
+	network  *memnet.Network // nil unless in memory
+	broker   *broker.Broker
+	seams    seam.Seams
+	ports    []*port
+	disks    []*vfs.Fragile
+	dataDir  string
+	security *security
 
 	patience    time.Duration
 	autoCreates bool
@@ -77,7 +88,7 @@ func Start(t testing.TB, config Config) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1), patience: config.patience(), requests: map[kmsg.Key]int{}}
 	c.setSeams(config)
-	settings := map[string]string{}
+	settings := c.secure(config)
 	if config.Topics != nil {
 		settings["auto.create.topics.enable"] = "false"
 	}
@@ -122,7 +133,7 @@ func (c *Cluster) setSeams(config Config) {
 	c.seams.Settings = func(slot int) map[string]string {
 		own := map[string]string{}
 		maps.Copy(own, config.NodeSettings[int32(slot)])
-		own["listeners"] = "PLAINTEXT://" + c.Addrs()[slot]
+		own["listeners"] = c.security.listener + "://" + c.Addrs()[slot]
 		return own
 	}
 	c.seams.Listen = func(address string) (net.Listener, error) { return c.ports[slices.Index(c.Addrs(), address)].lend() }
@@ -168,14 +179,8 @@ func (c *Cluster) Addrs() (addrs []string) {
 // Dir returns a node's log directory. With InMemory, it is on no real disk.
 func (c *Cluster) Dir(node int32) string { return filepath.Join(c.dataDir, fmt.Sprint("node-", node)) }
 
-// ClientConfig returns what a client needs to connect to the cluster.
-func (c *Cluster) ClientConfig() ottla.Config {
-	config := ottla.Config{Brokers: c.Addrs()}
-	if c.network != nil {
-		config.Dial = c.Dial
-	}
-	return config
-}
+// ClientConfig returns what a client needs to connect to the cluster, as Admin if it asks who they are.
+func (c *Cluster) ClientConfig() ottla.Config { return c.ClientConfigAs(Admin) }
 
 // Dial connects to a node, in memory or not. It has the shape of net.Dialer.DialContext.
 func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, error) {

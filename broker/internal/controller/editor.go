@@ -20,6 +20,9 @@ const (
 // Editor changes the cluster's state for one node, during one session. It is
 // safe for concurrent use.
 type Editor struct {
+	// CheckRoom, if set before the first call, may refuse a topic the partitions that would bring the cluster to total.
+	CheckRoom func(topic string, total int) error
+
 	session store.Session
 	view    *View
 	refresh func(context.Context) error

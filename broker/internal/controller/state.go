@@ -23,6 +23,8 @@
 //	settings/ID                a node's dynamic settings; settings/default for all
 //	topics/NAME                id, settings and number of partitions
 //	partitions/NAME/ID/N       replicas, leader, leader epoch and ISR
+//	acls/DIGEST                one ACL
+//	users/DIGEST               a SCRAM user's salted credentials
 //	deleted/TOPIC-ID           a deleted topic, and the nodes that may have its files
 //
 // Versions start again when a key is made anew. The topic's id in a partition's
@@ -34,6 +36,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,15 +67,37 @@ const AllNodes = "default"
 
 // Broker is a live node.
 type Broker struct {
-	ID   int32  `json:"id"`
+	ID int32 `json:"id"`
+	// Host and Port are where other nodes reach it.
 	Host string `json:"host"`
 	Port int32  `json:"port"`
 	Rack string `json:"rack,omitempty"`
+	// Listeners are its advertised addresses, by name.
+	Listeners map[string]Address `json:"listeners,omitempty"`
+	// Key verifies its logins to other nodes.
+	Key []byte `json:"key,omitempty"`
+	// Certificate is the SHA-256 digest of the one that it shows other nodes, or nil without TLS.
+	Certificate []byte `json:"certificate,omitempty"`
+	// WantsLogin says that other nodes must authenticate to it.
+	WantsLogin bool `json:"wants_login,omitempty"`
 	// Epoch rises each time that the node registers.
 	Epoch int64 `json:"epoch"`
 	// Draining marks a node that is about to stop, and takes no new duty.
 	Draining bool `json:"draining,omitempty"`
 }
+
+// Equal reports whether two values are the same registration of a node, in the same state.
+func (b Broker) Equal(other Broker) bool {
+	return b.ID == other.ID && b.Epoch == other.Epoch && b.Draining == other.Draining
+}
+
+// Address is where a listener is reached.
+type Address struct {
+	Host string `json:"host"`
+	Port int32  `json:"port"`
+}
+
+func (a Address) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port))) }
 
 // member is a node of the cluster, live or away.
 type member struct {

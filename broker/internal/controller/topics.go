@@ -44,12 +44,20 @@ func (e *Editor) CreateTopic(ctx context.Context, spec TopicSpec, dryRun bool) (
 		if spec.Assignment != nil {
 			want.count = len(spec.Assignment)
 		}
-		if topic.Partitions, err = want.on(e.view.nodeState()); err != nil || dryRun {
+		if topic.Partitions, err = e.place(spec.Name, want); err != nil || dryRun {
 			return nil, err
 		}
 		return topic.putFrom(0), nil
 	})
 	return topic, err
+}
+
+func (e *Editor) place(topic string, want placement) ([]Partition, error) {
+	placed, err := want.on(e.view.nodeState())
+	if err == nil && e.CheckRoom != nil {
+		err = e.CheckRoom(topic, e.view.partitionCount()+len(placed))
+	}
+	return placed, err
 }
 
 // ImportTopic stores a topic whose files exist already.
@@ -95,7 +103,7 @@ func (e *Editor) GrowTopic(ctx context.Context, name string, total int32, assign
 			return nil, fmt.Errorf("a topic has at most %d partitions, not %d: %w", maxTopicPartitions, total, protocol.ErrInvalidPartitions)
 		}
 		want := placement{count: int(total) - had, replicas: topic.ReplicationFactor(), manual: assignment, after: topic.Partitions[had-1].Replicas[:1]}
-		added, err := want.on(e.view.nodeState())
+		added, err := e.place(name, want)
 		if err != nil || dryRun {
 			return nil, err
 		}

@@ -32,14 +32,15 @@ type nodeState struct {
 	members    map[int32]member
 	settings   map[string]map[string]string // by scope
 	deleted    map[string]tombstone         // by key
+	access     *Access
 }
 
 func emptyNodeState() nodeState {
-	return nodeState{NoNode, liveNodes{}, map[int32]member{}, map[string]map[string]string{}, map[string]tombstone{}}
+	return nodeState{NoNode, liveNodes{}, map[int32]member{}, map[string]map[string]string{}, map[string]tombstone{}, &Access{}}
 }
 
 func (s nodeState) clone() nodeState {
-	return nodeState{s.controller, maps.Clone(s.brokers), maps.Clone(s.members), maps.Clone(s.settings), maps.Clone(s.deleted)}
+	return nodeState{s.controller, maps.Clone(s.brokers), maps.Clone(s.members), maps.Clone(s.settings), maps.Clone(s.deleted), s.access}
 }
 
 // Delta is a change to a View. A topic that was made again under its old name
@@ -52,6 +53,8 @@ type Delta struct {
 	NodesChanged bool
 	// LeftoversChanged reports a change to the deleted topics whose files may remain.
 	LeftoversChanged bool
+	// ACLsChanged reports a change to what users may do.
+	ACLsChanged bool
 
 	nodes nodeState
 	empty bool
@@ -66,7 +69,7 @@ func NewView() *View {
 }
 
 func viewedDirs() []string {
-	return []string{brokersDir, clusterDir, deletedDir, membersDir, partitionsDir, settingsDir, topicsDir}
+	return []string{aclsDir, brokersDir, clusterDir, deletedDir, membersDir, partitionsDir, settingsDir, topicsDir, usersDir}
 }
 
 // Follow makes the view follow a session, in place of any earlier one. The next
@@ -103,6 +106,9 @@ func (v *View) change(entries []store.Entry, whole bool) (Delta, error) {
 		return Delta{nodes: v.nodes, empty: true}, nil
 	default:
 		d.nodes = v.nodes.clone()
+	}
+	if err := d.applyAccess(entries); err != nil {
+		return Delta{}, err
 	}
 	// In reverse order of keys, a topic comes before its partitions.
 	for _, e := range slices.Backward(entries) {

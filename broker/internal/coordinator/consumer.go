@@ -33,8 +33,9 @@ type consumerGroup struct {
 	stored      storedParts
 	holders     map[partitionID]int // how many members have each assigned or revoking: one, except within a replay
 
-	matches               map[string][]string // the topics that each pattern in use matches
-	matchesView, hashView uint64              // machine.view when those, and topicsHash, were last right
+	matches               map[string][]string     // the topics that each pattern in use matches
+	matchesView, hashView uint64                  // machine.view when those, and topicsHash, were last right
+	visible               func(topic string) bool // the latest heartbeat's Client.MayDescribe
 }
 
 type consumerMember struct {

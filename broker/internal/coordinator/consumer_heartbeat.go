@@ -93,6 +93,10 @@ func (m *machine) serveHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeat
 			"The member's epoch is %d, not %d. It must give up its partitions and join again.", member.epoch, epoch)
 	}
 
+	if g.visible == nil && client.MayDescribe != nil {
+		g.matches, g.hashView = nil, 0 // a timer may have matched the patterns before any member was heard from
+	}
+	g.visible = client.MayDescribe
 	if m.updateProfile(g, member, client, req) || m.subscribedTopicsChanged(g) {
 		m.raiseEpoch(g)
 	}
@@ -198,7 +202,7 @@ func (m *machine) updateProfile(g *consumerGroup, member *consumerMember, client
 	if req.MemberEpoch == joinEpoch {
 		next = profile{instanceID: text(req.InstanceID)}
 	}
-	next.client = client
+	next.client = Client{ID: client.ID, Host: client.Host}
 	update := func(field, value *string) {
 		if value != nil {
 			*field = *value
@@ -214,7 +218,7 @@ func (m *machine) updateProfile(g *consumerGroup, member *consumerMember, client
 		next.topics = slices.Compact(slices.Sorted(slices.Values(req.SubscribedTopicNames)))
 	}
 	reassign := isNew || next.pattern != old.pattern || next.assignor != old.assignor || !slices.Equal(next.topics, old.topics)
-	if reassign || next.client != old.client || next.rack != old.rack || next.rebalanceTimeoutMillis != old.rebalanceTimeoutMillis {
+	if reassign || next.client.ID != old.client.ID || next.client.Host != old.client.Host || next.rack != old.rack || next.rebalanceTimeoutMillis != old.rebalanceTimeoutMillis {
 		m.write(g.key(profileRecord, member.id), &next)
 	}
 	return reassign

@@ -41,7 +41,7 @@ func (m *machine) subscription(g *consumerGroup, member *consumerMember) []strin
 		// A pattern was checked when it arrived. One that another broker stored and Go refuses matches nothing.
 		if matches, err := compilePattern(member.pattern); err == nil {
 			for topic := range m.topics.All() {
-				if matches(topic.Name) {
+				if matches(topic.Name) && (g.visible == nil || g.visible(topic.Name)) {
 					matched = append(matched, topic.Name)
 				}
 			}

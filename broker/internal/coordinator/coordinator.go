@@ -20,6 +20,8 @@ const OffsetsTopic = "__consumer_offsets"
 type Client struct {
 	ID   string
 	Host string // as Kafka shows it: "/127.0.0.1"
+	// MayDescribe, unless nil, limits the topics that the client's patterns match.
+	MayDescribe func(topic string) bool
 }
 
 // Topic is what groups need to know of one.

@@ -29,6 +29,8 @@ type machine struct {
 	sweep     timer  // runs while there are groups
 	view      uint64 // counts the changes of topics
 
+	warnedFull time.Time
+
 	now time.Time // of the step under way
 	out output    // of the step under way
 }
@@ -111,6 +113,10 @@ func (m *machine) topicsChanged(now time.Time) output {
 // handle serves a call. JoinGroup and SyncGroup may be answered by a later step.
 func (m *machine) handle(now time.Time, c *call) output {
 	return m.step(now, func() {
+		if m.lacksRoomFor(c.Request) {
+			m.refuse(c, protocol.ErrPolicyViolation)
+			return
+		}
 		switch req := c.Request.(type) {
 		case *kmsg.JoinGroupRequest:
 			m.join(c, req)

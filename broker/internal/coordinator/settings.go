@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -21,6 +22,8 @@ type Settings struct {
 	heartbeat, heartbeatFloor, heartbeatCeiling time.Duration
 	consumerMaxSize                             int
 	assignors                                   []string // the first is the default
+
+	maxGroups int // in one partition
 
 	// Offsets.
 	maxMetadataBytes          int
@@ -43,6 +46,7 @@ func DefaultSettings() Settings {
 		heartbeatCeiling: math.MaxInt32 * time.Millisecond,
 		consumerMaxSize:  math.MaxInt32,
 		assignors:        []string{uniformAssignor, rangeAssignor},
+		maxGroups:        100_000,
 		maxMetadataBytes: 4096,
 		retention:        7 * 24 * time.Hour,
 		retentionCheck:   10 * time.Minute,
@@ -64,6 +68,9 @@ func (s *Settings) Set(name, value string) (known bool, err error) {
 	return true, nil
 }
 
+// Names returns those of the coordinator's settings.
+func (s *Settings) Names() []string { return slices.Sorted(maps.Keys(s.setters())) }
+
 func (s *Settings) setters() map[string]func(string) error {
 	const ms = time.Millisecond
 	return map[string]func(string) error{
@@ -79,6 +86,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		"group.consumer.max.heartbeat.interval.ms": duration(&s.heartbeatCeiling, 1, ms),
 		"group.consumer.max.size":                  number(&s.consumerMaxSize, 1, math.MaxInt32),
 		"group.consumer.assignors":                 s.setAssignors,
+		"max.groups.per.partition":                 number(&s.maxGroups, 1, math.MaxInt32),
 		"offset.metadata.max.bytes":                number(&s.maxMetadataBytes, 0, maxStringBytes),
 		"offsets.retention.minutes":                duration(&s.retention, 1, time.Minute),
 		"offsets.retention.check.interval.ms":      duration(&s.retentionCheck, 1, ms),

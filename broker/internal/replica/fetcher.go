@@ -65,7 +65,7 @@ func (f *fetcher) add(p *Partition) {
 func (f *fetcher) checkLeader() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if now, _ := f.manager.broker(f.leader); now != f.dialled {
+	if now, _ := f.manager.broker(f.leader); !now.Equal(f.dialled) {
 		if f.hangUp != nil {
 			f.hangUp()
 		}
@@ -96,9 +96,11 @@ func (f *fetcher) run(ctx context.Context) {
 
 // Connect opens a connection to another node. Every request between nodes travels on one of these.
 func (m *Manager) Connect(ctx context.Context, to controller.Broker) (*conn.Conn, error) {
-	return conn.Dial(ctx, net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))), conn.Config{
-		Dial: m.cluster.Dial, ClientID: m.clientID, Timeout: m.settings.SocketTimeout + m.settings.FetchWait,
-	})
+	config := conn.Config{Dial: m.cluster.Dial, ClientID: m.clientID, Timeout: m.settings.SocketTimeout + m.settings.FetchWait}
+	if m.cluster.Secure != nil {
+		config = m.cluster.Secure(to, config)
+	}
+	return conn.Dial(ctx, net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))), config)
 }
 
 func (f *fetcher) pause(failures int) time.Duration {

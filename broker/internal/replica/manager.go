@@ -29,6 +29,8 @@ import (
 // Cluster is how a Manager reaches the other nodes.
 type Cluster struct {
 	Dial conn.DialFunc
+	// Secure, if set, adds TLS and authentication for a peer.
+	Secure func(peer controller.Broker, config conn.Config) conn.Config
 	// BrokerEpoch returns that of the node's own registration.
 	BrokerEpoch func() int64
 	// AlterISR returns, for each change, why it was certainly not stored, or
@@ -133,7 +135,7 @@ func (m *Manager) remove(tp metadata.TopicPartition, reason error) error {
 // SetBrokers tells the manager which nodes are live, sorted by id.
 func (m *Manager) SetBrokers(live []controller.Broker) {
 	before, _ := m.broker(m.node)
-	if slices.Equal(*m.brokers.Swap(&live), live) {
+	if slices.EqualFunc(*m.brokers.Swap(&live), live, controller.Broker.Equal) {
 		return
 	}
 	self, _ := m.broker(m.node)
