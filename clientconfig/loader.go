@@ -35,6 +35,9 @@ func (l *loader) overlay(given map[string]string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		s := setting{name, strings.TrimSpace(given[name])}
+		if len(s.value) > 1 && strings.ContainsAny(s.value[:1], `"'`) && strings.HasSuffix(s.value, s.value[:1]) && properties.LooksLikeName(name) {
+			l.warn(name, "the quotation marks around its value are part of it, as in Java: remove them unless that is meant")
+		}
 		if name != "sasl.jaas.config" || s.value == "" {
 			put(usualName(name), s)
 			continue

@@ -40,6 +40,7 @@ func (l *loader) loadProducer() {
 		l.warn("enable.idempotence", "ignored: with acks=all Ottla's producer is always idempotent")
 	}
 	l.TransactionalID = l.text("transactional.id")
+	p.TransactionTimeout = l.millis("transaction.timeout.ms", time.Millisecond)
 	p.Linger = l.millis("linger.ms", -1)
 	p.DeliveryTimeout = l.millis("delivery.timeout.ms", never)
 	p.BatchSize = l.size("batch.size", 1)
