@@ -78,7 +78,8 @@ func (a *Admin) ListGroups(ctx context.Context) ([]Group, error) {
 
 // DescribeGroups returns groups with their members, offsets and lag, in the order
 // given. One that does not exist fails with protocol.ErrGroupIDNotFound. One with
-// a partition whose end cannot be had is returned, and is in the error too.
+// a partition whose end cannot be had is returned, and is in the error too unless
+// the topic has been deleted.
 func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, error) {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
@@ -99,8 +100,8 @@ func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, err
 			o := &g.Offsets[i]
 			if held, ok := ranges[o.TopicPartition]; ok {
 				o.End, o.Lag = held.End, max(held.End-max(o.Committed, held.Start), 0)
-			} else if failed[g.ID] == nil {
-				failed[g.ID] = fmt.Errorf("the end of %s: %w", o.TopicPartition, unknown[o.TopicPartition])
+			} else if cause := unknown[o.TopicPartition]; failed[g.ID] == nil && (mayPass(cause) || !errors.Is(cause, protocol.ErrUnknownTopicOrPartition)) {
+				failed[g.ID] = fmt.Errorf("the end of %s: %w", o.TopicPartition, cause)
 			}
 		}
 	}

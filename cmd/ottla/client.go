@@ -165,10 +165,3 @@ func (f *clientFlags) addSecrets(settings map[string]string) error {
 	settings["sasl.password"] = string(password)
 	return nil
 }
-
-func oneTopic(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("name one topic, as in '%s orders' (got %d arguments)", cmd.CommandPath(), len(args))
-	}
-	return nil
-}

@@ -7,102 +7,241 @@ import (
 	"fmt"
 	"io"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/metadata"
 )
 
 // finishTimeout bounds a commit, and leaving the group. Both go on after an interrupt.
 const finishTimeout = 30 * time.Second
 
-type consumeFlags struct {
+var errReaderGone = errors.New("standard output was closed")
+
+// reading is one run of "consume" or "perf consume".
+type reading struct {
 	clientFlags
-	group string
-	count int64
+	group              string
+	count              int64
+	from               position
+	numbers            *[]int32
+	toEnd, uncommitted bool
+
+	// ends has, with --to-end, each partition's end when the command began.
+	ends map[metadata.TopicPartition]int64
+	// passedOver is set once a record beyond its end has been taken, and not printed.
+	passedOver bool
+	read       tally
+}
+
+func (r *reading) addTo(cmd *cobra.Command) {
+	r.clientFlags.addTo(cmd)
+	r.numbers = partitionsFlag(cmd)
+	positionFlag(cmd, &r.from, "from", "the `position` to start at; with --group, only where the group has no commit (default: start)")
+	cmd.Flags().StringVar(&r.group, "group", "", "read as a member of this consumer `group`")
+	cmd.Flags().Int64Var(&r.count, "count", 0, "stop after this `number` of records")
+	cmd.Flags().BoolVar(&r.uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
+	addCompletions(cmd, &r.clientFlags)
 }
 
 func consumeCommand() *cobra.Command {
-	var f consumeFlags
+	var r reading
+	var format outputFormat
 	cmd := &cobra.Command{
 		Use:   "consume TOPIC",
-		Short: "Print a topic's values, one a line",
+		Short: "Print a topic's records, one a line",
 		Long: `Print a topic's values, one a line, from its start, and wait for more.
 
 With --group it shares the topic with the group's other members, starts where
-the group left off, and commits what it has printed.`,
-		Example: "  ottla consume orders --group audit --count 10",
-		Args:    oneTopic,
+the group left off, and commits what it has printed.
+
+` + positionHelp + "\n\n" + templateHelp,
+		Example: `  ottla consume orders --group audit --count 10
+  ottla consume orders --from -5 --to-end --json
+  ottla consume orders --from 15m --template '{{.Time}}\t{{.Key}}\t{{.Header "trace"}}'`,
+		Args: takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("count") && f.count < 1 {
-				return fmt.Errorf("--count is %d; give 1 or more, or leave it out to read until interrupted", f.count)
+			write, err := format.printer(cmd)
+			if err != nil {
+				return err
 			}
-			if cmd.Flags().Changed("group") && f.group == "" {
-				return errors.New("--group is empty; name a group, or leave it out to read without one")
-			}
-			return unlessInterrupted(cmd.Context(), f.consume(cmd, args[0]))
+			// On a terminal or through a pipe, the records themselves show progress.
+			defer showProgress(cmd.ErrOrStderr(), isRegularFile(cmd.OutOrStdout()), r.read.describe)()
+			return r.run(cmd, args[0], write)
 		},
 	}
-	f.addTo(cmd)
-	cmd.Flags().StringVar(&f.group, "group", "", "read as a member of this consumer `group`")
-	cmd.Flags().Int64Var(&f.count, "count", 0, "stop after this `number` of records")
+	r.addTo(cmd)
+	format.addTo(cmd)
+	cmd.Flags().BoolVar(&r.toEnd, "to-end", false, "stop at what is now the topic's end")
 	return cmd
 }
 
-func (f *consumeFlags) consume(cmd *cobra.Command, topic string) error {
-	client, err := f.connect(cmd)
-	if err != nil {
+// byHand reports whether the command, not the consumer, must find each partition's first offset.
+func (r *reading) byHand() bool {
+	return len(*r.numbers) > 0 || r.from.kind == atOffset || r.from.offset != 0
+}
+
+func (r *reading) check(cmd *cobra.Command) error {
+	switch {
+	case cmd.Flags().Changed("group") && r.group == "":
+		return errors.New("--group is empty; name a group, or leave it out to read without one")
+	case r.group != "" && r.byHand():
+		return errors.New("a group chooses its own partitions and offsets: leave out --group, or move it with 'ottla groups reset'")
+	}
+	return atLeastOne(cmd, "count", r.count)
+}
+
+func (r *reading) run(cmd *cobra.Command, topic string, write printer) error {
+	if err := r.check(cmd); err != nil {
 		return err
 	}
+	ctx := cmd.Context()
+	client, err := r.connect(cmd)
+	if err != nil {
+		return unlessInterrupted(ctx, err)
+	}
 	defer client.Close()
-	c, err := consumer.New(client, consumer.Config{Topics: []string{topic}, Group: f.group, Standalone: f.group == ""})
+	if named := r.loaded.Consumer.Group; named != "" && r.group == "" { // a look at a topic must not move a service's offsets
+		printError(cmd.ErrOrStderr(), fmt.Errorf("warning: group.id is not used; to read as that group, pass --group %q", named))
+	}
+	cfg, err := r.plan(ctx, admin.New(client), topic)
+	if err != nil {
+		return r.ending(ctx, err)
+	}
+	c, err := consumer.New(client, cfg)
 	if err != nil {
 		return err
 	}
 	// When a reader such as head goes away, leave the group rather than die in it.
 	signal.Ignore(syscall.SIGPIPE)
-	err = f.print(cmd.Context(), c, cmd.OutOrStdout())
-	if errors.Is(err, errReaderGone) {
-		err = nil
-	}
-	return errors.Join(unlessInterrupted(cmd.Context(), err), finish(cmd.Context(), c.Close))
+	return errors.Join(r.ending(ctx, r.print(ctx, c, cmd.OutOrStdout(), write)), finish(ctx, c.Close))
 }
 
-var errReaderGone = errors.New("standard output was closed")
+// ending takes an interrupt for a normal end, unless it leaves a copy short.
+func (r *reading) ending(ctx context.Context, err error) error {
+	if errors.Is(err, errReaderGone) {
+		return nil
+	}
+	if r.toEnd && err != nil && ctx.Err() != nil {
+		return errors.New("interrupted before the end of the topic")
+	}
+	return unlessInterrupted(ctx, err)
+}
+
+func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consumer.Config, error) {
+	cfg := r.loaded.Consumer
+	cfg.Group, cfg.Standalone, cfg.ReadUncommitted = r.group, r.group == "", cfg.ReadUncommitted || r.uncommitted
+	if cfg.Topics = []string{topic}; cfg.Standalone {
+		cfg.Membership = group.Config{}
+	}
+	if r.from.text != "" {
+		cfg.Start = map[positionKind]consumer.Position{atStart: consumer.Earliest(), beforeEnd: consumer.Latest(), atTime: consumer.AtTime(r.from.time)}[r.from.kind]
+	}
+	if !r.byHand() && !r.toEnd {
+		return cfg, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
+	defer cancel()
+	partitions, err := choosePartitions(ctx, a, cfg.Topics, *r.numbers)
+	if err != nil {
+		return cfg, err
+	}
+	offsets, ranges, err := r.from.resolve(ctx, a, partitions)
+	if r.byHand() {
+		cfg.Topics, cfg.Start, cfg.Partitions = nil, consumer.Earliest(), map[metadata.TopicPartition]consumer.Position{}
+		for tp, offset := range offsets {
+			cfg.Partitions[tp] = consumer.AtOffset(offset)
+		}
+	}
+	r.ends = map[metadata.TopicPartition]int64{}
+	for tp, held := range ranges {
+		if r.ends[tp] = held.Stable; cfg.ReadUncommitted {
+			r.ends[tp] = held.End
+		}
+	}
+	return cfg, err
+}
+
+// atEnd goes by positions, since the last offset may be a transaction's marker, or compacted away.
+func (r *reading) atEnd(c *consumer.Consumer) bool {
+	held := c.Status().Partitions
+	return r.toEnd && len(held) > 0 && (r.group != "" || len(held) >= len(r.ends)) &&
+		!slices.ContainsFunc(held, func(p consumer.PartitionStatus) bool { return p.Position < r.ends[p.TopicPartition] })
+}
+
+// untilEnd returns a context that also ends when the consumer is at the end, where Poll would wait for ever.
+func (r *reading) untilEnd(ctx context.Context, c *consumer.Consumer) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if r.toEnd {
+		go func() {
+			defer cancel()
+			for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil && !r.atEnd(c); {
+				<-tick
+			}
+		}()
+	}
+	return ctx, cancel
+}
 
 // print commits a batch only once all that was taken from it has been written.
-func (f *consumeFlags) print(ctx context.Context, c *consumer.Consumer, stdout io.Writer) error {
-	out, escape := bufio.NewWriterSize(stdout, 64<<10), isTerminal(stdout)
-	for printed := int64(0); f.count == 0 || printed < f.count; {
-		batch, err := c.Poll(ctx)
+func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Writer, write printer) error {
+	polling, cancel := r.untilEnd(ctx, c)
+	defer cancel()
+	out := bufio.NewWriterSize(stdout, 64<<10)
+	for r.count == 0 || r.read.records.Load() < r.count {
+		batch, err := c.Poll(polling)
 		if err != nil {
+			if ctx.Err() == nil && polling.Err() != nil {
+				return nil
+			}
 			return err
 		}
-		for m := range batch.All() {
-			value := m.Value
-			if escape {
-				value = appendPrintable(out.AvailableBuffer(), value)
-			}
-			_, _ = out.Write(value) // the writer keeps its first error
-			writeErr := out.WriteByte('\n')
-			if printed++; printed == f.count || writeErr != nil || ctx.Err() != nil {
-				break
-			}
-		}
-		if err := out.Flush(); errors.Is(err, syscall.EPIPE) {
+		printed, err := r.printBatch(ctx, batch, out, write)
+		if err := errors.Join(err, out.Flush()); errors.Is(err, syscall.EPIPE) {
 			return errReaderGone
 		} else if err != nil {
 			return err
 		}
-		if f.group != "" {
-			if err := finish(ctx, func(ctx context.Context) error { return c.Commit(ctx, batch) }); err != nil {
-				return err
-			}
+		if r.group == "" {
+			continue
+		}
+		commit := func(ctx context.Context) error { return c.Commit(ctx, batch) }
+		if r.passedOver {
+			commit = func(ctx context.Context) error { return c.CommitOffsets(ctx, printed) }
+		}
+		if err := finish(ctx, commit); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// printBatch returns, for a group that reads to the end, the offsets after what it printed.
+func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]consumer.Offset, err error) {
+	var count, size int
+	defer func() { r.read.add(count, size) }()
+	before := r.read.records.Load()
+	printed = map[metadata.TopicPartition]consumer.Offset{}
+	var m consumer.Message
+	for m = range batch.All() {
+		if r.toEnd && m.Offset >= r.ends[m.TopicPartition()] {
+			r.passedOver = true
+			continue
+		}
+		if err = write(out, &m); r.toEnd && r.group != "" {
+			printed[m.TopicPartition()] = m.Next()
+		}
+		if count, size = count+1, size+len(m.Key)+len(m.Value); before+int64(count) == r.count || err != nil || ctx.Err() != nil {
+			break
+		}
+	}
+	return printed, err
 }
 
 // finish runs a step that an interrupt must not cut short.

@@ -11,6 +11,7 @@ import (
 type lineReader struct {
 	in    *bufio.Reader
 	limit int
+	long  []byte // holds a line that is longer than in's buffer
 	ended bool
 }
 
@@ -22,7 +23,7 @@ func (e lineTooLongError) Error() string {
 }
 
 func newLineReader(r io.Reader, limit int) *lineReader {
-	return &lineReader{in: bufio.NewReaderSize(withoutBOM(r), limit+len("\r\n")), limit: limit}
+	return &lineReader{in: bufio.NewReaderSize(withoutBOM(r), min(limit, 64<<10)), limit: limit}
 }
 
 // next returns a line that is valid until the next call, or io.EOF.
@@ -31,19 +32,29 @@ func (r *lineReader) next() ([]byte, error) {
 		return nil, io.EOF
 	}
 	line, err := r.in.ReadSlice('\n')
-	overflowed := err == bufio.ErrBufferFull
-	for err == bufio.ErrBufferFull {
-		_, err = r.in.ReadSlice('\n')
+	if err == bufio.ErrBufferFull {
+		line, err = r.finishLong(line)
 	}
 	r.ended = err == io.EOF
 	if err != nil && (!r.ended || len(line) == 0) {
 		return nil, err
 	}
-	if !overflowed && !r.ended {
-		line = bytes.TrimSuffix(line[:len(line)-1], []byte("\r"))
+	if text, whole := bytes.CutSuffix(line, []byte("\n")); whole {
+		line = bytes.TrimSuffix(text, []byte("\r"))
 	}
 	if len(line) > r.limit {
 		return nil, lineTooLongError{r.limit}
 	}
 	return line, nil
+}
+
+// finishLong reads to the end of a line, and keeps only enough of it to tell that it is too long.
+func (r *lineReader) finishLong(part []byte) (line []byte, err error) {
+	r.long = append(r.long[:0], part...)
+	for err = bufio.ErrBufferFull; err == bufio.ErrBufferFull; {
+		if part, err = r.in.ReadSlice('\n'); len(r.long) <= r.limit+len("\r") {
+			r.long = append(r.long, part...)
+		}
+	}
+	return r.long, err
 }

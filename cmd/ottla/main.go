@@ -1,49 +1,88 @@
-// Ottla runs a Kafka-compatible broker, and sends and reads records from the
-// command line.
+// Ottla runs a Kafka-compatible broker, and sends records to, reads from and
+// manages any Kafka cluster from the command line.
 package main
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
+	"maps"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ottla/ottla/admin"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		printError(err)
+		printError(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "ottla",
-		Short:         "Run a Kafka-compatible broker, and send and read records",
+		Use:   "ottla",
+		Short: "Run a Kafka-compatible broker, and use and manage any Kafka cluster",
+		Example: `  ottla broker --data ./data &
+  echo tea | ottla produce orders
+  ottla consume orders --to-end
+  ottla groups --brokers kafka.example.com:9093 --config client.properties`,
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(brokerCommand(), doctorCommand(), produceCommand(), consumeCommand())
+	root.AddCommand(brokerCommand(), doctorCommand(), produceCommand(), consumeCommand(), perfCommand(), dumpCommand(),
+		topicsCommand(), groupsCommand(), clusterCommand(), configCommand(), aclsCommand(), usersCommand(), transactionsCommand())
 	return root
 }
 
-// printError escapes the message, which may quote a file or a broker.
-func printError(err error) {
-	text := []byte("ottla: ")
-	for line := range strings.Lines(strings.TrimPrefix(err.Error(), "ottla: ")) {
-		text = append(appendPrintable(text, []byte(strings.TrimSuffix(line, "\n"))), '\n')
+// version is the module's, which Go derives from the tag or the commit that it was built at.
+func version() string {
+	module := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		module = info.Main.Version
 	}
-	_, _ = os.Stderr.Write(text) // there is nowhere left to report to
+	return fmt.Sprintf("%s, %s, %s/%s", module, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+// printError escapes the message, which may quote a file or a broker.
+func printError(w io.Writer, err error) {
+	text := appendPrintableLines([]byte("ottla: "), []byte(strings.TrimPrefix(inFull(err), "ottla: ")+"\n"))
+	_, _ = w.Write(text) // there is nowhere left to report to
+}
+
+// inFull gives every failure of a call on many things a line, where its error names only a few.
+func inFull(err error) string {
+	text := err.Error()
+	for pending := []error{err}; len(pending) > 0; pending = pending[1:] {
+		switch e := pending[0].(type) { //nolint:errorlint // this is the walk that errors.As would stop early
+		case interface{ Unwrap() []error }:
+			pending = append(pending, e.Unwrap()...)
+		case *admin.Error:
+			if len(e.Failed) > 1 {
+				lines := fmt.Sprintf("%s: %d failed", e.Op, len(e.Failed))
+				for _, name := range slices.Sorted(maps.Keys(e.Failed)) {
+					lines += "\n  " + printable(fmt.Sprintf("%.300s: %v", name, e.Failed[name]))
+				}
+				text = strings.Replace(text, e.Error(), lines, 1)
+			}
+		}
+	}
+	return text
 }
 
 func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {

@@ -6,12 +6,16 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/ottla/ottla/internal/testcluster"
 )
 
 func TestMain(m *testing.M) {
@@ -19,17 +23,32 @@ func TestMain(m *testing.M) {
 }
 
 func TestScripts(t *testing.T) {
+	runScripts(t, "testdata", func(*testscript.Env) {})
+}
+
+// These scripts are given a cluster, so the interop module runs them on Apache Kafka too.
+// $ADDR is its address, which commands find in the environment. Names start with $N.
+func TestBehaviourScripts(t *testing.T) {
+	cluster := testcluster.Start(t)
+	runScripts(t, "testdata/behaviour", func(env *testscript.Env) {
+		addr := strings.Join(cluster.Addrs(), ",")
+		env.Vars = append(env.Vars, "ADDR="+addr, "OTTLA_BOOTSTRAP_SERVERS="+addr, "N="+cluster.Name(t))
+	})
+}
+
+func runScripts(t *testing.T, dir string, setup func(*testscript.Env)) {
 	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata",
+		Dir:                 dir,
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Values[processesKey{}] = map[string]*process{}
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			setup(env)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": startProcess, "type": typeLine, "await": awaitLine, "hangup": closeOutput,
-			"stop-with": signalProcess, "repeat": appendRepeated,
+			"stop-with": signalProcess, "repeat": appendRepeated, "eventually": retryUntilPrinted,
 		},
 	})
 }
@@ -116,6 +135,18 @@ func appendRepeated(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(errors.Join(countErr, textErr, fileErr))
 	_, err := file.WriteString(strings.Repeat(text, count))
 	ts.Check(errors.Join(err, file.Close()))
+}
+
+// eventually PATTERN ARGS… runs ottla until it succeeds and its output matches,
+// for what a cluster shows some time after it has agreed to it.
+func retryUntilPrinted(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	for deadline := time.Now().Add(time.Minute); ts.Exec("ottla", args[1:]...) != nil || !pattern.MatchString(ts.ReadFile("stdout")); {
+		if time.Now().After(deadline) {
+			ts.Fatalf("the output never matched %s", args[0])
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 func (p *process) readLine(ts *testscript.TestScript) string {

@@ -1,23 +1,24 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
 
 const (
-	// maxLineSize bounds memory. A topic's own limit, 1 MiB by default, is usually lower.
-	maxLineSize    = 8 << 20
 	roomForFraming = 1 << 10
 
 	// deliveryTimeout outlasts a change of leader, but not a person's patience.
@@ -31,34 +32,108 @@ var (
 	errGaveUp      = errors.New("any further input was not read")
 )
 
-func produceCommand() *cobra.Command {
-	var f clientFlags
-	cmd := &cobra.Command{
-		Use:   "produce TOPIC",
-		Short: "Send each line of standard input as a record",
-		Long: `Send each line of standard input as a record without a key.
+// producerFlags are the flags of the commands that send records.
+type producerFlags struct {
+	clientFlags
+	compression, acks string
+}
 
-It exits with status 0 only if the cluster acknowledged every line.`,
-		Example: "  ottla produce orders < orders.jsonl",
-		Args:    oneTopic,
+func (f *producerFlags) addTo(cmd *cobra.Command) {
+	f.clientFlags.addTo(cmd)
+	cmd.Flags().StringVar(&f.compression, "compression", "none", "the `codec`: none, gzip, snappy, lz4 or zstd")
+	cmd.Flags().StringVar(&f.acks, "acks", "all", "`who` must have a record before it counts as delivered: all, leader or none")
+	offerWords(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
+	offerWords(cmd, "acks", "all", "leader", "none")
+	addCompletions(cmd, &f.clientFlags)
+}
+
+// withProducer calls use, which closes the producer.
+func (f *producerFlags) withProducer(cmd *cobra.Command, use func(*producer.Producer) error) error {
+	codec, err := compress.Parse(f.compression)
+	if err != nil {
+		return err
+	}
+	acks, ok := map[string]producer.Acks{
+		"all": producer.AcksAll, "-1": producer.AcksAll, "leader": producer.AcksLeader, "1": producer.AcksLeader, "none": producer.AcksNone, "0": producer.AcksNone,
+	}[f.acks]
+	if !ok {
+		return fmt.Errorf("--acks is %q; give all, leader or none", f.acks)
+	}
+	client, err := f.connect(cmd)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if f.loaded.TransactionalID != "" {
+		return errors.New("this command sends no transactions; take transactional.id out of its settings")
+	}
+	cfg := f.loaded.Producer
+	if cmd.Flags().Changed("compression") {
+		cfg.Compression, cfg.CompressionLevel = codec, 0
+	}
+	if cmd.Flags().Changed("acks") {
+		cfg.Acks = acks
+	}
+	cfg.MaxRecordSize = cmp.Or(cfg.MaxRecordSize, maxRecordSize+roomForFraming)
+	cfg.BufferSize, cfg.DeliveryTimeout = cmp.Or(cfg.BufferSize, 3*maxRecordSize), cmp.Or(cfg.DeliveryTimeout, cfg.Linger+deliveryTimeout)
+	p, err := producer.New(client, cfg)
+	if err != nil {
+		return err
+	}
+	return use(p)
+}
+
+func produceCommand() *cobra.Command {
+	var f producerFlags
+	var format inputFormat
+	cmd := &cobra.Command{
+		Use:   "produce TOPIC [FILE...]",
+		Short: "Send each line of standard input, or of files, as a record",
+		Long: `Send each line of standard input, or of files, as a record.
+
+It exits with status 0 only if the cluster acknowledged every record.`,
+		Example: `  ottla produce orders < orders.jsonl
+  printf 'ann:tea\nbob:GONE\n' | ottla produce orders --key-separator : --null GONE
+  ottla produce pictures --whole --header type=image/png cat.png dog.png
+  ottla consume orders --json --to-end | ottla produce copy --json`,
+		Args: takes(1, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			client, err := f.connect(cmd)
-			if err != nil {
+			run := production{cmd: cmd, format: &format, files: args[1:]}
+			if len(run.files) == 0 {
+				run.files = []string{stdinName}
+			}
+			if err := cmp.Or(format.check(cmd, args[0]), checkFiles(run.files)); err != nil {
 				return err
 			}
-			defer client.Close()
-			p, err := producer.New(client, producer.Config{MaxRecordSize: maxLineSize + roomForFraming, DeliveryTimeout: deliveryTimeout})
-			if err != nil {
-				return err
-			}
-			return produce(cmd.Context(), p, args[0], cmd.InOrStdin())
+			return f.withProducer(cmd, run.send)
 		},
 	}
+	format.addTo(cmd)
 	f.addTo(cmd)
 	return cmd
 }
 
-func produce(ctx context.Context, p *producer.Producer, topic string, input io.Reader) error {
+// production is one run of "produce".
+type production struct {
+	cmd    *cobra.Command
+	format *inputFormat
+	files  []string
+	sent   tally
+	// giveUp is called for a failure that later lines would share, so that an
+	// endless input does not vanish in silence.
+	giveUp func()
+
+	mu            sync.Mutex // guards the fields below
+	total, failed int
+	firstFailed   place
+	firstFailure  error
+}
+
+// place is a line of one of the files.
+type place struct{ file, line int }
+
+func (p *production) send(to *producer.Producer) error {
+	ctx := p.cmd.Context()
 	reading, stopReading := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopReading(nil)
 	flushing, stopFlushing := context.WithCancel(context.WithoutCancel(ctx))
@@ -67,74 +142,110 @@ func produce(ctx context.Context, p *producer.Producer, topic string, input io.R
 		stopReading(errInterrupted)
 		time.AfterFunc(interruptGrace, stopFlushing)
 	})()
+	typing := p.files[0] == stdinName && isTerminal(p.cmd.InOrStdin())
+	defer showProgress(p.cmd.ErrOrStderr(), !typing, p.sent.describe)()
 
-	outcome := deliveries{giveUp: func() { stopReading(errGaveUp) }}
+	p.giveUp = func() { stopReading(errGaveUp) }
 	// Nothing can interrupt a read of standard input, so it has a goroutine
 	// that may be left behind. It ends reading with io.EOF when all is well.
-	go func() { stopReading(enqueueLines(reading, p, topic, input, &outcome)) }()
+	go func() {
+		err := io.EOF
+		for file := 0; file < len(p.files) && err == io.EOF; file++ {
+			err = p.enqueueFile(reading, to, file)
+		}
+		stopReading(err)
+	}()
 	<-reading.Done()
-	closeErr := p.Close(flushing)
+	closeErr := to.Close(flushing)
 
 	readErr := context.Cause(reading)
 	if readErr == io.EOF {
 		readErr = nil
 	}
-	return errors.Join(outcome.err(), readErr, closeErr)
+	return errors.Join(p.err(), readErr, closeErr)
 }
 
-// enqueueLines returns why it stopped.
-func enqueueLines(ctx context.Context, p *producer.Producer, topic string, input io.Reader, outcome *deliveries) error {
-	lines := newLineReader(input, maxLineSize)
-	for number := 1; ctx.Err() == nil; number++ {
-		line, err := lines.next()
+// enqueueFile returns why it stopped.
+func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, file int) error {
+	input := p.cmd.InOrStdin()
+	if name := p.files[file]; name != stdinName {
+		opened, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		input = opened
+	}
+	next := p.format.split(input)
+	for at := (place{file, 1}); ctx.Err() == nil; at.line++ {
+		line, err := next()
 		switch {
 		case err == io.EOF:
 			return err
 		case err == nil:
-			done := func(_ producer.Receipt, err error) { outcome.record(number, err) }
-			err = p.Enqueue(ctx, ottla.Record{Topic: topic, Value: line}, done)
+			err = p.enqueue(ctx, to, line, at)
 		case !errors.As(err, new(lineTooLongError)):
-			return fmt.Errorf("reading line %d: %w", number, err)
+			return fmt.Errorf("reading %s: %w", p.describe(at), err)
 		}
 		if err != nil {
-			outcome.record(number, err)
+			p.record(at, 0, err)
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// deliveries counts what became of the lines.
-type deliveries struct {
-	// giveUp is called for a failure that later lines would share, so that an
-	// endless input does not vanish in silence.
-	giveUp func()
-
-	mu              sync.Mutex
-	total, failed   int
-	firstFailedLine int
-	firstFailure    error
-}
-
-func (d *deliveries) record(line int, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.total++
-	if err == nil {
-		return
-	}
-	if d.failed++; d.failed == 1 || line < d.firstFailedLine {
-		d.firstFailedLine, d.firstFailure = line, err
-	}
-	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(lineTooLongError)) {
-		d.giveUp()
-	}
-}
-
-func (d *deliveries) err() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.failed == 0 {
+func (p *production) enqueue(ctx context.Context, to *producer.Producer, line []byte, at place) error {
+	if p.format.json && len(bytes.TrimSpace(line)) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%d of %d records were not delivered; the first is line %d: %w", d.failed, d.total, d.firstFailedLine, d.firstFailure)
+	record, partition, err := p.format.parse(line)
+	if err != nil {
+		return err
+	}
+	size := len(record.Key) + len(record.Value)
+	done := func(_ producer.Receipt, err error) { p.record(at, size, err) }
+	if partition == anyPartition {
+		return to.Enqueue(ctx, record, done)
+	}
+	return to.EnqueueTo(ctx, partition, record, done)
+}
+
+func (p *production) describe(at place) string {
+	switch name := p.files[at.file]; {
+	case name == stdinName:
+		return fmt.Sprintf("line %d", at.line)
+	case p.format.whole:
+		return name
+	default:
+		return fmt.Sprintf("line %d of %s", at.line, name)
+	}
+}
+
+// record counts what became of a line.
+func (p *production) record(at place, size int, err error) {
+	const warnings = 10
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.total++
+	if err == nil {
+		p.sent.add(1, size)
+		return
+	}
+	if p.failed++; p.failed == 1 || cmp.Or(at.file-p.firstFailed.file, at.line-p.firstFailed.line) < 0 {
+		p.firstFailed, p.firstFailure = at, err
+	}
+	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(lineTooLongError)) && !errors.As(err, new(badLineError)) {
+		p.giveUp()
+	} else if p.failed <= warnings { // the input may never end
+		printError(p.cmd.ErrOrStderr(), fmt.Errorf("%s is left out: %w", p.describe(at), err))
+	}
+}
+
+func (p *production) err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.failed == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d of %d records were not delivered; the first is %s: %w", p.failed, p.total, p.describe(p.firstFailed), p.firstFailure)
 }

@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"golang.org/x/term"
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -45,7 +46,7 @@ func appendPrintable(dst, text []byte) []byte {
 			dst = append(dst, `\r`...)
 		case size == 1 && r != '\t' && (r == utf8.RuneError || unicode.IsControl(r)):
 			dst = fmt.Appendf(dst, `\x%02x`, text[0])
-		case size > 1 && unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp):
+		case size > 1 && steersTerminal(r):
 			dst = fmt.Appendf(dst, `\u%04x`, r)
 		default:
 			dst = append(dst, text[:size]...)
@@ -55,11 +56,33 @@ func appendPrintable(dst, text []byte) []byte {
 	return dst
 }
 
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
+func steersTerminal(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+func printable(text string) string { return string(appendPrintable(nil, []byte(text))) }
+
+// appendPrintableLines is appendPrintable for text whose lines are meant.
+func appendPrintableLines(dst, text []byte) []byte {
+	for line := range bytes.Lines(text) {
+		line, ended := bytes.CutSuffix(line, []byte("\n"))
+		if dst = appendPrintable(dst, line); ended {
+			dst = append(dst, '\n')
+		}
+	}
+	return dst
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func isRegularFile(stream any) bool {
+	file, ok := stream.(*os.File)
 	if !ok {
 		return false
 	}
 	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	return err == nil && info.Mode().IsRegular()
 }

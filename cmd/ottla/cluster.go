@@ -1,0 +1,182 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/metadata"
+)
+
+func clusterCommand() *cobra.Command {
+	return family("cluster", "Show the nodes and their disks, and move leaders and replicas",
+		describeClusterCommand, logDirsCommand, electCommand, reassignCommand, reassignmentsCommand)
+}
+
+func describeClusterCommand() *cobra.Command {
+	type node struct {
+		Node    int32  `json:"node"`
+		Address string `json:"address"`
+		Rack    string `json:"rack"`
+	}
+	type details struct {
+		ID         string `json:"id"`
+		Controller int32  `json:"controller"`
+		Nodes      []node `json:"nodes"`
+	}
+	cmd := &cobra.Command{Use: "describe", Short: "Show the live nodes", Example: "  ottla cluster describe", Args: takes(0, 0)}
+	return managing(cmd, func(s *session, _ []string) error {
+		cluster, err := s.admin.DescribeCluster(s.ctx)
+		item := details{ID: cluster.ID, Controller: cluster.Controller}
+		for _, n := range cluster.Nodes {
+			item.Nodes = append(item.Nodes, node{n.ID, n.Addr(), n.Rack})
+		}
+		return s.print(item, len(item.Nodes), err, func(w io.Writer) error { return writeDetails(w, reflect.ValueOf(item)) })
+	})
+}
+
+func logDirsCommand() *cobra.Command {
+	type row struct {
+		Node       int32     `json:"node"`
+		Path       string    `json:"path"`
+		Partitions int       `json:"partitions"`
+		Size       byteCount `json:"size"`
+		Free       byteCount `json:"free"`
+	}
+	cmd := &cobra.Command{Use: "dirs", Short: "Show how much each node's log directories hold", Example: "  ottla cluster dirs --topic orders", Args: takes(0, 0)}
+	topics := cmd.Flags().StringSlice("topic", nil, "count only these `topics`")
+	return managing(cmd, func(s *session, _ []string) error {
+		if _, err := s.admin.DescribeTopics(s.ctx, *topics...); err != nil {
+			return err
+		}
+		dirs, err := s.admin.DescribeLogDirs(s.ctx)
+		var rows []row
+		for _, dir := range dirs {
+			r := row{Node: dir.Node, Path: dir.Path, Free: byteCount(dir.UsableBytes)}
+			for tp, size := range dir.Sizes {
+				if len(*topics) == 0 || slices.Contains(*topics, tp.Topic) {
+					r.Partitions, r.Size = r.Partitions+1, r.Size+byteCount(size)
+				}
+			}
+			rows = append(rows, r)
+		}
+		return show(s, rows, err)
+	})
+}
+
+func electCommand() *cobra.Command {
+	type row struct {
+		Topic     string `json:"topic"`
+		Partition int32  `json:"partition"`
+	}
+	cmd := &cobra.Command{
+		Use: "elect [TOPIC...]", Short: "Give partitions back to their preferred leaders",
+		Long:    "Give the partitions of some topics, or of all, back to their first replicas.\nIt lists those whose leader changed.",
+		Example: "  ottla cluster elect\n  ottla cluster elect orders --partition 3 --unclean",
+	}
+	numbers := partitionsFlag(cmd)
+	unclean := cmd.Flags().Bool("unclean", false, "give partitions that have no leader to a replica that is out of sync, losing what it lacks")
+	return destroying(cmd, func(s *session, topics []string) error {
+		if len(topics) == 0 {
+			all, err := s.admin.ListTopics(s.ctx)
+			if err != nil {
+				return err
+			}
+			for _, topic := range all {
+				topics = append(topics, topic.Name)
+			}
+		}
+		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+		elect := s.admin.ElectPreferredLeaders
+		if err == nil && *unclean {
+			elect, err = s.admin.ElectUncleanLeaders, s.confirm("lose the records of %s that the new leaders lack", some(topics))
+		}
+		if err != nil {
+			return err
+		}
+		moved, err := elect(s.ctx, partitions...)
+		var rows []row
+		for _, tp := range moved {
+			rows = append(rows, row(tp))
+		}
+		return show(s, rows, err)
+	})
+}
+
+func reassignCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "reassign TOPIC", Short: "Move partitions to other nodes", Args: takes(1, 1),
+		Example: "  ottla cluster reassign orders --partition 0 --to 2,3,4 --wait\n  ottla cluster reassign orders --partition 0 --cancel",
+	}
+	numbers := partitionsFlag(cmd)
+	to := cmd.Flags().Int32Slice("to", nil, "the new replicas' `nodes`, the preferred leader first")
+	cmd.Flags().Lookup("to").DefValue = ""
+	cmd.Flags().Bool("cancel", false, "call off a move that is under way")
+	wait := cmd.Flags().Bool("wait", false, "return only when the move has finished")
+	require(cmd, "partition")
+	cmd.MarkFlagsOneRequired("to", "cancel")
+	cmd.MarkFlagsMutuallyExclusive("to", "cancel")
+	return managing(cmd, func(s *session, topics []string) error {
+		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+		if err != nil {
+			return err
+		}
+		replicas := map[metadata.TopicPartition][]int32{}
+		for _, tp := range partitions {
+			replicas[tp] = *to
+		}
+		verb, err := "moving", s.admin.Reassign(s.ctx, replicas)
+		if *to == nil {
+			verb = "stopped moving"
+		} else if *wait && err == nil {
+			verb, err = "moved", awaitMoves(s, replicas)
+		}
+		return changed(s, verb, partitions, err)
+	})
+}
+
+// awaitMoves has no time limit, as copying may take hours. The timeout applies to each look.
+func awaitMoves(s *session, wanted map[metadata.TopicPartition][]int32) error {
+	var left atomic.Int64
+	defer showProgress(s.cmd.ErrOrStderr(), true, func(elapsed time.Duration) string {
+		return fmt.Sprintf("%d of %d partitions still moving after %v", left.Load(), len(wanted), elapsed.Round(time.Second))
+	})()
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		s.restartClock()
+		moves, err := s.admin.ListReassignments(s.ctx)
+		moves = slices.DeleteFunc(moves, func(m admin.Reassignment) bool { return wanted[m.TopicPartition] == nil })
+		if left.Store(int64(len(moves))); err != nil || len(moves) == 0 {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-s.cmd.Context().Done():
+			return fmt.Errorf("interrupted; %d partitions go on moving", len(moves))
+		}
+	}
+}
+
+func reassignmentsCommand() *cobra.Command {
+	type row struct {
+		Topic     string  `json:"topic"`
+		Partition int32   `json:"partition"`
+		Replicas  []int32 `json:"replicas"`
+		Adding    []int32 `json:"adding"`
+		Removing  []int32 `json:"removing"`
+	}
+	cmd := &cobra.Command{Use: "reassignments", Short: "List the partitions that are moving", Example: "  ottla cluster reassignments", Args: takes(0, 0)}
+	return managing(cmd, func(s *session, _ []string) error {
+		moves, err := s.admin.ListReassignments(s.ctx)
+		var rows []row
+		for _, m := range moves {
+			rows = append(rows, row{m.Topic, m.Partition, list(m.Replicas), list(m.Adding), list(m.Removing)})
+		}
+		return show(s, rows, err)
+	})
+}

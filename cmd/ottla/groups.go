@@ -1,0 +1,215 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+func groupsCommand() *cobra.Command {
+	return family("groups", "Show consumer groups and their lag, and reset their offsets",
+		listGroupsCommand, describeGroupsCommand, resetGroupCommand, deleteOffsetsCommand, deleteGroupsCommand)
+}
+
+func listGroupsCommand() *cobra.Command {
+	type row struct {
+		Group   string `json:"group"`
+		Type    string `json:"type"`
+		State   string `json:"state"`
+		Members int    `json:"members"`
+		Lag     int64  `json:"lag"`
+	}
+	cmd := &cobra.Command{Use: "list", Short: "List groups with their lag", Example: "  ottla groups list", Args: takes(0, 0)}
+	return managing(cmd, func(s *session, _ []string) error {
+		listed, listErr := s.admin.ListGroups(s.ctx)
+		var ids []string
+		for _, g := range listed {
+			ids = append(ids, g.ID)
+		}
+		groups, err := s.admin.DescribeGroups(s.ctx, ids...)
+		_, err = forgive(ids, err, protocol.ErrGroupIDNotFound) // just deleted, or a share or streams group
+		described := map[string]row{}
+		for _, g := range groups {
+			described[g.ID] = row{g.ID, g.Type, g.State, len(g.Members), g.Lag()}
+		}
+		var rows []row
+		for _, g := range listed {
+			rows = append(rows, cmp.Or(described[g.ID], row{g.ID, g.Type, g.State, -1, -1}))
+		}
+		return show(s, rows, errors.Join(listErr, err))
+	})
+}
+
+type groupDetails struct {
+	Group       string        `json:"group"`
+	Type        string        `json:"type"`
+	State       string        `json:"state"`
+	Assignor    string        `json:"assignor"`
+	Coordinator int32         `json:"coordinator"`
+	Lag         int64         `json:"lag"`
+	Offsets     []groupOffset `json:"offsets"`
+	Members     []groupMember `json:"members"`
+}
+
+type groupOffset struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Committed int64  `json:"committed"`
+	End       int64  `json:"end"`
+	Lag       int64  `json:"lag"`
+	Member    string `json:"member"`
+}
+
+type groupMember struct {
+	Member     string `json:"member"`
+	Instance   string `json:"instance"`
+	Client     string `json:"client"`
+	Host       string `json:"host"`
+	Partitions int    `json:"partitions"`
+}
+
+func describeGroupsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "describe GROUP...", Short: "Show members, and the lag of each partition", Example: "  ottla groups describe billing", Args: takes(1, -1)}
+	return managing(cmd, func(s *session, ids []string) error {
+		groups, err := s.admin.DescribeGroups(s.ctx, ids...)
+		var items []groupDetails
+		for _, g := range groups {
+			item := groupDetails{g.ID, g.Type, g.State, g.Assignor, g.Coordinator, g.Lag(), []groupOffset{}, []groupMember{}}
+			for _, o := range g.Offsets {
+				item.Offsets = append(item.Offsets, groupOffset{o.Topic, o.Partition, o.Committed, o.End, o.Lag, o.Member})
+			}
+			for _, m := range g.Members {
+				item.Members = append(item.Members, groupMember{m.ID, m.InstanceID, m.ClientID, m.Host, len(m.Partitions)})
+			}
+			items = append(items, item)
+		}
+		return showEach(s, items, err)
+	})
+}
+
+// groupReset is the flags of "groups reset".
+type groupReset struct {
+	topics  []string
+	numbers *[]int32
+	to      position
+	shift   int64
+	dryRun  *bool
+}
+
+type resetRow struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Committed int64  `json:"committed"`
+	NewOffset int64  `json:"new_offset"`
+	NewLag    int64  `json:"new_lag"`
+}
+
+func resetGroupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "reset GROUP", Short: "Set where a group will next read", Args: takes(1, 1),
+		Long:    "Set where a group will next read. It shows the new offsets and asks first.\nThe group's members must have stopped.\n\n" + positionHelp,
+		Example: "  ottla groups reset billing --to 2h --dry-run\n  ottla groups reset billing --topic orders --partition 3 --shift 1",
+	}
+	r := groupReset{numbers: partitionsFlag(cmd), dryRun: dryRunFlag(cmd)}
+	cmd.Flags().StringSliceVar(&r.topics, "topic", nil, "the `topics` to reset (default: those that the group has offsets in)")
+	positionFlag(cmd, &r.to, "to", "the new `position`")
+	cmd.Flags().Int64Var(&r.shift, "shift", 0, "move each commit by this `number` of offsets, which may be negative")
+	cmd.MarkFlagsOneRequired("to", "shift")
+	cmd.MarkFlagsMutuallyExclusive("to", "shift")
+	return destroying(cmd, func(s *session, args []string) error { return r.run(s, args[0]) })
+}
+
+func (r *groupReset) run(s *session, id string) error {
+	var group admin.Group
+	switch groups, err := s.admin.DescribeGroups(s.ctx, id); {
+	case len(groups) == 1:
+		group = groups[0]
+	case !errors.Is(err, protocol.ErrGroupIDNotFound) || len(r.topics) == 0: // with topics, it starts a new group
+		return err
+	}
+	rows, err := r.plan(s, group)
+	if err != nil || *r.dryRun {
+		return show(s, rows, err)
+	}
+	if len(group.Members) > 0 {
+		return fmt.Errorf("group %q has %d members, who would overwrite the new offsets; stop them first", id, len(group.Members))
+	}
+	var partitions []metadata.TopicPartition
+	offsets := map[metadata.TopicPartition]int64{}
+	for _, row := range rows {
+		tp := metadata.TopicPartition{Topic: row.Topic, Partition: row.Partition}
+		partitions, offsets[tp] = append(partitions, tp), row.NewOffset
+	}
+	if err := cmp.Or(preview(s, rows), s.confirm("replace the offsets of group %s in %d partitions", id, len(rows))); err != nil {
+		return err
+	}
+	return changed(s, "reset", partitions, s.admin.SetOffsets(s.ctx, id, offsets))
+}
+
+func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ error) {
+	topics, committed := r.topics, map[metadata.TopicPartition]int64{}
+	for _, o := range group.Offsets {
+		if committed[o.TopicPartition] = o.Committed; len(r.topics) == 0 && !slices.Contains(topics, o.Topic) {
+			topics = append(topics, o.Topic)
+		}
+	}
+	if len(topics) == 0 {
+		return nil, errors.New("the group has no offsets; name the topics with --topic")
+	}
+	partitions, err := choosePartitions(s.ctx, s.admin, topics, *r.numbers)
+	if err != nil {
+		return nil, err
+	}
+	offsets, ranges, err := r.to.resolve(s.ctx, s.admin, partitions)
+	if err != nil {
+		return nil, err
+	}
+	for _, tp := range partitions {
+		was, ok := committed[tp]
+		if !ok {
+			was = -1
+		}
+		held, offset := ranges[tp], offsets[tp]
+		if s.cmd.Flags().Changed("shift") {
+			if was < 0 {
+				return nil, fmt.Errorf("the group has no offset in %s to shift; use --to, or leave it out with --partition", tp)
+			}
+			offset = was + min(max(r.shift, held.Start-was), held.End-was)
+		}
+		rows = append(rows, resetRow{tp.Topic, tp.Partition, was, offset, max(held.End-offset, 0)})
+	}
+	return rows, nil
+}
+
+func deleteOffsetsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete-offsets GROUP", Short: "Make a group forget a topic", Example: "  ottla groups delete-offsets billing --topic old-orders", Args: takes(1, 1)}
+	topics, numbers := cmd.Flags().StringSlice("topic", nil, "the `topics` to forget"), partitionsFlag(cmd)
+	require(cmd, "topic")
+	return destroying(cmd, func(s *session, args []string) error {
+		partitions, err := choosePartitions(s.ctx, s.admin, *topics, *numbers)
+		if err != nil {
+			return err
+		}
+		if err := s.confirm("delete the offsets of group %s in %d partitions of %s", args[0], len(partitions), some(*topics)); err != nil {
+			return err
+		}
+		return changed(s, "deleted the offset in", partitions, s.admin.DeleteOffsets(s.ctx, args[0], partitions...))
+	})
+}
+
+func deleteGroupsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete GROUP...", Short: "Delete groups and their offsets", Example: "  ottla groups delete billing", Args: takes(1, -1)}
+	return destroying(cmd, func(s *session, ids []string) error {
+		if err := s.confirm("delete %s with every offset", some(ids)); err != nil {
+			return err
+		}
+		return changed(s, "deleted", ids, s.admin.DeleteGroups(s.ctx, ids...))
+	})
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/metadata"
+)
+
+const positionHelp = `A position is "start", "end", an offset such as 42, a count back from the end
+such as -10, a time such as 2026-03-01T09:30:00Z (local if it has no zone), or
+an age such as 15m or 7d.`
+
+// position is a place in each partition, as a flag gives it. The zero value is the start.
+type position struct {
+	text   string
+	kind   positionKind
+	offset int64
+	time   time.Time
+}
+
+type positionKind int
+
+const (
+	atStart positionKind = iota
+	beforeEnd
+	atOffset
+	atTime
+)
+
+func (p *position) String() string { return p.text }
+func (p *position) Type() string   { return "position" }
+
+func (p *position) Set(text string) (err error) {
+	*p, err = parsePosition(text, time.Now())
+	return err
+}
+
+func parsePosition(text string, now time.Time) (position, error) {
+	p := position{text: text}
+	text = strings.TrimSpace(text)
+	switch strings.ToLower(text) {
+	case "start", "earliest", "beginning":
+		return p, nil
+	case "end", "latest":
+		p.kind = beforeEnd
+		return p, nil
+	}
+	digits, back := strings.CutPrefix(text, "-")
+	if n, err := strconv.ParseUint(digits, 10, 63); err == nil {
+		if p.kind, p.offset = atOffset, int64(n); back {
+			p.kind = beforeEnd
+		}
+		return p, nil
+	}
+	p.kind = atTime
+	if days, err := strconv.ParseUint(strings.TrimSuffix(digits, "d"), 10, 16); err == nil {
+		p.time = now.Add(-time.Duration(days) * 24 * time.Hour)
+		return p, nil
+	}
+	if age, err := time.ParseDuration(digits); err == nil && age >= 0 && digits[0] != '+' {
+		p.time = now.Add(-age)
+		return p, nil
+	}
+	var err error
+	if p.time, err = parseTime(text); err != nil {
+		return p, errors.New(`give "start", "end", an offset, -COUNT, a time such as 2026-03-01T09:30:00Z, or an age such as 15m`)
+	}
+	return p, nil
+}
+
+// parseTime takes only the year first: 01/02/2026 has two meanings.
+func parseTime(text string) (t time.Time, err error) {
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err = time.ParseInLocation(layout, text, time.Local); err == nil {
+			break
+		}
+	}
+	return t, err
+}
+
+// resolve returns the position's offset in each partition, and what each holds.
+// An offset that retention has passed becomes the start. One past the end is an error.
+func (p position) resolve(ctx context.Context, a *admin.Admin, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]int64, map[metadata.TopicPartition]admin.Range, error) {
+	ranges, err := a.Offsets(ctx, partitions...)
+	if err != nil {
+		return nil, nil, err
+	}
+	if p.kind == atTime {
+		offsets, err := a.OffsetsAt(ctx, p.time, partitions...)
+		return offsets, ranges, err
+	}
+	offsets := map[metadata.TopicPartition]int64{}
+	for _, tp := range partitions {
+		held, offset := ranges[tp], p.offset
+		if p.kind == beforeEnd {
+			offset = held.End - p.offset
+		} else if offset > held.End {
+			return nil, nil, fmt.Errorf("%s ends at offset %d, before %d; name the partitions that reach it with --partition", tp, held.End, offset)
+		}
+		offsets[tp] = max(offset, held.Start)
+	}
+	return offsets, ranges, nil
+}

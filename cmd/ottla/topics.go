@@ -1,0 +1,249 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+func topicsCommand() *cobra.Command {
+	return family("topics", "List, describe, create, grow, truncate and delete topics",
+		listTopicsCommand, describeTopicsCommand, offsetsCommand, createTopicsCommand, growTopicCommand, truncateTopicCommand, deleteTopicsCommand)
+}
+
+func listTopicsCommand() *cobra.Command {
+	type row struct {
+		Topic           string `json:"topic"`
+		Partitions      int    `json:"partitions"`
+		Replicas        int    `json:"replicas"`
+		UnderReplicated int    `json:"under_replicated"`
+		Offline         int    `json:"offline"`
+	}
+	cmd := &cobra.Command{Use: "list", Short: "List topics, with their partitions that are short of replicas", Example: "  ottla topics list", Args: takes(0, 0)}
+	internal := cmd.Flags().Bool("internal", false, "include the brokers' own topics")
+	return managing(cmd, func(s *session, _ []string) error {
+		topics, err := s.admin.ListTopics(s.ctx)
+		var rows []row
+		for _, topic := range topics {
+			r := row{Topic: topic.Name, Partitions: len(topic.Partitions)}
+			for _, p := range topic.Partitions {
+				r.Replicas = max(r.Replicas, len(p.Replicas))
+				if p.Leader < 0 {
+					r.Offline++
+				} else if len(p.InSync) < len(p.Replicas) {
+					r.UnderReplicated++
+				}
+			}
+			if *internal || !topic.Internal {
+				rows = append(rows, r)
+			}
+		}
+		return show(s, rows, err)
+	})
+}
+
+func describeTopicsCommand() *cobra.Command {
+	type partition struct {
+		Partition int32   `json:"partition"`
+		Leader    int32   `json:"leader"`
+		Replicas  []int32 `json:"replicas"`
+		InSync    []int32 `json:"in_sync"`
+		Start     int64   `json:"start"`
+		End       int64   `json:"end"`
+	}
+	type details struct {
+		Topic      string      `json:"topic"`
+		ID         string      `json:"id"`
+		Partitions []partition `json:"partitions"`
+	}
+	cmd := &cobra.Command{Use: "describe TOPIC...", Short: "Show each partition's leader, replicas and offsets", Example: "  ottla topics describe orders", Args: takes(1, -1)}
+	return managing(cmd, func(s *session, names []string) error {
+		topics, err := s.admin.DescribeTopics(s.ctx, names...)
+		ranges, rangesErr := s.admin.Offsets(s.ctx, ledPartitions(topics)...)
+		var items []details
+		for _, topic := range topics {
+			item := details{Topic: topic.Name, ID: topic.ID.String()}
+			for _, p := range topic.Partitions {
+				held, ok := ranges[p.TopicPartition]
+				if !ok {
+					held = admin.Range{Start: -1, End: -1}
+				}
+				item.Partitions = append(item.Partitions, partition{p.Partition, p.Leader, list(p.Replicas), list(p.InSync), held.Start, held.End})
+			}
+			items = append(items, item)
+		}
+		return showEach(s, items, errors.Join(err, rangesErr))
+	})
+}
+
+// ledPartitions leaves out those without a leader, for which a question about offsets would wait.
+func ledPartitions(topics []admin.Topic) (led []metadata.TopicPartition) {
+	for _, topic := range topics {
+		for _, p := range topic.Partitions {
+			if p.Leader >= 0 {
+				led = append(led, p.TopicPartition)
+			}
+		}
+	}
+	return led
+}
+
+func offsetsCommand() *cobra.Command {
+	type row struct {
+		Topic     string `json:"topic"`
+		Partition int32  `json:"partition"`
+		Offset    int64  `json:"offset"`
+	}
+	cmd := &cobra.Command{
+		Use: "offsets TOPIC...", Short: "Find the offsets at a time", Long: "Find each partition's offset at a position.\n\n" + positionHelp,
+		Example: "  ottla topics offsets orders --at 2026-03-01T09:30:00Z", Args: takes(1, -1),
+	}
+	at := position{text: "end", kind: beforeEnd}
+	positionFlag(cmd, &at, "at", "the `position` to look up")
+	numbers := partitionsFlag(cmd)
+	return managing(cmd, func(s *session, topics []string) error {
+		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+		if err != nil {
+			return err
+		}
+		offsets, _, err := at.resolve(s.ctx, s.admin, partitions)
+		var rows []row
+		for _, tp := range partitions {
+			if offset, ok := offsets[tp]; ok {
+				rows = append(rows, row{tp.Topic, tp.Partition, offset})
+			}
+		}
+		return show(s, rows, err)
+	})
+}
+
+func positionFlag(cmd *cobra.Command, p *position, name, usage string) {
+	cmd.Flags().Var(p, name, usage)
+	offerWords(cmd, name, "start", "end")
+}
+
+func partitionsFlag(cmd *cobra.Command) *[]int32 {
+	numbers := new([]int32)
+	cmd.Flags().Int32SliceVar(numbers, "partition", nil, "only the partitions with these `numbers`")
+	cmd.Flags().Lookup("partition").DefValue = ""
+	return numbers
+}
+
+func require(cmd *cobra.Command, flags ...string) {
+	for _, flag := range flags {
+		cobra.CheckErr(cmd.MarkFlagRequired(flag))
+	}
+}
+
+func createTopicsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "create TOPIC...", Short: "Create topics", Args: takes(1, -1),
+		Example: "  ottla topics create orders --partitions 6\n  ottla topics create prices --replicas 3 --set cleanup.policy=compact --if-not-exists",
+	}
+	partitions := cmd.Flags().Int("partitions", 0, "`number` of partitions (default: the cluster's)")
+	replicas := cmd.Flags().Int("replicas", 0, "`number` of copies of each partition (default: the cluster's)")
+	settings := cmd.Flags().StringArray("set", nil, "one of the topic's settings as `name=value`; may be repeated")
+	ifNew := cmd.Flags().Bool("if-not-exists", false, "leave a topic that exists as it is, without an error")
+	return managing(cmd, func(s *session, names []string) error {
+		configs, err := parsePairs(*settings)
+		if err := cmp.Or(err, atLeastOne(cmd, "partitions", *partitions), atLeastOne(cmd, "replicas", *replicas)); err != nil {
+			return err
+		}
+		var topics []admin.NewTopic
+		for _, name := range names {
+			topics = append(topics, admin.NewTopic{Name: name, Partitions: *partitions, Replicas: *replicas, Configs: configs})
+		}
+		if err = s.admin.CreateTopics(s.ctx, topics...); *ifNew {
+			names, err = forgive(names, err, protocol.ErrTopicAlreadyExists)
+		}
+		return changed(s, "created", names, err)
+	})
+}
+
+// atLeastOne checks a flag whose zero stands for "not given".
+func atLeastOne[T int | int64](cmd *cobra.Command, flag string, value T) error {
+	if cmd.Flags().Changed(flag) && value < 1 {
+		return fmt.Errorf("--%s is %d; give 1 or more", flag, value)
+	}
+	return nil
+}
+
+func growTopicCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "grow TOPIC", Short: "Add partitions", Example: "  ottla topics grow orders --partitions 12", Args: takes(1, 1),
+		Long: "Add partitions. This cannot be undone, and most keys' new records will go to\nanother partition than their old ones.",
+	}
+	total := cmd.Flags().Int("partitions", 0, "the `number` that the topic is to have in all")
+	require(cmd, "partitions")
+	return managing(cmd, func(s *session, names []string) error {
+		return changed(s, "added partitions to", names, s.admin.GrowTopic(s.ctx, names[0], *total))
+	})
+}
+
+func truncateTopicCommand() *cobra.Command {
+	type row struct {
+		Topic     string `json:"topic"`
+		Partition int32  `json:"partition"`
+		Start     int64  `json:"start"`
+		NewStart  int64  `json:"new_start"`
+		End       int64  `json:"end"`
+	}
+	cmd := &cobra.Command{
+		Use: "truncate TOPIC", Short: "Delete the records before a position", Long: "Delete the records before a position, for good.\n\n" + positionHelp,
+		Example: "  ottla topics truncate orders --before 30d\n  ottla topics truncate orders --partition 2 --before end --yes", Args: takes(1, 1),
+	}
+	var before position
+	positionFlag(cmd, &before, "before", "the `position` of the first record to keep")
+	require(cmd, "before")
+	numbers, dryRun := partitionsFlag(cmd), dryRunFlag(cmd)
+	return destroying(cmd, func(s *session, topics []string) error {
+		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+		if err != nil {
+			return err
+		}
+		offsets, ranges, err := before.resolve(s.ctx, s.admin, partitions)
+		if err != nil {
+			return err
+		}
+		var rows []row
+		var count int64
+		for _, tp := range partitions {
+			held := ranges[tp]
+			rows, count = append(rows, row{tp.Topic, tp.Partition, held.Start, offsets[tp], held.End}), count+offsets[tp]-held.Start
+		}
+		if *dryRun {
+			return show(s, rows, nil)
+		}
+		if err := cmp.Or(preview(s, rows), s.confirm("delete up to %d records of %s", count, topics[0])); err != nil {
+			return err
+		}
+		return changed(s, "truncated", partitions, s.admin.DeleteRecords(s.ctx, offsets))
+	})
+}
+
+func dryRunFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("dry-run", false, "show what would change, and change nothing")
+}
+
+func deleteTopicsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete TOPIC...", Short: "Delete topics and their records", Example: "  ottla topics delete orders", Args: takes(1, -1)}
+	ifExists := cmd.Flags().Bool("if-exists", false, "take a topic that does not exist for no error")
+	return destroying(cmd, func(s *session, names []string) error {
+		names = slices.Compact(slices.Sorted(slices.Values(names)))
+		if err := s.confirm("delete %s with every record", some(names)); err != nil {
+			return err
+		}
+		err := s.admin.DeleteTopics(s.ctx, names...)
+		if *ifExists {
+			names, err = forgive(names, err, protocol.ErrUnknownTopicOrPartition)
+		}
+		return changed(s, "deleted", names, err)
+	})
+}
