@@ -35,13 +35,18 @@ func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
 		return nil, c.explain(ctx, err)
 	}
 	defer c.exit(betweenPolls)
-	return c.poll(ctx)
+	started := time.Now()
+	batch, err := c.poll(ctx)
+	if err == nil {
+		c.reportPoll(ctx, batch, started)
+	}
+	return batch, err
 }
 
 // poll is Poll for one who is the reader already.
 func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 	c.endBatch()
-	for started := time.Now(); ; {
+	for {
 		refreshed := c.client.Changed()
 		if err := ctx.Err(); err != nil {
 			return nil, c.explain(ctx, err)
@@ -49,11 +54,8 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 		if err := c.applyChanges(ctx); err != nil {
 			return nil, err
 		}
-		if batch, err := c.gather(ctx); err != nil {
-			return nil, err
-		} else if batch != nil {
-			c.reportPoll(ctx, batch, started)
-			return batch, nil
+		if batch, err := c.gather(ctx); batch != nil || err != nil {
+			return batch, err
 		}
 		select {
 		case <-c.fetcher.Arrived():

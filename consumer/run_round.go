@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/producer"
 )
 
@@ -17,9 +18,10 @@ const longestIntake = time.Second
 // round is the handler calls of one transaction.
 type round struct {
 	*pipeline
-	parts  []*part
-	before int64 // no record at this offset or above is started, unless alone
-	alone  bool  // the round is for the setback
+	parts   []*part
+	before  int64 // no record at this offset or above is started, unless alone
+	alone   bool  // the round is for the setback
+	retried int   // and it has failed so often
 
 	handling context.Context // of handlers; if it ends, the transaction must not commit
 	cancel   context.CancelCauseFunc
@@ -56,6 +58,7 @@ func (r *round) start() {
 	switch {
 	case r.alone:
 		s := r.setback
+		r.retried = s.failures
 		r.handlers.Go(func() { r.dealWith(s) })
 	case r.cfg.Concurrency == 1:
 		r.handlers.Go(func() {
@@ -87,7 +90,7 @@ func (r *round) await(done <-chan struct{}) {
 			r.checkOwnership()
 		case <-stuck.C:
 			err := fmt.Errorf("consumer: %w: a handler has held its transaction up for %v", ErrStuck, r.cfg.StuckAfter)
-			r.client.Logger().Warn("consumer is stuck", "group", r.cfg.Group, "error", err)
+			r.client.Faults().Warn("consumer's transaction is stuck", r.subject(""), "error", err)
 			r.setProblem(err)
 			r.failingSince = time.Now().Add(-r.cfg.StuckAfter)
 		case <-r.draining.Done():
@@ -173,7 +176,7 @@ func (r *round) dealWith(s *setback) {
 	switch {
 	case !r.claim(p, s.message.Offset), s.verdict == skip:
 	case s.verdict == deadLetter:
-		if err := r.tx.Enqueue(r.handling, r.cfg.deadLetterFor(&s.message, s.attempts, s.last), nil); err != nil {
+		if err := r.tx.Enqueue(s.span.Parent(r.handling), r.cfg.deadLetterFor(&s.message, s.attempts, s.last), nil); err != nil {
 			r.cancel(err)
 		}
 	default:
@@ -183,15 +186,19 @@ func (r *round) dealWith(s *setback) {
 
 // call runs the handler. Once the transaction is doomed, an error says nothing of the record.
 func (r *round) call(p *part, m Message) {
-	err := errGoexit
+	err, span := errGoexit, telemetry.Span{}
 	defer func() {
 		if value := recover(); value != nil {
 			err = &PanicError{Value: value, Stack: debug.Stack()}
 		}
 		if err != nil && r.handling.Err() == nil {
-			r.failed.CompareAndSwap(nil, &setback{tenure: p.tenure, message: m, retries: retries{last: err}})
+			r.failed.CompareAndSwap(nil, &setback{tenure: p.tenure, message: m, span: span, retries: retries{last: err}})
 			r.cancel(err)
 		}
 	}()
-	err = r.handle(r.handling, r.tx, m)
+	if !r.report.Observing() {
+		err = r.handle(r.handling, r.tx, m)
+		return
+	}
+	span, err = r.traceOne(r.handling, m, r.retried+1, func(ctx context.Context, m Message) error { return r.handle(ctx, r.tx, m) })
 }

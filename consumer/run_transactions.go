@@ -22,6 +22,7 @@ import (
 
 	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
@@ -86,6 +87,7 @@ type pipeline struct {
 type setback struct {
 	tenure  *tenure
 	message Message
+	span    telemetry.Span // of the call
 	retries
 	verdict verdict
 }
@@ -95,7 +97,7 @@ func (s *setback) error() *Error { return &Error{s.tenure.TopicPartition, s.mess
 // limitStop makes the contexts, and ends each in its time.
 func (r *pipeline) limitStop(ctx context.Context) (release func()) {
 	var ask, expire, end context.CancelFunc
-	r.life, end = r.callbackContext(ctx)
+	r.life, end = r.callbackContext(telemetry.Span{}.Parent(ctx))
 	r.asked, ask = context.WithCancel(ctx)
 	r.draining, expire = context.WithCancel(r.life)
 	done := make(chan struct{})
@@ -170,7 +172,7 @@ func (r *pipeline) step(batch *Batch) error {
 	case !mayCommitLater(err), r.asked.Err() != nil && errors.Is(err, producer.ErrOutcomeUnknown):
 		return fmt.Errorf("consumer: %w", err)
 	default:
-		r.client.Logger().Warn("consumer's transaction has failed, so it goes back to its committed offsets", "group", r.cfg.Group, "error", err)
+		r.client.Faults().Warn("consumer's transaction has failed, so it goes back to its committed offsets", r.subject(""), "error", err)
 		r.holdBack(backoff.Backoff{Min: 10 * time.Millisecond, Max: 5 * time.Second}.Delay(r.aborts), err)
 		r.aborts++
 	}
@@ -208,9 +210,11 @@ func (r *pipeline) judge(s *setback) {
 	}
 	r.setback, r.aborts, r.notBefore = s, 0, time.Time{}
 	log := r.client.Logger().With("topic", s.message.Topic, "partition", s.message.Partition, "offset", s.message.Offset)
-	switch s.verdict = r.cfg.Failure.judge(kind, s.attempts, 1); s.verdict {
+	s.verdict = r.cfg.Failure.judge(kind, s.attempts, 1)
+	r.report.Failed(r.subject(s.message.Topic), s.verdict.String())
+	switch s.verdict {
 	case retry:
-		log.Warn("consumer will retry a record", "failures", s.failures, "error", s.last)
+		r.client.Faults().Warn("consumer will retry a record", r.subject(s.message.Topic), "partition", s.message.Partition, "offset", s.message.Offset, "error", s.last)
 		r.holdBack(r.cfg.Failure.backoff(s.failures), s.error())
 	case skip:
 		log.Warn("consumer skips a record", "attempts", s.attempts, "error", s.last)
@@ -269,6 +273,6 @@ func (r *pipeline) wrapUp() (err error) {
 	} else {
 		r.end(r.held())
 	}
-	r.leaveAfterRun(r.life)
+	r.leaveAfterRun(r.ctx) // even if a commit has used up the time: the next owner waits for its outcome
 	return err
 }

@@ -120,6 +120,14 @@ func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[m
 	if len(offsets) == 0 || !c.keepsOffsets() {
 		return c.storeOffsets(ctx, offsets)
 	}
+	ctx, end := c.startCommitReport(ctx, offsets)
+	failed := c.storeOffsets(ctx, offsets)
+	end(c.commitError(failed))
+	return failed
+}
+
+// startCommitReport begins the span and the timing of a commit.
+func (c *Consumer) startCommitReport(ctx context.Context, offsets map[*tenure]Offset) (_ context.Context, end func(error)) {
 	of, first := c.subject(""), true
 	for t := range offsets {
 		if first {
@@ -130,11 +138,10 @@ func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[m
 	}
 	started := time.Now()
 	ctx, span := c.report.StartCommit(ctx, of)
-	failed := c.storeOffsets(ctx, offsets)
-	err := c.commitError(failed)
-	c.report.Took(ctx, telemetry.Commit, of, time.Since(started), err)
-	span.End(err)
-	return failed
+	return ctx, func(err error) {
+		c.report.Took(ctx, telemetry.Commit, of, time.Since(started), err)
+		span.End(err)
+	}
 }
 
 func (c *Consumer) lags() (lags []telemetry.Lag) {

@@ -50,16 +50,19 @@ func (c *Consumer) checkExactlyOnce(p *producer.Transactional) error {
 func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, batch *Batch, work func(context.Context, *producer.Tx) error) error {
 	batch.transacted = true
 	var offsets map[*tenure]Offset
+	report := func(error) {}
 	undo := c.lendAgain // also after a panic
 	defer func() { undo() }()
 	err := p.Transact(ctx, func(ctx context.Context, tx *producer.Tx) error {
 		if err := work(ctx, tx); err != nil {
 			return err
 		}
-		offsets = batch.sealOffsets()
+		if offsets = batch.sealOffsets(); len(offsets) > 0 {
+			_, report = c.startCommitReport(ctx, offsets)
+		}
 		return c.addOffsets(tx, offsets)
 	})
-	switch {
+	switch report(err); {
 	case err == nil:
 		undo = func() {}
 		for t, o := range offsets {
