@@ -2,6 +2,7 @@
 //
 // Use [Producer.Send] to wait for each record, and [Producer.Enqueue] with
 // [Producer.Flush] for throughput. Both are safe from any number of goroutines.
+// A [Transactional] producer writes several records as one: all of them, or none.
 package producer
 
 // A call encodes its record straight into the open batch of its partition

@@ -6,9 +6,13 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -64,4 +68,23 @@ func (h *featureHider) Read(p []byte) (int, error) {
 		h.edited = io.MultiReader(bytes.NewReader(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)), h.Conn)
 	}
 	return h.edited.Read(p)
+}
+
+// OfferKafka24Transactions has a cluster offer the transaction APIs only in the versions that Kafka 2.4 has.
+func OfferKafka24Transactions(cluster *brokertest.Cluster) {
+	newest := map[kmsg.Key]int16{
+		kmsg.Produce: 8, kmsg.InitProducerID: 2, kmsg.AddPartitionsToTxn: 1, kmsg.AddOffsetsToTxn: 1, kmsg.EndTxn: 1, kmsg.TxnOffsetCommit: 2,
+	}
+	cluster.Intercept(func(call *brokertest.Call) {
+		if call.Request.Key() != int16(kmsg.ApiVersions) {
+			return
+		}
+		resp := call.Serve().(*kmsg.ApiVersionsResponse)
+		resp.ApiKeys, resp.FinalizedFeatures = slices.Clone(resp.ApiKeys), nil
+		for i, api := range resp.ApiKeys {
+			if version, ok := newest[kmsg.Key(api.ApiKey)]; ok {
+				resp.ApiKeys[i].MaxVersion = version
+			}
+		}
+	})
 }
