@@ -54,7 +54,7 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, to target, 
 		if err != nil {
 			return refusal(record, to, err)
 		}
-		now := p.clock.now()
+		now := p.clock.forRecord(l.waiter == nil && ticket == 0)
 		if t.lastUsed = now; record.Time.IsZero() {
 			e.time = p.clock.unixMilli(now)
 		} else {
@@ -64,9 +64,13 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, to target, 
 		if err != nil {
 			return refusal(record, to, err)
 		}
+		last := part.tail
 		short := p.place(part, &e, to, l, arrival{now, p.answers.current, false})
 		switch {
 		case short.part == nil:
+			if last != part.tail && last != nil && wait && l.waiter == nil {
+				p.assist(last)
+			}
 			return nil
 		case t.unstick(part):
 			continue

@@ -9,7 +9,7 @@ import (
 )
 
 // batch is records on their way to one partition, encoded as the broker will store them.
-// The producer's lock guards it, except that buf and codec are the sender's while writing is set.
+// The producer's lock guards it, except that buf, codec and packed belong to whoever has set writing.
 type batch struct {
 	part *partition
 	next *batch

@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"math"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,6 +11,12 @@ const (
 	never = time.Duration(math.MaxInt64)
 	// wallCheck is how soon a step of the wall clock shows in records' times.
 	wallCheck = 10 * time.Millisecond
+
+	// While records come less than burstGap apart, burstRun of them share a
+	// reading of the clock, unless burstLife passes first.
+	burstGap  = time.Microsecond
+	burstRun  = 16
+	burstLife = 500 * time.Microsecond
 )
 
 // clock counts from the producer's start. Reading it costs half of time.Now,
@@ -18,15 +25,40 @@ type clock struct {
 	start     time.Time
 	wallStart int64 // Unix nanoseconds, as the wall clock last saw it
 	checked   time.Duration
+
+	last     time.Duration // the latest reading for a record
+	uses     int           // how many records have had it
+	inBurst  bool
+	trusted  *atomic.Bool // cleared by distrust, in case the burst has ended
+	distrust *time.Timer
 }
 
 func newClock() clock {
 	start := time.Now()
-	return clock{start: start, wallStart: start.UnixNano()}
+	return clock{start: start, wallStart: start.UnixNano(), trusted: new(atomic.Bool)}
 }
 
 // now needs no lock.
 func (c *clock) now() time.Duration { return time.Since(c.start) }
+
+// forRecord is now, but in a burst of a million records a second it may be a few microseconds old: reading the
+// clock would take a fifth of each call. The first records after a burst may get a time that is burstLife old.
+func (c *clock) forRecord(mayShare bool) time.Duration {
+	if mayShare && c.inBurst && c.uses < burstRun && c.trusted.Load() {
+		c.uses++
+		return c.last
+	}
+	now := c.now()
+	c.inBurst = mayShare && now > c.last && now-c.last < time.Duration(c.uses)*burstGap
+	if c.last, c.uses = now, 1; c.inBurst && !c.trusted.Swap(true) {
+		if c.distrust == nil {
+			c.distrust = time.AfterFunc(burstLife, func() { c.trusted.Store(false) })
+		} else {
+			c.distrust.Reset(burstLife)
+		}
+	}
+	return now
+}
 
 func (c *clock) unixMilli(now time.Duration) int64 {
 	if now-c.checked >= wallCheck {

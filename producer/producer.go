@@ -41,22 +41,23 @@ type Producer struct {
 	waiters    sync.Pool
 	steward    alarm
 
-	mu        sync.Mutex // guards everything below, and all that it leads to
-	clock     clock
-	cluster   *metadata.Cluster // the snapshot that topics reflects
-	topics    map[string]*topic
-	lastTopic *topic
-	senders   map[int32]*sender
-	identity  identity       // for partitions that have none yet
-	txn       *Transactional // nil unless this producer is the inside of one
-	memory    memory
-	room      chan struct{} // closed when there may be more; nil while nobody waits
-	answers   answers
-	scratch   scratch
-	closing   bool
-	fatal     error
-	lastErr   error
-	quietTill time.Duration // no warning is logged before this
+	mu         sync.Mutex // guards everything below, and all that it leads to
+	clock      clock
+	cluster    *metadata.Cluster // the snapshot that topics reflects
+	topics     map[string]*topic
+	lastTopic  *topic
+	senders    map[int32]*sender
+	identity   identity       // for partitions that have none yet
+	txn        *Transactional // nil unless this producer is the inside of one
+	memory     memory
+	room       chan struct{} // closed when there may be more; nil while nobody waits
+	answers    answers
+	scratch    scratch
+	assistance assistance
+	closing    bool
+	fatal      error
+	lastErr    error
+	quietTill  time.Duration // no warning is logged before this
 }
 
 // Receipt says where a record was stored.

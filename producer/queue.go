@@ -89,7 +89,11 @@ func (q *queue) sendable() *batch {
 		window = 1
 	}
 	for b := q.head; b != nil && window > 0; b, window = b.next, window-1 {
-		if !b.inFlight && !b.settled {
+		switch {
+		case b.inFlight || b.settled:
+		case b.writing: // a caller is compressing it
+			return nil
+		default:
 			return b
 		}
 	}

@@ -240,7 +240,9 @@ func (s *sender) board() (*flight, time.Duration) {
 		if b == nil || part.retryAt > now || !part.send(b, &p.identity) {
 			continue
 		}
-		b.writing, part.lastSize = true, len(b.buf)
+		if b.writing = true; !b.packed {
+			part.lastSize = len(b.buf)
+		}
 		f.seats = append(f.seats, seat{batch: b, part: part, number: b.number})
 		if size += len(b.buf); size >= requestSize {
 			break
@@ -274,12 +276,9 @@ func (s *sender) write(f *flight) {
 	slices.SortFunc(f.seats, func(a, b seat) int { return a.compare(b.part.topic.name, b.part.number) })
 	oldest := never
 	for _, seat := range f.seats {
-		s.scratch = seat.batch.pack(p.cfg.Compression, p.compressor, s.scratch)
+		s.scratch = p.pack(seat.batch, s.scratch)
 		seat.batch.seal(seat.number, s.request.attributes)
 		oldest = min(oldest, seat.batch.created)
-	}
-	if cap(s.scratch) > 2*p.cfg.BatchSize+minBufferSize {
-		s.scratch = nil
 	}
 	// A write that is stuck holds its batches, and must not do so past their deadline.
 	ctx := s.ctx

@@ -1,0 +1,65 @@
+package producer_test
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/producer"
+)
+
+// Past 2 MiB the callers compress batches, while the sender takes others from the same queues.
+func TestABacklogToCompressArrivesWholeAndInOrder(t *testing.T) {
+	const partitions, each = 2, 400
+	inBubble(t, 1, partitions, producer.Config{Compression: compress.Snappy, BatchSize: 64 << 10}, func(t *testing.T, r *rig) {
+		r.warm(0, 1)
+		halfway := make(chan struct{})
+		release := sync.OnceFunc(func() { close(halfway) })
+		r.onProduce(func(int, *brokertest.Call) { <-halfway })
+		var callers sync.WaitGroup
+		for partition := range int32(partitions) {
+			callers.Go(func() {
+				for n := range each {
+					if n == each*3/4 {
+						release()
+					}
+					if err := r.EnqueueTo(t.Context(), partition, ottla.Record{Topic: "t", Value: fmt.Appendf(nil, "%10000d", n)}, nil); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		callers.Wait()
+		must(t, r.Close(t.Context()))
+		for partition := range int32(partitions) {
+			r.wantLog(partition, append([]int{0}, upTo(each)...))
+		}
+	})
+}
+
+// A burst shares readings of the clock, but none from before it began, and Send shares none.
+func TestRecordsInABurstAreDatedWithinIt(t *testing.T) {
+	client := connect(t, brokertest.Start(t, brokertest.Config{Topics: map[string]int{"t": 1}}).ClientConfig())
+	p := newProducer(t, client, producer.Config{})
+	began := time.Now().Truncate(time.Millisecond)
+	for range 20_000 {
+		must(t, p.Enqueue(t.Context(), ottla.Record{Topic: "t"}, nil))
+	}
+	ended := time.Now()
+	_, err := p.Send(t.Context(), ottla.Record{Topic: "t"})
+	must(t, err)
+	const rounding = time.Millisecond
+	log := readLog(t, client, "t", 0)
+	for _, record := range log[:len(log)-1] {
+		if record.Time.Before(began.Add(-rounding)) || record.Time.After(ended.Add(rounding)) {
+			t.Fatalf("a record of the burst from %v to %v is dated %v", began, ended, record.Time)
+		}
+	}
+	if last := log[len(log)-1].Time; last.Before(ended.Add(-2 * rounding)) {
+		t.Errorf("a record sent after %v is dated %v", ended, last)
+	}
+}
