@@ -18,7 +18,9 @@ func init() {
 // A contender is a client with its best settings. Its functions cover everything
 // from connecting to closing; one that is nil is a job that it takes no part in.
 type contender struct {
-	name    string
+	name string
+	// slow contenders get a quarter of the records in a stream, to bound the time.
+	slow    bool
 	produce func(context.Context, *workload) error
 	// consume reads the workload's records in a group, and commits.
 	consume func(context.Context, *workload, *tally) error
@@ -53,14 +55,14 @@ func races() []race {
 		return race{"1 KiB JSON, " + codec.String(), records, false, func(w *workload) { w.values, w.codec = json, codec }, (*heat).stream}
 	}
 	return []race{
-		{"small", 1_000_000, false, func(*workload) {}, (*heat).stream},
-		{"small, 2 headers", 500_000, false, func(w *workload) { w.headers = sampleHeaders() }, (*heat).stream},
-		{"small, TLS", 500_000, true, func(*workload) {}, (*heat).stream},
-		{"small, 5,000 partitions", 500_000, false, func(w *workload) { w.partitions = 5000 }, (*heat).stream},
-		documents(compress.LZ4, 100_000),
-		documents(compress.Snappy, 100_000),
-		documents(compress.Zstd, 50_000),
-		documents(compress.Gzip, 20_000),
+		{"small", 3_000_000, false, func(*workload) {}, (*heat).stream},
+		{"small, 2 headers", 1_000_000, false, func(w *workload) { w.headers = sampleHeaders() }, (*heat).stream},
+		{"small, TLS", 1_000_000, true, func(*workload) {}, (*heat).stream},
+		{"small, 5,000 partitions", 1_000_000, false, func(w *workload) { w.partitions = 5000 }, (*heat).stream},
+		documents(compress.LZ4, 300_000),
+		documents(compress.Snappy, 200_000),
+		documents(compress.Zstd, 100_000),
+		documents(compress.Gzip, 40_000),
 		{"64 goroutines", 64 * 500, false, func(*workload) {}, (*heat).crowd},
 		{"latency", 2000, false, func(w *workload) { w.partitions = 1 }, (*heat).latency},
 	}
@@ -122,24 +124,37 @@ func (h *heat) run(ctx context.Context, r race, rounds int, warmUp bool) error {
 // stream has each contender fill a topic. Then all read the same one, so that
 // they decode the same batches: franz-go's, lest Ottla's own flatter it.
 func (h *heat) stream(ctx context.Context) error {
-	w := h.workload
-	return h.inNewTopic(ctx, &w, func() error {
-		for _, who := range h.field {
-			if who.produce == nil {
-				continue
-			}
-			if err := h.fill(ctx, "produce", who, &w, who.produce); err != nil {
-				return err
-			}
-			if err := h.cluster.empty(ctx, w.topic); err != nil {
-				return err
-			}
+	for _, slow := range []bool{false, true} {
+		part := *h
+		if part.field = slices.DeleteFunc(slices.Clone(h.field), func(who contender) bool { return who.slow != slow }); slow {
+			part.count /= 4
 		}
-		if err := produceWithFranz(ctx, &w); err != nil {
+		if len(part.field) == 0 {
+			continue
+		}
+		if err := part.inNewTopic(ctx, &part.workload, func() error { return part.writeAndRead(ctx, &part.workload) }); err != nil {
 			return err
 		}
-		return h.readAll(ctx, &w)
-	})
+	}
+	return nil
+}
+
+func (h *heat) writeAndRead(ctx context.Context, w *workload) error {
+	for _, who := range h.field {
+		if who.produce == nil {
+			continue
+		}
+		if err := h.fill(ctx, "produce", who, w, who.produce); err != nil {
+			return err
+		}
+		if err := h.cluster.empty(ctx, w.topic); err != nil {
+			return err
+		}
+	}
+	if err := produceWithFranz(ctx, w); err != nil {
+		return err
+	}
+	return h.readAll(ctx, w)
 }
 
 func (h *heat) readAll(ctx context.Context, w *workload) error {

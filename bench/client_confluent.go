@@ -14,7 +14,8 @@ import (
 // Its CPU includes librdkafka's threads. Its allocations are only those in Go.
 func confluentContenders() []contender {
 	return []contender{{
-		name: "confluent-kafka-go", produce: produceWithConfluent, consume: consumeWithConfluent, dial: dialConfluent, listen: consumeWithConfluent,
+		name: "confluent-kafka-go", slow: true,
+		produce: produceWithConfluent, consume: consumeWithConfluent, dial: dialConfluent, listen: consumeWithConfluent,
 	}}
 }
 

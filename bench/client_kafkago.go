@@ -10,7 +10,7 @@ import (
 
 // kafka-go has no idempotence.
 func kafkaGoContender() contender {
-	return contender{name: "kafka-go", produce: produceWithKafkaGo, consume: consumeWithKafkaGo, dial: dialKafkaGo, listen: consumeWithKafkaGo}
+	return contender{name: "kafka-go", slow: true, produce: produceWithKafkaGo, consume: consumeWithKafkaGo, dial: dialKafkaGo, listen: consumeWithKafkaGo}
 }
 
 func kafkaGoWriter(w *workload, records int, linger time.Duration) (writer *kafkago.Writer, end func() error) {

@@ -11,7 +11,7 @@ import (
 )
 
 func saramaContender() contender {
-	return contender{name: "sarama", produce: produceWithSarama, consume: consumeWithSarama, dial: dialSarama, listen: consumeWithSarama}
+	return contender{name: "sarama", slow: true, produce: produceWithSarama, consume: consumeWithSarama, dial: dialSarama, listen: consumeWithSarama}
 }
 
 func saramaConfig(w *workload) *sarama.Config {

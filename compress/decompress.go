@@ -57,7 +57,7 @@ func (c Codec) decompress(dst, src []byte, limit int) ([]byte, error) {
 func decodePooled(c Codec, dst, src []byte, limit int) ([]byte, error) {
 	d := streamDecoders.Get().(*streamDecoder)
 	defer streamDecoders.Put(d)
-	if cap(dst) > 0 {
+	if cap(dst) > 0 || c == Zstd && zstdStatesItsSize(src) {
 		return d.decode(c, dst, src, limit)
 	}
 	out, err := d.decode(c, d.scratch[:0], src, limit)

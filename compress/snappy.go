@@ -7,6 +7,10 @@ import (
 	"slices"
 
 	"github.com/golang/snappy"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/ottla/ottla/internal/uncleared"
 )
 
 // Kafka has two forms of snappy, and every client reads both: one raw block,
@@ -21,9 +25,10 @@ const (
 
 var errXerialCut = errors.New("xerial block is cut short")
 
+// encodeSnappy uses s2, which is faster. Its decoder would accept blocks that Java's cannot read.
 func encodeSnappy(dst, src []byte) []byte {
-	dst = slices.Grow(dst, snappy.MaxEncodedLen(len(src)))
-	return dst[:len(dst)+len(snappy.Encode(dst[len(dst):cap(dst)], src))]
+	dst = slices.Grow(dst, s2.MaxEncodedLen(len(src)))
+	return dst[:len(dst)+len(s2.EncodeSnappy(dst[len(dst):cap(dst)], src))]
 }
 
 func decodeSnappy(dst, src []byte, limit int) ([]byte, error) {
@@ -44,7 +49,7 @@ func decodeSnappy(dst, src []byte, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	dst = slices.Grow(dst, total)
+	dst = uncleared.Grow(dst, total)
 	err = eachSnappyBlock(src, func(block []byte) error {
 		decoded, err := snappy.Decode(dst[len(dst):cap(dst)], block)
 		dst = dst[:len(dst)+len(decoded)]

@@ -3,9 +3,10 @@ package compress
 import (
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/ottla/ottla/internal/uncleared"
 )
 
 const (
@@ -36,7 +37,7 @@ func decodeZstd(dst, src []byte, limit int) ([]byte, error) {
 			return nil, ErrTooLarge
 		}
 		var err error
-		dst, err = zstdDecoder.DecodeAll(src[:size], slices.Grow(dst, int(header.FrameContentSize)+zstdSlack))
+		dst, err = zstdDecoder.DecodeAll(src[:size], uncleared.Grow(dst, int(header.FrameContentSize)+zstdSlack))
 		switch {
 		case errors.Is(err, zstd.ErrDecoderSizeExceeded), len(dst)-start > limit:
 			return nil, ErrTooLarge
@@ -67,4 +68,9 @@ func zstdFrameSize(src []byte, header *zstd.Header) (size int64, blocks uint64) 
 		size += checksumSize
 	}
 	return size, blocks
+}
+
+func zstdStatesItsSize(src []byte) bool {
+	var header zstd.Header
+	return header.Decode(src) == nil && header.HasFCS
 }

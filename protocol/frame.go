@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"strings"
-	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/uncleared"
 )
 
 // ErrMalformed reports bytes that are not a Kafka frame or message.
@@ -57,7 +57,7 @@ func ReadFrameBody(r io.Reader, buf []byte, size int) ([]byte, error) {
 			}
 		}
 		if step > cap(buf) {
-			grown := uncleared(step)
+			grown := uncleared.Make(step)
 			copy(grown, buf)
 			buf = grown
 		}
@@ -70,16 +70,6 @@ func ReadFrameBody(r io.Reader, buf []byte, size int) ([]byte, error) {
 		}
 	}
 	return buf, nil
-}
-
-// uncleared is make for bytes that are about to be overwritten: clearing a fetch
-// reply costs as much as reading it. A strings.Builder grows without clearing, and
-// this one is never used again, so nothing sees its string change.
-func uncleared(size int) []byte {
-	var b strings.Builder
-	b.Grow(size)
-	b.WriteByte(0) // an empty string need not point at the buffer
-	return unsafe.Slice(unsafe.StringData(b.String()), size)
 }
 
 // ReadFrame is ReadFrameSize and then ReadFrameBody.

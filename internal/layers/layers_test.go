@@ -37,6 +37,7 @@ var layers = map[string]layer{
 	"internal/keystore":   {below, 0},
 	"internal/properties": {below, 0},
 	"internal/memnet":     {below, 0},
+	"internal/uncleared":  {below, -1},
 	"internal/varint":     {below, 0},
 	"internal/vfs":        {below, 0},
 	"protocol":            {below, 1},

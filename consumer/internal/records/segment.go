@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -113,7 +112,7 @@ func (s *Segment) add(c *chunk, batch protocol.Batch, h *protocol.BatchHeader, s
 	if h.Count == 0 && len(batch) == protocol.BatchHeaderSize {
 		return nil // compaction has emptied it
 	}
-	data, err := store.records(batch, h.Attributes.Codec() != compress.None)
+	data, err := store.records(batch, h.Attributes.Codec())
 	if err != nil {
 		return err
 	}

@@ -3,13 +3,14 @@ package records
 import (
 	"bytes"
 
+	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/protocol"
 )
 
 const (
 	smallBatch     = 4 << 10
 	slabSize       = 64 << 10
-	maxScratch     = 1 << 20
+	maxScratch     = 1<<20 + 64<<10 // enough for the batches that clients write by default
 	headersPerSlab = 16 << 10
 )
 
@@ -26,7 +27,14 @@ type slab struct {
 	bytes   int // what the chunk holds
 }
 
-func (s *slab) records(batch protocol.Batch, compressed bool) ([]byte, error) {
+func (s *slab) records(batch protocol.Batch, codec compress.Codec) ([]byte, error) {
+	compressed := codec != compress.None
+	if codec == compress.LZ4 {
+		frame := batch[protocol.BatchHeaderSize:]
+		if data, ok := lz4Blocks(s.scratch.forLZ4(frame), frame); ok {
+			return s.keep(data), nil
+		}
+	}
 	if !compressed && s.detach {
 		return s.keep(batch[protocol.BatchHeaderSize:]), nil
 	}
