@@ -61,6 +61,7 @@ var layers = map[string]layer{
 
 	"broker/brokertest":    {above, 8},
 	"internal/standin":     {above, 9},
+	"internal/acltest":     {above, 9},
 	"internal/banktest":    {above, 10},
 	"internal/testcluster": {above, 9},
 	"cmd":                  {above, 10},
