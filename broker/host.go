@@ -211,7 +211,7 @@ func (h *host) startNodes(slots []int, progress loadProgress) error {
 		if h.embedded != nil {
 			n.awaitView(time.Until(began.Add(catchUpWait)), n.view.InSync)
 		}
-		n.logger.Info("broker started", "address", n.addr, "cluster", n.clusterID, "took", time.Since(began))
+		n.logger.Info("broker started", "address", n.addr, "listeners", n.advertisedListeners().String(), "cluster", n.clusterID, "took", time.Since(began))
 	}
 	return nil
 }

@@ -88,6 +88,13 @@ func (n *node) advertise() (err error) {
 	return nil
 }
 
+func (n *node) advertisedListeners() endpoints {
+	return each(n.listeners, func(l *listener) endpoint {
+		at := n.self.Listeners[l.name]
+		return endpoint{l.name, at.Host, int(at.Port)}
+	})
+}
+
 func (l *listener) advertisedAddress() (_ controller.Address, err error) {
 	at := l.advertised
 	if at.port == 0 {
