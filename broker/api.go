@@ -174,4 +174,15 @@ func repeated[T any, K comparable](items []T, key func(T) K) map[K]bool {
 	return again
 }
 
+// distinct returns the first of the items that share a key, since Kafka answers those once.
+func distinct[T any, K comparable](items []T, key func(T) K) []T {
+	seen := make(map[K]bool, len(items))
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool {
+		k := key(item)
+		again := seen[k]
+		seen[k] = true
+		return again
+	})
+}
+
 var errRepeated = fmt.Errorf("the request names this more than once: %w", protocol.ErrInvalidRequest)

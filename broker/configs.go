@@ -165,6 +165,18 @@ func (n *node) nodeConfigs() []describedConfig {
 		}
 		byName[row.name] = describe(row.name, value, row.kind, origins)
 	}
+	groupDefaults := defaultGroupSettings()
+	for name, byDefault := range groupDefaults.Values() {
+		kind := kmsg.ConfigTypeInt
+		switch name {
+		case "group.consumer.assignors":
+			kind = kmsg.ConfigTypeList
+		case "offsets.topic.replication.factor":
+			byDefault = strconv.Itoa(min(3, n.view.Size()))
+		}
+		origins := n.origins(byDefault, name)
+		byName[name] = describe(name, *origins[0].Value, kind, origins)
+	}
 	for _, s := range log.Settings() {
 		if s.BrokerName != "" {
 			byName[s.BrokerName] = describe(s.BrokerName, s.Value(current.log), s.Type, n.origins(s.Value(log.DefaultConfig()), brokerNames(s)...))

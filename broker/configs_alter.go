@@ -87,6 +87,11 @@ func (a alteration) applyTo(configs map[string]string, defaults log.Config, name
 }
 
 func (n *node) alterTopic(ctx context.Context, a alteration) error {
+	if a.name == "" {
+		return fmt.Errorf("name a topic; the defaults for all topics are the broker's settings: %w", protocol.ErrInvalidRequest)
+	} else if err := protocol.CheckTopicName(a.name); err != nil {
+		return err
+	}
 	return n.decided(n.editor().AlterTopic(ctx, a.name, func(configs map[string]string) error {
 		defaults := n.current.Load().log
 		if err := a.applyTo(configs, defaults, func(s log.Setting) string { return s.Name }); err != nil {
@@ -125,7 +130,7 @@ func (n *node) checkDynamic(scope string, dynamic map[string]string) error {
 	_, alone := n.settings.with(dynamic)
 	proposed, err := n.settings.with(layers...)
 	if err := cmp.Or(alone, err); err != nil {
-		return fmt.Errorf("%w: %w", err, protocol.ErrInvalidConfig)
+		return fmt.Errorf("%w: %w", err, protocol.ErrInvalidRequest)
 	}
 	for _, topic := range n.view.Topics() {
 		if _, err := proposed.log.WithTopicSettings(topic.Configs); err != nil {

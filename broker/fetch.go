@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ const (
 	firstFetchFromFollower = 11
 	firstFetchWithIDs      = 13
 	firstFetchWithBrokers  = 16
+	readUncommitted        = 0
 	readCommitted          = 1
 
 	// newsDelay is how long a follower's fetch waits for records to carry a new
@@ -82,7 +84,12 @@ func (n *node) planFetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) *fetc
 			}
 			var err error
 			t.partition, err = n.replica(ref, t.want.Partition)
-			t.result.ErrorCode = errorCode(err)
+			if req.IsolationLevel != readUncommitted && req.IsolationLevel != readCommitted {
+				t.partition, err = nil, protocol.ErrInvalidRequest
+			}
+			if t.result.ErrorCode = errorCode(err); err != nil {
+				t.result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+			}
 			reply.targets = append(reply.targets, t)
 		}
 	}
@@ -111,6 +118,10 @@ func (r *fetchReply) read() (ready, news bool) {
 		t.result.AbortedTransactions = t.result.AbortedTransactions[:0]
 		for _, a := range got.Aborted {
 			t.result.AbortedTransactions = append(t.result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
+		}
+		// Only a follower is told where the log lies, which spares it a ListOffsets.
+		if err != nil && (!r.isForFollower() || !errors.Is(err, protocol.ErrOffsetOutOfRange)) {
+			t.result.LogStartOffset, t.result.HighWatermark, t.result.LastStableOffset = -1, -1, -1
 		}
 		if got.Diverging != nil {
 			t.result.DivergingEpoch.Epoch, t.result.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End

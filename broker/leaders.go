@@ -33,6 +33,7 @@ func (n *node) electLeaders(ctx context.Context, _ *caller, req *kmsg.ElectLeade
 	}
 
 	resp := req.ResponseKind().(*kmsg.ElectLeadersResponse)
+	resp.ErrorCode = errorCode(err)
 	for i, tp := range asked {
 		outcome := outcomeAt(refusals, i, err)
 		if req.Topics == nil && errors.Is(outcome, protocol.ErrElectionNotNeeded) {

@@ -65,6 +65,9 @@ func (n *node) metadata(ctx context.Context, from *caller, req *kmsg.MetadataReq
 		}
 		missing := kmsg.NewMetadataResponseTopic()
 		missing.Topic, missing.TopicID, missing.ErrorCode = asked.Topic, ref.id, errorCode(err)
+		if req.IncludeTopicAuthorizedOperations && !ref.byID {
+			missing.AuthorizedOperations = topicOperations
+		}
 		resp.Topics = append(resp.Topics, missing)
 	}
 	return resp

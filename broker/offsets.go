@@ -11,14 +11,20 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-const firstListOffsetsWithNotAvailable = 5
+const (
+	firstListOffsetsWithNotAvailable = 5
+	firstListOffsetsWithLargestTime  = 7
+
+	largestTime = -3
+)
 
 func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListOffsetsResponse)
 	for _, topic := range req.Topics {
 		answer := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
-		again := repeated(topic.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
-		for _, part := range topic.Partitions {
+		index := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }
+		again := repeated(topic.Partitions, index)
+		for _, part := range distinct(topic.Partitions, index) {
 			if ctx.Err() != nil {
 				return nil // each look-up may read the disk
 			}
@@ -26,6 +32,8 @@ func (n *node) listOffsets(ctx context.Context, _ *caller, req *kmsg.ListOffsets
 			p, err := n.replica(topicRef{name: topic.Topic}, part.Partition)
 			if again[part.Partition] {
 				err = errRepeated
+			} else if part.Timestamp == largestTime && req.Version < firstListOffsetsWithLargestTime {
+				err = protocol.ErrUnsupportedVersion
 			} else if err == nil {
 				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch, req.IsolationLevel == readCommitted)
 			}

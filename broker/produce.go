@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -104,6 +105,8 @@ func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Pa
 		err = protocol.ErrInvalidRequiredAcks
 	case req.Version < firstProduceWithZstd && isZstd(batch):
 		err = protocol.ErrUnsupportedCompressionType
+	case len(batch) >= protocol.BatchHeaderSize && binary.BigEndian.Uint64(batch) != 0:
+		err = fmt.Errorf("a producer's batch must have the base offset 0: %w", protocol.ErrInvalidRecord)
 	case cleared != nil && cleared.err != nil:
 		err = cleared.err
 	case req.Acks == acksAll:
@@ -204,6 +207,10 @@ func (n *node) initProducerID(ctx context.Context, _ *caller, req *kmsg.InitProd
 	}
 	resp := req.ResponseKind().(*kmsg.InitProducerIDResponse)
 	resp.ProducerID, resp.ProducerEpoch = -1, -1
+	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+		resp.ErrorCode = int16(protocol.ErrInvalidRequest)
+		return resp
+	}
 	id, err := n.nextProducerID(ctx)
 	if err != nil {
 		resp.ErrorCode = int16(protocol.ErrCoordinatorLoadInProgress) // which clients retry

@@ -54,7 +54,7 @@ func (s *skipper) skip(size int64) {
 
 func (s *skipper) uvarint() int64 {
 	value, n := binary.Uvarint(s.data)
-	if n <= 0 || value >= 1<<31 {
+	if n <= 0 || value >= 1<<32 {
 		s.data, s.err = nil, errCutShort
 		return 0
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"math"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,11 +13,11 @@ func FuzzProduceShape(f *testing.F) {
 		req := kmsg.ProduceRequest{Version: int16(version), TransactionID: new("id"), Topics: []kmsg.ProduceRequestTopic{
 			{Topic: "a", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: []byte("records")}, {Partition: 1}}}, {Topic: "b"},
 		}}
-		req.UnknownTags.Set(5, []byte("tag"))
+		req.UnknownTags.Set(math.MaxUint32, []byte("tag"))
 		f.Add(version, req.AppendTo(nil))
 	}
 	f.Fuzz(func(t *testing.T, version uint8, body []byte) {
-		req := kmsg.ProduceRequest{Version: int16(version % 14)}
+		req := kmsg.ProduceRequest{Version: int16(min(max(version, 3), 13))}
 		passed := checkProduceShape(body, req.Version) == nil
 		if req.ReadFrom(body) != nil {
 			return

@@ -111,7 +111,9 @@ func (c trio) bytesOn(node int32) (data []byte, start int64) {
 	c.t.Helper()
 	w := c.to(node)
 	defer w.Close()
-	start = w.fetch(fetchRequest("orders", 0)).LogStartOffset
+	for w.fetch(fetchRequest("orders", start)).ErrorCode == int16(protocol.ErrOffsetOutOfRange) {
+		start++ // a follower answers no ListOffsets
+	}
 	for offset := start; ; {
 		got := w.fetch(fetchRequest("orders", offset))
 		hasCode(c.t, fmt.Sprint("fetch from node ", node), got.ErrorCode, 0)

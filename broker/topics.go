@@ -15,8 +15,9 @@ const useDefault = -1
 
 func (n *node) createTopics(ctx context.Context, _ *caller, req *kmsg.CreateTopicsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
-	again := repeated(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
-	for _, asked := range req.Topics {
+	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	again := repeated(req.Topics, name)
+	for _, asked := range distinct(req.Topics, name) {
 		var topic *controller.Topic
 		spec, err := n.topicSpec(asked)
 		if again[asked.Topic] {
@@ -25,12 +26,11 @@ func (n *node) createTopics(ctx context.Context, _ *caller, req *kmsg.CreateTopi
 			topic, err = n.createTopic(ctx, spec, req.ValidateOnly)
 		}
 		result := kmsg.NewCreateTopicsResponseTopic()
+		result.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 		result.Topic, result.ErrorCode, result.ErrorMessage = asked.Topic, errorCode(err), errorMessage(err)
 		if err == nil {
 			result.NumPartitions, result.ReplicationFactor = int32(len(topic.Partitions)), int16(len(topic.Partitions[0].Replicas))
-			if !req.ValidateOnly {
-				result.TopicID = topic.ID
-			}
+			result.TopicID = topic.ID
 			for _, c := range n.topicConfigs(topic) {
 				result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: c.Name, Value: c.Value, Source: int8(c.Source)})
 			}
@@ -42,7 +42,7 @@ func (n *node) createTopics(ctx context.Context, _ *caller, req *kmsg.CreateTopi
 
 func (n *node) topicSpec(asked kmsg.CreateTopicsRequestTopic) (controller.TopicSpec, error) {
 	spec := controller.TopicSpec{Name: asked.Topic, Partitions: asked.NumPartitions, ReplicationFactor: asked.ReplicationFactor, Configs: map[string]string{}}
-	if isInternal(asked.Topic) {
+	if isInternal(asked.Topic) && n.view.Topic(asked.Topic) == nil {
 		return spec, errInternal(asked.Topic)
 	}
 	for _, c := range asked.Configs {
@@ -84,9 +84,19 @@ func (n *node) deleteTopics(ctx context.Context, _ *caller, req *kmsg.DeleteTopi
 	for _, name := range req.TopicNames {
 		asked = append(asked, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
-	for _, t := range asked {
+	ref := func(t kmsg.DeleteTopicsRequestTopic) topicRef {
+		if t.Topic == nil {
+			return topicRef{id: t.TopicID, byID: true}
+		}
+		return topicRef{name: *t.Topic, id: t.TopicID}
+	}
+	again := repeated(asked, ref)
+	for _, t := range distinct(asked, ref) {
 		result := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
-		topic, err := n.deleteTopic(ctx, t)
+		topic, err := (*controller.Topic)(nil), errRepeated
+		if !again[ref(t)] {
+			topic, err = n.deleteTopic(ctx, t)
+		}
 		if topic != nil {
 			result.Topic, result.TopicID = kmsg.StringPtr(topic.Name), topic.ID
 		}
@@ -130,8 +140,9 @@ func errNoTopic(name string) error {
 
 func (n *node) createPartitions(ctx context.Context, _ *caller, req *kmsg.CreatePartitionsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.CreatePartitionsResponse)
-	again := repeated(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
-	for _, asked := range req.Topics {
+	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
+	again := repeated(req.Topics, name)
+	for _, asked := range distinct(req.Topics, name) {
 		var assignment [][]int32
 		for _, a := range asked.Assignment {
 			assignment = append(assignment, a.Replicas)

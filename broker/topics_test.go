@@ -77,7 +77,7 @@ func TestCreateTopicsExplainsEachRefusal(t *testing.T) {
 		{topicRequest(strings.Repeat("\x00", 32_000), 1), protocol.ErrInvalidTopic, `\x00`},
 		{topicRequest("__consumer_offsets", 1), protocol.ErrInvalidRequest, "only the broker"},
 		{topicRequest("t", 0), protocol.ErrInvalidPartitions, "not 0"},
-		{topicRequest("t", 1<<31-1), protocol.ErrInvalidPartitions, "10000"},
+		{topicRequest("t", 1<<31-1), protocol.ErrPolicyViolation, "10000"},
 		{topicRequest("t", 1, "retention.msec=1"), protocol.ErrInvalidConfig, "retention.msec"},
 		{topicRequest("t", 1, "retention.ms=soon"), protocol.ErrInvalidConfig, "soon"},
 		{kmsg.CreateTopicsRequestTopic{Topic: "t", NumPartitions: 1, ReplicationFactor: 3}, protocol.ErrInvalidReplicationFactor, "number of nodes, 1"},
@@ -202,7 +202,7 @@ func TestBadSettingChangesAreRefused(t *testing.T) {
 	hasCode(t, "unknown topic", w.alter(ofTopic, "u", opSet, "retention.ms", "1"), protocol.ErrUnknownTopicOrPartition)
 	hasCode(t, "unknown broker", w.alter(ofBroker, "1", opSet, "log.retention.ms", "1"), protocol.ErrInvalidRequest)
 	hasCode(t, "static setting", w.alter(ofBroker, "0", opSet, "num.partitions", "2"), protocol.ErrInvalidRequest)
-	hasCode(t, "no threads", w.alter(ofBroker, "0", opSet, "background.threads", "0"), protocol.ErrInvalidConfig)
+	hasCode(t, "no threads", w.alter(ofBroker, "0", opSet, "background.threads", "0"), protocol.ErrInvalidRequest)
 	hasCode(t, "default at odds with a topic", w.alter(ofBroker, "", opSet, "log.cleaner.min.compaction.lag.ms", "20"), protocol.ErrInvalidConfig)
 	equal(t, "after a restart", r.restart().config(ofTopic, "t", "retention.ms").Source, kmsg.ConfigSourceDefaultConfig)
 }

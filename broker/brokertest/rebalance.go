@@ -138,7 +138,9 @@ func (v *visitor) attend(ctx context.Context) error {
 	case joined.LeaderID == v.id: // it has no assignor, so another must lead
 		return cmp.Or(v.leave(ctx), errors.New("that it leads the group, whose leader has gone"))
 	}
-	synced, err := askCoordinator[*kmsg.SyncGroupResponse](ctx, v.cluster, v.group, &kmsg.SyncGroupRequest{Group: v.group, MemberID: v.id, Generation: joined.Generation})
+	synced, err := askCoordinator[*kmsg.SyncGroupResponse](ctx, v.cluster, v.group, &kmsg.SyncGroupRequest{
+		Group: v.group, MemberID: v.id, Generation: joined.Generation, ProtocolType: joined.ProtocolType, Protocol: joined.Protocol,
+	})
 	if err != nil {
 		return err
 	}

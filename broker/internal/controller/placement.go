@@ -29,7 +29,11 @@ type placement struct {
 // on returns the partitions, each with its live replicas in sync and led by the first of them.
 func (p placement) on(nodes nodeState) ([]Partition, error) {
 	if p.count < 1 || p.count > MaxNewPartitions {
-		return nil, fmt.Errorf("a topic takes 1 to %d partitions at once, not %d: %w", MaxNewPartitions, p.count, protocol.ErrInvalidPartitions)
+		code := protocol.ErrInvalidPartitions
+		if p.count > 0 {
+			code = protocol.ErrPolicyViolation // as Kafka has it
+		}
+		return nil, fmt.Errorf("a topic takes 1 to %d partitions at once, not %d: %w", MaxNewPartitions, p.count, code)
 	}
 	var err error
 	assignment := p.manual

@@ -40,6 +40,9 @@ func (e *Editor) CreateTopic(ctx context.Context, spec TopicSpec, dryRun bool) (
 		if e.view.Topic(spec.Name) != nil {
 			return nil, fmt.Errorf("topic %q already exists: %w", spec.Name, protocol.ErrTopicAlreadyExists)
 		}
+		if other := e.view.lookalike(spec.Name); other != "" {
+			return nil, fmt.Errorf("topic %q collides with %q, since Kafka takes '.' and '_' for the same: %w", spec.Name, other, protocol.ErrInvalidTopic)
+		}
 		want := placement{count: int(spec.Partitions), replicas: int(spec.ReplicationFactor), manual: spec.Assignment, start: e.view.partitionCount()}
 		if spec.Assignment != nil {
 			want.count = len(spec.Assignment)
@@ -58,6 +61,22 @@ func (e *Editor) place(topic string, want placement) ([]Partition, error) {
 		err = e.CheckRoom(topic, e.view.partitionCount()+len(placed))
 	}
 	return placed, err
+}
+
+// lookalike returns a topic whose name differs only in '.' for '_'. None keeps an internal topic from being made.
+func (v *View) lookalike(name string) string {
+	if !strings.ContainsAny(name, "._") || strings.HasPrefix(name, "__") {
+		return ""
+	}
+	unified := strings.ReplaceAll(name, ".", "_")
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for other := range v.byName {
+		if len(other) == len(name) && strings.ReplaceAll(other, ".", "_") == unified {
+			return other
+		}
+	}
+	return ""
 }
 
 // ImportTopic stores a topic whose files exist already.

@@ -87,6 +87,9 @@ func screen(request kmsg.Request) (groupID string, code protocol.Error) {
 			stored = append(stored, p.Name)
 		}
 	case *kmsg.SyncGroupRequest:
+		if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
+			return "", protocol.ErrInconsistentGroupProtocol
+		}
 		groupID = req.Group
 	case *kmsg.HeartbeatRequest:
 		groupID = req.Group

@@ -58,22 +58,36 @@ func DefaultSettings() Settings {
 
 // Set changes the setting that has Kafka's name, and reports whether the name is one of the coordinator's.
 func (s *Settings) Set(name, value string) (known bool, err error) {
-	set, known := s.setters()[name]
+	field, known := s.fields()[name]
 	if !known {
 		return false, nil
 	}
-	if err := set(strings.TrimSpace(value)); err != nil {
+	if err := field.set(strings.TrimSpace(value)); err != nil {
 		return true, fmt.Errorf("%s=%q: %w", name, value, err)
 	}
 	return true, nil
 }
 
 // Names returns those of the coordinator's settings.
-func (s *Settings) Names() []string { return slices.Sorted(maps.Keys(s.setters())) }
+func (s *Settings) Names() []string { return slices.Sorted(maps.Keys(s.fields())) }
 
-func (s *Settings) setters() map[string]func(string) error {
+// Values returns every setting as text, by Kafka's name.
+func (s *Settings) Values() map[string]string {
+	values := map[string]string{}
+	for name, field := range s.fields() {
+		values[name] = field.text
+	}
+	return values
+}
+
+type settingField struct {
+	text string
+	set  func(string) error
+}
+
+func (s *Settings) fields() map[string]settingField {
 	const ms = time.Millisecond
-	return map[string]func(string) error{
+	return map[string]settingField{
 		"group.min.session.timeout.ms":             duration(&s.minSession, 0, ms),
 		"group.max.session.timeout.ms":             duration(&s.maxSession, 1, ms),
 		"group.initial.rebalance.delay.ms":         duration(&s.initialRebalanceDelay, 0, ms),
@@ -85,8 +99,8 @@ func (s *Settings) setters() map[string]func(string) error {
 		"group.consumer.min.heartbeat.interval.ms": duration(&s.heartbeatFloor, 1, ms),
 		"group.consumer.max.heartbeat.interval.ms": duration(&s.heartbeatCeiling, 1, ms),
 		"group.consumer.max.size":                  number(&s.consumerMaxSize, 1, math.MaxInt32),
-		"group.consumer.assignors":                 s.setAssignors,
 		"max.groups.per.partition":                 number(&s.maxGroups, 1, math.MaxInt32),
+		"group.consumer.assignors":                 {strings.Join(s.assignors, ","), s.setAssignors},
 		"offset.metadata.max.bytes":                number(&s.maxMetadataBytes, 0, maxStringBytes),
 		"offsets.retention.minutes":                duration(&s.retention, 1, time.Minute),
 		"offsets.retention.check.interval.ms":      duration(&s.retentionCheck, 1, ms),
@@ -97,27 +111,27 @@ func (s *Settings) setters() map[string]func(string) error {
 	}
 }
 
-func number(field *int, least, most int) func(string) error {
-	return func(text string) error {
+func number(field *int, least, most int) settingField {
+	return settingField{strconv.Itoa(*field), func(text string) error {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < least || n > most {
 			return fmt.Errorf("want a whole number from %d to %d", least, most)
 		}
 		*field = n
 		return nil
-	}
+	}}
 }
 
-func duration(field *time.Duration, least int, unit time.Duration) func(string) error {
-	return func(text string) error {
+func duration(field *time.Duration, least int, unit time.Duration) settingField {
+	return settingField{strconv.FormatInt(int64(*field/unit), 10), func(text string) error {
 		var n int
-		if err := number(&n, least, math.MaxInt32)(text); err != nil {
+		if err := number(&n, least, math.MaxInt32).set(text); err != nil {
 			return err
 		}
 		// 2147483647 minutes, the usual way to say "for ever", is beyond a Duration.
 		*field = time.Duration(min(int64(n), math.MaxInt64/int64(unit))) * unit
 		return nil
-	}
+	}}
 }
 
 func (s *Settings) setAssignors(text string) error {

@@ -63,11 +63,11 @@ func TestBadBatchesAreRefusedAndLeaveNoTrace(t *testing.T) {
 		text  string
 	}{
 		{"nothing", nil, protocol.ErrInvalidRecord, "no record batch"},
-		{"a few bytes", []byte{1, 2, 3}, protocol.ErrCorruptMessage, "ends after 3 bytes"},
+		{"a few bytes", []byte{1, 2, 3}, protocol.ErrInvalidRecord, "ends after 3 bytes"},
 		{"bad CRC", patched(17, 1), protocol.ErrCorruptMessage, "CRC"},
-		{"length of 2 GiB", patched(8, math.MaxInt32-100), protocol.ErrCorruptMessage, "before its length"},
+		{"length of 2 GiB", patched(8, math.MaxInt32-100), protocol.ErrInvalidRecord, "before its length"},
 		{"negative length", patched(8, math.MaxUint32), protocol.ErrCorruptMessage, "length"},
-		{"old format", oldFormat, protocol.ErrUnsupportedForMessageFormat, "v1"},
+		{"old format", oldFormat, protocol.ErrInvalidRecord, "only v2"},
 		{"two batches", append(good(), good()...), protocol.ErrInvalidRecord, "exactly one"},
 		{"too large", Batch(Plain(compress.None), Record{Value: strings.Repeat("x", 1000)}), protocol.ErrMessageTooLarge, "max.message.bytes is 1000"},
 		{"count against offsets", resealed(func(h *protocol.BatchHeader) { h.Count = 3 }), protocol.ErrInvalidRecord, "counts 3"},

@@ -23,6 +23,7 @@ func (e *Env) admit(data []byte, config *Config, now int64) (protocol.Batch, pro
 		return nil, h, refusalOf(err)
 	}
 	received := h
+	h.Attributes &^= protocol.LogAppendTime // the topic decides that
 	if h.MaxTime, err = checkRecords(records, &h, config, now); err != nil {
 		return nil, h, err
 	}
@@ -46,12 +47,14 @@ func (e *Env) admit(data []byte, config *Config, now int64) (protocol.Batch, pro
 func checkBatch(data []byte, config *Config) (batch protocol.Batch, h protocol.BatchHeader, err error) {
 	batch, rest, err := protocol.NextBatch(data)
 	switch {
+	case errors.Is(err, protocol.ErrUnsupportedForMessageFormat):
+		return nil, h, refuse(protocol.ErrInvalidRecord, "the batch has a message format from before Kafka 0.11, and only v2 is supported")
 	case err != nil:
 		return nil, h, refusalOf(err)
 	case len(data) == 0:
 		return nil, h, refuse(protocol.ErrInvalidRecord, "the request has no record batch for the partition")
 	case batch == nil:
-		return nil, h, refuse(protocol.ErrCorruptMessage, "the record batch ends after %d bytes, before its length says it does", len(data))
+		return nil, h, refuse(protocol.ErrInvalidRecord, "the record batch ends after %d bytes, before its length says it does", len(data))
 	case len(rest) > 0:
 		return nil, h, refuse(protocol.ErrInvalidRecord, "%d bytes follow the record batch: send exactly one batch for a partition", len(rest))
 	}
@@ -80,8 +83,6 @@ func checkHeader(h *protocol.BatchHeader) error {
 		return refuse(protocol.ErrInvalidRecord, "clients may not write control batches")
 	case h.Attributes.Has(protocol.DeleteHorizon):
 		return refuse(protocol.ErrInvalidRecord, "clients may not set a batch's delete horizon")
-	case h.Attributes.Has(protocol.LogAppendTime):
-		return refuse(protocol.ErrInvalidTimestamp, "clients may not mark a batch as LogAppendTime: set the topic's message.timestamp.type")
 	case h.Attributes.Has(protocol.Transactional) && h.ProducerID < 0:
 		return refuse(protocol.ErrInvalidRecord, "the batch is transactional, but has no producer id")
 	case h.ProducerID >= 0 && (h.BaseSequence < 0 || h.ProducerEpoch < 0):
