@@ -1,6 +1,7 @@
 package kafkatest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
@@ -31,6 +32,8 @@ type Config struct {
 	ScramUsers map[string]string
 	// Production runs the JVM as Kafka's start script does. See [JVM].
 	Production bool
+	// Version is the release to run: the package's [Version] unless set.
+	Version string
 }
 
 // Cluster is a running Apache Kafka in KRaft mode.
@@ -46,7 +49,7 @@ const separateControllerID = 100
 // bounds only the start; call Close to end the cluster.
 func Start(ctx context.Context, cfg Config) (*Cluster, error) {
 	cfg.Nodes = max(cfg.Nodes, 1)
-	if _, err := Jars(ctx); err != nil { // once, rather than by every node at once
+	if _, err := JarsOf(ctx, cmp.Or(cfg.Version, Version)); err != nil { // once, rather than by every node at once
 		return nil, err
 	}
 	addrs, err := FreeAddrs(cfg.Nodes + 1 + 2*len(cfg.Listeners))
@@ -108,7 +111,7 @@ func (c *Cluster) plan(cfg Config, controllerAddr string, brokerAddrs []string) 
 		n := &Node{
 			id: id, addr: addr, settings: commonSettings(cfg),
 			dir: filepath.Join(c.dir, fmt.Sprint("node-", id)),
-			jvm: JVM{Production: cfg.Production, LogLevel: "info"},
+			jvm: JVM{Production: cfg.Production, LogLevel: "info", Version: cfg.Version},
 		}
 		maps.Copy(n.settings, map[string]string{
 			"node.id":                   strconv.Itoa(id),

@@ -13,8 +13,12 @@ import (
 	"path/filepath"
 )
 
-// Version is the release of Apache Kafka that this package runs.
-const Version = "4.4.0"
+// The releases of Apache Kafka that tests run. Version is the one that runs unless another is asked for.
+const (
+	Version   = "4.4.0"
+	Version40 = "4.0.2"
+	Version39 = "3.9.2"
+)
 
 //go:embed pom.xml
 var pom []byte
@@ -24,27 +28,32 @@ const copyJarsGoal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:cop
 // Jars returns the directory that holds Kafka's jars. The first call on a
 // machine fetches them with Maven, into the user's cache directory.
 func Jars(ctx context.Context) (string, error) {
-	return fetchJars(ctx, "kafka-"+Version, pom)
+	return JarsOf(ctx, Version)
 }
 
-func fetchJars(ctx context.Context, name string, pom []byte) (string, error) {
+// JarsOf is Jars for a given release.
+func JarsOf(ctx context.Context, version string) (string, error) {
+	return fetchJars(ctx, "kafka-"+version, pom, "-Dkafka.version="+version)
+}
+
+func fetchJars(ctx context.Context, name string, pom []byte, flags ...string) (string, error) {
 	return cached(name, pom, func(dir string) error {
 		pomFile := filepath.Join(dir, "pom.xml")
 		if err := os.WriteFile(pomFile, pom, 0o644); err != nil {
 			return err
 		}
-		return build(ctx, "mvn", "--batch-mode", "--quiet", "--file", pomFile, copyJarsGoal,
-			"-Dkafka.version="+Version, "-DincludeScope=runtime", "-DoutputDirectory="+dir)
+		return build(ctx, "mvn", append(flags, "--batch-mode", "--quiet", "--file", pomFile, copyJarsGoal,
+			"-DincludeScope=runtime", "-DoutputDirectory="+dir)...)
 	})
 }
 
 // compile returns a directory with the classes of one Java source file.
-func compile(ctx context.Context, sourceFile, classpath string) (string, error) {
+func compile(ctx context.Context, sourceFile, version, classpath string) (string, error) {
 	source, err := os.ReadFile(sourceFile)
 	if err != nil {
 		return "", err
 	}
-	return cached("classes-"+Version, source, func(dir string) error {
+	return cached("classes-"+version, source, func(dir string) error {
 		return build(ctx, "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC",
 			"-proc:none", "-encoding", "UTF-8", "-cp", classpath, "-d", dir, sourceFile)
 	})

@@ -1,6 +1,7 @@
 package kafkatest
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -29,19 +30,22 @@ type JVM struct {
 	Production bool
 	// LogLevel is what goes to standard error: "warn" unless set.
 	LogLevel string
+	// Version is the release of Kafka on the class path: the package's [Version] unless set.
+	Version string
 }
 
 // Command prepares a Java process with Kafka's jars on its class path. Main is
 // a class name, or the path of a .java file with no package line, which is
 // compiled once and cached. Start the command with [child.Start].
 func (j JVM) Command(ctx context.Context, main string, args ...string) (*exec.Cmd, error) {
-	jars, err := Jars(ctx)
+	version := cmp.Or(j.Version, Version)
+	jars, err := JarsOf(ctx, version)
 	if err != nil {
 		return nil, err
 	}
 	classpath := filepath.Join(jars, "*")
 	if class, isSource := strings.CutSuffix(filepath.Base(main), ".java"); isSource {
-		classes, err := compile(ctx, main, classpath)
+		classes, err := compile(ctx, main, version, classpath)
 		if err != nil {
 			return nil, err
 		}

@@ -119,7 +119,7 @@ func (n *Node) format(ctx context.Context, clusterID string, flags []string) err
 	if err := os.WriteFile(n.settingsFile(), []byte(properties.String()), 0o644); err != nil {
 		return err
 	}
-	_, err := JVM{}.Run(ctx, "", "kafka.tools.StorageTool", append([]string{"format", "-t", clusterID, "-c", n.settingsFile()}, flags...)...)
+	_, err := JVM{Version: n.jvm.Version}.Run(ctx, "", "kafka.tools.StorageTool", append([]string{"format", "-t", clusterID, "-c", n.settingsFile()}, flags...)...)
 	if err != nil {
 		return fmt.Errorf("formatting Kafka node %d: %w", n.id, err)
 	}
