@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/internal/web"
 )
 
 func brokerCommand() *cobra.Command {
@@ -18,6 +19,7 @@ func brokerCommand() *cobra.Command {
 		file      string
 		zookeeper string
 		overrides []string
+		page      pageFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "broker",
@@ -26,7 +28,7 @@ func brokerCommand() *cobra.Command {
 
 Once it serves, it prints "ready ADDRESS[,ADDRESS...]" on standard output. Logs
 go to standard error. Settings have Kafka's names.`,
-		Example: "  ottla broker --data ./data --set num.partitions=6",
+		Example: "  ottla broker --data ./data --set num.partitions=6\n  ottla broker --nodes 3 --http 127.0.0.1:8080",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cfg.Nodes < 1 {
@@ -42,7 +44,11 @@ go to standard error. Settings have Kafka's names.`,
 				cfg.Settings["zookeeper.connect"] = zookeeper
 			}
 			cfg.Logger = newLogger(cmd, slog.LevelInfo)
-			return runBroker(cmd, cfg)
+			pageCfg, err := page.config(cmd)
+			if err != nil {
+				return err
+			}
+			return runBroker(cmd, cfg, pageCfg)
 		},
 	}
 	flags := cmd.Flags()
@@ -52,16 +58,22 @@ go to standard error. Settings have Kafka's names.`,
 	flags.StringVar(&zookeeper, "zookeeper", "", "join other processes through the ZooKeeper at `HOST:PORT[,...][/CHROOT]`")
 	flags.StringVar(&file, "config", "", "a server.properties `file`")
 	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
+	page.register(cmd)
 	return cmd
 }
 
-func runBroker(cmd *cobra.Command, cfg broker.Config) error {
+func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err error) {
 	ctx := cmd.Context()
-	b, err := broker.New(cfg)
-	if err != nil {
-		return err
+	var b *broker.Broker
+	if pageCfg != nil {
+		var page *web.Server
+		if b, page, err = startWithPage(ctx, cfg, *pageCfg); err == nil {
+			defer page.Close() // last, so that /readyz tells of the shutdown
+		}
+	} else if b, err = broker.New(cfg); err == nil {
+		err = b.Start(ctx)
 	}
-	if err := b.Start(ctx); err != nil {
+	if err != nil {
 		return unlessInterrupted(ctx, err)
 	}
 	if _, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ",")); err == nil {

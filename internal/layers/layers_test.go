@@ -60,6 +60,7 @@ var layers = map[string]layer{
 	"broker":          {server, 5},
 
 	"broker/brokertest":    {above, 8},
+	"internal/web":         {above, 8},
 	"internal/standin":     {above, 9},
 	"internal/acltest":     {above, 9},
 	"internal/banktest":    {above, 10},

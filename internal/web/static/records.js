@@ -51,6 +51,7 @@ export class RecordBrowser {
     c.partition.onchange = c.from.onchange = () => {
       this.#enableControls();
       if (form.checkValidity()) this.#restart();
+      else this.#stop();
     };
     this.element = h("div", {}, form,
       h("div", { class: "card" },

@@ -27,6 +27,8 @@ export class Store {
   stale = false;
   onchange = () => {};
   #clusterAt = 0;
+  /** The last end that was known of each partition. @type {Map<string, number>} */
+  #ends = new Map();
 
   /** The two are polled apart, so that a coordinator that is away does not hold up the nodes. */
   start() {
@@ -60,12 +62,16 @@ export class Store {
     const now = performance.now();
     const before = new Map(this.cluster?.topics.map((topic) => [topic.name, topic.partitions]));
     const rates = new Map([["", 0]]);
+    const ends = new Map();
     for (const topic of cluster.topics) {
       let added = 0;
       topic.partitions.forEach((partition, i) => {
         const old = before.get(topic.name)?.[i];
-        if (old && old.end >= 0 && partition.end > old.end) added += partition.end - old.end;
-        if (old && old.leader !== partition.leader) this.moved.set(`${topic.name}/${partition.id}`, now);
+        const key = `${topic.name}/${partition.id}`;
+        const lastEnd = this.#ends.get(key) ?? -1;
+        if (lastEnd >= 0 && partition.end > lastEnd) added += partition.end - lastEnd;
+        ends.set(key, partition.end < 0 ? lastEnd : partition.end);
+        if (old && old.leader !== partition.leader) this.moved.set(key, now);
       });
       const rate = (1000 * added) / (now - this.#clusterAt);
       rates.set(topic.name, rate);
@@ -74,6 +80,7 @@ export class Store {
     if (this.cluster) this.rates = extendAll(this.rates, rates);
     this.cluster = cluster;
     this.#clusterAt = now;
+    this.#ends = ends;
   }
 
   /** @param {Groups} reply */

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/internal/web"
+)
+
+const maxPagePassword = 1024
+
+// pageFlags are the flags of `ottla broker` that concern its web page.
+type pageFlags struct {
+	addr, passwordFile, cert, key string
+	hosts                         []string
+}
+
+func (f *pageFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.addr, "http", "", "serve the web page, /metrics, /healthz and /readyz on this `address`, such as 127.0.0.1:8080")
+	flags.StringVar(&f.passwordFile, "http-password-file", "", "`file` with a password for the page, if the broker has no SASL users")
+	flags.StringSliceVar(&f.hosts, "http-host", nil, "a further host `name` by which browsers reach the page; may be repeated")
+	flags.StringVar(&f.cert, "http-cert", "", "PEM `file` with a certificate, to serve the page over HTTPS")
+	flags.StringVar(&f.key, "http-key", "", "PEM `file` with that certificate's key")
+	cmd.MarkFlagsRequiredTogether("http-cert", "http-key")
+}
+
+// config returns nil if no page is wanted.
+func (f *pageFlags) config(cmd *cobra.Command) (cfg *web.Config, err error) {
+	if !cmd.Flags().Changed("http") {
+		if f.passwordFile != "" || f.cert != "" || f.hosts != nil {
+			return nil, errors.New("the --http-… flags concern the web page; give --http ADDRESS too")
+		}
+		return nil, nil
+	}
+	cfg = &web.Config{Addr: f.addr, Hosts: f.hosts}
+	if cmd.Flags().Changed("http-password-file") {
+		if cfg.Password, err = readPagePassword(f.passwordFile); err != nil {
+			return nil, fmt.Errorf("--http-password-file: %w", err)
+		}
+	}
+	if cmd.Flags().Changed("http-cert") {
+		pair, err := tls.LoadX509KeyPair(f.cert, f.key)
+		if err != nil {
+			return nil, fmt.Errorf("--http-cert and --http-key: %w", err)
+		}
+		cfg.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	}
+	return cfg, nil
+}
+
+func readPagePassword(file string) (string, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(withoutBOM(f), maxPagePassword+1))
+	password := strings.TrimSpace(string(text))
+	if err == nil && (password == "" || len(text) > maxPagePassword || strings.ContainsAny(password, "\n\x00")) {
+		err = fmt.Errorf("%s must hold the password alone, as one line of UTF-8 of at most %d bytes", file, maxPagePassword)
+	}
+	return password, err
+}
+
+// startWithPage returns once the broker and its page both serve. The page
+// listens first, so that its health checks answer while the broker recovers.
+func startWithPage(ctx context.Context, cfg broker.Config, pageCfg web.Config) (*broker.Broker, *web.Server, error) {
+	reader := sdkmetric.NewManualReader()
+	cfg.MetricReaders = append(cfg.MetricReaders, reader)
+	b, err := broker.New(cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	pageCfg.Broker, pageCfg.Metrics, pageCfg.Logger = b, reader, cfg.Logger
+	page, err := web.Listen(ctx, pageCfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err = b.Start(ctx); err == nil {
+		err = page.Open()
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, page.Close(), b.Shutdown(context.WithoutCancel(ctx)))
+	}
+	cfg.Logger.Info("web page started", "url", page.URL())
+	return b, page, nil
+}

@@ -1,0 +1,191 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	unknown = -1 // an offset or a lag
+	// patience is how long a reply waits for a leader or a coordinator that is away, before it goes without their part.
+	patience = 5 * time.Second
+)
+
+type clusterReply struct {
+	ID         string      `json:"id"`
+	User       string      `json:"user"`
+	MayControl bool        `json:"mayControl"`
+	Nodes      []nodeInfo  `json:"nodes"`
+	Topics     []topicInfo `json:"topics"`
+	Warning    string      `json:"warning"`
+}
+
+type nodeInfo struct {
+	ID         int32  `json:"id"`
+	Addr       string `json:"addr"`
+	Running    bool   `json:"running"`
+	Local      bool   `json:"local"` // it is in this process
+	Controller bool   `json:"controller"`
+}
+
+type topicInfo struct {
+	Name       string          `json:"name"`
+	Internal   bool            `json:"internal"`
+	Partitions []partitionInfo `json:"partitions"`
+}
+
+type partitionInfo struct {
+	ID       int32   `json:"id"`
+	Leader   int32   `json:"leader"`
+	Replicas []int32 `json:"replicas"`
+	InSync   []int32 `json:"inSync"`
+	Start    int64   `json:"start"`
+	End      int64   `json:"end"`
+}
+
+func (s *Server) cluster(ctx context.Context, v *visitor) (clusterReply, error) {
+	described, err := v.describeCluster(ctx)
+	if err != nil {
+		return clusterReply{}, err
+	}
+	topics, err := v.admin.ListTopics(ctx)
+	if err != nil && len(topics) == 0 {
+		return clusterReply{}, err
+	}
+	ranges, rangesErr := v.ranges(ctx, topics...)
+	reply := clusterReply{
+		ID: described.ClusterID, User: v.user, MayControl: permits(described, kmsg.ACLOperationAlter),
+		Nodes: s.nodes(described), Topics: []topicInfo{}, Warning: warning(err, rangesErr),
+	}
+	for _, topic := range topics {
+		info := topicInfo{Name: topic.Name, Internal: topic.Internal, Partitions: []partitionInfo{}}
+		for _, p := range topic.Partitions {
+			held, ok := ranges[p.TopicPartition]
+			if !ok {
+				held = admin.Range{Start: unknown, End: unknown}
+			}
+			info.Partitions = append(info.Partitions, partitionInfo{
+				ID: p.Partition, Leader: p.Leader, Start: held.Start, End: held.End,
+				Replicas: append([]int32{}, p.Replicas...), InSync: append([]int32{}, p.InSync...),
+			})
+		}
+		reply.Topics = append(reply.Topics, info)
+	}
+	return reply, nil
+}
+
+// nodes returns the cluster's live nodes, and those of this process whatever their state.
+func (s *Server) nodes(described *kmsg.DescribeClusterResponse) []nodeInfo {
+	nodes := map[int32]nodeInfo{}
+	for _, b := range described.Brokers {
+		addr := metadata.Node{Host: b.Host, Port: b.Port}.Addr()
+		nodes[b.NodeID] = nodeInfo{ID: b.NodeID, Addr: addr, Running: true, Controller: b.NodeID == described.ControllerID}
+	}
+	for _, n := range s.cfg.Broker.Nodes() {
+		seen := nodes[n.ID]
+		nodes[n.ID] = nodeInfo{ID: n.ID, Addr: cmp.Or(seen.Addr, n.Addr), Running: n.Running, Local: true, Controller: seen.Controller && n.Running}
+	}
+	return slices.SortedFunc(maps.Values(nodes), func(a, b nodeInfo) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// ranges returns the offsets of those partitions whose leader answers.
+func (v *visitor) ranges(ctx context.Context, topics ...admin.Topic) (map[metadata.TopicPartition]admin.Range, error) {
+	var led []metadata.TopicPartition
+	for _, topic := range topics {
+		for _, p := range topic.Partitions {
+			if p.Leader >= 0 {
+				led = append(led, p.TopicPartition)
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return v.admin.Offsets(ctx, led...)
+}
+
+// warning tells of partial failures, other than of things that have just gone or are not for this visitor to see.
+func warning(errs ...error) string {
+	for _, err := range errs {
+		if parts, ok := errors.AsType[*admin.Error](err); ok {
+			maps.DeleteFunc(parts.Failed, func(_ string, cause error) bool {
+				status := statusOf(cause)
+				return status == http.StatusForbidden || status == http.StatusNotFound
+			})
+			if len(parts.Failed) == 0 {
+				continue
+			}
+		}
+		if err != nil {
+			return err.Error()
+		}
+	}
+	return ""
+}
+
+// describeCluster also asks what the visitor may do to the cluster, which package admin does not tell.
+func (v *visitor) describeCluster(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.IncludeClusterAuthorizedOperations = true
+	ask := func() (kmsg.Response, error) { return (*core.Client)(v.client).DoAny(ctx, req) }
+	resp, err := ask()
+	if err != nil { // the node that it last used may have been stopped
+		resp, err = ask()
+	}
+	if err != nil {
+		return nil, refuse(http.StatusBadGateway, "describe the cluster: %w", err)
+	}
+	described := resp.(*kmsg.DescribeClusterResponse)
+	return described, protocol.ErrorFor(described.ErrorCode)
+}
+
+func permits(described *kmsg.DescribeClusterResponse, operation kmsg.ACLOperation) bool {
+	return described.ClusterAuthorizedOperations&(1<<operation) != 0
+}
+
+func (v *visitor) require(ctx context.Context, operation kmsg.ACLOperation, deed string) error {
+	described, err := v.describeCluster(ctx)
+	if err == nil && !permits(described, operation) {
+		return fmt.Errorf("%s needs %v on the cluster: %w", deed, operation, protocol.ErrClusterAuthorizationFailed)
+	}
+	return err
+}
+
+type nodeRequest struct {
+	ID *int32 `json:"id"`
+}
+
+func controlNode(logger *slog.Logger, verb string, change func(context.Context, int32) error) func(context.Context, *visitor, nodeRequest) (struct{}, error) {
+	return func(ctx context.Context, v *visitor, req nodeRequest) (none struct{}, err error) {
+		if req.ID == nil {
+			return none, refuse(http.StatusBadRequest, "the request names no node; give its id")
+		}
+		if err := v.require(ctx, kmsg.ACLOperationAlter, "stopping or starting a node"); err != nil {
+			return none, err
+		}
+		logger.Info("the web page was asked to "+verb+" a node", "node", *req.ID, "user", v.user)
+		return none, change(ctx, *req.ID)
+	}
+}
+
+type topicRequest struct {
+	Name       string `json:"name"`
+	Partitions int    `json:"partitions"`
+}
+
+func createTopic(ctx context.Context, v *visitor, req topicRequest) (struct{}, error) {
+	return struct{}{}, v.admin.CreateTopics(ctx, admin.NewTopic{Name: req.Name, Partitions: req.Partitions})
+}

@@ -1,0 +1,122 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"mime"
+	"net/http"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	maxBodyBytes = 4 << 20
+	maxWorking   = 8
+)
+
+// A handler serves a visitor who has signed in. Its error becomes the reply.
+type handler func(http.ResponseWriter, *http.Request, *visitor) error
+
+// refusal is an error that knows its status code.
+type refusal struct {
+	status int
+	error
+}
+
+func refuse(status int, format string, args ...any) error {
+	return refusal{status, fmt.Errorf(format, args...)}
+}
+
+func statusOf(err error) int {
+	if r, ok := errors.AsType[refusal](err); ok {
+		return r.status
+	}
+	code, _ := errors.AsType[protocol.Error](err)
+	switch code {
+	case protocol.ErrTopicAuthorizationFailed, protocol.ErrGroupAuthorizationFailed, protocol.ErrClusterAuthorizationFailed:
+		return http.StatusForbidden
+	case protocol.ErrUnknownTopicOrPartition, protocol.ErrGroupIDNotFound:
+		return http.StatusNotFound
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return http.StatusGatewayTimeout
+	}
+	return http.StatusUnprocessableEntity
+}
+
+func (s *Server) signedIn(serve handler) http.Handler {
+	attempt := func(w http.ResponseWriter, r *http.Request) error {
+		pool := s.sessions.Load()
+		if pool == nil {
+			return refuse(http.StatusServiceUnavailable, "the broker is starting")
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		defer cancel()
+		v, err := pool.acquire(ctx, credentialsOf(r))
+		if err != nil {
+			return err
+		}
+		defer pool.release(v)
+		return serve(w, r.WithContext(ctx), v)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := attempt(w, r); err != nil {
+			status := statusOf(err)
+			if status == http.StatusUnauthorized {
+				w.Header().Set("WWW-Authenticate", `Basic realm="Ottla", charset="UTF-8"`)
+			}
+			http.Error(w, err.Error(), status)
+		}
+	})
+}
+
+func get[Reply any](answer func(context.Context, *visitor) (Reply, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, v *visitor) error {
+		reply, err := answer(r.Context(), v)
+		if err != nil {
+			return err
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(reply) // only a browser that has left can make it fail
+		return nil
+	}
+}
+
+// post insists on JSON, which no other site's form can send.
+func post[Request, Reply any](working slots, answer func(context.Context, *visitor, Request) (Reply, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, v *visitor) error {
+		if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
+			return refuse(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
+		}
+		if err := working.take(r.Context()); err != nil {
+			return err
+		}
+		defer working.free()
+		var request Request
+		body := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+		body.DisallowUnknownFields()
+		err := body.Decode(&request)
+		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+			return refuse(http.StatusRequestEntityTooLarge, "the request is over %d MiB; send so large a record with `ottla produce`", maxBodyBytes>>20)
+		} else if err != nil {
+			return refuse(http.StatusBadRequest, "the request is malformed: %.200v", err)
+		}
+		return get(func(ctx context.Context, v *visitor) (Reply, error) { return answer(ctx, v, request) })(w, r, v)
+	}
+}
+
+// slots bounds how many requests do something at once.
+type slots chan struct{}
+
+func (s slots) take(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return refuse(http.StatusServiceUnavailable, "the page is busy with other requests; try again")
+	}
+}
+
+func (s slots) free() { <-s }

@@ -1,0 +1,197 @@
+// Package web serves the page of `ottla broker --http`, with metrics for
+// Prometheus and health checks.
+//
+// Whatever concerns topics, records and groups is asked of the cluster through
+// the SDK, with the credentials of the page's user, so the broker's own
+// authentication and ACLs decide. Only node control and the broker's metrics
+// are reached directly, after the broker has said that the user may.
+package web
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/ottla/ottla/broker"
+)
+
+const (
+	maxConnections = 256
+	maxHeaderBytes = 32 << 10 // room for a large OAuth token
+	// requestTimeout bounds reading a request, and then the work on it.
+	requestTimeout = 20 * time.Second
+	idleTimeout    = 30 * time.Second
+	leastPassword  = 12
+)
+
+//go:embed static
+var static embed.FS
+
+// Config describes a server.
+type Config struct {
+	// Addr is the host and port to serve on.
+	Addr string
+	// Hosts are further names by which browsers reach the server.
+	Hosts []string
+	// Password guards the page of a broker that has no users of its own.
+	Password string
+	// TLS, unless nil, makes the server speak HTTPS.
+	TLS *tls.Config
+
+	Broker *broker.Broker
+	// Metrics is one of the broker's readers.
+	Metrics sdkmetric.Reader
+	Logger  *slog.Logger
+}
+
+// Server answers health checks from Listen on, and everything else from Open on.
+type Server struct {
+	cfg      Config
+	addr     *net.TCPAddr
+	hosts    hostPolicy
+	http     *http.Server
+	cancel   context.CancelFunc
+	running  sync.WaitGroup // the accept loop and every connection
+	open     atomic.Int64   // connections
+	working  slots          // requests that have a body, or read records
+	sessions atomic.Pointer[sessions]
+}
+
+// Listen starts a server. The broker need not have started, so that probes get
+// an answer during a long recovery.
+func Listen(ctx context.Context, cfg Config) (*Server, error) {
+	if cfg.Password != "" && len(cfg.Password) < leastPassword {
+		return nil, fmt.Errorf("the page's password has %d bytes; choose one of at least %d", len(cfg.Password), leastPassword)
+	}
+	if _, _, err := net.SplitHostPort(cfg.Addr); err != nil {
+		return nil, fmt.Errorf("the page's address is %q; write it as HOST:PORT, such as 127.0.0.1:8080", cfg.Addr)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Addr)
+	if err != nil {
+		return nil, fmt.Errorf("cannot serve the page on %s; free the port or choose another address: %w", cfg.Addr, err)
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	s := &Server{cfg: cfg, addr: listener.Addr().(*net.TCPAddr), working: make(slots, maxWorking)}
+	s.hosts = newHostPolicy(s.addr.IP.IsLoopback(), append([]string{cfg.Addr}, cfg.Hosts...))
+	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	s.http = &http.Server{
+		Handler: s.guard(s.routes()), BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: s.count,
+		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: requestTimeout / 2, ReadTimeout: requestTimeout,
+		WriteTimeout: 2 * requestTimeout, IdleTimeout: idleTimeout,
+		ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
+	}
+	if cfg.TLS != nil {
+		listener = tls.NewListener(listener, cfg.TLS)
+	}
+	s.running.Go(func() {
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			cfg.Logger.Error("the web page has stopped", "error", err)
+		}
+	})
+	return s, nil
+}
+
+// Open begins to serve the page, once the broker runs. It fails if that would let anyone past a lock.
+func (s *Server) Open() error {
+	pool, err := newSessions(s.cfg.Broker, s.cfg.Password)
+	if err != nil {
+		return err
+	}
+	if exposed := !s.addr.IP.IsLoopback(); exposed && !pool.asksForCredentials() {
+		return fmt.Errorf("the page on %s would be open to other machines without a credential; "+
+			"give --http-password-file FILE, give the broker a SASL listener, or use --http 127.0.0.1:%d", s.cfg.Addr, s.addr.Port)
+	} else if exposed && s.cfg.TLS == nil {
+		s.cfg.Logger.Warn("the page's passwords cross the network in the clear; give --http-cert and --http-key, or put a TLS proxy in front")
+	}
+	s.sessions.Store(pool)
+	return nil
+}
+
+// URL returns where a browser on this machine finds the page.
+func (s *Server) URL() string {
+	scheme, host := "http", s.addr.String()
+	if s.cfg.TLS != nil {
+		scheme = "https"
+	}
+	if s.addr.IP.IsUnspecified() {
+		host = fmt.Sprint("localhost:", s.addr.Port)
+	}
+	return scheme + "://" + host + "/"
+}
+
+// Close ends every request, and returns once they have all ended.
+func (s *Server) Close() error {
+	s.cancel()
+	err := s.http.Close()
+	s.running.Wait()
+	if pool := s.sessions.Load(); pool != nil {
+		pool.close()
+	}
+	return err
+}
+
+func (s *Server) count(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.running.Add(1)
+		if s.open.Add(1) > maxConnections {
+			_ = conn.Close() // the server finds it closed, and reports that state
+		}
+	case http.StateClosed:
+		s.open.Add(-1)
+		s.running.Done()
+	}
+}
+
+func (s *Server) routes() http.Handler {
+	files, _ := fs.Sub(static, "static") // fails only for a malformed name
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", s.ready)
+	for pattern, serve := range map[string]handler{
+		"GET /": func(w http.ResponseWriter, r *http.Request, _ *visitor) error {
+			if strings.HasSuffix(r.URL.Path, ".js") { // Windows' registry may know it as plain text
+				w.Header().Set("Content-Type", "text/javascript; charset=utf-8")
+			}
+			http.FileServerFS(files).ServeHTTP(w, r)
+			return nil
+		},
+		"GET /metrics":           s.metrics,
+		"GET /api/cluster":       get(s.cluster),
+		"GET /api/groups":        get(listGroups),
+		"POST /api/records":      post(s.working, listRecords),
+		"POST /api/record":       post(s.working, showRecord),
+		"POST /api/send":         post(s.working, sendRecord),
+		"POST /api/create-topic": post(s.working, createTopic),
+		"POST /api/stop-node":    post(s.working, controlNode(s.cfg.Logger, "stop", s.cfg.Broker.StopNode)),
+		"POST /api/start-node":   post(s.working, controlNode(s.cfg.Logger, "start", s.cfg.Broker.StartNode)),
+	} {
+		mux.Handle(pattern, s.signedIn(serve))
+	}
+	return mux
+}
+
+func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
+	switch state := s.cfg.Broker.State(); {
+	case state != broker.Running:
+		http.Error(w, "the broker is "+state.String(), http.StatusServiceUnavailable)
+	case !slices.ContainsFunc(s.cfg.Broker.Nodes(), func(n broker.Node) bool { return n.Ready }):
+		http.Error(w, "no node is a member of the cluster", http.StatusServiceUnavailable)
+	default:
+		fmt.Fprintln(w, "ok")
+	}
+}
