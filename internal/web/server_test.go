@@ -15,8 +15,8 @@ import (
 	"github.com/ottla/ottla/producer"
 )
 
-// connect returns a client of the page's broker, which has a topic "t".
-func (p *testPage) connect(topic admin.NewTopic) (*admin.Admin, *producer.Producer) {
+// connect creates the topic "t", and returns a client of the page's broker.
+func (p *testPage) connect(topic admin.NewTopic) (*admin.Admin, *ottla.Client) {
 	p.t.Helper()
 	client, err := ottla.Connect(p.t.Context(), ottla.Config{Brokers: p.cfg.Broker.Addrs(), Logger: p.cfg.Logger})
 	p.must(err)
@@ -24,9 +24,7 @@ func (p *testPage) connect(topic admin.NewTopic) (*admin.Admin, *producer.Produc
 	a := admin.New(client)
 	topic.Name = "t"
 	p.must(a.CreateTopics(p.t.Context(), topic))
-	writer, err := producer.New(client, producer.Config{})
-	p.must(err)
-	return a, writer
+	return a, client
 }
 
 func (p *testPage) records(req pageRequest) (reply pageReply, values string) {
@@ -59,7 +57,9 @@ func TestHealthChecksFollowTheBroker(t *testing.T) {
 func TestRecordsArePagedSearchedAndTailed(t *testing.T) {
 	t.Parallel()
 	p := start(t, setup{})
-	a, writer := p.connect(admin.NewTopic{Partitions: 3})
+	a, client := p.connect(admin.NewTopic{Partitions: 3})
+	writer, err := producer.New(client, producer.Config{})
+	p.must(err)
 	began := time.Now().Add(-time.Hour).UnixMilli()
 	write := func(from, to int) {
 		for i := from; i < to; i++ {
@@ -98,6 +98,32 @@ func TestRecordsArePagedSearchedAndTailed(t *testing.T) {
 	p.must(a.DeleteRecords(t.Context(), map[metadata.TopicPartition]int64{{Topic: "t"}: 10}))
 	expect(pageRequest{Limit: 1, Partition: new(int32(0)), Cursor: oldest.Next}, "30", 293)
 	p.ask("api/record", `{"topic": "t", "offset": 3}`).is(404, "retention")
+}
+
+func TestOnlyCommittedRecordsAreShown(t *testing.T) {
+	t.Parallel()
+	p, ctx := start(t, setup{}), t.Context()
+	_, client := p.connect(admin.NewTopic{})
+	writer, err := producer.NewTransactional(ctx, client, "id", producer.Config{})
+	p.must(err)
+	for _, value := range []string{"committed", "aborted", "open"} {
+		tx, err := writer.Begin(ctx)
+		p.must(err)
+		_, err = tx.Send(ctx, ottla.Record{Topic: "t", Value: []byte(value)})
+		p.must(err)
+		switch value {
+		case "committed":
+			p.must(tx.Commit(ctx))
+		case "aborted":
+			p.must(tx.Abort(ctx))
+		}
+	}
+	for _, backward := range []bool{false, true} {
+		if page, values := p.records(pageRequest{Limit: 5, Backward: backward}); values != "committed" || page.Left != 0 {
+			t.Errorf("got %q with %d left", values, page.Left)
+		}
+	}
+	p.ask("api/record", `{"topic": "t", "offset": 2}`).is(404, "no record at offset 2")
 }
 
 func TestARecordKeepsItsBytesAndItsNulls(t *testing.T) {

@@ -74,6 +74,11 @@ export class RecordBrowser {
     return this.#live.ariaPressed === "true";
   }
 
+  /** The tail waits meanwhile, or it would push the open record out of the list. */
+  get #reading() {
+    return this.#list.querySelector("details[open]") !== null;
+  }
+
   #enableControls() {
     const { from, offset, time } = this.#controls;
     offset.disabled = from.value !== "offset";
@@ -160,7 +165,7 @@ export class RecordBrowser {
     /** @type {Cursor | undefined} */
     let floor;
     while (!signal.aborted) {
-      const page = document.hidden ? undefined : await this.#ask(signal, { limit: floor ? tailSize : pageSize, floor });
+      const page = document.hidden || this.#reading ? undefined : await this.#ask(signal, { limit: floor ? tailSize : pageSize, floor });
       if (page) {
         const gap = floor && page.left > 0 ? [h("p", { class: "gap" }, `${plural(page.left, "record")} skipped to keep up`)] : [];
         this.#list.prepend(...page.records.map((row) => recordLine(this.#topic, row)), ...gap);
@@ -182,13 +187,14 @@ export class RecordBrowser {
     const left = this.#last?.left ?? 0;
     const away = this.#last?.unavailable ?? [];
     const facts = [
-      this.#tailing ? "Waiting for new records" : this.#working && (search ? "Searching…" : "Loading…"),
+      this.#tailing ? (this.#reading ? "Paused while a record is open" : "Waiting for new records") : this.#working && (search ? "Searching…" : "Loading…"),
       this.#last && `${count(lines)} shown`,
       this.#last && search && `${count(this.#scanned)} searched`,
       !this.#tailing && left > 0 && `${count(left)} ${backward ? "older" : "newer"}`,
     ];
     patch(this.#status, h("span", { class: "muted" }, facts.filter(Boolean).join(" · ")),
       away.length > 0 && h("span", { class: "warn" }, ` Left out, as they cannot be read now: partitions ${away.join(", ")}.`));
+    this.#live.textContent = this.#tailing && this.#reading ? "Tail paused" : "Live tail";
     this.#status.ariaBusy = String(this.#working);
     this.#more.hidden = this.#tailing || !(this.#working || left > 0 || this.#failure);
     this.#more.textContent = this.#working ? "Stop" : this.#failure ? "Try again" : search ? "Search further" : backward ? "Show older" : "Show newer";
