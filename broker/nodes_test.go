@@ -39,7 +39,7 @@ func TestSingleNodesStopAndStartButNotTheLast(t *testing.T) {
 	if err := b.StartNode(ctx, before[0].ID); err != nil {
 		t.Fatal(err)
 	}
-	if nodes := b.Nodes(); !nodes[0].Ready {
+	if nodes := b.Nodes(); nodes[0] != before[0] {
 		t.Errorf("after starting it again: %+v", nodes)
 	}
 }
