@@ -22,21 +22,24 @@ type transactor struct {
 	sequences map[string]int32
 }
 
-// inBothProtocols runs a test on three nodes that have the topics orders, led by node 0, and audit, led by node 1.
+// inBothProtocols runs a test on three nodes with each transaction.version.
 func inBothProtocols(t *testing.T, test func(*testing.T, *transactor), settings ...string) {
 	t.Parallel()
-	for _, version := range []string{"1", "2"} {
-		t.Run("transaction.version="+version, func(t *testing.T) {
-			onTrio(t, func(t *testing.T, c trio) {
-				c.orders()
-				c.place("audit", []int32{1, 2, 0})
-				c.coordinator(0, "billing")
-				p := &transactor{trio: c, name: "transfers", bumping: version == "2"}
-				hasCode(t, "InitProducerId", p.init(), 0)
-				test(t, p)
-			}, append(slices.Clone(settings), "transaction.version="+version)...)
+	for _, version := range []string{"transaction.version=1", "transaction.version=2"} {
+		t.Run(version, func(t *testing.T) {
+			onTrio(t, func(t *testing.T, c trio) { test(t, c.transactor(version == "transaction.version=2")) }, append(slices.Clone(settings), version)...)
 		})
 	}
+}
+
+// transactor returns one that is ready, and makes the topics orders, led by node 0, and audit, led by node 1.
+func (c trio) transactor(bumping bool) *transactor {
+	c.orders()
+	c.place("audit", []int32{1, 2, 0})
+	c.coordinator(0, "billing")
+	p := &transactor{trio: c, name: "transfers", bumping: bumping}
+	hasCode(c.t, "InitProducerId", p.init(), 0)
+	return p
 }
 
 // ask sends one request on a connection of its own.

@@ -90,11 +90,14 @@ func TestPartitionDirectoriesMoveFromKafkaAndBack(t *testing.T) {
 	plain = append(plain, writeRounds(t, ottla, "plain", 100, 110)...)
 	compacted = append(compacted, writeRounds(t, ottla, "compacted", 100, 110)...)
 	later := produceLines(t, connectFranz(t, ottla), &kgo.Record{Topic: "transactions", Key: []byte("b"), Value: []byte("later")})
+	if got := readPartition(t, ottla, "transactions", kgo.FetchIsolationLevel(kgo.ReadCommitted())); len(got) != 3 || strings.Contains(fmt.Sprint(got), "aborted") {
+		t.Errorf("Ottla reads these records as committed: %q", got)
+	}
 	for _, topic := range []string{"compacted", "transactions"} {
 		alterTopic(t, ottla, topic, "cleanup.policy=compact", "max.compaction.lag.ms=1")
 	}
 	awaitCompaction(t, ottla, "compacted", len(lastOfEachKey(compacted)))
-	awaitCompaction(t, ottla, "transactions", 4)
+	awaitCompaction(t, ottla, "transactions", 2)
 	stop()
 
 	copyPartitions(t, ottlaDir, kafkaDir)

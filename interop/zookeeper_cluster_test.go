@@ -152,6 +152,7 @@ func TestProcessesFormOneClusterOnZooKeeper(t *testing.T) {
 			}
 		}
 	})
+	t.Run("transactions commit, abort and are fenced", func(t *testing.T) { commitAbortAndFence(t, c.api) })
 	t.Run("sessions outlast a restart of ZooKeeper", func(t *testing.T) {
 		restartZooKeeper(t, zookeeper, func() {})
 		c.api.Topic(t, 3)

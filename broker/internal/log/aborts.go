@@ -255,7 +255,11 @@ func (ld *loader) rebuildAborts(saved aborts, below int64) (found aborts, err er
 			return nil, c.err
 		}
 	}
-	if !slices.Equal(found, saved) {
+	// Saved ones may start earlier or be needless by now, if compaction has taken their records.
+	if slices.ContainsFunc(found, func(a abortedTxn) bool {
+		was := saved.within(a.marker, a.marker+1)
+		return len(was) == 0 || was[0].producerID != a.producerID || was[0].first > a.first
+	}) {
 		ld.logger().Warn("rebuilt the indexes of aborted transactions, which were missing or did not match the log", "transactions", len(found))
 	}
 	return found, nil

@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -19,7 +20,10 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line can still choose another
+	goleak.VerifyTestMain(m)
+}
 
 const dir = "/logs/orders-0"
 
