@@ -147,7 +147,7 @@ func (c *Call) Reply(resp kmsg.Response) {
 // in it. After Serve, it reports a failure for work that was done.
 func (c *Call) Fail(code protocol.Error) {
 	if req, ok := c.Request.(*kmsg.MetadataRequest); ok {
-		c.Reply(c.failMetadata(*req, code))
+		c.failMetadata(*req, code)
 		return
 	}
 	c.Reply(failure(c.Request, code))
@@ -158,14 +158,18 @@ func (c *Call) Fail(code protocol.Error) {
 func (c *Call) Drop() { c.dropped = true }
 
 // failMetadata starts from the real answer, because clients ignore one without brokers.
-func (c *Call) failMetadata(req kmsg.MetadataRequest, code protocol.Error) kmsg.Response {
+func (c *Call) failMetadata(req kmsg.MetadataRequest, code protocol.Error) {
 	req.Version, req.AllowAutoTopicCreation = max(req.Version, 4), false
-	resp := c.exchange.Serve(&req).(*kmsg.MetadataResponse)
+	resp, ok := c.exchange.Serve(&req).(*kmsg.MetadataResponse)
+	if !ok { // the node has left the cluster
+		c.Drop()
+		return
+	}
 	if code == protocol.ErrRebootstrapRequired {
 		resp.ErrorCode = int16(code)
 	}
 	for i := range resp.Topics {
 		resp.Topics[i].ErrorCode, resp.Topics[i].Partitions = int16(code), nil
 	}
-	return resp
+	c.Reply(resp)
 }
