@@ -130,7 +130,11 @@ func (c *cluster) awaitFullISRs(ctx context.Context, topic string) error {
 }
 
 func (e *env) mortalInProcess(context.Context) (mortal, error) {
-	cluster := brokertest.Start(&standIn{env: e}, brokertest.Config{Nodes: 3})
+	dir, err := e.tempDir()
+	if err != nil {
+		return mortal{}, err
+	}
+	cluster := brokertest.Start(&standIn{env: e}, brokertest.Config{Nodes: 3, DataDir: dir})
 	return mortal{
 		name: "one process", target: "100 ms", rounds: e.size(60, 2), addrs: cluster.Addrs(),
 		kill:   func(n metadata.Node) { cluster.CrashNode(n.ID) },
@@ -181,11 +185,3 @@ func (s *standIn) Failed() bool                      { return false }
 func (s *standIn) Cleanup(f func())                  { s.env.cleanup(f) }
 func (s *standIn) Errorf(format string, args ...any) { s.Fatalf(format, args...) }
 func (s *standIn) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
-
-func (s *standIn) TempDir() string {
-	dir, err := s.env.tempDir()
-	if err != nil {
-		panic(err)
-	}
-	return dir
-}

@@ -18,7 +18,7 @@ import (
 
 // On real files and sockets, so that the large partitions go by sendfile. Under a hook kmsg encodes the reply.
 func TestFetchRepliesHaveTheBytesThatKmsgWouldWrite(t *testing.T) {
-	cluster := brokertest.Start(t, brokertest.Config{})
+	cluster := brokertest.Start(t, brokertest.Config{DataDir: t.TempDir()})
 	w := connect(t, new(net.Dialer).DialContext, cluster.Addrs()[0])
 	const partitions = 30
 	id := w.create("t", partitions)

@@ -33,7 +33,7 @@ func liveHeap() int64 {
 
 func TestReadingAllocatesNothingPerRecord(t *testing.T) {
 	const partitions, warmUp, count = 3, 1000, 240_000
-	r := newRig(t, brokertest.Start(t, brokertest.Config{Topics: map[string]int{orders: partitions}}).ClientConfig())
+	r := newRig(t, brokertest.Start(t, brokertest.Config{DataDir: t.TempDir(), Topics: map[string]int{orders: partitions}}).ClientConfig())
 	record := ottla.Record{
 		Topic: orders, Key: make([]byte, 16), Value: make([]byte, 100),
 		Headers: []ottla.Header{{Key: "trace", Value: []byte("1")}, {Key: "kind", Value: []byte("order")}},
@@ -86,7 +86,7 @@ func TestTheHeapStaysWithinTheBudgetOnACompressedBacklog(t *testing.T) {
 		partitions, perPartition = 100, 100 // 160 MiB in all
 		budget, allowance        = 4 << 20, 2 << 20
 	)
-	cluster := brokertest.Start(t, brokertest.Config{Topics: map[string]int{orders: partitions}})
+	cluster := brokertest.Start(t, brokertest.Config{DataDir: t.TempDir(), Topics: map[string]int{orders: partitions}})
 	writer := newRig(t, cluster.ClientConfig())
 	p, value := writer.producer(producer.Config{Compression: compress.Zstd}), make([]byte, 16<<10)
 	random := rand.NewChaCha8([32]byte{})

@@ -14,7 +14,7 @@ import (
 )
 
 func TestKafkasToolsMoveLeadersAndReplicasAmongOurNodes(t *testing.T) {
-	ours := brokertest.Start(t, brokertest.Config{Nodes: 3})
+	ours := brokertest.Start(t, brokertest.Config{Nodes: 3, DataDir: t.TempDir()})
 	cluster, ctx := testcluster.At(ours.Addrs()), testContext(t)
 	tool := func(class, arguments, want string, more ...string) {
 		t.Helper()

@@ -14,7 +14,7 @@ import (
 // module counts the whole way to a broker in another process.
 func TestEnqueueDoesNotAllocate(t *testing.T) {
 	const records = 20_000
-	cluster := brokertest.Start(t, brokertest.Config{Topics: map[string]int{"t": 6}})
+	cluster := brokertest.Start(t, brokertest.Config{DataDir: t.TempDir(), Topics: map[string]int{"t": 6}})
 	p := newProducer(t, connect(t, cluster.ClientConfig()), producer.Config{Linger: time.Hour, BatchSize: 1 << 20})
 	_, err := p.Send(t.Context(), numbered(0))
 	must(t, err)

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"math"
 	"net"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -28,16 +27,19 @@ import (
 )
 
 // Config describes a test cluster. The zero value is one node on a free
-// loopback port that creates topics on first use.
+// loopback port, with its disk in memory, that creates topics on first use.
 type Config struct {
 	// Nodes is the size of the cluster. Zero means 1. Topics have up to three replicas.
 	Nodes int
 	// Topics maps the topics to create to their numbers of partitions. If it is
 	// not nil, no topic is created on first use, so a mistyped name fails the test.
 	Topics map[string]int
-	// InMemory puts the network and the disk in memory, so that the cluster can
+	// InMemory puts the network in memory, like the disk, so that the cluster can
 	// run inside testing/synctest. Clients must connect through Cluster.Dial.
 	InMemory bool
+	// DataDir puts the nodes' files on a real disk, as for a test that writes more
+	// than memory holds. Pass t.TempDir(). Node N has DataDir/node-N.
+	DataDir string
 	// Settings are broker settings under Kafka's names.
 	Settings map[string]string
 	// NodeSettings are further settings for single nodes, such as broker.rack.
@@ -126,8 +128,9 @@ func (c *Cluster) setSeams(config Config) {
 	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.Dial, Connect: c.connect, Interceptor: c.interceptor, Cross: c.cross}
 	if config.InMemory {
 		c.network = &memnet.Network{}
-	} else {
-		c.dataDir, c.seams.Disk = c.t.TempDir(), vfs.NoSync(vfs.OS())
+	}
+	if config.DataDir != "" {
+		c.dataDir, c.seams.Disk = config.DataDir, vfs.NoSync(vfs.OS())
 	}
 	c.seams.NodeDisk = func(slot int) vfs.FS { return c.disks[slot] }
 	c.seams.Settings = func(slot int) map[string]string {
@@ -175,9 +178,6 @@ func (c *Cluster) Addrs() (addrs []string) {
 	}
 	return addrs
 }
-
-// Dir returns a node's log directory. With InMemory, it is on no real disk.
-func (c *Cluster) Dir(node int32) string { return filepath.Join(c.dataDir, fmt.Sprint("node-", node)) }
 
 // ClientConfig returns what a client needs to connect to the cluster, as Admin if it asks who they are.
 func (c *Cluster) ClientConfig() ottla.Config { return c.ClientConfigAs(Admin) }

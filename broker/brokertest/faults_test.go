@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
@@ -81,8 +83,8 @@ func (s service) join(membership group.Config) *member {
 }
 
 func TestAPowerCutLosesWhatWasNotSyncedAndAKillDoesNot(t *testing.T) {
-	for _, inMemory := range []bool{false, true} {
-		cluster := brokertest.Start(t, brokertest.Config{InMemory: inMemory, Topics: map[string]int{"orders": 1}})
+	for _, dir := range []string{"", t.TempDir()} {
+		cluster := brokertest.Start(t, brokertest.Config{DataDir: dir, Topics: map[string]int{"orders": 1}})
 		cluster.Seed(records("orders", "synced by the stop")...)
 		cluster.Restart()
 		cluster.Seed(records("orders", "not synced")...)
@@ -253,7 +255,7 @@ func TestAHookThatWatchesLeavesWritesPipelined(t *testing.T) {
 		check(t, err)
 		var writes atomic.Int32
 		cluster.Intercept(func(call *brokertest.Call) {
-			if call.Request.Key() == 0 {
+			if call.Request.Key() == int16(kmsg.Produce) {
 				writes.Add(1)
 			}
 		})
@@ -301,4 +303,26 @@ func TestPartitionsMoveInARebalanceAndAreLostOnExpiry(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFailingMetadataOnANodeThatIsEndingClosesTheConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{InMemory: true})
+		s := startService(t, cluster)
+		s.send("a")
+		var failed atomic.Bool
+		remove := cluster.Intercept(func(call *brokertest.Call) {
+			if _, ok := call.Request.(*kmsg.MetadataRequest); ok {
+				<-call.Context().Done()
+				call.Fail(protocol.ErrLeaderNotAvailable)
+				failed.Store(true)
+			}
+		})
+		go func() { _, _ = s.client.Refresh(t.Context()) }()
+		time.Sleep(time.Second)
+		cluster.CrashNode(0)
+		if remove(); !failed.Load() {
+			t.Fatal("the hook did not get to its end")
+		}
+	})
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -35,9 +34,8 @@ type hopeless struct{ error }
 func (c *Cluster) until(look func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), c.patience)
 	defer cancel()
-	pause := backoff.Backoff{Min: 200 * time.Microsecond, Max: 50 * time.Millisecond}
 	var saw error
-	for attempt := 0; ctx.Err() == nil || saw == nil; attempt++ {
+	for began := time.Now(); ctx.Err() == nil || saw == nil; {
 		err := look(ctx)
 		if c.broker.Addrs() == nil && err != nil {
 			err = errors.New("the cluster is stopped")
@@ -48,7 +46,7 @@ func (c *Cluster) until(look func(context.Context) error) error {
 		if ctx.Err() == nil || saw == nil { // a look that was cut short saw nothing
 			saw = err
 		}
-		time.Sleep(pause.Delay(attempt))
+		time.Sleep(min(200*time.Microsecond+time.Since(began)/4, 250*time.Millisecond))
 	}
 	return fmt.Errorf("after %v, %w", c.patience, saw)
 }

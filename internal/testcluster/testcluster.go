@@ -59,7 +59,7 @@ func StartNodes(t testing.TB, nodes int) *Cluster {
 		"group.consumer.session.timeout.ms":    "10000",
 		"group.consumer.heartbeat.interval.ms": "200",
 	}
-	return &Cluster{addrs: brokertest.Start(t, brokertest.Config{Nodes: nodes, Settings: settings}).Addrs()}
+	return &Cluster{addrs: brokertest.Start(t, brokertest.Config{DataDir: t.TempDir(), Nodes: nodes, Settings: settings}).Addrs()}
 }
 
 // At returns the cluster that runs at these addresses.

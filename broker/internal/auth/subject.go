@@ -21,6 +21,9 @@ type nameRule struct {
 
 // ParseNameRules reads a list of DEFAULT and RULE:pattern/replacement/[LU].
 func ParseNameRules(text string) (rules NameRules, _ error) {
+	if text == "DEFAULT" { // every start parses it several times, and a test cluster's start is short
+		return NameRules{{}}, nil
+	}
 	const part = `((?:\\.|[^\\/])*)`
 	next := regexp.MustCompile(`^\s*(?:DEFAULT|(RULE):` + part + `/` + part + `/([LU]?))\s*(?:,|$)`)
 	for text != "" {
