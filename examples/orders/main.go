@@ -39,10 +39,7 @@ func run(brokers, payments, health string) error {
 		return err
 	}
 	defer client.Close()
-	c, err := consumer.New(client, consumer.Config{
-		Group: "billing", Topics: []string{"orders"}, Concurrency: 16,
-		Failure: consumer.FailurePolicy{Attempts: 3, DeadLetterTopic: "orders.dead"},
-	})
+	c, err := newConsumer(client)
 	if err != nil {
 		return err
 	}
@@ -57,16 +54,28 @@ func run(brokers, payments, health string) error {
 	})
 	go func() { log.Fatal(http.Serve(listener, nil)) }()
 	fmt.Printf("http://%s/ready\n", listener.Addr())
-	err = c.Run(ctx, func(ctx context.Context, m consumer.Message) error { return pay(ctx, payments, m.Value) })
+	err = c.Run(ctx, payer{&http.Client{Timeout: 10 * time.Second}, payments}.pay)
 	return errors.Join(err, c.Close(context.Background()))
 }
 
-func pay(ctx context.Context, url string, order []byte) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(order))
+func newConsumer(client *ottla.Client) (*consumer.Consumer, error) {
+	return consumer.New(client, consumer.Config{
+		Group: "billing", Topics: []string{"orders"}, Concurrency: 16,
+		Failure: consumer.FailurePolicy{Attempts: 3, DeadLetterTopic: "orders.dead"},
+	})
+}
+
+type payer struct {
+	client *http.Client
+	url    string
+}
+
+func (p payer) pay(ctx context.Context, order consumer.Message) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url, bytes.NewReader(order.Value))
 	if err != nil {
 		return consumer.Outage(err) // a bad URL is not the order's fault
 	}
-	resp, err := (&http.Client{Timeout: 10 * time.Second}).Do(req)
+	resp, err := p.client.Do(req)
 	if err != nil {
 		return consumer.Outage(err) // retried until the API is back, without counting
 	}

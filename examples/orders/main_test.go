@@ -22,8 +22,6 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/consumer"
-	"github.com/ottla/ottla/producer"
 )
 
 const runMainEnv = "ORDERS_TEST_RUN_MAIN"
@@ -41,13 +39,10 @@ func TestOrdersArePaidOrDeadLetteredOnceAcrossARestart(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	cluster := brokertest.Start(t, brokertest.Config{Topics: map[string]int{"orders": 1, "orders.dead": 1}})
-	client, err := ottla.Connect(ctx, cluster.ClientConfig())
-	check(t, err)
-	defer client.Close()
 	api := startPaymentAPI(t)
 
 	// One key keeps the orders in line, so when the last arrives the others are settled.
-	send(ctx, t, client, "good", "flaky", "refused", "broken", "outage", "slow")
+	send(cluster, "good", "flaky", "refused", "broken", "outage", "slow")
 	service, readyURL := startService(ctx, t, cluster.Addrs(), api.URL)
 	api.await(ctx, t, "slow")
 	if status, reason := get(t, readyURL); status != http.StatusOK {
@@ -57,7 +52,7 @@ func TestOrdersArePaidOrDeadLetteredOnceAcrossARestart(t *testing.T) {
 	close(api.releaseSlow)
 	check(t, service.Wait())
 
-	send(ctx, t, client, "last")
+	send(cluster, "last")
 	service, _ = startService(ctx, t, cluster.Addrs(), api.URL)
 	api.await(ctx, t, "last")
 	check(t, service.Process.Signal(syscall.SIGTERM))
@@ -67,7 +62,7 @@ func TestOrdersArePaidOrDeadLetteredOnceAcrossARestart(t *testing.T) {
 	if diff := cmp.Diff(want, api.attempts()); diff != "" {
 		t.Errorf("attempts for each order (-want +got):\n%s", diff)
 	}
-	if got, want := deadLetters(ctx, t, client), []string{"refused", "broken"}; !slices.Equal(got, want) {
+	if got, want := deadLetters(cluster), []string{"refused", "broken"}; !slices.Equal(got, want) {
 		t.Errorf("dead letters are %q, want %q", got, want)
 	}
 }
@@ -158,26 +153,14 @@ func startService(ctx context.Context, t *testing.T, brokers []string, payments 
 	return cmd, strings.TrimSpace(line)
 }
 
-func send(ctx context.Context, t *testing.T, client *ottla.Client, orders ...string) {
-	t.Helper()
-	p, err := producer.New(client, producer.Config{})
-	check(t, err)
+func send(cluster *brokertest.Cluster, orders ...string) {
 	for _, order := range orders {
-		check(t, p.Enqueue(ctx, ottla.Record{Topic: "orders", Key: []byte("ada"), Value: []byte(order)}, nil))
+		cluster.Seed(ottla.Record{Topic: "orders", Key: []byte("ada"), Value: []byte(order)})
 	}
-	check(t, p.Close(ctx))
 }
 
-// deadLetters makes one Poll, which has all of so short a partition.
-func deadLetters(ctx context.Context, t *testing.T, client *ottla.Client) []string {
-	t.Helper()
-	c, err := consumer.New(client, consumer.Config{Standalone: true, Topics: []string{"orders.dead"}})
-	check(t, err)
-	defer c.Close(ctx)
-	batch, err := c.Poll(ctx)
-	check(t, err)
-	var values []string
-	for m := range batch.All() {
+func deadLetters(cluster *brokertest.Cluster) (values []string) {
+	for _, m := range cluster.Read("orders.dead") {
 		values = append(values, string(m.Value))
 	}
 	return values
@@ -191,11 +174,4 @@ func get(t *testing.T, url string) (status int, body string) {
 	text, err := io.ReadAll(resp.Body)
 	check(t, err)
 	return resp.StatusCode, string(text)
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
