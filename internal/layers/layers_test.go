@@ -61,6 +61,7 @@ var layers = map[string]layer{
 
 	"broker/brokertest":    {above, 8},
 	"internal/web":         {above, 8},
+	"internal/checker":     {above, 9},
 	"internal/standin":     {above, 9},
 	"internal/acltest":     {above, 9},
 	"internal/banktest":    {above, 10},

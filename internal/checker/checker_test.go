@@ -1,0 +1,35 @@
+package checker
+
+import (
+	"flag"
+	"fmt"
+	"sync"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+var (
+	seeds     = flag.Uint64("seeds", 4, "how many schedules to run")
+	firstSeed = flag.Uint64("first-seed", 1, "the seed of the first schedule")
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestSchedules(t *testing.T) {
+	var mu sync.Mutex
+	total := Tally{}
+	t.Cleanup(func() { t.Logf("events: %v", total) })
+	for i := range *seeds {
+		seed := *firstSeed + i
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			tally := Run(t, seed)
+			mu.Lock()
+			defer mu.Unlock()
+			for kind, count := range tally {
+				total[kind] += count
+			}
+		})
+	}
+}

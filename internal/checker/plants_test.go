@@ -1,0 +1,108 @@
+package checker
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+var plantBugs = flag.Bool("plant-bugs", false, "build the project with known bugs, and see the checker find them")
+
+// plant is a bug that exists only in a build of this test's. In its text, PLANTED says whether it is switched on.
+type plant struct {
+	name, file, old, new string
+	finding              anomaly
+}
+
+func plants() []plant {
+	return []plant{{
+		"acknowledging before replication", "broker/produce.go",
+		"req.Acks == acksAll && !appended.Committed", "req.Acks == acksAll && !appended.Committed && !PLANTED", lost,
+	}, {
+		"no sequence check", "broker/internal/log/producers.go",
+		"if p == nil {\n\t\treturn nil, nil //", "if p == nil || PLANTED {\n\t\treturn nil, nil //", doubled,
+	}, {
+		"no truncation", "broker/internal/replica/follow.go",
+		"want.PartitionMaxBytes =", "if PLANTED {\nwant.LastFetchedEpoch = -1\n}\nwant.PartitionMaxBytes =", disagreement,
+	}, {
+		"committing early", "consumer/run_commit.go",
+		"round.points[l] = point", "if PLANTED && (l.tasks.Len() > 0 || l.streak != nil) {\npoint.Offset++\n}\nround.points[l] = point", earlyCommit,
+	}, {
+		"reading past the last stable offset", "broker/internal/replica/read.go",
+		"if from.Committed {", "if from.Committed {\nif PLANTED {\ngot.Stable = got.HighWatermark\n}", abortedRead,
+	}}
+}
+
+const (
+	root     = "../.."
+	plantEnv = "OTTLA_PLANTED_BUG"
+)
+
+// writeOverlay returns a file for the go command's -overlay, which has every plant, each behind plantEnv.
+func writeOverlay(t *testing.T, dir string) string {
+	replace := map[string]string{}
+	put := func(name, text string) {
+		path, err := filepath.Abs(filepath.Join(root, name))
+		must(t, err)
+		patched := filepath.Join(dir, fmt.Sprint(len(replace), ".go"))
+		replace[path] = patched
+		must(t, os.WriteFile(patched, []byte(text), 0o600))
+	}
+	for i, p := range plants() {
+		source, err := os.ReadFile(filepath.Join(root, p.file))
+		must(t, err)
+		if count := strings.Count(string(source), p.old); count != 1 {
+			t.Fatalf("%s has %q %d times, not once: the plant for %s must follow the code", p.file, p.old, count, p.name)
+		}
+		name := fmt.Sprint("planted", i)
+		put(p.file, strings.Replace(string(source), p.old, strings.ReplaceAll(p.new, "PLANTED", name), 1))
+		put(filepath.Join(filepath.Dir(p.file), name+".go"),
+			fmt.Sprintf("package %s\nimport \"os\"\nvar %s = os.Getenv(%q) == %q\n", filepath.Base(filepath.Dir(p.file)), name, plantEnv, p.name))
+	}
+	text, err := json.Marshal(map[string]any{"Replace": replace})
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "overlay.json"), text, 0o600))
+	return filepath.Join(dir, "overlay.json")
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPlantedBugsAreFound(t *testing.T) {
+	dir := t.TempDir()
+	overlay, binary := writeOverlay(t, dir), filepath.Join(dir, "planted.exe")
+	if !*plantBugs {
+		t.Skip("every plant applies; to build and run them, pass -plant-bugs")
+	}
+	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	for _, p := range plants() {
+		t.Run(p.name, func(t *testing.T) {
+			t.Parallel()
+			// Each bug shows in at least one schedule of ten or so, so the limit leaves no room for bad luck.
+			const batch, limit = 4, 400
+			for first := 1; first < limit; first += batch {
+				cmd := exec.CommandContext(t.Context(), binary, "-test.run=TestSchedules", fmt.Sprint("-first-seed=", first), fmt.Sprint("-seeds=", batch))
+				cmd.Env = append(os.Environ(), plantEnv+"="+p.name, "TMPDIR="+dir)
+				out, _ := cmd.CombinedOutput() // it is meant to fail
+				for line := range strings.Lines(string(out)) {
+					if line = strings.TrimSpace(line); strings.HasPrefix(line, string(p.finding)+" (") {
+						t.Logf("within %d schedules: %s", first+batch-1, line)
+						return
+					}
+				}
+			}
+			t.Errorf("%d schedules found no %s", limit, p.finding)
+		})
+	}
+}
