@@ -211,6 +211,9 @@ func (c *Conn) write(ctx context.Context, parts net.Buffers, call call) error {
 	if err = c.socket.SetWriteDeadline(time.Now().Add(call.timeout)); err == nil {
 		err = c.writeParts(parts)
 	}
+	if err != nil && c.tls != nil && c.replies.Load() == 0 {
+		<-c.ended // in TLS 1.3 a client certificate is refused after the handshake, and the reader has the reason
+	}
 	stop()
 	if err != nil {
 		err = c.end(err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -18,8 +17,6 @@ import (
 // one that is stopping. The first must be reported at once and the second waited
 // out, so a hang-up alone proves nothing: a probe, on a connection of its own and
 // with no credentials, has to find the other protocol there.
-
-const probeTimeout = 2 * time.Second
 
 // ErrMisconfigured is matched by every Mistake.
 var ErrMisconfigured = errors.New("the client's and the broker's settings do not agree")
@@ -87,7 +84,7 @@ func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
 	if _, absent := c.Version(kmsg.SASLHandshake); absent != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, min(c.cfg.Timeout, maxDialTime))
 	defer cancel()
 	probe, probeErr := c.probe(ctx, c.cfg.TLS)
 	if probeErr != nil {
@@ -102,8 +99,6 @@ func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
 }
 
 func (c *Conn) findsTLS(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
 	errSeen := errors.New("a certificate came")
 	_, err := c.probe(ctx, &tls.Config{VerifyConnection: func(tls.ConnectionState) error { return errSeen }})
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -111,19 +106,15 @@ func (c *Conn) findsTLS(ctx context.Context) bool {
 }
 
 func (c *Conn) findsPlainKafka(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
 	probe, err := c.probe(ctx, nil)
-	if err != nil {
-		return false
+	if err == nil {
+		probe.Close()
 	}
-	probe.Close()
-	// A TLS port cannot have answered that, even if the hang-up was a restart's.
-	return true
+	return err == nil
 }
 
 func (c *Conn) probe(ctx context.Context, secure *tls.Config) (*Conn, error) {
-	probe, err := open(ctx, c.addr, Config{Dial: c.cfg.Dial, TLS: secure, ClientID: softwareName, Timeout: probeTimeout})
+	probe, err := open(ctx, c.addr, Config{Dial: c.cfg.Dial, TLS: secure, ClientID: softwareName, Timeout: c.cfg.Timeout})
 	if err != nil {
 		return nil, err
 	}

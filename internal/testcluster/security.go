@@ -35,6 +35,10 @@ func Uses() map[string]Use {
 		"Flush": producing(func(ctx context.Context, p *producer.Producer, r ottla.Record) error {
 			return errors.Join(p.Enqueue(ctx, r, nil), p.Flush(ctx))
 		}),
+		"NewTransactional": func(ctx context.Context, client *ottla.Client, topic string) error {
+			_, err := producer.NewTransactional(ctx, client, topic, producer.Config{})
+			return err
+		},
 		"Poll": consuming("", poll), "Poll in a group": consuming("poll", poll),
 		"Run": consuming("", run), "Run in a group": consuming("run", run),
 	}
