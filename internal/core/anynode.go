@@ -193,6 +193,9 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 	if err != nil && (to.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 		a.distrust(to)
 	}
+	if err == nil && a.client.source.Load() == nil { // the reply may name a node before any metadata has
+		a.client.source.CompareAndSwap(nil, new(to.Addr()))
+	}
 	return resp, err
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/sasl"
@@ -37,6 +38,10 @@ func Uses() map[string]Use {
 		}),
 		"NewTransactional": func(ctx context.Context, client *ottla.Client, topic string) error {
 			_, err := producer.NewTransactional(ctx, client, topic, producer.Config{})
+			return err
+		},
+		"ListGroups": func(ctx context.Context, client *ottla.Client, _ string) error {
+			_, err := admin.New(client).ListGroups(ctx)
 			return err
 		},
 		"Poll": consuming("", poll), "Poll in a group": consuming("poll", poll),
