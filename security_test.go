@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/producer"
@@ -218,14 +219,14 @@ func TestARestartIsNotTakenForAMistake(t *testing.T) {
 func TestCredentialsThatStopWorkingEndARunningConsumer(t *testing.T) {
 	for _, call := range []string{"Poll", "Poll in a group", "Run", "Run in a group"} {
 		withCluster(t, brokertest.Config{SASL: "SCRAM-SHA-256"}, func(t *testing.T, cluster *brokertest.Cluster, cfg ottla.Config) {
-			var revoked atomic.Bool
-			cfg.SASL = sasl.ScramSHA256Func(func(context.Context) (string, string, error) {
-				return "al", map[bool]string{false: password, true: "old-secret"}[revoked.Load()], nil
-			})
+			// The password changes at the broker first, and the client's callback hears of it later.
+			var current atomic.Value
+			current.Store(password)
+			cfg.SASL = sasl.ScramSHA256Func(func(context.Context) (string, string, error) { return "al", current.Load().(string), nil })
 			client, result := connect(t, cfg), make(chan error)
 			go func() { result <- testcluster.Uses()[call](t.Context(), client, "t") }()
 			time.Sleep(10 * time.Second)
-			revoked.Store(true)
+			must(0, admin.New(client).SetPassword(t.Context(), admin.Credential{User: "al", Mechanism: "SCRAM-SHA-256"}, "new-secret"))
 			cluster.Restart()
 			began := time.Now()
 			err := <-result
@@ -234,7 +235,7 @@ func TestCredentialsThatStopWorkingEndARunningConsumer(t *testing.T) {
 			}
 			wantText(t, err, cluster.Addrs()[0], "the password is wrong")
 
-			revoked.Store(false)
+			current.Store("new-secret")
 			time.Sleep(5 * time.Second)
 			if err := testcluster.Uses()["Send"](t.Context(), client, "t"); err != nil {
 				t.Errorf("with good credentials again: %v", err)
