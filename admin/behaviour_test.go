@@ -8,11 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -190,4 +192,34 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 			failedWith(t, err, map[string]error{id: protocol.ErrGroupIDNotFound})
 		})
 	}
+}
+
+func TestBehaviourAnOpenTransactionIsFoundFromItsPartitionAndItsID(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t)
+	client, a := connect(t, cluster.Config())
+	ctx, id, written := t.Context(), cluster.Name(t), tp(cluster.Topic(t, 1), 0)
+	p, err := producer.NewTransactional(ctx, client, id, producer.Config{})
+	must(t, err)
+	defer p.Close(context.Background())
+	tx, err := p.Begin(ctx)
+	must(t, err)
+	_, err = tx.Send(ctx, ottla.Record{Topic: written.Topic})
+	must(t, err)
+
+	described, err := a.DescribeTransactions(ctx, id, id+"-absent")
+	failedWith(t, err, map[string]error{id + "-absent": protocol.ErrTransactionalIDNotFound})
+	open := described[0]
+	same(t, []any{open.State, open.Partitions, open.Started.IsZero(), open.Timeout > 0}, []any{"Ongoing", []metadata.TopicPartition{written}, false, true})
+	listed, err := a.ListTransactions(ctx)
+	must(t, err)
+	same(t, slices.DeleteFunc(listed, func(other admin.Transaction) bool { return other.ID != id }),
+		[]admin.Transaction{{ID: id, State: "Ongoing", ProducerID: open.ProducerID, Coordinator: open.Coordinator}})
+	producers, err := a.DescribeProducers(ctx, written)
+	must(t, err)
+	same(t, []int64{producers[written][0].ID, producers[written][0].TransactionStart}, []int64{open.ProducerID, 0})
+	ranges, err := a.Offsets(ctx, written)
+	must(t, err)
+	same(t, ranges[written], admin.Range{Stable: 0, End: 1})
+	must(t, tx.Abort(ctx))
 }

@@ -58,6 +58,9 @@ func startSecuredKafka(t *testing.T) *securedKafka {
 			"ssl.truststore.location": filepath.ToSlash(k.dir) + "/trust.p12", "ssl.truststore.password": kafkatest.StorePassword,
 			"listener.name.mutual.ssl.client.auth": "required",
 
+			"authorizer.class.name":          "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+			"allow.everyone.if.no.acl.found": "true", "super.users": "User:alice;User:ANONYMOUS",
+
 			"listener.name.both.sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
 			"listener.name.both.plain.sasl.jaas.config":         securityPrefix + `plain.PlainLoginModule required user_bob="bob-secret";`,
 			"listener.name.both.scram-sha-256.sasl.jaas.config": scram,
@@ -116,6 +119,7 @@ func TestTheSDKOnSecuredKafka(t *testing.T) {
 	t.Run("produces, consumes in a group and commits", k.testEachListener)
 	t.Run("reports each mistake from each call", k.testMistakes)
 	t.Run("is examined by doctor", k.testDoctor)
+	t.Run("has its users and ACLs managed from the command line", k.testAccessScripts)
 	t.Run("renews its sessions", func(t *testing.T) {
 		testcluster.OutliveSessions(testContext(t), t, k.config(t, "BRIEF", overTLS), k.Topic(t, 1), briefSession, func(good bool) sasl.Mechanism {
 			life := map[bool]time.Duration{true: time.Hour, false: -time.Minute}[good]

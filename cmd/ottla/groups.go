@@ -139,7 +139,7 @@ func (r *groupReset) run(s *session, id string) error {
 		return show(s, rows, err)
 	}
 	if len(group.Members) > 0 {
-		return fmt.Errorf("group %q has %d members, who would overwrite the new offsets; stop them first", id, len(group.Members))
+		return fmt.Errorf("group %q has %s, who would overwrite the new offsets; stop its consumers first", id, counted(len(group.Members), "member"))
 	}
 	var partitions []metadata.TopicPartition
 	offsets := map[metadata.TopicPartition]int64{}
@@ -147,7 +147,7 @@ func (r *groupReset) run(s *session, id string) error {
 		tp := metadata.TopicPartition{Topic: row.Topic, Partition: row.Partition}
 		partitions, offsets[tp] = append(partitions, tp), row.NewOffset
 	}
-	if err := cmp.Or(preview(s, rows), s.confirm("replace the offsets of group %s in %d partitions", id, len(rows))); err != nil {
+	if err := cmp.Or(preview(s, rows), s.confirm("replace the offsets of group %s in %s", id, counted(len(rows), "partition"))); err != nil {
 		return err
 	}
 	return changed(s, "reset", partitions, s.admin.SetOffsets(s.ctx, id, offsets))
@@ -197,7 +197,7 @@ func deleteOffsetsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := s.confirm("delete the offsets of group %s in %d partitions of %s", args[0], len(partitions), some(*topics)); err != nil {
+		if err := s.confirm("delete the offsets of group %s in %s of %s", args[0], counted(len(partitions), "partition"), some(*topics)); err != nil {
 			return err
 		}
 		return changed(s, "deleted the offset in", partitions, s.admin.DeleteOffsets(s.ctx, args[0], partitions...))

@@ -2,10 +2,14 @@ package main
 
 import (
 	"bufio"
+	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,7 +19,10 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/producer"
 )
 
 func TestMain(m *testing.M) {
@@ -36,7 +43,24 @@ func TestBehaviourScripts(t *testing.T) {
 	})
 }
 
+// These scripts need a cluster that enforces ACLs. $ADMIN is the settings file of a
+// super user who logs in with SCRAM-SHA-512. The interop module gives one for Apache Kafka.
+func TestAccessScripts(t *testing.T) {
+	file := os.Getenv("OTTLA_TEST_ADMIN_FILE")
+	if file == "" {
+		cluster := brokertest.Start(t, brokertest.Config{SASL: "SCRAM-SHA-512", ACLs: true})
+		file = filepath.Join(t.TempDir(), "admin.properties")
+		text := fmt.Sprintf("bootstrap.servers=%s\nsecurity.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-512\nsasl.username=%s\nsasl.password=%s\n",
+			cluster.Addrs()[0], brokertest.Admin, cluster.Credentials(brokertest.Admin).Password)
+		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	runScripts(t, "testdata/access", func(env *testscript.Env) { env.Vars = append(env.Vars, "ADMIN="+file, "N=ann-"+rand.Text()[:10]) })
+}
+
 func runScripts(t *testing.T, dir string, setup func(*testscript.Env)) {
+	t.Parallel()
 	testscript.Run(t, testscript.Params{
 		Dir:                 dir,
 		RequireExplicitExec: true,
@@ -48,7 +72,7 @@ func runScripts(t *testing.T, dir string, setup func(*testscript.Env)) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": startProcess, "type": typeLine, "await": awaitLine, "hangup": closeOutput,
-			"stop-with": signalProcess, "repeat": appendRepeated, "eventually": retryUntilPrinted,
+			"stop-with": signalProcess, "repeat": appendRepeated, "eventually": retryUntilPrinted, "transact": writeTransaction,
 		},
 	})
 }
@@ -147,6 +171,23 @@ func retryUntilPrinted(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
+}
+
+// transact TOPIC commit|abort VALUE writes one record in a transaction whose id is the topic's name.
+func writeTransaction(ts *testscript.TestScript, _ bool, args []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	client, err := ottla.Connect(ctx, ottla.Config{Brokers: []string{ts.Getenv("ADDR")}})
+	ts.Check(err)
+	defer client.Close()
+	p, err := producer.NewTransactional(ctx, client, args[0], producer.Config{})
+	ts.Check(err)
+	tx, err := p.Begin(ctx)
+	ts.Check(err)
+	_, err = tx.Send(ctx, ottla.Record{Topic: args[0], Value: []byte(args[2])})
+	ts.Check(err)
+	ts.Check(map[string]func(context.Context) error{"commit": tx.Commit, "abort": tx.Abort}[args[1]](ctx))
+	ts.Check(p.Close(ctx))
 }
 
 func (p *process) readLine(ts *testscript.TestScript) string {

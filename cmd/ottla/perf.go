@@ -118,7 +118,7 @@ func (l *load) run(ctx context.Context, p *producer.Producer, topic string) (tim
 	}
 	sending, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	counted := func(_ producer.Receipt, err error) {
+	settled := func(_ producer.Receipt, err error) {
 		if l.settle(err); err != nil {
 			giveUp()
 		}
@@ -126,9 +126,9 @@ func (l *load) run(ctx context.Context, p *producer.Producer, topic string) (tim
 	var err error
 	began, sampleEvery := time.Now(), l.count/maxSamples+1
 	for i := int64(0); i < l.count && err == nil; i++ {
-		done := counted
+		done := settled
 		if due := l.pace(sending, began, i); i%sampleEvery == 0 {
-			done = l.timed(cmp.Or(due, time.Now()), counted)
+			done = l.timed(cmp.Or(due, time.Now()), settled)
 		}
 		from := i * int64(l.size) % variety
 		err = cmp.Or(p.Enqueue(sending, ottla.Record{Topic: topic, Value: letters[from:][:l.size]}, done), sending.Err())

@@ -63,26 +63,28 @@ func parsePosition(text string, now time.Time) (position, error) {
 		p.time = now.Add(-time.Duration(days) * 24 * time.Hour)
 		return p, nil
 	}
-	if age, err := time.ParseDuration(digits); err == nil && age >= 0 && digits[0] != '+' {
+	if age, err := time.ParseDuration(digits); err == nil && !strings.ContainsAny(digits, "+-") {
 		p.time = now.Add(-age)
 		return p, nil
 	}
-	var err error
-	if p.time, err = parseTime(text); err != nil {
+	var ok bool
+	if p.time, _, ok = parseTime(text); !ok {
 		return p, errors.New(`give "start", "end", an offset, -COUNT, a time such as 2026-03-01T09:30:00Z, or an age such as 15m`)
 	}
 	return p, nil
 }
 
 // parseTime takes only the year first: 01/02/2026 has two meanings.
-func parseTime(text string) (t time.Time, err error) {
+func parseTime(text string) (t time.Time, zoned, ok bool) {
 	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err = time.ParseInLocation(layout, text, time.Local); err == nil {
-			break
+	for _, zone := range []string{"Z07:00", "Z0700", "Z07", ""} {
+		for _, clock := range []string{"T15:04:05", "T15:04", ""} {
+			if t, err := time.ParseInLocation(time.DateOnly+clock+zone, text, time.Local); err == nil && (clock != "" || zone == "") {
+				return t, zone != "", true
+			}
 		}
 	}
-	return t, err
+	return t, false, false
 }
 
 // resolve returns the position's offset in each partition, and what each holds.

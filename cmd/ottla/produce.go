@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -195,8 +196,11 @@ func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, fil
 }
 
 func (p *production) enqueue(ctx context.Context, to *producer.Producer, line []byte, at place) error {
-	if p.format.json && len(bytes.TrimSpace(line)) == 0 {
+	if p.format.skips(line) {
 		return nil
+	}
+	if at.line == 1 && !p.format.whole && bytes.IndexByte(line, '\r') >= 0 && utf8.Valid(line) {
+		printError(p.cmd.ErrOrStderr(), fmt.Errorf(`warning: %s has a CR in it, and is sent as one record; if CRs end your lines, pass them through tr '\r' '\n'`, p.describe(at)))
 	}
 	record, partition, err := p.format.parse(line)
 	if err != nil {

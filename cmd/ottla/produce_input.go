@@ -81,6 +81,11 @@ func (f *inputFormat) check(cmd *cobra.Command, topic string) error {
 // badLineError reports a line that is left out. Reading may go on.
 type badLineError struct{ error }
 
+// skips reports whether a line is blank, in a format where that cannot be a record.
+func (f *inputFormat) skips(line []byte) bool {
+	return (f.json || f.separator != "" && !bytes.Contains(line, []byte(f.separator))) && len(bytes.TrimSpace(line)) == 0
+}
+
 // parse returns the line's record, which points into it, and its partition.
 func (f *inputFormat) parse(line []byte) (ottla.Record, int32, error) {
 	r := f.template

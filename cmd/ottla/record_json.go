@@ -154,14 +154,19 @@ func parseJSONField(name string, raw json.RawMessage, binary []byte) ([]byte, er
 	return field, nil
 }
 
-func parseJSONTime(raw json.RawMessage) (t time.Time, err error) {
+// parseJSONTime needs a zone, as a file may come from anywhere.
+func parseJSONTime(raw json.RawMessage) (time.Time, error) {
 	var millis int64
+	var text string
 	switch {
 	case raw == nil || string(raw) == "null":
+		return time.Time{}, nil
 	case json.Unmarshal(raw, &millis) == nil:
-		t = time.UnixMilli(millis)
-	case json.Unmarshal(raw, &t) != nil:
-		err = fmt.Errorf(`its time is %.50s; write one with a zone, such as "2026-03-01T09:30:00Z", or milliseconds since 1970`, raw)
+		return time.UnixMilli(millis), nil
+	case json.Unmarshal(raw, &text) == nil:
+		if t, zoned, _ := parseTime(text); zoned {
+			return t, nil
+		}
 	}
-	return t, err
+	return time.Time{}, fmt.Errorf(`its time is %.50s; write one with a zone, such as "2026-03-01T09:30:00Z", or milliseconds since 1970`, raw)
 }

@@ -271,3 +271,10 @@ func some(names []string) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+func counted[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -221,7 +221,7 @@ func truncateTopicCommand() *cobra.Command {
 		if *dryRun {
 			return show(s, rows, nil)
 		}
-		if err := cmp.Or(preview(s, rows), s.confirm("delete up to %d records of %s", count, topics[0])); err != nil {
+		if err := cmp.Or(preview(s, rows), s.confirm("delete up to %s of %s", counted(count, "record"), topics[0])); err != nil {
 			return err
 		}
 		return changed(s, "truncated", partitions, s.admin.DeleteRecords(s.ctx, offsets))
