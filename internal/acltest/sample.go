@@ -38,7 +38,7 @@ func fill(entry reflect.Value, topicID [16]byte) {
 		"TransactionalID": Transaction, "TransactionalIDs": Transaction,
 		"MemberID": "member", "Name": "nobody", "Principal": "User:nobody", "Host": "*", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1",
 	}
-	lists := []string{"Partitions", "Resources", "Markers", "Transactions", "Creations", "Filters", "Deletions", "Members"}
+	lists := []string{"Partitions", "Resources", "Markers", "Transactions", "Creations", "Filters", "Deletions", "Members", "Users"}
 	for field, value := range entry.Fields() {
 		text, named := texts[field.Name]
 		if value.Kind() == reflect.Slice && (named || slices.Contains(lists, field.Name)) {
@@ -75,6 +75,8 @@ func adjust(req kmsg.Request) {
 		req.MemberEpoch = 5 // of no member, so that the group stays empty
 	case *kmsg.OffsetCommitRequest:
 		req.MemberID = "" // which makes the group
+	case *kmsg.SyncGroupRequest:
+		req.ProtocolType, req.Protocol = new("consumer"), new("range") // Kafka asks for these first
 	case *kmsg.OffsetFetchRequest:
 		req.Groups[0].MemberID = nil
 	case *kmsg.InitProducerIDRequest:
