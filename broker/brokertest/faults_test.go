@@ -326,3 +326,41 @@ func TestFailingMetadataOnANodeThatIsEndingClosesTheConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestReadsAndWaitsSeeOnlyCommittedTransactions(t *testing.T) {
+	onTrio(t, func(t *testing.T, cluster *brokertest.Cluster) {
+		s := startService(t, cluster)
+		p, err := producer.NewTransactional(t.Context(), s.client, "till", producer.Config{})
+		check(t, err)
+		defer p.Close(t.Context())
+		begin := func(value string) *producer.Tx {
+			tx, err := p.Begin(t.Context())
+			check(t, err)
+			_, err = tx.Send(t.Context(), records("orders", value)[0])
+			check(t, err)
+			return tx
+		}
+		check(t, begin("aborted").Abort(t.Context()))
+		check(t, begin("committed").Commit(t.Context()))
+		open := begin("open")
+		cluster.Seed(records("orders", "behind")...)
+		holds(t, cluster, "committed")
+		s.consume("committed")
+
+		if first, second := cluster.MoveTransactionCoordinator("till"), cluster.MoveTransactionCoordinator("till"); first == second {
+			t.Fatalf("moved to node %d twice", first)
+		}
+		began := time.Now()
+		var late sync.WaitGroup
+		defer late.Wait()
+		late.Go(func() {
+			time.Sleep(10 * time.Second)
+			check(t, open.Commit(t.Context()))
+			s.consume("open", "behind")
+		})
+		if cluster.WaitForCatchUp("billing", "orders"); time.Since(began) < 10*time.Second {
+			t.Fatal("the group counted as caught up behind an open transaction")
+		}
+		holds(t, cluster, "committed", "open", "behind")
+	})
+}

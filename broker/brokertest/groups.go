@@ -81,16 +81,16 @@ func (c *Cluster) lagging(ctx context.Context, group string, topics []string) (b
 		partitions, err = c.partitions(topics[i])
 		for _, p := range partitions {
 			offset, has := offsets[p.TopicPartition]
-			left, hidden, err := c.readPartition(ctx, p, offset)
+			left, err := c.readPartition(ctx, p, offset, 1)
 			switch {
 			case err != nil:
 				return nil, err
-			case len(left) > 0 && has:
-				behind = append(behind, fmt.Sprintf("%v: %d records from the committed offset %d on", p.TopicPartition, len(left), offset))
-			case len(left) > 0:
-				behind = append(behind, fmt.Sprintf("%v: %d records, and no committed offset", p.TopicPartition, len(left)))
-			case hidden:
-				behind = append(behind, fmt.Sprintf("%v: a transaction is still open", p.TopicPartition))
+			case len(left.messages) > 0 && has:
+				behind = append(behind, fmt.Sprintf("%v ends at %d, and %d is committed", p.TopicPartition, left.end, offset))
+			case len(left.messages) > 0:
+				behind = append(behind, fmt.Sprintf("%v ends at %d, and nothing is committed", p.TopicPartition, left.end))
+			case left.hidden:
+				behind = append(behind, fmt.Sprintf("%v has an open transaction or new records at %d", p.TopicPartition, left.end))
 			}
 		}
 	}

@@ -43,7 +43,10 @@ func (c *Cluster) seed(records []ottla.Record) error {
 		return err
 	}
 	for i := 0; i < len(records) && err == nil; i++ {
-		if err = c.checkTopic(records[i].Topic); err == nil {
+		if i == 0 || records[i].Topic != records[i-1].Topic {
+			err = c.checkTopic(records[i].Topic)
+		}
+		if err == nil {
 			err = p.Enqueue(ctx, records[i], nil)
 		}
 	}
@@ -114,11 +117,11 @@ func sample(messages []consumer.Message) string {
 func (c *Cluster) readTopic(ctx context.Context, topic string) (all []consumer.Message, err error) {
 	partitions, err := c.partitions(topic)
 	for _, p := range partitions {
-		messages, _, err := c.readPartition(ctx, p, 0)
+		r, err := c.readPartition(ctx, p, 0, math.MaxInt)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, messages...)
+		all = append(all, r.messages...)
 	}
 	return all, err
 }
@@ -128,28 +131,35 @@ const (
 	readCommitted                = 1
 )
 
-// readPartition returns the messages from an offset on, and whether an open transaction hides more.
-func (c *Cluster) readPartition(ctx context.Context, p metadata.Partition, from int64) (messages []consumer.Message, hidden bool, err error) {
+// reading is a part of a partition.
+type reading struct {
+	messages []consumer.Message
+	end      int64 // the last stable offset
+	hidden   bool  // there is more: behind an open transaction, or written meanwhile
+}
+
+// readPartition reads from an offset to the end, or until it has enough messages.
+func (c *Cluster) readPartition(ctx context.Context, p metadata.Partition, from int64, enough int) (r reading, err error) {
 	if p.Leader < 0 {
-		return nil, false, fmt.Errorf("%v has no leader", p.TopicPartition)
+		return r, fmt.Errorf("%v has no leader", p.TopicPartition)
 	}
 	start, err := c.listOffset(ctx, p, earliestOffset)
-	var end int64
 	if err == nil {
-		end, err = c.listOffset(ctx, p, latestOffset)
+		r.end, err = c.listOffset(ctx, p, latestOffset)
 	}
 	for from = max(from, start); err == nil; {
 		var got kmsg.FetchResponseTopicPartition
-		if got, err = c.fetch(ctx, p, min(from, end)); err != nil {
+		if got, err = c.fetch(ctx, p, min(from, r.end)); err != nil {
 			break
 		}
-		if from >= end || len(got.RecordBatches) == 0 {
-			return messages, got.LastStableOffset < got.HighWatermark, nil
+		if from >= r.end || len(got.RecordBatches) == 0 || len(r.messages) >= enough {
+			r.hidden = got.HighWatermark > r.end
+			return r, nil
 		}
-		messages, from, err = appendMessages(messages, p.TopicPartition, got, from)
-		end = max(end, from)
+		r.messages, from, err = appendMessages(r.messages, p.TopicPartition, got, from)
+		r.end = max(r.end, from)
 	}
-	return nil, false, fmt.Errorf("%v on node %d: %w", p.TopicPartition, p.Leader, err)
+	return r, fmt.Errorf("%v on node %d: %w", p.TopicPartition, p.Leader, err)
 }
 
 func (c *Cluster) listOffset(ctx context.Context, p metadata.Partition, which int64) (int64, error) {

@@ -68,19 +68,19 @@ func TestAFailureSaysWhatWasSeen(t *testing.T) {
 			seed(c)
 			c.WaitForRecords("events", 4)
 		},
-		"events-0: 2 records, and no committed offset\n  events-1: 1 records": func(c *brokertest.Cluster) { seed(c); c.WaitForCatchUp("billing", "events") },
-		"the group is unknown to its coordinator, with 0 members":             func(c *brokertest.Cluster) { c.WaitForGroup("billing", 1) },
-		"it needs a settled group of consumers":                               func(c *brokertest.Cluster) { c.Rebalance("billing") },
-		"there is no such member":                                             func(c *brokertest.Cluster) { c.ExpireMember("billing", "nobody") },
-		`Seed: there is no topic "evnts"`:                                     func(c *brokertest.Cluster) { c.Seed(records("evnts", "a")...) },
-		`Read("evnts"): there is no such topic`:                               func(c *brokertest.Cluster) { c.Read("evnts") },
-		`Read("events"): after 3s, the cluster is stopped`:                    func(c *brokertest.Cluster) { c.Stop(); c.Read("events") },
-		"Kafka has no such API":                                               func(c *brokertest.Cluster) { c.DropResponses("Produse", 1).End() },
-		"it must happen at least once":                                        func(c *brokertest.Cluster) { c.DropResponses("Produce", 0) },
-		"there is no node 2":                                                  func(c *brokertest.Cluster) { c.CutLink(0, 2) },
-		"CrashNode: node 1 is not running":                                    func(c *brokertest.Cluster) { c.StopNode(1); c.CrashNode(1) },
-		"no other of the replicas":                                            func(c *brokertest.Cluster) { c.StopNode(1); c.MoveLeader("events", 0) },
-		`MoveLeader("events", 2): there is no such partition`:                 func(c *brokertest.Cluster) { c.MoveLeader("events", 2) },
+		"events-0 ends at 2, and nothing is committed\n  events-1 ends at 1": func(c *brokertest.Cluster) { seed(c); c.WaitForCatchUp("billing", "events") },
+		"the group is unknown to its coordinator, with 0 members":            func(c *brokertest.Cluster) { c.WaitForGroup("billing", 1) },
+		"it needs a settled group of consumers":                              func(c *brokertest.Cluster) { c.Rebalance("billing") },
+		"there is no such member":                                            func(c *brokertest.Cluster) { c.ExpireMember("billing", "nobody") },
+		`Seed: there is no topic "evnts"`:                                    func(c *brokertest.Cluster) { c.Seed(records("evnts", "a")...) },
+		`Read("evnts"): there is no such topic`:                              func(c *brokertest.Cluster) { c.Read("evnts") },
+		`Read("events"): after 3s, the cluster is stopped`:                   func(c *brokertest.Cluster) { c.Stop(); c.Read("events") },
+		"Kafka has no such API":                                              func(c *brokertest.Cluster) { c.DropResponses("Publish", 1).End() },
+		"it must happen at least once":                                       func(c *brokertest.Cluster) { c.DropResponses("Produce", 0) },
+		"there is no node 2":                                                 func(c *brokertest.Cluster) { c.CutLink(0, 2) },
+		"CrashNode: node 1 is not running":                                   func(c *brokertest.Cluster) { c.StopNode(1); c.CrashNode(1) },
+		"no other of the replicas":                                           func(c *brokertest.Cluster) { c.StopNode(1); c.MoveLeader("events", 0) },
+		`MoveLeader("events", 2): there is no such partition`:                func(c *brokertest.Cluster) { c.MoveLeader("events", 2) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			if got := record(t, test).failures.String(); !strings.Contains(got, want) {

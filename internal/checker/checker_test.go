@@ -19,7 +19,14 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestSchedules(t *testing.T) {
 	var mu sync.Mutex
 	total := Tally{}
-	t.Cleanup(func() { t.Logf("events: %v", total) })
+	t.Cleanup(func() {
+		t.Logf("events: %v", total)
+		for _, needed := range []kind{struck, acked, committed, handled, stored} {
+			if len(total) > 0 && total[string(needed)] == 0 {
+				t.Errorf("no event says %q, so there was little to judge", needed)
+			}
+		}
+	})
 	for i := range *seeds {
 		seed := *firstSeed + i
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {

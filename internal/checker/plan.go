@@ -58,7 +58,7 @@ type plan struct {
 
 func newPlan(d dice) plan {
 	return plan{
-		Nodes: pick(d, 3, 3, 3, 4), Latency: pick[time.Duration](d, 0, 5, 20, 20, 40, 40) * time.Millisecond,
+		Nodes: pick(d, 3, 3, 3, 4), Latency: time.Duration(pick(d, 0, 5, 20, 20, 40, 40)) * time.Millisecond,
 		SyncEveryWrite: d.oneIn(4), ReadFromRacks: d.oneIn(3),
 		Protocol: pick(d, group.Classic, group.Consumer), Eager: d.oneIn(3), Concurrency: pick(d, 1, 4),
 		Compression: pick(d, compress.None, compress.None, compress.Snappy), DeliveryTimeout: pick(d, 6*time.Second, time.Minute),

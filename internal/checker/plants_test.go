@@ -89,7 +89,7 @@ func TestPlantedBugsAreFound(t *testing.T) {
 	for _, p := range plants() {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
-			// Each bug shows in at least one schedule of ten or so, so the limit leaves no room for bad luck.
+			// A few schedules are enough as a rule. The limit is so far above that as to leave no room for bad luck.
 			const batch, limit = 4, 400
 			for first := 1; first < limit; first += batch {
 				cmd := exec.CommandContext(t.Context(), binary, "-test.run=TestSchedules", fmt.Sprint("-first-seed=", first), fmt.Sprint("-seeds=", batch))

@@ -82,7 +82,7 @@ func (c *uplinkConn) deliver(after time.Duration) {
 	c.uplink.mu.Lock()
 	stranded := c.stranded
 	c.uplink.mu.Unlock()
-	_ = c.Conn.SetWriteDeadline(time.Time{})
+	_ = c.SetWriteDeadline(time.Time{})
 	_, _ = c.Conn.Write(stranded) // the node may have gone
 	time.Sleep(time.Second)       // or it would see the connection end, and drop the requests
 	_ = c.Conn.Close()
@@ -93,7 +93,7 @@ func (c *uplinkConn) Close() error {
 	c.uplink.mu.Lock()
 	defer c.uplink.mu.Unlock()
 	if c.stranded != nil {
-		return c.Conn.SetReadDeadline(time.Unix(1, 0)) // which ends the client's read
+		return c.SetReadDeadline(time.Unix(1, 0)) // which ends the client's read
 	}
 	return c.Conn.Close()
 }
