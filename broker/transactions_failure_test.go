@@ -127,6 +127,28 @@ func TestAWriteWhoseTransactionEndsDuringItsVerificationIsRefused(t *testing.T) 
 	})
 }
 
+func TestABatchCannotOvertakeOneWhoseVerificationFailed(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, p *transactor) {
+		topic := p.elsewhere()
+		hasCode(t, "AddPartitionsToTxn", p.add(topic), 0)
+		first := p.prepare(topic, "first")
+		p.sequences[topic]++
+		second := p.prepare(topic, "second")
+		unhook := p.Intercept(func(call *brokertest.Call) {
+			if _, ok := call.Request.(*kmsg.AddPartitionsToTxnRequest); ok {
+				call.Drop()
+			}
+		})
+		hasCode(t, "the first", p.deliver(first), protocol.ErrNotEnoughReplicas)
+		unhook()
+		hasCode(t, "the second", p.deliver(second), protocol.ErrOutOfOrderSequenceNumber)
+		hasCode(t, "the first again", p.deliver(first), 0)
+		hasCode(t, "the second again", p.deliver(second), 0)
+		p.commit()
+		p.shows(topic, "first", "second")
+	})
+}
+
 func TestANewCoordinatorWritesTheMarkersOfACrashedOne(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, p *transactor) {
 		p.write("orders", "a")

@@ -57,7 +57,7 @@ func (n *node) clearBatches(ctx context.Context, from *caller, req *kmsg.Produce
 			}
 			c := &clearance{err: err}
 			if all[&topic.Partitions[i]] = c; err == nil {
-				c.ticket, c.err = p.Ticket(h.ProducerID, h.ProducerEpoch)
+				c.ticket, c.err = p.Ticket(h.ProducerID, h.ProducerEpoch, h.BaseSequence)
 			}
 			switch c.ticket.FromZero = enlists; {
 			case c.err != nil || c.ticket.Open:
@@ -163,7 +163,7 @@ func (n *node) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitReq
 	p, err := n.replicas.Partition(offsetsTopic, index)
 	var ticket replica.Ticket
 	if ok && err == nil {
-		ticket, err = p.Ticket(req.ProducerID, req.ProducerEpoch)
+		ticket, err = p.Ticket(req.ProducerID, req.ProducerEpoch, -1)
 	}
 	if !ok || err != nil {
 		return coordinator.RefuseCommit(req, protocol.ErrNotCoordinator)

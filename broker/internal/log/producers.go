@@ -16,8 +16,9 @@ const rememberedBatches = 5
 // producers is what idempotence and transactions need to know.
 type producers struct {
 	byID    map[int64]*producer
-	open    []int64  // the first offsets of the open transactions, ascending
-	endings []ending // oldest first
+	open    []int64            // the first offsets of the open transactions, ascending
+	endings []ending           // oldest first
+	tries   map[int64]firstTry // of producers that are not in byID
 }
 
 type producer struct {
@@ -93,6 +94,7 @@ func (ps *producers) enter(id int64, epoch int16, now int64) *producer {
 		}
 		p = &producer{coordinatorEpoch: -1, transactionStart: -1}
 		ps.byID[id] = p
+		delete(ps.tries, id)
 	}
 	if p.epoch != epoch {
 		p.epoch, p.batches = epoch, p.batches[:0]
@@ -113,6 +115,7 @@ func (p *producer) remember(sent sentBatch) {
 
 func (ps *producers) expire(before int64) {
 	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return p.lastSeen < before && p.transactionStart < 0 })
+	maps.DeleteFunc(ps.tries, func(_ int64, try firstTry) bool { return try.at < before })
 }
 
 // lastOffsets returns the set of the last offsets of each producer's last batch.

@@ -91,12 +91,33 @@ type Ticket struct {
 	voided   uint32
 }
 
+// firstTry is the lowest sequence that a producer which the log does not know has asked to write. Any
+// sequence would do, so if that batch has to be sent again, one behind it could otherwise get in first.
+type firstTry struct {
+	epoch    int16
+	sequence int32
+	at       int64 // Unix milliseconds
+}
+
+func (ps *producers) noteTry(id int64, try firstTry) {
+	if ps.tries == nil {
+		ps.tries = map[int64]firstTry{}
+	}
+	if old, known := ps.tries[id]; !known || try.epoch > old.epoch || try.epoch == old.epoch && try.sequence < old.sequence {
+		ps.tries[id] = try
+	}
+}
+
 // Ticket returns one that is Open, or else holds if the coordinator vouches for the write afterwards.
-func (l *Log) Ticket(producerID int64, epoch int16) Ticket {
+// The sequence is -1 for a write that has none.
+func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.producers.byID[producerID]
 	if p == nil {
+		if sequence >= 0 {
+			l.producers.noteTry(producerID, firstTry{epoch, sequence, time.Now().UnixMilli()})
+		}
 		return Ticket{}
 	}
 	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, voided: p.voided}
@@ -133,8 +154,10 @@ func (ps *producers) checkTransaction(h *protocol.BatchHeader, ticket *Ticket) e
 		return refuse(protocol.ErrInvalidTxnState, "producer %d sent a batch outside the transaction that it has open", h.ProducerID)
 	case ticket == nil:
 		return nil
-	case p == nil && ticket.FromZero && h.BaseSequence != 0:
-		return refuse(protocol.ErrOutOfOrderSequenceNumber, "producer %d began a transaction at sequence %d, where 0 comes first", h.ProducerID, h.BaseSequence)
+	case p == nil:
+		if try, tried := ps.tries[h.ProducerID]; ticket.FromZero && h.BaseSequence > 0 || tried && try.epoch == h.ProducerEpoch && h.BaseSequence > try.sequence {
+			return refuse(protocol.ErrOutOfOrderSequenceNumber, "producer %d sent sequence %d ahead of its transaction's first batch", h.ProducerID, h.BaseSequence)
+		}
 	}
 	return p.checkTicket(h.ProducerID, h.ProducerEpoch, *ticket)
 }

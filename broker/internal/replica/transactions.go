@@ -22,9 +22,9 @@ func (p *Partition) asLeader(epoch int32, use func() error) error {
 }
 
 // Ticket must be taken before the coordinator is asked about a producer's transactional write.
-func (p *Partition) Ticket(producerID int64, producerEpoch int16) (ticket Ticket, err error) {
+func (p *Partition) Ticket(producerID int64, producerEpoch int16, sequence int32) (ticket Ticket, err error) {
 	err = p.asLeader(AnyEpoch, func() error {
-		ticket = Ticket{p.log.Ticket(producerID, producerEpoch), p.state.LeaderEpoch}
+		ticket = Ticket{p.log.Ticket(producerID, producerEpoch, sequence), p.state.LeaderEpoch}
 		return nil
 	})
 	return ticket, err
