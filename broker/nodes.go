@@ -49,7 +49,10 @@ func (b *Broker) StopNode(ctx context.Context, id int32) error {
 // StartNode starts a stopped node again, on the address that it had. If ctx
 // ends first, the start may go on without the caller.
 func (b *Broker) StartNode(ctx context.Context, id int32) error {
-	return b.order(ctx, "start", id, func(h *host, n *node) error { return h.StartNode(n.slot) })
+	return b.order(ctx, "start", id, func(h *host, n *node) error {
+		defer h.Settle() // so that partitions which waited for this node have their leader
+		return h.StartNode(n.slot)
+	})
 }
 
 // order has the broker's own goroutine change a node, so that changes overlap neither each other nor the shutdown.

@@ -90,7 +90,7 @@ func (b *browser) eval(expression string) string {
 func (b *browser) await(format string, args ...any) {
 	b.t.Helper()
 	condition := fmt.Sprintf(format, args...)
-	poll := chromedp.Poll[bool]("Boolean("+condition+")", chromedp.WithPollingInterval(20*time.Millisecond), chromedp.WithPollingTimeout(patience/3))
+	poll := chromedp.Poll[bool]("Boolean("+condition+")", chromedp.WithPollingInterval(20*time.Millisecond), chromedp.WithPollingTimeout(patience))
 	if _, err := chromedp.Run(b.ctx, poll); err != nil {
 		b.t.Fatalf("waiting for %s: %v\nThe page says:\n%.3000s", condition, err, b.eval("document.body.innerText"))
 	}

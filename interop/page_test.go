@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,7 +45,7 @@ func TestThePageInChromium(t *testing.T) {
 	process, err := ottlaproc.Start(ctx, binary, "--nodes", "3", "--http", "127.0.0.1:0")
 	p.must(err)
 	defer process.Close()
-	p.url = string(regexp.MustCompile(`http://127\.0\.0\.1:\d+/`).Find(process.Output()))
+	p.url = pageURL(process)
 	p.client, err = ottla.Connect(ctx, ottla.Config{Brokers: process.Addrs(), ClientID: markup("client")})
 	p.must(err)
 	defer p.client.Close()
@@ -73,6 +74,18 @@ func TestThePageInChromium(t *testing.T) {
 	process.Kill()
 	p.awaitText("#trouble", "The broker does not answer")
 	p.look("broker-gone")
+
+	locked, err := ottlaproc.Start(testContext(t), binary, "--http", "127.0.0.1:0", "--listen", "", "--set", "listeners=SASL_PLAINTEXT://127.0.0.1:0",
+		"--set", "sasl.enabled.mechanisms=SCRAM-SHA-256", "--set", "scram.user.ann=her-password")
+	p.must(err)
+	defer locked.Close()
+	p.open(strings.Replace(pageURL(locked), "//", "//ann:her-password@", 1))
+	p.awaitText("#status", "ann")
+}
+
+// pageURL finds the page's address in the log, which has it before the broker says that it is ready.
+func pageURL(process *ottlaproc.Broker) string {
+	return string(regexp.MustCompile(`http://127\.0\.0\.1:\d+/`).Find(process.Output()))
 }
 
 func (p pageUnderTest) must(err error) {
@@ -148,6 +161,9 @@ func (p pageUnderTest) firstRecord(ctx context.Context) {
 		p.t.Errorf("the tail shows %s, want %s", got, want)
 	}
 	p.look("tail")
+	p.press("summary", "00 ff 01")
+	p.awaitText("pre.hex", "00000000  00 ff 01")
+	p.awaitText(".footer", "Paused while a record is open")
 }
 
 func (p pageUnderTest) markupStaysText(ctx context.Context) {
