@@ -15,7 +15,7 @@ import (
 type Batch struct {
 	consumer   *Consumer
 	parts      []*part
-	transacted bool // the reader's own
+	transacted atomic.Bool
 }
 
 // part is one partition's share of a batch.
@@ -126,6 +126,9 @@ func (c *Consumer) Commit(ctx context.Context, batch *Batch) error {
 	}
 	if batch.consumer != c {
 		return errors.New("consumer: the batch to commit came from another consumer")
+	}
+	if batch.transacted.Load() { // if the transaction was aborted, this would skip its messages
+		return errors.New("consumer: the batch was given to Transact, which alone commits it")
 	}
 	offsets := map[*tenure]Offset{}
 	for _, p := range batch.parts {

@@ -130,11 +130,13 @@ func TestBehaviourTransactCommitsWhatWasYieldedOrGivesItAgain(t *testing.T) {
 			})
 		}
 		mistake := errors.New("mistake")
-		if err := upTo(r.poll(c), 4, mistake); !errors.Is(err, producer.ErrAborted) || !errors.Is(err, mistake) {
+		batch := r.poll(c)
+		if err := upTo(batch, 4, mistake); !errors.Is(err, producer.ErrAborted) || !errors.Is(err, mistake) {
 			t.Fatalf("Transact returned %v", err)
 		}
+		r.expectMentions(c.Commit(r.ctx, batch), "given to Transact")
 		r.expectCommitted(in, tp(in, 0), -1)
-		batch := r.poll(c)
+		batch = r.poll(c)
 		r.must(upTo(batch, 2, nil))
 		r.expectCommitted(in, tp(in, 0), 3)
 		r.expectMentions(upTo(batch, 2, nil), "call Poll again")

@@ -28,7 +28,7 @@ func (c *Consumer) Transact(ctx context.Context, p *producer.Transactional, batc
 		return fmt.Errorf("consumer: no transaction began: %w", err)
 	}
 	defer c.exit(betweenPolls)
-	if batch == nil || len(batch.parts) == 0 || len(c.lent) == 0 || batch.parts[0] != c.lent[0] || batch.transacted {
+	if batch == nil || len(batch.parts) == 0 || len(c.lent) == 0 || batch.parts[0] != c.lent[0] || batch.transacted.Load() {
 		return errors.New("consumer: Transact takes the batch of this consumer's last Poll, once; call Poll again")
 	}
 	return c.transact(context.WithValue(ctx, callbackKey{c}, true), p, batch, work)
@@ -48,7 +48,7 @@ func (c *Consumer) checkExactlyOnce(p *producer.Transactional) error {
 
 // transact is for the reader, with the batch that is lent.
 func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, batch *Batch, work func(context.Context, *producer.Tx) error) error {
-	batch.transacted = true
+	batch.transacted.Store(true)
 	var offsets map[*tenure]Offset
 	report := func(error) {}
 	undo := c.lendAgain // also after a panic

@@ -140,6 +140,17 @@ func TestATransactionalProducersSettingsAreChecked(t *testing.T) {
 	}
 }
 
+func TestTheOlderProtocolIsChosenUnlessTheClusterHasFinalizedTheSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"t": 2}, Settings: map[string]string{"transaction.version": "1"}})
+		l := newLedger(t, connect(t, cluster.ClientConfig()), "t", producer.Config{})
+		must(t, l.Transact(t.Context(), l.write("a", "b")))
+		if l.wantCommitted("a", "b"); l.FollowsKIP890() {
+			t.Error("the producer follows KIP-890")
+		}
+	})
+}
+
 func TestKafka24HasTransactionsButNeitherOffsetsNorRecovery(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"t": 2}})
