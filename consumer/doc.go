@@ -13,4 +13,5 @@
 //	})
 //
 // [Consumer.Poll] and [Consumer.Commit] are for those who want their own loop.
+// [Consumer.RunTransactions] is Run for results that go back to Kafka exactly once.
 package consumer
