@@ -48,7 +48,7 @@ func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	c, err := dial(limited, addr, cfg)
-	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+	if err != nil && ctx.Err() == nil && limited.Err() != nil && !isHangUp(err) { // after a hang-up, only a probe has timed out
 		// The caller must not take this for the end of its own context.
 		if slow, ok := errors.AsType[startError](err); ok {
 			return nil, fmt.Errorf("%s: gave up after %v", slow.Error(), limit)
