@@ -14,9 +14,6 @@ func clusterGuards() guards {
 	addGuard(g, guardDescribeConfigs)
 	addGuard(g, guardAlterConfigs)
 	addGuard(g, guardIncrementalAlterConfigs)
-	addClusterGuard(g, opDescribeConfigs, func(*kmsg.ListConfigResourcesRequest, *string) kmsg.Response {
-		return &kmsg.ListConfigResourcesResponse{ErrorCode: clusterDenied}
-	})
 	addClusterGuard(g, opDescribe, func(*kmsg.DescribeLogDirsRequest, *string) kmsg.Response {
 		return &kmsg.DescribeLogDirsResponse{ErrorCode: clusterDenied}
 	})

@@ -234,6 +234,17 @@ func TestACLsAreMatchedKeptAndDeleted(t *testing.T) {
 	})
 }
 
+func TestATopicIsCreatedOnFirstUseOnlyForThoseWhoMayCreateIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, root := startGuarded(t, []string{"ann"})
+		root.grant(acltest.Grant("ann", "topic.write", "*"), acltest.Grant("ann", "topic.create", "hers"))
+		resp := do[*kmsg.MetadataResponse](r.as("ann"), metadataRequest(1, "hers", "other"))
+		hasCode(t, "hers", resp.Topics[0].ErrorCode, 0)
+		hasCode(t, "the other", resp.Topics[1].ErrorCode, protocol.ErrTopicAuthorizationFailed)
+		equal(t, "topics", topicsSeenBy(root, 12), []string{"hers"})
+	})
+}
+
 func TestAResourceWithoutACLsCanBeOpenToAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, root := startGuarded(t, []string{"ann"}, "allow.everyone.if.no.acl.found=true")

@@ -13,7 +13,6 @@ import (
 func topicGuards() guards {
 	g := guards{}
 	addGuard(g, guardMetadata)
-	addGuard(g, guardDescribeTopicPartitions)
 	addGuard(g, guardCreateTopics)
 	addGuard(g, guardDeleteTopics)
 	addGuard(g, guardCreatePartitions)
@@ -31,16 +30,22 @@ func (r rights) mayCreate(topic string) bool {
 
 func guardMetadata(c call, req *kmsg.MetadataRequest) kmsg.Response {
 	creates := c.node.settings.autoCreate && (req.AllowAutoTopicCreation || req.Version < firstMetadataWithCreateFlag)
+	var mayCreateOne bool
 	allowed, rest := screen(req.Topics, func(t kmsg.MetadataRequestTopic) int16 {
 		ref := metadataRef(t, req.Version)
 		if code := c.topicCode(opDescribe, ref); code != 0 || ref.byID || !creates || c.node.view.Topic(ref.name) != nil {
 			return code
 		}
-		return unless(c.mayCreate(ref.name), topicDenied)
+		if !c.mayCreate(ref.name) {
+			return topicDenied
+		}
+		mayCreateOne = true
+		return 0
 	})
 	own := *req
 	own.Topics = allowed
-	own.Version = max(1, req.Version) // in v0 an empty list means all
+	// In older versions an empty list means all, and a topic that was deleted a moment ago would be made again.
+	own.Version, own.AllowAutoTopicCreation = max(firstMetadataWithCreateFlag, req.Version), mayCreateOne
 	if req.Version == 0 && len(req.Topics) == 0 {
 		own.Topics = nil
 	}
@@ -72,43 +77,6 @@ func (r rights) narrowCluster(operations *int32) {
 		*operations = 0
 	}
 	r.narrow(operations, kmsg.ACLResourceTypeCluster, acl.ClusterName)
-}
-
-// guardDescribeTopicPartitions names the visible topics for a request that asks for all, or the cursor would give away others.
-func guardDescribeTopicPartitions(c call, req *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
-	allowed, rest := screen(req.Topics, named(c, opDescribe, func(t kmsg.DescribeTopicPartitionsRequestTopic) string { return t.Topic }))
-	if len(req.Topics) == 0 {
-		for _, topic := range c.node.view.Topics() {
-			if c.quietly().topic(opDescribe, topic.Name) {
-				allowed = append(allowed, kmsg.DescribeTopicPartitionsRequestTopic{Topic: topic.Name})
-			}
-		}
-	}
-	own := *req
-	own.Topics = allowed
-	if req.Cursor != nil && (len(req.Topics) == 0 || rest != nil) {
-		// The handler wants the cursor to be at a topic of the list.
-		own.Topics, _ = screen(allowed, func(t kmsg.DescribeTopicPartitionsRequestTopic) int16 {
-			return unless(t.Topic >= req.Cursor.Topic, topicDenied)
-		})
-		if c.node.view.Topic(req.Cursor.Topic) == nil || !c.quietly().topic(opDescribe, req.Cursor.Topic) {
-			own.Cursor = nil
-		}
-	}
-	answer := c.serveIf(len(own.Topics) > 0, &own, req.ResponseKind())
-	if resp, ok := answer.(*kmsg.DescribeTopicPartitionsResponse); ok {
-		for i, t := range resp.Topics {
-			if t.Topic != nil {
-				c.narrow(&resp.Topics[i].AuthorizedOperations, kmsg.ACLResourceTypeTopic, *t.Topic)
-			}
-		}
-		for _, r := range rest {
-			t := kmsg.NewDescribeTopicPartitionsResponseTopic()
-			t.Topic, t.ErrorCode = &r.item.Topic, r.code
-			resp.Topics = append(resp.Topics, t)
-		}
-	}
-	return answer
 }
 
 func guardCreateTopics(c call, req *kmsg.CreateTopicsRequest) kmsg.Response {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
 )
@@ -51,6 +52,25 @@ func TestAClientIsToldTheAddressesOfTheListenerThatItCameBy(t *testing.T) {
 			f := do[*kmsg.FetchResponse](w, fetch).Brokers[0]
 			isAddress("Fetch's hint", 1, f.Host, f.Port)
 		}
+	})
+}
+
+func TestANodeThatLacksAListenerIsHiddenFromItsClients(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "listeners=PLAINTEXT://127.0.0.1:9092,OUTSIDE://127.0.0.1:29092", "listener.security.protocol.map=OUTSIDE:PLAINTEXT")
+		r.config.Nodes = 2
+		seams := seam.From(r.build())
+		seams.Settings = func(slot int) map[string]string {
+			return []map[string]string{nil, {"listeners": "PLAINTEXT://127.0.0.1:9093"}}[slot]
+		}
+		check(t, r.Start(seam.With(t.Context(), seams)))
+		outside := connect(t, r.network.Dial, "127.0.0.1:29092")
+		topic := topicRequest("orders", -1)
+		topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{1}}}
+		hasCode(t, "create", outside.tryCreate(topic).ErrorCode, 0)
+		equal(t, "nodes", len(outside.brokers()), 1)
+		hasCode(t, "its partition", outside.describe("orders").Partitions[0].ErrorCode, protocol.ErrListenerNotFound)
+		hasCode(t, "from the inside", r.connect().describe("orders").Partitions[0].ErrorCode, 0)
 	})
 }
 

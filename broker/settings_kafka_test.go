@@ -52,7 +52,7 @@ func TestSettingsThatWouldLeaveABrokerWeakerThanItLooksAreRefused(t *testing.T) 
 	const oauth = withSASL + " sasl.enabled.mechanisms=OAUTHBEARER"
 	for settings, want := range map[string]string{
 		"num.partitons=2":              "did you mean num.partitions?",
-		"listners=x":                   "did you mean listeners?",
+		"lisxeners=x":                  "did you mean listeners?",
 		"log.retention.hour=1":         "did you mean log.retention.hours?",
 		"group.max.sise=1":             "did you mean group.max.size?",
 		"num.io.thread=1":              "did you mean num.io.threads?",
