@@ -71,7 +71,7 @@ func (n *node) configsOf(r resource) ([]describedConfig, error) {
 		return nil, err
 	}
 	if scope == controller.AllNodes {
-		return describeGiven(n.view.NodeSettings(scope), kmsg.ConfigSourceDynamicDefaultBrokerConfig), nil
+		return n.defaultsForNodes(), nil
 	}
 	return n.nodeConfigs(), nil
 }
@@ -89,9 +89,14 @@ func (n *node) scopeOf(r resource) (string, error) {
 	return r.name, nil
 }
 
-func describeGiven(given map[string]string, source kmsg.ConfigSource) (configs []describedConfig) {
-	for _, name := range slices.Sorted(maps.Keys(given)) {
-		configs = append(configs, describe(name, given[name], kmsg.ConfigTypeString, []configSynonym{synonym(name, given[name], source)}))
+// defaultsForNodes describes the dynamic settings that are set for all nodes.
+func (n *node) defaultsForNodes() (configs []describedConfig) {
+	given := n.view.NodeSettings(controller.AllNodes)
+	for _, own := range n.nodeConfigs() {
+		if value, ok := given[own.Name]; ok {
+			origin := synonym(own.Name, value, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
+			configs = append(configs, describe(own.Name, value, own.ConfigType, []configSynonym{origin}))
+		}
 	}
 	return configs
 }
@@ -193,6 +198,18 @@ func (n *node) nodeConfigs() []describedConfig {
 // describeClientQuotas tells kafka-configs, which asks whenever it describes a user, that there are none.
 func describeClientQuotas(_ context.Context, _ *caller, req *kmsg.DescribeClientQuotasRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DescribeClientQuotasResponse)
+	for _, c := range req.Components {
+		var err error
+		if !slices.Contains([]string{"user", "client-id", "ip"}, c.EntityType) {
+			err = fmt.Errorf("quotas are for a user, a client-id or an ip, not %.40q: %w", c.EntityType, protocol.ErrUnsupportedVersion)
+		} else if (c.MatchType == kmsg.QuotasMatchTypeExact) != (c.Match != nil) {
+			err = fmt.Errorf("an exact match takes a name, and no other does: %w", protocol.ErrInvalidRequest)
+		}
+		if err != nil {
+			resp.ErrorCode, resp.ErrorMessage = errorCode(err), errorMessage(err)
+			return resp
+		}
+	}
 	resp.Entries = []kmsg.DescribeClientQuotasResponseEntry{} // null stands for an error
 	return resp
 }

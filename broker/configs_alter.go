@@ -130,7 +130,7 @@ func (n *node) checkDynamic(scope string, dynamic map[string]string) error {
 	_, alone := n.settings.with(dynamic)
 	proposed, err := n.settings.with(layers...)
 	if err := cmp.Or(alone, err); err != nil {
-		return fmt.Errorf("%w: %w", err, protocol.ErrInvalidRequest)
+		return fmt.Errorf("%w: %w", protocol.ErrInvalidRequest, err) // the first code counts
 	}
 	for _, topic := range n.view.Topics() {
 		if _, err := proposed.log.WithTopicSettings(topic.Configs); err != nil {

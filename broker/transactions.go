@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -129,7 +130,7 @@ func (n *node) producersOf(tp metadata.TopicPartition) kmsg.DescribeProducersRes
 	described := kmsg.DescribeProducersResponseTopicPartition{Partition: tp.Partition}
 	p, err := n.replica(topicRef{name: tp.Topic}, tp.Partition)
 	if err != nil {
-		described.ErrorCode = errorCode(err)
+		described.ErrorCode = errorCode(cmp.Or(protocol.CheckTopicName(tp.Topic), err))
 		return described
 	}
 	producers, err := p.Producers()
