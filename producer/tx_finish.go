@@ -76,8 +76,10 @@ func (tx *Tx) finish() {
 	case verdict.committed:
 	case verdict.inDoubt:
 		tx.settle(tx.report(ErrOutcomeUnknown, tx.cause))
-	case fenced:
+	case fenced && errors.Is(verdict.fatal, tx.cause):
 		tx.settle(tx.report(ErrFenced, verdict.fatal))
+	case fenced:
+		tx.settle(tx.report(ErrFenced, fmt.Errorf("%w; it was being aborted because of: %w", verdict.fatal, tx.cause)))
 	default:
 		tx.settle(tx.report(ErrAborted, tx.cause))
 	}

@@ -163,6 +163,6 @@ func TestKafka24HasTransactionsButNeitherOffsetsNorRecovery(t *testing.T) {
 		f.wantCommitted("a", "b")
 
 		f.once(kmsg.Produce, func(call *brokertest.Call) { call.Fail(protocol.ErrUnknownProducerID) })
-		wantClass(t, f.Transact(t.Context(), f.write("refused")), producer.ErrFenced, "make a new one")
+		wantClass(t, f.Transact(t.Context(), f.write("refused")), producer.ErrFenced, "make a new one", protocol.ErrUnknownProducerID)
 	})
 }
