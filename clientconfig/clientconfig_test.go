@@ -117,8 +117,8 @@ func TestJavasAndLibrdkafkasFilesGiveTheSameConfig(t *testing.T) {
 			{got.Client.ClientID, "app"}, {got.Client.RequestTimeout, 7 * time.Second}, {got.Client.Metadata.Expiry, time.Minute},
 			{got.TransactionalID, "app-1"}, {assignors, []string{"range", "cooperative-sticky"}},
 			{got.Producer, producer.Config{
-				Acks: producer.AcksLeader, Compression: compress.Zstd, CompressionLevel: 7, Linger: -1, BufferSize: 1 << 20,
-				DeliveryTimeout: 9 * time.Second, MaxRecordSize: 2000, TransactionTimeout: 5 * time.Second,
+				Acks: producer.AcksLeader, Compression: compress.Zstd, CompressionLevel: 7, Linger: -1, BufferBytes: 1 << 20,
+				DeliveryTimeout: 9 * time.Second, MaxRecordBytes: 2000, TransactionTimeout: 5 * time.Second,
 			}},
 			{got.Consumer, consumer.Config{
 				Group: "billing", Start: consumer.Latest(), OutOfRange: consumer.ResetToLatest, ReadUncommitted: true,

@@ -43,9 +43,9 @@ func (l *loader) loadProducer() {
 	p.TransactionTimeout = l.millis("transaction.timeout.ms", time.Millisecond)
 	p.Linger = l.millis("linger.ms", -1)
 	p.DeliveryTimeout = l.millis("delivery.timeout.ms", never)
-	p.BatchSize = l.size("batch.size", 1)
-	p.MaxRecordSize = l.size("max.request.size", 1)
-	p.BufferSize = cmp.Or(l.size("buffer.memory", 1), l.size("queue.buffering.max.kbytes", 1<<10))
+	p.BatchBytes = l.size("batch.size", 1)
+	p.MaxRecordBytes = l.size("max.request.size", 1)
+	p.BufferBytes = cmp.Or(l.size("buffer.memory", 1), l.size("queue.buffering.max.kbytes", 1<<10))
 	l.loadCompression()
 	l.loadPartitioner()
 }

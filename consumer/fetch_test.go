@@ -350,7 +350,7 @@ func TestTheNextFetchLeavesWhileTheUserIterates(t *testing.T) {
 func TestBatchesAreSizedByTheReadersPace(t *testing.T) {
 	simulate(t, 1, func(s sim) {
 		for range 12 {
-			s.writeWith(producer.Config{BatchSize: 16 << 10}, tp(orders, 0), slices.Repeat([]ottla.Record{{Value: make([]byte, 1<<10)}}, 256)...)
+			s.writeWith(producer.Config{BatchBytes: 16 << 10}, tp(orders, 0), slices.Repeat([]ottla.Record{{Value: make([]byte, 1<<10)}}, 256)...)
 		}
 		c := s.reader(consumer.Config{})
 		read := func(taking time.Duration) int {

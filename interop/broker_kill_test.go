@@ -131,7 +131,7 @@ func ottlaStream(t *testing.T, k *killable, cluster *testcluster.Cluster) *numbe
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { client.Close() })
-	p, err := producer.New(client, producer.Config{Linger: -1, BatchSize: 4096})
+	p, err := producer.New(client, producer.Config{Linger: -1, BatchBytes: 4096})
 	if err != nil {
 		t.Fatal(err)
 	}

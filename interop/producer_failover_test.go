@@ -23,7 +23,7 @@ func TestAMillionRecordsSurviveTheDeathOfEachNode(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer client.Close()
-	p, err := producer.New(client, producer.Config{BatchSize: 16 << 10, BufferSize: 4 << 20, DeliveryTimeout: patience})
+	p, err := producer.New(client, producer.Config{BatchBytes: 16 << 10, BufferBytes: 4 << 20, DeliveryTimeout: patience})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -89,10 +89,10 @@ func (p *Producer) check(size, listening int, at time.Time, to target) error {
 	size += protocol.BatchHeaderSize
 	memory := size + batchOverhead + max(listening, callbackOverhead)
 	switch {
-	case size > p.cfg.MaxRecordSize:
-		return fmt.Errorf("the record takes %d bytes and the producer's MaxRecordSize is %d: %w", size, p.cfg.MaxRecordSize, protocol.ErrMessageTooLarge)
-	case memory > p.cfg.BufferSize:
-		return fmt.Errorf("the record takes %d bytes and the producer's BufferSize is %d: %w", memory, p.cfg.BufferSize, protocol.ErrMessageTooLarge)
+	case size > p.cfg.MaxRecordBytes:
+		return fmt.Errorf("the record takes %d bytes and the producer's MaxRecordBytes is %d: %w", size, p.cfg.MaxRecordBytes, protocol.ErrMessageTooLarge)
+	case memory > p.cfg.BufferBytes:
+		return fmt.Errorf("the record takes %d bytes and the producer's BufferBytes is %d: %w", memory, p.cfg.BufferBytes, protocol.ErrMessageTooLarge)
 	case !at.IsZero() && at.UnixMilli() < 0:
 		return errors.New("the record's Time is before 1970, which Kafka cannot store")
 	case to.named && (to.partition < 0 || to.partition > maxPartition):

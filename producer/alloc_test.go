@@ -15,7 +15,7 @@ import (
 func TestEnqueueDoesNotAllocate(t *testing.T) {
 	const records = 20_000
 	cluster := brokertest.Start(t, brokertest.Config{DataDir: t.TempDir(), Topics: map[string]int{"t": 6}})
-	p := newProducer(t, connect(t, cluster.ClientConfig()), producer.Config{Linger: time.Hour, BatchSize: 1 << 20})
+	p := newProducer(t, connect(t, cluster.ClientConfig()), producer.Config{Linger: time.Hour, BatchBytes: 1 << 20})
 	_, err := p.Send(t.Context(), numbered(0))
 	must(t, err)
 	allocations := testing.AllocsPerRun(1, func() {

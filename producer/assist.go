@@ -41,7 +41,7 @@ func (p *Producer) assist(b *batch) {
 
 // pack compresses a batch whose writing flag the caller has set, and returns the scratch space to keep.
 func (p *Producer) pack(b *batch, scratch []byte) []byte {
-	if scratch = b.pack(p.cfg.Compression, p.compressor, scratch); cap(scratch) > 2*p.cfg.BatchSize+minBufferSize {
+	if scratch = b.pack(p.cfg.Compression, p.compressor, scratch); cap(scratch) > 2*p.cfg.BatchBytes+minBufferBytes {
 		return nil
 	}
 	return scratch

@@ -15,7 +15,7 @@ import (
 // Past 2 MiB the callers compress batches, while the sender takes others from the same queues.
 func TestABacklogToCompressArrivesWholeAndInOrder(t *testing.T) {
 	const partitions, each = 2, 400
-	inBubble(t, 1, partitions, producer.Config{Compression: compress.Snappy, BatchSize: 64 << 10}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, partitions, producer.Config{Compression: compress.Snappy, BatchBytes: 64 << 10}, func(t *testing.T, r *rig) {
 		r.warm(0, 1)
 		halfway := make(chan struct{})
 		release := sync.OnceFunc(func() { close(halfway) })

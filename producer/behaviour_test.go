@@ -109,7 +109,7 @@ func TestBehaviourOrderHoldsThroughASmallBuffer(t *testing.T) {
 	const count = 20_000
 	for _, acks := range []producer.Acks{producer.AcksAll, producer.AcksLeader} {
 		t.Run(fmt.Sprint("acks", acks), func(t *testing.T) {
-			f := setUp(t, producer.Config{BufferSize: 64 << 10, Acks: acks}, 1)
+			f := setUp(t, producer.Config{BufferBytes: 64 << 10, Acks: acks}, 1)
 			var got outcomes
 			value := make([]byte, 0, 20)
 			for n := range count - 1 {

@@ -34,7 +34,7 @@ func TestAnswersAgreeWithTheLogUnderRandomFaults(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			cfg := producer.Config{
-				BufferSize: 16 << 10 << (seed % 3), Compression: compress.Codec(seed % 2 * 2),
+				BufferBytes: 16 << 10 << (seed % 3), Compression: compress.Codec(seed % 2 * 2),
 				DeliveryTimeout: []time.Duration{time.Second, 5 * time.Second, 45 * time.Second, time.Hour}[seed%4],
 			}
 			inBubble(t, chaosNodes, chaosParts, cfg, func(t *testing.T, r *rig) {

@@ -44,7 +44,7 @@ func TestCloseReturnsOnTimeAndAnswersEveryRecord(t *testing.T) {
 }
 
 func TestCloseFromManyGoroutinesWhileSendsFail(t *testing.T) {
-	inBubble(t, 2, 4, producer.Config{BufferSize: 16 << 10}, func(t *testing.T, r *rig) {
+	inBubble(t, 2, 4, producer.Config{BufferBytes: 16 << 10}, func(t *testing.T, r *rig) {
 		r.onProduce(func(n int, call *brokertest.Call) {
 			if time.Sleep(time.Millisecond); n%2 == 0 {
 				call.Drop()
@@ -90,7 +90,7 @@ func TestClosingTheClientFailsWhatItsProducerHolds(t *testing.T) {
 }
 
 func TestACallbackCannotHangTheProducer(t *testing.T) {
-	inBubble(t, 1, 1, producer.Config{BufferSize: 16 << 10}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, 1, producer.Config{BufferBytes: 16 << 10}, func(t *testing.T, r *rig) {
 		ran := false
 		must(t, r.Enqueue(t.Context(), numbered(0), func(producer.Receipt, error) {
 			ran = true
@@ -155,9 +155,9 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	for want, cfg := range map[string]producer.Config{
 		"Acks":            {Acks: 7},
 		"DeliveryTimeout": {Linger: time.Minute, DeliveryTimeout: time.Second},
-		"BufferSize":      {BufferSize: 32},
-		"MaxRecordSize":   {MaxRecordSize: -1},
-		"BatchSize":       {BatchSize: -1},
+		"BufferBytes":     {BufferBytes: 32},
+		"MaxRecordBytes":  {MaxRecordBytes: -1},
+		"BatchBytes":      {BatchBytes: -1},
 		"codec":           {Compression: 9},
 		"1 to 9":          {Compression: compress.Gzip, CompressionLevel: 10},
 		"no levels":       {Compression: compress.Snappy, CompressionLevel: 1},

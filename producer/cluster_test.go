@@ -64,7 +64,7 @@ func TestOrderSurvivesARealChangeOfLeader(t *testing.T) {
 
 func TestARealNodeThatStopsAnsweringHoldsUpOnlyItsOwnRecords(t *testing.T) {
 	cluster := brokertest.Config{Nodes: 3, Topics: map[string]int{"t": 3}}
-	cfg := producer.Config{BufferSize: smallBuffer, DeliveryTimeout: 20 * time.Second}
+	cfg := producer.Config{BufferBytes: smallBuffer, DeliveryTimeout: 20 * time.Second}
 	onRealNodes(t, cluster, cfg, func(t *testing.T, nodes *brokertest.Cluster, _ *ottla.Client, p *producer.Producer) {
 		silent := nodes.Partition("t", 1).Leader
 		nodes.Intercept(func(call *brokertest.Call) {

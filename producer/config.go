@@ -33,14 +33,14 @@ type Config struct {
 	// Linger is how long a record from Enqueue waits for others to join its
 	// batch. Zero means 5 ms, and a negative value means not at all.
 	Linger time.Duration
-	// BatchSize is the size, before compression, at which a batch leaves without
-	// lingering. Zero means 256 KiB. At most an eighth of BufferSize is used.
-	BatchSize int
-	// MaxRecordSize limits one record before compression, with its headers and
+	// BatchBytes is the size, before compression, at which a batch leaves without
+	// lingering. Zero means 256 KiB. At most an eighth of BufferBytes is used.
+	BatchBytes int
+	// MaxRecordBytes limits one record before compression, with its headers and
 	// about 70 bytes of framing. Zero means 1,048,588, Kafka's default message.max.bytes.
-	MaxRecordSize int
-	// BufferSize bounds the memory of all records that have no answer yet. Zero means 32 MiB.
-	BufferSize int
+	MaxRecordBytes int
+	// BufferBytes bounds the memory of all records that have no answer yet. Zero means 32 MiB.
+	BufferBytes int
 	// DeliveryTimeout bounds a record's life from the moment it is buffered,
 	// through every retry. Zero means two minutes more than Linger.
 	DeliveryTimeout time.Duration
@@ -54,7 +54,7 @@ type Config struct {
 }
 
 const (
-	minBufferSize = 4 << 10
+	minBufferBytes = 4 << 10
 	// Kafka closes a connection that sends more than 100 MiB at once.
 	largestRecord = 96 << 20
 	// Longer times mean "never", and adding them must not overflow.
@@ -64,21 +64,21 @@ const (
 func (c Config) withDefaults() (Config, error) {
 	c.Linger = min(max(cmp.Or(c.Linger, 5*time.Millisecond), 0), longestWait)
 	c.DeliveryTimeout = min(cmp.Or(c.DeliveryTimeout, c.Linger+2*time.Minute), 2*longestWait)
-	c.BufferSize = cmp.Or(c.BufferSize, 32<<20)
-	c.MaxRecordSize = cmp.Or(c.MaxRecordSize, 1<<20+12)
+	c.BufferBytes = cmp.Or(c.BufferBytes, 32<<20)
+	c.MaxRecordBytes = cmp.Or(c.MaxRecordBytes, 1<<20+12)
 	switch {
 	case c.Acks < AcksAll || c.Acks > AcksNone:
 		return c, fmt.Errorf("producer: Acks is %d: use AcksAll, AcksLeader or AcksNone", c.Acks)
 	case c.DeliveryTimeout <= c.Linger:
 		return c, fmt.Errorf("producer: DeliveryTimeout (%v) must be longer than Linger (%v)", c.DeliveryTimeout, c.Linger)
-	case c.BufferSize < minBufferSize:
-		return c, fmt.Errorf("producer: BufferSize is %d bytes and must be at least %d", c.BufferSize, minBufferSize)
-	case c.MaxRecordSize < 0 || c.MaxRecordSize > largestRecord:
-		return c, fmt.Errorf("producer: MaxRecordSize is %d bytes and must be from 0 (the default) to %d", c.MaxRecordSize, largestRecord)
-	case c.BatchSize < 0:
-		return c, fmt.Errorf("producer: BatchSize is %d bytes; it cannot be negative, and zero means the default", c.BatchSize)
+	case c.BufferBytes < minBufferBytes:
+		return c, fmt.Errorf("producer: BufferBytes is %d and must be at least %d", c.BufferBytes, minBufferBytes)
+	case c.MaxRecordBytes < 0 || c.MaxRecordBytes > largestRecord:
+		return c, fmt.Errorf("producer: MaxRecordBytes is %d and must be from 0 (the default) to %d", c.MaxRecordBytes, largestRecord)
+	case c.BatchBytes < 0:
+		return c, fmt.Errorf("producer: BatchBytes is %d; it cannot be negative, and zero means the default", c.BatchBytes)
 	}
-	c.BatchSize = min(cmp.Or(c.BatchSize, 256<<10), c.BufferSize/8, c.MaxRecordSize)
+	c.BatchBytes = min(cmp.Or(c.BatchBytes, 256<<10), c.BufferBytes/8, c.MaxRecordBytes)
 	if c.Partitioner == nil {
 		c.Partitioner = Murmur2()
 	}

@@ -9,7 +9,7 @@ const (
 	callbackOverhead = 24
 )
 
-// memory accounts for Config.BufferSize, and keeps spare buffers within it: a
+// memory accounts for Config.BufferBytes, and keeps spare buffers within it: a
 // sync.Pool would hold them outside the bound.
 type memory struct {
 	limit  int

@@ -86,7 +86,7 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 	p := &Producer{
 		client: c, cfg: cfg, report: c.Reporter(), compressor: compressor, done: make(chan struct{}), steward: newAlarm(),
 		clock: newClock(), cluster: c.Cluster(), topics: map[string]*topic{}, senders: map[int32]*sender{},
-		identity: unnumbered.identity, memory: memory{limit: cfg.BufferSize}, answers: newAnswers(),
+		identity: unnumbered.identity, memory: memory{limit: cfg.BufferBytes}, answers: newAnswers(),
 	}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	detach, err := c.Attach(p.clientClosed)
@@ -95,7 +95,7 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 		return nil, err
 	}
 	p.pool = c.NewPool(c.ClientID())
-	unwatch := p.report.WatchProducer(cfg.BufferSize, p.bufferedBytes)
+	unwatch := p.report.WatchProducer(cfg.BufferBytes, p.bufferedBytes)
 	go func() {
 		var callbacks sync.WaitGroup
 		callbacks.Go(p.runCallbacks)
@@ -242,7 +242,7 @@ func (p *Producer) clientClosed() {
 
 // Status is a producer's state at one moment.
 type Status struct {
-	BufferedBytes int           // of Config.BufferSize
+	BufferedBytes int           // of Config.BufferBytes
 	OldestAge     time.Duration // of the oldest record without an answer, or 0
 	LastErr       error         // the latest failure, retried or not; it stays after a success
 }

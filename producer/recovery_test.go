@@ -59,7 +59,7 @@ func TestKeylessRecordsFindAPartitionThatHasALeaderAgain(t *testing.T) {
 }
 
 func TestCallbacksCountTowardsAFailingTopicsHalf(t *testing.T) {
-	inBubble(t, 1, 1, producer.Config{BufferSize: smallBuffer}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, 1, producer.Config{BufferBytes: smallBuffer}, func(t *testing.T, r *rig) {
 		_, err := fill(t, func(ctx context.Context) error {
 			return r.Enqueue(ctx, sized("typo", 1), func(producer.Receipt, error) {})
 		})
@@ -74,7 +74,7 @@ func TestCallbacksCountTowardsAFailingTopicsHalf(t *testing.T) {
 }
 
 func TestManyMissingTopicsLeaveRoomForAHealthyOne(t *testing.T) {
-	inBubble(t, 1, 1, producer.Config{BufferSize: smallBuffer}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, 1, producer.Config{BufferBytes: smallBuffer}, func(t *testing.T, r *rig) {
 		r.warm(0)
 		r.Intercept(func(call *brokertest.Call) {
 			if _, ok := call.Request.(*kmsg.MetadataRequest); ok {

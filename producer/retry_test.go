@@ -332,7 +332,7 @@ func TestAThrottleHoldsBackTheNextRequest(t *testing.T) {
 
 func TestOnlyEnqueueLingers(t *testing.T) {
 	for linger, want := range map[time.Duration]time.Duration{0: 5 * time.Millisecond, -1: 0, time.Hour: time.Hour} {
-		inBubble(t, 1, 1, producer.Config{Linger: linger, BatchSize: 1000}, func(t *testing.T, r *rig) {
+		inBubble(t, 1, 1, producer.Config{Linger: linger, BatchBytes: 1000}, func(t *testing.T, r *rig) {
 			waitFor := func(value []byte) time.Duration {
 				start, done := time.Now(), make(chan error)
 				record := numbered(0)

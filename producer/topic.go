@@ -81,7 +81,7 @@ func (p *Producer) addTopic(name string) *topic {
 	p.client.Metadata().RequestCreation(name)
 	p.client.Metadata().Hold(name)
 	p.follow(p.client.Cluster())
-	t := &topic{name: name, batchSize: p.cfg.BatchSize, lastUsed: p.clock.now()}
+	t := &topic{name: name, batchSize: p.cfg.BatchBytes, lastUsed: p.clock.now()}
 	t.waiting = p.newPartition(t, -1)
 	p.topics[name] = t
 	p.followTopic(t)
@@ -115,7 +115,7 @@ func (p *Producer) followTopic(t *topic) {
 	var code protocol.Error
 	t.refused = errors.As(t.err, &code) && !code.Retriable()
 	if id, ok := p.cluster.TopicID(t.name); ok && id != t.id {
-		t.id, t.batchSize = id, p.cfg.BatchSize
+		t.id, t.batchSize = id, p.cfg.BatchBytes
 		for _, part := range t.created {
 			part.restart()
 		}

@@ -41,7 +41,7 @@ func fill(t *testing.T, enqueue func(context.Context) error) (taken int, err err
 func TestAFailingNodeDoesNotHoldUpTheOthers(t *testing.T) {
 	for name, state := range map[string]standin.State{"silent": standin.Silent, "down": standin.Down} {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, 3, 3, producer.Config{BufferSize: smallBuffer, DeliveryTimeout: 20 * time.Second}, func(t *testing.T, r *rig) {
+			inBubble(t, 3, 3, producer.Config{BufferBytes: smallBuffer, DeliveryTimeout: 20 * time.Second}, func(t *testing.T, r *rig) {
 				r.warm(0, 1, 2)
 				r.Set(standin.Addr(1), state)
 				var stuck outcomes
@@ -73,7 +73,7 @@ func TestAFailingNodeDoesNotHoldUpTheOthers(t *testing.T) {
 }
 
 func TestAMissingTopicDoesNotHoldUpTheOthers(t *testing.T) {
-	inBubble(t, 1, 1, producer.Config{BufferSize: smallBuffer}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, 1, producer.Config{BufferBytes: smallBuffer}, func(t *testing.T, r *rig) {
 		taken, err := fill(t, func(ctx context.Context) error { return r.Enqueue(ctx, sized("typo", 100), nil) })
 		wantError(t, err, producer.ErrBufferFull, protocol.ErrUnknownTopicOrPartition, `"typo"`)
 		if used := r.Status().BufferedBytes; used > smallBuffer/2 || used < smallBuffer/4 {
@@ -95,7 +95,7 @@ func TestAMissingTopicDoesNotHoldUpTheOthers(t *testing.T) {
 }
 
 func TestBatchesAwaitingARetryCountAgainstTheBuffer(t *testing.T) {
-	inBubble(t, 1, 4, producer.Config{BufferSize: smallBuffer}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, 4, producer.Config{BufferBytes: smallBuffer}, func(t *testing.T, r *rig) {
 		mend := r.onProduce(func(_ int, call *brokertest.Call) { call.Fail(protocol.ErrNotEnoughReplicas) })
 		taken, err := fill(t, func(ctx context.Context) error {
 			if used := r.Status().BufferedBytes; used > smallBuffer {
@@ -116,7 +116,7 @@ func TestBatchesAwaitingARetryCountAgainstTheBuffer(t *testing.T) {
 }
 
 func TestALargeRecordIsNotStarvedBySmallOnes(t *testing.T) {
-	inBubble(t, 1, 1, producer.Config{BufferSize: smallBuffer}, func(t *testing.T, r *rig) {
+	inBubble(t, 1, 1, producer.Config{BufferBytes: smallBuffer}, func(t *testing.T, r *rig) {
 		r.warm(0)
 		r.onProduce(func(int, *brokertest.Call) { time.Sleep(10 * time.Millisecond) })
 		ctx, stop := context.WithCancel(t.Context())

@@ -19,7 +19,7 @@ import (
 )
 
 func TestAnErrorThatTheCallerIgnoresStillAbortsTheTransaction(t *testing.T) {
-	withFaults(t, 1, producer.Config{MaxRecordSize: 1000}, func(t *testing.T, f faulty) {
+	withFaults(t, 1, producer.Config{MaxRecordBytes: 1000}, func(t *testing.T, f faulty) {
 		tx := f.begin("half")
 		_ = tx.Enqueue(t.Context(), f.record(strings.Repeat("x", 2000)), nil)
 		wantClass(t, tx.Enqueue(t.Context(), f.record("more"), nil), producer.ErrAborted, protocol.ErrMessageTooLarge)
@@ -40,7 +40,7 @@ func TestTheClassOfAFunctionsErrorIsNotThatOfItsTransaction(t *testing.T) {
 }
 
 func TestATransactionThatHasEndedTakesNoMoreRecords(t *testing.T) {
-	withFaults(t, 1, producer.Config{BufferSize: 4 << 10}, func(t *testing.T, f faulty) {
+	withFaults(t, 1, producer.Config{BufferBytes: 4 << 10}, func(t *testing.T, f faulty) {
 		ctx := t.Context()
 		committed := f.begin("a")
 		must(t, committed.Commit(ctx))
@@ -133,7 +133,7 @@ func TestATransactionalProducersSettingsAreChecked(t *testing.T) {
 		{"id", producer.Config{Acks: producer.AcksLeader}, "AcksAll"},
 		{"id", producer.Config{TransactionTimeout: -time.Second}, "TransactionTimeout"},
 		{"id", producer.Config{TransactionTimeout: 1000 * time.Hour}, "TransactionTimeout"},
-		{"id", producer.Config{BufferSize: 1}, "BufferSize"},
+		{"id", producer.Config{BufferBytes: 1}, "BufferBytes"},
 	} {
 		_, err := producer.NewTransactional(t.Context(), client, tc.id, tc.cfg)
 		wantError(t, err, tc.want)

@@ -75,8 +75,8 @@ func (f *producerFlags) withProducer(cmd *cobra.Command, use func(*producer.Prod
 	if cmd.Flags().Changed("acks") {
 		cfg.Acks = acks
 	}
-	cfg.MaxRecordSize = cmp.Or(cfg.MaxRecordSize, maxRecordSize+roomForFraming)
-	cfg.BufferSize, cfg.DeliveryTimeout = cmp.Or(cfg.BufferSize, 3*maxRecordSize), cmp.Or(cfg.DeliveryTimeout, cfg.Linger+deliveryTimeout)
+	cfg.MaxRecordBytes = cmp.Or(cfg.MaxRecordBytes, maxRecordSize+roomForFraming)
+	cfg.BufferBytes, cfg.DeliveryTimeout = cmp.Or(cfg.BufferBytes, 3*maxRecordSize), cmp.Or(cfg.DeliveryTimeout, cfg.Linger+deliveryTimeout)
 	p, err := producer.New(client, cfg)
 	if err != nil {
 		return err

@@ -31,7 +31,7 @@ func (r *run) hire() {
 }
 
 func (l *life) producerConfig() producer.Config {
-	return producer.Config{Compression: l.run.plan.Compression, DeliveryTimeout: l.run.plan.DeliveryTimeout, BatchSize: 4 << 10}
+	return producer.Config{Compression: l.run.plan.Compression, DeliveryTimeout: l.run.plan.DeliveryTimeout, BatchBytes: 4 << 10}
 }
 
 // enqueuer is a producer or a transaction.

@@ -37,7 +37,7 @@ func TestProducerMetrics(t *testing.T) {
 			call.Serve().(*kmsg.ProduceResponse).ThrottleMillis = 250
 		})
 		must(r.client.Refresh(r.Context(), "orders"))
-		p := r.producer(producer.Config{Linger: time.Minute, BufferSize: 1 << 20})
+		p := r.producer(producer.Config{Linger: time.Minute, BufferBytes: 1 << 20})
 		for range 10 {
 			r.check(p.Enqueue(r.Context(), ottla.Record{Topic: "orders", Value: make([]byte, 100)}, nil))
 		}
@@ -103,7 +103,7 @@ func TestConsumerMetrics(t *testing.T) {
 
 func TestLabelsAreBounded(t *testing.T) {
 	simulate(t, map[string]int{"wide": 501}, func(r *rig, _ *brokertest.Cluster) {
-		p := r.producer(producer.Config{MaxRecordSize: 100})
+		p := r.producer(producer.Config{MaxRecordBytes: 100})
 		must(r.producer(producer.Config{}).Send(r.Context(), ottla.Record{Topic: "wide"}))
 		for i := range 1000 {
 			_ = p.Enqueue(r.Context(), ottla.Record{Topic: fmt.Sprint("tenant-", i), Value: make([]byte, 100)}, nil)

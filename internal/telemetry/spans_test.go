@@ -142,7 +142,7 @@ func TestAForwardedRecordKeepsItsTraceAndTheCallersHeaders(t *testing.T) {
 func TestATracedFailureWithoutACallbackStillReachesFlush(t *testing.T) {
 	simulate(t, map[string]int{"orders": 1}, func(r *rig, cluster *brokertest.Cluster) {
 		onProduce(cluster, func(call *brokertest.Call) { call.Fail(protocol.ErrTopicAuthorizationFailed) })
-		p := r.producer(producer.Config{MaxRecordSize: 1000})
+		p := r.producer(producer.Config{MaxRecordBytes: 1000})
 		r.check(p.Enqueue(r.Context(), ottla.Record{Topic: "orders"}, nil))
 		if err := p.Flush(r.Context()); !errors.Is(err, protocol.ErrTopicAuthorizationFailed) {
 			t.Errorf("Flush returned %v", err)

@@ -206,7 +206,7 @@ func sendRecord(ctx context.Context, v *visitor, req sendRequest) (_ sendReply, 
 	if _, _, err := v.readable(ctx, req.Topic, req.Partition); err != nil {
 		return sendReply{}, err
 	}
-	p, err := producer.New(v.client, producer.Config{MaxRecordSize: maxBodyBytes, DeliveryTimeout: requestTimeout / 2})
+	p, err := producer.New(v.client, producer.Config{MaxRecordBytes: maxBodyBytes, DeliveryTimeout: requestTimeout / 2})
 	if err != nil {
 		return sendReply{}, err
 	}
