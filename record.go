@@ -20,3 +20,15 @@ type Record struct {
 
 // Header is a key and a value attached to a record. Keys may repeat.
 type Header = protocol.Header
+
+// Offset is how far a group has read in one partition, as it is committed.
+type Offset struct {
+	// Offset is that of the next record to read.
+	Offset int64
+	// LeaderEpoch, if HasEpoch, is that of the record before. It lets the next
+	// reader notice that the log was truncated.
+	LeaderEpoch int32
+	HasEpoch    bool
+	// Metadata is the user's own, and is stored with the offset. Brokers allow 4096 bytes by default.
+	Metadata string
+}

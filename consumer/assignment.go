@@ -126,7 +126,7 @@ func (c *Consumer) groupChange(member *group.Member) change {
 	}
 	if c.follower.subscription.byHand == nil {
 		for _, tp := range taken.Assigned {
-			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, grant: taken.Grant})
+			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, grant: taken.Tenure})
 		}
 	}
 	return ch

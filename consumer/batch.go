@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/metadata"
 )
@@ -130,7 +131,7 @@ func (c *Consumer) Commit(ctx context.Context, batch *Batch) error {
 	if batch.transacted.Load() { // if the transaction was aborted, this would skip its messages
 		return errors.New("consumer: the batch was given to Transact, which alone commits it")
 	}
-	offsets := map[*tenure]Offset{}
+	offsets := map[*tenure]ottla.Offset{}
 	for _, p := range batch.parts {
 		if yielded := p.yielded(); yielded > p.first.Offset() && p.serial >= p.tenure.committedPart {
 			offsets[p.tenure] = offsetAt(p.first.PositionAt(yielded))
@@ -141,7 +142,7 @@ func (c *Consumer) Commit(ctx context.Context, batch *Batch) error {
 	return c.commitError(failed)
 }
 
-func (b *Batch) noteCommitted(sent map[*tenure]Offset, failed map[metadata.TopicPartition]error) {
+func (b *Batch) noteCommitted(sent map[*tenure]ottla.Offset, failed map[metadata.TopicPartition]error) {
 	for _, p := range b.parts {
 		if _, ok := sent[p.tenure]; ok && failed[p.tenure.TopicPartition] == nil {
 			p.tenure.committedPart = p.serial

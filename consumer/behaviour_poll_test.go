@@ -344,13 +344,13 @@ func TestBehaviourChosenOffsetsAreCommittedWithMetadata(t *testing.T) {
 
 	chosen := messages[1].Next()
 	chosen.Metadata = "half way"
-	err := c.CommitOffsets(r.ctx, map[metadata.TopicPartition]consumer.Offset{tp(topic, 0): chosen, tp(topic, 1): {Offset: 1}})
+	err := c.CommitOffsets(r.ctx, map[metadata.TopicPartition]ottla.Offset{tp(topic, 0): chosen, tp(topic, 1): {Offset: 1}})
 	if !errors.Is(err, consumer.ErrNotOwned) {
 		t.Errorf("committing a partition that is not held: %v", err)
 	}
 	got, err := c.Committed(r.ctx, tp(topic, 0), tp(topic, 1))
 	r.must(err)
-	if diff := cmp.Diff(map[metadata.TopicPartition]consumer.Offset{tp(topic, 0): chosen}, got); diff != "" {
+	if diff := cmp.Diff(map[metadata.TopicPartition]ottla.Offset{tp(topic, 0): chosen}, got); diff != "" {
 		t.Error(diff)
 	}
 	r.expect(r.consumer(cfg), 2, 3, 4)

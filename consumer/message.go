@@ -41,7 +41,7 @@ func (m Message) TopicPartition() metadata.TopicPartition {
 }
 
 // Next returns the offset to commit once m, and everything before it, is done with.
-func (m Message) Next() Offset {
+func (m Message) Next() ottla.Offset {
 	return offsetAt(records.Position{Offset: m.Offset + 1, Epoch: m.LeaderEpoch})
 }
 

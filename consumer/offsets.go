@@ -23,17 +23,17 @@ import (
 type OffsetStore interface {
 	// Load returns the offsets of those partitions that have one. After an error
 	// it is called again, unless the error is marked Permanent.
-	Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]Offset, error)
+	Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error)
 	// Save stores offsets. A store whose handlers save their own can do nothing here.
 	// An error is not retried: Commit returns it, and Run tries again at its next commit.
-	Save(context.Context, map[metadata.TopicPartition]Offset) error
+	Save(context.Context, map[metadata.TopicPartition]ottla.Offset) error
 }
 
 func (c *Consumer) keepsOffsets() bool { return c.cfg.Offsets != nil || c.cfg.Group != "" }
 
 // CommitOffsets commits offsets of the caller's choice, for partitions that the
 // consumer holds. It does not move the consumer. Errors are as for Commit.
-func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.TopicPartition]Offset) error {
+func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
 	if !c.keepsOffsets() {
 		return errNoOffsets
 	}
@@ -41,7 +41,7 @@ func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.Topic
 		return err
 	}
 	defer c.endCommit()
-	owned, failed := map[*tenure]Offset{}, map[metadata.TopicPartition]error{}
+	owned, failed := map[*tenure]ottla.Offset{}, map[metadata.TopicPartition]error{}
 	for tp, offset := range offsets {
 		if t := c.tenure(tp); t == nil {
 			failed[tp] = ErrNotOwned
@@ -56,7 +56,7 @@ func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.Topic
 }
 
 // Committed returns the committed offsets of those partitions that have one.
-func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]Offset, error) {
+func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	if err := c.checkOpen(); err != nil {
 		return nil, err
 	}
@@ -66,12 +66,7 @@ func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPa
 	if c.cfg.Group == "" {
 		return nil, errNoOffsets
 	}
-	stored, err := c.currentMember().Committed(ctx, partitions)
-	offsets := make(map[metadata.TopicPartition]Offset, len(stored))
-	for tp, s := range stored {
-		offsets[tp] = Offset{Offset: s.Offset, LeaderEpoch: s.LeaderEpoch, HasEpoch: s.HasEpoch, Metadata: s.Metadata}
-	}
-	return offsets, err
+	return c.currentMember().Committed(ctx, partitions)
 }
 
 func (c *Consumer) checkOpen() error {
@@ -97,12 +92,12 @@ func (c *Consumer) beginCommit(ctx context.Context) error {
 func (c *Consumer) endCommit() { <-c.committing }
 
 // storeOffsets is commit without its span.
-func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]Offset) map[metadata.TopicPartition]error {
+func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
-	external := map[metadata.TopicPartition]Offset{}
-	joined, unjoined := map[metadata.TopicPartition]group.Offset{}, map[metadata.TopicPartition]group.Offset{}
+	external := map[metadata.TopicPartition]ottla.Offset{}
+	joined, unjoined := map[metadata.TopicPartition]ottla.Offset{}, map[metadata.TopicPartition]ottla.Offset{}
+	tenures := map[metadata.TopicPartition]uint64{}
 	for t, o := range offsets {
-		stored := group.Offset{Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, HasEpoch: o.HasEpoch, Metadata: o.Metadata, Grant: t.grant}
 		switch {
 		case t.ended.Load():
 			failed[t.TopicPartition] = ErrNotOwned
@@ -111,9 +106,9 @@ func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]Offset)
 		case c.cfg.Offsets != nil:
 			external[t.TopicPartition] = o
 		case t.grant != 0:
-			joined[t.TopicPartition] = stored
+			joined[t.TopicPartition], tenures[t.TopicPartition] = o, t.grant
 		case c.cfg.Group != "":
-			unjoined[t.TopicPartition] = stored
+			unjoined[t.TopicPartition] = o
 		}
 	}
 	if len(external) > 0 {
@@ -125,7 +120,7 @@ func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]Offset)
 		}
 	}
 	if len(joined) > 0 {
-		noteFailures(failed, joined, c.currentMember().Commit(ctx, joined))
+		noteFailures(failed, joined, c.currentMember().CommitTenures(ctx, joined, tenures))
 	}
 	if len(unjoined) > 0 {
 		noteFailures(failed, unjoined, c.currentMember().CommitUnjoined(ctx, unjoined))
@@ -138,7 +133,7 @@ func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]Offset)
 	return failed
 }
 
-func noteFailures(failed map[metadata.TopicPartition]error, sent map[metadata.TopicPartition]group.Offset, err error) {
+func noteFailures(failed map[metadata.TopicPartition]error, sent map[metadata.TopicPartition]ottla.Offset, err error) {
 	for tp := range sent {
 		if err := errorOf(tp, err); err != nil {
 			failed[tp] = err
@@ -211,7 +206,7 @@ func (c *Consumer) loadOnce(waiting map[*tenure]Position, patience time.Duration
 			c.fetcher.Fail(t.Partition, fmt.Errorf("load the committed offset: %w", err))
 		case found && offset.Offset >= 0:
 			t.committed.CompareAndSwap(noOffset, offset.Offset)
-			c.fetcher.Start(t.Partition, fetch.Target{Position: offset.position()})
+			c.fetcher.Start(t.Partition, fetch.Target{Position: positionOf(offset)})
 		default:
 			c.fetcher.Start(t.Partition, fallback.target)
 		}

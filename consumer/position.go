@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/metadata"
@@ -27,7 +28,7 @@ func AtTime(t time.Time) Position { return atMillis(max(t.UnixMilli(), 0)) }
 
 // AtOffset is the first record at that offset or after it.
 func AtOffset(offset int64) Position {
-	return Position{fetch.Target{Position: Offset{Offset: offset}.position()}, true}
+	return Position{fetch.Target{Position: positionOf(ottla.Offset{Offset: offset})}, true}
 }
 
 func atMillis(millis int64) Position {
@@ -41,23 +42,11 @@ func (p Position) check() error {
 	return nil
 }
 
-// Offset is a position as it is committed.
-type Offset struct {
-	// Offset is that of the next record to read.
-	Offset int64
-	// LeaderEpoch, if HasEpoch, is that of the record before. It lets the next
-	// reader notice that the log was truncated.
-	LeaderEpoch int32
-	HasEpoch    bool
-	// Metadata is the user's own, and is stored with the offset.
-	Metadata string
+func offsetAt(p records.Position) ottla.Offset {
+	return ottla.Offset{Offset: p.Offset, LeaderEpoch: max(p.Epoch, 0), HasEpoch: p.Epoch >= 0}
 }
 
-func offsetAt(p records.Position) Offset {
-	return Offset{Offset: p.Offset, LeaderEpoch: max(p.Epoch, 0), HasEpoch: p.Epoch >= 0}
-}
-
-func (o Offset) position() records.Position {
+func positionOf(o ottla.Offset) records.Position {
 	if !o.HasEpoch {
 		return records.Position{Offset: o.Offset, Epoch: records.NoEpoch}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
@@ -234,17 +235,17 @@ func TestAGroupGetsOverADeletedTopic(t *testing.T) {
 // ledger is an OffsetStore.
 type ledger struct {
 	mu      sync.Mutex
-	offsets map[metadata.TopicPartition]consumer.Offset
+	offsets map[metadata.TopicPartition]ottla.Offset
 	err     error
 }
 
-func (l *ledger) Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]consumer.Offset, error) {
+func (l *ledger) Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return maps.Clone(l.offsets), l.err
 }
 
-func (l *ledger) Save(_ context.Context, offsets map[metadata.TopicPartition]consumer.Offset) error {
+func (l *ledger) Save(_ context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err == nil {
@@ -262,7 +263,7 @@ func (l *ledger) fail(err error) {
 func TestOffsetsCanBeKeptOutsideKafka(t *testing.T) {
 	simulate(t, 1, func(s sim) {
 		s.fill(orders, 1, 5, 0)
-		store := &ledger{offsets: map[metadata.TopicPartition]consumer.Offset{tp(orders, 0): {Offset: 3}}, err: errBoom}
+		store := &ledger{offsets: map[metadata.TopicPartition]ottla.Offset{tp(orders, 0): {Offset: 3}}, err: errBoom}
 		var handled tally
 		c := s.member(consumer.Config{Offsets: store, StuckAfter: 10 * time.Second})
 		running := s.run(c, handled.handle)
@@ -316,7 +317,7 @@ func TestMembersComeAndGoUnderTheConsumerProtocol(t *testing.T) {
 func TestALostPartitionIsNotSavedToAnOutsideStore(t *testing.T) {
 	simulate(t, 1, func(s sim) {
 		s.fill(orders, 1, 3, 0)
-		store := &ledger{offsets: map[metadata.TopicPartition]consumer.Offset{}}
+		store := &ledger{offsets: map[metadata.TopicPartition]ottla.Offset{}}
 		c := s.member(consumer.Config{Offsets: store})
 		batch := s.expect(c, 0, 1)
 		s.evict(c)

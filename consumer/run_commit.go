@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/metadata"
 )
@@ -49,7 +50,7 @@ func (r *runner) startCommit() {
 		r.concludeCommit(round)
 		return
 	}
-	offsets := make(map[*tenure]Offset, len(round.points))
+	offsets := make(map[*tenure]ottla.Offset, len(round.points))
 	for l, point := range round.points {
 		offsets[l.tenure] = offsetAt(point)
 	}
@@ -68,7 +69,7 @@ func (r *runner) startCommit() {
 	}()
 }
 
-func (r *runner) sendCommit(ctx context.Context, round *commitRound, offsets map[*tenure]Offset, timeout time.Duration) {
+func (r *runner) sendCommit(ctx context.Context, round *commitRound, offsets map[*tenure]ottla.Offset, timeout time.Duration) {
 	defer round.cancel()
 	if r.cfg.BeforeCommit != nil {
 		if round.hookErr = r.cfg.BeforeCommit(r.life); round.hookErr != nil {

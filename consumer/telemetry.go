@@ -116,7 +116,7 @@ func (c *Consumer) reportPoll(ctx context.Context, batch *Batch, started time.Ti
 }
 
 // commit stores offsets, and returns the error of each partition that failed.
-func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[metadata.TopicPartition]error {
+func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
 	if len(offsets) == 0 || !c.keepsOffsets() {
 		return c.storeOffsets(ctx, offsets)
 	}
@@ -127,7 +127,7 @@ func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]Offset) map[m
 }
 
 // startCommitReport begins the span and the timing of a commit.
-func (c *Consumer) startCommitReport(ctx context.Context, offsets map[*tenure]Offset) (_ context.Context, end func(error)) {
+func (c *Consumer) startCommitReport(ctx context.Context, offsets map[*tenure]ottla.Offset) (_ context.Context, end func(error)) {
 	of, first := c.subject(""), true
 	for t := range offsets {
 		if first {

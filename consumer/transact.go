@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
@@ -49,7 +50,7 @@ func (c *Consumer) checkExactlyOnce(p *producer.Transactional) error {
 // transact is for the reader, with the batch that is lent.
 func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, batch *Batch, work func(context.Context, *producer.Tx) error) error {
 	batch.transacted.Store(true)
-	var offsets map[*tenure]Offset
+	var offsets map[*tenure]ottla.Offset
 	report := func(error) {}
 	undo := c.lendAgain // also after a panic
 	defer func() { undo() }()
@@ -75,8 +76,8 @@ func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, batc
 }
 
 // sealOffsets stops All from going further, and returns how far it got.
-func (b *Batch) sealOffsets() map[*tenure]Offset {
-	offsets := make(map[*tenure]Offset, len(b.parts))
+func (b *Batch) sealOffsets() map[*tenure]ottla.Offset {
+	offsets := make(map[*tenure]ottla.Offset, len(b.parts))
 	for _, p := range b.parts {
 		if p.seal(); p.yielded() > p.first.Offset() {
 			offsets[p.tenure] = offsetAt(p.first.PositionAt(p.yielded()))
@@ -87,10 +88,10 @@ func (b *Batch) sealOffsets() map[*tenure]Offset {
 
 // addOffsets names the member's generation, so that the group refuses the offsets if it
 // has moved on. That is read first: a partition which is still held afterwards was held in it.
-func (c *Consumer) addOffsets(tx *producer.Tx, offsets map[*tenure]Offset) error {
+func (c *Consumer) addOffsets(tx *producer.Tx, offsets map[*tenure]ottla.Offset) error {
 	member := c.currentMember()
 	status := member.Status()
-	read := producer.GroupOffsets{Group: c.cfg.Group, Offsets: make(map[metadata.TopicPartition]producer.Offset, len(offsets))}
+	read := producer.GroupOffsets{Group: c.cfg.Group, Offsets: make(map[metadata.TopicPartition]ottla.Offset, len(offsets))}
 	for t, o := range offsets {
 		if t.grant != 0 {
 			read.MemberID, read.Generation, read.InstanceID = status.MemberID, status.Generation, c.cfg.Membership.InstanceID
@@ -98,7 +99,7 @@ func (c *Consumer) addOffsets(tx *producer.Tx, offsets map[*tenure]Offset) error
 				return &Error{t.TopicPartition, noOffset, ErrNotOwned}
 			}
 		}
-		read.Offsets[t.TopicPartition] = producer.Offset(o)
+		read.Offsets[t.TopicPartition] = o
 	}
 	return tx.AddOffsets(read)
 }

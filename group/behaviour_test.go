@@ -151,8 +151,8 @@ func TestBehaviourAMemberThatNeverReleasesIsDroppedAndComesBack(t *testing.T) {
 
 			var second group.Change
 			eventually(t, "a new assignment", func() bool { second, _ = stuck.Take(); return len(second.Assigned) == 1 })
-			stale := offsets{second.Assigned[0]: {Offset: 1, Grant: first.Grant}}
-			if err := stuck.Commit(testContext(t), stale); !errors.Is(err, group.ErrNotOwned) {
+			stale := offsets{second.Assigned[0]: {Offset: 1}}
+			if err := stuck.CommitTenures(testContext(t), stale, map[partition]uint64{second.Assigned[0]: first.Tenure}); !errors.Is(err, group.ErrNotOwned) {
 				t.Errorf("committing work from before the loss gave %v", err)
 			}
 		})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -21,22 +22,25 @@ import (
 // It keeps trying through rebalances and moves of the coordinator until ctx
 // ends. Commits run one at a time, so a retry never undoes a later commit. Any
 // error is an [*OffsetError].
-func (m *Member) Commit(ctx context.Context, offsets map[metadata.TopicPartition]Offset) error {
+func (m *Member) Commit(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
 	// An offset is tied to the tenure in which Commit was called, however long
 	// it waits: the broker checks only the generation, not who has the partition.
-	offsets = maps.Clone(offsets)
+	tenures := make(map[metadata.TopicPartition]uint64, len(offsets))
 	m.mu.Lock()
-	for tp, offset := range offsets {
-		if offset.Grant == 0 {
-			offset.Grant = m.machine.ledger.held[tp].grant
-			offsets[tp] = offset
-		}
+	for tp := range offsets {
+		tenures[tp] = m.machine.ledger.held[tp].grant
 	}
 	m.mu.Unlock()
+	return m.CommitTenures(ctx, offsets, tenures)
+}
 
+// CommitTenures is [Member.Commit] for work that may outlast a rebalance. Tenures
+// has the [Change].Tenure in which each partition's work was done. A partition that
+// has been away since fails with [ErrNotOwned], even if it has come back.
+func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, tenures map[metadata.TopicPartition]uint64) error {
 	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
 		request := m.commitRequest()
-		nextTurn := m.authorise(request, offsets, e)
+		nextTurn := m.authorise(request, tenures, e)
 		m.sendCommit(ctx, request, offsets, e, func(code protocol.Error) bool { return isPassing(code) || isOutOfStep(code) })
 		if e.blockedBy(isOutOfStep) {
 			// Only a heartbeat can tell a generation that is about to arrive
@@ -50,7 +54,7 @@ func (m *Member) Commit(ctx context.Context, offsets map[metadata.TopicPartition
 // CommitUnjoined stores offsets in the group's name without being in it, for
 // partitions that were assigned by hand. The coordinator refuses that while the
 // group has members. In all else it is like [Member.Commit].
-func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]Offset) error {
+func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
 	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
 		m.sendCommit(ctx, m.commitRequest(), offsets, e, isPassing)
 		for tp, err := range e.failed {
@@ -67,7 +71,7 @@ func isOutOfStep(err error) bool {
 	return isEviction(err) || err == protocol.ErrRebalanceInProgress || err == protocol.ErrStaleMemberEpoch
 }
 
-func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition]Offset, attempt func(context.Context, *errand) <-chan struct{}) error {
+func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, attempt func(context.Context, *errand) <-chan struct{}) error {
 	e := newErrand(slices.Collect(maps.Keys(offsets)))
 	for tp, offset := range offsets {
 		if offset.Offset < 0 {
@@ -96,20 +100,20 @@ func (m *Member) commitRequest() *kmsg.OffsetCommitRequest {
 
 // authorise puts the member's present generation on request, and in the same
 // instant fails the offsets that the member may not commit under it.
-func (m *Member) authorise(request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]Offset, e *errand) (nextTurn <-chan struct{}) {
+func (m *Member) authorise(request *kmsg.OffsetCommitRequest, tenures map[metadata.TopicPartition]uint64, e *errand) (nextTurn <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	request.MemberID, request.Generation = m.machine.memberID, m.machine.generation
 	request.InstanceID = optional(m.cfg.InstanceID)
 	for tp, cause := range e.pending {
-		if h, held := m.machine.ledger.held[tp]; !held || h.grant != offsets[tp].Grant {
+		if h, held := m.machine.ledger.held[tp]; !held || h.grant != tenures[tp] {
 			e.fail(tp, core.WithCause(ErrNotOwned, cause))
 		}
 	}
 	return m.nextTurn
 }
 
-func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]Offset, e *errand, passing func(protocol.Error) bool) {
+func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]ottla.Offset, e *errand, passing func(protocol.Error) bool) {
 	if len(e.pending) == 0 {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -15,8 +16,8 @@ import (
 // It keeps trying until ctx ends, and waits while an open transaction holds an
 // offset. Any error is an [*OffsetError], and comes with the offsets that could
 // be fetched.
-func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]Offset, error) {
-	offsets := make(map[metadata.TopicPartition]Offset, len(partitions))
+func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
+	offsets := make(map[metadata.TopicPartition]ottla.Offset, len(partitions))
 	e := newErrand(partitions)
 	m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} {
 		if response, ok := m.sendErrand(ctx, offsetFetchRequest(m.name, byTopic(e.pending)), e); ok {
@@ -41,7 +42,7 @@ func offsetFetchRequest(group string, partitions Assignment) *kmsg.OffsetFetchRe
 }
 
 // readOffsets adds the pending partitions' offsets to found, and returns their codes.
-func readOffsets(response *kmsg.OffsetFetchResponse, e *errand, found map[metadata.TopicPartition]Offset) map[metadata.TopicPartition]protocol.Error {
+func readOffsets(response *kmsg.OffsetFetchResponse, e *errand, found map[metadata.TopicPartition]ottla.Offset) map[metadata.TopicPartition]protocol.Error {
 	answer := groupAnswer(response)
 	codes := make(map[metadata.TopicPartition]protocol.Error, len(e.pending))
 	if answer.ErrorCode != 0 {
@@ -55,7 +56,7 @@ func readOffsets(response *kmsg.OffsetFetchResponse, e *errand, found map[metada
 			tp := metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}
 			codes[tp] = protocol.Error(p.ErrorCode)
 			if _, asked := e.pending[tp]; asked && p.ErrorCode == 0 && p.Offset >= 0 {
-				found[tp] = Offset{Offset: p.Offset, LeaderEpoch: max(p.LeaderEpoch, 0), HasEpoch: p.LeaderEpoch >= 0, Metadata: text(p.Metadata)}
+				found[tp] = ottla.Offset{Offset: p.Offset, LeaderEpoch: max(p.LeaderEpoch, 0), HasEpoch: p.LeaderEpoch >= 0, Metadata: text(p.Metadata)}
 			}
 		}
 	}

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type (
 	partition = metadata.TopicPartition
-	offsets   = map[partition]group.Offset
+	offsets   = map[partition]ottla.Offset
 )
 
 // patience bounds every wait. It only matters when something is broken.
@@ -269,7 +269,7 @@ func testContext(t *testing.T) context.Context {
 func at(offset int64, partitions ...partition) offsets {
 	all := offsets{}
 	for _, tp := range partitions {
-		all[tp] = group.Offset{Offset: offset}
+		all[tp] = ottla.Offset{Offset: offset}
 	}
 	return all
 }

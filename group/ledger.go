@@ -26,9 +26,9 @@ type Change struct {
 
 	// Assigned partitions are new to the caller.
 	Assigned []metadata.TopicPartition
-	// Grant tells this tenure of the Assigned partitions from earlier and later
-	// ones. See [Offset].
-	Grant uint64
+	// Tenure tells this holding of the Assigned partitions from earlier and later
+	// ones. See [Member.CommitTenures].
+	Tenure uint64
 }
 
 // ledger stands between what the group wants this member to have and what the
@@ -122,7 +122,7 @@ func (l *ledger) take() (Change, bool) {
 	}
 	slices.SortFunc(change.Revoked, comparePartitions)
 	slices.SortFunc(change.Assigned, comparePartitions)
-	change.Grant = l.grant(change.Assigned)
+	change.Tenure = l.grant(change.Assigned)
 	return change, len(change.Lost)+len(change.Revoked)+len(change.Assigned) > 0
 }
 

@@ -132,13 +132,13 @@ func (m *Member) Release(partitions []metadata.TopicPartition) {
 	}
 }
 
-// Holds reports whether a partition is still the caller's under a [Change].Grant.
+// Holds reports whether a partition is still the caller's in a [Change].Tenure.
 // It knows of a loss before Take has reported it.
-func (m *Member) Holds(partition metadata.TopicPartition, grant uint64) bool {
+func (m *Member) Holds(partition metadata.TopicPartition, tenure uint64) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	h, held := m.machine.ledger.held[partition]
-	return held && h.grant == grant
+	return held && h.grant == tenure
 }
 
 // Err returns nil while the member works or may yet recover. Otherwise it

@@ -16,21 +16,6 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// Offset is a group's position in a partition.
-type Offset struct {
-	// Offset is that of the next record to read.
-	Offset int64
-	// LeaderEpoch, if HasEpoch, is that of the last record read. It lets the
-	// next reader notice that the log was truncated.
-	LeaderEpoch int32
-	HasEpoch    bool
-	// Metadata is stored with the offset. Brokers allow 4096 bytes by default.
-	Metadata string
-	// Grant, unless zero, is the [Change].Grant under which the work was done.
-	// Commit then refuses the offset if the partition has been away since.
-	Grant uint64
-}
-
 // ErrNotOwned is why an offset was not committed: its partition is not this
 // member's, or is not any more.
 var ErrNotOwned = errors.New("the partition is not assigned to this member, or has been revoked or lost")

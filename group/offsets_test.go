@@ -42,9 +42,9 @@ func TestBehaviourACommitThatPartlyFailsNamesPartitionAndCode(t *testing.T) {
 	held := w.holds()
 	foreign := partition{Topic: cluster.Topic(t, 1)}
 	commit := at(5, held[0], foreign)
-	commit[held[1]] = group.Offset{Offset: 5, Metadata: strings.Repeat("x", 5000)}
-	commit[held[2]] = group.Offset{Offset: 5, Metadata: strings.Repeat("x", 50000)}
-	commit[held[3]] = group.Offset{Offset: -1}
+	commit[held[1]] = ottla.Offset{Offset: 5, Metadata: strings.Repeat("x", 5000)}
+	commit[held[2]] = ottla.Offset{Offset: 5, Metadata: strings.Repeat("x", 50000)}
+	commit[held[3]] = ottla.Offset{Offset: -1}
 
 	err := w.Commit(testContext(t), commit)
 	failure, _ := errors.AsType[*group.OffsetError](err)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/metadata"
 )
@@ -60,7 +61,7 @@ func keepCommitting(t *testing.T, g *mixedGroup, cfg group.Config) (stop func())
 		for last := false; !last && err == nil; {
 			last = stopping.Load()
 			offset++
-			err = member.Commit(ctx, map[metadata.TopicPartition]group.Offset{partition: {Offset: offset}})
+			err = member.Commit(ctx, map[metadata.TopicPartition]ottla.Offset{partition: {Offset: offset}})
 		}
 		result <- err
 	}()

@@ -120,24 +120,13 @@ func (tx *Tx) check(err error) error {
 // RunTransactions methods of a consumer fill it in; it is for other readers.
 type GroupOffsets struct {
 	Group   string
-	Offsets map[metadata.TopicPartition]Offset
+	Offsets map[metadata.TopicPartition]ottla.Offset
 
 	// MemberID, unless empty, has the group refuse the offsets if that member is
 	// not in it at that Generation (or member epoch) and with that InstanceID.
 	MemberID   string
 	Generation int32
 	InstanceID string
-}
-
-// Offset is a group's position in one partition.
-type Offset struct {
-	// Offset is that of the next record to read.
-	Offset int64
-	// LeaderEpoch, if HasEpoch, is that of the record before.
-	LeaderEpoch int32
-	HasEpoch    bool
-	// Metadata is the user's own, and is stored with the offset.
-	Metadata string
 }
 
 func (g *GroupOffsets) check() error {

@@ -83,7 +83,7 @@ func (l *ledger) wantCommitted(want ...string) {
 }
 
 func (l *ledger) offsets(offset int64) producer.GroupOffsets {
-	return producer.GroupOffsets{Group: l.topic, Offsets: map[metadata.TopicPartition]producer.Offset{{Topic: l.topic}: {Offset: offset, Metadata: "note"}}}
+	return producer.GroupOffsets{Group: l.topic, Offsets: map[metadata.TopicPartition]ottla.Offset{{Topic: l.topic}: {Offset: offset, Metadata: "note"}}}
 }
 
 func (l *ledger) wantOffset(offset int64) {
@@ -93,7 +93,7 @@ func (l *ledger) wantOffset(offset int64) {
 	defer member.Close(l.t.Context())
 	tp := metadata.TopicPartition{Topic: l.topic}
 	got, err := member.Committed(within(l.t, time.Minute), []metadata.TopicPartition{tp})
-	if must(l.t, err); got[tp] != (group.Offset{Offset: offset, Metadata: "note"}) {
+	if must(l.t, err); got[tp] != (ottla.Offset{Offset: offset, Metadata: "note"}) {
 		l.t.Errorf("the group has %+v, want offset %d", got, offset)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
@@ -223,11 +224,11 @@ func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Wri
 }
 
 // printBatch returns, for a group that reads to the end, the offsets after what it printed.
-func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]consumer.Offset, err error) {
+func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]ottla.Offset, err error) {
 	var count, size int
 	defer func() { r.read.add(count, size) }()
 	before := r.read.records.Load()
-	printed = map[metadata.TopicPartition]consumer.Offset{}
+	printed = map[metadata.TopicPartition]ottla.Offset{}
 	var m consumer.Message
 	for m = range batch.All() {
 		if r.toEnd && m.Offset >= r.ends[m.TopicPartition()] {
