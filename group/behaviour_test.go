@@ -70,8 +70,8 @@ func TestBehaviourMembersShareAndTakeOverPartitions(t *testing.T) {
 			if test.eager {
 				want = 6
 			}
-			if got := a.history(); len(got.Revoked) != want || got.MayReturn != test.eager {
-				t.Errorf("a gave up %v (MayReturn %v), want %d partitions", got.Revoked, got.MayReturn, want)
+			if got := a.history(); len(got.Revoked) != want || got.Eager != test.eager {
+				t.Errorf("a gave up %v (Eager %v), want %d partitions", got.Revoked, got.Eager, want)
 			}
 			c := crew.hire("c", test.cfg, topic)
 			crew.settle(6, a, b, c)
@@ -326,7 +326,7 @@ func TestBehaviourARollingDeployMovesAGroupFromEagerToCooperative(t *testing.T) 
 			t.Fatalf("after the deploy the group uses %s", got)
 		}
 	}
-	if workers[0].history().MayReturn {
+	if workers[0].history().Eager {
 		t.Error("a member of the second deploy still rebalances eagerly")
 	}
 }

@@ -196,7 +196,7 @@ func (w *worker) history() (all group.Change) {
 		all.Lost = append(all.Lost, change.Lost...)
 		all.Revoked = append(all.Revoked, change.Revoked...)
 		all.Assigned = append(all.Assigned, change.Assigned...)
-		all.MayReturn = all.MayReturn || change.MayReturn
+		all.Eager = all.Eager || change.Eager
 		if change.Cause != nil {
 			all.Cause = change.Cause
 		}

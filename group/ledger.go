@@ -20,9 +20,9 @@ type Change struct {
 	// Revoked partitions stay the caller's until it passes them to
 	// [Member.Release], so it can finish its work and commit first.
 	Revoked []metadata.TopicPartition
-	// MayReturn says that Revoked is everything the caller has, as an assignor
+	// Eager says that Revoked is everything the caller has, as an assignor
 	// that is not cooperative demands, so some may well be assigned again.
-	MayReturn bool
+	Eager bool
 
 	// Assigned partitions are new to the caller.
 	Assigned []metadata.TopicPartition
@@ -47,7 +47,7 @@ type ledger struct {
 
 	leaving      int // how many of held await a release
 	leavingSince time.Time
-	mayReturn    bool
+	eager        bool
 
 	grants  uint64
 	news    bool // take may have something
@@ -62,7 +62,7 @@ type holding struct {
 // want sets the partitions that the member should end up with.
 func (l *ledger) want(now time.Time, wanted partitionSet) {
 	before := l.leaving
-	l.wanted, l.leaving, l.mayReturn = wanted, 0, false
+	l.wanted, l.leaving, l.eager = wanted, 0, false
 	for tp, h := range l.held {
 		if h.revoked || !wanted.has(tp) {
 			l.leaving++
@@ -79,7 +79,7 @@ func (l *ledger) want(now time.Time, wanted partitionSet) {
 func (l *ledger) revokeAll(now time.Time) {
 	if len(l.wanted) > 0 {
 		l.want(now, nil)
-		l.mayReturn = true
+		l.eager = true
 	}
 }
 
@@ -112,7 +112,7 @@ func (l *ledger) take() (Change, bool) {
 	for tp, h := range l.held {
 		if !h.revoked && !l.wanted.has(tp) {
 			l.held[tp] = holding{grant: h.grant, revoked: true}
-			change.Revoked, change.MayReturn = append(change.Revoked, tp), l.mayReturn
+			change.Revoked, change.Eager = append(change.Revoked, tp), l.eager
 		}
 	}
 	for tp := range l.wanted {
