@@ -103,7 +103,7 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 		subscription: newSubscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
 		tenures:      map[metadata.TopicPartition]*tenure{},
 	}
-	clientID := cmp.Or(c.client.ClientID(), group.DefaultClientID("standalone"))
+	clientID := cmp.Or(c.client.ClientID(), core.NewClientID("standalone"))
 	var err error
 	if cfg.Group != "" {
 		if c.member, err = group.NewMember(client, cfg.Group, cfg.Membership); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
@@ -412,7 +413,7 @@ func TestBehaviourTheDefaultClientIDNamesGroupHostAndStart(t *testing.T) {
 	if started, err := time.Parse("20060102T150405Z", match[1]); err != nil || started.Before(before) || started.After(time.Now()) {
 		t.Errorf("the id gives the start as %v (error %v)", started, err)
 	}
-	if other := group.DefaultClientID(crew.group); other == seen {
+	if other := core.NewClientID(crew.group); other == seen {
 		t.Errorf("the id %q came twice", seen)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -53,7 +54,7 @@ func TestWhatTheClusterWillNeverAcceptStopsTheMember(t *testing.T) {
 }
 
 func TestAClientIDIsShortAndPlainWhateverTheGroupIsCalled(t *testing.T) {
-	id := group.DefaultClientID("a b\x1b[2J" + strings.Repeat("é", 5000))
+	id := core.NewClientID("a b\x1b[2J" + strings.Repeat("é", 5000))
 	if !regexp.MustCompile(`^a_b__2J[\w.-]{1,250}$`).MatchString(id) {
 		t.Errorf("got %q", id)
 	}

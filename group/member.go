@@ -64,7 +64,7 @@ func NewMember(client *ottla.Client, name string, cfg Config) (*Member, error) {
 		client:     c,
 		name:       name,
 		cfg:        cfg,
-		clientID:   cmp.Or(c.ClientID(), DefaultClientID(name)),
+		clientID:   cmp.Or(c.ClientID(), core.NewClientID(name)),
 		commitTurn: make(chan struct{}, 1),
 		changed:    make(chan struct{}, 1),
 		wake:       make(chan struct{}, 1),
@@ -93,7 +93,7 @@ func NewMember(client *ottla.Client, name string, cfg Config) (*Member, error) {
 }
 
 // ClientID returns the id that the member's connections carry: the client's if
-// it has one, or else a [DefaultClientID].
+// it has one, or else one made of the group, the host, the time and eight random characters.
 func (m *Member) ClientID() string { return m.clientID }
 
 // RebalanceTimeout returns the time that the caller has to release a partition.
