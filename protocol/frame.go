@@ -15,8 +15,15 @@ import (
 // ErrMalformed reports bytes that are not a Kafka frame or message.
 var ErrMalformed = errors.New("malformed Kafka message")
 
-// ErrPeerSpeaksTLS reports a TLS record where a frame should begin. It matches ErrMalformed.
-var ErrPeerSpeaksTLS = fmt.Errorf("%w: the peer speaks TLS, and this side does not", ErrMalformed)
+// tlsRecordError reports a TLS record where a frame should begin. A connection
+// knows it by SpeaksTLS, and tells its user which setting to change.
+type tlsRecordError struct{}
+
+func (tlsRecordError) Error() string {
+	return ErrMalformed.Error() + ": the peer speaks TLS, and this side does not"
+}
+func (tlsRecordError) Unwrap() error { return ErrMalformed }
+func (tlsRecordError) SpeaksTLS()    {}
 
 const (
 	// A frame's stated size is believed up to trustedSize, and beyond that up
@@ -37,7 +44,7 @@ func ReadFrameSize(r io.Reader, limit int) (int, error) {
 	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
 	switch {
 	case (prefix[0] == tlsAlert || prefix[0] == tlsHandshake) && prefix[1] == tlsMajorVersion:
-		return 0, ErrPeerSpeaksTLS
+		return 0, tlsRecordError{}
 	case size < 0 || size > limit:
 		return 0, fmt.Errorf("%w: a frame that starts %q states %d bytes and the limit is %d; the peer may not speak Kafka's protocol",
 			ErrMalformed, string(prefix[:]), size, limit)

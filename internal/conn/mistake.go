@@ -64,7 +64,7 @@ func (c *Conn) explainGreeting(ctx context.Context, err error) error {
 	}
 	hungUp := isHangUp(err)
 	switch {
-	case c.cfg.TLS == nil && (errors.Is(err, protocol.ErrPeerSpeaksTLS) || hungUp && c.findsTLS(ctx)):
+	case c.cfg.TLS == nil && (metTLS(err) || hungUp && c.findsTLS(ctx)):
 		return mistake(TLSNeeded, err, "%s speaks TLS, and the client is not set to: turn TLS on, or use the port of a plain listener", c.addr)
 	case c.cfg.TLS != nil && hungUp && !c.tls.ConnectionState().HandshakeComplete && c.findsPlainKafka(ctx):
 		return mistake(TLSUnwanted, err, "%s speaks Kafka's protocol without TLS, and the client is set to use TLS: turn TLS off, or use the port of a TLS listener", c.addr)
@@ -131,4 +131,10 @@ func isHangUp(err error) bool {
 		return !op.Timeout() && !errors.Is(err, net.ErrClosed)
 	}
 	return errors.Is(err, errHungUp) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe)
+}
+
+// metTLS reports whether err is of a TLS record where a frame should have begun.
+func metTLS(err error) bool {
+	var record interface{ SpeaksTLS() }
+	return errors.As(err, &record)
 }
