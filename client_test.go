@@ -190,7 +190,7 @@ func TestNewDoesNoIOAndWaitsForTheCluster(t *testing.T) {
 			t.Error("it dialled before any use")
 		}
 		time.AfterFunc(time.Minute, func() {
-			wantText(t, client.MetadataStatus().Err, standin.Addr(0), "refused")
+			wantText(t, client.MetadataStatus().LastErr, standin.Addr(0), "refused")
 			cluster.Set(standin.Addr(0), standin.Up)
 		})
 		must(p.Send(t.Context(), ottla.Record{Topic: "t"}))

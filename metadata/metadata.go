@@ -49,8 +49,8 @@ type Status struct {
 	LastSuccess    time.Time
 	UpdateVersion  uint64 // counts replies taken in
 	RequestVersion uint64 // counts topics that came into use
-	Err            error  // why the last attempt failed; nil after a success
-	Fatal          bool   // whether Err is one that waiting will not mend
+	LastErr        error  // why the last attempt failed; nil after a success
+	Fatal          bool   // whether LastErr is one that waiting will not mend
 }
 
 // New returns a Metadata that knows nothing and asks for nothing until it is used.

@@ -131,7 +131,7 @@ func TestBackoffGrowsWhileRefreshesFailOrBringNoNews(t *testing.T) {
 		d.Fail(d.now, req, errDown, false)
 		req = d.expect("[a]", delay)
 	}
-	if s := d.Status(); !errors.Is(s.Err, errDown) || s.Fatal || !s.LastRefresh.After(began) || !s.LastSuccess.IsZero() {
+	if s := d.Status(); !errors.Is(s.LastErr, errDown) || s.Fatal || !s.LastRefresh.After(began) || !s.LastSuccess.IsZero() {
 		t.Errorf("the status is %+v", s)
 	}
 	d.answer(req)
@@ -180,10 +180,10 @@ func TestAFatalErrorWakesWaitersAndStaysUntilASuccess(t *testing.T) {
 	d.Fail(d.now, d.expect("[]", 0), protocol.ErrSASLAuthenticationFailed, true)
 	<-changed
 	d.Fail(d.now, d.expect("[]", 100*time.Millisecond), errDown, false)
-	if s := d.Status(); !s.Fatal || !errors.Is(s.Err, protocol.ErrSASLAuthenticationFailed) {
+	if s := d.Status(); !s.Fatal || !errors.Is(s.LastErr, protocol.ErrSASLAuthenticationFailed) {
 		t.Errorf("the status is %+v", s)
 	}
-	if d.answer(d.expect("[]", 200*time.Millisecond)); d.Status().Err != nil || d.Status().Fatal {
+	if d.answer(d.expect("[]", 200*time.Millisecond)); d.Status().LastErr != nil || d.Status().Fatal {
 		t.Errorf("after a success the status is %+v", d.Status())
 	}
 }

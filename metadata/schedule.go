@@ -176,7 +176,7 @@ func (m *Metadata) Fail(now time.Time, req *Request, err error, fatal bool) {
 	s.full.wanted = s.full.wanted || req.asked
 	m.status.LastRefresh = now
 	if fatal || !m.status.Fatal {
-		m.status.Err, m.status.Fatal = err, fatal
+		m.status.LastErr, m.status.Fatal = err, fatal
 	}
 	m.announce()
 }

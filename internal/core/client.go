@@ -164,13 +164,13 @@ func (c *Client) Err() error {
 		return errClientClosed
 	}
 	if status := c.meta.Status(); status.Fatal {
-		return status.Err
+		return status.LastErr
 	}
 	return nil
 }
 
 // LastRefreshErr returns why the last refresh failed, or nil if it did not.
-func (c *Client) LastRefreshErr() error { return c.meta.Status().Err }
+func (c *Client) LastRefreshErr() error { return c.meta.Status().LastErr }
 
 // Sleep waits for d, or returns the context's error.
 func Sleep(ctx context.Context, d time.Duration) error {

@@ -168,7 +168,7 @@ func (c *Client) Refresh(ctx context.Context, topics ...string) (*metadata.Clust
 		case c.meta.Fresh(ticket):
 			return c.Cluster(), nil
 		case status.Fatal && !status.LastRefresh.Equal(began):
-			return nil, status.Err
+			return nil, status.LastErr
 		}
 		select {
 		case <-changed:
