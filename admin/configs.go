@@ -52,8 +52,8 @@ func toScopes(ctx context.Context, a *Admin, _ []Scope) func(Scope) (metadata.No
 	})
 }
 
-// Config is one setting's value in force.
-type Config struct {
+// ConfigEntry is one setting's value in force.
+type ConfigEntry struct {
 	Name, Value string
 	// Source is where the value comes from: "topic", "node" or "cluster" for one
 	// set in that scope, "static" for the node's file, or "default".
@@ -77,8 +77,8 @@ func sourceName(source kmsg.ConfigSource) string {
 }
 
 // DescribeConfigs returns each scope's settings, sorted by name.
-func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope][]Config, error) {
-	done, failed := call[Scope, []Config]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, []Config]) error {
+func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope][]ConfigEntry, error) {
+	done, failed := call[Scope, []ConfigEntry]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, []ConfigEntry]) error {
 		req := kmsg.NewPtrDescribeConfigsRequest()
 		for _, s := range x.keys {
 			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name})
@@ -88,11 +88,11 @@ func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope
 			return err
 		}
 		for _, r := range resp.Resources {
-			var configs []Config
+			var configs []ConfigEntry
 			for _, c := range r.Configs {
-				configs = append(configs, Config{Name: c.Name, Value: text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
+				configs = append(configs, ConfigEntry{Name: c.Name, Value: text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
 			}
-			slices.SortFunc(configs, func(a, b Config) int { return cmp.Compare(a.Name, b.Name) })
+			slices.SortFunc(configs, func(a, b ConfigEntry) int { return cmp.Compare(a.Name, b.Name) })
 			x.settle(Scope{r.ResourceType, r.ResourceName}, configs, refusal(r.ErrorCode, r.ErrorMessage))
 		}
 		return nil

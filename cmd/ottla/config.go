@@ -70,9 +70,9 @@ func getConfigCommand() *cobra.Command {
 	})
 }
 
-func (s *session) configs(scope admin.Scope) (map[string]admin.Config, error) {
+func (s *session) configs(scope admin.Scope) (map[string]admin.ConfigEntry, error) {
 	described, err := s.admin.DescribeConfigs(s.ctx, scope)
-	byName := map[string]admin.Config{}
+	byName := map[string]admin.ConfigEntry{}
 	for _, c := range described[scope] {
 		byName[c.Name] = c
 	}
