@@ -42,7 +42,7 @@ func (tx *Tx) settle(outcome error) {
 func (tx *Tx) passTurn() {
 	tx.deadline.Stop()
 	tx.cancel()
-	tx.offsets, tx.enlisted, tx.owner.current = nil, nil, nil
+	tx.offsets, tx.owner.current = nil, nil // enlisted stays: if the producer has stopped, an enlister may still write to it
 	close(tx.over)
 	<-tx.owner.turn
 }
