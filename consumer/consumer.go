@@ -228,11 +228,15 @@ func (c *Consumer) enter(ctx context.Context, as activity) error {
 		return errRunning
 	}
 	select {
-	case c.reader <- struct{}{}:
-	case <-c.stopping:
-		return errClosed
-	case <-ctx.Done():
-		return ctx.Err()
+	case c.reader <- struct{}{}: // even if ctx has ended, as Transact must then put its batch back
+	default:
+		select {
+		case c.reader <- struct{}{}:
+		case <-c.stopping:
+			return errClosed
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	c.setActivity(as)
 	return nil

@@ -76,7 +76,8 @@ func (r *round) start() {
 
 // await returns when the handlers have, or when a stop can wait for them no longer.
 func (r *round) await(done <-chan struct{}) {
-	intake, stuck := time.NewTimer(min(r.cfg.CommitInterval, longestIntake)), time.NewTimer(r.cfg.StuckAfter)
+	// Each abort halves the intake, or a backlog could make every transaction outlast its timeout.
+	intake, stuck := time.NewTimer(min(r.cfg.CommitInterval, longestIntake)>>r.aborts), time.NewTimer(r.cfg.StuckAfter)
 	defer intake.Stop()
 	defer stuck.Stop()
 	for {

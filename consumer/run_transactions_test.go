@@ -280,6 +280,29 @@ func TestAfterAnUnknownOutcomePollGoesOnFromWhatWasCommitted(t *testing.T) {
 	}
 }
 
+func TestTransactWithAContextThatHasEndedSkipsNothing(t *testing.T) {
+	simulateTransactions(t, 1, func(s sim) {
+		c, p := s.member(consumer.Config{}), s.transactional("a", producer.Config{})
+		ended, cancel := context.WithCancel(s.ctx)
+		cancel()
+		for range 20 { // a select would choose at random
+			err := c.Transact(ended, p, s.expect(c, 0, 1, 2), func(context.Context, *producer.Tx) error { return nil })
+			s.expectMatches(err, context.Canceled)
+		}
+	})
+}
+
+func TestABacklogGetsThroughAShortTransactionTimeout(t *testing.T) {
+	simulateTransactions(t, 1, func(s sim) {
+		p := s.transactional("a", producer.Config{TransactionTimeout: time.Second})
+		s.runTransactions(s.member(consumer.Config{}), p, func(ctx context.Context, tx *producer.Tx, m consumer.Message) error {
+			return errors.Join(core.Sleep(ctx, 300*time.Millisecond), copyTo(results)(ctx, tx, m))
+		})
+		s.pass(30 * time.Second)
+		s.expectCopies(results, copies(1, 10))
+	})
+}
+
 func TestAFencedWorkerStops(t *testing.T) {
 	simulateTransactions(t, 1, func(s sim) {
 		zombie := s.worker("a", consumer.Config{}, func(context.Context, consumer.Message) error {
