@@ -54,6 +54,8 @@ type Config struct {
 }
 
 const (
+	defaultTransactionTimeout = time.Minute
+
 	minBufferBytes = 4 << 10
 	// Kafka closes a connection that sends more than 100 MiB at once.
 	largestRecord = 96 << 20

@@ -53,7 +53,7 @@ type Transactional struct {
 //
 // It keeps trying until ctx ends or Config.DeliveryTimeout has passed.
 func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg Config) (*Transactional, error) {
-	timeout := cmp.Or(cfg.TransactionTimeout, time.Minute)
+	timeout := cmp.Or(cfg.TransactionTimeout, defaultTransactionTimeout)
 	switch {
 	case id == "" || len(id) > math.MaxInt16 || !utf8.ValidString(id):
 		return nil, fmt.Errorf("producer: a transactional id is 1 to %d bytes of UTF-8, not %.100q", math.MaxInt16, id)

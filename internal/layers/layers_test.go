@@ -36,6 +36,7 @@ var layers = map[string]layer{
 	"internal/backoff":    {below, 0},
 	"internal/keystore":   {below, 0},
 	"internal/properties": {below, 0},
+	"internal/manual":     {below, 0},
 	"internal/memnet":     {below, 0},
 	"internal/uncleared":  {below, -1},
 	"internal/varint":     {below, 0},
@@ -68,6 +69,7 @@ var layers = map[string]layer{
 	"internal/testcluster": {above, 9},
 	"cmd":                  {above, 10},
 	"examples":             {above, 10},
+	"internal/released":    {above, 10},
 	"internal/layers":      {above, 10},
 }
 

@@ -1,0 +1,15 @@
+package metadata
+
+import (
+	"testing"
+
+	"github.com/ottla/ottla/internal/manual"
+)
+
+func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {
+	cfg, err := Config{}.withDefaults()
+	if err != nil {
+		t.Fatal(err)
+	}
+	manual.CheckSettings(t, "../docs/settings.md", cfg)
+}
