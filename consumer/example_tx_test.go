@@ -4,16 +4,23 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/producer"
 )
 
 func ExampleConsumer_RunTransactions() {
+	brokers, stop := testcluster.ForExample(
+		ottla.Record{Topic: "words", Value: []byte("hello")},
+	) // in place of your Kafka
+	defer stop()
+
 	ctx := context.Background()
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: []string{"127.0.0.1:9092"}})
+	client, err := ottla.Connect(ctx, ottla.Config{Brokers: brokers})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -26,10 +33,15 @@ func ExampleConsumer_RunTransactions() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	err = c.RunTransactions(ctx, p, func(ctx context.Context, tx *producer.Tx, m consumer.Message) error {
+	running, done := context.WithCancel(ctx) // a service would end this at SIGTERM
+	defer done()
+	err = c.RunTransactions(running, p, func(ctx context.Context, tx *producer.Tx, m consumer.Message) error {
+		defer done()
 		return tx.Enqueue(ctx, ottla.Record{Topic: "shouts", Key: m.Key, Value: bytes.ToUpper(m.Value)}, nil)
 	})
 	if err := errors.Join(err, c.Close(ctx), p.Close(ctx)); err != nil {
-		log.Print(err)
+		log.Fatal(err)
 	}
+	fmt.Println("the shout and the offset are committed together")
+	// Output: the shout and the offset are committed together
 }

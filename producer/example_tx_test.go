@@ -7,12 +7,16 @@ import (
 	"log"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/producer"
 )
 
 func ExampleTransactional_Transact() {
+	brokers, stop := testcluster.ForExample() // in place of your Kafka
+	defer stop()
+
 	ctx := context.Background()
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: []string{"127.0.0.1:9092"}})
+	client, err := ottla.Connect(ctx, ottla.Config{Brokers: brokers})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -38,4 +42,5 @@ func ExampleTransactional_Transact() {
 	default:
 		fmt.Println("neither is booked; it is safe to try again:", err)
 	}
+	// Output: both entries are booked
 }

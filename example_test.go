@@ -1,0 +1,25 @@
+package ottla_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/testcluster"
+)
+
+func ExampleConnect() {
+	brokers, stop := testcluster.ForExample() // in place of your Kafka
+	defer stop()
+
+	ctx := context.Background()
+	client, err := ottla.Connect(ctx, ottla.Config{Brokers: brokers})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	fmt.Println("nodes:", len(client.Cluster().Nodes()))
+	// Output: nodes: 1
+}
