@@ -146,6 +146,9 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			cluster := testcluster.Start(t)
+			if membership.Protocol == group.Consumer {
+				cluster.Need(t, testcluster.ConsumerProtocol)
+			}
 			cfg := cluster.Config()
 			cfg.ClientID = "reader"
 			client, a := connect(t, cfg)
@@ -176,8 +179,11 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 			})
 			listed, err := a.ListGroups(ctx)
 			must(t, err)
-			same(t, slices.DeleteFunc(listed, func(g admin.Group) bool { return g.ID != id }),
-				[]admin.Group{{ID: id, Type: kind, State: "Stable", Coordinator: g.Coordinator}})
+			want := admin.Group{ID: id, Type: kind, Coordinator: g.Coordinator}
+			if cluster.Has(t, testcluster.ListedGroupStates) {
+				want.State = "Stable"
+			}
+			same(t, slices.DeleteFunc(listed, func(g admin.Group) bool { return g.ID != id }), []admin.Group{want})
 
 			failedWith(t, a.SetOffsets(ctx, id, offsets{p0: 0}), map[string]error{p0.String(): protocol.ErrNonEmptyGroup})
 			failedWith(t, a.DeleteOffsets(ctx, id, p0), map[string]error{p0.String(): protocol.ErrGroupSubscribedToTopic})
@@ -197,6 +203,7 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 func TestBehaviourAnOpenTransactionIsFoundFromItsPartitionAndItsID(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t)
+	cluster.Need(t, testcluster.TransactionAdmin)
 	client, a := connect(t, cluster.Config())
 	ctx, id, written := t.Context(), cluster.Name(t), tp(cluster.Topic(t, 1), 0)
 	p, err := producer.NewTransactional(ctx, client, id, producer.Config{})

@@ -228,6 +228,7 @@ func TestBehaviourFollowsTopicsAndPartitionsAsTheyComeAndGo(t *testing.T) {
 	remove.TopicNames, remove.Topics = []string{topic}, []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}}
 	cluster.Do(t, remove)
 	r.await("the deletion shows", func() bool { return r.client.Cluster().PartitionCount(topic) == 0 && !c.Status().Ready })
+	cluster.Need(t, testcluster.TopicIDs)
 	cluster.CreateTopic(t, topic, 1)
 	r.fill(topic, 1, 4, 0)
 	r.awaitCount(&handled, 9)

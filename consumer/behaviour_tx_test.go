@@ -74,9 +74,13 @@ func (r *rig) expectCopies(topic string, want []string) {
 
 func TestBehaviourEachMessageTakesEffectOnceThroughFailuresAndRebalances(t *testing.T) {
 	cluster := testcluster.Start(t)
+	cluster.Need(t, testcluster.TransactionalOffsets)
 	for name, membership := range map[string]group.Protocol{"classic": group.Classic, "kip848": group.Consumer} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if membership == group.Consumer {
+				cluster.Need(t, testcluster.ConsumerProtocol)
+			}
 			testcluster.OnBothTransactionProtocols(t, func(t *testing.T, p testcluster.TransactionProtocol) {
 				r := newRig(t, p.Apply(cluster.Config()))
 				in, out := cluster.Topic(t, 2), cluster.Topic(t, 1)
@@ -114,6 +118,7 @@ func TestBehaviourEachMessageTakesEffectOnceThroughFailuresAndRebalances(t *test
 
 func TestBehaviourTransactCommitsWhatWasYieldedOrGivesItAgain(t *testing.T) {
 	cluster := testcluster.Start(t)
+	cluster.Need(t, testcluster.TransactionalOffsets)
 	testcluster.OnBothTransactionProtocols(t, func(t *testing.T, protocol testcluster.TransactionProtocol) {
 		r := newRig(t, protocol.Apply(cluster.Config()))
 		in, out := cluster.Topic(t, 1), cluster.Topic(t, 1)

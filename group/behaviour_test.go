@@ -35,11 +35,20 @@ func start(t *testing.T) (*testcluster.Cluster, *crew) {
 	return cluster, newCrew(t, cluster.Config(), cluster.Group(t))
 }
 
+// startFor is start for a test whose members have the protocol of cfg.
+func startFor(t *testing.T, cfg group.Config) (*testcluster.Cluster, *crew) {
+	cluster, crew := start(t)
+	if cfg.Protocol == group.Consumer {
+		cluster.Need(t, testcluster.ConsumerProtocol)
+	}
+	return cluster, crew
+}
+
 func underBothProtocols(t *testing.T, test func(*testing.T, *testcluster.Cluster, *crew, group.Config)) {
 	t.Parallel()
 	for name, cfg := range map[string]group.Config{"classic": using(), "kip848": serverSide("")} {
 		t.Run(name, func(t *testing.T) {
-			cluster, crew := start(t)
+			cluster, crew := startFor(t, cfg)
 			test(t, cluster, crew, cfg)
 		})
 	}
@@ -60,7 +69,7 @@ func TestBehaviourMembersShareAndTakeOverPartitions(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			cluster, crew := start(t)
+			cluster, crew := startFor(t, test.cfg)
 			topic := cluster.Topic(t, 6)
 			a := crew.hire("a", test.cfg, topic)
 			crew.settle(6, a)
@@ -135,7 +144,7 @@ func TestBehaviourAMemberThatNeverReleasesIsDroppedAndComesBack(t *testing.T) {
 	t.Parallel()
 	for name, cfg := range map[string]group.Config{"cooperative": using(), "eager": using(group.Range()), "kip848": serverSide("")} {
 		t.Run(name, func(t *testing.T) {
-			cluster, crew := start(t)
+			cluster, crew := startFor(t, cfg)
 			topic, stuckCfg := cluster.Topic(t, 2), cfg
 			stuckCfg.RebalanceTimeout = time.Second
 			stuck, _ := crew.member("stuck", stuckCfg)
@@ -233,7 +242,7 @@ func TestBehaviourTheGroupFollowsTopicsThatOnlyAFollowerReads(t *testing.T) {
 }
 
 func TestBehaviourATopicMadeAgainWaitsForTheReleaseOfItsNamesake(t *testing.T) {
-	cluster, crew := start(t)
+	cluster, crew := startFor(t, serverSide(""))
 	topic := cluster.Topic(t, 1)
 	a := crew.hire("a", serverSide(""), topic)
 	crew.settle(1, a)
@@ -342,6 +351,7 @@ func TestBehaviourAnAssignorThatTheGroupCannotUseIsAnError(t *testing.T) {
 	}
 	mustMention(t, err, crew.group, "cooperative-sticky")
 
+	cluster.Need(t, testcluster.ConsumerProtocol)
 	err = newCrew(t, crew.config, cluster.Group(t)).hire("c", serverSide("fancy"), topic).awaitErr()
 	if !errors.Is(err, protocol.ErrUnsupportedAssignor) {
 		t.Errorf("got %v", err)

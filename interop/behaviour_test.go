@@ -1,11 +1,15 @@
 package interop_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,14 +32,38 @@ func TestTheBehaviourSuitePassesOnThreeOfOurNodes(t *testing.T) {
 }
 
 func runBehaviourSuite(t *testing.T, cluster *testcluster.Cluster) {
-	cmd := exec.Command("go", "test", "-json", "-vet=off", "-count=1", "-timeout=8m", "-run=^TestBehaviour", "./...")
+	runBehaviourTests(t, cluster, behaviourPackages(t), nil)
+}
+
+// behaviourPackages returns those with behaviour tests, which spares linking the tests of all the others.
+func behaviourPackages(t *testing.T) (packages []string) {
+	root := os.DirFS("..")
+	err := fs.WalkDir(root, ".", func(file string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(file, "_test.go") {
+			return err
+		}
+		source, err := fs.ReadFile(root, file)
+		if dir := "./" + path.Dir(file); bytes.Contains(source, []byte("\nfunc TestBehaviour")) && !slices.Contains(packages, dir) {
+			packages = append(packages, dir)
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return packages
+}
+
+// runBehaviourTests lets a test skip only for want of a feature that the cluster is known to lack.
+func runBehaviourTests(t *testing.T, cluster *testcluster.Cluster, packages []string, lacking []testcluster.Feature) {
+	cmd := exec.Command("go", append([]string{"test", "-json", "-vet=off", "-count=1", "-timeout=8m", "-run=^TestBehaviour"}, packages...)...)
 	cmd.Dir = ".."
 	cmd.Env = append(os.Environ(), testcluster.BrokersEnv+"="+bootstrap(cluster))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	defer cancel()
 	out, runErr := child.Output(ctx, cmd)
 
-	passed := 0
+	passed, skipped := 0, 0
 	printed := map[string]string{} // by test; build errors have no test
 	for events := json.NewDecoder(strings.NewReader(out)); ; {
 		var e testEvent
@@ -50,7 +78,10 @@ func runBehaviourSuite(t *testing.T, cluster *testcluster.Cluster) {
 		case e.Action == "fail" || e.Action == "build-fail":
 			t.Errorf("%s failed:\n%s", name, printed[name])
 		case e.Action == "skip" && e.Test != "":
-			t.Errorf("%s was skipped:\n%s", name, printed[name])
+			skipped++
+			if !slices.ContainsFunc(lacking, func(f testcluster.Feature) bool { return strings.Contains(printed[name], testcluster.Lacks+string(f)) }) {
+				t.Errorf("%s was skipped:\n%s", name, printed[name])
+			}
 		case e.Action == "pass" && e.Test != "" && !strings.Contains(e.Test, "/"):
 			passed++
 		}
@@ -61,5 +92,5 @@ func runBehaviourSuite(t *testing.T, cluster *testcluster.Cluster) {
 	if passed == 0 {
 		t.Error("no test named TestBehaviour… passed")
 	}
-	t.Logf("%d behaviour tests passed", passed)
+	t.Logf("%d behaviour tests passed; %d tests and subtests were skipped", passed, skipped)
 }

@@ -227,7 +227,7 @@ func TestBehaviourARecordWithoutAKeyFailsAloneOnACompactedTopic(t *testing.T) {
 }
 
 func TestBehaviourARecordFromTheFutureFailsAlone(t *testing.T) {
-	f := setUp(t, producer.Config{Linger: time.Hour}, 1)
+	f := setUp(t, producer.Config{Linger: time.Hour}, 1, "message.timestamp.after.max.ms=3600000") // the default from Kafka 4
 	oneBadRecord(t, f, protocol.ErrInvalidTimestamp, func(n int, r *ottla.Record) bool {
 		if n == 7 {
 			r.Time = time.Now().Add(48 * time.Hour)
@@ -289,7 +289,7 @@ func TestBehaviourATopicMadeAnewIsFollowed(t *testing.T) {
 		must(t, err)
 	}
 	remove := kmsg.NewPtrDeleteTopicsRequest()
-	remove.TimeoutMillis, remove.Topics = 30_000, []kmsg.DeleteTopicsRequestTopic{{Topic: &f.topic}}
+	remove.TopicNames, remove.Topics = []string{f.topic}, []kmsg.DeleteTopicsRequestTopic{{Topic: &f.topic}}
 	must(t, protocol.ErrorFor(cluster.Do(t, remove).(*kmsg.DeleteTopicsResponse).Topics[0].ErrorCode))
 	cluster.CreateTopic(t, f.topic, 2)
 	for n := range 3 {

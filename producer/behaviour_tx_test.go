@@ -14,9 +14,21 @@ import (
 )
 
 func onEachProtocol(t *testing.T, test func(*testing.T, *ledger), topicSettings ...string) {
+	onEachProtocolOf(t, testcluster.Start(t), test, topicSettings...)
+}
+
+func startWith(t *testing.T, feature testcluster.Feature) *testcluster.Cluster {
 	cluster := testcluster.Start(t)
+	cluster.Need(t, feature)
+	return cluster
+}
+
+func onEachProtocolOf(t *testing.T, cluster *testcluster.Cluster, test func(*testing.T, *ledger), topicSettings ...string) {
 	testcluster.OnBothTransactionProtocols(t, func(t *testing.T, p testcluster.TransactionProtocol) {
 		t.Parallel()
+		if p == testcluster.KIP890Transactions {
+			cluster.Need(t, testcluster.KIP890)
+		}
 		l := newLedger(t, connect(t, p.Apply(cluster.Config())), cluster.Topic(t, 2, topicSettings...), producer.Config{})
 		if l.FollowsKIP890() != (p == testcluster.KIP890Transactions) {
 			t.Fatal("the producer has chosen the other protocol")
@@ -26,7 +38,7 @@ func onEachProtocol(t *testing.T, test func(*testing.T, *ledger), topicSettings 
 }
 
 func TestBehaviourATransactionCommitsUnlessItsFunctionFailsOrPanics(t *testing.T) {
-	onEachProtocol(t, func(t *testing.T, l *ledger) {
+	onEachProtocolOf(t, startWith(t, testcluster.TransactionalOffsets), func(t *testing.T, l *ledger) {
 		ctx, mistake := t.Context(), errors.New("no such account")
 		stored := func(ctx context.Context, tx *producer.Tx) {
 			_, err := tx.Send(ctx, l.record("stored, and aborted"))
@@ -63,7 +75,7 @@ func TestBehaviourATransactionCommitsUnlessItsFunctionFailsOrPanics(t *testing.T
 }
 
 func TestBehaviourARecordThatFailsWithoutACallbackAbortsItsTransaction(t *testing.T) {
-	onEachProtocol(t, func(t *testing.T, l *ledger) {
+	onEachProtocolOf(t, startWith(t, testcluster.EpochBumps), func(t *testing.T, l *ledger) {
 		must(t, l.Transact(t.Context(), l.write("a", "b")))
 		err := l.Transact(t.Context(), l.write("small", "small", strings.Repeat("x", 5000), "small", "small"))
 		wantClass(t, err, producer.ErrAborted, protocol.ErrMessageTooLarge, l.topic)
@@ -92,7 +104,7 @@ func TestBehaviourANewProducerFencesTheLastWithItsID(t *testing.T) {
 }
 
 func TestBehaviourOffsetsOfAStrangerToTheGroupAbortTheTransaction(t *testing.T) {
-	onEachProtocol(t, func(t *testing.T, l *ledger) {
+	onEachProtocolOf(t, startWith(t, testcluster.TransactionalOffsets), func(t *testing.T, l *ledger) {
 		tx := l.begin("a")
 		must(t, errors.Join(tx.AddOffsets(l.offsets(1)), tx.Commit(t.Context())))
 		tx, offsets := l.begin("refused"), l.offsets(2)

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -37,10 +38,14 @@ func TestScripts(t *testing.T) {
 // $ADDR is its address, which commands find in the environment. Names start with $N.
 func TestBehaviourScripts(t *testing.T) {
 	cluster := testcluster.Start(t)
+	var conditions []string
+	if !cluster.Has(t, testcluster.TransactionAdmin) {
+		conditions = append(conditions, "before-kafka-3")
+	}
 	runScripts(t, "testdata/behaviour", func(env *testscript.Env) {
 		addr := strings.Join(cluster.Addrs(), ",")
 		env.Vars = append(env.Vars, "ADDR="+addr, "OTTLA_BOOTSTRAP_SERVERS="+addr, "N="+cluster.Name(t))
-	})
+	}, conditions...)
 }
 
 // These scripts need a cluster that enforces ACLs. $ADMIN is the settings file of a
@@ -59,11 +64,12 @@ func TestAccessScripts(t *testing.T) {
 	runScripts(t, "testdata/access", func(env *testscript.Env) { env.Vars = append(env.Vars, "ADMIN="+file, "N=ann-"+rand.Text()[:10]) })
 }
 
-func runScripts(t *testing.T, dir string, setup func(*testscript.Env)) {
+func runScripts(t *testing.T, dir string, setup func(*testscript.Env), conditions ...string) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
 		Dir:                 dir,
 		RequireExplicitExec: true,
+		Condition:           func(name string) (bool, error) { return slices.Contains(conditions, name), nil },
 		Setup: func(env *testscript.Env) error {
 			env.Values[processesKey{}] = map[string]*process{}
 			env.Setenv("GORACE", "atexit_sleep_ms=0")

@@ -19,7 +19,7 @@ import (
 // TransactionProtocol is one of the two ways to run transactions.
 type TransactionProtocol string
 
-// Every broker that tests use offers the second, and still speaks the first.
+// A broker that offers the second still speaks the first.
 const (
 	OlderTransactions  TransactionProtocol = "older"
 	KIP890Transactions TransactionProtocol = "kip890"

@@ -33,7 +33,8 @@ func Jars(ctx context.Context) (string, error) {
 
 // JarsOf is Jars for a given release.
 func JarsOf(ctx context.Context, version string) (string, error) {
-	return fetchJars(ctx, "kafka-"+version, pom, "-Dkafka.version="+version)
+	// Kafka 3 brings a logger of its own, which would keep the harness from seeing it start.
+	return fetchJars(ctx, "kafka-"+version, pom, "-Dkafka.version="+version, "-DexcludeArtifactIds=slf4j-reload4j")
 }
 
 func fetchJars(ctx context.Context, name string, pom []byte, flags ...string) (string, error) {
