@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -86,7 +83,7 @@ func (e *env) measureStart(ctx context.Context, load startLoad) (row string, err
 	if err != nil {
 		return "", err
 	}
-	footprint := idleFootprint(pid, time.Duration(e.size(5000, 50))*time.Millisecond)
+	footprint := idleFootprint(process(pid), time.Duration(e.size(5000, 50))*time.Millisecond)
 	return fmt.Sprintf("%s\t%d\t%d MiB\t%.2f s\t%.2f s\t%.2f s\t%s", b.name, load.partitions, int64(records)*startValueBytes>>20,
 		afterKill.Seconds(), stop.wall.Seconds(), clean.Seconds(), footprint), nil
 }
@@ -139,32 +136,14 @@ func (e *env) timeStart(ctx context.Context, b *restartable, topic string, recor
 }
 
 // idleFootprint returns the cells for memory, open files, and the share of one CPU used while idle.
-func idleFootprint(pid int, period time.Duration) string {
-	proc := fmt.Sprint("/proc/", pid)
-	number := func(path string, field int) int64 {
-		text, _ := os.ReadFile(path) // a thread may have ended
-		if fields := strings.Fields(string(text)); field < len(fields) {
-			n, _ := strconv.ParseInt(fields[field], 10, 64)
-			return n
-		}
-		return 0
-	}
-	cpu := func() (nanoseconds int64) {
-		threads, _ := filepath.Glob(proc + "/task/*/schedstat")
-		for _, thread := range threads {
-			nanoseconds += number(thread, 0)
-		}
-		return nanoseconds
-	}
+func idleFootprint(p process, period time.Duration) string {
 	time.Sleep(period / 2) // for the work of starting to end
-	before := cpu()
+	before := p.cpu()
 	time.Sleep(period)
-	files, err := os.ReadDir(proc + "/fd")
-	if err != nil || before == 0 {
+	if before == 0 {
 		return "-\t-\t-"
 	}
-	resident := number(proc+"/statm", 1) * int64(os.Getpagesize())
-	return fmt.Sprintf("%d MiB\t%d\t%.3f%%", resident>>20, len(files), 100*float64(max(cpu()-before, 0))/float64(period))
+	return fmt.Sprintf("%d MiB\t%d\t%.3f%%", p.residentBytes()>>20, p.openFiles(), 100*float64(max(p.cpu()-before, 0))/float64(period))
 }
 
 func (e *env) restartableOttla(ctx context.Context) (*restartable, error) {
@@ -176,21 +155,21 @@ func (e *env) restartableOttla(ctx context.Context) (*restartable, error) {
 	if err != nil {
 		return nil, err
 	}
-	var process *ottlaproc.Broker
+	var running *ottlaproc.Broker
 	kill := func() {
-		if process != nil {
-			process.Close()
+		if running != nil {
+			running.Close()
 		}
 	}
 	return &restartable{
 		name: "Ottla",
 		start: func(ctx context.Context) (addrs []string, pid int, err error) {
-			if process, err = ottlaproc.Start(ctx, binary, "--data", data); err != nil {
+			if running, err = ottlaproc.Start(ctx, binary, "--data", data); err != nil {
 				return nil, 0, err
 			}
-			return process.Addrs(), process.PID(), nil
+			return running.Addrs(), running.PID(), nil
 		},
-		stop:   func(ctx context.Context) error { defer kill(); return process.Stop(ctx) },
+		stop:   func(ctx context.Context) error { defer kill(); return running.Stop(ctx) },
 		kill:   kill,
 		remove: func() { kill(); os.RemoveAll(data) },
 	}, nil
