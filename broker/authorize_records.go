@@ -58,37 +58,19 @@ func guardProduce(c call, req *kmsg.ProduceRequest) kmsg.Response {
 	return answer
 }
 
+// guardFetch leaves its test with the handler, since a session reads topics that the request does not name.
 func guardFetch(c call, req *kmsg.FetchRequest) kmsg.Response {
 	// A follower reads past the high watermark and moves it, so Read is not enough.
 	asFollower := max(req.ReplicaID, req.ReplicaState.ID) >= 0
 	followerCode := unless(asFollower && c.cluster(opClusterAction), topicDenied)
-	allowed, rest := screen(req.Topics, func(t kmsg.FetchRequestTopic) int16 {
+	c.from.refuseFetch = func(ref topicRef) int16 {
 		if asFollower {
 			return followerCode
 		}
-		return c.topicCode(opRead, topicRef{t.Topic, t.TopicID, req.Version >= firstFetchWithIDs})
-	})
-	if rest == nil {
-		return c.serve(req)
+		return c.node.rightsOf(c.who).topicCode(opRead, ref) // they may have changed under a parked fetch
 	}
-	own := *req
-	own.Topics, own.MaxWaitMillis = allowed, 0 // the client should hear of the refusal at once
-	answer := c.serve(&own)
-	reply, ok := answer.(*fetchReply)
-	if !ok {
-		return answer // an error for the whole request
-	}
-	for _, r := range rest {
-		results := make([]kmsg.FetchResponseTopicPartition, len(r.item.Partitions))
-		for i, p := range r.item.Partitions {
-			result := &results[i]
-			result.Default()
-			result.Partition, result.ErrorCode, result.HighWatermark, result.RecordBatches = p.Partition, r.code, -1, []byte{}
-			reply.targets = append(reply.targets, fetchTarget{result: result})
-		}
-		reply.Topics = append(reply.Topics, kmsg.FetchResponseTopic{Topic: r.item.Topic, TopicID: r.item.TopicID, Partitions: results})
-	}
-	return reply
+	defer func() { c.from.refuseFetch = nil }()
+	return c.serve(req)
 }
 
 // named is screen's test for items that name a topic.

@@ -50,7 +50,11 @@ type caller struct {
 	listener     *listener
 	login        login
 	// askedMetadata says that the connection has had an answer to Metadata.
-	askedMetadata bool
+	askedMetadata  bool
+	fetchSession   *fetchSession // nil if it has none
+	mayKeepSession bool
+	// refuseFetch, if not nil, returns the error code for a topic that the caller may not read.
+	refuseFetch func(topicRef) int16
 	// parking must be called before a wait that should end if the client goes.
 	parking func()
 	// nextRequest receives, after parking, once the client has begun to send another request.
@@ -84,6 +88,7 @@ func (s *server) serve(socket net.Conn, l *listener, from netip.Addr) {
 		}
 		release()
 		c.hangUp()
+		s.node.endSession(&c.from)
 		s.leave(from)
 		_ = socket.Close()
 		c.queue.close()
@@ -224,6 +229,9 @@ func (c *connection) handle(api api, req kmsg.Request, intercept seam.Intercepto
 	defer c.stopWatching()
 	if api.key == kmsg.JoinGroup || api.key == kmsg.SyncGroup {
 		c.releaseMemory() // they wait for other members' requests, which may need it
+	}
+	if fetch, ok := req.(*kmsg.FetchRequest); ok {
+		intercept = c.interceptFetch(fetch, intercept)
 	}
 	ctx := c.ctx
 	if c.held > 0 && api.key == kmsg.Fetch {

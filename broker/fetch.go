@@ -25,152 +25,212 @@ const (
 	newsDelay = 2 * time.Millisecond
 )
 
-// fetchTarget is one partition of a Fetch request.
+// fetchTarget is one partition of a fetchSession.
 type fetchTarget struct {
+	session   *fetchSession
+	ref       topicRef
+	want      kmsg.FetchRequestTopicPartition
+	turn      uint64     // its place in the order of reading
+	told      fetchMarks // in the last reply that had it
+	active    bool
+	forgotten bool
+	woken     bool // guarded by the session's mu
+
+	// As found once for each request that reads it.
+	found     bool
 	topic     string
 	partition *replica.Partition // nil if it could not be found
-	want      *kmsg.FetchRequestTopicPartition
-	result    *kmsg.FetchResponseTopicPartition
-	records   log.Slice
-	err       error // of the last read
-	led       bool  // a read has found the node leading
-	news      bool  // for a follower, in the last read
+	refusal   int16              // by the ACLs
+	watching  bool
+	led       bool // a read has found the node leading
+
+	// Of the last read.
+	result  kmsg.FetchResponseTopicPartition
+	records log.Slice
+	err     error
+	news    bool // for a follower
+	settled bool
+}
+
+type fetchMarks struct {
+	start, stable, highWatermark int64
+	valid                        bool
+}
+
+// isRedirected reports whether the client has to do something other than read on.
+func (t *fetchTarget) isRedirected() bool {
+	return t.result.ErrorCode != 0 || t.result.DivergingEpoch.EndOffset >= 0 || t.result.PreferredReadReplica >= 0
+}
+
+func (t *fetchTarget) watch() {
+	if t.watching || t.partition == nil {
+		return
+	}
+	if t.watching = true; t.session.reader.isFollower() {
+		t.partition.WatchAppends(t)
+	} else {
+		t.partition.Watch(t)
+	}
+}
+
+func (t *fetchTarget) unwatch() {
+	if t.watching {
+		t.watching = false
+		t.partition.Unwatch(t)
+	}
+}
+
+// fetchCall is one Fetch request while it is served.
+type fetchCall struct {
+	*fetchSession
+	node *node
+	from *caller
+	req  *kmsg.FetchRequest
+
+	// Neighbours mostly share their topic, so the last one is kept.
+	asked, resolved topicRef
+	refusal         int16
+	hasTopic        bool
 }
 
 func (n *node) fetch(ctx context.Context, from *caller, req *kmsg.FetchRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.FetchResponse)
-	if req.SessionEpoch > 0 {
-		// No session is ever granted, so the client must be continuing one with another broker.
-		resp.ErrorCode = int16(protocol.ErrFetchSessionIDNotFound)
+	session, err := n.sessionFor(from, req)
+	if err != nil {
+		resp.ErrorCode = errorCode(err)
 		return resp
 	}
-	reply := n.planFetch(req, resp)
-	if ready, _ := reply.read(); !ready && req.MaxWaitMillis > 0 {
+	c := fetchCall{fetchSession: session, node: n, from: from, req: req}
+	if ready, news := c.read(); !ready && req.MaxWaitMillis > 0 {
 		from.parking()
-		delay := newsDelay
-		if n.settings.replication.RackAware {
-			delay = 0 // consumers wait for it
-		}
-		reply.await(ctx, time.Duration(req.MaxWaitMillis)*time.Millisecond, delay, from.nextRequest)
+		c.await(ctx, news)
 	}
-	n.concludeFetch(reply)
+	resp.SessionID = session.id
+	reply := &fetchReply{FetchResponse: resp, targets: session.conclude()}
+	if from.refuseFetch != nil { // Kafka answers refusals last
+		allowed, rest := screen(reply.targets, func(t *fetchTarget) int16 { return t.refusal })
+		reply.targets = append(allowed, each(rest, func(r refused[*fetchTarget]) *fetchTarget { return r.item })...)
+	}
+	reply.layOut()
+	n.concludeFetch(reply, session.reader)
 	return reply
 }
 
-// planFetch lays out the response, and finds each partition once for all the reads that follow.
-func (n *node) planFetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) *fetchReply {
-	total := 0
-	for _, topic := range req.Topics {
-		total += len(topic.Partitions)
-	}
-	reply := &fetchReply{
-		FetchResponse: resp, targets: make([]fetchTarget, 0, total),
-		minBytes: int(req.MinBytes), maxBytes: min(int(req.MaxBytes), n.settings.maxFetchBytes),
-		consumer: replica.Consumer{AnyReplica: req.Version >= firstFetchFromFollower, Rack: req.Rack, Committed: req.IsolationLevel == readCommitted},
-		follower: replica.Follower{Node: max(req.ReplicaID, req.ReplicaState.ID), BrokerEpoch: req.ReplicaState.Epoch},
-	}
-	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
-	for i, topic := range req.Topics {
-		ref := n.resolve(topicRef{topic.Topic, topic.TopicID, req.Version >= firstFetchWithIDs})
-		results := make([]kmsg.FetchResponseTopicPartition, len(topic.Partitions))
-		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: results}
-		for j := range topic.Partitions {
-			t := fetchTarget{topic: ref.name, want: &topic.Partitions[j], result: &results[j]}
-			t.result.Default()
-			t.result.Partition, t.result.HighWatermark = t.want.Partition, -1
-			t.result.RecordBatches = []byte{} // librdkafka cannot parse a null
-			if req.IsolationLevel == readCommitted {
-				t.result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
-			}
-			var err error
-			t.partition, err = n.replica(ref, t.want.Partition)
-			if req.IsolationLevel != readUncommitted && req.IsolationLevel != readCommitted {
-				t.partition, err = nil, protocol.ErrInvalidRequest
-			}
-			if t.result.ErrorCode = errorCode(err); err != nil {
-				t.result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
-			}
-			reply.targets = append(reply.targets, t)
+// find looks a partition up, and begins its result.
+func (c *fetchCall) find(t *fetchTarget) {
+	if !c.hasTopic || c.asked != t.ref {
+		c.hasTopic, c.asked, c.resolved = true, t.ref, c.node.resolve(t.ref)
+		if c.from.refuseFetch != nil {
+			c.refusal = c.from.refuseFetch(c.resolved)
 		}
 	}
-	return reply
+	var partition *replica.Partition
+	code := c.refusal
+	if level := c.req.IsolationLevel; code == 0 && level != readUncommitted && level != readCommitted {
+		code = int16(protocol.ErrInvalidRequest)
+	} else if code == 0 {
+		var err error
+		partition, err = c.node.replica(c.resolved, t.want.Partition)
+		code = errorCode(err)
+	}
+	if partition != t.partition {
+		t.unwatch()
+	}
+	t.found, t.topic, t.partition, t.refusal = true, c.resolved.name, partition, c.refusal
+	if c.id != 0 {
+		t.watch()
+	}
+	t.err, t.news, t.settled = nil, false, false
+	t.result = kmsg.NewFetchResponseTopicPartition()
+	t.result.Partition, t.result.ErrorCode, t.result.HighWatermark = t.want.Partition, code, -1
+	t.result.RecordBatches = []byte{} // librdkafka cannot parse a null
+	if c.reader.consumer.Committed || code != 0 {
+		t.result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+	}
 }
 
-func (r *fetchReply) isForFollower() bool { return r.follower.Node >= 0 }
-
-// read fills the reply afresh. It reports whether that should be sent now, or has news for a follower.
-func (r *fetchReply) read() (ready, news bool) {
-	r.release()
-	size := 0
-	for i := range r.targets {
-		t := &r.targets[i]
-		if t.partition == nil {
-			ready = true
-			continue
+// read fills the results afresh. It reports whether they should be sent now, or have news for a follower.
+func (c *fetchCall) read() (ready, news bool) {
+	size, maxBytes := 0, min(int(c.req.MaxBytes), c.node.settings.maxFetchBytes)
+	for _, t := range c.due() {
+		if t.release(); !t.found {
+			c.find(t)
 		}
-		got, err := r.readTarget(t, replica.Fetch{
-			Offset: t.want.FetchOffset, LeaderEpoch: t.want.CurrentLeaderEpoch, LastFetchedEpoch: t.want.LastFetchedEpoch,
-			MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), r.maxBytes-size)), AtLeastOne: size == 0, Led: t.led,
-		})
-		t.records, t.err, t.led, t.news = got.Records, err, t.led || got.Led, got.News
-		t.result.ErrorCode, t.result.LogStartOffset, t.result.PreferredReadReplica = errorCode(err), got.LogStart, got.Preferred
-		t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.Stable
-		t.result.AbortedTransactions = t.result.AbortedTransactions[:0]
-		for _, a := range got.Aborted {
-			t.result.AbortedTransactions = append(t.result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
-		}
-		// Only a follower is told where the log lies, which spares it a ListOffsets.
-		if err != nil && (!r.isForFollower() || !errors.Is(err, protocol.ErrOffsetOutOfRange)) {
-			t.result.LogStartOffset, t.result.HighWatermark, t.result.LastStableOffset = -1, -1, -1
-		}
-		if got.Diverging != nil {
-			t.result.DivergingEpoch.Epoch, t.result.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End
-		}
-		size += t.records.Len()
 		// Waiting cannot add to a partition that already has more than was read.
-		ready = ready || err != nil || got.Diverging != nil || got.More || got.Preferred >= 0
-		news = news || got.News
+		more := t.partition != nil && t.read(maxBytes-size, size == 0)
+		size += t.records.Len()
+		ready, news = ready || more || t.isRedirected(), news || t.news
 	}
-	return ready || size >= r.minBytes || len(r.targets) == 0, news
+	return ready || size >= int(c.req.MinBytes) || len(c.active)+len(c.targets) == 0, news
 }
 
-func (r *fetchReply) readTarget(t *fetchTarget, f replica.Fetch) (replica.Fetched, error) {
-	if !r.isForFollower() {
-		return t.partition.Read(f, r.consumer)
+func (t *fetchTarget) read(maxBytes int, atLeastOne bool) (more bool) {
+	f := replica.Fetch{
+		Offset: t.want.FetchOffset, LeaderEpoch: t.want.CurrentLeaderEpoch, LastFetchedEpoch: t.want.LastFetchedEpoch,
+		MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), maxBytes)), AtLeastOne: atLeastOne, Led: t.led,
 	}
-	from := r.follower
-	from.LogStart = t.want.LogStartOffset
-	return t.partition.ReadCopy(f, from)
+	var got replica.Fetched
+	reader := t.session.reader
+	if reader.isFollower() {
+		reader.follower.LogStart = t.want.LogStartOffset
+		got, t.err = t.partition.ReadCopy(f, reader.follower)
+	} else {
+		got, t.err = t.partition.Read(f, reader.consumer)
+	}
+	t.records, t.led, t.news, t.settled = got.Records, t.led || got.Led, got.News, got.Settled
+	t.result.ErrorCode, t.result.LogStartOffset, t.result.PreferredReadReplica = errorCode(t.err), got.LogStart, got.Preferred
+	t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.Stable
+	t.result.AbortedTransactions = t.result.AbortedTransactions[:0]
+	for _, a := range got.Aborted {
+		t.result.AbortedTransactions = append(t.result.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
+	}
+	// Only a follower is told where the log lies, which spares it a ListOffsets.
+	if t.err != nil && (!reader.isFollower() || !errors.Is(t.err, protocol.ErrOffsetOutOfRange)) {
+		t.result.LogStartOffset, t.result.HighWatermark, t.result.LastStableOffset = -1, -1, -1
+	}
+	if got.Diverging != nil {
+		t.result.DivergingEpoch.Epoch, t.result.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End
+	}
+	return got.More
+}
+
+func (t *fetchTarget) release() {
+	t.records.Release()
+	t.records = log.Slice{}
 }
 
 // await reads again whenever one of the partitions changes, until the reply is ready or the
 // wait is over. A follower's wait also ends soon after news, and at once at its next request.
-func (r *fetchReply) await(ctx context.Context, maxWait, newsDelay time.Duration, nextRequest <-chan struct{}) {
-	waiter, watch := replica.NewWaiter(), (*replica.Partition).WatchAppends
-	if !r.isForFollower() {
-		watch, nextRequest = (*replica.Partition).Watch, nil
-	}
-	for _, t := range r.targets {
-		watch(t.partition, waiter)
-	}
-	defer func() {
-		for _, t := range r.targets {
-			t.partition.Unwatch(waiter)
+func (c *fetchCall) await(ctx context.Context, news bool) {
+	var ready bool
+	if c.id == 0 {
+		for _, t := range c.active {
+			t.watch()
 		}
-	}()
+		defer func() {
+			for _, t := range c.active {
+				t.unwatch()
+			}
+		}()
+		ready, news = c.read() // for what came before the watch
+	}
+	var nextRequest <-chan struct{}
+	if c.reader.isFollower() {
+		nextRequest = c.from.nextRequest
+	}
+	maxWait := time.Duration(c.req.MaxWaitMillis) * time.Millisecond
 	timer, deadline := time.NewTimer(maxWait), time.Now().Add(maxWait)
 	defer timer.Stop()
-	for hurried := false; ; {
-		ready, news := r.read()
-		if ready || news && newsDelay == 0 {
-			return
+	for hurried := false; !ready; ready, news = c.read() {
+		if news && c.node.settings.replication.RackAware {
+			return // consumers wait for it
 		}
 		if news && !hurried {
 			hurried = true
 			timer.Reset(min(newsDelay, time.Until(deadline)))
 		}
 		select {
-		case <-waiter:
+		case <-c.changed:
 		case <-timer.C:
 			return
 		case <-nextRequest:
@@ -182,25 +242,25 @@ func (r *fetchReply) await(ctx context.Context, maxWait, newsDelay time.Duration
 }
 
 // concludeFetch accounts for the last read, and adds where to go for partitions that are led elsewhere.
-func (n *node) concludeFetch(r *fetchReply) {
-	for _, t := range r.targets {
+func (n *node) concludeFetch(r *fetchReply, reader fetchReader) {
+	for i, t := range r.targets {
 		if t.news && t.err == nil {
-			t.partition.Told(r.follower.Node, t.result.LogStartOffset, t.result.HighWatermark)
+			t.partition.Told(reader.follower.Node, t.result.LogStartOffset, t.result.HighWatermark)
 		}
 		if leader, epoch, ok := n.leaderHint(t.topic, t.want.Partition, t.result.ErrorCode); ok {
-			t.result.CurrentLeader.LeaderID, t.result.CurrentLeader.LeaderEpoch = leader.ID, epoch
+			r.results[i].CurrentLeader.LeaderID, r.results[i].CurrentLeader.LeaderEpoch = leader.ID, epoch
 			if r.Version >= firstFetchWithBrokers && !slices.ContainsFunc(r.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.ID }) {
 				r.Brokers = append(r.Brokers, kmsg.FetchResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port, Rack: nullIfEmpty(leader.Rack)})
 			}
 		}
 		switch size := t.records.Len(); {
-		case size > 0 && r.isForFollower():
+		case size > 0 && reader.isFollower():
 			n.metrics.bytesCopied.Record(t.topic, float64(size))
 		case size > 0:
 			n.metrics.bytesOut.Record(t.topic, float64(size))
 		case t.err != nil && t.err != protocol.ErrUnknownTopicOrPartition: // a deleted topic must not get a series again
 			n.noteStorageError(t.topic, t.want.Partition, t.err)
-			if !r.isForFollower() {
+			if !reader.isFollower() {
 				n.metrics.fetchErrors.Record(t.topic, 1)
 			}
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -25,28 +24,38 @@ const (
 // It encodes itself, because kmsg would need them as bytes.
 type fetchReply struct {
 	*kmsg.FetchResponse
-	targets []fetchTarget // in the order of the response's partitions
+	// Both are in the order of the response's partitions, which are slices of results.
+	targets []*fetchTarget
+	results []kmsg.FetchResponseTopicPartition
+}
 
-	minBytes, maxBytes int
-	consumer           replica.Consumer
-	follower           replica.Follower // its Node is negative for a consumer
+// layOut fills the response from the targets, with an entry for each run of them in one topic.
+func (r *fetchReply) layOut() {
+	r.results, r.Topics = make([]kmsg.FetchResponseTopicPartition, len(r.targets)), []kmsg.FetchResponseTopic{}
+	first := 0
+	for i, t := range r.targets {
+		r.results[i] = t.result
+		if end := i + 1; end == len(r.targets) || r.targets[end].ref != t.ref {
+			r.Topics = append(r.Topics, kmsg.FetchResponseTopic{Topic: t.ref.name, TopicID: t.ref.id, Partitions: r.results[first:end:end]})
+			first = end
+		}
+	}
 }
 
 func (r *fetchReply) release() {
-	for i := range r.targets {
-		r.targets[i].records.Release()
-		r.targets[i].records = log.Slice{}
+	for _, t := range r.targets {
+		t.release()
 	}
 }
 
 // materialise reads the records into the response, for a test's hook.
 func (r *fetchReply) materialise() kmsg.Response {
 	defer r.release()
-	for _, t := range r.targets {
+	for i, t := range r.targets {
 		if t.records.Len() > 0 {
 			records, err := t.records.AppendTo(nil)
-			if t.result.ErrorCode = errorCode(err); err == nil {
-				t.result.RecordBatches = records
+			if r.results[i].ErrorCode = errorCode(err); err == nil {
+				r.results[i].RecordBatches = records
 			}
 		}
 	}
@@ -117,12 +126,12 @@ func (r *fetchReply) appendOutline(dst []byte) ([]byte, []gap) {
 		}
 		e.length(len(topic.Partitions))
 		for i := range topic.Partitions {
-			t := &targets[i]
-			e.partitionHeader(t.result, r.Version)
+			t, result := targets[i], &topic.Partitions[i]
+			e.partitionHeader(result, r.Version)
 			if e.length(t.records.Len()); t.records.Len() > 0 {
 				gaps = append(gaps, gap{len(e.dst), &t.records})
 			}
-			e.partitionTags(t.result)
+			e.partitionTags(result)
 		}
 		targets = targets[len(topic.Partitions):]
 		e.noTags()

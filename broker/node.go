@@ -72,6 +72,7 @@ type node struct {
 	configuring     turn                     // held from the check of a setting against the others until it is applied
 	current         atomic.Pointer[settings] // settings, under the dynamic ones
 	producerIDs     producerIDs
+	sessionRoom     sessionRoom
 	storageErrors   throttle
 	denials         throttle
 	connections     atomic.Int64
@@ -236,7 +237,7 @@ func (n *node) takeRoles() error {
 
 func (n *node) scheduleUpkeep() error {
 	s := n.settings
-	n.scheduler.Every("retention", s.firstTaskDelay, s.retentionInterval, func(context.Context) { n.logs.EnforceRetention() })
+	n.scheduler.Every("retention", s.firstTaskDelay, s.retentionInterval, func(context.Context) { n.replicas.EnforceRetention() })
 	n.scheduler.Every("checkpoint", s.firstTaskDelay, s.checkpointInterval, func(context.Context) { n.logs.Checkpoint() })
 	if s.cleanerEnabled {
 		n.scheduler.Every("compaction", s.firstTaskDelay, s.cleanerInterval, func(ctx context.Context) { n.logs.Compact(ctx) })

@@ -32,6 +32,16 @@ func (c *connection) arrive() error {
 	return c.ctx.Err()
 }
 
+// interceptFetch allows no session while a hook is set, so that the hook sees, and can fail, every partition.
+func (c *connection) interceptFetch(req *kmsg.FetchRequest, intercept seam.Interceptor) seam.Interceptor {
+	if c.from.mayKeepSession = intercept == nil; intercept != nil && c.from.fetchSession != nil {
+		if c.node.endSession(&c.from); isIncremental(req) {
+			return nil // its refusal brings a full request
+		}
+	}
+	return intercept
+}
+
 func (c *connection) exchange(ctx context.Context, api api, req kmsg.Request, pipelined bool) seam.Exchange {
 	serve := func(req kmsg.Request) kmsg.Response { return materialised(c.serveToEnd(ctx, api, req)) }
 	exchange := seam.Exchange{Node: c.node.id, ClientID: c.from.clientID, Request: req, Serve: serve, Pass: serve}

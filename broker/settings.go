@@ -50,6 +50,7 @@ type settings struct {
 	maxRequestBytes    int
 	queuedRequestBytes int64
 	maxFetchBytes      int
+	fetchSessionSlots  int
 	maxConnections     int
 	maxPerAddress      int
 	addressLimits      map[netip.Addr]int
@@ -110,6 +111,7 @@ func (s *settings) table() []setting {
 		{"zookeeper.connection.timeout.ms", "0", millis(&s.zookeeper.ConnectTimeout, 0)},
 		{"socket.request.max.bytes", "104857600", integer(&s.maxRequestBytes, 1, math.MaxInt32)},
 		{"queued.max.request.bytes", "536870912", integer(&s.queuedRequestBytes, -1, math.MaxInt64)},
+		{"max.incremental.fetch.session.cache.slots", "1000", integer(&s.fetchSessionSlots, 0, 1<<30)},
 		{"fetch.max.bytes", "57671680", integer(&s.maxFetchBytes, 1024, 1<<30)},
 		{"max.connections", "10000", integer(&s.maxConnections, 1, math.MaxInt32)},
 		{"max.connections.per.ip", "2147483647", integer(&s.maxPerAddress, 0, math.MaxInt32)},

@@ -270,9 +270,13 @@ func countingRecords(topic, prefix string, count int) []ottla.Record {
 	return records
 }
 
-func TestFetchesInASessionListOnlyWhatChangedOnKafka(t *testing.T) {
+func TestFetchesInASessionListOnlyWhatChanged(t *testing.T) {
+	t.Run("Kafka", func(t *testing.T) { checkFetchSession(t, realKafka(t)) })
+	t.Run("Ottla", func(t *testing.T) { checkFetchSession(t, ottlaBroker(t)) })
+}
+
+func checkFetchSession(t *testing.T, cluster *testcluster.Cluster) {
 	const partitions = 20
-	cluster := realKafka(t)
 	topic := cluster.Topic(t, partitions)
 	client, tap := connectTapped(t, cluster)
 	r := runConsumer(t, client, consumer.Config{Topics: []string{topic}, Fetch: consumer.FetchConfig{MaxWait: 20 * time.Millisecond}})

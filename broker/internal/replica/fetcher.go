@@ -10,10 +10,7 @@ package replica
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -43,22 +40,19 @@ type fetcher struct {
 	dialled controller.Broker
 	hangUp  context.CancelFunc // ends the work with dialled
 
-	// Owned by run.
-	followed []*followed // in the order of the next request
-	known    map[*Partition]*followed
-}
-
-type followed struct {
-	partition *Partition
-	failures  int // in a row
-	retryAt   time.Time
+	// Owned by run: see fetch_plan.go.
+	known   map[followedKey]*followed
+	due     []*followed // those whose position may differ from the leader's idea of it
+	session struct{ id, epoch int32 }
+	listed  int // how many the leader has been asked for
+	turns   uint64
 }
 
 func (f *fetcher) add(p *Partition) {
 	f.mu.Lock()
 	f.added = append(f.added, p)
 	f.mu.Unlock()
-	f.changed.wake()
+	f.changed.Wake()
 }
 
 // checkLeader gives up on a leader that has gone or come back, whose connection may never fail by itself.
@@ -69,7 +63,7 @@ func (f *fetcher) checkLeader() {
 		if f.hangUp != nil {
 			f.hangUp()
 		}
-		f.changed.wake()
+		f.changed.Wake()
 	}
 }
 
@@ -117,7 +111,8 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 	leader, live := m.broker(f.leader)
 	f.dialled, f.hangUp = leader, hangUp
 	f.mu.Unlock()
-	if f.plan(); !live || len(f.followed) == 0 {
+	f.endSession()
+	if f.plan(); !live || len(f.known) == 0 {
 		return false, nil
 	}
 	c, err := m.Connect(ctx, leader)
@@ -126,78 +121,23 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 	}
 	defer c.Close()
 	for {
-		req, asked := f.plan()
-		if len(f.followed) == 0 {
+		req := f.plan()
+		if len(f.known) == 0 {
 			return worked, nil
 		}
 		if !worked {
 			req.MaxWaitMillis = 0 // the leader's last reply may have been lost with the last connection
 		}
-		if len(asked) == 0 {
+		if f.listed == 0 {
+			f.endSession()
 			err = f.rest(ctx)
-		} else if err = f.fetch(ctx, c, req, asked); err == nil {
+		} else if err = f.fetch(ctx, c, req); err == nil {
 			worked = true
 		}
 		if err != nil {
 			return worked, err
 		}
 	}
-}
-
-// plan returns the next request and its partitions in order, and forgets those that are no longer followed.
-func (f *fetcher) plan() (req *kmsg.FetchRequest, asked []*followed) {
-	f.takeAdded()
-	m, now := f.manager, time.Now()
-	req = kmsg.NewPtrFetchRequest()
-	req.ReplicaState.ID, req.ReplicaState.Epoch = m.node, m.cluster.BrokerEpoch()
-	req.MinBytes, req.MaxBytes = 1, m.settings.FetchResponseBytes
-	asked = make([]*followed, 0, len(f.followed))
-	f.followed = slices.DeleteFunc(f.followed, func(fp *followed) bool {
-		if fp.retryAt.After(now) {
-			return false
-		}
-		want, err := fp.partition.position(f.leader)
-		if err == errNotFollowing {
-			delete(f.known, fp.partition)
-			return true
-		} else if err != nil {
-			f.note(fp, err)
-			return false
-		}
-		if n := len(req.Topics); n == 0 || req.Topics[n-1].TopicID != fp.partition.topicID {
-			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: fp.partition.topicID})
-		}
-		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions, asked, fp.retryAt = append(topic.Partitions, want), append(asked, fp), time.Time{}
-		return false
-	})
-	req.MaxWaitMillis = int32(min((f.untilRetry() + time.Millisecond - 1).Milliseconds(), math.MaxInt32))
-	return req, asked
-}
-
-func (f *fetcher) takeAdded() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, p := range f.added {
-		if fp := f.known[p]; fp == nil {
-			f.known[p] = &followed{partition: p}
-			f.followed = append(f.followed, f.known[p])
-		} else {
-			fp.failures, fp.retryAt = 0, time.Time{}
-		}
-	}
-	f.added = nil
-}
-
-// untilRetry returns how long a wait may last without holding up a partition that has failed.
-func (f *fetcher) untilRetry() time.Duration {
-	wait := f.manager.settings.FetchWait
-	for _, fp := range f.followed {
-		if !fp.retryAt.IsZero() {
-			wait = min(wait, time.Until(fp.retryAt))
-		}
-	}
-	return max(wait, 0)
 }
 
 func (f *fetcher) rest(ctx context.Context) error {
@@ -209,7 +149,7 @@ func (f *fetcher) rest(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchRequest, asked []*followed) (err error) {
+func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchRequest) (err error) {
 	if req.Version, err = c.Version(kmsg.Fetch); err != nil {
 		return err
 	}
@@ -223,7 +163,7 @@ func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchReques
 			if err != nil {
 				return err
 			}
-			return f.absorb(req, resp, asked)
+			return f.absorb(resp)
 		case <-changed:
 			nudge := kmsg.NewPtrApiVersionsRequest()
 			if err := f.send(ctx, c, nudge, nudge.ResponseKind(), func(error) {}); err != nil {
@@ -241,43 +181,6 @@ func (f *fetcher) send(ctx context.Context, c *conn.Conn, req kmsg.Request, resp
 		return err
 	}
 	return c.Send(ctx, net.Buffers{frame}, resp, done)
-}
-
-func (f *fetcher) absorb(req *kmsg.FetchRequest, resp *kmsg.FetchResponse, asked []*followed) error {
-	if err := protocol.ErrorFor(resp.ErrorCode); err != nil {
-		return err
-	}
-	if !slices.EqualFunc(req.Topics, resp.Topics, isAnswer) {
-		return fmt.Errorf("%w: the reply to a fetch has other partitions than the request", protocol.ErrMalformed)
-	}
-	var lastFilled *followed
-	startMoved := false
-	for i, topic := range req.Topics {
-		for j := range topic.Partitions {
-			fp, got := asked[0], &resp.Topics[i].Partitions[j]
-			asked = asked[1:]
-			moved, err := fp.partition.absorb(f.leader, &topic.Partitions[j], got)
-			f.note(fp, err)
-			if startMoved = startMoved || moved; len(got.RecordBatches) > 0 {
-				lastFilled = fp
-			}
-		}
-	}
-	if startMoved {
-		f.manager.logs.SaveOffsets() // before the next fetch tells the leader so
-	}
-	// Replies fill in the order of the request, so those that came after the last to get records now go first.
-	if n := slices.Index(f.followed, lastFilled) + 1; n > 0 && n < len(f.followed) {
-		f.followed = slices.Concat(f.followed[n:], f.followed[:n])
-	}
-	return nil
-}
-
-func isAnswer(asked kmsg.FetchRequestTopic, got kmsg.FetchResponseTopic) bool {
-	return asked.TopicID == got.TopicID && slices.EqualFunc(asked.Partitions, got.Partitions,
-		func(a kmsg.FetchRequestTopicPartition, g kmsg.FetchResponseTopicPartition) bool {
-			return a.Partition == g.Partition
-		})
 }
 
 // note leaves a partition that has failed out of the next fetches, so that it holds up no other.

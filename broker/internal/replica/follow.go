@@ -61,7 +61,10 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 	}
 	p.agreed.Store(true)
 	p.commit(min(got.HighWatermark, p.log.EndOffset()))
-	return p.log.FollowStart(got.LogStartOffset)
+	if startMoved, err = p.log.FollowStart(got.LogStartOffset); startMoved {
+		p.wake()
+	}
+	return startMoved, err
 }
 
 // beginsInsideBatch reports whether a log with nothing worth keeping ends inside

@@ -24,7 +24,7 @@ type keeper struct {
 // watchLag makes sure of a review by the time that a follower which falls behind now has to leave.
 func (k *keeper) watchLag() {
 	if !k.timing.Load() && !k.timing.Swap(true) {
-		k.behind.wake()
+		k.behind.Wake()
 	}
 }
 

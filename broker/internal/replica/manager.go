@@ -139,12 +139,12 @@ func (m *Manager) SetBrokers(live []controller.Broker) {
 		return
 	}
 	self, _ := m.broker(m.node)
-	m.keeper.urgent.wake()
+	m.keeper.urgent.Wake()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, f := range m.fetchers {
 		if f.checkLeader(); self.Epoch != before.Epoch {
-			f.changed.wake() // a fetch from the last registration cannot get the node back into an ISR
+			f.changed.Wake() // a fetch from the last registration cannot get the node back into an ISR
 		}
 	}
 }
@@ -172,7 +172,7 @@ func (m *Manager) follow(leader int32, p *Partition) {
 	}
 	f := m.fetchers[leader]
 	if f == nil {
-		f = &fetcher{manager: m, leader: leader, changed: NewWaiter(), known: map[*Partition]*followed{}}
+		f = &fetcher{manager: m, leader: leader, changed: NewWaiter(), known: map[followedKey]*followed{}}
 		m.fetchers[leader] = f
 		m.running.Go(func() { f.run(m.ctx) })
 	}
@@ -181,7 +181,7 @@ func (m *Manager) follow(leader int32, p *Partition) {
 
 func (m *Manager) saveWatermarksSoon() {
 	if !m.unsaved.Load() && !m.unsaved.Swap(true) {
-		m.moved.wake()
+		m.moved.Wake()
 	}
 }
 
@@ -196,6 +196,21 @@ func (m *Manager) saveWatermarks() {
 			m.logs.SaveOffsets()
 		case <-m.ctx.Done():
 			return
+		}
+	}
+}
+
+// EnforceRetention deletes expired segments, and wakes those who watch a log that has lost some.
+func (m *Manager) EnforceRetention() {
+	partitions := m.all()
+	starts := make([]int64, len(partitions))
+	for i, p := range partitions {
+		starts[i] = p.logStart()
+	}
+	m.logs.EnforceRetention()
+	for i, p := range partitions {
+		if p.logStart() != starts[i] {
+			p.wake()
 		}
 	}
 }

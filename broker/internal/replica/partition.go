@@ -47,6 +47,13 @@ func (p *Partition) Leader() (node, epoch int32) {
 	return p.state.Leader, p.state.LeaderEpoch
 }
 
+func (p *Partition) logStart() int64 {
+	if !p.online.Load() {
+		return -1
+	}
+	return p.log.StartOffset()
+}
+
 // update is the only writer of state and config, and so may read them unlocked.
 func (p *Partition) update(state controller.Partition, config log.Config) error {
 	newRole := state.LeaderEpoch != p.state.LeaderEpoch || state.Leader != p.state.Leader
@@ -129,7 +136,7 @@ func (p *Partition) tellState() {
 	p.lead(func(l *leadership) {
 		l.store(p.state, p.config.MinInSyncReplicas, now)
 		if l.wantsReview(now) {
-			p.manager.keeper.urgent.wake()
+			p.manager.keeper.urgent.Wake()
 		}
 	})
 	if len(p.state.Replicas) > 1 {

@@ -65,6 +65,8 @@ type Fetched struct {
 	Preferred int32
 	// News says that a follower has not been told of this HighWatermark or LogStart.
 	News bool
+	// Settled says that the same Fetch will find and do nothing more until the partition wakes its watchers.
+	Settled bool
 }
 
 func unfetched() Fetched {
@@ -105,6 +107,7 @@ func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
 	if f.Offset < got.LogStart || f.Offset > end {
 		return got, protocol.ErrOffsetOutOfRange
 	}
+	inStep := false
 	p.lead(func(l *leadership) {
 		follower := l.follower(from.Node)
 		if follower == nil {
@@ -116,10 +119,12 @@ func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
 		}
 		got.HighWatermark = l.highWatermark
 		got.News = follower.told != marks{got.LogStart, got.HighWatermark}
+		inStep = follower.inSync && follower.end == f.Offset
 	})
 	if err == nil {
 		err = p.readUpTo(end, f, &got)
 	}
+	got.Settled = got.Settled && inStep // any other follower has yet to earn its place with each fetch
 	return got, err
 }
 
@@ -128,7 +133,7 @@ func (p *Partition) acknowledge(l *leadership, f *follower, from Follower, offse
 	l.appended(p.log.EndOffset(), now) // the follower may have an append that has not been reported yet
 	l.fetched(f, from.BrokerEpoch, from.LogStart, offset, now)
 	if l.wantsReview(now) || f.candidate != wasCandidate {
-		p.manager.keeper.urgent.wake()
+		p.manager.keeper.urgent.Wake()
 	}
 	if startMoved {
 		p.commitWaiters.wake()
@@ -178,7 +183,7 @@ func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 }
 
 func (p *Partition) readUpTo(limit int64, f Fetch, got *Fetched) (err error) {
-	if f.Offset == limit {
+	if got.Settled = f.Offset == limit; got.Settled {
 		return nil // the common case in a long poll, and it needs no lock on the log
 	}
 	got.Records, err = p.log.Read(f.Offset, limit, f.MaxBytes, f.AtLeastOne)
@@ -187,7 +192,7 @@ func (p *Partition) readUpTo(limit int64, f Fetch, got *Fetched) (err error) {
 }
 
 func (p *Partition) readCommitted(f Fetch, got *Fetched) (err error) {
-	if f.Offset == got.Stable {
+	if got.Settled = f.Offset == got.Stable; got.Settled {
 		return nil
 	}
 	got.Records, got.Aborted, err = p.log.ReadCommitted(f.Offset, got.Stable, f.MaxBytes, f.AtLeastOne)

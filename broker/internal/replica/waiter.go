@@ -5,13 +5,17 @@ import (
 	"sync"
 )
 
+// Watcher is told that a partition has changed. Wake is called under locks, and must return at once.
+type Watcher interface{ Wake() }
+
 // Waiter receives after a partition that it watches has changed. One waiter can watch many partitions.
 type Waiter chan struct{}
 
 // NewWaiter returns a waiter that watches nothing yet.
 func NewWaiter() Waiter { return make(Waiter, 1) }
 
-func (w Waiter) wake() {
+// Wake never blocks.
+func (w Waiter) Wake() {
 	select {
 	case w <- struct{}{}:
 	default:
@@ -19,13 +23,13 @@ func (w Waiter) wake() {
 }
 
 // Watch wakes w, until Unwatch, when the high watermark, the log's start or the replica's role changes.
-func (p *Partition) Watch(w Waiter) { p.commitWaiters.add(w) }
+func (p *Partition) Watch(w Watcher) { p.commitWaiters.add(w) }
 
 // WatchAppends is Watch for a follower, which also wakes when the log grows.
-func (p *Partition) WatchAppends(w Waiter) { p.appendWaiters.add(w) }
+func (p *Partition) WatchAppends(w Watcher) { p.appendWaiters.add(w) }
 
 // Unwatch undoes Watch and WatchAppends.
-func (p *Partition) Unwatch(w Waiter) {
+func (p *Partition) Unwatch(w Watcher) {
 	p.commitWaiters.remove(w)
 	p.appendWaiters.remove(w)
 }
@@ -37,10 +41,10 @@ func (p *Partition) wake() {
 
 type waiters struct {
 	mu   sync.Mutex
-	list []Waiter
+	list []Watcher
 }
 
-func (ws *waiters) add(w Waiter) {
+func (ws *waiters) add(w Watcher) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if !slices.Contains(ws.list, w) {
@@ -48,7 +52,7 @@ func (ws *waiters) add(w Waiter) {
 	}
 }
 
-func (ws *waiters) remove(w Waiter) {
+func (ws *waiters) remove(w Watcher) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if i := slices.Index(ws.list, w); i >= 0 {
@@ -60,6 +64,6 @@ func (ws *waiters) wake() {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for _, w := range ws.list {
-		w.wake()
+		w.Wake()
 	}
 }

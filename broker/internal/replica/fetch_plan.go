@@ -1,0 +1,182 @@
+package replica
+
+// A fetcher keeps a session (KIP-227) with its leader, and looks only at the
+// partitions that are due: those just added, just answered, or resting after a
+// failure. One that has moved to another leader becomes due with the error that
+// the old one answers. Without a session, every partition is due every time.
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
+)
+
+var (
+	errResting     = errors.New("the partition is not to be tried yet")
+	errOtherAnswer = fmt.Errorf("%w: the reply to a fetch has other partitions than the request", protocol.ErrMalformed)
+)
+
+type followedKey struct {
+	topicID [16]byte
+	index   int32
+}
+
+type followed struct {
+	followedKey
+	partition *Partition
+	want      kmsg.FetchRequestTopicPartition // as the leader has it, if listed
+	listed    bool
+	due       bool
+	turn      uint64 // replies fill in order, so whoever got records last goes last
+	failures  int    // in a row
+	retryAt   time.Time
+}
+
+func (f *fetcher) endSession() { f.session.id, f.session.epoch = 0, 0 }
+
+func (f *fetcher) makeDue(fp *followed) {
+	if !fp.due {
+		fp.due, f.due = true, append(f.due, fp)
+	}
+}
+
+func (f *fetcher) sendToBack(fp *followed) {
+	f.turns++
+	fp.turn = f.turns
+}
+
+func (f *fetcher) takeAdded() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.added {
+		key := followedKey{p.topicID, p.id.Partition}
+		fp := f.known[key]
+		if fp == nil {
+			fp = &followed{followedKey: key}
+			f.known[key] = fp
+			f.sendToBack(fp)
+		}
+		if fp.listed && fp.partition != p {
+			f.endSession() // a new replica has to hear all that its forerunner was told
+		}
+		fp.partition, fp.failures, fp.retryAt = p, 0, time.Time{}
+		f.makeDue(fp)
+	}
+	f.added = nil
+}
+
+// plan returns the next request, and forgets the partitions that are no longer followed.
+// Unless the request is sent and answered, the session must be ended.
+func (f *fetcher) plan() *kmsg.FetchRequest {
+	f.takeAdded()
+	if f.session.id == 0 {
+		f.due, f.listed = slices.AppendSeq(f.due[:0], maps.Values(f.known)), 0
+		slices.SortFunc(f.due, func(a, b *followed) int { return cmp.Compare(a.turn, b.turn) })
+		for _, fp := range f.due {
+			fp.listed = false
+		}
+	}
+	m, now := f.manager, time.Now()
+	req := kmsg.NewPtrFetchRequest()
+	req.ReplicaState.ID, req.ReplicaState.Epoch = m.node, m.cluster.BrokerEpoch()
+	req.MinBytes, req.MaxBytes = 1, m.settings.FetchResponseBytes
+	req.SessionID, req.SessionEpoch = f.session.id, f.session.epoch
+	f.due = slices.DeleteFunc(f.due, func(fp *followed) bool {
+		err := errResting
+		if !fp.retryAt.After(now) {
+			err = f.list(req, fp)
+		}
+		if err != nil && fp.listed {
+			req.ForgottenTopics = append(req.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: fp.topicID, Partitions: []int32{fp.index}})
+			fp.listed = false
+			f.listed--
+		}
+		if err == errNotFollowing {
+			delete(f.known, fp.followedKey)
+		}
+		fp.due = err != nil && err != errNotFollowing
+		return !fp.due
+	})
+	req.MaxWaitMillis = int32(min((f.untilRetry() + time.Millisecond - 1).Milliseconds(), math.MaxInt32))
+	return req
+}
+
+// list puts a partition's position in the request, unless the leader knows it.
+func (f *fetcher) list(req *kmsg.FetchRequest, fp *followed) error {
+	want, err := fp.partition.position(f.leader)
+	if err != nil {
+		if err != errNotFollowing {
+			f.note(fp, err)
+		}
+		return err
+	}
+	if fp.retryAt = (time.Time{}); !fp.listed {
+		fp.listed = true
+		f.listed++
+	} else if old := &fp.want; want.FetchOffset == old.FetchOffset && want.LogStartOffset == old.LogStartOffset &&
+		want.CurrentLeaderEpoch == old.CurrentLeaderEpoch && want.LastFetchedEpoch == old.LastFetchedEpoch {
+		return nil
+	}
+	if n := len(req.Topics); n == 0 || req.Topics[n-1].TopicID != fp.topicID {
+		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: fp.topicID})
+	}
+	topic := &req.Topics[len(req.Topics)-1]
+	fp.want, topic.Partitions = want, append(topic.Partitions, want)
+	return nil
+}
+
+// untilRetry returns how long a wait may last without holding up a partition that has failed.
+func (f *fetcher) untilRetry() time.Duration {
+	wait := f.manager.settings.FetchWait
+	for _, fp := range f.due {
+		wait = min(wait, time.Until(fp.retryAt))
+	}
+	return max(wait, 0)
+}
+
+func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
+	incremental := f.session.id != 0
+	if err := protocol.ErrorFor(resp.ErrorCode); err != nil {
+		if f.endSession(); incremental {
+			return nil // a leader may end a session at any time
+		}
+		return err
+	}
+	if f.session.id, f.session.epoch = resp.SessionID, f.session.epoch%math.MaxInt32+1; resp.SessionID == 0 {
+		f.endSession()
+	}
+	answers, startMoved := 0, false
+	defer func() {
+		if startMoved {
+			f.manager.logs.SaveOffsets() // before the next fetch tells the leader so
+		}
+	}()
+	for _, topic := range resp.Topics {
+		for i := range topic.Partitions {
+			got := &topic.Partitions[i]
+			fp := f.known[followedKey{topic.TopicID, got.Partition}]
+			if fp == nil || !fp.listed {
+				return errOtherAnswer
+			}
+			want := fp.want
+			moved, err := fp.partition.absorb(f.leader, &want, got)
+			f.note(fp, err)
+			f.makeDue(fp)
+			if answers, startMoved = answers+1, startMoved || moved; len(got.RecordBatches) > 0 {
+				f.sendToBack(fp)
+			}
+		}
+	}
+	if !incremental && answers != f.listed {
+		return errOtherAnswer
+	}
+	return nil
+}
