@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -95,9 +96,44 @@ func TestAChangeWhoseAnswerIsLostSucceedsOnlyIfItWasMade(t *testing.T) {
 		failedWith(t, a.CreateTopics(ctx, admin.NewTopic{Name: "new"}, admin.NewTopic{Name: "t"}), map[string]error{"t": protocol.ErrTopicAlreadyExists})
 		must(t, a.GrowTopic(ctx, "new", 4))
 		failedWith(t, a.GrowTopic(ctx, "new", 4), map[string]error{"new": protocol.ErrInvalidPartitions})
-		must(t, a.DeleteTopics(ctx, "new"))
+		failedWith(t, a.DeleteTopics(ctx, "new", "misspelt"), map[string]error{"misspelt": protocol.ErrUnknownTopicOrPartition})
 		must(t, a.DeleteGroups(ctx, "g"))
 		same(t, served.Load(), 10)
+	})
+}
+
+func TestARetriedDeletionSparesANewTopicOfTheSameName(t *testing.T) {
+	inMemory(t, nil, func(t *testing.T, cluster *brokertest.Cluster, a *admin.Admin) {
+		_, other := connect(t, cluster.ClientConfig())
+		var struck atomic.Bool
+		recreated := make(chan error, 1)
+		cluster.Intercept(func(call *brokertest.Call) {
+			if call.Request.Key() == kmsg.DeleteTopics.Int16() && struck.CompareAndSwap(false, true) {
+				call.Serve()
+				recreated <- other.CreateTopics(t.Context(), admin.NewTopic{Name: "t", Partitions: 1})
+				call.Drop()
+			}
+		})
+		must(t, a.DeleteTopics(t.Context(), "t"))
+		must(t, <-recreated)
+		partitions, err := a.Partitions(t.Context(), "t")
+		must(t, err)
+		same(t, partitions, []metadata.TopicPartition{tp("t", 0)})
+	})
+}
+
+func TestAChangeToTopicsThatRunsOutOfTimeNamesTheCause(t *testing.T) {
+	inMemory(t, nil, func(t *testing.T, cluster *brokertest.Cluster, a *admin.Admin) {
+		for node := range int32(3) {
+			cluster.CrashNode(node)
+		}
+		for _, err := range []error{
+			a.CreateTopics(t.Context(), admin.NewTopic{Name: "new"}), a.GrowTopic(t.Context(), "t", 4), a.DeleteTopics(t.Context(), "t"),
+		} {
+			if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "no broker is reachable") {
+				t.Errorf("got %v, want the deadline and its cause", err)
+			}
+		}
 	})
 }
 

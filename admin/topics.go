@@ -67,6 +67,14 @@ func (a *Admin) describeTopics(ctx context.Context, names []string) (map[string]
 	}}.run(ctx, a, names)
 }
 
+// topicsBefore notes how topics stand before a change, so that a retry can tell
+// what it has done itself. If it fails, the change still has time to say why.
+func (a *Admin) topicsBefore(ctx context.Context, names []string) (map[string]Topic, map[string]error) {
+	ctx, cancel := leavingTime(ctx)
+	defer cancel()
+	return a.describeTopics(ctx, names)
+}
+
 // Partitions returns the partitions of topics, for the calls that take some.
 func (a *Admin) Partitions(ctx context.Context, topics ...string) ([]metadata.TopicPartition, error) {
 	described, err := a.DescribeTopics(ctx, topics...)
@@ -95,7 +103,7 @@ func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
 		}
 	}
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(name string) bool { return invalid[name] != nil })
-	_, absent := a.describeTopics(ctx, names)
+	_, absent := a.topicsBefore(ctx, names)
 	done, failed := call[string, none]{
 		route: toController[string],
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
@@ -151,26 +159,52 @@ func (t NewTopic) wire() kmsg.CreateTopicsRequestTopic {
 func (a *Admin) DeleteTopics(ctx context.Context, names ...string) error {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
+	before, _ := a.topicsBefore(ctx, names)
+	// A producer may bring a deleted topic back at once, and a retry by name would delete that one too.
+	retryBy := map[string]metadata.TopicID{}
 	done, failed := call[string, none]{
 		route: toController[string],
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
-			req := &kmsg.DeleteTopicsRequest{TopicNames: x.keys}
+			err := deleteTopics(ctx, x, retryBy)
 			for _, name := range x.keys {
-				req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+				retryBy[name] = before[name].ID
 			}
-			resp, err := send[*kmsg.DeleteTopicsResponse](ctx, x, req)
-			if err != nil {
-				return err
-			}
-			for _, t := range resp.Topics {
-				x.settle(text(t.Topic), none{}, refusal(t.ErrorCode, t.ErrorMessage))
-			}
-			return nil
+			return err
 		},
-		applied: refusedWith[string](protocol.ErrUnknownTopicOrPartition),
+		applied: func(name string, err error) bool {
+			_, existed := before[name]
+			return existed && errors.Is(err, protocol.ErrUnknownTopicOrPartition)
+		},
 	}.run(ctx, a, names)
-	a.awaitSpread(ctx, keysOf(done), func(v view, name string) bool { return v.refusals[name] != nil })
+	a.awaitSpread(ctx, keysOf(done), func(v view, name string) bool {
+		old, existed := before[name]
+		return v.refusals[name] != nil || existed && v.topics[name].ID != old.ID
+	})
 	return report("delete topics", failed)
+}
+
+// deleteTopics goes by id for the topics that have one in ids, except on brokers before 2.8.
+func deleteTopics(ctx context.Context, x *exchange[string, none], ids map[string]metadata.TopicID) error {
+	req, nameOf := &kmsg.DeleteTopicsRequest{TopicNames: x.keys}, map[metadata.TopicID]string{}
+	for _, name := range x.keys {
+		topic := kmsg.DeleteTopicsRequestTopic{Topic: &name}
+		if id := ids[name]; id != (metadata.TopicID{}) {
+			topic, nameOf[id] = kmsg.DeleteTopicsRequestTopic{TopicID: id}, name
+		}
+		req.Topics = append(req.Topics, topic)
+	}
+	resp, err := send[*kmsg.DeleteTopicsResponse](ctx, x, req)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		err := refusal(t.ErrorCode, t.ErrorMessage)
+		if errors.Is(err, protocol.ErrUnknownTopicID) {
+			err = protocol.ErrUnknownTopicOrPartition
+		}
+		x.settle(cmp.Or(nameOf[t.TopicID], text(t.Topic)), none{}, err)
+	}
+	return nil
 }
 
 func refusedWith[K comparable](code protocol.Error) func(K, error) bool {
@@ -187,7 +221,7 @@ func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
 	names := []string{topic}
-	before, _ := a.describeTopics(ctx, names)
+	before, _ := a.topicsBefore(ctx, names)
 	done, failed := call[string, none]{
 		route: toController[string],
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
