@@ -66,9 +66,12 @@ func newLabelSet(key labelKey) *labelSet {
 		groupKey: key.Group, topicKey: key.Topic, errorTypeKey: key.errorType, outcomeKey: key.outcome,
 	} {
 		if value != "" {
-			attributes = append(attributes, name.String(strings.ToValidUTF8(value, "\uFFFD"))) // or an exporter drops everything
+			attributes = append(attributes, name.String(exportable(value)))
 		}
 	}
 	option := metric.WithAttributeSet(attribute.NewSet(attributes...))
 	return &labelSet{attributes, []metric.AddOption{option}, []metric.RecordOption{option}}
 }
+
+// exportable mends text that is not UTF-8, for which OTLP's exporters drop everything that they send with it.
+func exportable(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -55,7 +55,7 @@ func (s Span) End(err error) {
 	}
 	if err != nil && s.span.IsRecording() {
 		s.span.SetAttributes(errorTypeKey.String(errorType(err)))
-		s.span.SetStatus(codes.Error, err.Error())
+		s.span.SetStatus(codes.Error, exportable(err.Error()))
 	}
 	s.span.End()
 }
@@ -71,11 +71,11 @@ func (s Span) Parent(ctx context.Context) context.Context {
 
 func (r *Reporter) start(ctx context.Context, op Operation, of Subject, options ...trace.SpanStartOption) (context.Context, Span) {
 	name, attributes := op.name(), append(op.attributes(), systemKey.String("kafka"))
-	if of.Topic != "" {
-		name, attributes = name+" "+of.Topic, append(attributes, topicKey.String(of.Topic))
+	if topic := exportable(of.Topic); topic != "" {
+		name, attributes = name+" "+topic, append(attributes, topicKey.String(topic))
 	}
 	if of.Group != "" {
-		attributes = append(attributes, groupKey.String(of.Group))
+		attributes = append(attributes, groupKey.String(exportable(of.Group)))
 	}
 	if r.cfg.ClientID != "" {
 		attributes = append(attributes, clientIDKey.String(r.cfg.ClientID))

@@ -202,3 +202,14 @@ func TestGlobalProvidersCountFromWhenTheyAreSet(t *testing.T) {
 		t.Errorf("the records have %v headers, want one on the second alone", headers)
 	}
 }
+
+func TestAnErrorThatQuotesBinaryDataLeavesItsSpanExportable(t *testing.T) {
+	simulate(t, map[string]int{"orders": 1}, func(r *rig, _ *brokertest.Cluster) {
+		m := consumer.Message{Record: ottla.Record{Topic: "orders", Value: []byte("a\xffb")}}
+		c := r.consumer(consumer.Config{Standalone: true, Topics: []string{"orders"}})
+		err := c.Trace(context.Background(), m, func(_ context.Context, m consumer.Message) error { return errors.New(string(m.Value)) })
+		if got := r.ended("process orders", 1)[0].Status().Description; err == nil || got != "a\uFFFDb" {
+			r.Errorf("the call returned %v, and its span says %q", err, got)
+		}
+	})
+}

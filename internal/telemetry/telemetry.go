@@ -109,6 +109,7 @@ type Reporter struct {
 
 // New returns a Reporter. It starts nothing, and needs no closing.
 func New(cfg Config) *Reporter {
+	cfg.ClientID = exportable(cfg.ClientID)
 	r := &Reporter{cfg: cfg, labels: map[labelKey]*labelSet{}, names: map[string]struct{}{}}
 	traces, metrics := cfg.Traces, cfg.Metrics
 	if traces == nil {
