@@ -65,8 +65,8 @@ func (f *aclFlags) resources() (resources []admin.ACL) {
 }
 
 func (f *aclFlags) rules() (rules []admin.ACL, _ error) {
-	if len(f.operations) == 0 || slices.Contains(f.principals, "") {
-		return nil, errors.New("--operation or --principal is empty")
+	if slices.Contains(f.principals, "") {
+		return nil, errors.New("a --principal is empty")
 	}
 	for _, principal := range f.principals {
 		for _, rule := range f.resources() {

@@ -37,10 +37,7 @@ go to standard error. Settings have Kafka's names.`,
 			if cfg.Settings, err = loadSettings(file, overrides); err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("zookeeper") {
-				if zookeeper == "" { // an unset shell variable must not start a cluster of its own
-					return errors.New("--zookeeper is empty; give HOST:PORT, or leave the flag out for the embedded store")
-				}
+			if zookeeper != "" {
 				cfg.Settings["zookeeper.connect"] = zookeeper
 			}
 			cfg.Logger = newLogger(cmd, slog.LevelInfo)

@@ -74,9 +74,6 @@ func (f *clientFlags) connect(cmd *cobra.Command) (*ottla.Client, error) {
 
 // load lays the environment over the file, and the flags over both.
 func (f *clientFlags) load(cmd *cobra.Command) error {
-	if cmd.Flags().Changed("brokers") && len(f.brokers) == 0 {
-		return errors.New("--brokers is empty; give at least one host:port")
-	}
 	fromFile := map[string]string{}
 	if f.configFile != "" {
 		var err error

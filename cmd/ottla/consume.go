@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,10 +90,7 @@ func (r *reading) byHand() bool {
 }
 
 func (r *reading) check(cmd *cobra.Command) error {
-	switch {
-	case cmd.Flags().Changed("group") && r.group == "":
-		return errors.New("--group is empty; name a group, or leave it out to read without one")
-	case r.group != "" && r.byHand():
+	if r.group != "" && r.byHand() {
 		return errors.New("a group chooses its own partitions and offsets: leave out --group, or move it with 'ottla groups reset'")
 	}
 	return atLeastOne(cmd, "count", r.count)
@@ -204,7 +202,7 @@ func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Wri
 			return err
 		}
 		printed, err := r.printBatch(ctx, batch, out, write)
-		if err := errors.Join(err, out.Flush()); errors.Is(err, syscall.EPIPE) {
+		if err := cmp.Or(out.Flush(), err); errors.Is(err, syscall.EPIPE) {
 			return errReaderGone
 		} else if err != nil {
 			return err

@@ -33,6 +33,7 @@ func (f *outputFormat) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.template, "template", "", "print each record through this `template`")
 	cmd.Flags().StringVar(&f.separator, "key-separator", "", "print each key and this `separator` before its value; \\t is a tab")
 	cmd.Flags().StringVar(&f.null, "null", "", "print this `text` for a null key or value")
+	allowEmpty(cmd, "null")
 	cmd.MarkFlagsMutuallyExclusive("json", "template", "key-separator")
 	cmd.MarkFlagsMutuallyExclusive("json", "null")
 }

@@ -17,6 +17,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ottla/ottla/admin"
 )
@@ -42,12 +43,35 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.PersistentPreRunE = refuseEmptyFlags
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(brokerCommand(), doctorCommand(), produceCommand(), consumeCommand(), perfCommand(), dumpCommand(),
 		topicsCommand(), groupsCommand(), clusterCommand(), configCommand(), aclsCommand(), usersCommand(), transactionsCommand())
 	return root
+}
+
+// mayBeEmpty is the annotation of a flag for which the empty text is a value like any other.
+const mayBeEmpty = "may be empty"
+
+func allowEmpty(cmd *cobra.Command, flag string) {
+	cobra.CheckErr(cmd.Flags().SetAnnotation(flag, mayBeEmpty, []string{"yes"}))
+}
+
+// refuseEmptyFlags keeps an unset shell variable from passing for a flag left
+// out, which may mean every topic, any host, no TLS or no data directory.
+func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		value := f.Value.String()
+		if values, ok := f.Value.(pflag.SliceValue); ok {
+			value = strings.Join(values.GetSlice(), "")
+		}
+		if value == "" && f.Annotations[mayBeEmpty] == nil {
+			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
+		}
+	})
+	return err
 }
 
 // version is the module's, which Go derives from the tag or the commit that it was built at.

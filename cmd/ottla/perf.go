@@ -104,7 +104,10 @@ Latency runs from when a record is due to when it is acknowledged. Without
 			if stop(); err != nil {
 				return fmt.Errorf("%d of %d records were not delivered: %w", l.count-l.sent.records.Load(), l.count, err)
 			}
-			return printPerf(cmd, *asJSON, &l.sent, took, l.latencies)
+			if sent := l.sent.records.Load(); sent < l.count {
+				err = fmt.Errorf("interrupted after %d of %d records", sent, l.count)
+			}
+			return errors.Join(err, printPerf(cmd, *asJSON, &l.sent, took, l.latencies))
 		})
 	}
 	return cmd
@@ -127,16 +130,18 @@ func (l *load) run(ctx context.Context, p *producer.Producer, topic string) (tim
 	began, sampleEvery := time.Now(), l.count/maxSamples+1
 	for i := int64(0); i < l.count && err == nil; i++ {
 		done := settled
-		if due := l.pace(sending, began, i); i%sampleEvery == 0 {
+		if due := l.pace(sending, began, i); sending.Err() != nil {
+			break
+		} else if i%sampleEvery == 0 {
 			done = l.timed(cmp.Or(due, time.Now()), settled)
 		}
 		from := i * int64(l.size) % variety
-		err = cmp.Or(p.Enqueue(sending, ottla.Record{Topic: topic, Value: letters[from:][:l.size]}, done), sending.Err())
+		err = p.Enqueue(sending, ottla.Record{Topic: topic, Value: letters[from:][:l.size]}, done)
 	}
-	closeErr := p.Close(ctx)
+	closeErr := closeGracefully(ctx, p)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Since(began), cmp.Or(l.failure, err, closeErr)
+	return time.Since(began), cmp.Or(l.failure, unlessInterrupted(ctx, err), closeErr)
 }
 
 // pace waits until a record is due, and returns that time, or zero without a rate.

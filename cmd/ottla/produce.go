@@ -84,6 +84,14 @@ func (f *producerFlags) withProducer(cmd *cobra.Command, use func(*producer.Prod
 	return use(p)
 }
 
+// closeGracefully waits for the queued records, and after an interrupt only for interruptGrace.
+func closeGracefully(ctx context.Context, p *producer.Producer) error {
+	flushing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptGrace, stop) })()
+	return p.Close(flushing)
+}
+
 func produceCommand() *cobra.Command {
 	var f producerFlags
 	var format inputFormat
@@ -137,12 +145,7 @@ func (p *production) send(to *producer.Producer) error {
 	ctx := p.cmd.Context()
 	reading, stopReading := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopReading(nil)
-	flushing, stopFlushing := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopFlushing()
-	defer context.AfterFunc(ctx, func() {
-		stopReading(errInterrupted)
-		time.AfterFunc(interruptGrace, stopFlushing)
-	})()
+	defer context.AfterFunc(ctx, func() { stopReading(errInterrupted) })()
 	typing := p.files[0] == stdinName && isTerminal(p.cmd.InOrStdin())
 	defer showProgress(p.cmd.ErrOrStderr(), !typing, p.sent.describe)()
 
@@ -157,7 +160,7 @@ func (p *production) send(to *producer.Producer) error {
 		stopReading(err)
 	}()
 	<-reading.Done()
-	closeErr := to.Close(flushing)
+	closeErr := closeGracefully(ctx, to)
 
 	readErr := context.Cause(reading)
 	if readErr == io.EOF {

@@ -46,6 +46,8 @@ func (f *inputFormat) addTo(cmd *cobra.Command) {
 	flags.BoolVar(&f.json, "json", false, "each line is a record in JSON, as 'consume --json' prints them")
 	flags.BoolVar(&f.keep, "keep-partitions", false, "with --json, send each record to the partition that its line names")
 	flags.BoolVar(&f.whole, "whole", false, "send each file as one record, byte for byte")
+	allowEmpty(cmd, "key")
+	allowEmpty(cmd, "null")
 	cmd.MarkFlagsMutuallyExclusive("json", "whole", "key-separator")
 	cmd.MarkFlagsMutuallyExclusive("json", "whole", "null")
 	cmd.MarkFlagsMutuallyExclusive("json", "key", "key-separator")
@@ -57,8 +59,6 @@ func (f *inputFormat) check(cmd *cobra.Command, topic string) error {
 	switch {
 	case f.partition < 0:
 		return fmt.Errorf("--partition is %d; partitions are numbered from 0", f.partition)
-	case given("key-separator") && f.separator == "":
-		return errors.New("--key-separator is empty")
 	case f.keep && !f.json:
 		return errors.New("--keep-partitions needs --json")
 	case !given("partition"):

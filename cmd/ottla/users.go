@@ -50,9 +50,6 @@ func setUserCommand() *cobra.Command {
 	mechanisms := mechanismsFlag(cmd)
 	iterations := cmd.Flags().Int("iterations", 4096, "`number` of rounds of hashing, from 4096 to 16384")
 	return managing(cmd, func(s *session, args []string) error {
-		if len(*mechanisms) == 0 {
-			return errors.New("--mechanism is empty; give SCRAM-SHA-256 or SCRAM-SHA-512")
-		}
 		password, err := readNewPassword(cmd)
 		if err != nil {
 			return fmt.Errorf("reading the password: %w", err)

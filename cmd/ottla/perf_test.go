@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/producer"
+)
+
+func TestAnInterruptedMeasurementDeliversWhatItHasQueued(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"scratch": 1}})
+		client, err := ottla.Connect(t.Context(), cluster.ClientConfig())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		p, err := producer.New(client, producer.Config{Linger: 2 * time.Second})
+		if err != nil {
+			t.Fatal(err)
+		}
+		ctx, interrupt := context.WithCancel(t.Context())
+		defer interrupt()
+		time.AfterFunc(950*time.Millisecond, interrupt)
+		l := load{count: 1000, rate: 10, size: 1}
+		if _, err := l.run(ctx, p, "scratch"); err != nil || l.sent.records.Load() != 10 || len(l.latencies) != 10 {
+			t.Fatalf("got %d records, %d latencies and %v, want 10 of each", l.sent.records.Load(), len(l.latencies), err)
+		}
+	})
+}
