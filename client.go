@@ -1,8 +1,8 @@
 // Package ottla is a client for Apache Kafka.
 //
-// A [Client] holds the connections and the metadata of one cluster. Make one
-// for each cluster, and share it between any number of producers (package
-// producer) and consumers (package consumer).
+// A [Client] holds the connections and the metadata of one cluster. Make one for each, and
+// share it between packages producer, consumer and admin, which write, read and manage. Package
+// clientconfig reads their settings from files, and broker/brokertest starts a cluster for a test.
 package ottla
 
 import (
