@@ -84,6 +84,7 @@ type call struct {
 	resp     kmsg.Response
 	done     func(error)
 	slotless bool
+	lend     func() *[]byte // if not nil, gives the memory for the reply
 }
 
 // Options adjusts one request.
@@ -173,6 +174,12 @@ func (c *Conn) AppendHeader(dst []byte, req kmsg.Request) []byte {
 // block. With a nil resp no reply is expected, and done reports on the write.
 func (c *Conn) Send(ctx context.Context, parts net.Buffers, resp kmsg.Response, done func(error)) error {
 	return c.send(ctx, parts, call{timeout: c.cfg.Timeout, resp: resp, done: done})
+}
+
+// SendLending is Send for a caller that reuses memory. The reply is read over, and
+// points into, what lend returns once it begins to arrive. That is the caller's again at done.
+func (c *Conn) SendLending(ctx context.Context, parts net.Buffers, resp kmsg.Response, lend func() *[]byte, done func(error)) error {
+	return c.send(ctx, parts, call{timeout: c.cfg.Timeout, resp: resp, done: done, lend: lend})
 }
 
 func (c *Conn) send(ctx context.Context, parts net.Buffers, call call) error {
@@ -330,8 +337,27 @@ func (c *Conn) readLoop(socket io.Reader) {
 	}
 }
 
+func (c *Conn) readFrame(in io.Reader, limit int) (_ []byte, err error) {
+	size, err := protocol.ReadFrameSize(in, limit)
+	if err != nil {
+		return nil, err
+	}
+	var lend func() *[]byte
+	c.mu.Lock()
+	if len(c.pending) > 0 {
+		lend = c.pending[0].lend
+	}
+	c.mu.Unlock()
+	if lend == nil {
+		return protocol.ReadFrameBody(in, nil, size)
+	}
+	buffer := lend()
+	*buffer, err = protocol.ReadFrameBody(in, *buffer, size)
+	return *buffer, err
+}
+
 func (c *Conn) readReply(in io.Reader, limit int) error {
-	frame, err := protocol.ReadFrame(in, nil, limit)
+	frame, err := c.readFrame(in, limit)
 	c.mu.Lock()
 	var oldest call
 	if len(c.pending) > 0 {

@@ -222,17 +222,16 @@ func (l *Log) Abandon(cause error) {
 	l.shut(StorageError(cause))
 }
 
-// Remove closes the log and renames its directory to trashDir, which it
-// deletes as soon as the last Slice has been released.
-func (l *Log) Remove(trashDir string) error {
+// Remove closes the log and renames its directory to trashDir. Once that is synced,
+// the caller calls discard, and the files go as soon as the last Slice has been released.
+func (l *Log) Remove(trashDir string) (discard func(), err error) {
 	defer l.exclude()()
 	l.shut(l.closedError())
-	if err := l.env.MoveAway(l.dir, trashDir); err != nil {
-		return l.storageError(err)
+	if err := l.env.FS.Rename(l.dir, trashDir); err != nil {
+		return nil, l.storageError(err)
 	}
 	l.trashDir = trashDir
-	l.settle()
-	return nil
+	return l.settle, nil
 }
 
 // MoveAway renames a partition's directory for good. Were it emptied without the

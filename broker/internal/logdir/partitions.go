@@ -241,38 +241,50 @@ func exists(disk vfs.FS, path string) bool {
 	return err == nil
 }
 
-// Delete removes a partition. Its files go when the last reader has finished.
-// One in an offline directory is only forgotten.
-func (m *Manager) Delete(name metadata.TopicPartition) error {
+// Delete removes partitions, with one sync of each log directory for them all. Their files
+// go when the last reader has finished. One in an offline directory is only forgotten.
+func (m *Manager) Delete(names ...metadata.TopicPartition) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.checkRunning(); err != nil {
 		return err
 	}
 	var result error
-	for _, p := range slices.Clone(m.partitions[name]) {
-		result = errors.Join(result, m.remove(p))
-		m.drop(p)
+	renamed := map[*directory][]func(){}
+	for _, name := range names {
+		for _, p := range slices.Clone(m.partitions[name]) {
+			discard, err := m.remove(p)
+			if result = cmp.Or(result, err); discard != nil {
+				renamed[p.dir] = append(renamed[p.dir], discard)
+			}
+			m.drop(p)
+		}
+	}
+	for d, discards := range renamed {
+		// Without the sync, a power cut could bring a partition back with only some of its files.
+		err := m.check(d, m.options.FS.SyncDir(d.path))
+		if result = cmp.Or(result, err); err == nil {
+			inParallel(len(discards), syncWorkers, func(i int) { discards[i]() })
+		}
 	}
 	return result
 }
 
-func (m *Manager) remove(p *partition) (err error) {
+// remove returns what is left to do, if anything, once the log directory is synced.
+func (m *Manager) remove(p *partition) (discard func(), err error) {
 	disk, trash := m.options.FS, asideName(p, deleteSuffix)
 	switch offline := p.dir.err(); {
 	case offline != nil && p.log != nil:
 		p.log.Abandon(offline)
-		return nil
 	case offline != nil:
-		return nil
 	case p.log != nil:
-		err = p.log.Remove(trash)
+		discard, err = p.log.Remove(trash)
 	default:
 		if err = p.dir.env.MoveAway(p.path(), trash); err == nil {
 			err = vfs.RemoveAll(disk, trash)
 		}
 	}
-	return m.check(p.dir, err)
+	return discard, m.check(p.dir, err)
 }
 
 // asideName is Kafka's TOPIC-N.HEX-suffix, with the topic cut to fit a file name.

@@ -154,7 +154,12 @@ func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchReques
 		return err
 	}
 	resp, answered := req.ResponseKind().(*kmsg.FetchResponse), make(chan error, 1)
-	if err := f.send(ctx, c, req, resp, func(err error) { answered <- err }); err != nil {
+	var frame *[]byte
+	lend := func() *[]byte {
+		frame = f.manager.frames.Get().(*[]byte)
+		return frame
+	}
+	if err := f.send(ctx, c, req, resp, lend, func(err error) { answered <- err }); err != nil {
 		return err
 	}
 	for changed := f.changed; ; changed = nil {
@@ -163,10 +168,12 @@ func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchReques
 			if err != nil {
 				return err
 			}
-			return f.absorb(resp)
+			err = f.absorb(resp)
+			f.manager.frames.Put(frame)
+			return err
 		case <-changed:
 			nudge := kmsg.NewPtrApiVersionsRequest()
-			if err := f.send(ctx, c, nudge, nudge.ResponseKind(), func(error) {}); err != nil {
+			if err := f.send(ctx, c, nudge, nudge.ResponseKind(), nil, func(error) {}); err != nil {
 				return err
 			}
 		case <-ctx.Done():
@@ -175,12 +182,12 @@ func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchReques
 	}
 }
 
-func (f *fetcher) send(ctx context.Context, c *conn.Conn, req kmsg.Request, resp kmsg.Response, done func(error)) error {
+func (f *fetcher) send(ctx context.Context, c *conn.Conn, req kmsg.Request, resp kmsg.Response, lend func() *[]byte, done func(error)) error {
 	frame, err := protocol.AppendRequest(make([]byte, 0, 512), req, 0, f.manager.clientID)
 	if err != nil {
 		return err
 	}
-	return c.Send(ctx, net.Buffers{frame}, resp, done)
+	return c.SendLending(ctx, net.Buffers{frame}, resp, lend, done)
 }
 
 // note leaves a partition that has failed out of the next fetches, so that it holds up no other.

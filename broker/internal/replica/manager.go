@@ -7,7 +7,6 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,6 +55,7 @@ type Manager struct {
 	moved    Waiter      // unsaved has become true
 	brokers  atomic.Pointer[[]controller.Broker]
 	warnings throttle
+	frames   sync.Pool // of *[]byte, for the replies to fetches
 
 	mu         sync.RWMutex
 	partitions map[metadata.TopicPartition]*Partition
@@ -70,6 +70,7 @@ func NewManager(ctx context.Context, node int32, logs *logdir.Manager, cluster C
 	}
 	m.ctx, m.stop = context.WithCancel(ctx)
 	m.keeper.manager, m.keeper.urgent, m.keeper.behind = m, NewWaiter(), NewWaiter()
+	m.frames.New = func() any { return new([]byte) }
 	m.brokers.Store(new([]controller.Broker))
 	m.running.Go(func() { m.keeper.run(m.ctx) })
 	m.running.Go(m.saveWatermarks)
@@ -93,7 +94,7 @@ func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool
 		p := m.get(tp)
 		if !slices.Contains(state.Replicas, m.node) {
 			if len(state.Replicas) > 0 && (p != nil || atStart) {
-				if err := m.remove(tp, protocol.ErrNotLeaderOrFollower); err != nil {
+				if err := m.remove(protocol.ErrNotLeaderOrFollower, tp); err != nil {
 					m.logger.Error("could not delete a replica that has moved; the next start tries again", "topic", tp.Topic, "partition", tp.Partition, "error", err)
 				}
 			}
@@ -112,24 +113,30 @@ func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool
 }
 
 // Remove deletes the node's replicas of a topic, with their files.
-func (m *Manager) Remove(topic *controller.Topic) (err error) {
+func (m *Manager) Remove(topic *controller.Topic) error {
+	var held []metadata.TopicPartition
 	for index := range topic.Partitions {
 		if tp := (metadata.TopicPartition{Topic: topic.Name, Partition: int32(index)}); m.get(tp) != nil {
-			err = cmp.Or(err, m.remove(tp, protocol.ErrUnknownTopicOrPartition))
+			held = append(held, tp)
 		}
 	}
-	return err
+	if len(held) == 0 {
+		return nil
+	}
+	return m.remove(protocol.ErrUnknownTopicOrPartition, held...)
 }
 
-func (m *Manager) remove(tp metadata.TopicPartition, reason error) error {
-	m.mu.Lock()
-	p := m.partitions[tp]
-	delete(m.partitions, tp)
-	m.mu.Unlock()
-	if p != nil {
-		p.fail(reason)
+func (m *Manager) remove(reason error, partitions ...metadata.TopicPartition) error {
+	for _, tp := range partitions {
+		m.mu.Lock()
+		p := m.partitions[tp]
+		delete(m.partitions, tp)
+		m.mu.Unlock()
+		if p != nil {
+			p.fail(reason)
+		}
 	}
-	return m.logs.Delete(tp)
+	return m.logs.Delete(partitions...)
 }
 
 // SetBrokers tells the manager which nodes are live, sorted by id.
