@@ -83,8 +83,9 @@ func runSoak(ctx context.Context, e *env) error {
 func (e *env) startSoakCluster(ctx context.Context, data string) (*cluster, error) {
 	b, err := broker.New(broker.Config{
 		Listen: "127.0.0.1:0", Nodes: 3, DataDir: data,
-		Logger:   slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
-		Settings: map[string]string{"log.retention.check.interval.ms": "5000"},
+		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
+		// By default a broker remembers each producer for a day, which over 20 minutes looks like a leak.
+		Settings: map[string]string{"log.retention.check.interval.ms": "5000", "producer.id.expiration.ms": "60000"},
 	})
 	if err != nil {
 		return nil, err
@@ -98,7 +99,7 @@ func (e *env) startSoakCluster(ctx context.Context, data string) (*cluster, erro
 func soakGauges(data string) []*gauge {
 	self := process(os.Getpid())
 	return []*gauge{
-		{name: "live heap, MiB", slack: 1, read: func() float64 {
+		{name: "live heap, MiB", slack: 0.1, read: func() float64 {
 			var stats runtime.MemStats
 			runtime.GC()
 			runtime.GC() // pools let go of their contents at the second
