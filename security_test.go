@@ -120,11 +120,11 @@ func TestEachUsualMistakeIsReportedByEachCallWithinFiveSeconds(t *testing.T) {
 	}
 }
 
-const silent, closed = "silent", "closed"
+const silent, closed, forwarded = "silent", "closed", "forwarded"
 
 type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
 
-// detour leads some addresses to another, to silence or to a closed port.
+// detour leads some addresses to another, to silence, to a closed port or to a forwarder in front of one.
 func detour(dial dialFunc, routes map[string]string) dialFunc {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		switch routes[addr] {
@@ -133,6 +133,8 @@ func detour(dial dialFunc, routes map[string]string) dialFunc {
 		case silent:
 			<-ctx.Done()
 			return nil, ctx.Err()
+		case forwarded:
+			return hangingUp(detour(dial, map[string]string{addr: closed}))(ctx, network, addr)
 		case closed:
 			return nil, syscall.ECONNREFUSED
 		}
@@ -141,7 +143,7 @@ func detour(dial dialFunc, routes map[string]string) dialFunc {
 }
 
 func TestAdvertisedAddressesThatCannotBeReachedAreReportedWithinFiveSeconds(t *testing.T) {
-	for _, fate := range []string{closed, silent} {
+	for _, fate := range []string{closed, silent, forwarded} {
 		for _, nodes := range []int{1, 3} {
 			withCluster(t, brokertest.Config{Nodes: nodes}, func(t *testing.T, cluster *brokertest.Cluster, cfg ottla.Config) {
 				routes := map[string]string{"seed.test:1": cluster.Addrs()[0]}
@@ -149,10 +151,24 @@ func TestAdvertisedAddressesThatCannotBeReachedAreReportedWithinFiveSeconds(t *t
 					routes[addr] = fate
 				}
 				cfg.Brokers, cfg.Dial = []string{"seed.test:1"}, detour(cfg.Dial, routes)
-				wantFromEachCall(t, cfg, testcluster.Uses(), ottla.ErrMisconfigured, "node ", "connect to 127.0.0.1:", "seed.test:1", "advertised.listeners")
+				wantFromEachCall(t, cfg, testcluster.Uses(), ottla.ErrMisconfigured, "node ", " to 127.0.0.1:", "seed.test:1", "advertised.listeners")
 			})
 		}
 	}
+}
+
+func TestAnAdvertisedAddressThatLeadsToAnotherClusterIsReportedWithinFiveSeconds(t *testing.T) {
+	withCluster(t, brokertest.Config{}, func(t *testing.T, meant *brokertest.Cluster, cfg ottla.Config) {
+		other := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"t": 1}})
+		cfg.Brokers = []string{"seed.test:1"}
+		cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if addr == "seed.test:1" {
+				return meant.Dial(ctx, network, meant.Addrs()[0])
+			}
+			return other.Dial(ctx, network, other.Addrs()[0])
+		}
+		wantFromEachCall(t, cfg, testcluster.Uses(), ottla.ErrMisconfigured, "seed.test:1", meant.Addrs()[0], "leads to the cluster", "advertised.listeners")
+	})
 }
 
 func TestOneNodeThatCannotBeReachedIsWaitedForAndNamedAtTheDeadline(t *testing.T) {

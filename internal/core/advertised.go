@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +21,7 @@ import (
 // worth failing calls for, and it is certain enough when all of this holds:
 //
 //   - the client has never reached any node at its advertised address;
-//   - no node takes a connection there now;
+//   - no broker answers there now;
 //   - just before and just after that, the seed, which is one of those nodes
 //     under another name, takes a new connection and lists the same addresses.
 
@@ -32,6 +33,7 @@ const (
 // advertised is what a client knows of the nodes' advertised addresses.
 type advertised struct {
 	reached   atomic.Bool
+	confirmed atomic.Bool // one of them has led to the seed's cluster
 	firstDial atomic.Pointer[time.Time]
 }
 
@@ -99,8 +101,7 @@ func (c *Client) seedOfWrongAddresses(ctx context.Context) string {
 	if source == nil || c.advertised.reached.Load() || ctx.Err() != nil {
 		return ""
 	}
-	isSource := func(node metadata.Node) bool { return node.Addr() == *source }
-	if slices.ContainsFunc(c.Cluster().Nodes(), isSource) {
+	if c.isAdvertised(*source) {
 		c.advertised.reached.Store(true)
 		return ""
 	}
@@ -109,6 +110,30 @@ func (c *Client) seedOfWrongAddresses(ctx context.Context) string {
 		return ""
 	}
 	return *source
+}
+
+func (c *Client) isAdvertised(addr string) bool {
+	return slices.ContainsFunc(c.Cluster().Nodes(), func(node metadata.Node) bool { return node.Addr() == addr })
+}
+
+// unconfirmedSeed returns the seed while nothing shows that its advertised addresses lead to
+// its own cluster, and otherwise "". A container's localhost:9092 may be another broker's here.
+func (c *Client) unconfirmedSeed(dialled string) string {
+	source := c.source.Load()
+	if source == nil || c.advertised.confirmed.Load() || c.isAdvertised(*source) || slices.Contains(c.cfg.Seeds, dialled) {
+		return ""
+	}
+	return *source
+}
+
+// askClusterID is for a client that has been sent to a node before it has metadata.
+func (c *Client) askClusterID(ctx context.Context) (string, error) {
+	to, err := c.any.conn(ctx)
+	if err != nil {
+		return "", err
+	}
+	id, _, err := ListNodes(ctx, to)
+	return id, err
 }
 
 // addrsListedBy asks on a new connection, since a broker that is stopping still answers on its old ones.
@@ -152,13 +177,30 @@ func (c *Client) reachesAny(ctx context.Context, addrs []string) bool {
 	var dials sync.WaitGroup
 	for _, addr := range addrs {
 		dials.Go(func() {
-			if socket, err := c.cfg.Dial(ctx, "tcp", addr); err == nil {
+			if c.mayBeBroker(ctx, addr) {
 				c.advertised.reached.Store(true)
 				cancel()
-				_ = socket.Close() // nothing was written
 			}
 		})
 	}
 	dials.Wait()
 	return c.advertised.reached.Load()
+}
+
+// mayBeBroker is not content with a connection, which a port forwarder with nothing
+// behind it takes too. What takes one and then is silent may be a busy broker.
+func (c *Client) mayBeBroker(ctx context.Context, addr string) bool {
+	var accepted bool
+	to, err := conn.Dial(ctx, addr, conn.Config{
+		TLS: c.cfg.TLS, ClientID: defaultClientID, Timeout: 2 * advertisedDialTime,
+		Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			socket, err := c.cfg.Dial(ctx, network, addr)
+			accepted = accepted || err == nil
+			return socket, err
+		},
+	})
+	if err == nil {
+		to.Close()
+	}
+	return err == nil || conn.IsFatal(err) || accepted && ctx.Err() != nil
 }

@@ -71,22 +71,35 @@ func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error)
 	return c, nil
 }
 
-// checkCluster keeps a reconnection from writing to another cluster at the
-// same address before a refresh has noticed. Brokers before 2.8 cannot be asked.
+// checkCluster keeps a connection from writing to another cluster: one that has taken over the
+// address before a refresh has noticed, or one that was there all along. Brokers before 2.8 cannot be asked.
 func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
-	known := c.Cluster().ID()
-	if _, err := to.Version(kmsg.DescribeCluster); err != nil || known == "" || !c.lostConn.Load() {
+	known, seed, reconnecting := c.Cluster().ID(), c.unconfirmedSeed(to.Addr()), c.lostConn.Load()
+	if _, err := to.Version(kmsg.DescribeCluster); err != nil || seed == "" && (known == "" || !reconnecting) {
 		return nil
+	}
+	if known == "" {
+		var err error
+		if known, err = c.askClusterID(ctx); err != nil || known == "" {
+			return err
+		}
 	}
 	resp, err := to.Do(ctx, kmsg.NewPtrDescribeClusterRequest(), conn.Options{})
 	if err != nil {
 		return err
 	}
-	if id := resp.(*kmsg.DescribeClusterResponse).ClusterID; id != "" && id != known {
-		c.RequestRefresh()
+	id := resp.(*kmsg.DescribeClusterResponse).ClusterID
+	if id == "" || id == known {
+		c.advertised.confirmed.Store(true)
+		return nil
+	}
+	c.RequestRefresh()
+	if reconnecting {
 		return fmt.Errorf("%s: cluster id was %q and is now %q: %w", to.Addr(), known, id, metadata.ErrClusterChanged)
 	}
-	return nil
+	return &conn.Mistake{Kind: conn.BadAdvertisement, Cause: metadata.ErrClusterChanged, Text: fmt.Sprintf(
+		"%s, of the cluster %q, advertises %s, which from here leads to the cluster %q: set advertised.listeners to addresses that work from here",
+		seed, known, to.Addr(), id)}
 }
 
 // Do sends one request to node. It never sends it twice.
