@@ -58,7 +58,8 @@ func (n *node) serverSASL(l *listener) (map[string]mechanism, error) {
 					return nil, err
 				}
 			}
-			m.begin = tokens.Begin
+			// Not the connection's context: a client that hangs up must not cancel the reading of keys that others need.
+			m.begin = func(context.Context) conversation { return tokens.Begin(n.ctx) }
 		default:
 			scram := auth.NewSCRAM(name, func(user string) (auth.Credential, bool) {
 				credential, ok := n.view.Access().User(user).Credentials[name]

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -153,5 +154,30 @@ func TestKeysComeFromAServer(t *testing.T) {
 	_, err := auth.LoadKeySet(t.Context(), must(auth.ParseKeySource(server.URL+"/wrong?key=hunter2")), time.Hour, nil)
 	if text := fmt.Sprint(err); !strings.Contains(text, "404") || strings.Contains(text, "hunter2") {
 		t.Error(text)
+	}
+}
+
+func TestAnIssuerThatHangsHoldsUpOnlyTheLoginThatAsksIt(t *testing.T) {
+	us := newIssuer(t)
+	var requests atomic.Int32
+	asked, answer := make(chan struct{}), make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) == 2 {
+			close(asked)
+			<-answer
+		}
+		_, _ = w.Write(us.keySet())
+	}))
+	defer server.Close()
+	tokens := us.tokens(t, us.fileURL(t))
+	tokens.Keys = must(auth.LoadKeySet(t.Context(), must(auth.ParseKeySource(server.URL)), 0, slog.New(slog.DiscardHandler)))
+	first := make(chan string)
+	go func() { first <- present(t, tokens, us.token(nil)) }()
+	<-asked
+	second := present(t, tokens, us.token(nil))
+	sent := requests.Load()
+	close(answer)
+	if first := <-first; first != "user ann" || second != "user ann" || sent != 2 {
+		t.Errorf("got %q and %q, after %d requests", first, second, sent)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -33,8 +34,9 @@ type KeySet struct {
 	maxAge time.Duration
 	logger *slog.Logger
 
+	keys atomic.Pointer[[]jose.JSONWebKey]
+
 	turn          chan struct{} // guards the rest
-	keys          []jose.JSONWebKey
 	loaded, tried time.Time
 }
 
@@ -61,26 +63,31 @@ func LoadKeySet(ctx context.Context, source *url.URL, maxAge time.Duration, logg
 	return s, s.load(ctx)
 }
 
-// named returns the keys with an id, or all for "".
-func (s *KeySet) named(ctx context.Context, id string) (keys []jose.JSONWebKey) {
+// named returns the keys with an id, or all for "". It waits for another's
+// reading only if it has none, so that an issuer that hangs does not stop every login.
+func (s *KeySet) named(ctx context.Context, id string) []jose.JSONWebKey {
+	known := func() []jose.JSONWebKey {
+		return slices.DeleteFunc(slices.Clone(*s.keys.Load()), func(key jose.JSONWebKey) bool { return id != "" && key.KeyID != id })
+	}
 	select {
 	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return nil
+	default:
+		if keys := known(); len(keys) > 0 {
+			return keys
+		}
+		select {
+		case s.turn <- struct{}{}:
+		case <-ctx.Done():
+			return nil
+		}
 	}
-	wanted := func(key jose.JSONWebKey) bool { return id == "" || key.KeyID == id }
-	if (time.Since(s.loaded) >= s.maxAge || !slices.ContainsFunc(s.keys, wanted)) && time.Since(s.tried) >= min(minRefetch, s.maxAge) {
+	defer func() { <-s.turn }()
+	if (time.Since(s.loaded) >= s.maxAge || len(known()) == 0) && time.Since(s.tried) >= min(minRefetch, s.maxAge) {
 		if err := s.load(ctx); err != nil {
 			s.logger.Warn("keeping the token keys that were read before", "error", err)
 		}
 	}
-	for _, key := range s.keys {
-		if wanted(key) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
+	return known()
 }
 
 func (s *KeySet) load(ctx context.Context) error {
@@ -94,7 +101,8 @@ func (s *KeySet) load(ctx context.Context) error {
 		shown := url.URL{Scheme: s.source.Scheme, Opaque: s.source.Opaque, Host: s.source.Host, Path: s.source.Path}
 		return fmt.Errorf("read the token keys from %s: %w", &shown, err)
 	}
-	s.keys, s.loaded = keys, s.tried
+	s.keys.Store(&keys)
+	s.loaded = s.tried
 	return nil
 }
 
