@@ -2,10 +2,12 @@ package doctor_test
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -87,6 +89,34 @@ func TestTheStepThatFailsIsNamedWithItsFix(t *testing.T) {
 				t.Errorf("got %q with %q; want %q with %q", steps, fixes, c.steps, c.fix)
 			}
 		}
+	})
+}
+
+func TestACertificateThatIsUncheckedOrNearItsEndGetsAWarning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, TLS: true})
+		expect := func(cfg ottla.Config, want string) {
+			visits, err := doctor.Examine(t.Context(), doctor.Config{Client: cfg, LookupHost: lookupHost, Timeout: time.Second})
+			if err != nil || visits[0].Failure() != nil {
+				t.Fatal(visits, err)
+			}
+			if step := visits[0].Steps[2]; !strings.Contains(step.Fix, want) || (step.Fix == "") != (want == "") {
+				t.Errorf("got %+v; want %q", step, want)
+			}
+		}
+		cfg := cluster.ClientConfig()
+		var end time.Time
+		var once sync.Once
+		cfg.TLS.VerifyConnection = func(state tls.ConnectionState) error {
+			once.Do(func() { end = state.PeerCertificates[0].NotAfter })
+			return nil
+		}
+		expect(cfg, "")
+		cfg.TLS.Time = func() time.Time { return end.Add(-13 * 24 * time.Hour) }
+		cfg.TLS.VerifyConnection = nil
+		expect(cfg, "Renew")
+		cfg.TLS.InsecureSkipVerify = true
+		expect(cfg, "could pose as the broker")
 	})
 }
 

@@ -71,20 +71,24 @@ func (d doctor) greet(ctx context.Context, v *Visit) {
 	}
 	defer c.Close()
 	if state := c.TLS(); state != nil {
-		v.describeTLS(state)
+		v.describeTLS(state, d.conn.TLS)
 	} else {
 		v.add("TLS", Off, "the port does not use it", "")
 	}
 }
 
-func (v *Visit) describeTLS(state *tls.ConnectionState) {
+func (v *Visit) describeTLS(state *tls.ConnectionState, config *tls.Config) {
+	now := time.Now
+	if config.Time != nil {
+		now = config.Time // by which the handshake judged it
+	}
 	leaf := state.PeerCertificates[0]
 	detail := fmt.Sprintf("%s; certificate %q from %q, valid until %s",
 		tls.VersionName(state.Version), leaf.Subject, leaf.Issuer, leaf.NotAfter.Format(time.DateOnly))
 	switch {
 	case len(state.VerifiedChains) == 0:
 		v.add("TLS", Warning, detail, "The settings turn off a check of this certificate, so another host could pose as the broker.")
-	case time.Until(leaf.NotAfter) < expiryNotice:
+	case leaf.NotAfter.Sub(now()) < expiryNotice:
 		v.add("TLS", Warning, detail, "Renew the certificate soon.")
 	default:
 		v.add("TLS", OK, detail, "")
