@@ -102,10 +102,7 @@ type securedProcesses struct {
 }
 
 func startSecuredProcesses(t *testing.T) securedProcesses {
-	dir := filepath.ToSlash(t.TempDir())
-	if err := kafkatest.MakeStores(testContext(t), dir); err != nil {
-		t.Fatal(err)
-	}
+	dir := filepath.ToSlash(keytoolStores.copy(t))
 	zookeeper, err := kafkatest.StartZooKeeper(testContext(t))
 	if err != nil {
 		t.Fatal(err)

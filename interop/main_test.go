@@ -38,6 +38,7 @@ func TestMain(m *testing.M) {
 	}
 	defer oneNode.close()
 	defer threeNodes.close()
+	defer keytoolStores.close()
 	m.Run()
 }
 

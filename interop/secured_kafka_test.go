@@ -41,10 +41,7 @@ const (
 )
 
 func startSecuredKafka(t *testing.T) *securedKafka {
-	k := &securedKafka{addrs: map[string]string{}, dir: t.TempDir()}
-	if err := kafkatest.MakeStores(testContext(t), k.dir); err != nil {
-		t.Fatal(err)
-	}
+	k := &securedKafka{addrs: map[string]string{}, dir: keytoolStores.copy(t)}
 	listeners := map[string]*kafkatest.Listener{
 		"TLS": {Protocol: "SSL"}, "MUTUAL": {Protocol: "SSL"}, "BOTH": {Protocol: "SASL_SSL"}, "BRIEF": {Protocol: "SASL_SSL"},
 		"SASL": {Protocol: "SASL_PLAINTEXT"}, "ASTRAY": {Protocol: "PLAINTEXT", Astray: true},
