@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
+	"strings"
 
 	"github.com/ottla/ottla/internal/properties"
 )
@@ -14,11 +16,17 @@ type shownConfig Config
 
 func (c Config) withoutSecrets() shownConfig {
 	c.Settings = maps.Clone(c.Settings)
+	known := (&settings{groups: defaultGroupSettings()}).knownNames()
 	for name := range c.Settings {
-		if isSecret(name) {
-			c.Settings[name] = "[hidden]"
-		} else if name != "listeners" && !properties.LooksLikeName(name) {
+		// A name that the broker lacks may be a secret's, misspelt.
+		isKnown := slices.ContainsFunc(known, func(own string) bool {
+			return name == own || strings.HasPrefix(name, listenerPrefix) && strings.HasSuffix(name, "."+own)
+		})
+		switch {
+		case !isKnown && !strings.HasPrefix(name, initialUserPrefix) && !properties.LooksLikeName(name):
 			delete(c.Settings, name) // a line of a key or of a JAAS entry, from a file that lacks a backslash
+		case !isKnown || mayHoldSecret(name):
+			c.Settings[name] = "[hidden]"
 		}
 	}
 	return shownConfig(c)

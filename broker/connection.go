@@ -99,7 +99,8 @@ func (s *server) serve(socket net.Conn, l *listener, from netip.Addr) {
 		err = c.serveNext()
 	}
 	if errors.Is(err, errRefused) || errors.Is(err, protocol.ErrMalformed) || errors.Is(err, protocol.ErrKafkaStorageError) {
-		s.node.logger.Warn("closing a connection", "remote", socket.RemoteAddr().String(), "client", c.from.clientID, "error", err)
+		client := fmt.Sprintf("%.200s", c.from.clientID) // a stranger's may be 32 KiB
+		s.node.logger.Warn("closing a connection", "remote", socket.RemoteAddr().String(), "client", client, "error", err)
 		c.queue.drain() // the requests before this one were good
 	}
 }

@@ -1,11 +1,18 @@
 package broker_test
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -110,6 +117,57 @@ func TestATLSListenerRefusesThoseWithoutTLSOrATrustedCertificate(t *testing.T) {
 		_, err := protocol.ReadFrame(plain, nil, 1<<20)
 		mentions(t, err, "the peer speaks TLS")
 	})
+}
+
+func TestARequestedCertificateNamesItsClientAndMayBeLeftOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{
+			InMemory: true, MutualTLS: true, ACLs: true, Topics: map[string]int{"t": 1},
+			Settings: map[string]string{"listener.name.ssl.ssl.client.auth": "requested"},
+		})
+		presenting := func(certificates []tls.Certificate) *wire {
+			config := cluster.ClientConfig().TLS
+			config.ServerName, config.Certificates = "localhost", nil
+			if certificates != nil {
+				config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificates[0], nil }
+			}
+			w := connect(t, cluster.Dial, cluster.Addrs()[0])
+			w.Conn = tls.Client(w.Conn, config)
+			return w
+		}
+		hasCode(t, "the super user", presenting(cluster.ClientConfig().TLS.Certificates).describe("t").ErrorCode, 0)
+		hasCode(t, "no certificate", presenting(nil).describe("t").ErrorCode, protocol.ErrTopicAuthorizationFailed)
+		namesake := brokertest.Start(t, brokertest.Config{InMemory: true, MutualTLS: true}).ClientConfig().TLS.Certificates
+		_, err := protocol.ReadFrame(presenting(namesake), nil, 1<<20)
+		mentions(t, err, "bad certificate")
+	})
+}
+
+// pemKeyStore writes a new key and its certificate into one file.
+func pemKeyStore(t *testing.T) (file string, identity tls.Certificate) {
+	public, key, err := ed25519.GenerateKey(nil)
+	check(t, err)
+	template := &x509.Certificate{DNSNames: []string{"localhost"}, NotAfter: time.Now().Add(time.Hour)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
+	check(t, err)
+	encoded, err := x509.MarshalPKCS8PrivateKey(key)
+	check(t, err)
+	text := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})...)
+	file = filepath.Join(t.TempDir(), "broker.pem")
+	check(t, os.WriteFile(file, text, 0o600))
+	identity, err = tls.X509KeyPair(text, text)
+	check(t, err)
+	return file, identity
+}
+
+func TestAKeyStoreMayBeOnePEMFile(t *testing.T) {
+	file, identity := pemKeyStore(t)
+	r := newRig(t, "listeners=SSL://127.0.0.1:9092", "ssl.keystore.type=PEM", "ssl.keystore.location="+file)
+	w := r.start()
+	config := &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool()}
+	config.RootCAs.AddCert(identity.Leaf)
+	w.Conn = tls.Client(w.Conn, config)
+	equal(t, "nodes", len(w.brokers()), 1)
 }
 
 func TestConnectionsPartitionsAndGroupsHaveLimits(t *testing.T) {

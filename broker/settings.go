@@ -207,7 +207,7 @@ func parseRows(rows []setting, given map[string]string) error {
 		if value = strings.TrimSpace(value); value == "" && row.byDefault == "" {
 			continue
 		}
-		if err := row.parse(value); err != nil && isSecret(row.name) {
+		if err := row.parse(value); err != nil && mayHoldSecret(row.name) {
 			problems = append(problems, fmt.Errorf("setting %s: %w", row.name, err))
 		} else if err != nil {
 			problems = append(problems, fmt.Errorf("setting %s is %.200q: %w", row.name, value, err))

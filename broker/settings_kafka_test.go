@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -86,13 +87,20 @@ func TestSettingsThatWouldLeaveABrokerWeakerThanItLooksAreRefused(t *testing.T) 
 		"listeners=A://:1,B://:2 listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT":           "at least 3 apart",
 		oauth + " sasl.oauthbearer.jwks.endpoint.url=file:/k":                                      "expected.audience",
 		oauth + " sasl.oauthbearer.jwks.endpoint.url=file:/k sasl.oauthbearer.expected.audience=a": "expected.issuer",
-		oauth + " sasl.oauthbearer.jwks.endpoint.url=http://issuer.invalid/k":                      "use https",
+		oauth + " sasl.oauthbearer.jwks.endpoint.url=http://a:hunter2@issuer.invalid/k":            "use https",
 		oauth: "To take unsigned tokens",
 	} {
 		_, err := broker.New(broker.Config{Nodes: 3, Settings: pairs(strings.Fields(settings))})
 		mentions(t, err, want)
 		omits(t, err, "hunter2")
 	}
+}
+
+func TestSecuritySettingsThatHaveNoEffectGetAWarning(t *testing.T) {
+	r, _ := startRig(t, "ssl.client.auth=required", "allow.everyone.if.no.acl.found=false",
+		"listener.name.plaintext.ssl.client.auth=required", "listener.name.plaintext.sasl.enabled.mechanisms=PLAIN")
+	mentions(t, r.logged, "no client is asked for a certificate", "every user may do everything",
+		"plaintext.ssl.client.auth has no effect", "plaintext.sasl.enabled.mechanisms has no effect")
 }
 
 func TestListenMovesASecuredListenerWithoutOpeningIt(t *testing.T) {
@@ -117,7 +125,11 @@ func TestSecretsShowNeitherInDescriptionsNorInAPrintedConfig(t *testing.T) {
 	at := slices.IndexFunc(configs, func(c kmsg.DescribeConfigsResponseResourceConfig) bool { return c.Name == "ssl.keystore.password" })
 	equal(t, "sensitive", configs[at].IsSensitive, true)
 
-	config := broker.Config{Settings: r.config.Settings}
+	config := broker.Config{Settings: pairs([]string{
+		"ssl.keystore.pasword=hunter2", "delegation.token.master.key=hunter2", "ssl.key.pem=hunter2", "password:hunter2;=",
+		"sasl.oauthbearer.jwks.endpoint.url=https://issuer.invalid/k?key=hunter2",
+	})}
+	maps.Copy(config.Settings, r.config.Settings)
 	encoded, err := json.Marshal(config)
 	check(t, err)
 	var logged bytes.Buffer

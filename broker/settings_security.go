@@ -157,6 +157,9 @@ func isSecret(name string) bool {
 		func(part string) bool { return strings.Contains(strings.ToLower(name), part) })
 }
 
+// mayHoldSecret adds URLs, which can carry a password or a key, but which Kafka describes to those who may ask.
+func mayHoldSecret(name string) bool { return isSecret(name) || strings.HasSuffix(name, ".url") }
+
 // conceal empties the description of a secret setting.
 func conceal(config *describedConfig) {
 	if !isSecret(config.Name) {
@@ -183,6 +186,7 @@ func prefixOf(listener string) string { return listenerPrefix + strings.ToLower(
 
 // secure fills in a listener's TLS and SASL.
 func (s *settings) secure(l *listenerSettings) error {
+	s.warnOfUnusedSecurityOn(l)
 	given := under(s.given, prefixOf(l.name))
 	var problems []error
 	if l.hasTLS() {
@@ -345,10 +349,25 @@ func (s *settings) warnOfUnusedSecurity() {
 	if !hasTLS && s.given["ssl.keystore.location"]+s.given["ssl.keystore.key"] != "" {
 		s.warn("there is a key store, but no listener has TLS; name one SSL or SASL_SSL in listeners")
 	}
+	if asked := s.given[clientAuthSetting]; !hasTLS && asked != "" && !strings.EqualFold(strings.TrimSpace(asked), "none") {
+		s.warn("%s is set, but no listener has TLS, so no client is asked for a certificate; name one SSL in listeners", clientAuthSetting)
+	}
 	if !hasSASL && (s.given["sasl.enabled.mechanisms"] != "" || s.access.initialUsers != nil) {
 		s.warn("there are SASL settings, but no listener asks clients to log in; name one SASL_SSL or SASL_PLAINTEXT in listeners")
 	}
-	if s.access.authorizer == "" && s.access.superUsers != "" {
-		s.warn("super.users is set but authorizer.class.name is not, so every user may do everything")
+	for _, name := range []string{"super.users", "allow.everyone.if.no.acl.found"} {
+		if s.access.authorizer == "" && s.given[name] != "" {
+			s.warn("%s is set but authorizer.class.name is not, so every user may do everything", name)
+		}
+	}
+}
+
+// warnOfUnusedSecurityOn tells of a listener's own settings for a layer that its protocol lacks.
+func (s *settings) warnOfUnusedSecurityOn(l *listenerSettings) {
+	for _, name := range slices.Sorted(maps.Keys(s.given)) {
+		own, ok := strings.CutPrefix(name, prefixOf(l.name))
+		if ok && (!l.hasTLS() && strings.HasPrefix(own, "ssl.") || !l.hasSASL() && strings.Contains(own, "sasl.")) {
+			s.warn("%.200s has no effect, since the protocol of the listener %s is %s; see listener.security.protocol.map", name, l.name, l.protocol)
+		}
 	}
 }
