@@ -127,7 +127,7 @@ func (p *probe) text(v reflect.Value, field string) string {
 		if v.Int() >= 0 {
 			return p.aliases.of("producer", v.Int())
 		}
-	case "Port", "LogAppendTime", "StartTimestamp", "LastTimestamp", "TotalBytes", "UsableBytes":
+	case "Port", "SessionID", "LogAppendTime", "StartTimestamp", "LastTimestamp", "TotalBytes", "UsableBytes":
 		if v.Int() > 0 {
 			return "<some>"
 		}

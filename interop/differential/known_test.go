@@ -47,7 +47,6 @@ func knownDifferences() (known differences) {
 		`\w+ v\d+, no partitions: Topics is null on Kafka`,
 		`ElectLeaders v\d, (no partitions|null for topics): Topics is .* on Kafka and null here`)
 	add("Growing an internal topic", `CreatePartitions v\d, an internal topic: .*ErrorCode is success on Kafka and INVALID_REQUEST here`)
-	add("Fetch sessions", `Fetch v\d+, a new session: SessionID is \d+ on Kafka and 0 here`)
 	add("A fetch limit that falls within a batch", `Fetch v\d+, a limit within the second batch: .*RecordBatches is .* and part of a batch`)
 	add("A batch that cannot be decoded",
 		`Produce v\d+, (an unknown codec|bytes that are not gzip|offsets out of order): .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_RECORD here`)
