@@ -28,6 +28,7 @@ func (t *Transactional) clears(s *sender) bool {
 	cleared := true
 	for part := range s.queued {
 		if part.upcoming.identity != t.identity {
+			part.confirmed = part.confirmed && part.upcoming.id == t.identity.id // the id changes when its epochs run out
 			part.upcoming, part.gap = numbering{identity: t.identity}, false
 		}
 		if part.gap {
