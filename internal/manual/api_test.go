@@ -127,7 +127,8 @@ func describe(decl ast.Decl) (lines []string) {
 }
 
 func describeType(spec *ast.TypeSpec) []string {
-	kind, members := "", &ast.FieldList{}
+	var kind string
+	members := &ast.FieldList{}
 	switch t := spec.Type.(type) {
 	case *ast.StructType:
 		kind, members = "struct", t.Fields
