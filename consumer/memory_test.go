@@ -108,8 +108,13 @@ func TestTheHeapStaysWithinTheBudgetOnACompressedBacklog(t *testing.T) {
 	})
 	for step := range int64(5) {
 		r.await("the handlers are blocked", func() bool { return waiting.Load() == 8+step*500 })
-		if grown := liveHeap() - before; grown > budget+allowance {
-			t.Errorf("the heap has grown by %d bytes, on a budget of %d", grown, budget)
+		// A collection takes for live whatever is allocated while it runs, so fetches that are still
+		// under way add to a sample. What the consumer holds stays for as long as the handlers are blocked.
+		for grown := liveHeap() - before; grown > budget+allowance; grown = liveHeap() - before {
+			if r.ctx.Err() != nil {
+				t.Errorf("the heap has grown by %d bytes, on a budget of %d", grown, budget)
+				break
+			}
 		}
 		for range 500 {
 			permits <- struct{}{}
