@@ -86,6 +86,20 @@ func sampleRequests() []kmsg.Request {
 		&kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: "g", MemberID: "m", SubscribedTopicRegex: new("t.*"), Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{}},
 		&kmsg.OffsetCommitRequest{Version: 9, Group: "g", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)}}},
 		&kmsg.OffsetFetchRequest{Version: 9, Groups: []kmsg.OffsetFetchRequestGroup{{Group: "g"}}},
+		&kmsg.InitProducerIDRequest{Version: 5, TransactionalID: new("x"), TransactionTimeoutMillis: 9000, ProducerID: -1, ProducerEpoch: -1},
+		&kmsg.AddPartitionsToTxnRequest{Version: 3, TransactionalID: "x", Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: one}}},
+		&kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: "x", Group: "g"},
+		&kmsg.EndTxnRequest{Version: 5, TransactionalID: "x", Commit: true},
+		&kmsg.TxnOffsetCommitRequest{Version: 5, TransactionalID: "x", Group: "g", Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{{
+			Topic: "t", Partitions: make([]kmsg.TxnOffsetCommitRequestTopicPartition, 1),
+		}}},
+		&kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: "t", Partitions: one}}}}},
+		&kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: "t", Partitions: one}}},
+		&kmsg.ListTransactionsRequest{Version: 1},
+		&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"},
+		&kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{{
+			Name: "u", Mechanism: 1, Iterations: 4096, Salt: []byte("salt"), SaltedPassword: make([]byte, 32),
+		}}},
 	}
 	for _, codec := range []compress.Codec{compress.None, compress.Snappy} {
 		requests = append(requests, produceRequest("t", 0, encode(anonymous(codec), record{"k", "v", bubbleStart}, record{"", "w", bubbleStart})))
