@@ -66,12 +66,13 @@ func (e *env) raceCrowd(ctx context.Context) error {
 // gather makes the topics and the clients, which last as long as the benchmark.
 func (c *crowd) gather(ctx context.Context, e *env, r rival, groups, writers int) error {
 	w := workload{addrs: r.addrs}
+	keepOpen := kgo.ConnIdleTimeout(15 * time.Minute) // or the crowd would thin out between rounds
 	for range groups {
 		topic, err := r.topic(ctx, c.partitions)
 		if err != nil {
 			return err
 		}
-		reader, err := newFranz(&w, kgo.WithHooks(c), kgo.ConsumerGroup(topic), kgo.ConsumeTopics(topic))
+		reader, err := newFranz(&w, kgo.WithHooks(c), keepOpen, kgo.ConsumerGroup(topic), kgo.ConsumeTopics(topic))
 		if err != nil {
 			return err
 		}
@@ -80,7 +81,7 @@ func (c *crowd) gather(ctx context.Context, e *env, r rival, groups, writers int
 		go c.read(ctx, reader)
 	}
 	for range writers {
-		writer, err := newFranz(&w, kgo.WithHooks(c), kgo.ManualFlushing(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		writer, err := newFranz(&w, kgo.WithHooks(c), keepOpen, kgo.ManualFlushing(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 		if err != nil {
 			return err
 		}
