@@ -81,7 +81,7 @@ func benchClients(ctx context.Context, e *env) error {
 	e.printf("On %s. Small is a key of %d bytes and a value of %d. Medians of %d rounds, with half their range.\n",
 		c.name, costKeySize, costValueSize, rounds)
 	for _, r := range chosen {
-		h := &heat{cluster: c, workload: newWorkload(c.addrs, e.size(r.records, min(r.records/100, 640))), results: results{}}
+		h := &heat{race: r.name, cluster: c, workload: newWorkload(c.addrs, e.size(r.records, min(r.records/100, 640))), results: results{}}
 		if r.adjust(&h.workload); r.tls {
 			h.addrs, h.tls, h.caFile = c.tlsAddrs, c.tls, c.caFile
 		}
@@ -99,6 +99,7 @@ func benchClients(ctx context.Context, e *env) error {
 // heat is a race under way.
 type heat struct {
 	workload
+	race    string
 	cluster *cluster
 	field   []contender
 	results results
@@ -202,13 +203,13 @@ func (h *heat) fill(ctx context.Context, job string, who contender, w *workload,
 	return nil
 }
 
-// measure labels the work, so `go tool pprof -tagfocus` can pick one job and client.
+// measure labels the work, so `go tool pprof -tagfocus` can pick one race, job and client.
 func (h *heat) measure(ctx context.Context, job string, who contender, work func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute) // a lost record would hang a consumer
 	defer cancel()
 	var spent cost
 	var err error
-	pprof.Do(ctx, pprof.Labels("job", strings.ReplaceAll(job+"/"+who.name, ", ", "-")), func(ctx context.Context) {
+	pprof.Do(ctx, pprof.Labels("job", strings.ReplaceAll(h.race+"/"+job+"/"+who.name, ",", "")), func(ctx context.Context) {
 		spent, err = measure(func() error { return work(ctx) })
 	})
 	if err != nil {
