@@ -75,7 +75,7 @@ func TestThePageInChromium(t *testing.T) {
 	p.awaitText("#trouble", "The broker does not answer")
 	p.look("broker-gone")
 
-	locked, err := ottlaproc.Start(testContext(t), binary, "--http", "127.0.0.1:0", "--listen", "", "--set", "listeners=SASL_PLAINTEXT://127.0.0.1:0",
+	locked, err := ottlaproc.Start(testContext(t), binary, "--http", "127.0.0.1:0", "--set", "listeners=SASL_PLAINTEXT://127.0.0.1:0",
 		"--set", "sasl.enabled.mechanisms=SCRAM-SHA-256", "--set", "scram.user.ann=her-password")
 	p.must(err)
 	defer locked.Close()
