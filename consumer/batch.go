@@ -84,7 +84,8 @@ func (b *Batch) All() iter.Seq[Message] {
 
 func (p *part) each(yield func(Message) bool) bool {
 	decoder := newDecoder(p.tenure.TopicPartition)
-	for cursor := p.first; cursor.Len() > 0; cursor.Advance() {
+	cursor := p.first // as the loop's own variable it would be copied in every turn
+	for ; cursor.Len() > 0; cursor.Advance() {
 		if !p.claim(cursor.Offset()) {
 			break
 		}
