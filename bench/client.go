@@ -122,7 +122,7 @@ func (h *heat) run(ctx context.Context, r race, rounds int, warmUp bool) error {
 	return nil
 }
 
-// stream has each contender fill a topic. Then all read the same one, so that
+// stream has each contender write to a topic. Then all read another, so that
 // they decode the same batches: franz-go's, lest Ottla's own flatter it.
 func (h *heat) stream(ctx context.Context) error {
 	for _, slow := range []bool{false, true} {
@@ -133,14 +133,16 @@ func (h *heat) stream(ctx context.Context) error {
 		if len(part.field) == 0 {
 			continue
 		}
-		if err := part.inNewTopic(ctx, &part.workload, func() error { return part.writeAndRead(ctx, &part.workload) }); err != nil {
-			return err
+		for _, job := range []func(context.Context, *workload) error{part.writeAll, part.readAll} {
+			if err := part.inNewTopic(ctx, &part.workload, func() error { return job(ctx, &part.workload) }); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (h *heat) writeAndRead(ctx context.Context, w *workload) error {
+func (h *heat) writeAll(ctx context.Context, w *workload) error {
 	for _, who := range h.field {
 		if who.produce == nil {
 			continue
@@ -148,17 +150,14 @@ func (h *heat) writeAndRead(ctx context.Context, w *workload) error {
 		if err := h.fill(ctx, "produce", who, w, who.produce); err != nil {
 			return err
 		}
-		if err := h.cluster.empty(ctx, w.topic); err != nil {
-			return err
-		}
 	}
-	if err := produceWithFranz(ctx, w); err != nil {
-		return err
-	}
-	return h.readAll(ctx, w)
+	return nil
 }
 
 func (h *heat) readAll(ctx context.Context, w *workload) error {
+	if err := produceWithFranz(ctx, w); err != nil {
+		return err
+	}
 	for _, who := range h.field {
 		if who.consume == nil || who.name == floorName && w.partitions > costPartitions {
 			continue

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"time"
 
@@ -112,10 +111,6 @@ func consumeBare(ctx context.Context, w *workload, seen *tally) error {
 		}
 		reply := resp.(*kmsg.FetchResponse).Topics[0].Partitions[0]
 		switch err := protocol.ErrorFor(reply.ErrorCode); {
-		case errors.Is(err, protocol.ErrOffsetOutOfRange) && from.FetchOffset == 0:
-			if from.FetchOffset, err = c.start(w.topic, from.Partition); err != nil {
-				return err
-			}
 		case err != nil:
 			return err
 		case from.FetchOffset >= reply.HighWatermark:
@@ -127,17 +122,6 @@ func consumeBare(ctx context.Context, w *workload, seen *tally) error {
 		}
 	}
 	return nil
-}
-
-func (c *bareConn) start(topic string, partition int32) (int64, error) {
-	resp, err := c.call(&kmsg.ListOffsetsRequest{Version: 3, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
-		{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: partition, Timestamp: -2}}},
-	}})
-	if err != nil {
-		return 0, err
-	}
-	reply := resp.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0]
-	return reply.Offset, protocol.ErrorFor(reply.ErrorCode)
 }
 
 // decodeBare tallies the whole batches in data, and returns the offset after them.

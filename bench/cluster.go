@@ -107,19 +107,6 @@ func (c *cluster) countRecords(ctx context.Context, topic string) (int, error) {
 	return total, nil
 }
 
-// empty deletes a topic's records.
-func (c *cluster) empty(ctx context.Context, topic string) error {
-	ends, err := c.admin.ListEndOffsets(ctx, topic)
-	if err != nil {
-		return err
-	}
-	deleted, err := c.admin.DeleteRecords(ctx, ends.Offsets())
-	if err != nil {
-		return err
-	}
-	return deleted.Error()
-}
-
 // deleteTopic frees a topic's disk space and page cache.
 func (c *cluster) deleteTopic(ctx context.Context, topic string) error {
 	if _, err := c.admin.DeleteTopic(ctx, topic); err != nil {
