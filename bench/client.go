@@ -20,7 +20,9 @@ func init() {
 type contender struct {
 	name string
 	// slow contenders get a quarter of the records in a stream, to bound the time.
-	slow    bool
+	slow bool
+	// narrow contenders do not read thousands of partitions.
+	narrow  bool
 	produce func(context.Context, *workload) error
 	// consume reads the workload's records in a group, and commits.
 	consume func(context.Context, *workload, *tally) error
@@ -159,7 +161,7 @@ func (h *heat) readAll(ctx context.Context, w *workload) error {
 		return err
 	}
 	for _, who := range h.field {
-		if who.consume == nil || who.name == floorName && w.partitions > costPartitions {
+		if who.consume == nil || who.narrow && w.partitions > costPartitions {
 			continue
 		}
 		var seen tally

@@ -18,7 +18,7 @@ const floorName = "bare loop"
 // The floor is no client: one goroutine and one buffer, with no clock,
 // partitioner, group, retry or bound. It shows what the bytes alone cost.
 func floorContender() contender {
-	return contender{name: floorName, produce: produceBare, consume: consumeBare}
+	return contender{name: floorName, narrow: true, produce: produceBare, consume: consumeBare}
 }
 
 // bareConn is a connection to a cluster's only broker.

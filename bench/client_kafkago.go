@@ -8,9 +8,12 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 )
 
-// kafka-go has no idempotence.
+// kafka-go has no idempotence. Its reader has a connection for each partition, and does not get through 5,000 in minutes.
 func kafkaGoContender() contender {
-	return contender{name: "kafka-go", slow: true, produce: produceWithKafkaGo, consume: consumeWithKafkaGo, dial: dialKafkaGo, listen: consumeWithKafkaGo}
+	return contender{
+		name: "kafka-go", slow: true, narrow: true,
+		produce: produceWithKafkaGo, consume: consumeWithKafkaGo, dial: dialKafkaGo, listen: consumeWithKafkaGo,
+	}
 }
 
 func kafkaGoWriter(w *workload, records int, linger time.Duration) (writer *kafkago.Writer, end func() error) {
