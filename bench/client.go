@@ -89,7 +89,7 @@ func benchClients(ctx context.Context, e *env) error {
 		}
 		h.partitions = e.size(h.partitions, min(h.partitions, 20))
 		h.field = slices.DeleteFunc(contenders(), func(who contender) bool { return !e.wantsClient(who.name) })
-		if err := h.run(ctx, r, rounds, !e.quick); err != nil {
+		if err := h.run(ctx, r, rounds, !e.quick && h.partitions <= costPartitions); err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
 		}
 		e.printf("\n%s: %d records\n", r.name, h.count)

@@ -8,7 +8,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 )
 
-// kafka-go has no idempotence. Its reader has a connection for each partition, and does not get through 5,000 in minutes.
+// kafka-go has no idempotence. Its reader takes a connection and a buffer for each partition, so it does not read 5,000.
 func kafkaGoContender() contender {
 	return contender{
 		name: "kafka-go", slow: true, narrow: true,
@@ -32,7 +32,7 @@ func kafkaGoWriter(w *workload, records int, linger time.Duration) (writer *kafk
 // produceWithKafkaGo writes many records in each call, which is its fastest way that still reports errors.
 func produceWithKafkaGo(ctx context.Context, w *workload) error {
 	perCall := max(20_000, 20*w.partitions)
-	writer, end := kafkaGoWriter(w, perCall, costLinger)
+	writer, end := kafkaGoWriter(w, 2*perCall/w.partitions, costLinger) // it sets aside room for a whole batch on each partition
 	var headers []kafkago.Header
 	for _, h := range w.headers {
 		headers = append(headers, kafkago.Header{Key: h.Key, Value: h.Value})
