@@ -31,11 +31,16 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
+// The clock stands still, or a slow machine would cut smaller batches and add the allocations of timers.
 func TestReadingAllocatesNothingPerRecord(t *testing.T) {
-	const partitions, warmUp, count = 3, 1000, 240_000
-	r := newRig(t, brokertest.Start(t, brokertest.Config{DataDir: t.TempDir(), Topics: map[string]int{orders: partitions}}).ClientConfig())
+	const partitions = 3
+	simulate(t, partitions, func(s sim) { countAllocationsOfReading(s, partitions) })
+}
+
+func countAllocationsOfReading(r sim, partitions int32) {
+	const warmUp, count = 1000, 240_000
 	record := ottla.Record{
-		Topic: orders, Key: make([]byte, 16), Value: make([]byte, 100),
+		Topic: orders, Key: []byte("k"), Value: []byte("v"), // small, since the disk and network in memory allocate by the byte
 		Headers: []ottla.Header{{Key: "trace", Value: []byte("1")}, {Key: "kind", Value: []byte("order")}},
 	}
 	p := r.producer(producer.Config{})
@@ -75,8 +80,8 @@ func TestReadingAllocatesNothingPerRecord(t *testing.T) {
 		cancel()
 		r.must(c.Close(r.ctx))
 		each := float64(after-before) / (count - warmUp)
-		if t.Logf("%s: %.4f allocations a record", name, each); each >= 0.01 || headers != 2*count {
-			t.Errorf("%s allocated too much, or saw %d headers", name, headers)
+		if r.Logf("%s: %.4f allocations a record", name, each); each >= 0.01 || headers != 2*count {
+			r.Errorf("%s allocated too much, or saw %d headers", name, headers)
 		}
 	}
 }
