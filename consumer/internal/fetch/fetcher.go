@@ -118,6 +118,7 @@ func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
 	f.cluster = nil
 	for _, n := range f.nodes {
 		n.patience = 0
+		n.session.disordered = true // the broker's order may count records that an earlier tenure threw away
 	}
 	signal(f.replan)
 	return p
