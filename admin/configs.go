@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 // Scope is what settings belong to: a topic, a node, or every node.
@@ -42,7 +42,7 @@ func (s Scope) String() string {
 func toScopes(ctx context.Context, a *Admin, _ []Scope) func(Scope) (metadata.Node, error) {
 	return byView(ctx, a, nil, func(v view, s Scope) (metadata.Node, error) {
 		if s.kind != kmsg.ConfigResourceTypeBroker {
-			if err := protocol.CheckTopicName(s.name); err != nil {
+			if err := wire.CheckTopicName(s.name); err != nil {
 				return metadata.Node{}, err
 			}
 		} else if id, err := strconv.ParseInt(s.name, 10, 32); err == nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -33,7 +34,7 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 		req.Topics = []kmsg.MetadataRequestTopic{}
 	}
 	for _, topic := range distinct(topics) {
-		if protocol.CheckTopicName(topic) == nil {
+		if wire.CheckTopicName(topic) == nil {
 			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 		}
 	}
@@ -83,7 +84,7 @@ func (v view) topic(name string) (Topic, error) {
 	if topic, ok := v.topics[name]; ok {
 		return topic, nil
 	}
-	return Topic{}, cmp.Or(protocol.CheckTopicName(name), v.refusals[name], errUnanswered)
+	return Topic{}, cmp.Or(wire.CheckTopicName(name), v.refusals[name], errUnanswered)
 }
 
 var errNoSuchNode = errors.New("the cluster has no such node, or it is down")

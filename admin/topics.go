@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -138,21 +139,21 @@ func (t NewTopic) check() error {
 	case len(t.Assignment) > 0 && t.Partitions+t.Replicas != 0:
 		return explained{protocol.ErrInvalidRequest, "give either an assignment, or numbers of partitions and replicas"}
 	}
-	return protocol.CheckTopicName(t.Name)
+	return wire.CheckTopicName(t.Name)
 }
 
 func (t NewTopic) wire() kmsg.CreateTopicsRequestTopic {
 	const byDefault = -1
-	wire := kmsg.CreateTopicsRequestTopic{
+	w := kmsg.CreateTopicsRequestTopic{
 		Topic: t.Name, NumPartitions: int32(cmp.Or(t.Partitions, byDefault)), ReplicationFactor: int16(cmp.Or(t.Replicas, byDefault)),
 	}
 	for i, replicas := range t.Assignment {
-		wire.ReplicaAssignment = append(wire.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas})
+		w.ReplicaAssignment = append(w.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas})
 	}
 	for name, value := range t.Configs {
-		wire.Configs = append(wire.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+		w.Configs = append(w.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
-	return wire
+	return w
 }
 
 // DeleteTopics deletes topics with their records, and waits a little for every node to forget them.

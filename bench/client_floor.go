@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -44,17 +45,17 @@ func dialBare(ctx context.Context, w *workload) (*bareConn, error) {
 
 // call returns a response that is valid until the next.
 func (c *bareConn) call(req kmsg.Request) (resp kmsg.Response, err error) {
-	if c.frame, err = protocol.AppendRequest(c.frame[:0], req, 0, "floor"); err != nil {
+	if c.frame, err = wire.AppendRequest(c.frame[:0], req, 0, "floor"); err != nil {
 		return nil, err
 	}
 	if _, err = c.Write(c.frame); err != nil {
 		return nil, err
 	}
-	if c.frame, err = protocol.ReadFrame(c.in, c.frame, 1<<30); err != nil {
+	if c.frame, err = wire.ReadFrame(c.in, c.frame, 1<<30); err != nil {
 		return nil, err
 	}
 	resp = req.ResponseKind()
-	return resp, protocol.ParseResponse(c.frame, resp, 0)
+	return resp, wire.ParseResponse(c.frame, resp, 0)
 }
 
 func produceBare(ctx context.Context, w *workload) error {
@@ -70,20 +71,20 @@ func produceBare(ctx context.Context, w *workload) error {
 	req := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 30_000}
 	req.Topics = []kmsg.ProduceRequestTopic{{Topic: w.topic, Partitions: make([]kmsg.ProduceRequestTopicPartition, 1)}}
 	to, now := &req.Topics[0].Partitions[0], time.Now().UnixMilli()
-	plain, packed := make([]byte, protocol.BatchHeaderSize), make([]byte, protocol.BatchHeaderSize)
+	plain, packed := make([]byte, wire.BatchHeaderSize), make([]byte, wire.BatchHeaderSize)
 	for i := 0; i < w.count; to.Partition = (to.Partition + 1) % int32(w.partitions) {
 		count := int32(0)
-		for plain = plain[:protocol.BatchHeaderSize]; i < w.count && len(plain) < costBatchSize; i, count = i+1, count+1 {
-			plain = protocol.AppendRecord(plain, count, 0, w.key(i), w.value(i), w.headers)
+		for plain = plain[:wire.BatchHeaderSize]; i < w.count && len(plain) < costBatchSize; i, count = i+1, count+1 {
+			plain = wire.AppendRecord(plain, count, 0, w.key(i), w.value(i), w.headers)
 		}
 		if to.Records = plain; w.codec != compress.None {
-			if packed, err = compressor.Compress(packed[:protocol.BatchHeaderSize], plain[protocol.BatchHeaderSize:]); err != nil {
+			if packed, err = compressor.Compress(packed[:wire.BatchHeaderSize], plain[wire.BatchHeaderSize:]); err != nil {
 				return err
 			}
 			to.Records = packed
 		}
-		protocol.Batch(to.Records).Seal(protocol.BatchHeader{
-			Attributes: protocol.Attributes(w.codec), LastOffsetDelta: count - 1, Count: count, BaseTime: now, MaxTime: now,
+		wire.Batch(to.Records).Seal(wire.BatchHeader{
+			Attributes: wire.Attributes(w.codec), LastOffsetDelta: count - 1, Count: count, BaseTime: now, MaxTime: now,
 			ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
 		})
 		if _, err := c.call(req); err != nil { // a refusal shows in the count afterwards
@@ -127,8 +128,8 @@ func consumeBare(ctx context.Context, w *workload, seen *tally) error {
 // decodeBare tallies the whole batches in data, and returns the offset after them.
 func decodeBare(data []byte, scratch *[]byte, seen *tally) (next int64, err error) {
 	for {
-		var batch protocol.Batch
-		if batch, data, err = protocol.NextBatch(data); batch == nil {
+		var batch wire.Batch
+		if batch, data, err = wire.NextBatch(data); batch == nil {
 			return next, err
 		}
 		if err := batch.CheckCRC(); err != nil {
@@ -139,7 +140,7 @@ func decodeBare(data []byte, scratch *[]byte, seen *tally) (next int64, err erro
 		if header.Attributes.Codec() != compress.None {
 			*scratch = records
 		}
-		for r := (protocol.Record{}); err == nil && len(records) > 0; {
+		for r := (wire.Record{}); err == nil && len(records) > 0; {
 			if records, err = r.Decode(records); err == nil {
 				seen.add(r.Key, r.Value, r.HeaderCount)
 			}

@@ -24,7 +24,7 @@ func init() {
 }
 
 // stalledClient produces until a record has waited a while for room, and returns with all of them still buffered.
-type stalledClient func(ctx context.Context, c *cluster, w *wire, topic string, value []byte) (taken int, stop func(), err error)
+type stalledClient func(ctx context.Context, c *cluster, w *plug, topic string, value []byte) (taken int, stop func(), err error)
 
 func stalledProducers(ctx context.Context, e *env) error {
 	c, err := e.startCluster(ctx)
@@ -58,7 +58,7 @@ func stalledHeap(ctx context.Context, c *cluster, topic string, size int, client
 	runtime.GC()
 	runtime.GC() // the second empties the pools
 	runtime.ReadMemStats(&before)
-	taken, stop, err := client(ctx, c, new(wire), topic, value)
+	taken, stop, err := client(ctx, c, new(plug), topic, value)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -72,7 +72,7 @@ const stallPatience = 200 * time.Millisecond
 
 func stallKey(n int) []byte { return binary.BigEndian.AppendUint64(make([]byte, 8, 16), uint64(n)) }
 
-func stallOttla(ctx context.Context, c *cluster, w *wire, topic string, value []byte) (int, func(), error) {
+func stallOttla(ctx context.Context, c *cluster, w *plug, topic string, value []byte) (int, func(), error) {
 	client, err := ottla.Connect(ctx, ottla.Config{Brokers: c.addrs, Dial: w.dial, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return 0, nil, err
@@ -94,7 +94,7 @@ func stallOttla(ctx context.Context, c *cluster, w *wire, topic string, value []
 }
 
 func stallFranz(most int) stalledClient {
-	return func(ctx context.Context, c *cluster, w *wire, topic string, value []byte) (int, func(), error) {
+	return func(ctx context.Context, c *cluster, w *plug, topic string, value []byte) (int, func(), error) {
 		client, err := kgo.NewClient(kgo.SeedBrokers(c.addrs...), kgo.Dialer(w.dial))
 		if err != nil {
 			return 0, nil, err
@@ -114,15 +114,15 @@ func stallFranz(most int) stalledClient {
 	}
 }
 
-// wire stalls the broker by swallowing what a client writes.
-type wire struct{ stalled atomic.Bool }
+// plug stalls the broker by swallowing what a client writes.
+type plug struct{ stalled atomic.Bool }
 
 type stallingConn struct {
 	net.Conn
-	wire *wire
+	plug *plug
 }
 
-func (w *wire) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+func (w *plug) dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	socket, err := new(net.Dialer).DialContext(ctx, network, addr)
 	if err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func (w *wire) dial(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
 func (s stallingConn) Write(p []byte) (int, error) {
-	if s.wire.stalled.Load() {
+	if s.plug.stalled.Load() {
 		return len(p), nil
 	}
 	return s.Conn.Write(p)

@@ -13,7 +13,7 @@ import (
 )
 
 // startReplicated returns a connection to the leader of every partition of the topic t, which has three replicas.
-func startReplicated(t *testing.T, partitions int) *wire {
+func startReplicated(t *testing.T, partitions int) *rawClient {
 	r := newRig(t)
 	r.config.Nodes = 3
 	w, topic := r.start(), topicRequest("t", -1)

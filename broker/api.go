@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -119,8 +120,8 @@ func (a api) memoryCost(size int) int64 {
 	return int64(size) * amplification
 }
 
-func (a api) decode(frame []byte) (protocol.RequestHeader, kmsg.Request, error) {
-	header, req, body, err := protocol.ParseRequestHeader(frame)
+func (a api) decode(frame []byte) (wire.RequestHeader, kmsg.Request, error) {
+	header, req, body, err := wire.ParseRequestHeader(frame)
 	if req != nil && (header.Version < a.oldest || header.Version > a.newest) {
 		return header, nil, fmt.Errorf("%w: this broker serves %s v%d to v%d, not v%d; use a newer client: %w",
 			errRefused, a.key.Name(), a.oldest, a.newest, header.Version, protocol.ErrUnsupportedVersion)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 func recordGuards() guards {
@@ -23,8 +23,8 @@ func guardProduce(c call, req *kmsg.ProduceRequest) kmsg.Response {
 	mayTransact := req.TransactionID != nil && c.transaction(opWrite, *req.TransactionID)
 	barred := !mayTransact && slices.ContainsFunc(req.Topics, func(t kmsg.ProduceRequestTopic) bool {
 		return slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool {
-			batch, _, err := protocol.NextBatch(p.Records)
-			return err == nil && batch != nil && batch.Header().Attributes&protocol.Transactional != 0
+			batch, _, err := wire.NextBatch(p.Records)
+			return err == nil && batch != nil && batch.Header().Attributes&wire.Transactional != 0
 		})
 	})
 	allowed, rest := screen(req.Topics, func(t kmsg.ProduceRequestTopic) int16 {

@@ -12,7 +12,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-func (w *wire) servedAPIs() []kmsg.ApiVersionsResponseApiKey {
+func (w *rawClient) servedAPIs() []kmsg.ApiVersionsResponseApiKey {
 	return do[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{}).ApiKeys
 }
 
@@ -29,7 +29,7 @@ func TestEveryAPIIsRefusedBeforeAuthentication(t *testing.T) {
 			for _, req := range (acltest.Rule{Key: kmsg.Key(api.ApiKey)}).Requests(api, id) {
 				fresh, midway := r.connect(), r.connect()
 				hasCode(t, "handshake", midway.handshake("PLAIN").ErrorCode, 0)
-				for _, w := range []*wire{fresh, midway} {
+				for _, w := range []*rawClient{fresh, midway} {
 					w.send(req)
 					w.expectClosed()
 				}
@@ -52,7 +52,7 @@ func TestEveryAPINeedsExactlyItsPermissions(t *testing.T) {
 				t.Errorf("%s is served, and needs a guard and a rule in package acltest", key.Name())
 			}
 		}
-		wires := map[string]*wire{}
+		wires := map[string]*rawClient{}
 		acltest.Check(t, apis, id, func(user string, req kmsg.Request) kmsg.Response {
 			if wires[user] == nil {
 				wires[user] = r.as(user)
@@ -83,7 +83,7 @@ func TestARefusedRequestChangesNothing(t *testing.T) {
 	})
 }
 
-func topicsSeenBy(w *wire, version int16) (names []string) {
+func topicsSeenBy(w *rawClient, version int16) (names []string) {
 	for _, topic := range do[*kmsg.MetadataResponse](w, metadataRequest(version)).Topics {
 		names = append(names, *topic.Topic)
 	}
@@ -192,7 +192,7 @@ func anyACL() *kmsg.DescribeACLsRequest {
 	return &kmsg.DescribeACLsRequest{Version: 3, ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1}
 }
 
-func (w *wire) listACLs(req *kmsg.DescribeACLsRequest) (found []string) {
+func (w *rawClient) listACLs(req *kmsg.DescribeACLsRequest) (found []string) {
 	w.t.Helper()
 	resp := do[*kmsg.DescribeACLsResponse](w, req)
 	hasCode(w.t, "DescribeAcls", resp.ErrorCode, 0)

@@ -13,7 +13,7 @@ import (
 	"github.com/ottla/ottla/broker"
 )
 
-func benchBroker(b *testing.B, readers ...sdkmetric.Reader) *wire {
+func benchBroker(b *testing.B, readers ...sdkmetric.Reader) *rawClient {
 	running, err := broker.New(broker.Config{Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler), MetricReaders: readers})
 	check(b, err)
 	check(b, running.Start(b.Context()))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -62,7 +63,7 @@ func (n *node) configsOf(r resource) ([]describedConfig, error) {
 	if r.kind == kmsg.ConfigResourceTypeTopic {
 		topic := n.view.Topic(r.name)
 		if topic == nil {
-			return nil, cmp.Or(protocol.CheckTopicName(r.name), errNoTopic(r.name))
+			return nil, cmp.Or(wire.CheckTopicName(r.name), errNoTopic(r.name))
 		}
 		return n.topicConfigs(topic), nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -89,7 +90,7 @@ func (a alteration) applyTo(configs map[string]string, defaults log.Config, name
 func (n *node) alterTopic(ctx context.Context, a alteration) error {
 	if a.name == "" {
 		return fmt.Errorf("name a topic; the defaults for all topics are the broker's settings: %w", protocol.ErrInvalidRequest)
-	} else if err := protocol.CheckTopicName(a.name); err != nil {
+	} else if err := wire.CheckTopicName(a.name); err != nil {
 		return err
 	}
 	return n.decided(n.editor().AlterTopic(ctx, a.name, func(configs map[string]string) error {

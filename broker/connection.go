@@ -23,6 +23,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/acl"
 	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -125,7 +126,7 @@ func (c *connection) serveRequest() error {
 		frame = c.takeBuffer()
 		defer c.returnBuffer(frame)
 	}
-	if *frame, err = protocol.ReadFrameBody(c.reader, *frame, size); err != nil {
+	if *frame, err = wire.ReadFrameBody(c.reader, *frame, size); err != nil {
 		return err
 	}
 	header, req, err := api.decode(*frame)
@@ -167,7 +168,7 @@ func (c *connection) recordTime(key kmsg.Key, began time.Time) {
 // admit reads as far as the next request's API, and waits until there is memory for it.
 func (c *connection) admit() (api, int, error) {
 	_ = c.socket.SetReadDeadline(c.deadline())
-	size, err := protocol.ReadFrameSize(c.reader, c.frameLimit())
+	size, err := wire.ReadFrameSize(c.reader, c.frameLimit())
 	if err != nil {
 		return api{}, 0, err
 	}
@@ -324,7 +325,7 @@ func (c *connection) write(resp kmsg.Response, correlationID int32, deadline tim
 		defer fetched.release()
 		return fetched.writeTo(c.socket, buffer, correlationID)
 	}
-	frame, err := protocol.AppendResponse((*buffer)[:0], resp, correlationID)
+	frame, err := wire.AppendResponse((*buffer)[:0], resp, correlationID)
 	if err != nil {
 		return fmt.Errorf("%w: its reply cannot be encoded: %w", errRefused, err)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -35,7 +36,7 @@ func framed(parts ...[]byte) []byte {
 }
 
 func header(key kmsg.Key, version int16, flexible bool) []byte {
-	return protocol.RequestHeader{Key: int16(key), Version: version}.AppendTo(nil, flexible)[4:]
+	return wire.RequestHeader{Key: int16(key), Version: version}.AppendTo(nil, flexible)[4:]
 }
 
 func stating(size uint32, start []byte) []byte {
@@ -122,7 +123,7 @@ func TestNoRequestMakesAHandlerPanic(t *testing.T) {
 					req.SetVersion(version)
 				}
 				for changes := range 12 {
-					frame, _ := protocol.AppendRequest(nil, req, 0, "")
+					frame, _ := wire.AppendRequest(nil, req, 0, "")
 					for range min(changes, 1+changes%3) {
 						frame[8+random.IntN(len(frame)-8)] = []byte{0, 1, 0x7f, 0x80, 0xff}[random.IntN(5)]
 					}

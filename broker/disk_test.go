@@ -16,6 +16,7 @@ import (
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -256,7 +257,7 @@ func TestPartitionDirectoriesFromAnotherClusterAreImported(t *testing.T) {
 	id := w.create("t", 2)
 	r.restart()
 	w = r.restart() // leader epoch 2
-	old := protocol.BatchHeader{ProducerID: 5000}
+	old := wire.BatchHeader{ProducerID: 5000}
 	w.produce("t", encode(old, record{value: "old", time: 1}))
 	r.config.DataDir = "/new"
 	r.restart()

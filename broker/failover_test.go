@@ -32,11 +32,11 @@ func onFleet(t *testing.T, config brokertest.Config, replicas []int32, test func
 	})
 }
 
-func (f fleet) at(node int32) *wire { return connect(f.t, f.Dial, f.Addrs()[node]) }
+func (f fleet) at(node int32) *rawClient { return connect(f.t, f.Dial, f.Addrs()[node]) }
 
 func (f fleet) state() metadata.Partition { return f.Partition("t", 0) }
 
-func (f fleet) leader() *wire { return f.at(f.state().Leader) }
+func (f fleet) leader() *rawClient { return f.at(f.state().Leader) }
 
 // expect gives followers a second to do what they will.
 func (f fleet) expect(leader int32, inSync ...int32) {
@@ -47,7 +47,7 @@ func (f fleet) expect(leader int32, inSync ...int32) {
 	equal(f.t, "ISR", slices.Sorted(slices.Values(p.InSync)), inSync)
 }
 
-func (w *wire) elect(kind int8) int16 {
+func (w *rawClient) elect(kind int8) int16 {
 	w.t.Helper()
 	req := &kmsg.ElectLeadersRequest{Version: 2, ElectionType: kind, Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "t", Partitions: []int32{0}}}}
 	return do[*kmsg.ElectLeadersResponse](w, req).Topics[0].Partitions[0].ErrorCode
@@ -102,9 +102,9 @@ func TestOfMembersThatWentTogetherOneThatCrashedLeavesTheISR(t *testing.T) {
 }
 
 func TestAnUncleanElectionNeedsTheSettingOrARequest(t *testing.T) {
-	for name, allow := range map[string]func(*wire){
-		"request": func(w *wire) { hasCode(w.t, "election", w.elect(1), 0) },
-		"setting": func(w *wire) {
+	for name, allow := range map[string]func(*rawClient){
+		"request": func(w *rawClient) { hasCode(w.t, "election", w.elect(1), 0) },
+		"setting": func(w *rawClient) {
 			req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t",
 				Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "unclean.leader.election.enable", Value: kmsg.StringPtr("true")}},
@@ -199,14 +199,14 @@ func TestANodeThatLosesItsSessionResignsAndComesBack(t *testing.T) {
 	})
 }
 
-func (w *wire) reassign(replicas ...int32) int16 {
+func (w *rawClient) reassign(replicas ...int32) int16 {
 	w.t.Helper()
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	req.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: replicas}}}}
 	return do[*kmsg.AlterPartitionAssignmentsResponse](w, req).Topics[0].Partitions[0].ErrorCode
 }
 
-func (w *wire) moving() (replicasAddingRemoving [][]int32) {
+func (w *rawClient) moving() (replicasAddingRemoving [][]int32) {
 	w.t.Helper()
 	for _, topic := range do[*kmsg.ListPartitionReassignmentsResponse](w, kmsg.NewPtrListPartitionReassignmentsRequest()).Topics {
 		p := topic.Partitions[0]

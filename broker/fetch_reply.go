@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 const (
@@ -64,7 +64,7 @@ func (r *fetchReply) materialise() kmsg.Response {
 
 // writeTo sends the whole frame. It uses buffer for scratch space.
 func (r *fetchReply) writeTo(socket io.Writer, buffer *[]byte, correlationID int32) (err error) {
-	outline, gaps := r.appendOutline(protocol.AppendResponseHeader((*buffer)[:0], r.FetchResponse, correlationID))
+	outline, gaps := r.appendOutline(wire.AppendResponseHeader((*buffer)[:0], r.FetchResponse, correlationID))
 	size := int64(len(outline) - 4)
 	for _, g := range gaps {
 		size += int64(g.records.Len())

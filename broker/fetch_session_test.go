@@ -16,19 +16,19 @@ import (
 
 // inSession is a client's side of a fetch session on one topic.
 type inSession struct {
-	*wire
+	*rawClient
 	topic     string
 	id, epoch int32
 	maxBytes  int32
 }
 
 // openSession asks for a topic's partitions from offset 0, and returns what the reply tells.
-func openSession(w *wire, topic string, partitions int) (*inSession, string) {
+func openSession(w *rawClient, topic string, partitions int) (*inSession, string) {
 	w.t.Helper()
 	req := fetchRequest(topic, make([]int64, partitions)...)
 	req.SessionEpoch = 0
 	resp := do[*kmsg.FetchResponse](w, req)
-	return &inSession{wire: w, topic: topic, id: resp.SessionID, maxBytes: math.MaxInt32}, told(w.t, resp)
+	return &inSession{rawClient: w, topic: topic, id: resp.SessionID, maxBytes: math.MaxInt32}, told(w.t, resp)
 }
 
 // request takes the new offsets of some partitions.
@@ -46,7 +46,7 @@ func (s *inSession) request(moved map[int32]int64) *kmsg.FetchRequest {
 
 func (s *inSession) next(moved map[int32]int64) string {
 	s.t.Helper()
-	return told(s.t, do[*kmsg.FetchResponse](s.wire, s.request(moved)))
+	return told(s.t, do[*kmsg.FetchResponse](s.rawClient, s.request(moved)))
 }
 
 // told gives each partition of a reply as INDEX:START-END[VALUES], or INDEX:ERROR.
@@ -84,13 +84,13 @@ func TestASessionTellsOnlyWhatHasChanged(t *testing.T) {
 		s.send(parked)
 		time.Sleep(time.Second)
 		w.tryProduce(produceRequest("t", 2, batchOf("b")))
-		equal(t, "a parked fetch", told(t, receive[*kmsg.FetchResponse](s.wire, parked)), "2:0-1[b]")
+		equal(t, "a parked fetch", told(t, receive[*kmsg.FetchResponse](s.rawClient, parked)), "2:0-1[b]")
 		equal(t, "its wait", time.Since(began), time.Second)
 
 		forget := s.request(nil)
 		forget.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: "t", Partitions: []int32{2, 7}}}
 		w.tryProduce(produceRequest("t", 2, batchOf("c")))
-		equal(t, "a forgotten partition", told(t, do[*kmsg.FetchResponse](s.wire, forget)), "")
+		equal(t, "a forgotten partition", told(t, do[*kmsg.FetchResponse](s.rawClient, forget)), "")
 		equal(t, "added again at its end", s.next(map[int32]int64{2: 2}), "2:0-2[]")
 
 		equal(t, "an error", s.next(map[int32]int64{0: 9}), "0:1")
@@ -137,7 +137,7 @@ func TestARequestThatDoesNotContinueItsSessionIsRefused(t *testing.T) {
 	w.create("t", 1)
 	s, _ := openSession(w, "t", 1)
 	req := s.request(nil)
-	refused := func(what string, w *wire, req kmsg.FetchRequest, edit func(*kmsg.FetchRequest), want protocol.Error) {
+	refused := func(what string, w *rawClient, req kmsg.FetchRequest, edit func(*kmsg.FetchRequest), want protocol.Error) {
 		edit(&req)
 		hasCode(t, what, do[*kmsg.FetchResponse](w, &req).ErrorCode, want)
 	}
@@ -157,7 +157,7 @@ func TestSessionsAreBoundedAndEndWithTheirConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, w := startRig(t, "max.incremental.fetch.session.cache.slots=1")
 		w.create("t", 1)
-		granted := func(w *wire, topic string) bool {
+		granted := func(w *rawClient, topic string) bool {
 			s, _ := openSession(w, topic, 1)
 			return s.id != 0
 		}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // FuzzRequests sends one frame to a broker that holds a record. Whatever it is, nothing panics,
@@ -22,13 +22,13 @@ func FuzzRequests(f *testing.F) {
 	for _, req := range sampleRequests() {
 		for _, version := range []int16{req.GetVersion(), 4} {
 			req.SetVersion(min(version, req.GetVersion()))
-			frame, _ := protocol.AppendRequest(nil, req, 1, "")
+			frame, _ := wire.AppendRequest(nil, req, 1, "")
 			f.Add(frame[4:])
 		}
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		frame = bytes.Clone(frame)
-		header, req, body, err := protocol.ParseRequestHeader(frame)
+		header, req, body, err := wire.ParseRequestHeader(frame)
 		if err == nil && req != nil && req.ReadFrom(body) == nil {
 			if makesManyPartitions(req) {
 				t.Skip()
@@ -43,10 +43,10 @@ func FuzzRequests(f *testing.F) {
 			synctest.Wait()
 			_, _ = w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 			_ = w.SetReadDeadline(time.Now().Add(time.Second))
-			if reply, err := protocol.ReadFrame(w, nil, math.MaxInt32); err == nil {
+			if reply, err := wire.ReadFrame(w, nil, math.MaxInt32); err == nil {
 				resp := req.ResponseKind()
-				check(t, protocol.ParseResponse(reply, resp, header.CorrelationID))
-				if again, _ := protocol.AppendResponse(nil, resp, header.CorrelationID); !bytes.Equal(again[4:], reply) {
+				check(t, wire.ParseResponse(reply, resp, header.CorrelationID))
+				if again, _ := wire.AppendResponse(nil, resp, header.CorrelationID); !bytes.Equal(again[4:], reply) {
 					t.Fatalf("the reply is % x, and kmsg writes % x", reply, again[4:])
 				}
 			}
@@ -128,7 +128,7 @@ func correctCRCs(req kmsg.Request) {
 	if produce, ok := req.(*kmsg.ProduceRequest); ok {
 		for _, topic := range produce.Topics {
 			for _, partition := range topic.Partitions {
-				if batch, _, _ := protocol.NextBatch(partition.Records); batch != nil {
+				if batch, _, _ := wire.NextBatch(partition.Records); batch != nil {
 					batch.Seal(batch.Header())
 				}
 			}

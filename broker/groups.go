@@ -13,6 +13,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/broker/internal/txn"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -172,7 +173,7 @@ type shardLog struct {
 	index, epoch int32
 }
 
-func (l shardLog) Replay(ctx context.Context, each func(protocol.Batch) error) error {
+func (l shardLog) Replay(ctx context.Context, each func(wire.Batch) error) error {
 	p, err := l.replicas.Partition(l.topic, l.index)
 	if err != nil {
 		return err
@@ -180,13 +181,13 @@ func (l shardLog) Replay(ctx context.Context, each func(protocol.Batch) error) e
 	return p.Replay(ctx, l.epoch, each)
 }
 
-func (l shardLog) Append(batch protocol.Batch) (int64, error) {
+func (l shardLog) Append(batch wire.Batch) (int64, error) {
 	p, err := l.replicas.Partition(l.topic, l.index)
 	if err != nil {
 		return 0, err
 	}
 	write := p.Append
-	if batch.Header().Attributes.Has(protocol.Transactional) {
+	if batch.Header().Attributes.Has(wire.Transactional) {
 		write = p.AppendOwn
 	}
 	appended, err := write(batch, l.epoch)

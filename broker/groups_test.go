@@ -20,7 +20,7 @@ func joinRequest(group string) *kmsg.JoinGroupRequest {
 }
 
 // joinAlone makes a group of one, with no retry, and returns the member's id.
-func (w *wire) joinAlone(group string) string {
+func (w *rawClient) joinAlone(group string) string {
 	w.t.Helper()
 	hasCode(w.t, "find", do[*kmsg.FindCoordinatorResponse](w, &kmsg.FindCoordinatorRequest{CoordinatorKey: group}).ErrorCode, 0)
 	joined := do[*kmsg.JoinGroupResponse](w, joinRequest(group))
@@ -29,7 +29,7 @@ func (w *wire) joinAlone(group string) string {
 	return joined.MemberID
 }
 
-func (w *wire) commitOrders(group, member string, offset int64) int16 {
+func (w *rawClient) commitOrders(group, member string, offset int64) int16 {
 	w.t.Helper()
 	return do[*kmsg.OffsetCommitResponse](w, &kmsg.OffsetCommitRequest{
 		Version: 9, Group: group, Generation: 1, MemberID: member,
@@ -37,7 +37,7 @@ func (w *wire) commitOrders(group, member string, offset int64) int16 {
 	}).Topics[0].Partitions[0].ErrorCode
 }
 
-func (w *wire) committedOrders(group string) int64 {
+func (w *rawClient) committedOrders(group string) int64 {
 	w.t.Helper()
 	p := do[*kmsg.OffsetFetchResponse](w, &kmsg.OffsetFetchRequest{
 		Version: 1, Group: group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "orders", Partitions: []int32{0}}},

@@ -23,6 +23,7 @@ import (
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/memnet"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -112,7 +113,7 @@ func pairs(settings []string) map[string]string {
 }
 
 // startRig returns a running broker and a connection to it.
-func startRig(t *testing.T, settings ...string) (*rig, *wire) {
+func startRig(t *testing.T, settings ...string) (*rig, *rawClient) {
 	t.Helper()
 	r := newRig(t, settings...)
 	return r, r.start()
@@ -133,7 +134,7 @@ func (r *rig) tryStart() error {
 	return r.Start(ctx)
 }
 
-func (r *rig) start() *wire {
+func (r *rig) start() *rawClient {
 	r.t.Helper()
 	check(r.t, r.tryStart())
 	return r.connect()
@@ -144,7 +145,7 @@ func (r *rig) stop() {
 	check(r.t, r.Shutdown(r.t.Context()))
 }
 
-func (r *rig) restart() *wire {
+func (r *rig) restart() *rawClient {
 	r.t.Helper()
 	r.stop()
 	return r.start()
@@ -161,7 +162,7 @@ func (r *rig) cutPower(seed uint64) {
 	_ = r.Shutdown(r.t.Context())
 }
 
-func (r *rig) connect() *wire { return connect(r.t, r.network.Dial, r.Addrs()[0]) }
+func (r *rig) connect() *rawClient { return connect(r.t, r.network.Dial, r.Addrs()[0]) }
 
 func (r *rig) files(dir string) (names []string) {
 	entries, _ := r.disk.ReadDir(dir)
@@ -171,53 +172,53 @@ func (r *rig) files(dir string) (names []string) {
 	return names
 }
 
-// wire is a client that sends requests exactly as they are given.
-type wire struct {
+// rawClient is a client that sends requests exactly as they are given.
+type rawClient struct {
 	net.Conn
 	t              testing.TB
 	sent, received int32
 }
 
-func connect(t testing.TB, dial func(context.Context, string, string) (net.Conn, error), address string) *wire {
+func connect(t testing.TB, dial func(context.Context, string, string) (net.Conn, error), address string) *rawClient {
 	t.Helper()
 	socket, err := dial(context.Background(), "tcp", address)
 	check(t, err)
 	t.Cleanup(func() { socket.Close() })
-	return &wire{Conn: socket, t: t}
+	return &rawClient{Conn: socket, t: t}
 }
 
-func (w *wire) send(req kmsg.Request) {
+func (w *rawClient) send(req kmsg.Request) {
 	w.t.Helper()
 	w.sent++
-	frame, err := protocol.AppendRequest(nil, req, w.sent, "test")
+	frame, err := wire.AppendRequest(nil, req, w.sent, "test")
 	check(w.t, err)
 	_, err = w.Write(frame)
 	check(w.t, err)
 }
 
-func (w *wire) frame() []byte {
+func (w *rawClient) frame() []byte {
 	w.t.Helper()
 	w.received++
-	frame, err := protocol.ReadFrame(w, nil, math.MaxInt32)
+	frame, err := wire.ReadFrame(w, nil, math.MaxInt32)
 	check(w.t, err)
 	return frame
 }
 
-func receive[R kmsg.Response](w *wire, req kmsg.Request) R {
+func receive[R kmsg.Response](w *rawClient, req kmsg.Request) R {
 	w.t.Helper()
 	resp := req.ResponseKind()
 	frame := w.frame()
-	check(w.t, protocol.ParseResponse(frame, resp, w.received))
+	check(w.t, wire.ParseResponse(frame, resp, w.received))
 	return resp.(R)
 }
 
-func do[R kmsg.Response](w *wire, req kmsg.Request) R {
+func do[R kmsg.Response](w *rawClient, req kmsg.Request) R {
 	w.t.Helper()
 	w.send(req)
 	return receive[R](w, req)
 }
 
-func (w *wire) expectClosed() {
+func (w *rawClient) expectClosed() {
 	w.t.Helper()
 	if n, err := w.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		w.t.Fatalf("read %d bytes and %v from a connection that should be closed", n, err)
@@ -232,19 +233,19 @@ func topicRequest(name string, partitions int32, configs ...string) kmsg.CreateT
 	return topic
 }
 
-func (w *wire) tryCreate(topics ...kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
+func (w *rawClient) tryCreate(topics ...kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
 	w.t.Helper()
 	return do[*kmsg.CreateTopicsResponse](w, &kmsg.CreateTopicsRequest{Version: 7, Topics: topics}).Topics[0]
 }
 
-func (w *wire) create(name string, partitions int32, configs ...string) (id [16]byte) {
+func (w *rawClient) create(name string, partitions int32, configs ...string) (id [16]byte) {
 	w.t.Helper()
 	created := w.tryCreate(topicRequest(name, partitions, configs...))
 	hasCode(w.t, "create "+name, created.ErrorCode, 0)
 	return created.TopicID
 }
 
-func (w *wire) delete(name string) int16 {
+func (w *rawClient) delete(name string) int16 {
 	w.t.Helper()
 	return do[*kmsg.DeleteTopicsResponse](w, &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{name}}).Topics[0].ErrorCode
 }
@@ -257,7 +258,7 @@ func metadataRequest(version int16, names ...string) *kmsg.MetadataRequest {
 	return req
 }
 
-func (w *wire) describe(name string) kmsg.MetadataResponseTopic {
+func (w *rawClient) describe(name string) kmsg.MetadataResponseTopic {
 	w.t.Helper()
 	return do[*kmsg.MetadataResponse](w, metadataRequest(13, name)).Topics[0]
 }
@@ -268,7 +269,7 @@ type record struct {
 }
 
 // encode gives header the fields that follow from the records.
-func encode(header protocol.BatchHeader, records ...record) protocol.Batch {
+func encode(header wire.BatchHeader, records ...record) wire.Batch {
 	var body []byte
 	for i, r := range records {
 		if r.time == 0 {
@@ -278,23 +279,23 @@ func encode(header protocol.BatchHeader, records ...record) protocol.Batch {
 			header.BaseTime = r.time
 		}
 		header.MaxTime = max(header.MaxTime, r.time)
-		body = protocol.AppendRecord(body, int32(i), r.time-header.BaseTime, []byte(r.key), []byte(r.value), nil)
+		body = wire.AppendRecord(body, int32(i), r.time-header.BaseTime, []byte(r.key), []byte(r.value), nil)
 	}
 	if codec := header.Attributes.Codec(); codec != compress.None {
 		compressor, _ := compress.NewCompressor(codec, 0)
 		body, _ = compressor.Compress(nil, body)
 	}
 	header.Count, header.LastOffsetDelta = int32(len(records)), int32(len(records)-1)
-	batch := protocol.Batch(append(make([]byte, protocol.BatchHeaderSize), body...))
+	batch := wire.Batch(append(make([]byte, wire.BatchHeaderSize), body...))
 	batch.Seal(header)
 	return batch
 }
 
-func anonymous(codec compress.Codec) protocol.BatchHeader {
-	return protocol.BatchHeader{Attributes: protocol.Attributes(codec), ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}
+func anonymous(codec compress.Codec) wire.BatchHeader {
+	return wire.BatchHeader{Attributes: wire.Attributes(codec), ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}
 }
 
-func batchOf(values ...string) protocol.Batch {
+func batchOf(values ...string) wire.Batch {
 	records := make([]record, len(values))
 	for i, value := range values {
 		records[i].value = value
@@ -308,13 +309,13 @@ func produceRequest(topic string, partition int32, batch []byte) *kmsg.ProduceRe
 	}}
 }
 
-func (w *wire) tryProduce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPartition {
+func (w *rawClient) tryProduce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPartition {
 	w.t.Helper()
 	return do[*kmsg.ProduceResponse](w, req).Topics[0].Partitions[0]
 }
 
 // produce appends to partition 0 and returns the batch's offset.
-func (w *wire) produce(topic string, batch []byte) int64 {
+func (w *rawClient) produce(topic string, batch []byte) int64 {
 	w.t.Helper()
 	result := w.tryProduce(produceRequest(topic, 0, batch))
 	hasCode(w.t, "produce", result.ErrorCode, 0)
@@ -333,7 +334,7 @@ func fetchRequest(topic string, offsets ...int64) *kmsg.FetchRequest {
 	return req
 }
 
-func (w *wire) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
+func (w *rawClient) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
 	w.t.Helper()
 	return do[*kmsg.FetchResponse](w, req).Topics[0].Partitions[0]
 }
@@ -342,12 +343,12 @@ func (w *wire) fetch(req *kmsg.FetchRequest) kmsg.FetchResponseTopicPartition {
 func decode(t testing.TB, data []byte) (values []string, next int64) {
 	t.Helper()
 	for len(data) > 0 {
-		batch, rest, err := protocol.NextBatch(data)
+		batch, rest, err := wire.NextBatch(data)
 		check(t, err)
 		check(t, batch.CheckCRC())
 		records, err := batch.Records(nil)
 		for err == nil && len(records) > 0 {
-			var r protocol.Record
+			var r wire.Record
 			records, err = r.Decode(records)
 			values = append(values, string(r.Value))
 		}
@@ -359,7 +360,7 @@ func decode(t testing.TB, data []byte) (values []string, next int64) {
 }
 
 // values returns all that partition 0 holds.
-func (w *wire) values(topic string) (all []string) {
+func (w *rawClient) values(topic string) (all []string) {
 	w.t.Helper()
 	for offset := w.listOffset(topic, -2).Offset; ; {
 		got := w.fetch(fetchRequest(topic, offset))
@@ -372,14 +373,14 @@ func (w *wire) values(topic string) (all []string) {
 	}
 }
 
-func (w *wire) listOffset(topic string, millis int64) kmsg.ListOffsetsResponseTopicPartition {
+func (w *rawClient) listOffset(topic string, millis int64) kmsg.ListOffsetsResponseTopicPartition {
 	w.t.Helper()
 	return do[*kmsg.ListOffsetsResponse](w, &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
 		{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: millis}}},
 	}}).Topics[0].Partitions[0]
 }
 
-func (w *wire) producerID() int64 {
+func (w *rawClient) producerID() int64 {
 	w.t.Helper()
 	req := kmsg.NewPtrInitProducerIDRequest()
 	req.Version = 5
@@ -388,12 +389,12 @@ func (w *wire) producerID() int64 {
 	return resp.ProducerID
 }
 
-func (w *wire) brokers() []kmsg.MetadataResponseBroker {
+func (w *rawClient) brokers() []kmsg.MetadataResponseBroker {
 	w.t.Helper()
 	return do[*kmsg.MetadataResponse](w, metadataRequest(13)).Brokers
 }
 
-func (w *wire) brokerSettings() (names []string) {
+func (w *rawClient) brokerSettings() (names []string) {
 	w.t.Helper()
 	req := &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: ofBroker, ResourceName: "0"}}}
 	for _, config := range do[*kmsg.DescribeConfigsResponse](w, req).Resources[0].Configs {

@@ -15,21 +15,21 @@ import (
 	"github.com/ottla/ottla/internal/vfs"
 )
 
-func startThreeNodes(t *testing.T) (*rig, *wire) {
+func startThreeNodes(t *testing.T) (*rig, *rawClient) {
 	r := newRig(t)
 	r.config.Nodes = 3
 	return r, r.start()
 }
 
-func (r *rig) node(id int32) *wire { return connect(r.t, r.network.Dial, r.Addrs()[id]) }
+func (r *rig) node(id int32) *rawClient { return connect(r.t, r.network.Dial, r.Addrs()[id]) }
 
 // leaderOf returns the leader of partition 0, once it has heard from its followers.
-func (r *rig) leaderOf(topic string) *wire {
+func (r *rig) leaderOf(topic string) *rawClient {
 	time.Sleep(time.Second)
 	return r.node(r.node(1).describe(topic).Partitions[0].Leader)
 }
 
-func (w *wire) leaders(topic string) (leaders []int32) {
+func (w *rawClient) leaders(topic string) (leaders []int32) {
 	w.t.Helper()
 	for _, p := range w.describe(topic).Partitions {
 		equal(w.t, "replicas in sync", len(p.ISR), len(p.Replicas))
@@ -178,7 +178,7 @@ func TestAReplicaThatFoundNoRoomJoinsOnceThereIsSome(t *testing.T) {
 func TestNodesThatMakeOneTopicAtOnceAgreeOnIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, _ := startThreeNodes(t)
-		wires, req := []*wire{r.node(0), r.node(1), r.node(2)}, metadataRequest(13, "t")
+		wires, req := []*rawClient{r.node(0), r.node(1), r.node(2)}, metadataRequest(13, "t")
 		req.AllowAutoTopicCreation = true
 		for _, w := range wires {
 			w.send(req)

@@ -11,7 +11,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/logdir"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // foundLog is a partition's directory on a node.
@@ -73,7 +73,7 @@ func importTopics(group []*node) error {
 
 // abortOpenTransactions ends those in the leaders' logs. Their coordinator is in another cluster, so nobody else would.
 func abortOpenTransactions(topic *controller.Topic, logs []foundLog, logger *slog.Logger) error {
-	if err := protocol.CheckTopicName(topic.Name); err != nil {
+	if err := wire.CheckTopicName(topic.Name); err != nil {
 		return err
 	}
 	for _, l := range logs {

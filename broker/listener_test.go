@@ -18,6 +18,7 @@ import (
 
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
 )
@@ -39,7 +40,7 @@ func TestAClientIsToldTheAddressesOfTheListenerThatItCameBy(t *testing.T) {
 		connect(t, r.network.Dial, "127.0.0.1:9093").produce("orders", batchOf("replicated by the inside"))
 		id := inside.describe("orders").TopicID
 
-		for w, first := range map[*wire]kmsg.MetadataResponseBroker{inside: {Host: "127.0.0.1", Port: 9092}, outside: {Host: "kafka.example", Port: 443}} {
+		for w, first := range map[*rawClient]kmsg.MetadataResponseBroker{inside: {Host: "127.0.0.1", Port: 9092}, outside: {Host: "kafka.example", Port: 443}} {
 			isAddress := func(what string, node int32, host string, port int32) {
 				t.Helper()
 				equal(t, what, fmt.Sprint(host, ":", port), fmt.Sprint(first.Host, ":", first.Port+node))
@@ -102,9 +103,9 @@ func TestATLSListenerRefusesThoseWithoutTLSOrATrustedCertificate(t *testing.T) {
 			config.ServerName = "localhost"
 			edit(config)
 			secured := tls.Client(connect(t, cluster.Dial, cluster.Addrs()[0]).Conn, config)
-			frame, _ := protocol.AppendRequest(nil, metadataRequest(12), 1, "")
+			frame, _ := wire.AppendRequest(nil, metadataRequest(12), 1, "")
 			_, sendErr := secured.Write(frame)
-			_, err := protocol.ReadFrame(secured, nil, 1<<20)
+			_, err := wire.ReadFrame(secured, nil, 1<<20)
 			return errors.Join(sendErr, err)
 		}
 		check(t, ask(func(*tls.Config) {}))
@@ -114,7 +115,7 @@ func TestATLSListenerRefusesThoseWithoutTLSOrATrustedCertificate(t *testing.T) {
 
 		plain := connect(t, cluster.Dial, cluster.Addrs()[0])
 		plain.send(metadataRequest(12))
-		_, err := protocol.ReadFrame(plain, nil, 1<<20)
+		_, err := wire.ReadFrame(plain, nil, 1<<20)
 		mentions(t, err, "the peer speaks TLS")
 	})
 }
@@ -125,7 +126,7 @@ func TestARequestedCertificateNamesItsClientAndMayBeLeftOut(t *testing.T) {
 			InMemory: true, MutualTLS: true, ACLs: true, Topics: map[string]int{"t": 1},
 			Settings: map[string]string{"listener.name.ssl.ssl.client.auth": "requested"},
 		})
-		presenting := func(certificates []tls.Certificate) *wire {
+		presenting := func(certificates []tls.Certificate) *rawClient {
 			config := cluster.ClientConfig().TLS
 			config.ServerName, config.Certificates = "localhost", nil
 			if certificates != nil {
@@ -138,7 +139,7 @@ func TestARequestedCertificateNamesItsClientAndMayBeLeftOut(t *testing.T) {
 		hasCode(t, "the super user", presenting(cluster.ClientConfig().TLS.Certificates).describe("t").ErrorCode, 0)
 		hasCode(t, "no certificate", presenting(nil).describe("t").ErrorCode, protocol.ErrTopicAuthorizationFailed)
 		namesake := brokertest.Start(t, brokertest.Config{InMemory: true, MutualTLS: true}).ClientConfig().TLS.Certificates
-		_, err := protocol.ReadFrame(presenting(namesake), nil, 1<<20)
+		_, err := wire.ReadFrame(presenting(namesake), nil, 1<<20)
 		mentions(t, err, "bad certificate")
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/auth"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -190,7 +191,7 @@ func (n *node) stepLogin(ctx context.Context, from *caller, message []byte) []by
 // serveBareMessage is saslAuthenticate for the clients of Kafka 0.10, and those that copy them.
 func (c *connection) serveBareMessage() error {
 	_ = c.socket.SetDeadline(c.deadline())
-	message, err := protocol.ReadFrame(c.reader, nil, c.node.settings.access.maxTokenBytes)
+	message, err := wire.ReadFrame(c.reader, nil, c.node.settings.access.maxTokenBytes)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/auth"
 	"github.com/ottla/ottla/internal/acltest"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
 )
@@ -80,7 +81,7 @@ func TestSASLOutOfTurnIsAnsweredAsKafkaDoes(t *testing.T) {
 func TestAfterTheOldHandshakeMessagesComeInBareFrames(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := startWithPasswords(t)
-		send := func(password string) *wire {
+		send := func(password string) *rawClient {
 			w, message := r.connect(), "\x00ann\x00"+password
 			hasCode(t, "handshake", do[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"}).ErrorCode, 0)
 			_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(message))), message...))
@@ -89,7 +90,7 @@ func TestAfterTheOldHandshakeMessagesComeInBareFrames(t *testing.T) {
 		}
 		send("wrong").expectClosed()
 		w := send(passwordOf("ann"))
-		_, err := protocol.ReadFrame(w, nil, 0)
+		_, err := wire.ReadFrame(w, nil, 0)
 		check(t, err)
 		w.brokers()
 	})

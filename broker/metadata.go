@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -112,7 +113,7 @@ func (n *node) findOrCreate(ctx context.Context, ref topicRef, mayCreate bool) (
 	if topic := n.view.Topic(ref.name); topic != nil {
 		return topic, nil
 	}
-	err := protocol.CheckTopicName(ref.name)
+	err := wire.CheckTopicName(ref.name)
 	switch {
 	case err != nil || !mayCreate || !n.settings.autoCreate:
 	case ref.name == offsetsTopic:

@@ -34,7 +34,7 @@ func collect(t *testing.T, reader sdkmetric.Reader, prefix string) map[string]fl
 	return series
 }
 
-func startWithMetrics(t *testing.T) (*rig, *wire, sdkmetric.Reader) {
+func startWithMetrics(t *testing.T) (*rig, *rawClient, sdkmetric.Reader) {
 	r, reader := newRig(t, neverIdle), sdkmetric.NewManualReader()
 	r.config.MetricReaders = []sdkmetric.Reader{reader}
 	return r, r.start(), reader

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -61,7 +62,7 @@ func (ps *peers) do(ctx context.Context, id int32, req kmsg.Request, resp kmsg.R
 }
 
 func (ps *peers) exchange(ctx context.Context, c *conn.Conn, req kmsg.Request, resp kmsg.Response) error {
-	frame, err := protocol.AppendRequest(make([]byte, 0, 256), req, 0, fmt.Sprint("ottla-replica-", ps.node.id))
+	frame, err := wire.AppendRequest(make([]byte, 0, 256), req, 0, fmt.Sprint("ottla-replica-", ps.node.id))
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -99,13 +100,13 @@ func (r *produceReply) await(ctx context.Context) *kmsg.ProduceResponse {
 }
 
 // appendBatch takes a clearance only with a transactional batch.
-func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Partition, batch protocol.Batch, cleared *clearance) (appended replica.Appended, err error) {
+func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Partition, batch wire.Batch, cleared *clearance) (appended replica.Appended, err error) {
 	switch {
 	case req.Acks < acksAll || req.Acks > 1:
 		err = protocol.ErrInvalidRequiredAcks
 	case req.Version < firstProduceWithZstd && isZstd(batch):
 		err = protocol.ErrUnsupportedCompressionType
-	case len(batch) >= protocol.BatchHeaderSize && binary.BigEndian.Uint64(batch) != 0:
+	case len(batch) >= wire.BatchHeaderSize && binary.BigEndian.Uint64(batch) != 0:
 		err = fmt.Errorf("a producer's batch must have the base offset 0: %w", protocol.ErrInvalidRecord)
 	case cleared != nil && cleared.err != nil:
 		err = cleared.err
@@ -128,7 +129,7 @@ func (n *node) appendBatch(req *kmsg.ProduceRequest, topic string, p *replica.Pa
 }
 
 func isZstd(data []byte) bool {
-	batch, _, err := protocol.NextBatch(data)
+	batch, _, err := wire.NextBatch(data)
 	return err == nil && batch != nil && batch.Header().Attributes.Codec() == compress.Zstd
 }
 

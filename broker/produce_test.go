@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -43,9 +44,9 @@ func TestARepeatedBatchGetsItsOriginalOffset(t *testing.T) {
 	r, w := startRig(t)
 	w.create("t", 1)
 	producer := w.producerID()
-	var batches []protocol.Batch
+	var batches []wire.Batch
 	for i := range int32(5) {
-		batches = append(batches, encode(protocol.BatchHeader{ProducerID: producer, BaseSequence: 2 * i}, record{value: "x"}, record{value: "y"}))
+		batches = append(batches, encode(wire.BatchHeader{ProducerID: producer, BaseSequence: 2 * i}, record{value: "x"}, record{value: "y"}))
 	}
 	sendAll := func(when string) {
 		t.Helper()
@@ -63,7 +64,7 @@ func TestARepeatedBatchGetsItsOriginalOffset(t *testing.T) {
 	w = r.start()
 	sendAll("after a kill")
 
-	gap := encode(protocol.BatchHeader{ProducerID: producer, BaseSequence: 11}, record{})
+	gap := encode(wire.BatchHeader{ProducerID: producer, BaseSequence: 11}, record{})
 	hasCode(t, "a gap", w.tryProduce(produceRequest("t", 0, gap)).ErrorCode, protocol.ErrOutOfOrderSequenceNumber)
 }
 

@@ -184,7 +184,7 @@ func TestACommitIsAcknowledgedOnlyOnceItIsReplicated(t *testing.T) {
 	onTrio(t, func(t *testing.T, c trio) {
 		c.orders()
 		old := c.coordinatorOf("billing")
-		commit := func(w *wire, offset int64) int16 {
+		commit := func(w *rawClient, offset int64) int16 {
 			return do[*kmsg.OffsetCommitResponse](w, &kmsg.OffsetCommitRequest{Version: 8, Group: "billing", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
 				{Topic: "orders", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}},
 			}}).Topics[0].Partitions[0].ErrorCode

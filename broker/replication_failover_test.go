@@ -102,7 +102,7 @@ func TestTruncationRepeatsUntilTheEpochsAgree(t *testing.T) {
 func TestRepeatedBatchesAreRecognisedAfterALeaderChangeAndARestart(t *testing.T) {
 	onTrio(t, func(t *testing.T, c trio) {
 		values := numberedValues("v", 5)
-		sendAll := func(w *wire) {
+		sendAll := func(w *rawClient) {
 			for i, value := range values {
 				equal(t, "offset", w.produce("orders", sequenced(7, int32(i), value)), int64(i))
 			}
@@ -161,7 +161,7 @@ func TestTheHighWatermarkSurvivesACrash(t *testing.T) {
 	})
 }
 
-func (w *wire) deleteBefore(offset int64) kmsg.DeleteRecordsResponseTopicPartition {
+func (w *rawClient) deleteBefore(offset int64) kmsg.DeleteRecordsResponseTopicPartition {
 	w.t.Helper()
 	return do[*kmsg.DeleteRecordsResponse](w, &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: 1000, Topics: []kmsg.DeleteRecordsRequestTopic{
 		{Topic: "orders", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}}},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -41,7 +42,7 @@ func onTrio(t *testing.T, test func(*testing.T, trio), settings ...string) {
 	})
 }
 
-func (c trio) to(node int32) *wire { return connect(c.t, c.Dial, c.Addrs()[node]) }
+func (c trio) to(node int32) *rawClient { return connect(c.t, c.Dial, c.Addrs()[node]) }
 
 func (c trio) crash(node int32) { c.CrashNode(node) }
 
@@ -56,7 +57,7 @@ func (c trio) client() *ottla.Client {
 }
 
 // place creates a topic of one partition on some nodes, and connects to the first, which leads.
-func (c trio) place(name string, replicas []int32, configs ...string) *wire {
+func (c trio) place(name string, replicas []int32, configs ...string) *rawClient {
 	c.t.Helper()
 	topic := topicRequest(name, -1, configs...)
 	topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: replicas}}
@@ -66,7 +67,7 @@ func (c trio) place(name string, replicas []int32, configs ...string) *wire {
 }
 
 // orders places the topic of that name on nodes 0, 1 and 2.
-func (c trio) orders(configs ...string) *wire {
+func (c trio) orders(configs ...string) *rawClient {
 	c.t.Helper()
 	return c.place("orders", []int32{0, 1, 2}, configs...)
 }
@@ -101,7 +102,7 @@ func (c trio) hasISR(want ...int32) {
 }
 
 // leader connects to the leader of orders, once a failover has had its time.
-func (c trio) leader() *wire {
+func (c trio) leader() *rawClient {
 	time.Sleep(moment)
 	return c.to(c.Partition("orders", 0).Leader)
 }
@@ -140,7 +141,7 @@ func (c trio) agree() []string {
 	return values
 }
 
-func (w *wire) produceToLeaderOnly(values ...string) {
+func (w *rawClient) produceToLeaderOnly(values ...string) {
 	w.t.Helper()
 	for _, value := range values {
 		req := produceRequest("orders", 0, batchOf(value))
@@ -149,8 +150,8 @@ func (w *wire) produceToLeaderOnly(values ...string) {
 	}
 }
 
-func sequenced(producer int64, sequence int32, value string) protocol.Batch {
-	return encode(protocol.BatchHeader{ProducerID: producer, BaseSequence: sequence}, record{value: value})
+func sequenced(producer int64, sequence int32, value string) wire.Batch {
+	return encode(wire.BatchHeader{ProducerID: producer, BaseSequence: sequence}, record{value: value})
 }
 
 func numberedValues(prefix string, count int) (values []string) {

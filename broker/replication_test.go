@@ -159,7 +159,7 @@ func TestAConnectionTakesOnlySoManyUnacknowledgedWrites(t *testing.T) {
 }
 
 // logEnd returns the end of orders in its first epoch, committed or not.
-func (w *wire) logEnd() int64 {
+func (w *rawClient) logEnd() int64 {
 	w.t.Helper()
 	return do[*kmsg.OffsetForLeaderEpochResponse](w, &kmsg.OffsetForLeaderEpochRequest{Version: 4, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
 		{Topic: "orders", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{}}},

@@ -28,7 +28,7 @@ func plainUsers(users ...string) string {
 }
 
 // startGuarded returns a broker with ACLs, and a connection of its super user.
-func startGuarded(t *testing.T, users []string, settings ...string) (*rig, *wire) {
+func startGuarded(t *testing.T, users []string, settings ...string) (*rig, *rawClient) {
 	t.Helper()
 	r, _ := startRig(t, append([]string{
 		withSASL, withAuthorizer, "sasl.enabled.mechanisms=PLAIN", "super.users=User:root", plainUsers(append(users, "root")...),
@@ -36,25 +36,25 @@ func startGuarded(t *testing.T, users []string, settings ...string) (*rig, *wire
 	return r, r.as("root")
 }
 
-func (r *rig) as(user string) *wire {
+func (r *rig) as(user string) *rawClient {
 	r.t.Helper()
 	w := r.connect()
 	hasCode(r.t, "log in as "+user, w.logIn(sasl.Plain(user, passwordOf(user))).ErrorCode, 0)
 	return w
 }
 
-func (w *wire) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
+func (w *rawClient) handshake(mechanism string) *kmsg.SASLHandshakeResponse {
 	w.t.Helper()
 	return do[*kmsg.SASLHandshakeResponse](w, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism})
 }
 
-func (w *wire) authenticate(message []byte) *kmsg.SASLAuthenticateResponse {
+func (w *rawClient) authenticate(message []byte) *kmsg.SASLAuthenticateResponse {
 	w.t.Helper()
 	return do[*kmsg.SASLAuthenticateResponse](w, &kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message})
 }
 
 // logIn returns the broker's last answer.
-func (w *wire) logIn(mechanism sasl.Mechanism) *kmsg.SASLAuthenticateResponse {
+func (w *rawClient) logIn(mechanism sasl.Mechanism) *kmsg.SASLAuthenticateResponse {
 	w.t.Helper()
 	hasCode(w.t, "handshake", w.handshake(mechanism.Name()).ErrorCode, 0)
 	exchange, err := mechanism.Start(context.Background(), "")
@@ -70,7 +70,7 @@ func (w *wire) logIn(mechanism sasl.Mechanism) *kmsg.SASLAuthenticateResponse {
 	return last
 }
 
-func (w *wire) grant(acls ...kmsg.CreateACLsRequestCreation) {
+func (w *rawClient) grant(acls ...kmsg.CreateACLsRequestCreation) {
 	w.t.Helper()
 	for _, result := range do[*kmsg.CreateACLsResponse](w, &kmsg.CreateACLsRequest{Version: 3, Creations: acls}).Results {
 		hasCode(w.t, "create an ACL", result.ErrorCode, 0)

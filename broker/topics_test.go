@@ -130,7 +130,7 @@ func TestDeleteTopicsByNameAndByID(t *testing.T) {
 	hasCode(t, "turned off", w.delete("a"), protocol.ErrTopicDeletionDisabled)
 }
 
-func (w *wire) config(kind kmsg.ConfigResourceType, resource, name string) kmsg.DescribeConfigsResponseResourceConfig {
+func (w *rawClient) config(kind kmsg.ConfigResourceType, resource, name string) kmsg.DescribeConfigsResponseResourceConfig {
 	w.t.Helper()
 	described := do[*kmsg.DescribeConfigsResponse](w, &kmsg.DescribeConfigsRequest{Version: 4, IncludeSynonyms: true, Resources: []kmsg.DescribeConfigsRequestResource{
 		{ResourceType: kind, ResourceName: resource, ConfigNames: []string{name}},
@@ -140,7 +140,7 @@ func (w *wire) config(kind kmsg.ConfigResourceType, resource, name string) kmsg.
 	return described.Configs[0]
 }
 
-func (w *wire) alter(kind kmsg.ConfigResourceType, resource string, op kmsg.IncrementalAlterConfigOp, name, value string) int16 {
+func (w *rawClient) alter(kind kmsg.ConfigResourceType, resource string, op kmsg.IncrementalAlterConfigOp, name, value string) int16 {
 	w.t.Helper()
 	return do[*kmsg.IncrementalAlterConfigsResponse](w, &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{
 		{ResourceType: kind, ResourceName: resource, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Op: op, Value: &value}}},

@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/broker/internal/txn"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -130,7 +131,7 @@ func (n *node) producersOf(tp metadata.TopicPartition) kmsg.DescribeProducersRes
 	described := kmsg.DescribeProducersResponseTopicPartition{Partition: tp.Partition}
 	p, err := n.replica(topicRef{name: tp.Topic}, tp.Partition)
 	if err != nil {
-		described.ErrorCode = errorCode(cmp.Or(protocol.CheckTopicName(tp.Topic), err))
+		described.ErrorCode = errorCode(cmp.Or(wire.CheckTopicName(tp.Topic), err))
 		return described
 	}
 	producers, err := p.Producers()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 const transactionTimeout = time.Minute
@@ -43,16 +43,16 @@ func (c trio) transactor(bumping bool) *transactor {
 }
 
 // ask sends one request on a connection of its own.
-func ask[R kmsg.Response](w *wire, req kmsg.Request) R {
+func ask[R kmsg.Response](w *rawClient, req kmsg.Request) R {
 	w.t.Helper()
 	defer w.Close()
 	return do[R](w, req)
 }
 
 // anyNode connects to a node that is up.
-func (c trio) anyNode() *wire { return c.leaderOf("orders") }
+func (c trio) anyNode() *rawClient { return c.leaderOf("orders") }
 
-func (c trio) leaderOf(topic string) *wire { return c.to(c.Partition(topic, 0).Leader) }
+func (c trio) leaderOf(topic string) *rawClient { return c.to(c.Partition(topic, 0).Leader) }
 
 func (c trio) coordinator(keyType int8, key string) int32 {
 	c.t.Helper()
@@ -61,7 +61,7 @@ func (c trio) coordinator(keyType int8, key string) int32 {
 	return resp.NodeID
 }
 
-func (p *transactor) toCoordinator() *wire { return p.to(p.coordinator(1, p.name)) }
+func (p *transactor) toCoordinator() *rawClient { return p.to(p.coordinator(1, p.name)) }
 
 // another returns a producer that has not been initialised.
 func (p *transactor) another(name string) *transactor {
@@ -96,7 +96,7 @@ func (p *transactor) add(topic string) int16 {
 
 // prepare returns the producer's next write, to be sent later or never.
 func (p *transactor) prepare(topic, value string) *kmsg.ProduceRequest {
-	header := protocol.BatchHeader{Attributes: protocol.Transactional, ProducerID: p.id, ProducerEpoch: p.epoch, BaseSequence: p.sequences[topic]}
+	header := wire.BatchHeader{Attributes: wire.Transactional, ProducerID: p.id, ProducerEpoch: p.epoch, BaseSequence: p.sequences[topic]}
 	req := produceRequest(topic, 0, encode(header, record{key: value, value: value}))
 	req.Version, req.TransactionID = p.version(11, 12), &p.name
 	return req
@@ -190,7 +190,7 @@ func (c trio) shows(topic string, want ...string) {
 }
 
 // readCommitted drops aborted records as a consumer does, and also returns the last reply.
-func (w *wire) readCommitted(topic string) (values []string, last kmsg.FetchResponseTopicPartition) {
+func (w *rawClient) readCommitted(topic string) (values []string, last kmsg.FetchResponseTopicPartition) {
 	w.t.Helper()
 	for offset := int64(0); ; {
 		req := fetchRequest(topic, offset)
@@ -201,13 +201,13 @@ func (w *wire) readCommitted(topic string) (values []string, last kmsg.FetchResp
 		}
 		ended := map[int64]int64{} // by producer, the offset of its last marker in this reply
 		for data := got.RecordBatches; len(data) > 0; {
-			batch, rest, err := protocol.NextBatch(data)
+			batch, rest, err := wire.NextBatch(data)
 			check(w.t, err)
 			h := batch.Header()
 			aborted := slices.ContainsFunc(got.AbortedTransactions, func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
 				return a.ProducerID == h.ProducerID && a.FirstOffset <= h.LastOffset() && a.FirstOffset >= ended[h.ProducerID]
 			})
-			if h.Attributes.Has(protocol.Control) {
+			if h.Attributes.Has(wire.Control) {
 				ended[h.ProducerID] = h.BaseOffset
 			} else if !aborted {
 				kept, _ := decode(w.t, batch)

@@ -17,6 +17,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/broker/internal/txn"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -78,13 +79,13 @@ func (n *node) clearBatches(ctx context.Context, from *caller, req *kmsg.Produce
 }
 
 // transactionalHeader leaves a malformed batch to the log, which says what is wrong with it.
-func transactionalHeader(data []byte) (h protocol.BatchHeader, ok bool) {
-	batch, _, err := protocol.NextBatch(data)
+func transactionalHeader(data []byte) (h wire.BatchHeader, ok bool) {
+	batch, _, err := wire.NextBatch(data)
 	if err != nil || batch == nil {
 		return h, false
 	}
 	h = batch.Header()
-	return h, h.Attributes.Has(protocol.Transactional) && !h.Attributes.Has(protocol.Control) && h.ProducerID >= 0
+	return h, h.Attributes.Has(wire.Transactional) && !h.Attributes.Has(wire.Control) && h.ProducerID >= 0
 }
 
 // enlistPartitions returns the coordinator's answer for each partition.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 // Config is a consumer's settings. It needs Group or Standalone, and something
@@ -180,7 +180,7 @@ func duration(name string, value time.Duration) error { return within(name, valu
 
 func (c *Config) checkTopics(topics []string) error {
 	for _, topic := range topics {
-		if err := protocol.CheckTopicName(topic); err != nil {
+		if err := wire.CheckTopicName(topic); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -13,11 +14,11 @@ import (
 func BenchmarkDecode(b *testing.B) {
 	const count = 2000
 	for _, headers := range [][]protocol.Header{nil, {{Key: "trace", Value: make([]byte, 16)}, {Key: "kind", Value: []byte("order")}}} {
-		batch := make(protocol.Batch, protocol.BatchHeaderSize)
+		batch := make(wire.Batch, wire.BatchHeaderSize)
 		for i := range int32(count) {
-			batch = protocol.AppendRecord(batch, i, int64(i/1000), make([]byte, 16), make([]byte, 100), headers)
+			batch = wire.AppendRecord(batch, i, int64(i/1000), make([]byte, 16), make([]byte, 100), headers)
 		}
-		batch.Seal(protocol.BatchHeader{Count: count, LastOffsetDelta: count - 1})
+		batch.Seal(wire.BatchHeader{Count: count, LastOffsetDelta: count - 1})
 		b.Run(fmt.Sprint(len(headers), " headers"), func(b *testing.B) {
 			held, bytes := &tenure{Partition: &fetch.Partition{}}, 0
 			for b.Loop() {

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/producer"
-	"github.com/ottla/ottla/protocol"
 )
 
 // FailurePolicy says what Run does about a handler's error or panic: how often
@@ -39,7 +39,7 @@ func (f *FailurePolicy) check() error {
 	case f.MaxBackoff > 0 && f.MinBackoff > f.MaxBackoff:
 		return errors.New("the Failure.MinBackoff is above Failure.MaxBackoff")
 	case f.DeadLetterTopic != "":
-		if err := protocol.CheckTopicName(f.DeadLetterTopic); err != nil {
+		if err := wire.CheckTopicName(f.DeadLetterTopic); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
@@ -64,7 +65,7 @@ func TestACorruptBatchStopsOnlyItsPartitionUntilASeek(t *testing.T) {
 			s.write(tp(orders, 0), numbered(2, 0)...)
 		}
 		s.editFetches(func(p *kmsg.FetchResponseTopicPartition) {
-			for batch, rest, _ := protocol.NextBatch(p.RecordBatches); batch != nil; batch, rest, _ = protocol.NextBatch(rest) {
+			for batch, rest, _ := wire.NextBatch(p.RecordBatches); batch != nil; batch, rest, _ = wire.NextBatch(rest) {
 				if p.Partition == 0 && batch.Header().BaseOffset == 2 {
 					batch[len(batch)-1] ^= 1
 				}

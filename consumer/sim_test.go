@@ -15,6 +15,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -65,11 +66,11 @@ func (s sim) do(req kmsg.Request) {
 	conn, err := s.cluster.Dial(s.ctx, "tcp", s.cluster.Addrs()[0])
 	s.must(err)
 	defer conn.Close()
-	frame, err := protocol.AppendRequest(nil, req, 1, "test")
+	frame, err := wire.AppendRequest(nil, req, 1, "test")
 	s.must(err)
 	_, err = conn.Write(frame)
 	s.must(err)
-	_, err = protocol.ReadFrame(conn, nil, 1<<20)
+	_, err = wire.ReadFrame(conn, nil, 1<<20)
 	s.must(err)
 }
 

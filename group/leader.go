@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -65,7 +66,7 @@ func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 		}
 	}
 	for topic := range topics {
-		if protocol.CheckTopicName(topic) == nil {
+		if wire.CheckTopicName(topic) == nil {
 			c.watch.topics = append(c.watch.topics, topic)
 		}
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -279,7 +280,7 @@ func (m *machine) subscribe(now time.Time, topics []string) {
 		return
 	}
 	for _, topic := range topics {
-		if err := protocol.CheckTopicName(topic); err != nil {
+		if err := wire.CheckTopicName(topic); err != nil {
 			m.fail(err)
 			return
 		}

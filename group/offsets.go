@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -74,7 +75,7 @@ func newErrand(partitions []metadata.TopicPartition) *errand {
 	e := &errand{pending: make(map[metadata.TopicPartition]error, len(partitions))}
 	for _, tp := range partitions {
 		e.pending[tp] = nil
-		if err := protocol.CheckTopicName(tp.Topic); err != nil {
+		if err := wire.CheckTopicName(tp.Topic); err != nil {
 			e.fail(tp, err)
 		}
 	}

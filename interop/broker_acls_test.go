@@ -13,8 +13,8 @@ import (
 
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/acltest"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/interop/kafkatest"
-	"github.com/ottla/ottla/protocol"
 )
 
 const standardAuthorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
@@ -41,14 +41,14 @@ func (p plainLogins) do(user string, req kmsg.Request) kmsg.Response {
 		p.do(user, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
 		p.do(user, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + user + "\x00" + user)})
 	}
-	frame, err := protocol.AppendRequest(nil, req, 1, "acls")
+	frame, err := wire.AppendRequest(nil, req, 1, "acls")
 	must(err)
 	_, err = p.conns[user].Write(frame)
 	must(err)
-	frame, err = protocol.ReadFrame(p.conns[user], nil, 1<<24)
+	frame, err = wire.ReadFrame(p.conns[user], nil, 1<<24)
 	must(err)
 	resp := req.ResponseKind()
-	must(protocol.ParseResponse(frame, resp, 1))
+	must(wire.ParseResponse(frame, resp, 1))
 	return resp
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -176,8 +177,8 @@ func (c *conversation) fetchOffset() {
 
 func (c *conversation) produce(epoch int16, partition, sequence int32) {
 	now := time.Now().UnixMilli()
-	batch := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize), 0, 0, nil, []byte("v"), nil))
-	batch.Seal(protocol.BatchHeader{Attributes: protocol.Transactional, Count: 1, BaseTime: now, MaxTime: now, ProducerID: c.id, ProducerEpoch: epoch, BaseSequence: sequence})
+	batch := wire.Batch(wire.AppendRecord(make([]byte, wire.BatchHeaderSize), 0, 0, nil, []byte("v"), nil))
+	batch.Seal(wire.BatchHeader{Attributes: wire.Transactional, Count: 1, BaseTime: now, MaxTime: now, ProducerID: c.id, ProducerEpoch: epoch, BaseSequence: sequence})
 	req := &kmsg.ProduceRequest{TransactionID: &c.name, Acks: -1, TimeoutMillis: 60_000,
 		Topics: []kmsg.ProduceRequestTopic{{Topic: c.name, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}}}}
 	ask(c, req, func(resp *kmsg.ProduceResponse) (int16, any) {

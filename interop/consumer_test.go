@@ -17,9 +17,9 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
-	"github.com/ottla/ottla/protocol"
 )
 
 // runningConsumer is a Run in progress that keeps what it is given.
@@ -244,7 +244,7 @@ func (c *tappedConn) Write(data []byte) (int, error) {
 		if end > len(c.written) {
 			break
 		}
-		_, empty, body, err := protocol.ParseRequestHeader(c.written[4:end])
+		_, empty, body, err := wire.ParseRequestHeader(c.written[4:end])
 		if req, ok := empty.(*kmsg.FetchRequest); ok && err == nil && req.ReadFrom(body) == nil {
 			c.tap.fetches = append(c.tap.fetches, tappedFetch{req, c.addr})
 		}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/backoff"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Metadata decides when to refresh and which topics to ask about.
@@ -109,7 +109,7 @@ func (m *Metadata) use(topic string) *topicUse {
 		}
 		return use
 	}
-	use = &topicUse{invalid: protocol.CheckTopicName(topic) != nil}
+	use = &topicUse{invalid: wire.CheckTopicName(topic) != nil}
 	m.topics[topic] = use
 	m.status.RequestVersion++
 	if use.invalid {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -39,7 +40,7 @@ func refusal(record *ottla.Record, to target, err error) error {
 func (p *Producer) buffer(ctx context.Context, record *ottla.Record, to target, l listener, wait bool) error {
 	var e entry // a literal would be built and then copied, which stalls the processor for a tenth of the call
 	e.key, e.value, e.headers = record.Key, record.Value, record.Headers
-	e.size = protocol.RecordSize(0, 0, e.key, e.value, e.headers)
+	e.size = wire.RecordSize(0, 0, e.key, e.value, e.headers)
 	if err := p.check(e.size, l.cost(), record.Time, to); err != nil {
 		return refusal(record, to, err)
 	}
@@ -86,7 +87,7 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, to target, 
 }
 
 func (p *Producer) check(size, listening int, at time.Time, to target) error {
-	size += protocol.BatchHeaderSize
+	size += wire.BatchHeaderSize
 	memory := size + batchOverhead + max(listening, callbackOverhead)
 	switch {
 	case size > p.cfg.MaxRecordBytes:
@@ -152,7 +153,7 @@ func (p *Producer) place(part *partition, e *entry, to target, l listener, from 
 // take e, and how much more memory that is.
 func (p *Producer) growth(part *partition, b *batch, e *entry, listening int) (capacity, need int) {
 	if b == nil {
-		size := protocol.BatchHeaderSize + e.size
+		size := wire.BatchHeaderSize + e.size
 		if part.isWaitingRoom() {
 			size = min(size+deltaSlack, p.memory.limit-batchOverhead-max(listening, callbackOverhead))
 		}
@@ -202,7 +203,7 @@ func (p *Producer) open(part *partition, capacity int, from arrival) *batch {
 	*b = batch{part: part, created: from.at, cohort: from.cohort, listeners: b.listeners[:0]}
 	from.cohort.pending++
 	p.charge(b, capacity+batchOverhead)
-	b.buf = p.memory.take(capacity)[:protocol.BatchHeaderSize]
+	b.buf = p.memory.take(capacity)[:wire.BatchHeaderSize]
 	previous := part.tail
 	part.push(b)
 

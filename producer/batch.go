@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -78,7 +79,7 @@ func (b *batch) add(e *entry, offsetDelta int32, to listener) {
 		b.baseTime = e.time
 	}
 	b.maxTime = max(b.maxTime, e.time)
-	b.buf = protocol.AppendRecord(b.buf, offsetDelta, e.time-b.baseTime, e.key, e.value, e.headers)
+	b.buf = wire.AppendRecord(b.buf, offsetDelta, e.time-b.baseTime, e.key, e.value, e.headers)
 	b.listen(to)
 }
 
@@ -112,12 +113,12 @@ type stored struct {
 // records reads the batch back. Each record is valid until the next.
 func (b *batch) records() iter.Seq[*stored] {
 	return func(yield func(*stored) bool) {
-		data, err := b.buf[protocol.BatchHeaderSize:], error(nil)
+		data, err := b.buf[wire.BatchHeaderSize:], error(nil)
 		if b.codec != compress.None {
 			data, err = b.codec.Decompress(nil, data)
 		}
 		listeners := b.listeners
-		var r protocol.Record
+		var r wire.Record
 		var s stored
 		for index := range b.count {
 			if err == nil {
@@ -127,7 +128,7 @@ func (b *batch) records() iter.Seq[*stored] {
 				panic("producer: cannot read a batch that it wrote itself: " + err.Error())
 			}
 			s.entry = entry{key: r.Key, value: r.Value, headers: r.AppendHeaders(s.headers[:0]), time: b.baseTime + r.TimeDelta}
-			s.size = protocol.RecordSize(0, 0, s.key, s.value, s.headers)
+			s.size = wire.RecordSize(0, 0, s.key, s.value, s.headers)
 			s.offsetDelta, s.to = r.OffsetDelta, listener{}
 			if len(listeners) > 0 && listeners[0].index == index {
 				s.to, listeners = listeners[0], listeners[1:]
@@ -146,7 +147,7 @@ func (b *batch) split(cutBefore func(index int32) bool) []*batch {
 		if r.offsetDelta == 0 || cutBefore(r.offsetDelta) {
 			pieces = append(pieces, &batch{
 				part: b.part, created: b.created, cohort: b.cohort, closed: true,
-				buf: make([]byte, protocol.BatchHeaderSize),
+				buf: make([]byte, wire.BatchHeaderSize),
 			})
 		}
 		piece := pieces[len(pieces)-1]
@@ -161,17 +162,17 @@ func (b *batch) pack(codec compress.Codec, with *compress.Compressor, scratch []
 		return scratch
 	}
 	b.packed = true
-	records := b.buf[protocol.BatchHeaderSize:]
+	records := b.buf[wire.BatchHeaderSize:]
 	packed, err := with.Compress(scratch[:0], records)
 	if err == nil && len(packed) < len(records) { // either way, the batch is valid as it stands
-		b.buf, b.codec = append(b.buf[:protocol.BatchHeaderSize], packed...), codec
+		b.buf, b.codec = append(b.buf[:wire.BatchHeaderSize], packed...), codec
 	}
 	return packed
 }
 
-func (b *batch) seal(n numbering, attributes protocol.Attributes) {
-	protocol.Batch(b.buf).Seal(protocol.BatchHeader{
-		LeaderEpoch: -1, Attributes: attributes | protocol.Attributes(b.codec),
+func (b *batch) seal(n numbering, attributes wire.Attributes) {
+	wire.Batch(b.buf).Seal(wire.BatchHeader{
+		LeaderEpoch: -1, Attributes: attributes | wire.Attributes(b.codec),
 		LastOffsetDelta: b.count - 1, Count: b.count, BaseTime: b.baseTime, MaxTime: b.maxTime,
 		ProducerID: n.id, ProducerEpoch: n.epoch, BaseSequence: n.sequence,
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/standin"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
@@ -135,8 +136,8 @@ func stall(call *brokertest.Call) {
 	call.Drop()
 }
 
-func batchesOf(call *brokertest.Call) map[int32]protocol.Batch {
-	batches := map[int32]protocol.Batch{}
+func batchesOf(call *brokertest.Call) map[int32]wire.Batch {
+	batches := map[int32]wire.Batch{}
 	for _, p := range call.Request.(*kmsg.ProduceRequest).Topics[0].Partitions {
 		batches[p.Partition] = p.Records
 	}
@@ -171,7 +172,7 @@ func (o *outcomes) wantOffsetsFrom(t *testing.T, first, count int) {
 type logged struct {
 	ottla.Record
 	offset int64
-	batch  protocol.BatchHeader
+	batch  wire.BatchHeader
 }
 
 func numbersIn(log []logged) []int {
@@ -210,7 +211,7 @@ func readLog(t testing.TB, client *ottla.Client, topic string, partition int32) 
 func appendRecords(t testing.TB, log []logged, topic string, data []byte) []logged {
 	t.Helper()
 	for {
-		batch, rest, err := protocol.NextBatch(data)
+		batch, rest, err := wire.NextBatch(data)
 		if must(t, err); batch == nil {
 			return log
 		}
@@ -218,7 +219,7 @@ func appendRecords(t testing.TB, log []logged, topic string, data []byte) []logg
 		header := batch.Header()
 		records, err := batch.Records(nil)
 		for must(t, err); len(records) > 0; {
-			var r protocol.Record
+			var r wire.Record
 			records, err = r.Decode(records)
 			must(t, err)
 			record := ottla.Record{Topic: topic, Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: time.UnixMilli(header.RecordTime(&r))}

@@ -3,6 +3,7 @@ package producer
 import (
 	"math"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -118,7 +119,7 @@ func (q *queue) send(b *batch, shared *identity) bool {
 			q.upcoming.identity = *shared
 		}
 		b.number, b.numbered = q.upcoming, true
-		q.upcoming.sequence = protocol.AddSequence(q.upcoming.sequence, b.count)
+		q.upcoming.sequence = wire.AddSequence(q.upcoming.sequence, b.count)
 	}
 	b.closed, b.inFlight = true, true
 	q.inFlight++
@@ -223,7 +224,7 @@ func (q *queue) replace(b *batch, pieces []*batch) {
 	number := b.number
 	for _, piece := range pieces {
 		piece.number, piece.numbered, piece.doubt = number, b.numbered, b.doubt
-		number.sequence = protocol.AddSequence(number.sequence, piece.count)
+		number.sequence = wire.AddSequence(number.sequence, piece.count)
 		*link, link = piece, &piece.next
 	}
 	if *link = b.next; q.tail == b {

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -54,7 +55,7 @@ func (m *modelBroker) append(a modelAppend) attempt {
 	for i := range int64(a.count) {
 		m.log = append(m.log, a.first+i)
 	}
-	p.next = protocol.AddSequence(a.number.sequence, a.count)
+	p.next = wire.AddSequence(a.number.sequence, a.count)
 	p.recent = append(p.recent[max(len(p.recent)-4, 0):], modelAppend{a.number, a.count, offset})
 	return attempt{offset: offset}
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Below this size, copying a batch costs less than giving it a part of its own.
@@ -16,7 +16,7 @@ const smallestPart = 1 << 10
 // byte of them; these go from their own buffers to the socket in one vectored write.
 type request struct {
 	template   kmsg.ProduceRequest // version, transactional id, acks and timeout
-	attributes protocol.Attributes // of every batch
+	attributes wire.Attributes     // of every batch
 	glue       []byte              // all that lies between the large batches
 	parts      net.Buffers
 }

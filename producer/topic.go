@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -228,8 +229,8 @@ func (p *Producer) partitionOf(t *topic, e *entry, count int32) int32 {
 		s.bytes = append(append(s.bytes[:0], 0), e.key...) // the extra byte keeps an empty key from being nil
 		return kind.place(s.bytes[1:], count)
 	}
-	s.bytes = protocol.AppendRecord(s.bytes[:0], 0, 0, e.key, e.value, e.headers)
-	var r protocol.Record
+	s.bytes = wire.AppendRecord(s.bytes[:0], 0, 0, e.key, e.value, e.headers)
+	var r wire.Record
 	_, _ = r.Decode(s.bytes) // it was encoded on the line above
 	s.headers = r.AppendHeaders(s.headers[:0])
 	return p.cfg.Partitioner.Partition(ottla.Record{Topic: t.name, Key: r.Key, Value: r.Value, Headers: s.headers, Time: time.UnixMilli(e.time)}, p.cluster)

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 // The error of a transaction that has begun matches exactly one of these.
@@ -132,7 +132,7 @@ type GroupOffsets struct {
 func (g *GroupOffsets) check() error {
 	longest := max(len(g.Group), len(g.MemberID), len(g.InstanceID))
 	for tp, o := range g.Offsets {
-		if err := protocol.CheckTopicName(tp.Topic); err != nil {
+		if err := wire.CheckTopicName(tp.Topic); err != nil {
 			return err
 		}
 		if longest = max(longest, len(o.Metadata)); o.Offset < 0 {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -119,7 +120,7 @@ func (t *Transactional) needs(topic *topic) bool {
 
 // shape fits a sender's requests to the protocol in use. It needs no lock.
 func (t *Transactional) shape(r *request) error {
-	r.template.TransactionID, r.attributes = &t.id, protocol.Transactional
+	r.template.TransactionID, r.attributes = &t.id, wire.Transactional
 	if !t.v2 {
 		r.template.Version = min(r.template.Version, lastOlderProduce)
 	} else if r.template.Version <= lastOlderProduce {

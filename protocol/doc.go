@@ -1,8 +1,5 @@
-// Package protocol is Kafka's wire format, shared by the SDK and the broker:
-// frames, the choice of versions, error codes and record batches. The messages
-// themselves are kmsg's.
-//
-// Most programs need it only to recognise an error:
+// Package protocol has the parts of Kafka's protocol that programs meet: its
+// error codes and a record's header. Use it to recognise a broker's answer:
 //
 //	if errors.Is(err, protocol.ErrMessageTooLarge) { … }
 package protocol

@@ -1,6 +1,12 @@
 package protocol
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
+
+// ErrMalformed reports bytes that are not a Kafka frame or message.
+var ErrMalformed = errors.New("malformed Kafka message")
 
 // Error is one of Kafka's error codes. Use errors.Is to test for one, and
 // errors.As to get whichever an error holds.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
@@ -194,8 +195,8 @@ func (c *Cluster) fetch(ctx context.Context, p metadata.Partition, from int64) (
 func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got kmsg.FetchResponseTopicPartition, from int64) (_ []consumer.Message, next int64, err error) {
 	aborted, data := got.AbortedTransactions, got.RecordBatches
 	for next = from; ; {
-		var batch protocol.Batch
-		if batch, data, err = protocol.NextBatch(data); batch == nil {
+		var batch wire.Batch
+		if batch, data, err = wire.NextBatch(data); batch == nil {
 			return messages, next, err
 		}
 		h := batch.Header()
@@ -204,9 +205,9 @@ func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got
 		}
 		next = h.LastOffset() + 1
 		switch {
-		case h.Attributes.Has(protocol.Control):
+		case h.Attributes.Has(wire.Control):
 			aborted = slices.DeleteFunc(aborted, inAborted)
-		case !h.Attributes.Has(protocol.Transactional) || !slices.ContainsFunc(aborted, inAborted):
+		case !h.Attributes.Has(wire.Transactional) || !slices.ContainsFunc(aborted, inAborted):
 			if messages, err = appendBatch(messages, tp, batch, from); err != nil {
 				return nil, 0, err
 			}
@@ -214,11 +215,11 @@ func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got
 	}
 }
 
-func appendBatch(messages []consumer.Message, tp metadata.TopicPartition, batch protocol.Batch, from int64) ([]consumer.Message, error) {
+func appendBatch(messages []consumer.Message, tp metadata.TopicPartition, batch wire.Batch, from int64) ([]consumer.Message, error) {
 	h := batch.Header()
 	data, err := batch.Records(nil)
 	for err == nil && len(data) > 0 {
-		var r protocol.Record
+		var r wire.Record
 		if data, err = r.Decode(data); err == nil && h.BaseOffset+int64(r.OffsetDelta) >= from {
 			messages = append(messages, consumer.Message{
 				Record:    ottla.Record{Topic: tp.Topic, Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: time.UnixMilli(h.RecordTime(&r))},

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -117,32 +118,32 @@ func (d *dumper) dump(ctx context.Context, name string, segment io.Reader) error
 // readBatch grows batch only by the bytes that are there.
 func readBatch(in *bufio.Reader, batch *bytes.Buffer) error {
 	batch.Reset()
-	prefix, err := in.Peek(protocol.BatchHeaderSize)
+	prefix, err := in.Peek(wire.BatchHeaderSize)
 	if len(prefix) == 0 || err != nil && err != io.EOF {
 		return err
 	}
-	size, err := protocol.BatchSize(prefix)
+	size, err := wire.BatchSize(prefix)
 	switch {
 	case err != nil:
 		return fmt.Errorf("no batch starts here: %w", err)
 	case size > maxDumpedBatch:
 		return fmt.Errorf("no batch starts here: its length would be %d bytes", size)
 	}
-	if _, err = io.CopyN(batch, in, int64(max(size, protocol.BatchHeaderSize))); err == io.EOF {
+	if _, err = io.CopyN(batch, in, int64(max(size, wire.BatchHeaderSize))); err == io.EOF {
 		return fmt.Errorf("the file ends %d bytes into a batch, as it may during a write or after a crash", batch.Len())
 	}
 	return err
 }
 
-func (d *dumper) inspect(batch protocol.Batch) (dumpedBatch, error) {
+func (d *dumper) inspect(batch wire.Batch) (dumpedBatch, error) {
 	h := batch.Header()
 	row := dumpedBatch{
 		Size: len(batch), FirstOffset: h.BaseOffset, LastOffset: h.LastOffset(), Count: h.Count, MaxTime: timeText(timeAt(h.MaxTime)),
 		Codec: h.Attributes.Codec().String(), LeaderEpoch: h.LeaderEpoch, Producer: h.ProducerID, Epoch: h.ProducerEpoch, Sequence: h.BaseSequence, Kind: "data",
 	}
-	if h.Attributes.Has(protocol.Control) {
+	if h.Attributes.Has(wire.Control) {
 		row.Kind = "control"
-	} else if h.Attributes.Has(protocol.Transactional) {
+	} else if h.Attributes.Has(wire.Transactional) {
 		row.Kind = "transactional"
 	}
 	if err := batch.CheckCRC(); err != nil {
@@ -151,12 +152,12 @@ func (d *dumper) inspect(batch protocol.Batch) (dumpedBatch, error) {
 	data, err := batch.Records(nil)
 	var count int32
 	for ; len(data) > 0 && err == nil; count++ {
-		var r protocol.Record
+		var r wire.Record
 		if data, err = r.Decode(data); err != nil {
 			break
 		}
-		if marker, err := r.Marker(); row.Kind == "control" && err == nil && marker >= 0 && marker <= protocol.CommitMarker {
-			row.Kind = [...]string{protocol.AbortMarker: "abort", protocol.CommitMarker: "commit"}[marker]
+		if marker, err := r.Marker(); row.Kind == "control" && err == nil && marker >= 0 && marker <= wire.CommitMarker {
+			row.Kind = [...]string{wire.AbortMarker: "abort", wire.CommitMarker: "commit"}[marker]
 		} else if d.records {
 			record := ottla.Record{Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: timeAt(h.RecordTime(&r))}
 			row.Records = append(row.Records, newJSONRecord(record, nil, h.BaseOffset+int64(r.OffsetDelta)))

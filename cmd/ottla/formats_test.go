@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -108,9 +109,9 @@ func FuzzPosition(f *testing.F) {
 	})
 }
 
-func sampleBatch(attributes protocol.Attributes, key string) []byte {
-	batch := protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize), 0, 0, []byte(key), []byte("value"), nil)
-	protocol.Batch(batch).Seal(protocol.BatchHeader{Attributes: attributes, Count: 1})
+func sampleBatch(attributes wire.Attributes, key string) []byte {
+	batch := wire.AppendRecord(make([]byte, wire.BatchHeaderSize), 0, 0, []byte(key), []byte("value"), nil)
+	wire.Batch(batch).Seal(wire.BatchHeader{Attributes: attributes, Count: 1})
 	return batch
 }
 
@@ -119,7 +120,7 @@ func TestADumpGoesOnPastADamagedBatch(t *testing.T) {
 	damaged[len(damaged)-2]++
 	var out bytes.Buffer
 	d := dumper{records: true, out: bufio.NewWriter(&out)}
-	err := d.dump(t.Context(), "", io.MultiReader(bytes.NewReader(damaged), bytes.NewReader(sampleBatch(protocol.Control, "\x00\x00\x00\x01"))))
+	err := d.dump(t.Context(), "", io.MultiReader(bytes.NewReader(damaged), bytes.NewReader(sampleBatch(wire.Control, "\x00\x00\x00\x01"))))
 	d.out.Flush()
 	if !errors.Is(err, protocol.ErrCorruptMessage) || !regexp.MustCompile(`^0 .* DAMAGED: .*CRC.*\n76 .* commit\n$`).Match(out.Bytes()) {
 		t.Errorf("%v, after:\n%s", err, &out)
@@ -128,10 +129,10 @@ func TestADumpGoesOnPastADamagedBatch(t *testing.T) {
 
 func FuzzDump(f *testing.F) {
 	f.Add(sampleBatch(0, "\x1b"), false)
-	f.Add(sampleBatch(protocol.Control, "\x00\x00\x00\x00"), true)
+	f.Add(sampleBatch(wire.Control, "\x00\x00\x00\x00"), true)
 	f.Fuzz(func(t *testing.T, segment []byte, reseal bool) {
-		if segment = bytes.Clone(segment); reseal && len(segment) >= protocol.BatchHeaderSize { // or the CRC would stop nearly all
-			protocol.Batch(segment).Seal(protocol.Batch(segment).Header())
+		if segment = bytes.Clone(segment); reseal && len(segment) >= wire.BatchHeaderSize { // or the CRC would stop nearly all
+			wire.Batch(segment).Seal(wire.Batch(segment).Header())
 		}
 		var out bytes.Buffer
 		d := dumper{records: true, out: bufio.NewWriter(&out)}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -84,7 +85,7 @@ func variants() []Rule {
 		{Key: kmsg.InitProducerID, Needs: needs("topic.write"), Edit: idempotent, Code: protocol.ErrClusterAuthorizationFailed},
 		{Key: kmsg.Produce, Needs: needs("transactionalid.write topic.write"), Edit: func(req kmsg.Request) {
 			produce := req.(*kmsg.ProduceRequest)
-			produce.TransactionID, produce.Topics[0].Partitions[0].Records = new(Transaction), batch(protocol.Transactional, 1)
+			produce.TransactionID, produce.Topics[0].Partitions[0].Records = new(Transaction), batch(wire.Transactional, 1)
 		}},
 		{Key: kmsg.Fetch, Needs: needs("cluster.clusteraction"), Code: protocol.ErrTopicAuthorizationFailed, Edit: func(req kmsg.Request) {
 			if fetch := req.(*kmsg.FetchRequest); fetch.Version < 15 {

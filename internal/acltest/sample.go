@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -84,10 +85,10 @@ func adjust(req kmsg.Request) {
 	}
 }
 
-func batch(attributes protocol.Attributes, producerID int64) []byte {
+func batch(attributes wire.Attributes, producerID int64) []byte {
 	now := time.Now().UnixMilli()
-	sealed := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize), 0, 0, nil, []byte("v"), nil))
-	sealed.Seal(protocol.BatchHeader{Attributes: attributes, Count: 1, BaseTime: now, MaxTime: now, ProducerID: producerID})
+	sealed := wire.Batch(wire.AppendRecord(make([]byte, wire.BatchHeaderSize), 0, 0, nil, []byte("v"), nil))
+	sealed.Seal(wire.BatchHeader{Attributes: attributes, Count: 1, BaseTime: now, MaxTime: now, ProducerID: producerID})
 	return sealed
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/memnet"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
 )
@@ -30,11 +31,11 @@ type strictBroker struct {
 func (b *strictBroker) serve(socket net.Conn) {
 	defer socket.Close()
 	for ends := time.Now(); ; {
-		frame, err := protocol.ReadFrame(socket, nil, 1<<20)
+		frame, err := wire.ReadFrame(socket, nil, 1<<20)
 		if err != nil {
 			return
 		}
-		header, req, body, _ := protocol.ParseRequestHeader(frame)
+		header, req, body, _ := wire.ParseRequestHeader(frame)
 		_ = req.ReadFrom(body)
 		resp := req.ResponseKind()
 		switch resp := resp.(type) {

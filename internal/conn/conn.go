@@ -21,6 +21,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -54,7 +55,7 @@ type Conn struct {
 	cfg      Config
 	socket   net.Conn
 	tls      *tls.Conn // on top of socket, or nil
-	versions protocol.Versions
+	versions wire.Versions
 	features []kmsg.ApiVersionsResponseFinalizedFeature
 	slots    chan struct{} // one token for each pending call
 	turn     chan struct{} // held across a write; a channel so that a wait can be cancelled
@@ -136,7 +137,7 @@ func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Res
 }
 
 func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, wait time.Duration, send func(context.Context, net.Buffers, call) error) (kmsg.Response, error) {
-	frame, err := protocol.AppendRequest(make([]byte, 0, 256), req, 0, c.cfg.ClientID)
+	frame, err := wire.AppendRequest(make([]byte, 0, 256), req, 0, c.cfg.ClientID)
 	if err != nil {
 		return nil, err
 	}
@@ -160,7 +161,7 @@ func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, wait time.Durati
 
 // AppendHeader begins a frame for Send, at the version set in req.
 func (c *Conn) AppendHeader(dst []byte, req kmsg.Request) []byte {
-	return protocol.RequestHeader{Key: req.Key(), Version: req.GetVersion(), ClientID: c.cfg.ClientID}.AppendTo(dst, req.IsFlexible())
+	return wire.RequestHeader{Key: req.Key(), Version: req.GetVersion(), ClientID: c.cfg.ClientID}.AppendTo(dst, req.IsFlexible())
 }
 
 // Send writes a frame that the caller has encoded in parts, the first of which

@@ -16,21 +16,21 @@ import (
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/memnet"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // peer is the broker's end of a connection, played by a script.
 type peer struct{ net.Conn }
 
 func (p peer) read() (id int32, req kmsg.Request) {
-	frame, _ := protocol.ReadFrame(p, nil, 1<<20)
-	header, req, body, _ := protocol.ParseRequestHeader(frame)
+	frame, _ := wire.ReadFrame(p, nil, 1<<20)
+	header, req, body, _ := wire.ParseRequestHeader(frame)
 	_ = req.ReadFrom(body)
 	return header.CorrelationID, req
 }
 
 func (p peer) reply(id int32, resp kmsg.Response) {
-	frame, _ := protocol.AppendResponse(nil, resp, id)
+	frame, _ := wire.AppendResponse(nil, resp, id)
 	_, _ = p.Write(frame)
 }
 

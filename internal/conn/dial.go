@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
 )
@@ -124,7 +125,7 @@ func (c *Conn) agreeVersions(ctx context.Context) error {
 			return err
 		}
 		resp := reply.(*kmsg.ApiVersionsResponse)
-		c.versions, c.features = protocol.NewVersions(resp.ApiKeys), resp.FinalizedFeatures
+		c.versions, c.features = wire.NewVersions(resp.ApiKeys), resp.FinalizedFeatures
 		switch code := protocol.Error(resp.ErrorCode); {
 		case code == 0:
 			return nil

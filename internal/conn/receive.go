@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -42,7 +43,7 @@ func (c *Conn) readLoop(socket io.Reader) {
 }
 
 func (c *Conn) readFrame(in io.Reader, limit int) (_ []byte, err error) {
-	size, err := protocol.ReadFrameSize(in, limit)
+	size, err := wire.ReadFrameSize(in, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +54,10 @@ func (c *Conn) readFrame(in io.Reader, limit int) (_ []byte, err error) {
 	}
 	c.mu.Unlock()
 	if lend == nil {
-		return protocol.ReadFrameBody(in, nil, size)
+		return wire.ReadFrameBody(in, nil, size)
 	}
 	buffer := lend()
-	*buffer, err = protocol.ReadFrameBody(in, *buffer, size)
+	*buffer, err = wire.ReadFrameBody(in, *buffer, size)
 	return *buffer, err
 }
 
@@ -78,7 +79,7 @@ func (c *Conn) readReply(in io.Reader, limit int) error {
 	case oldest.resp == nil:
 		return fmt.Errorf("%w: a reply came with no request waiting", protocol.ErrMalformed)
 	}
-	if err := protocol.ParseResponse(frame, oldest.resp, oldest.id); err != nil {
+	if err := wire.ParseResponse(frame, oldest.resp, oldest.id); err != nil {
 		return err
 	}
 	c.mu.Lock()

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Do sends one request to the first node that accepts a connection, and leaves
@@ -77,7 +77,7 @@ func chooseVersion(req kmsg.Request, offered []kmsg.ApiVersionsResponseApiKey) (
 	if ceiling == 0 {
 		ceiling = req.MaxVersion()
 	}
-	version, err := protocol.NewVersions(offered).Choose(kmsg.Key(req.Key()), ceiling)
+	version, err := wire.NewVersions(offered).Choose(kmsg.Key(req.Key()), ceiling)
 	if err != nil {
 		for _, api := range offered {
 			if api.ApiKey == req.Key() && api.MinVersion <= ceiling {
@@ -90,19 +90,19 @@ func chooseVersion(req kmsg.Request, offered []kmsg.ApiVersionsResponseApiKey) (
 
 func exchange(conn net.Conn, req kmsg.Request) (kmsg.Response, error) {
 	const correlationID, responseLimit = 1, 128 << 20
-	frame, err := protocol.AppendRequest(nil, req, correlationID, "testcluster")
+	frame, err := wire.AppendRequest(nil, req, correlationID, "testcluster")
 	if err != nil {
 		return nil, err
 	}
 	if _, err := conn.Write(frame); err != nil {
 		return nil, err
 	}
-	if frame, err = protocol.ReadFrame(conn, nil, responseLimit); err != nil {
+	if frame, err = wire.ReadFrame(conn, nil, responseLimit); err != nil {
 		return nil, fmt.Errorf("reading from %s: %w", conn.RemoteAddr(), err)
 	}
 	resp := req.ResponseKind()
 	resp.SetVersion(req.GetVersion())
-	return resp, protocol.ParseResponse(frame, resp, correlationID)
+	return resp, wire.ParseResponse(frame, resp, correlationID)
 }
 
 func hostPort(host string, port int32) string {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // TransactionProtocol is one of the two ways to run transactions.
@@ -60,7 +60,7 @@ type featureHider struct {
 
 func (h *featureHider) Read(p []byte) (int, error) {
 	if h.edited == nil {
-		frame, err := protocol.ReadFrame(h.Conn, nil, 1<<20)
+		frame, err := wire.ReadFrame(h.Conn, nil, 1<<20)
 		if err != nil {
 			return 0, err
 		}

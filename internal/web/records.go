@@ -10,9 +10,9 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
-	"github.com/ottla/ottla/protocol"
 )
 
 const (
@@ -128,7 +128,7 @@ func (req pageRequest) nearEnd(s span) int64 {
 // readable returns the offsets that a consumer of committed records can get
 // from one partition of a topic or from all, and the partitions that do not answer.
 func (v *visitor) readable(ctx context.Context, name string, only *int32) (spans map[int32]span, unavailable []int32, err error) {
-	if err := protocol.CheckTopicName(name); err != nil {
+	if err := wire.CheckTopicName(name); err != nil {
 		return nil, nil, refusal{http.StatusBadRequest, err}
 	}
 	topics, err := v.admin.DescribeTopics(ctx, name)

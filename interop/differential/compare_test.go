@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -139,7 +140,7 @@ func (p *probe) text(v reflect.Value, field string) string {
 func (p *probe) batches(data []byte) string {
 	var shown []string
 	for len(data) > 0 {
-		batch, rest, err := protocol.NextBatch(data)
+		batch, rest, err := wire.NextBatch(data)
 		if batch == nil || batch.CheckCRC() != nil {
 			return fmt.Sprint(shown, " and part of a batch ", err)
 		}
@@ -147,7 +148,7 @@ func (p *probe) batches(data []byte) string {
 		if h.ProducerID >= 0 {
 			producer, h.ProducerID = p.aliases.of("producer", h.ProducerID), 0
 		}
-		if h.Attributes.Has(protocol.Control) || h.Attributes.Has(protocol.LogAppendTime) {
+		if h.Attributes.Has(wire.Control) || h.Attributes.Has(wire.LogAppendTime) {
 			h.BaseTime, h.MaxTime = 0, 0
 		}
 		records, err := batch.Records(nil)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -141,7 +142,7 @@ func (p *probe) settled(req kmsg.Request, again func(kmsg.Response) bool) kmsg.R
 // roundTrip returns nil if the broker closes the connection.
 func (p *probe) roundTrip(req kmsg.Request) kmsg.Response {
 	const correlationID = 7
-	frame, err := protocol.AppendRequest(nil, req, correlationID, "probe")
+	frame, err := wire.AppendRequest(nil, req, correlationID, "probe")
 	if err == nil && p.conn == nil {
 		p.conn, err = net.DialTimeout("tcp", p.addr, patience)
 	}
@@ -150,7 +151,7 @@ func (p *probe) roundTrip(req kmsg.Request) kmsg.Response {
 	}
 	_ = p.conn.SetDeadline(time.Now().Add(patience))
 	if _, err = p.conn.Write(frame); err == nil {
-		frame, err = protocol.ReadFrame(p.conn, nil, 16<<20)
+		frame, err = wire.ReadFrame(p.conn, nil, 16<<20)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		p.stop("no answer to %+v", req)
@@ -159,7 +160,7 @@ func (p *probe) roundTrip(req kmsg.Request) kmsg.Response {
 		return nil
 	}
 	resp := req.ResponseKind()
-	if err := protocol.ParseResponse(frame, resp, correlationID); err != nil {
+	if err := wire.ParseResponse(frame, resp, correlationID); err != nil {
 		p.stop("%v", err)
 	}
 	return resp

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -17,16 +18,16 @@ func recordCases() map[kmsg.Key]func(*probe) {
 	}
 }
 
-type edit = func(h *protocol.BatchHeader)
+type edit = func(h *wire.BatchHeader)
 
 // batch returns a batch of two records, 10 ms apart.
-func (p *probe) batch(edits ...edit) protocol.Batch {
-	records := protocol.AppendRecord(nil, 0, 0, []byte("key"), []byte("value"), []protocol.Header{{Key: "h"}})
-	return p.batchOf(protocol.AppendRecord(records, 1, 10, nil, []byte{}, nil), edits...)
+func (p *probe) batch(edits ...edit) wire.Batch {
+	records := wire.AppendRecord(nil, 0, 0, []byte("key"), []byte("value"), []protocol.Header{{Key: "h"}})
+	return p.batchOf(wire.AppendRecord(records, 1, 10, nil, []byte{}, nil), edits...)
 }
 
-func (p *probe) batchOf(records []byte, edits ...edit) protocol.Batch {
-	h := protocol.BatchHeader{
+func (p *probe) batchOf(records []byte, edits ...edit) wire.Batch {
+	h := wire.BatchHeader{
 		LeaderEpoch: -1, Count: 2, LastOffsetDelta: 1, BaseTime: p.now, MaxTime: p.now + 10, ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
 	}
 	for _, change := range edits {
@@ -35,21 +36,21 @@ func (p *probe) batchOf(records []byte, edits ...edit) protocol.Batch {
 	if compressor, err := compress.NewCompressor(h.Attributes.Codec(), 0); err == nil && h.Attributes.Codec() != compress.None {
 		records, _ = compressor.Compress(nil, records)
 	}
-	batch := protocol.Batch(append(make([]byte, protocol.BatchHeaderSize), records...))
+	batch := wire.Batch(append(make([]byte, wire.BatchHeaderSize), records...))
 	batch.Seal(h)
 	return batch
 }
 
 func flagged[T ~int8 | ~int16](flag T) edit {
-	return func(h *protocol.BatchHeader) { h.Attributes |= protocol.Attributes(flag) }
+	return func(h *wire.BatchHeader) { h.Attributes |= wire.Attributes(flag) }
 }
 
 func later(millis int64) edit {
-	return func(h *protocol.BatchHeader) { h.BaseTime, h.MaxTime = h.BaseTime+millis, h.MaxTime+millis }
+	return func(h *wire.BatchHeader) { h.BaseTime, h.MaxTime = h.BaseTime+millis, h.MaxTime+millis }
 }
 
 func from(producer int64, epoch int16, sequence int32) edit {
-	return func(h *protocol.BatchHeader) {
+	return func(h *wire.BatchHeader) {
 		h.ProducerID, h.ProducerEpoch, h.BaseSequence = producer, epoch, sequence
 	}
 }
@@ -116,30 +117,30 @@ func produceOddBatches(p *probe, t topic) {
 		batch[at] = value
 		return batch
 	}
-	record := func(offsetDelta int32) []byte { return protocol.AppendRecord(nil, offsetDelta, 0, nil, nil, nil) }
+	record := func(offsetDelta int32) []byte { return wire.AppendRecord(nil, offsetDelta, 0, nil, nil, nil) }
 	// Null for the records is left out: Kafka never answers it.
 	try("empty records", []byte{})
 	try("half a header", p.batch()[:10])
 	try("a cut batch", p.batch()[:70])
 	try("two batches", slices.Concat(p.batch(), p.batch()))
 	try("a length below the header's", patched(11, 5))
-	try("a wrong CRC", patched(protocol.BatchHeaderSize+6, 'K'))
+	try("a wrong CRC", patched(wire.BatchHeaderSize+6, 'K'))
 	try("format v1", patched(16, 1))
 	try("format v3", patched(16, 3))
 	try("an unknown codec", p.batch(flagged(int8(7))))
-	try("a base offset", p.batch(func(h *protocol.BatchHeader) { h.BaseOffset = 5 }))
-	try("no records", p.batchOf(nil, func(h *protocol.BatchHeader) { h.Count, h.LastOffsetDelta = 0, -1 }))
-	try("a count that is not the last delta", p.batch(func(h *protocol.BatchHeader) { h.Count = 3 }))
+	try("a base offset", p.batch(func(h *wire.BatchHeader) { h.BaseOffset = 5 }))
+	try("no records", p.batchOf(nil, func(h *wire.BatchHeader) { h.Count, h.LastOffsetDelta = 0, -1 }))
+	try("a count that is not the last delta", p.batch(func(h *wire.BatchHeader) { h.Count = 3 }))
 	try("fewer records than counted", p.batchOf(record(0)))
 	try("more records than counted", p.batchOf(slices.Concat(record(0), record(1), record(2))))
 	try("offsets out of order", p.batchOf(slices.Concat(record(1), record(0)), flagged(compress.Gzip)))
-	try("a control batch", p.batch(flagged(protocol.Control)))
-	try("marked as LogAppendTime", p.batch(flagged(protocol.LogAppendTime)))
-	try("a wrong largest time", p.batch(func(h *protocol.BatchHeader) { h.MaxTime = 1 }))
+	try("a control batch", p.batch(flagged(wire.Control)))
+	try("marked as LogAppendTime", p.batch(flagged(wire.LogAppendTime)))
+	try("a wrong largest time", p.batch(func(h *wire.BatchHeader) { h.MaxTime = 1 }))
 	try("from tomorrow", p.batch(later(86_400_000)))
 	notGzip := p.batch()
 	h := notGzip.Header()
-	h.Attributes = protocol.Attributes(compress.Gzip)
+	h.Attributes = wire.Attributes(compress.Gzip)
 	notGzip.Seal(h)
 	try("bytes that are not gzip", notGzip)
 }

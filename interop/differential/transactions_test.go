@@ -3,7 +3,7 @@ package differential_test
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 func transactionCases() map[kmsg.Key]func(*probe) {
@@ -37,7 +37,7 @@ func (p *probe) transactor(suffix string) transactor {
 }
 
 func (p *probe) writingIn(x transactor, t topic, sequence int32) with {
-	fields := writing(t, p.batch(from(x.id, x.epoch, sequence), flagged(protocol.Transactional)))
+	fields := writing(t, p.batch(from(x.id, x.epoch, sequence), flagged(wire.Transactional)))
 	fields["TransactionID"] = x.name
 	return fields
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -32,7 +33,7 @@ func newTopicID() (id textID) {
 
 // CreateTopic makes a topic whose partitions all have leaders.
 func (e *Editor) CreateTopic(ctx context.Context, spec TopicSpec, dryRun bool) (*Topic, error) {
-	if err := protocol.CheckTopicName(spec.Name); err != nil {
+	if err := wire.CheckTopicName(spec.Name); err != nil {
 		return nil, err
 	}
 	topic := &Topic{Name: spec.Name, ID: newTopicID(), Configs: spec.Configs}
@@ -81,7 +82,7 @@ func (v *View) lookalike(name string) string {
 
 // ImportTopic stores a topic whose files exist already.
 func (e *Editor) ImportTopic(ctx context.Context, topic *Topic) error {
-	if err := protocol.CheckTopicName(topic.Name); err != nil {
+	if err := wire.CheckTopicName(topic.Name); err != nil {
 		return err
 	}
 	return e.session.Write(ctx, store.AnyEpoch, topic.putFrom(0)...)

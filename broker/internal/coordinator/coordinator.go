@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/shard"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -56,7 +57,7 @@ func New(settings Settings, topics Topics, logger *slog.Logger) *Coordinator {
 // driven is a machine as its shard takes it: with batches in place of records.
 type driven struct{ m *machine }
 
-func (d driven) Replay(batch protocol.Batch) error         { return decodeBatch(batch, d.m.apply) }
+func (d driven) Replay(batch wire.Batch) error             { return decodeBatch(batch, d.m.apply) }
 func (d driven) Deadline() (time.Time, bool)               { return d.m.timers.Next() }
 func (d driven) Resume(now time.Time) shard.Output[Client] { return d.m.resume(now).encode() }
 func (d driven) Tick(now time.Time) shard.Output[Client]   { return d.m.tick(now).encode() }

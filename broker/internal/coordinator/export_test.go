@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // ListRecords names the records of a batch, for transcripts.
-func ListRecords(batch protocol.Batch) (names []string, err error) {
+func ListRecords(batch wire.Batch) (names []string, err error) {
 	kinds := map[recordKind]string{
 		offsetRecord: "offset", classicGroupRecord: "classic-group", groupEpochRecord: "group-epoch", profileRecord: "profile",
 		targetEpochRecord: "target-epoch", targetRecord: "target", ownershipRecord: "ownership",

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -65,7 +65,7 @@ func (f *FakeTopics) All() iter.Seq[Topic] {
 // FakeLog is a partition in memory, whose faults a test chooses.
 type FakeLog struct {
 	mu      sync.Mutex
-	batches []protocol.Batch
+	batches []wire.Batch
 	end     int64
 	faults  LogFaults
 }
@@ -82,13 +82,13 @@ func (l *FakeLog) SetFaults(faults LogFaults) {
 	l.faults = faults
 }
 
-func (l *FakeLog) state() ([]protocol.Batch, LogFaults) {
+func (l *FakeLog) state() ([]wire.Batch, LogFaults) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.batches), l.faults
 }
 
-func (l *FakeLog) Batches() []protocol.Batch {
+func (l *FakeLog) Batches() []wire.Batch {
 	batches, _ := l.state()
 	return batches
 }
@@ -105,7 +105,7 @@ func pass(ctx context.Context, gate chan struct{}) error {
 	}
 }
 
-func (l *FakeLog) Replay(ctx context.Context, each func(protocol.Batch) error) error {
+func (l *FakeLog) Replay(ctx context.Context, each func(wire.Batch) error) error {
 	batches, faults := l.state()
 	if err := pass(ctx, faults.HoldReplay); err != nil {
 		return err
@@ -120,7 +120,7 @@ func (l *FakeLog) Replay(ctx context.Context, each func(protocol.Batch) error) e
 	return nil
 }
 
-func (l *FakeLog) Append(batch protocol.Batch) (int64, error) {
+func (l *FakeLog) Append(batch wire.Batch) (int64, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.faults.Append != nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // FuzzGroupRecords replays one record of any content, alone and after those of a live group.
@@ -31,8 +31,8 @@ func FuzzGroupRecords(f *testing.F) {
 	}
 
 	f.Fuzz(func(t *testing.T, key, value []byte) {
-		batch := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize), 0, 0, key, value, nil))
-		batch.Seal(protocol.BatchHeader{Count: 1, ProducerID: -1})
+		batch := wire.Batch(wire.AppendRecord(make([]byte, wire.BatchHeaderSize), 0, 0, key, value, nil))
+		batch.Seal(wire.BatchHeader{Count: 1, ProducerID: -1})
 		var decoded []record
 		if decodeBatch(batch, func(r record) { decoded = append(decoded, r) }) != nil || decoded == nil {
 			return

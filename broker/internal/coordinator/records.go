@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 const (
@@ -141,32 +141,32 @@ func (s *classicSnapshot) encode() []byte { return (*kmsg.GroupMetadataValue)(s)
 // encodeBatches packs the records of one step, which share their time, into one batch so that they are
 // stored together or not at all. Only a mass deletion is too large for that, and may safely be cut short.
 // A marker, and the offsets of a transaction, are steps of their own.
-func encodeBatches(records []record) []protocol.Batch {
-	var batches []protocol.Batch
+func encodeBatches(records []record) []wire.Batch {
+	var batches []wire.Batch
 	for len(records) > 0 {
 		if marker := records[0].marker; marker != nil {
 			batches, records = append(batches, marker.Batch(records[0].time)), records[1:]
 			continue
 		}
-		batch, count := make(protocol.Batch, protocol.BatchHeaderSize, 256), int32(0)
+		batch, count := make(wire.Batch, wire.BatchHeaderSize, 256), int32(0)
 		for _, r := range records {
 			var value []byte
 			if r.value != nil {
 				value = r.value.encode()
 			}
 			key := r.key.encode()
-			if count > 0 && len(batch)+protocol.RecordSize(count, 0, key, value, nil) > maxBatchBytes {
+			if count > 0 && len(batch)+wire.RecordSize(count, 0, key, value, nil) > maxBatchBytes {
 				break
 			}
-			batch = protocol.AppendRecord(batch, count, 0, key, value, nil)
+			batch = wire.AppendRecord(batch, count, 0, key, value, nil)
 			count++
 		}
-		header := protocol.BatchHeader{
+		header := wire.BatchHeader{
 			LeaderEpoch: -1, LastOffsetDelta: count - 1, Count: count, BaseTime: records[0].time, MaxTime: records[0].time,
 			ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
 		}
 		if p := records[0].producer; p != nil {
-			header.Attributes, header.ProducerID, header.ProducerEpoch = protocol.Transactional, p.id, p.epoch
+			header.Attributes, header.ProducerID, header.ProducerEpoch = wire.Transactional, p.id, p.epoch
 		}
 		batch.Seal(header)
 		batches, records = append(batches, batch), records[count:]
@@ -175,13 +175,13 @@ func encodeBatches(records []record) []protocol.Batch {
 }
 
 // decodeBatch passes on the records of a batch that have a known kind. It keeps no pointer into the batch.
-func decodeBatch(batch protocol.Batch, yield func(record)) error {
+func decodeBatch(batch wire.Batch, yield func(record)) error {
 	header := batch.Header()
 	data, err := batch.Records(nil)
 	if err = errors.Join(batch.CheckCRC(), err); err != nil {
 		return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
 	}
-	if header.Attributes.Has(protocol.Control) {
+	if header.Attributes.Has(wire.Control) {
 		marker, err := log.ReadMarker(batch)
 		if marker != nil {
 			yield(record{marker: marker, time: header.MaxTime})
@@ -189,11 +189,11 @@ func decodeBatch(batch protocol.Batch, yield func(record)) error {
 		return err
 	}
 	var writer *producer
-	if header.Attributes.Has(protocol.Transactional) {
+	if header.Attributes.Has(wire.Transactional) {
 		writer = &producer{header.ProducerID, header.ProducerEpoch}
 	}
 	for range header.Count {
-		var raw protocol.Record
+		var raw wire.Record
 		if data, err = raw.Decode(data); err != nil {
 			return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/shard"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -141,8 +142,8 @@ func TestOffsetsOfATopicRecreatedWhileNobodyLedAreDropped(t *testing.T) {
 func TestReplaySkipsUnknownRecordsAndStopsAtBrokenOnes(t *testing.T) {
 	inMemory(t, func(t *testing.T, s *memoryStage, expect func(string, string)) {
 		add := func(key, value string) {
-			batch := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize), 0, 0, []byte(key), []byte(value), nil))
-			batch.Seal(protocol.BatchHeader{Count: 1, ProducerID: -1})
+			batch := wire.Batch(wire.AppendRecord(make([]byte, wire.BatchHeaderSize), 0, 0, []byte(key), []byte(value), nil))
+			batch.Seal(wire.BatchHeader{Count: 1, ProducerID: -1})
 			_, err := s.log.Append(batch)
 			must(t, err)
 			s.restart()

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/internal/testcluster"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // patience only matters when something is broken.
@@ -82,17 +82,17 @@ func (s *wireStage) send(client string, req kmsg.Request) func() kmsg.Response {
 	conn, err := net.DialTimeout("tcp", s.coordinator, patience)
 	must(s.t, err)
 	s.t.Cleanup(func() { conn.Close() })
-	frame, err := protocol.AppendRequest(nil, req, 1, client)
+	frame, err := wire.AppendRequest(nil, req, 1, client)
 	must(s.t, err)
 	_, err = conn.Write(frame)
 	must(s.t, err)
 	return func() kmsg.Response {
 		defer conn.Close()
 		must(s.t, conn.SetDeadline(time.Now().Add(patience)))
-		frame, err := protocol.ReadFrame(conn, nil, 1<<24)
+		frame, err := wire.ReadFrame(conn, nil, 1<<24)
 		must(s.t, err)
 		resp := req.ResponseKind()
-		must(s.t, protocol.ParseResponse(frame, resp, 1))
+		must(s.t, wire.ParseResponse(frame, resp, 1))
 		return resp
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -29,7 +30,7 @@ func (l *Log) AppendWithTicket(data []byte, leaderEpoch int32, ticket *Ticket) (
 	if err != nil {
 		return Appended{}, err
 	}
-	if header.Attributes.Has(protocol.Transactional) != (ticket != nil) {
+	if header.Attributes.Has(wire.Transactional) != (ticket != nil) {
 		return Appended{}, refuse(protocol.ErrTransactionalIDAuthorizationFailed, "a transactional batch must come in a request with a transactional id")
 	}
 	header.LeaderEpoch = leaderEpoch
@@ -55,7 +56,7 @@ func (l *Log) checkLeader(epoch int32) error {
 	return l.unusable
 }
 
-func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, ticket *Ticket, config *Config, now int64) (Appended, error) {
+func (l *Log) appendChecked(batch wire.Batch, h *wire.BatchHeader, ticket *Ticket, config *Config, now int64) (Appended, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.checkLeader(h.LeaderEpoch); err != nil {
@@ -75,7 +76,7 @@ func (l *Log) appendChecked(batch protocol.Batch, h *protocol.BatchHeader, ticke
 }
 
 // place adds a batch at the log's end. The caller holds mu.
-func (l *Log) place(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) (Appended, error) {
+func (l *Log) place(batch wire.Batch, h *wire.BatchHeader, config *Config, now int64) (Appended, error) {
 	h.BaseOffset = l.end.Load()
 	batch.Place(h.BaseOffset, h.LeaderEpoch)
 	if err := l.add(batch, h, config, now); err != nil {
@@ -85,9 +86,9 @@ func (l *Log) place(batch protocol.Batch, h *protocol.BatchHeader, config *Confi
 }
 
 // add writes a batch that has its offsets, and accounts for it. The caller holds mu.
-func (l *Log) add(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) (err error) {
+func (l *Log) add(batch wire.Batch, h *wire.BatchHeader, config *Config, now int64) (err error) {
 	var marker *Marker
-	if h.Attributes.Has(protocol.Control) {
+	if h.Attributes.Has(wire.Control) {
 		if marker, err = ReadMarker(batch); err != nil {
 			return refusalOf(err)
 		}
@@ -108,7 +109,7 @@ func (l *Log) add(batch protocol.Batch, h *protocol.BatchHeader, config *Config,
 }
 
 // observe accounts for a batch, and its marker if it has one, in the producers and the aborts.
-func (l *Log) observe(h *protocol.BatchHeader, marker *Marker, now int64) {
+func (l *Log) observe(h *wire.BatchHeader, marker *Marker, now int64) {
 	if aborted := l.producers.observe(h, marker, now); aborted != nil {
 		l.setAborts(append(l.aborts, *aborted))
 	}
@@ -122,7 +123,7 @@ func (c *Config) appended(base, last, time int64, duplicate bool) Appended {
 }
 
 // write puts a batch at the end of the log, or leaves the log as it was.
-func (l *Log) write(batch protocol.Batch, h *protocol.BatchHeader, config *Config, now int64) error {
+func (l *Log) write(batch wire.Batch, h *wire.BatchHeader, config *Config, now int64) error {
 	if err := l.loadIndex(l.active()); err != nil {
 		return err
 	}

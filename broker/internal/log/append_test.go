@@ -18,6 +18,7 @@ import (
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -35,13 +36,13 @@ func TestAppendStoresTheProducersBytesWithOffsetAndEpoch(t *testing.T) {
 }
 
 func TestBadBatchesAreRefusedAndLeaveNoTrace(t *testing.T) {
-	good := func() protocol.Batch { return Batch(Plain(compress.None), timed(5, 5)...) }
+	good := func() wire.Batch { return Batch(Plain(compress.None), timed(5, 5)...) }
 	patched := func(at int, value uint32) []byte {
 		batch := good()
 		binary.BigEndian.PutUint32(batch[at:], value)
 		return batch
 	}
-	resealed := func(change func(*protocol.BatchHeader)) []byte {
+	resealed := func(change func(*wire.BatchHeader)) []byte {
 		batch := good()
 		h := batch.Header()
 		change(&h)
@@ -70,17 +71,17 @@ func TestBadBatchesAreRefusedAndLeaveNoTrace(t *testing.T) {
 		{"old format", oldFormat, protocol.ErrInvalidRecord, "only v2"},
 		{"two batches", append(good(), good()...), protocol.ErrInvalidRecord, "exactly one"},
 		{"too large", Batch(Plain(compress.None), Record{Value: strings.Repeat("x", 1000)}), protocol.ErrMessageTooLarge, "max.message.bytes is 1000"},
-		{"count against offsets", resealed(func(h *protocol.BatchHeader) { h.Count = 3 }), protocol.ErrInvalidRecord, "counts 3"},
-		{"count of two billion", resealed(func(h *protocol.BatchHeader) { h.Count, h.LastOffsetDelta = 2e9, 2e9-1 }), protocol.ErrInvalidRecord, "record 2"},
-		{"uncounted record", resealed(func(h *protocol.BatchHeader) { h.Count, h.LastOffsetDelta = 1, 0 }), protocol.ErrInvalidRecord, "follow the 1 records"},
-		{"control", resealed(func(h *protocol.BatchHeader) { h.Attributes = protocol.Control }), protocol.ErrInvalidRecord, "control"},
-		{"transactional", resealed(func(h *protocol.BatchHeader) { h.Attributes = protocol.Transactional }), protocol.ErrInvalidRecord, "no producer id"},
-		{"id without sequence", resealed(func(h *protocol.BatchHeader) { h.ProducerID = 1 }), protocol.ErrInvalidRecord, "sequence -1"},
-		{"not gzip", resealed(func(h *protocol.BatchHeader) { h.Attributes = 1 }), protocol.ErrInvalidRecord, "gzip"},
-		{"unknown codec", resealed(func(h *protocol.BatchHeader) { h.Attributes = 7 }), protocol.ErrInvalidRecord, "codec"},
+		{"count against offsets", resealed(func(h *wire.BatchHeader) { h.Count = 3 }), protocol.ErrInvalidRecord, "counts 3"},
+		{"count of two billion", resealed(func(h *wire.BatchHeader) { h.Count, h.LastOffsetDelta = 2e9, 2e9-1 }), protocol.ErrInvalidRecord, "record 2"},
+		{"uncounted record", resealed(func(h *wire.BatchHeader) { h.Count, h.LastOffsetDelta = 1, 0 }), protocol.ErrInvalidRecord, "follow the 1 records"},
+		{"control", resealed(func(h *wire.BatchHeader) { h.Attributes = wire.Control }), protocol.ErrInvalidRecord, "control"},
+		{"transactional", resealed(func(h *wire.BatchHeader) { h.Attributes = wire.Transactional }), protocol.ErrInvalidRecord, "no producer id"},
+		{"id without sequence", resealed(func(h *wire.BatchHeader) { h.ProducerID = 1 }), protocol.ErrInvalidRecord, "sequence -1"},
+		{"not gzip", resealed(func(h *wire.BatchHeader) { h.Attributes = 1 }), protocol.ErrInvalidRecord, "gzip"},
+		{"unknown codec", resealed(func(h *wire.BatchHeader) { h.Attributes = 7 }), protocol.ErrInvalidRecord, "codec"},
 		{"record of 2 GiB", holding(compress.None, hugeRecord), protocol.ErrInvalidRecord, "record 0"},
 		{"compressed record of 2 GiB", holding(compress.Snappy, hugeRecord), protocol.ErrInvalidRecord, "record 0"},
-		{"wrong offset delta", holding(compress.None, protocol.AppendRecord(nil, 4, 0, []byte("k"), nil, nil)), protocol.ErrInvalidRecord, "offset delta 4"},
+		{"wrong offset delta", holding(compress.None, wire.AppendRecord(nil, 4, 0, []byte("k"), nil, nil)), protocol.ErrInvalidRecord, "offset delta 4"},
 		{"no key", Batch(Plain(compress.None), Record{Key: Null, Time: 5}), protocol.ErrInvalidRecord, "compacted topic"},
 		{"next year", Batch(Plain(compress.None), timed(time.Now().AddDate(1, 0, 0).UnixMilli())...), protocol.ErrInvalidTimestamp, "message.timestamp.after.max.ms"},
 	}
@@ -171,7 +172,7 @@ func TestRepeatsOfTheLastFiveBatchesGetTheirOriginalOffsets(t *testing.T) {
 	for name, event := range events {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture("segment.bytes=200")
-			batch := func(i int) protocol.Batch { return Batch(Idempotent(4, 0, int32(2*i)), timed(1, 2)...) }
+			batch := func(i int) wire.Batch { return Batch(Idempotent(4, 0, int32(2*i)), timed(1, 2)...) }
 			for i := range 6 {
 				Commit(f.Log, batch(i))
 			}
@@ -191,7 +192,7 @@ func TestRepeatsOfTheLastFiveBatchesGetTheirOriginalOffsets(t *testing.T) {
 
 func TestSequenceWrapsInsideABatch(t *testing.T) {
 	f := newFixture()
-	straddling := func() protocol.Batch { return Batch(Idempotent(1, 0, math.MaxInt32-1), timed(1, 1, 1, 1)...) }
+	straddling := func() wire.Batch { return Batch(Idempotent(1, 0, math.MaxInt32-1), timed(1, 1, 1, 1)...) }
 	Commit(f.Log, Batch(Idempotent(1, 0, math.MaxInt32-2), timed(1)...))
 	Commit(f.Log, straddling())
 	wantEqual(t, "after the wrap", Commit(f.Log, Batch(Idempotent(1, 0, 2), timed(1)...)).BaseOffset, 5)

@@ -3,7 +3,7 @@ package log
 import (
 	"slices"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // People and other programs reach the files too. These checks keep what they
@@ -33,7 +33,7 @@ func (ld *loader) isForeign(s *segment, files *listing, start int64) (bool, erro
 // startsWithBatch looks only at the first header.
 func startsWithBatch(s *segment) (bool, error) {
 	defer s.file.closeIfUnused()
-	c, err := openCursor(s, protocol.BatchHeaderSize)
+	c, err := openCursor(s, wire.BatchHeaderSize)
 	if err != nil {
 		return false, err
 	}

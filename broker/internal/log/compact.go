@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -94,7 +95,7 @@ func (c *compaction) findHorizon() error {
 			break
 		}
 		err = c.eachBatch(s, func(cur *cursor) bool {
-			if h := &cur.header; h.Attributes.Has(protocol.DeleteHorizon) && !h.Attributes.Has(protocol.Control) {
+			if h := &cur.header; h.Attributes.Has(wire.DeleteHorizon) && !h.Attributes.Has(wire.Control) {
 				c.nextHorizon = earlierHorizon(c.nextHorizon, h.BaseTime)
 			}
 			return true
@@ -211,7 +212,7 @@ func (c *compaction) mapKeys(segments []*segment) error {
 		}
 		err := c.eachBatch(s, func(cur *cursor) bool {
 			h := &cur.header
-			return h.LastOffset() < from || h.Attributes.Has(protocol.Control) || c.isAborted(h) || cur.eachRecord(func(record *protocol.Record) bool {
+			return h.LastOffset() < from || h.Attributes.Has(wire.Control) || c.isAborted(h) || cur.eachRecord(func(record *wire.Record) bool {
 				offset := h.BaseOffset + int64(record.OffsetDelta)
 				if record.Key == nil || offset < from {
 					return true
@@ -232,8 +233,8 @@ func (c *compaction) mapKeys(segments []*segment) error {
 	return nil
 }
 
-func isTransactional(h *protocol.BatchHeader) bool {
-	return h.Attributes.Has(protocol.Transactional | protocol.Control)
+func isTransactional(h *wire.BatchHeader) bool {
+	return h.Attributes.Has(wire.Transactional | wire.Control)
 }
 
 // groupLength returns how many of the first segments can become one. A segment

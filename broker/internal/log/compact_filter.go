@@ -2,6 +2,7 @@ package log
 
 import (
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -9,17 +10,17 @@ import (
 // nothing, and whether that is the batch unchanged. It may set cur.err.
 //
 // A tombstone gets a horizon on its first pass, and goes on a pass after that time.
-func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, same bool) {
+func (c *compaction) filter(cur *cursor, endsGroup bool) (batch wire.Batch, same bool) {
 	h := cur.header
 	if h.BaseOffset >= c.mapEnd {
 		return cur.batch(), true
-	} else if h.Attributes.Has(protocol.Control) {
+	} else if h.Attributes.Has(wire.Control) {
 		return c.filterMarker(cur, endsGroup)
 	}
 	mayExpire, aborted := h.LastOffset() < c.mapEnd, c.isAborted(&h)
-	hasHorizon := h.Attributes.Has(protocol.DeleteHorizon)
+	hasHorizon := h.Attributes.Has(wire.DeleteHorizon)
 	expired := mayExpire && hasHorizon && h.BaseTime <= c.now
-	keeps := func(record *protocol.Record) bool {
+	keeps := func(record *wire.Record) bool {
 		if aborted || record.Key == nil {
 			return !aborted // one without a key is from before the topic was compacted
 		}
@@ -30,7 +31,7 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, 
 
 	var kept int32
 	var hasTombstone bool
-	whole := cur.eachRecord(func(record *protocol.Record) bool {
+	whole := cur.eachRecord(func(record *wire.Record) bool {
 		if keeps(record) {
 			kept++
 			hasTombstone = hasTombstone || record.Key != nil && record.Value == nil
@@ -50,7 +51,7 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, 
 		c.firstHorizon = earlierHorizon(c.firstHorizon, h.BaseTime)
 	}
 	if !hasTombstone && mayExpire {
-		h.Attributes &^= protocol.DeleteHorizon // or each start would find a compaction due
+		h.Attributes &^= wire.DeleteHorizon // or each start would find a compaction due
 	}
 	if h.Count = kept; h == cur.header {
 		return cur.batch(), true
@@ -58,21 +59,21 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch protocol.Batch, 
 	return c.rewrite(cur, &h, keeps), false
 }
 
-func (c *compaction) setHorizon(h *protocol.BatchHeader) {
-	h.Attributes |= protocol.DeleteHorizon
+func (c *compaction) setHorizon(h *wire.BatchHeader) {
+	h.Attributes |= wire.DeleteHorizon
 	h.BaseTime = c.now + min(c.config.DeleteRetentionMillis, never-c.now)
 }
 
 // rewrite encodes the records to keep under a new header. Offsets, sequences and times do not change.
-func (c *compaction) rewrite(cur *cursor, h *protocol.BatchHeader, keeps func(*protocol.Record) bool) protocol.Batch {
+func (c *compaction) rewrite(cur *cursor, h *wire.BatchHeader, keeps func(*wire.Record) bool) wire.Batch {
 	c.records = c.records[:0]
 	maxTime := int64(noTime)
 	var headers []protocol.Header
-	whole := h.Count == 0 || cur.eachRecord(func(record *protocol.Record) bool {
+	whole := h.Count == 0 || cur.eachRecord(func(record *wire.Record) bool {
 		if keeps(record) {
 			time := cur.header.BaseTime + record.TimeDelta
 			headers = record.AppendHeaders(headers[:0])
-			c.records = protocol.AppendRecord(c.records, record.OffsetDelta, time-h.BaseTime, record.Key, record.Value, headers)
+			c.records = wire.AppendRecord(c.records, record.OffsetDelta, time-h.BaseTime, record.Key, record.Value, headers)
 			maxTime = max(maxTime, time)
 		}
 		return true
@@ -82,7 +83,7 @@ func (c *compaction) rewrite(cur *cursor, h *protocol.BatchHeader, keeps func(*p
 	}
 	if h.Count == 0 {
 		h.Attributes = withCodec(h.Attributes, compress.None)
-	} else if !h.Attributes.Has(protocol.LogAppendTime) {
+	} else if !h.Attributes.Has(wire.LogAppendTime) {
 		h.MaxTime = maxTime
 	}
 	c.batch, cur.err = c.env.encodeBatch(c.batch, h, c.records)

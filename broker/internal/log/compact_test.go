@@ -11,6 +11,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -69,9 +70,9 @@ func TestCompactionKeepsEachKeysLastRecordUnchanged(t *testing.T) {
 func TestCompactionKeepsHeadersAndKeylessRecords(t *testing.T) {
 	f, h := newFixture("segment.bytes=61"), Plain(compress.None)
 	headers := []protocol.Header{{Key: "trace", Value: []byte("7")}, {Key: "null"}}
-	kept := protocol.AppendRecord(protocol.AppendRecord(nil, 1, 0, nil, nil, nil), 2, 0, []byte("k"), []byte{}, headers)
+	kept := wire.AppendRecord(wire.AppendRecord(nil, 1, 0, nil, nil, nil), 2, 0, []byte("k"), []byte{}, headers)
 	h.Count, h.LastOffsetDelta = 3, 2
-	Commit(f.Log, Seal(h, append(protocol.AppendRecord(nil, 0, 0, []byte("k"), nil, nil), kept...)))
+	Commit(f.Log, Seal(h, append(wire.AppendRecord(nil, 0, 0, []byte("k"), nil, nil), kept...)))
 	f.put("z=1")
 	f.SetConfig(Config("cleanup.policy=compact"))
 	f.compact()

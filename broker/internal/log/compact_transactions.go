@@ -3,7 +3,7 @@ package log
 import (
 	"sort"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Compaction stops at the last stable offset, so every transaction that it meets
@@ -30,8 +30,8 @@ func (l *Log) newTransactionFilter() transactionFilter {
 	return f
 }
 
-func (f *transactionFilter) isAborted(h *protocol.BatchHeader) bool {
-	if !h.Attributes.Has(protocol.Transactional) {
+func (f *transactionFilter) isAborted(h *wire.BatchHeader) bool {
+	if !h.Attributes.Has(wire.Transactional) {
 		return false
 	}
 	as := f.aborted[h.ProducerID]
@@ -40,15 +40,15 @@ func (f *transactionFilter) isAborted(h *protocol.BatchHeader) bool {
 }
 
 // filterMarker is filter for a control batch.
-func (c *compaction) filterMarker(cur *cursor, endsGroup bool) (batch protocol.Batch, same bool) {
+func (c *compaction) filterMarker(cur *cursor, endsGroup bool) (batch wire.Batch, same bool) {
 	h := cur.header
 	needed := c.living[h.ProducerID]
 	delete(c.living, h.ProducerID)
 	switch {
 	case needed || endsGroup:
-	case h.Count > 0 && !h.Attributes.Has(protocol.DeleteHorizon):
+	case h.Count > 0 && !h.Attributes.Has(wire.DeleteHorizon):
 		c.setHorizon(&h)
-		return c.rewrite(cur, &h, func(*protocol.Record) bool { return true }), false
+		return c.rewrite(cur, &h, func(*wire.Record) bool { return true }), false
 	// A consumer that is told of an abort and never meets its marker drops the producer's later records too.
 	case (h.Count == 0 || h.BaseTime <= c.now) && !c.indexed[cur.segment]:
 		return nil, false

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -120,7 +121,7 @@ func Settings() []Setting {
 		{"retention.ms", "log.retention.ms", "The age at which segments are deleted; -1 for no limit.",
 			long(-1, func(c *Config) *int64 { return &c.RetentionMillis })},
 		{"segment.bytes", "log.segment.bytes", "The size at which a new segment starts.",
-			integer(protocol.BatchHeaderSize, func(c *Config) *int { return &c.SegmentBytes })},
+			integer(wire.BatchHeaderSize, func(c *Config) *int { return &c.SegmentBytes })},
 		{"segment.index.bytes", "log.index.size.max.bytes", "The size of an index at which a new segment starts.",
 			integer(4, func(c *Config) *int { return &c.SegmentIndexBytes })},
 		{"segment.ms", "log.roll.ms", "The span of record times at which a new segment starts.",

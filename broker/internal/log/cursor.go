@@ -11,12 +11,12 @@ import (
 	"sync"
 
 	"github.com/ottla/ottla/internal/vfs"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // How much a cursor reads at a time.
 const (
-	seekChunk = 4096 + 2*protocol.BatchHeaderSize // from one index entry to the next, by default
+	seekChunk = 4096 + 2*wire.BatchHeaderSize // from one index entry to the next, by default
 	scanChunk = 256 << 10
 )
 
@@ -45,7 +45,7 @@ type cursor struct {
 	times     timeIndex
 
 	// The current batch.
-	header   protocol.BatchHeader
+	header   wire.BatchHeader
 	position int64
 	size     int64
 	err      error
@@ -85,18 +85,18 @@ func (c *cursor) next() bool {
 	if left == 0 {
 		return false
 	}
-	if left < protocol.BatchHeaderSize {
+	if left < wire.BatchHeaderSize {
 		return c.cutShort(-1)
 	}
-	raw := c.peek(c.position, protocol.BatchHeaderSize)
+	raw := c.peek(c.position, wire.BatchHeaderSize)
 	if raw == nil {
 		return false
 	}
-	size, err := protocol.BatchSize(raw)
+	size, err := wire.BatchSize(raw)
 	if err != nil {
 		return c.damaged("%v", err)
 	}
-	c.header = protocol.Batch(raw).Header()
+	c.header = wire.Batch(raw).Header()
 	h := &c.header
 	if h.BaseOffset < c.minOffset || h.LastOffsetDelta < 0 || h.BaseOffset-c.segment.base > int64(math.MaxInt32-h.LastOffsetDelta) {
 		return c.damaged("a batch claims the offsets %d to %d where %d should come next", h.BaseOffset, h.LastOffset(), c.minOffset)
@@ -187,7 +187,7 @@ func (c *cursor) verify() bool {
 
 // batch returns the current batch, valid until the cursor moves, or nil with err set.
 // The CRC is checked first, so a false length cannot cause a large allocation.
-func (c *cursor) batch() protocol.Batch {
+func (c *cursor) batch() wire.Batch {
 	if !c.verify() {
 		return nil
 	}
@@ -196,7 +196,7 @@ func (c *cursor) batch() protocol.Batch {
 
 // eachRecord calls visit with the current batch's records until it returns false.
 // It returns false if it did not reach the last.
-func (c *cursor) eachRecord(visit func(*protocol.Record) bool) bool {
+func (c *cursor) eachRecord(visit func(*wire.Record) bool) bool {
 	batch := c.batch()
 	if batch == nil {
 		return false
@@ -204,7 +204,7 @@ func (c *cursor) eachRecord(visit func(*protocol.Record) bool) bool {
 	scratch := getBuffer()
 	defer putBuffer(scratch)
 	records, err := decompress(batch, c.header.Attributes, scratch)
-	var record protocol.Record
+	var record wire.Record
 	for err == nil && len(records) > 0 {
 		if records, err = record.Decode(records); err == nil && !visit(&record) {
 			return false

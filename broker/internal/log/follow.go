@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -25,7 +26,7 @@ func (l *Log) AppendCopies(data []byte, leaderEpoch int32) error {
 
 func (l *Log) appendCopies(data []byte, leaderEpoch int32, config *Config) error {
 	for now := time.Now().UnixMilli(); ; {
-		batch, rest, err := protocol.NextBatch(data)
+		batch, rest, err := wire.NextBatch(data)
 		if err != nil {
 			return refusalOf(err)
 		}
@@ -42,7 +43,7 @@ func (l *Log) appendCopies(data []byte, leaderEpoch int32, config *Config) error
 	}
 }
 
-func (l *Log) appendCopy(batch protocol.Batch, config *Config, now int64) error {
+func (l *Log) appendCopy(batch wire.Batch, config *Config, now int64) error {
 	h := batch.Header()
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -10,33 +10,34 @@ import (
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 func noCheckpoint() error { return nil }
 
 // placed returns a batch of two records from producer 7, as a leader would have stored it.
-func placed(offset int64, epoch int32, time int64) protocol.Batch {
+func placed(offset int64, epoch int32, time int64) wire.Batch {
 	batch := Batch(Idempotent(7, 0, int32(offset)), timed(time, time+1)...)
 	batch.Place(offset, epoch)
 	return batch
 }
 
 // history returns n such batches, five an epoch, with times that go up and down.
-func history(n int) (batches []protocol.Batch) {
+func history(n int) (batches []wire.Batch) {
 	for i := range int64(n) {
 		batches = append(batches, placed(2*i, int32(i/5), 1000+10*i-i%3*25))
 	}
 	return batches
 }
 
-func (f *fixture) copy(batches ...protocol.Batch) {
+func (f *fixture) copy(batches ...wire.Batch) {
 	Check(f.AppendCopies(slices.Concat(batches...), 100))
 }
 
 func TestCopiesKeepTheirBytesAndTheirGaps(t *testing.T) {
 	f := newFixture()
-	batches := []protocol.Batch{placed(0, 1, 10), placed(2, 1, 20), placed(50, 3, 30)}
+	batches := []wire.Batch{placed(0, 1, 10), placed(2, 1, 20), placed(50, 3, 30)}
 	data := slices.Concat(batches...)
 	Check(f.AppendCopies(slices.Concat(data, placed(52, 3, 40)[:70]), 3))
 	f.killAndRestart()

@@ -1,7 +1,7 @@
 package log
 
 import (
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Found is the record that a look-up by time found. If there is none, every field is -1.
@@ -94,7 +94,7 @@ func (c *cursor) searchByTime(time *int64, from, upTo int64, visit func(Found) b
 		if h.MaxTime < *time || h.Count == 0 {
 			continue
 		}
-		more := c.eachRecord(func(record *protocol.Record) bool {
+		more := c.eachRecord(func(record *wire.Record) bool {
 			found := Found{Offset: h.BaseOffset + int64(record.OffsetDelta), Time: h.RecordTime(record), LeaderEpoch: h.LeaderEpoch}
 			return found.Offset < from || found.Offset >= upTo || found.Time < *time || visit(found)
 		})

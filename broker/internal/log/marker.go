@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -20,32 +21,32 @@ type Marker struct {
 const markerValueSize = 6 // a version, and the coordinator's epoch
 
 // Batch returns the marker as a control batch with a time in Unix milliseconds.
-func (m Marker) Batch(time int64) protocol.Batch {
-	kind := protocol.AbortMarker
+func (m Marker) Batch(time int64) wire.Batch {
+	kind := wire.AbortMarker
 	if m.Commit {
-		kind = protocol.CommitMarker
+		kind = wire.CommitMarker
 	}
 	key := binary.BigEndian.AppendUint16([]byte{0, 0}, uint16(kind))
 	value := binary.BigEndian.AppendUint32([]byte{0, 0}, uint32(m.CoordinatorEpoch))
-	batch := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize, 80), 0, 0, key, value, nil))
-	batch.Seal(protocol.BatchHeader{
-		LeaderEpoch: -1, Attributes: protocol.Transactional | protocol.Control, Count: 1, BaseTime: time, MaxTime: time,
+	batch := wire.Batch(wire.AppendRecord(make([]byte, wire.BatchHeaderSize, 80), 0, 0, key, value, nil))
+	batch.Seal(wire.BatchHeader{
+		LeaderEpoch: -1, Attributes: wire.Transactional | wire.Control, Count: 1, BaseTime: time, MaxTime: time,
 		ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, BaseSequence: -1,
 	})
 	return batch
 }
 
 // ReadMarker decodes a control batch. It returns nil for one that ends no transaction.
-func ReadMarker(batch protocol.Batch) (*Marker, error) {
+func ReadMarker(batch wire.Batch) (*Marker, error) {
 	h := batch.Header()
 	m := &Marker{ProducerID: h.ProducerID, ProducerEpoch: h.ProducerEpoch, Commit: true}
 	switch {
-	case !h.Attributes.Has(protocol.Transactional):
+	case !h.Attributes.Has(wire.Transactional):
 		return nil, nil
 	case h.Count == 0:
 		return m, nil // Kafka's compaction emptied it, after the transaction's records
 	}
-	var record protocol.Record
+	var record wire.Record
 	records, err := batch.Records(nil)
 	if err == nil {
 		_, err = record.Decode(records)
@@ -55,18 +56,18 @@ func ReadMarker(batch protocol.Batch) (*Marker, error) {
 	}
 	kind, err := record.Marker()
 	switch {
-	case err != nil || kind != protocol.AbortMarker && kind != protocol.CommitMarker:
+	case err != nil || kind != wire.AbortMarker && kind != wire.CommitMarker:
 		return nil, err
 	case len(record.Value) < markerValueSize:
 		return nil, fmt.Errorf("a transaction's marker has a value of %d bytes, not %d: %w", len(record.Value), markerValueSize, protocol.ErrInvalidRecord)
 	}
-	m.Commit, m.CoordinatorEpoch = kind == protocol.CommitMarker, int32(binary.BigEndian.Uint32(record.Value[2:]))
+	m.Commit, m.CoordinatorEpoch = kind == wire.CommitMarker, int32(binary.BigEndian.Uint32(record.Value[2:]))
 	return m, nil
 }
 
 // marker returns the current batch's, if it has one. It may set err.
 func (c *cursor) marker() *Marker {
-	if !c.header.Attributes.Has(protocol.Control) {
+	if !c.header.Attributes.Has(wire.Control) {
 		return nil
 	}
 	batch := c.batch()

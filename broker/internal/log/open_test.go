@@ -16,6 +16,7 @@ import (
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -97,7 +98,7 @@ func TestSpoiledIndexesAndCheckpointsAreRebuilt(t *testing.T) {
 		for _, suffix := range []string{".index", ".timeindex", ".snapshot", "-checkpoint"} {
 			t.Run(how+suffix, func(t *testing.T) {
 				f := newFixture("segment.bytes=20000")
-				batch := func(i int64) protocol.Batch {
+				batch := func(i int64) wire.Batch {
 					return Batch(Idempotent(1, 0, int32(i)), Record{Value: strings.Repeat("v", 1300), Time: 1000 + i})
 				}
 				for i := range int64(40) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -38,7 +39,7 @@ type sentBatch struct {
 }
 
 // check returns the batch that h repeats, or nil if h comes next, or else an error.
-func (ps *producers) check(h *protocol.BatchHeader) (*sentBatch, error) {
+func (ps *producers) check(h *wire.BatchHeader) (*sentBatch, error) {
 	p := ps.byID[h.ProducerID]
 	if p == nil {
 		return nil, nil // not idempotent, new, or expired: any sequence will do
@@ -53,7 +54,7 @@ func (ps *producers) check(h *protocol.BatchHeader) (*sentBatch, error) {
 			if sent.lastSequence == h.LastSequence() && sent.offsetDelta == h.LastOffsetDelta {
 				return sent, nil
 			}
-			expected = protocol.AddSequence(sent.lastSequence, 1)
+			expected = wire.AddSequence(sent.lastSequence, 1)
 		}
 	}
 	if h.BaseSequence != expected {
@@ -67,11 +68,11 @@ func (p *producer) fenced(id int64, epoch int16) error {
 }
 
 // observe accounts for a batch that is in the log, and returns the transaction that its marker aborts, if any.
-func (ps *producers) observe(h *protocol.BatchHeader, marker *Marker, now int64) *abortedTxn {
-	if h.ProducerID < 0 || marker == nil && h.Attributes.Has(protocol.Control) {
+func (ps *producers) observe(h *wire.BatchHeader, marker *Marker, now int64) *abortedTxn {
+	if h.ProducerID < 0 || marker == nil && h.Attributes.Has(wire.Control) {
 		return nil
 	}
-	if h.Attributes.Has(protocol.LogAppendTime) {
+	if h.Attributes.Has(wire.LogAppendTime) {
 		now = h.MaxTime
 	}
 	p := ps.enter(h.ProducerID, h.ProducerEpoch, now)
@@ -79,7 +80,7 @@ func (ps *producers) observe(h *protocol.BatchHeader, marker *Marker, now int64)
 		return ps.end(p, marker, h.BaseOffset)
 	}
 	// A batch that compaction has emptied may have outlived its marker.
-	if h.Attributes.Has(protocol.Transactional) && p.transactionStart < 0 && h.Count > 0 {
+	if h.Attributes.Has(wire.Transactional) && p.transactionStart < 0 && h.Count > 0 {
 		ps.begin(p, h.BaseOffset)
 	}
 	p.remember(sentBatch{lastSequence: h.LastSequence(), offsetDelta: h.LastOffsetDelta, lastOffset: h.LastOffset(), time: now})

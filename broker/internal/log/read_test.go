@@ -19,15 +19,16 @@ import (
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 // randomLog returns a log of batches of any size and times, which may have been restarted.
-func randomLog(t *rapid.T) (*fixture, []protocol.Batch) {
+func randomLog(t *rapid.T) (*fixture, []wire.Batch) {
 	f := newFixture(
 		fmt.Sprint("segment.bytes=", rapid.SampledFrom([]int{300, 2000, 1 << 20}).Draw(t, "segment")),
 		fmt.Sprint("index.interval.bytes=", rapid.SampledFrom([]int{0, 200, 4096}).Draw(t, "interval")))
-	var batches []protocol.Batch
+	var batches []wire.Batch
 	for i := range int64(rapid.IntRange(1, 40).Draw(t, "batches")) {
 		batch := Batch(Plain(compress.None), timed(rapid.SliceOfN(rapid.Int64Range(i-1, i+30), 1, 9).Draw(t, "times")...)...)
 		Commit(f.Log, batch)

@@ -3,7 +3,7 @@ package log
 import (
 	"errors"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // The ways in which loading learns a segment's end, times and index. Nobody
@@ -128,7 +128,7 @@ func (l *Log) readFirstTime(s *segment) error {
 	if s.size == 0 || s.firstTime != noTime {
 		return nil
 	}
-	c, err := openCursor(s, protocol.BatchHeaderSize)
+	c, err := openCursor(s, wire.BatchHeaderSize)
 	if err != nil {
 		return err
 	}

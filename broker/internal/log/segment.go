@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/vfs"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // noTime is the time of a record that has none.
@@ -66,7 +66,7 @@ func (l *Log) addSegment(base int64) error {
 }
 
 // observe accounts for the batch at a position.
-func (s *segment) observe(h *protocol.BatchHeader, position int64, indexInterval int) {
+func (s *segment) observe(h *wire.BatchHeader, position int64, indexInterval int) {
 	if position == 0 {
 		s.firstTime = h.MaxTime
 	}
@@ -88,7 +88,7 @@ func (s *segment) indexMaxTime() {
 }
 
 // canTake reports whether the active segment has room for a batch. An empty one takes any.
-func (s *segment) canTake(h *protocol.BatchHeader, size int, config *Config, now int64) bool {
+func (s *segment) canTake(h *wire.BatchHeader, size int, config *Config, now int64) bool {
 	age := h.MaxTime - s.firstTime
 	if s.firstTime < 0 {
 		age = now - s.created

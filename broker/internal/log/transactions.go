@@ -15,6 +15,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -147,7 +148,7 @@ func (p *producer) checkTicket(id int64, epoch int16, ticket Ticket) error {
 }
 
 // checkTransaction checks a batch that is no duplicate. A nil ticket is for one outside a transaction.
-func (ps *producers) checkTransaction(h *protocol.BatchHeader, ticket *Ticket) error {
+func (ps *producers) checkTransaction(h *wire.BatchHeader, ticket *Ticket) error {
 	p := ps.byID[h.ProducerID]
 	switch {
 	case ticket == nil && p != nil && p.transactionStart >= 0:
@@ -199,11 +200,11 @@ func (l *Log) AppendMarker(m Marker, leaderEpoch int32) (Appended, error) {
 
 // AppendOwn appends a transactional batch that the broker has made, without a look at its producer.
 // The caller has used CheckTicket or AdmitMarker, and is the log's only writer.
-func (l *Log) AppendOwn(batch protocol.Batch, leaderEpoch int32) (Appended, error) {
+func (l *Log) AppendOwn(batch wire.Batch, leaderEpoch int32) (Appended, error) {
 	return l.appendOwn(batch, leaderEpoch, nil)
 }
 
-func (l *Log) appendOwn(batch protocol.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
+func (l *Log) appendOwn(batch wire.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
 	config, h := l.config.Load(), batch.Header()
 	h.LeaderEpoch = leaderEpoch
 	l.mu.Lock()

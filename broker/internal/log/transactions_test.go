@@ -16,13 +16,13 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/internal/vfs"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // inTransaction appends a producer's next batch, and leaves the high watermark where it is.
 func (f *fixture) inTransaction(id int64, words string) int64 {
 	h := Idempotent(id, 0, 0)
-	h.Attributes = protocol.Transactional
+	h.Attributes = wire.Transactional
 	for _, p := range f.Producers() {
 		if p.ID == id {
 			h.BaseSequence = p.LastSequence + 1
@@ -55,10 +55,10 @@ func (f *fixture) readCommitted(offset int64, maxBytes int) (records []Record) {
 				dropping[a.ProducerID] = dropping[a.ProducerID] || a.FirstOffset <= h.LastOffset()
 				return a.FirstOffset <= h.LastOffset()
 			})
-			if h.Attributes.Has(protocol.Control) {
+			if h.Attributes.Has(wire.Control) {
 				dropping[h.ProducerID] = dropping[h.ProducerID] && Must(log.ReadMarker(batch)).Commit
 			} else if !dropping[h.ProducerID] {
-				records = append(records, Decode([]protocol.Batch{batch}, offset)...)
+				records = append(records, Decode([]wire.Batch{batch}, offset)...)
 			}
 		}
 		slice.Release()
@@ -251,7 +251,7 @@ func TestCompactionDropsAbortedRecordsAndLaterTheirMarkers(t *testing.T) {
 		f.SetConfig(Config("cleanup.policy=compact", "min.cleanable.dirty.ratio=0", "delete.retention.ms=1000"))
 		markers := func() (offsets []int64) {
 			for _, batch := range Batches(f.Log) {
-				if h := batch.Header(); h.Attributes.Has(protocol.Control) {
+				if h := batch.Header(); h.Attributes.Has(wire.Control) {
 					offsets = append(offsets, h.BaseOffset)
 				}
 			}
@@ -314,10 +314,10 @@ func FuzzAbortFiles(f *testing.F) {
 }
 
 func FuzzReadMarker(f *testing.F) {
-	f.Add([]byte(log.Marker{Commit: true, CoordinatorEpoch: 3}.Batch(1)[protocol.BatchHeaderSize:]))
+	f.Add([]byte(log.Marker{Commit: true, CoordinatorEpoch: 3}.Batch(1)[wire.BatchHeaderSize:]))
 	f.Add([]byte{0x0c, 0, 0, 0, 1, 1, 0})
 	f.Fuzz(func(t *testing.T, records []byte) {
-		m, err := log.ReadMarker(Seal(protocol.BatchHeader{Attributes: protocol.Transactional | protocol.Control, Count: 1}, records))
+		m, err := log.ReadMarker(Seal(wire.BatchHeader{Attributes: wire.Transactional | wire.Control, Count: 1}, records))
 		if err == nil && m != nil {
 			wantEqual(t, "the marker written again", Must(log.ReadMarker(m.Batch(1))), m)
 		}

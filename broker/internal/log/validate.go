@@ -5,13 +5,14 @@ import (
 	"fmt"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 // admit checks a producer's batch as Kafka does, and returns it as it is to be
 // stored, but for its offset and epoch. That is data itself unless the topic
 // demands another codec.
-func (e *Env) admit(data []byte, config *Config, now int64) (protocol.Batch, protocol.BatchHeader, error) {
+func (e *Env) admit(data []byte, config *Config, now int64) (wire.Batch, wire.BatchHeader, error) {
 	batch, h, err := checkBatch(data, config)
 	if err != nil {
 		return nil, h, err
@@ -23,12 +24,12 @@ func (e *Env) admit(data []byte, config *Config, now int64) (protocol.Batch, pro
 		return nil, h, refusalOf(err)
 	}
 	received := h
-	h.Attributes &^= protocol.LogAppendTime // the topic decides that
+	h.Attributes &^= wire.LogAppendTime // the topic decides that
 	if h.MaxTime, err = checkRecords(records, &h, config, now); err != nil {
 		return nil, h, err
 	}
 	if config.LogAppendTime {
-		h.Attributes, h.MaxTime = h.Attributes|protocol.LogAppendTime, now
+		h.Attributes, h.MaxTime = h.Attributes|wire.LogAppendTime, now
 	}
 	if config.Recompress && config.Codec != h.Attributes.Codec() {
 		h.Attributes = withCodec(h.Attributes, config.Codec)
@@ -44,8 +45,8 @@ func (e *Env) admit(data []byte, config *Config, now int64) (protocol.Batch, pro
 }
 
 // checkBatch checks all that can be checked without looking at the records.
-func checkBatch(data []byte, config *Config) (batch protocol.Batch, h protocol.BatchHeader, err error) {
-	batch, rest, err := protocol.NextBatch(data)
+func checkBatch(data []byte, config *Config) (batch wire.Batch, h wire.BatchHeader, err error) {
+	batch, rest, err := wire.NextBatch(data)
 	switch {
 	case errors.Is(err, protocol.ErrUnsupportedForMessageFormat):
 		return nil, h, refuse(protocol.ErrInvalidRecord, "the batch has a message format from before Kafka 0.11, and only v2 is supported")
@@ -68,22 +69,22 @@ func checkBatch(data []byte, config *Config) (batch protocol.Batch, h protocol.B
 	return batch, h, checkHeader(&h)
 }
 
-func checkSize(batch protocol.Batch, config *Config) error {
+func checkSize(batch wire.Batch, config *Config) error {
 	if len(batch) > config.MaxMessageBytes {
 		return refuse(protocol.ErrMessageTooLarge, "the record batch has %d bytes and the topic's max.message.bytes is %d", len(batch), config.MaxMessageBytes)
 	}
 	return nil
 }
 
-func checkHeader(h *protocol.BatchHeader) error {
+func checkHeader(h *wire.BatchHeader) error {
 	switch {
 	case h.Count <= 0 || h.LastOffsetDelta != h.Count-1:
 		return refuse(protocol.ErrInvalidRecord, "the batch counts %d records but its last offset delta is %d", h.Count, h.LastOffsetDelta)
-	case h.Attributes.Has(protocol.Control):
+	case h.Attributes.Has(wire.Control):
 		return refuse(protocol.ErrInvalidRecord, "clients may not write control batches")
-	case h.Attributes.Has(protocol.DeleteHorizon):
+	case h.Attributes.Has(wire.DeleteHorizon):
 		return refuse(protocol.ErrInvalidRecord, "clients may not set a batch's delete horizon")
-	case h.Attributes.Has(protocol.Transactional) && h.ProducerID < 0:
+	case h.Attributes.Has(wire.Transactional) && h.ProducerID < 0:
 		return refuse(protocol.ErrInvalidRecord, "the batch is transactional, but has no producer id")
 	case h.ProducerID >= 0 && (h.BaseSequence < 0 || h.ProducerEpoch < 0):
 		return refuse(protocol.ErrInvalidRecord, "the batch has a producer id, but sequence %d and epoch %d", h.BaseSequence, h.ProducerEpoch)
@@ -93,9 +94,9 @@ func checkHeader(h *protocol.BatchHeader) error {
 
 // checkRecords walks every record, as one that is broken would stall every
 // consumer. It returns their largest time.
-func checkRecords(records []byte, h *protocol.BatchHeader, config *Config, now int64) (maxTime int64, err error) {
+func checkRecords(records []byte, h *wire.BatchHeader, config *Config, now int64) (maxTime int64, err error) {
 	maxTime = noTime
-	var record protocol.Record
+	var record wire.Record
 	for i := range h.Count {
 		if records, err = record.Decode(records); err != nil {
 			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has lengths that do not fit its bytes")
@@ -136,7 +137,7 @@ func refusalOf(err error) error {
 }
 
 // decompress returns a batch's encoded records, in scratch if they were compressed.
-func decompress(batch protocol.Batch, attributes protocol.Attributes, scratch *[]byte) ([]byte, error) {
+func decompress(batch wire.Batch, attributes wire.Attributes, scratch *[]byte) ([]byte, error) {
 	if *scratch == nil {
 		*scratch = []byte{} // nil would ask for memory that is not to be reused
 	}
@@ -147,13 +148,13 @@ func decompress(batch protocol.Batch, attributes protocol.Attributes, scratch *[
 	return records, err
 }
 
-func withCodec(attributes protocol.Attributes, codec compress.Codec) protocol.Attributes {
-	return attributes&^protocol.Attributes(attributes.Codec()) | protocol.Attributes(codec)
+func withCodec(attributes wire.Attributes, codec compress.Codec) wire.Attributes {
+	return attributes&^wire.Attributes(attributes.Codec()) | wire.Attributes(codec)
 }
 
 // encodeBatch builds a batch over buffer from a header and encoded records.
-func (e *Env) encodeBatch(buffer []byte, h *protocol.BatchHeader, records []byte) (batch protocol.Batch, err error) {
-	batch = append(buffer[:0], make([]byte, protocol.BatchHeaderSize)...)
+func (e *Env) encodeBatch(buffer []byte, h *wire.BatchHeader, records []byte) (batch wire.Batch, err error) {
+	batch = append(buffer[:0], make([]byte, wire.BatchHeaderSize)...)
 	if codec := h.Attributes.Codec(); codec == compress.None {
 		batch = append(batch, records...)
 	} else if batch, err = e.compress(codec, batch, records); err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -121,7 +122,7 @@ func (w *workload) reopen() (err error) {
 
 func (w *workload) forgetFrom(end int64) {
 	w.records = w.records[:end]
-	w.batches = slices.DeleteFunc(w.batches, func(b protocol.Batch) bool { return int64(b.Header().BaseSequence) >= end })
+	w.batches = slices.DeleteFunc(w.batches, func(b wire.Batch) bool { return int64(b.Header().BaseSequence) >= end })
 }
 
 type workload struct {
@@ -135,8 +136,8 @@ type workload struct {
 	// The model.
 	deleting           bool
 	topicID            metadata.TopicID
-	records            []Record         // by offset: all that may be in the log
-	batches            []protocol.Batch // the same
+	records            []Record     // by offset: all that may be in the log
+	batches            []wire.Batch // the same
 	acked, flushed     int64
 	mustKeep           int64 // the log may not end below it
 	minStart, maxStart int64

@@ -13,8 +13,8 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 // Progress says how many partitions Load has finished.
@@ -147,5 +147,5 @@ func parsePartitionDir(dir string) (name metadata.TopicPartition, ok bool) {
 	number, err := strconv.ParseUint(dir[dash+1:], 10, 31)
 	name = metadata.TopicPartition{Topic: dir[:max(dash, 0)], Partition: int32(number)}
 	const kraftLog = "__cluster_metadata" // looks like a topic in Kafka's directories, but is none
-	return name, err == nil && protocol.CheckTopicName(name.Topic) == nil && name.Topic != kraftLog && partitionDir(name) == dir
+	return name, err == nil && wire.CheckTopicName(name.Topic) == nil && name.Topic != kraftLog && partitionDir(name) == dir
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/internal/vfs"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // copies returns one batch for each offset in a range, written in epoch by a producer with that id.
-func copies(from, to int64, epoch int32) (batches []protocol.Batch) {
+func copies(from, to int64, epoch int32) (batches []wire.Batch) {
 	for offset := from; offset < to; offset++ {
 		value := strings.Repeat("v", 10*int(epoch))
 		batch := Batch(Idempotent(int64(epoch), 0, int32(offset)), Record{Value: value, Time: 1000*int64(epoch) - offset})
@@ -88,7 +88,7 @@ func crashInTruncation(at int64, point int, seed uint64) (done bool, err error) 
 	return point >= 0, checkPrefix(l, wanted, at)
 }
 
-func checkPrefix(l *log.Log, wanted []protocol.Batch, cutAt int64) error {
+func checkPrefix(l *log.Log, wanted []wire.Batch, cutAt int64) error {
 	held := Batches(l)
 	switch {
 	case !bytes.HasPrefix(slices.Concat(wanted...), slices.Concat(held...)):

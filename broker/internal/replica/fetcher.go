@@ -20,6 +20,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -183,7 +184,7 @@ func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchReques
 }
 
 func (f *fetcher) send(ctx context.Context, c *conn.Conn, req kmsg.Request, resp kmsg.Response, lend func() *[]byte, done func(error)) error {
-	frame, err := protocol.AppendRequest(make([]byte, 0, 512), req, 0, f.manager.clientID)
+	frame, err := wire.AppendRequest(make([]byte, 0, 512), req, 0, f.manager.clientID)
 	if err != nil {
 		return err
 	}

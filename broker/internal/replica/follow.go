@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -47,7 +48,7 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 			return false, err
 		}
 		// The batch has to go in now, as the leader refuses a fetch from below its start.
-		want.FetchOffset = protocol.Batch(got.RecordBatches).Header().BaseOffset
+		want.FetchOffset = wire.Batch(got.RecordBatches).Header().BaseOffset
 	}
 	p.role.RLock()
 	defer p.role.RUnlock()
@@ -70,8 +71,8 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 // beginsInsideBatch reports whether a log with nothing worth keeping ends inside
 // one of the leader's batches, where DeleteRecords can put the start of either log.
 func beginsInsideBatch(want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) bool {
-	return want.FetchOffset <= max(want.LogStartOffset, got.LogStartOffset) && len(got.RecordBatches) >= protocol.BatchHeaderSize &&
-		protocol.Batch(got.RecordBatches).Header().BaseOffset < want.FetchOffset
+	return want.FetchOffset <= max(want.LogStartOffset, got.LogStartOffset) && len(got.RecordBatches) >= wire.BatchHeaderSize &&
+		wire.Batch(got.RecordBatches).Header().BaseOffset < want.FetchOffset
 }
 
 // realign cuts or empties a log that the leader cannot go on from. The next fetch shows whether that was enough.
@@ -86,7 +87,7 @@ func (p *Partition) realign(leader int32, want *kmsg.FetchRequestTopicPartition,
 	logger := p.manager.logger.With("topic", p.id.Topic, "partition", p.id.Partition, "leader", leader)
 	switch {
 	case got.ErrorCode == 0 && got.DivergingEpoch.EndOffset < 0:
-		return logs.RestartAt(p.id, protocol.Batch(got.RecordBatches).Header().BaseOffset)
+		return logs.RestartAt(p.id, wire.Batch(got.RecordBatches).Header().BaseOffset)
 	case got.ErrorCode != 0 && got.LogStartOffset >= 0 && got.LogStartOffset != end && (end < got.LogStartOffset || want.LastFetchedEpoch < 0):
 		logger.Info("starting the replica again at the start of its leader's log", "end", end, "start", got.LogStartOffset)
 		return logs.RestartAt(p.id, got.LogStartOffset)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -263,7 +264,7 @@ func (p *Partition) OffsetForTime(millis int64, currentEpoch int32, stable bool)
 
 // Replay calls visit with each batch from the start of the log to its end, committed
 // or not, while the node leads in epoch. A batch is valid only during the call.
-func (p *Partition) Replay(ctx context.Context, epoch int32, visit func(protocol.Batch) error) error {
+func (p *Partition) Replay(ctx context.Context, epoch int32, visit func(wire.Batch) error) error {
 	var chunk []byte
 	for offset, end := p.log.StartOffset(), p.log.EndOffset(); offset < end; {
 		err := ctx.Err()
@@ -298,9 +299,9 @@ func (p *Partition) readChunk(dst []byte, offset, end int64, epoch int32) (_ []b
 	return dst, slice.NextOffset(), err
 }
 
-func eachBatch(data []byte, visit func(protocol.Batch) error) error {
+func eachBatch(data []byte, visit func(wire.Batch) error) error {
 	for len(data) > 0 {
-		batch, rest, err := protocol.NextBatch(data)
+		batch, rest, err := wire.NextBatch(data)
 		if err != nil {
 			return err
 		}

@@ -2,7 +2,7 @@ package replica
 
 import (
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Ticket is a log's, which holds only within one leader epoch.
@@ -31,7 +31,7 @@ func (p *Partition) Ticket(producerID int64, producerEpoch int16, sequence int32
 }
 
 // AppendWithTicket is Append for a transactional batch.
-func (p *Partition) AppendWithTicket(batch protocol.Batch, ticket *Ticket) (Appended, error) {
+func (p *Partition) AppendWithTicket(batch wire.Batch, ticket *Ticket) (Appended, error) {
 	return p.write(ticket.leaderEpoch, func() (log.Appended, error) {
 		return p.log.AppendWithTicket(batch, p.state.LeaderEpoch, &ticket.Ticket)
 	})
@@ -53,7 +53,7 @@ func (p *Partition) AdmitMarker(m log.Marker) error {
 }
 
 // AppendOwn is Append for a transactional batch that has been checked with CheckTicket or AdmitMarker.
-func (p *Partition) AppendOwn(batch protocol.Batch, epoch int32) (Appended, error) {
+func (p *Partition) AppendOwn(batch wire.Batch, epoch int32) (Appended, error) {
 	return p.write(epoch, func() (log.Appended, error) { return p.log.AppendOwn(batch, p.state.LeaderEpoch) })
 }
 

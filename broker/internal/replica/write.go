@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -39,7 +40,7 @@ type Appended struct {
 
 // Append writes a batch, which it patches in place, as the leader in epoch.
 // It does not wait for the batch to be committed.
-func (p *Partition) Append(batch protocol.Batch, epoch int32) (Appended, error) {
+func (p *Partition) Append(batch wire.Batch, epoch int32) (Appended, error) {
 	return p.write(epoch, func() (log.Appended, error) { return p.log.Append(batch, p.state.LeaderEpoch) })
 }
 

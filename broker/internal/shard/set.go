@@ -20,13 +20,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 // Machine is fed by Replay, then by Resume once, and from there on by its other steps, all on one goroutine.
 type Machine[F any] interface {
 	// Replay must keep no pointer into the batch.
-	Replay(protocol.Batch) error
+	Replay(wire.Batch) error
 	Resume(now time.Time) Output[F]
 	// Handle may leave the reply to a later step.
 	Handle(now time.Time, c *Call[F]) Output[F]
@@ -49,7 +50,7 @@ type Call[F any] struct {
 // Output is what a step asks for: append the batches, and once they and all earlier ones are
 // committed, send the replies and start the tasks.
 type Output[F any] struct {
-	Batches []protocol.Batch
+	Batches []wire.Batch
 	Replies []Reply[F]
 	Tasks   []Task[F]
 	Events  []Event
@@ -77,9 +78,9 @@ type Event struct {
 // Log is a partition for one term of leadership. Once that is over, its errors match protocol.ErrNotLeaderOrFollower.
 type Log interface {
 	// Replay passes on every batch, committed or not.
-	Replay(ctx context.Context, each func(protocol.Batch) error) error
+	Replay(ctx context.Context, each func(wire.Batch) error) error
 	// Append returns the offset after the batch, without waiting for followers.
-	Append(batch protocol.Batch) (end int64, err error)
+	Append(batch wire.Batch) (end int64, err error)
 	// AwaitCommit returns once the high watermark has reached end. It is safe for concurrent use.
 	AwaitCommit(ctx context.Context, end int64) error
 }

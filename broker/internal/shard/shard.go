@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -146,7 +147,7 @@ func (s *shard[F]) load(ctx context.Context) error {
 	defer s.loading.Store(false)
 	s.machine = s.config.NewMachine(s.leaderEpoch)
 	s.appended, s.committed = 0, 0
-	err := s.log.Replay(ctx, func(batch protocol.Batch) error {
+	err := s.log.Replay(ctx, func(batch wire.Batch) error {
 		header := batch.Header()
 		s.appended = header.LastOffset() + 1
 		return s.machine.Replay(batch)

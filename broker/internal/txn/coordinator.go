@@ -27,6 +27,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/shard"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -103,7 +104,7 @@ type driven struct {
 	courier courier
 }
 
-func (d driven) Replay(batch protocol.Batch) error        { return decodeBatch(batch, d.apply) }
+func (d driven) Replay(batch wire.Batch) error            { return decodeBatch(batch, d.apply) }
 func (d driven) Deadline() (time.Time, bool)              { return d.timers.Next() }
 func (d driven) Resume(now time.Time) shard.Output[order] { return d.encode(now, d.resume(now)) }
 func (d driven) Tick(now time.Time) shard.Output[order]   { return d.encode(now, d.tick(now)) }

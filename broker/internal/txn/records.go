@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 type phase = kmsg.TransactionState
@@ -145,26 +145,26 @@ func decodeState(data []byte) (*state, error) {
 	return s, nil
 }
 
-func (r record) batch(time int64) protocol.Batch {
+func (r record) batch(time int64) wire.Batch {
 	key := kmsg.TxnMetadataKey{TransactionalID: r.id}
 	var value []byte
 	if r.state != nil {
 		value = r.state.encode()
 	}
-	batch := protocol.Batch(protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize, 256), 0, 0, key.AppendTo(nil), value, nil))
-	batch.Seal(protocol.BatchHeader{LeaderEpoch: -1, Count: 1, BaseTime: time, MaxTime: time, ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1})
+	batch := wire.Batch(wire.AppendRecord(make([]byte, wire.BatchHeaderSize, 256), 0, 0, key.AppendTo(nil), value, nil))
+	batch.Seal(wire.BatchHeader{LeaderEpoch: -1, Count: 1, BaseTime: time, MaxTime: time, ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1})
 	return batch
 }
 
 // decodeBatch skips kinds of record that it does not know. It keeps no pointer into the batch.
-func decodeBatch(batch protocol.Batch, yield func(record)) error {
+func decodeBatch(batch wire.Batch, yield func(record)) error {
 	header := batch.Header()
 	data, err := batch.Records(nil)
-	if err = errors.Join(batch.CheckCRC(), err); header.Attributes.Has(protocol.Control) {
+	if err = errors.Join(batch.CheckCRC(), err); header.Attributes.Has(wire.Control) {
 		data = nil
 	}
 	for err == nil && len(data) > 0 {
-		var raw protocol.Record
+		var raw wire.Record
 		if data, err = raw.Decode(data); err == nil {
 			err = decodeRecord(raw.Key, raw.Value, yield)
 		}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Aborted names a transaction that was aborted and overlaps a fetch reply.
@@ -37,13 +37,13 @@ func (f *abortFilter) reach(offset int64) {
 }
 
 // drops reports whether a batch of data was aborted.
-func (f *abortFilter) drops(h *protocol.BatchHeader) bool {
+func (f *abortFilter) drops(h *wire.BatchHeader) bool {
 	f.reach(h.LastOffset())
-	return h.Attributes.Has(protocol.Transactional) && f.open[h.ProducerID]
+	return h.Attributes.Has(wire.Transactional) && f.open[h.ProducerID]
 }
 
 // control takes note of a marker. An abort marker ends its producer's aborted transaction.
-func (f *abortFilter) control(batch protocol.Batch, h *protocol.BatchHeader) error {
+func (f *abortFilter) control(batch wire.Batch, h *wire.BatchHeader) error {
 	if f.reach(h.LastOffset()); !f.open[h.ProducerID] || h.Count == 0 {
 		return nil
 	}
@@ -51,12 +51,12 @@ func (f *abortFilter) control(batch protocol.Batch, h *protocol.BatchHeader) err
 	if err != nil {
 		return err
 	}
-	var record protocol.Record
+	var record wire.Record
 	if _, err := record.Decode(data); err != nil {
 		return err
 	}
 	marker, err := record.Marker()
-	if err == nil && marker == protocol.AbortMarker {
+	if err == nil && marker == wire.AbortMarker {
 		delete(f.open, h.ProducerID)
 	}
 	return err

@@ -4,7 +4,7 @@ import (
 	"sort"
 	"unsafe"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // chunk is what one Cut yields. It never changes afterwards.
@@ -19,7 +19,7 @@ type chunk struct {
 
 // span is the checked records of one batch. It holds at least one.
 type span struct {
-	header protocol.BatchHeader
+	header wire.BatchHeader
 	data   []byte
 }
 
@@ -80,7 +80,7 @@ func (c *Cursor) Epoch() int32 { return c.span.header.LeaderEpoch }
 
 // Millis returns the current record's time in Unix milliseconds, or -1 if it has none.
 func (c *Cursor) Millis() int64 {
-	if h := &c.span.header; h.Attributes.Has(protocol.LogAppendTime) {
+	if h := &c.span.header; h.Attributes.Has(wire.LogAppendTime) {
 		return h.MaxTime
 	}
 	return c.span.header.BaseTime + c.record.timeDelta

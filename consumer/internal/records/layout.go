@@ -9,7 +9,7 @@ import (
 )
 
 // layout says where the parts of one record lie. It accepts exactly what
-// protocol.Record does, and exists because it holds no pointers: each record is
+// wire.Record does, and exists because it holds no pointers: each record is
 // read twice, and while the collector marks, storing its slices would cost more
 // than parsing it.
 type layout struct {

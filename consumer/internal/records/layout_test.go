@@ -6,11 +6,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 func agreesWithProtocol(t rapid.TB, data []byte) {
-	var want protocol.Record
+	var want wire.Record
 	rest, err := want.Decode(data)
 	var l layout
 	if ok := l.parse(data, 0) && l.headersFit(data); ok != (err == nil) {
@@ -34,7 +35,7 @@ func TestLayoutAgreesWithProtocolOnGoodAndDamagedRecords(t *testing.T) {
 		return protocol.Header{Key: rapid.StringN(0, 3, -1).Draw(t, "key"), Value: nullable.Draw(t, "value")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		data := protocol.AppendRecord(nil, rapid.Int32().Draw(t, "offset"), rapid.Int64().Draw(t, "time"),
+		data := wire.AppendRecord(nil, rapid.Int32().Draw(t, "offset"), rapid.Int64().Draw(t, "time"),
 			nullable.Draw(t, "key"), nullable.Draw(t, "value"), rapid.SliceOfN(header, 0, 3).Draw(t, "headers"))
 		agreesWithProtocol(t, data)
 		damage := rapid.ByteMin(1).Draw(t, "damage")

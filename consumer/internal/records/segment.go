@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -40,9 +41,9 @@ type Segment struct {
 func Scan(data []byte, from Position, aborted []Aborted) (s Segment, fragment int, err error) {
 	s = Segment{from: from, end: from, aborted: newAbortFilter(aborted)}
 	for rest := data; ; {
-		var batch protocol.Batch
-		if batch, rest, err = protocol.NextBatch(rest); batch == nil {
-			fragment, _ = protocol.BatchSize(rest)
+		var batch wire.Batch
+		if batch, rest, err = wire.NextBatch(rest); batch == nil {
+			fragment, _ = wire.BatchSize(rest)
 			return s, fragment, err
 		}
 		h := batch.Header()
@@ -80,7 +81,7 @@ func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) 
 	store := slab{scratch: scratch, detach: detach}
 	var err error
 	for !s.Empty() {
-		batch, rest, _ := protocol.NextBatch(s.data) // Scan has been over it
+		batch, rest, _ := wire.NextBatch(s.data) // Scan has been over it
 		h := batch.Header()
 		store.ahead = min(len(s.data), limit)
 		if err = s.add(c, batch, &h, &store); err != nil {
@@ -98,18 +99,18 @@ func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) 
 }
 
 // add checks a batch, and appends to the chunk those of its records that the user should see.
-func (s *Segment) add(c *chunk, batch protocol.Batch, h *protocol.BatchHeader, store *slab) error {
+func (s *Segment) add(c *chunk, batch wire.Batch, h *wire.BatchHeader, store *slab) error {
 	// Here, and not in Scan, the CRC also brings the batch into the cache for the walk below.
 	if err := batch.CheckCRC(); err != nil {
 		return err
 	}
-	if h.Attributes.Has(protocol.Control) {
+	if h.Attributes.Has(wire.Control) {
 		return s.aborted.control(batch, h)
 	}
 	if s.aborted.drops(h) || h.LastOffset() < s.from.Offset {
 		return nil
 	}
-	if h.Count == 0 && len(batch) == protocol.BatchHeaderSize {
+	if h.Count == 0 && len(batch) == wire.BatchHeaderSize {
 		return nil // compaction has emptied it
 	}
 	data, err := store.records(batch, h.Attributes.Codec())
@@ -121,7 +122,7 @@ func (s *Segment) add(c *chunk, batch protocol.Batch, h *protocol.BatchHeader, s
 
 // add checks the records of a batch, and takes those from an offset on: batches
 // come whole, so one may begin before the offset that was asked for.
-func (c *chunk) add(h *protocol.BatchHeader, data []byte, from int64) error {
+func (c *chunk) add(h *wire.BatchHeader, data []byte, from int64) error {
 	var record layout
 	start, count, previous := 0, 0, int32(-1)
 	for i := range h.Count {

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -23,8 +24,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func seal(h protocol.BatchHeader, records []byte) []byte {
-	batch := append(make(protocol.Batch, protocol.BatchHeaderSize), records...)
+func seal(h wire.BatchHeader, records []byte) []byte {
+	batch := append(make(wire.Batch, wire.BatchHeaderSize), records...)
 	batch.Seal(h)
 	return batch
 }
@@ -32,18 +33,18 @@ func seal(h protocol.BatchHeader, records []byte) []byte {
 // encode gives each record its offset as its value.
 func encode(base int64, deltas ...int32) (records []byte) {
 	for _, delta := range deltas {
-		records = protocol.AppendRecord(records, delta, 0, nil, strconv.AppendInt(nil, base+int64(delta), 10), nil)
+		records = wire.AppendRecord(records, delta, 0, nil, strconv.AppendInt(nil, base+int64(delta), 10), nil)
 	}
 	return records
 }
 
 func plain(base int64, deltas ...int32) []byte {
-	return seal(protocol.BatchHeader{BaseOffset: base, LastOffsetDelta: slices.Max(deltas), Count: int32(len(deltas))}, encode(base, deltas...))
+	return seal(wire.BatchHeader{BaseOffset: base, LastOffsetDelta: slices.Max(deltas), Count: int32(len(deltas))}, encode(base, deltas...))
 }
 
-func marker(offset, producer int64, kind protocol.Marker) []byte {
-	h := protocol.BatchHeader{BaseOffset: offset, Count: 1, ProducerID: producer, Attributes: protocol.Control | protocol.Transactional}
-	return seal(h, protocol.AppendRecord(nil, 0, 0, []byte{0, 0, 0, byte(kind)}, make([]byte, 6), nil))
+func marker(offset, producer int64, kind wire.Marker) []byte {
+	h := wire.BatchHeader{BaseOffset: offset, Count: 1, ProducerID: producer, Attributes: wire.Control | wire.Transactional}
+	return seal(h, wire.AppendRecord(nil, 0, 0, []byte{0, 0, 0, byte(kind)}, make([]byte, 6), nil))
 }
 
 // readAll returns the offsets that a reader gets, and where it ends up.
@@ -73,8 +74,8 @@ func TestAReplyCutAtAnyByteGivesItsWholeBatches(t *testing.T) {
 }
 
 func TestCompactedBatchesAreReadPastTheirGaps(t *testing.T) {
-	thinned := seal(protocol.BatchHeader{BaseOffset: 0, LastOffsetDelta: 9, Count: 2}, encode(0, 2, 5))
-	emptied := seal(protocol.BatchHeader{BaseOffset: 20, LastOffsetDelta: 4, Attributes: protocol.Attributes(compress.Zstd)}, nil)
+	thinned := seal(wire.BatchHeader{BaseOffset: 0, LastOffsetDelta: 9, Count: 2}, encode(0, 2, 5))
+	emptied := seal(wire.BatchHeader{BaseOffset: 20, LastOffsetDelta: 4, Attributes: wire.Attributes(compress.Zstd)}, nil)
 	offsets, end, err := readAll(t, slices.Concat(thinned, emptied), 3, nil, 1)
 	if err != nil || end != 25 || !slices.Equal(offsets, []int64{5}) {
 		t.Fatalf("read %v up to %d: %v", offsets, end, err)
@@ -95,8 +96,8 @@ func TestOnlyCommittedRecordsAreReadFromAnyOffset(t *testing.T) {
 		var committed []int64
 		open, aborted, next := map[int64][]int64{}, map[Aborted]transaction{}, int64(0)
 		end := func(producer int64) {
-			offsets, kind := open[producer], protocol.Marker(rapid.IntRange(0, 1).Draw(t, "marker"))
-			if kind == protocol.CommitMarker {
+			offsets, kind := open[producer], wire.Marker(rapid.IntRange(0, 1).Draw(t, "marker"))
+			if kind == wire.CommitMarker {
 				committed = append(committed, offsets...)
 			} else if len(offsets) > 0 {
 				aborted[Aborted{producer, offsets[0]}] = transaction{offsets, next}
@@ -110,15 +111,15 @@ func TestOnlyCommittedRecordsAreReadFromAnyOffset(t *testing.T) {
 				end(producer)
 				continue
 			}
-			h, records := protocol.BatchHeader{BaseOffset: next, LastOffsetDelta: 1, Count: 2, ProducerID: producer}, encode(next, 0, 1)
+			h, records := wire.BatchHeader{BaseOffset: next, LastOffsetDelta: 1, Count: 2, ProducerID: producer}, encode(next, 0, 1)
 			if rapid.Bool().Draw(t, "compressed") {
-				h.Attributes = protocol.Attributes(compress.Gzip)
+				h.Attributes = wire.Attributes(compress.Gzip)
 				records, _ = gzip.Compress(nil, records)
 			}
 			if producer < 0 {
 				committed = append(committed, next, next+1)
 			} else {
-				h.Attributes |= protocol.Transactional
+				h.Attributes |= wire.Transactional
 				open[producer] = append(open[producer], next, next+1)
 			}
 			batches, next = append(batches, seal(h, records)), next+2
@@ -132,7 +133,7 @@ func TestOnlyCommittedRecordsAreReadFromAnyOffset(t *testing.T) {
 		for from := range next {
 			var reply []byte
 			for _, batch := range batches {
-				if h := protocol.Batch(batch).Header(); h.LastOffset() >= from {
+				if h := wire.Batch(batch).Header(); h.LastOffset() >= from {
 					reply = append(reply, batch...)
 				}
 			}
@@ -156,12 +157,12 @@ func malformed() map[string][]byte {
 		copy(batch[at:], with)
 		return batch
 	}
-	header := func(count, lastDelta int32, codec compress.Codec) protocol.BatchHeader {
-		return protocol.BatchHeader{BaseOffset: 2, Count: count, LastOffsetDelta: lastDelta, Attributes: protocol.Attributes(codec)}
+	header := func(count, lastDelta int32, codec compress.Codec) wire.BatchHeader {
+		return wire.BatchHeader{BaseOffset: 2, Count: count, LastOffsetDelta: lastDelta, Attributes: wire.Attributes(codec)}
 	}
 	huge := binary.AppendVarint(nil, math.MaxInt32)
 	return map[string][]byte{
-		"a flipped bit":             patch(protocol.BatchHeaderSize+3, 0x55),
+		"a flipped bit":             patch(wire.BatchHeaderSize+3, 0x55),
 		"a negative length":         patch(8, 0xff),
 		"a length below the header": patch(8, 0, 0, 0, 20),
 		"an old format":             patch(16, 1),
@@ -208,17 +209,17 @@ func TestDetachedRecordsShareNothingWithTheReply(t *testing.T) {
 
 // FuzzBatchesAndRecords reads a fetch reply, and holds this package's record parser to protocol's.
 func FuzzBatchesAndRecords(f *testing.F) {
-	f.Add(seal(protocol.BatchHeader{Count: 1, LastOffsetDelta: 1},
-		protocol.AppendRecord(nil, 1, -1, []byte("k"), nil, []protocol.Header{{Key: "a"}, {Value: []byte{}}})))
-	f.Add(slices.Concat(plain(0, 0, 1), marker(2, 0, protocol.AbortMarker)))
+	f.Add(seal(wire.BatchHeader{Count: 1, LastOffsetDelta: 1},
+		wire.AppendRecord(nil, 1, -1, []byte("k"), nil, []protocol.Header{{Key: "a"}, {Value: []byte{}}})))
+	f.Add(slices.Concat(plain(0, 0, 1), marker(2, 0, wire.AbortMarker)))
 	for _, bad := range malformed() {
 		f.Add(bad)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		agreesWithProtocol(t, data[min(len(data), protocol.BatchHeaderSize):])
+		agreesWithProtocol(t, data[min(len(data), wire.BatchHeaderSize):])
 		// A right CRC lets the mutations reach the records.
-		if batch, _, _ := protocol.NextBatch(data); batch != nil {
-			data = slices.Concat(seal(batch.Header(), batch[protocol.BatchHeaderSize:]), data[len(batch):])
+		if batch, _, _ := wire.NextBatch(data); batch != nil {
+			data = slices.Concat(seal(batch.Header(), batch[wire.BatchHeaderSize:]), data[len(batch):])
 		}
 		s, _, _ := Scan(data, Position{}, []Aborted{{}})
 		var headers HeaderSlab

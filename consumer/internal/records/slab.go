@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -27,16 +28,16 @@ type slab struct {
 	bytes   int // what the chunk holds
 }
 
-func (s *slab) records(batch protocol.Batch, codec compress.Codec) ([]byte, error) {
+func (s *slab) records(batch wire.Batch, codec compress.Codec) ([]byte, error) {
 	compressed := codec != compress.None
 	if codec == compress.LZ4 {
-		frame := batch[protocol.BatchHeaderSize:]
+		frame := batch[wire.BatchHeaderSize:]
 		if data, ok := lz4Blocks(s.scratch.forLZ4(frame), frame); ok {
 			return s.keep(data), nil
 		}
 	}
 	if !compressed && s.detach {
-		return s.keep(batch[protocol.BatchHeaderSize:]), nil
+		return s.keep(batch[wire.BatchHeaderSize:]), nil
 	}
 	if !compressed || len(batch) > smallBatch {
 		data, err := batch.Records(nil)

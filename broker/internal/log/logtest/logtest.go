@@ -11,7 +11,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Null stands for a null key or value.
@@ -38,32 +38,32 @@ func Must[T any](value T, err error) T {
 }
 
 // Plain returns the header of a batch with no producer id.
-func Plain(codec compress.Codec) protocol.BatchHeader {
-	return protocol.BatchHeader{Attributes: protocol.Attributes(codec), ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}
+func Plain(codec compress.Codec) wire.BatchHeader {
+	return wire.BatchHeader{Attributes: wire.Attributes(codec), ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}
 }
 
 // Idempotent returns the header of an uncompressed batch from an idempotent producer.
-func Idempotent(id int64, epoch int16, sequence int32) protocol.BatchHeader {
-	return protocol.BatchHeader{ProducerID: id, ProducerEpoch: epoch, BaseSequence: sequence}
+func Idempotent(id int64, epoch int16, sequence int32) wire.BatchHeader {
+	return wire.BatchHeader{ProducerID: id, ProducerEpoch: epoch, BaseSequence: sequence}
 }
 
 // Batch encodes records, whose offsets it ignores, and fills in h's counts and times.
-func Batch(h protocol.BatchHeader, records ...Record) protocol.Batch {
+func Batch(h wire.BatchHeader, records ...Record) wire.Batch {
 	h.Count, h.LastOffsetDelta, h.BaseTime, h.MaxTime = int32(len(records)), int32(len(records)-1), records[0].Time, -1
 	var encoded []byte
 	for i, r := range records {
-		encoded = protocol.AppendRecord(encoded, int32(i), r.Time-h.BaseTime, nullable(r.Key), nullable(r.Value), nil)
+		encoded = wire.AppendRecord(encoded, int32(i), r.Time-h.BaseTime, nullable(r.Key), nullable(r.Value), nil)
 		h.MaxTime = max(h.MaxTime, r.Time)
 	}
 	return Seal(h, encoded)
 }
 
 // Seal makes a batch of exactly this header and these encoded records.
-func Seal(h protocol.BatchHeader, records []byte) protocol.Batch {
+func Seal(h wire.BatchHeader, records []byte) wire.Batch {
 	if codec := h.Attributes.Codec(); codec != compress.None {
 		records = Must(Must(compress.NewCompressor(codec, 0)).Compress(nil, records))
 	}
-	batch := append(make(protocol.Batch, protocol.BatchHeaderSize), records...)
+	batch := append(make(wire.Batch, wire.BatchHeaderSize), records...)
 	batch.Seal(h)
 	return batch
 }
@@ -88,16 +88,16 @@ func Put(l *log.Log, key, value string) int64 {
 }
 
 // Commit appends a batch and moves the high watermark past it.
-func Commit(l *log.Log, batch protocol.Batch) log.Appended {
+func Commit(l *log.Log, batch wire.Batch) log.Appended {
 	result := Must(l.Append(batch, max(l.LatestEpoch(), 0)))
 	l.SetHighWatermark(l.EndOffset())
 	return result
 }
 
 // Split returns the batches in data, which must be whole and have good CRCs.
-func Split(data []byte) (batches []protocol.Batch) {
+func Split(data []byte) (batches []wire.Batch) {
 	for len(data) > 0 {
-		batch, rest, err := protocol.NextBatch(data)
+		batch, rest, err := wire.NextBatch(data)
 		Check(err)
 		Check(batch.CheckCRC())
 		batches, data = append(batches, batch), rest
@@ -106,7 +106,7 @@ func Split(data []byte) (batches []protocol.Batch) {
 }
 
 // Batches returns every batch from the log's start to its end.
-func Batches(l *log.Log) (batches []protocol.Batch) {
+func Batches(l *log.Log) (batches []wire.Batch) {
 	for offset := l.StartOffset(); offset < l.EndOffset(); {
 		slice := Must(l.Read(offset, l.EndOffset(), 1<<20, true))
 		batches = append(batches, Split(Must(slice.AppendTo(nil)))...)
@@ -120,11 +120,11 @@ func Batches(l *log.Log) (batches []protocol.Batch) {
 }
 
 // Decode returns the records of batches from an offset on.
-func Decode(batches []protocol.Batch, from int64) (records []Record) {
+func Decode(batches []wire.Batch, from int64) (records []Record) {
 	for _, batch := range batches {
 		h, encoded := batch.Header(), Must(batch.Records(nil))
 		for range h.Count {
-			var r protocol.Record
+			var r wire.Record
 			encoded = Must(r.Decode(encoded))
 			if offset := h.BaseOffset + int64(r.OffsetDelta); offset >= from {
 				records = append(records, Record{Offset: offset, Key: text(r.Key), Value: text(r.Value), Time: h.RecordTime(&r)})

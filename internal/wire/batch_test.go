@@ -1,4 +1,4 @@
-package protocol_test
+package wire_test
 
 import (
 	"bytes"
@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -24,15 +25,15 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-var header = protocol.BatchHeader{
-	BaseOffset: 40, LeaderEpoch: 3, Attributes: protocol.Transactional, LastOffsetDelta: 1, Count: 2,
+var header = wire.BatchHeader{
+	BaseOffset: 40, LeaderEpoch: 3, Attributes: wire.Transactional, LastOffsetDelta: 1, Count: 2,
 	BaseTime: 1000, MaxTime: 1005, ProducerID: 77, ProducerEpoch: 2, BaseSequence: math.MaxInt32,
 }
 
-func sampleBatch() protocol.Batch {
-	b := protocol.AppendRecord(make([]byte, protocol.BatchHeaderSize), 0, 0, []byte("key"), []byte("value"), nil)
-	b = protocol.AppendRecord(b, 1, 5, nil, []byte{}, []protocol.Header{{Key: "h", Value: []byte("v")}})
-	protocol.Batch(b).Seal(header)
+func sampleBatch() wire.Batch {
+	b := wire.AppendRecord(make([]byte, wire.BatchHeaderSize), 0, 0, []byte("key"), []byte("value"), nil)
+	b = wire.AppendRecord(b, 1, 5, nil, []byte{}, []protocol.Header{{Key: "h", Value: []byte("v")}})
+	wire.Batch(b).Seal(header)
 	return b
 }
 
@@ -49,11 +50,11 @@ func TestRecordsMatchKmsgAndComeBackUnchanged(t *testing.T) {
 			headers, want.Headers = append(headers, h), append(want.Headers, kmsg.Header(h))
 		}
 		want.Length = int32(len(want.AppendTo(nil)) - 1)
-		encoded := protocol.AppendRecord(nil, want.OffsetDelta, want.TimestampDelta64, want.Key, want.Value, headers)
-		if !bytes.Equal(encoded, want.AppendTo(nil)) || len(encoded) != protocol.RecordSize(want.OffsetDelta, want.TimestampDelta64, want.Key, want.Value, headers) {
+		encoded := wire.AppendRecord(nil, want.OffsetDelta, want.TimestampDelta64, want.Key, want.Value, headers)
+		if !bytes.Equal(encoded, want.AppendTo(nil)) || len(encoded) != wire.RecordSize(want.OffsetDelta, want.TimestampDelta64, want.Key, want.Value, headers) {
 			t.Fatalf("encoded as % x", encoded)
 		}
-		var got protocol.Record
+		var got wire.Record
 		if rest, err := got.Decode(append(encoded, "next"...)); err != nil || string(rest) != "next" {
 			t.Fatalf("got rest %q, %v", rest, err)
 		}
@@ -81,8 +82,8 @@ func TestBatchHeaderMatchesKmsg(t *testing.T) {
 		t.Errorf("it ends at offset %d and sequence %d", header.LastOffset(), header.LastSequence())
 	}
 	appended := header
-	appended.Attributes |= protocol.LogAppendTime
-	if r := (&protocol.Record{TimeDelta: 2}); header.RecordTime(r) != 1002 || appended.RecordTime(r) != 1005 {
+	appended.Attributes |= wire.LogAppendTime
+	if r := (&wire.Record{TimeDelta: 2}); header.RecordTime(r) != 1002 || appended.RecordTime(r) != 1005 {
 		t.Errorf("a record has create time %d and append time %d", header.RecordTime(r), appended.RecordTime(r))
 	}
 }
@@ -103,8 +104,8 @@ func TestTheCRCCoversAllButWhatALeaderAssigns(t *testing.T) {
 func TestABatchCutShortIsLeftOverWithoutAnError(t *testing.T) {
 	b := sampleBatch()
 	for cut := range len(b) {
-		first, rest, err := protocol.NextBatch(slices.Concat(b, b[:cut]))
-		second, left, secondErr := protocol.NextBatch(rest)
+		first, rest, err := wire.NextBatch(slices.Concat(b, b[:cut]))
+		second, left, secondErr := wire.NextBatch(rest)
 		if !bytes.Equal(first, b) || err != nil || second != nil || len(left) != cut || secondErr != nil {
 			t.Fatalf("cut at %d: got %d bytes, %v, then %d bytes, %v", cut, len(first), err, len(second), secondErr)
 		}
@@ -127,7 +128,7 @@ func TestImpossibleBatchesAreErrors(t *testing.T) {
 		b := sampleBatch()
 		binary.BigEndian.PutUint32(b[8:], c.length)
 		b[16] = c.magic
-		if _, _, err := protocol.NextBatch(b); !errors.Is(err, c.want) {
+		if _, _, err := wire.NextBatch(b); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -141,7 +142,7 @@ func TestRecordsWhoseLengthsLieAreErrors(t *testing.T) {
 		}
 		return append(binary.AppendVarint(nil, int64(len(body))), body...)
 	}
-	var r protocol.Record
+	var r wire.Record
 	if _, err := r.Decode(record(0, 0, -1, -1, 1, 0, -1)); err != nil {
 		t.Fatal(err)
 	}
@@ -165,17 +166,17 @@ func TestRecordsWhoseLengthsLieAreErrors(t *testing.T) {
 		}
 	}
 	b := sampleBatch()
-	b.Seal(protocol.BatchHeader{Attributes: protocol.Attributes(compress.Gzip)})
+	b.Seal(wire.BatchHeader{Attributes: wire.Attributes(compress.Gzip)})
 	if _, err := b.Records(nil); !errors.Is(err, protocol.ErrInvalidRecord) {
 		t.Errorf("records that are not gzip: got %v", err)
 	}
 }
 
 func TestMarkers(t *testing.T) {
-	if marker, err := (&protocol.Record{Key: []byte{0, 0, 0, 1}}).Marker(); marker != protocol.CommitMarker || err != nil {
+	if marker, err := (&wire.Record{Key: []byte{0, 0, 0, 1}}).Marker(); marker != wire.CommitMarker || err != nil {
 		t.Errorf("got %d, %v", marker, err)
 	}
-	if _, err := (&protocol.Record{Key: []byte{0}}).Marker(); !errors.Is(err, protocol.ErrInvalidRecord) {
+	if _, err := (&wire.Record{Key: []byte{0}}).Marker(); !errors.Is(err, protocol.ErrInvalidRecord) {
 		t.Errorf("a short key: got %v", err)
 	}
 }

@@ -1,9 +1,9 @@
-package protocol_test
+package wire_test
 
 import (
 	"testing"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 func BenchmarkRecords(b *testing.B) {
@@ -11,7 +11,7 @@ func BenchmarkRecords(b *testing.B) {
 	key, value := make([]byte, 16), make([]byte, 100)
 	encode := func(dst []byte) []byte {
 		for n := range int32(count) {
-			dst = protocol.AppendRecord(dst, n, int64(n/500), key, value, nil)
+			dst = wire.AppendRecord(dst, n, int64(n/500), key, value, nil)
 		}
 		return dst
 	}
@@ -23,7 +23,7 @@ func BenchmarkRecords(b *testing.B) {
 		b.ReportMetric(float64(b.Elapsed())/float64(b.N*count), "ns/record")
 	})
 	b.Run("decode", func(b *testing.B) {
-		var r protocol.Record
+		var r wire.Record
 		for b.Loop() {
 			for rest := data; len(rest) > 0; {
 				rest, _ = r.Decode(rest)

@@ -1,4 +1,4 @@
-package protocol
+package wire
 
 import (
 	"encoding/binary"
@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/protocol"
 )
 
 // BatchHeaderSize is the number of bytes before a batch's records.
@@ -104,11 +105,11 @@ func BatchSize(prefix []byte) (int, error) {
 	length := int32(binary.BigEndian.Uint32(prefix[posLength:]))
 	switch version := prefix[posMagic]; {
 	case version < magic && length > 0:
-		return 0, fmt.Errorf("message format v%d is from before Kafka 0.11, and only v2 is supported: %w", version, ErrUnsupportedForMessageFormat)
+		return 0, fmt.Errorf("message format v%d is from before Kafka 0.11, and only v2 is supported: %w", version, protocol.ErrUnsupportedForMessageFormat)
 	case length < BatchHeaderSize-posLeaderEpoch || length > math.MaxInt32-posLeaderEpoch:
-		return 0, fmt.Errorf("record batch has an impossible length of %d bytes: %w", length, ErrCorruptMessage)
+		return 0, fmt.Errorf("record batch has an impossible length of %d bytes: %w", length, protocol.ErrCorruptMessage)
 	case version != magic:
-		return 0, fmt.Errorf("record batch has the unknown format v%d: %w", version, ErrCorruptMessage)
+		return 0, fmt.Errorf("record batch has the unknown format v%d: %w", version, protocol.ErrCorruptMessage)
 	}
 	return posLeaderEpoch + int(length), nil
 }
@@ -164,11 +165,11 @@ func (b Batch) Place(baseOffset int64, leaderEpoch int32) {
 	binary.BigEndian.PutUint32(b[posLeaderEpoch:], uint32(leaderEpoch))
 }
 
-// CheckCRC returns an error that matches ErrCorruptMessage if the bytes and their CRC disagree.
+// CheckCRC returns an error that matches protocol.ErrCorruptMessage if the bytes and their CRC disagree.
 func (b Batch) CheckCRC() error {
 	stored, computed := binary.BigEndian.Uint32(b[posCRC:]), crc32.Checksum(b[posAttributes:], castagnoli)
 	if stored != computed {
-		return fmt.Errorf("record batch has CRC %08x but its bytes give %08x: %w", stored, computed, ErrCorruptMessage)
+		return fmt.Errorf("record batch has CRC %08x but its bytes give %08x: %w", stored, computed, protocol.ErrCorruptMessage)
 	}
 	return nil
 }
@@ -182,7 +183,7 @@ func (b Batch) Records(scratch []byte) ([]byte, error) {
 	}
 	records, err := codec.Decompress(scratch[:0], b[BatchHeaderSize:])
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", err, ErrInvalidRecord)
+		return nil, fmt.Errorf("%w: %w", err, protocol.ErrInvalidRecord)
 	}
 	return records, nil
 }

@@ -1,9 +1,11 @@
-package protocol
+package wire
 
 import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/protocol"
 )
 
 type versionRange struct{ oldest, newest int16 }
@@ -76,21 +78,21 @@ func NewVersions(keys []kmsg.ApiVersionsResponseApiKey) Versions {
 }
 
 // Choose returns the newest version of an API, up to ceiling, that both the SDK
-// and the broker speak. Its error matches ErrUnsupportedVersion.
+// and the broker speak. Its error matches protocol.ErrUnsupportedVersion.
 func (v Versions) Choose(key kmsg.Key, ceiling int16) (int16, error) {
 	ours, ok := spoken[key]
 	if !ok {
-		return 0, fmt.Errorf("this client does not speak %s: %w", key.Name(), ErrUnsupportedVersion)
+		return 0, fmt.Errorf("this client does not speak %s: %w", key.Name(), protocol.ErrUnsupportedVersion)
 	}
 	theirs, ok := v.offered[key]
 	if !ok {
-		return 0, fmt.Errorf("the broker does not offer %s: %w", key.Name(), ErrUnsupportedVersion)
+		return 0, fmt.Errorf("the broker does not offer %s: %w", key.Name(), protocol.ErrUnsupportedVersion)
 	}
 	ours.newest = min(ours.newest, ceiling)
 	version := min(ours.newest, theirs.newest)
 	if version < max(ours.oldest, theirs.oldest) {
 		return 0, fmt.Errorf("the broker offers %s v%d to v%d and this client needs v%d to v%d: %w",
-			key.Name(), theirs.oldest, theirs.newest, ours.oldest, ours.newest, ErrUnsupportedVersion)
+			key.Name(), theirs.oldest, theirs.newest, ours.oldest, ours.newest, protocol.ErrUnsupportedVersion)
 	}
 	return version, nil
 }

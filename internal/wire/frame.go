@@ -1,8 +1,7 @@
-package protocol
+package wire
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -10,19 +9,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/uncleared"
+	"github.com/ottla/ottla/protocol"
 )
-
-// ErrMalformed reports bytes that are not a Kafka frame or message.
-var ErrMalformed = errors.New("malformed Kafka message")
 
 // tlsRecordError reports a TLS record where a frame should begin. A connection
 // knows it by SpeaksTLS, and tells its user which setting to change.
 type tlsRecordError struct{}
 
 func (tlsRecordError) Error() string {
-	return ErrMalformed.Error() + ": the peer speaks TLS, and this side does not"
+	return protocol.ErrMalformed.Error() + ": the peer speaks TLS, and this side does not"
 }
-func (tlsRecordError) Unwrap() error { return ErrMalformed }
+func (tlsRecordError) Unwrap() error { return protocol.ErrMalformed }
 func (tlsRecordError) SpeaksTLS()    {}
 
 const (
@@ -47,7 +44,7 @@ func ReadFrameSize(r io.Reader, limit int) (int, error) {
 		return 0, tlsRecordError{}
 	case size < 0 || size > limit:
 		return 0, fmt.Errorf("%w: a frame that starts %q states %d bytes and the limit is %d; the peer may not speak Kafka's protocol",
-			ErrMalformed, string(prefix[:]), size, limit)
+			protocol.ErrMalformed, string(prefix[:]), size, limit)
 	}
 	return size, nil
 }
@@ -126,13 +123,13 @@ func (h RequestHeader) AppendTo(dst []byte, flexible bool) []byte {
 func ParseRequestHeader(frame []byte) (header RequestHeader, req kmsg.Request, body []byte, err error) {
 	const fixedSize = 10
 	if len(frame) < fixedSize {
-		return header, nil, nil, fmt.Errorf("%w: a request of %d bytes has no room for a header", ErrMalformed, len(frame))
+		return header, nil, nil, fmt.Errorf("%w: a request of %d bytes has no room for a header", protocol.ErrMalformed, len(frame))
 	}
 	be := binary.BigEndian
 	header = RequestHeader{Key: int16(be.Uint16(frame)), Version: int16(be.Uint16(frame[2:])), CorrelationID: int32(be.Uint32(frame[4:]))}
 	idLength, body := max(int(int16(be.Uint16(frame[8:]))), 0), frame[fixedSize:]
 	if idLength > len(body) {
-		return header, nil, nil, fmt.Errorf("%w: the client id runs past the end of the request", ErrMalformed)
+		return header, nil, nil, fmt.Errorf("%w: the client id runs past the end of the request", protocol.ErrMalformed)
 	}
 	header.ClientID, body = string(body[:idLength]), body[idLength:]
 	if req = kmsg.RequestForKey(header.Key); req == nil {
@@ -164,10 +161,10 @@ func AppendResponseHeader(dst []byte, resp kmsg.Response, correlationID int32) [
 func ParseResponse(frame []byte, resp kmsg.Response, correlationID int32) (err error) {
 	name := kmsg.NameForKey(resp.Key())
 	if len(frame) < 4 {
-		return fmt.Errorf("%w: a %s response of %d bytes has no room for a header", ErrMalformed, name, len(frame))
+		return fmt.Errorf("%w: a %s response of %d bytes has no room for a header", protocol.ErrMalformed, name, len(frame))
 	}
 	if got := int32(binary.BigEndian.Uint32(frame)); got != correlationID {
-		return fmt.Errorf("%w: the response to %s request %d carries id %d", ErrMalformed, name, correlationID, got)
+		return fmt.Errorf("%w: the response to %s request %d carries id %d", protocol.ErrMalformed, name, correlationID, got)
 	}
 	body := frame[4:]
 	if hasHeaderTags(resp) {
@@ -176,11 +173,11 @@ func ParseResponse(frame []byte, resp kmsg.Response, correlationID int32) (err e
 		}
 	}
 	// A broker refuses a version of ApiVersions in the only one that it is sure we can read.
-	if kmsg.Key(resp.Key()) == kmsg.ApiVersions && len(body) >= 2 && Error(binary.BigEndian.Uint16(body)) == ErrUnsupportedVersion {
+	if kmsg.Key(resp.Key()) == kmsg.ApiVersions && len(body) >= 2 && protocol.Error(binary.BigEndian.Uint16(body)) == protocol.ErrUnsupportedVersion {
 		resp.SetVersion(0)
 	}
 	if err := resp.ReadFrom(body); err != nil {
-		return fmt.Errorf("%w: %s response v%d: %w", ErrMalformed, name, resp.GetVersion(), err)
+		return fmt.Errorf("%w: %s response v%d: %w", protocol.ErrMalformed, name, resp.GetVersion(), err)
 	}
 	return nil
 }
@@ -199,10 +196,10 @@ func finishFrame(encoded []byte, start int, key int16) ([]byte, error) {
 }
 
 func errTooLong(what string) error {
-	return fmt.Errorf("a %s is too long for Kafka's protocol, whose strings hold %d bytes: %w", what, math.MaxInt16, ErrInvalidRequest)
+	return fmt.Errorf("a %s is too long for Kafka's protocol, whose strings hold %d bytes: %w", what, math.MaxInt16, protocol.ErrInvalidRequest)
 }
 
-var errTagsCut = fmt.Errorf("%w: the header's tagged fields run past the end", ErrMalformed)
+var errTagsCut = fmt.Errorf("%w: the header's tagged fields run past the end", protocol.ErrMalformed)
 
 func skipTags(data []byte) ([]byte, error) {
 	ok := true

@@ -1,4 +1,4 @@
-package protocol_test
+package wire_test
 
 import (
 	"bytes"
@@ -13,27 +13,28 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 func TestRequestsMatchKmsgAndParseBack(t *testing.T) {
 	for _, version := range []int16{4, 13} {
 		req := &kmsg.MetadataRequest{Version: version, Topics: []kmsg.MetadataRequestTopic{{Topic: kmsg.StringPtr("orders")}}}
-		framed, err := protocol.AppendRequest(nil, req, 7, "me")
+		framed, err := wire.AppendRequest(nil, req, 7, "me")
 		if want := kmsg.NewRequestFormatter(kmsg.FormatterClientID("me")).AppendRequest(nil, req, 7); err != nil || !bytes.Equal(framed, want) {
 			t.Fatalf("v%d: got % x, %v, want % x", version, framed, err, want)
 		}
-		frame, err := protocol.ReadFrame(iotest.OneByteReader(bytes.NewReader(framed)), nil, 100)
+		frame, err := wire.ReadFrame(iotest.OneByteReader(bytes.NewReader(framed)), nil, 100)
 		if err != nil {
 			t.Fatal(err)
 		}
-		header, parsed, body, err := protocol.ParseRequestHeader(frame)
-		if err != nil || header != (protocol.RequestHeader{Key: 3, Version: version, CorrelationID: 7, ClientID: "me"}) ||
+		header, parsed, body, err := wire.ParseRequestHeader(frame)
+		if err != nil || header != (wire.RequestHeader{Key: 3, Version: version, CorrelationID: 7, ClientID: "me"}) ||
 			parsed.GetVersion() != version || !bytes.Equal(body, req.AppendTo(nil)) {
 			t.Errorf("v%d: got %+v, % x, %v", version, header, body, err)
 		}
 		for cut := range len(frame) - len(body) {
-			if _, _, _, err := protocol.ParseRequestHeader(frame[:cut]); !errors.Is(err, protocol.ErrMalformed) {
+			if _, _, _, err := wire.ParseRequestHeader(frame[:cut]); !errors.Is(err, protocol.ErrMalformed) {
 				t.Errorf("v%d cut at %d: got %v", version, cut, err)
 			}
 		}
@@ -46,15 +47,15 @@ func TestResponseHeaders(t *testing.T) {
 		5: {&kmsg.HeartbeatResponse{Version: 4}},
 	} {
 		for _, resp := range resps {
-			framed, err := protocol.AppendResponse(nil, resp, 7)
-			if err != nil || len(framed) != 4+headerSize+len(resp.AppendTo(nil)) || protocol.ParseResponse(framed[4:], resp, 7) != nil {
+			framed, err := wire.AppendResponse(nil, resp, 7)
+			if err != nil || len(framed) != 4+headerSize+len(resp.AppendTo(nil)) || wire.ParseResponse(framed[4:], resp, 7) != nil {
 				t.Errorf("%T: got % x, %v", resp, framed, err)
 			}
-			if err := protocol.ParseResponse(framed[4:], resp, 8); !errors.Is(err, protocol.ErrMalformed) {
+			if err := wire.ParseResponse(framed[4:], resp, 8); !errors.Is(err, protocol.ErrMalformed) {
 				t.Errorf("%T under another id: got %v", resp, err)
 			}
 			for cut := 4; cut < len(framed); cut++ {
-				if err := protocol.ParseResponse(framed[4:cut], resp, 7); !errors.Is(err, protocol.ErrMalformed) {
+				if err := wire.ParseResponse(framed[4:cut], resp, 7); !errors.Is(err, protocol.ErrMalformed) {
 					t.Errorf("%T cut at %d: got %v", resp, cut, err)
 				}
 			}
@@ -65,7 +66,7 @@ func TestResponseHeaders(t *testing.T) {
 func TestAStringTooLongForTheWireIsAnError(t *testing.T) {
 	long := strings.Repeat("x", math.MaxInt16+1)
 	for clientID, group := range map[string]string{long: "g", "me": long} {
-		if _, err := protocol.AppendRequest(nil, &kmsg.HeartbeatRequest{Group: group}, 0, clientID); !errors.Is(err, protocol.ErrInvalidRequest) {
+		if _, err := wire.AppendRequest(nil, &kmsg.HeartbeatRequest{Group: group}, 0, clientID); !errors.Is(err, protocol.ErrInvalidRequest) {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -75,7 +76,7 @@ func TestALargeFrameArrivesWhole(t *testing.T) {
 	body := bytes.Repeat([]byte("0123456789"), 500_001)
 	framed := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
 	for _, buf := range [][]byte{nil, make([]byte, 100), make([]byte, 1<<20), make([]byte, 6<<20)} {
-		if got, err := protocol.ReadFrame(bytes.NewReader(framed), buf, len(body)); err != nil || !bytes.Equal(got, body) {
+		if got, err := wire.ReadFrame(bytes.NewReader(framed), buf, len(body)); err != nil || !bytes.Equal(got, body) {
 			t.Errorf("over %d bytes: got %d, %v", len(buf), len(got), err)
 		}
 	}
@@ -91,7 +92,7 @@ func TestAFramesStatedSizeIsNotBelieved(t *testing.T) {
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := protocol.ReadFrame(strings.NewReader(input), nil, 100<<20)
+		_, err := wire.ReadFrame(strings.NewReader(input), nil, 100<<20)
 		runtime.ReadMemStats(&after)
 		if allocated := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), want) || allocated > 1<<20 {
 			t.Errorf("%q: got %v after allocating %d bytes, want %q", input, err, allocated, want)
@@ -100,7 +101,7 @@ func TestAFramesStatedSizeIsNotBelieved(t *testing.T) {
 }
 
 func TestVersionsComeFromOurOwnTable(t *testing.T) {
-	versions := protocol.NewVersions([]kmsg.ApiVersionsResponseApiKey{
+	versions := wire.NewVersions([]kmsg.ApiVersionsResponseApiKey{
 		{ApiKey: int16(kmsg.Produce), MaxVersion: 99},
 		{ApiKey: int16(kmsg.Fetch), MaxVersion: 11},
 		{ApiKey: int16(kmsg.Metadata), MaxVersion: 2},
@@ -119,14 +120,5 @@ func TestVersionsComeFromOurOwnTable(t *testing.T) {
 		if _, err := versions.Choose(key, 99); !errors.Is(err, protocol.ErrUnsupportedVersion) || !strings.Contains(err.Error(), key.Name()) {
 			t.Errorf("%s: got %v", key.Name(), err)
 		}
-	}
-}
-
-func TestErrorCodes(t *testing.T) {
-	if protocol.ErrorFor(0) != nil || !errors.Is(protocol.ErrorFor(6), protocol.ErrNotLeaderOrFollower) {
-		t.Errorf("0 is %v and 6 is %v", protocol.ErrorFor(0), protocol.ErrorFor(6))
-	}
-	if future := protocol.Error(9999); future.Retriable() || !strings.Contains(future.Error(), "9999") {
-		t.Errorf("an unknown code is %q, retriable: %v", future, future.Retriable())
 	}
 }

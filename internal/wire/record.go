@@ -1,4 +1,4 @@
-package protocol
+package wire
 
 import (
 	"encoding/binary"
@@ -7,14 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/ottla/ottla/internal/varint"
+	"github.com/ottla/ottla/protocol"
 )
-
-// Header is a key and a value attached to a record. Keys may repeat, and a nil
-// value is distinct from an empty one.
-type Header struct {
-	Key   string
-	Value []byte
-}
 
 // Record is one record of a batch, decoded in place: its slices point into the batch.
 type Record struct {
@@ -25,10 +19,10 @@ type Record struct {
 	headers     []byte
 }
 
-var errMalformedRecord = fmt.Errorf("a record's lengths do not fit its bytes: %w", ErrInvalidRecord)
+var errMalformedRecord = fmt.Errorf("a record's lengths do not fit its bytes: %w", protocol.ErrInvalidRecord)
 
 // RecordSize returns the number of bytes that AppendRecord appends.
-func RecordSize(offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) int {
+func RecordSize(offsetDelta int32, timeDelta int64, key, value []byte, headers []protocol.Header) int {
 	size := 1 + varintSize(timeDelta) + varintSize(int64(offsetDelta)) +
 		fieldSize(len(key)) + fieldSize(len(value)) + varintSize(int64(len(headers)))
 	for i := range headers {
@@ -38,7 +32,7 @@ func RecordSize(offsetDelta int32, timeDelta int64, key, value []byte, headers [
 }
 
 // AppendRecord appends one encoded record to dst.
-func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []byte, headers []Header) []byte {
+func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []byte, headers []protocol.Header) []byte {
 	// The length comes first. Rather than add it up in advance, leave room for
 	// the least that it can be, and move the record if that was too little.
 	start := len(dst)
@@ -65,7 +59,7 @@ func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []b
 }
 
 // Decode sets r to the record that data begins with, and returns what follows it.
-// It checks every length, those of the headers too; its error matches ErrInvalidRecord.
+// It checks every length, those of the headers too; its error matches protocol.ErrInvalidRecord.
 func (r *Record) Decode(data []byte) (rest []byte, err error) {
 	length, at := varint.At(data, 0)
 	if at < 0 || length < 1 || length > int64(len(data)-at) {
@@ -107,7 +101,7 @@ func (r *Record) Decode(data []byte) (rest []byte, err error) {
 
 // AppendHeaders appends the record's headers to dst. Their keys and values
 // point into the batch, which must not change while they are in use.
-func (r *Record) AppendHeaders(dst []Header) []Header {
+func (r *Record) AppendHeaders(dst []protocol.Header) []protocol.Header {
 	at := 0
 	for range r.HeaderCount {
 		var key, value []byte
@@ -116,7 +110,7 @@ func (r *Record) AppendHeaders(dst []Header) []Header {
 		key, at = fieldAt(r.headers, at, length)
 		length, at = varint.At(r.headers, at)
 		value, at = fieldAt(r.headers, at, length)
-		dst = append(dst, Header{Key: unsafe.String(unsafe.SliceData(key), len(key)), Value: value})
+		dst = append(dst, protocol.Header{Key: unsafe.String(unsafe.SliceData(key), len(key)), Value: value})
 	}
 	return dst
 }
@@ -133,7 +127,7 @@ const (
 // Marker returns the kind of a record from a Control batch.
 func (r *Record) Marker() (Marker, error) {
 	if len(r.Key) < 4 {
-		return 0, fmt.Errorf("control record has a key of %d bytes, not 4: %w", len(r.Key), ErrInvalidRecord)
+		return 0, fmt.Errorf("control record has a key of %d bytes, not 4: %w", len(r.Key), protocol.ErrInvalidRecord)
 	}
 	return Marker(binary.BigEndian.Uint16(r.Key[2:])), nil
 }
