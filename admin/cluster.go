@@ -147,7 +147,9 @@ func (a *Admin) Reassign(ctx context.Context, replicas map[metadata.TopicPartiti
 			}
 			return nil
 		},
-		applied: refusedWith[metadata.TopicPartition](protocol.ErrNoReassignmentInProgress),
+		applied: func(_ metadata.TopicPartition, err error) bool {
+			return errors.Is(err, protocol.ErrNoReassignmentInProgress)
+		},
 	}.change(ctx, a, "reassign partitions", keysOf(replicas))
 }
 

@@ -87,7 +87,7 @@ func TestAChangeWhoseAnswerIsLostSucceedsOnlyIfItWasMade(t *testing.T) {
 		var served atomic.Int32
 		cluster.Intercept(func(call *brokertest.Call) {
 			switch kmsg.Key(call.Request.Key()) {
-			case kmsg.CreateTopics, kmsg.CreatePartitions, kmsg.DeleteTopics, kmsg.DeleteGroups:
+			case kmsg.CreateTopics, kmsg.CreatePartitions, kmsg.DeleteTopics, kmsg.DeleteGroups, kmsg.OffsetDelete:
 				if call.Serve(); served.Add(1)%2 == 1 {
 					call.Drop()
 				}
@@ -97,8 +97,11 @@ func TestAChangeWhoseAnswerIsLostSucceedsOnlyIfItWasMade(t *testing.T) {
 		must(t, a.GrowTopic(ctx, "new", 4))
 		failedWith(t, a.GrowTopic(ctx, "new", 4), map[string]error{"new": protocol.ErrInvalidPartitions})
 		failedWith(t, a.DeleteTopics(ctx, "new", "misspelt"), map[string]error{"misspelt": protocol.ErrUnknownTopicOrPartition})
+		must(t, a.DeleteOffsets(ctx, "g", tp("t", 1)))
+		failedWith(t, a.DeleteOffsets(ctx, "misspelt", tp("t", 0)), map[string]error{"t-0": protocol.ErrGroupIDNotFound})
 		must(t, a.DeleteGroups(ctx, "g"))
-		same(t, served.Load(), 10)
+		failedWith(t, a.DeleteGroups(ctx, "misspelt"), map[string]error{"misspelt": protocol.ErrGroupIDNotFound})
+		same(t, served.Load(), 16)
 	})
 }
 

@@ -54,6 +54,12 @@ func commitRefusal(code int16) error {
 // DeleteOffsets makes a group forget its offsets in partitions. It fails with
 // protocol.ErrGroupSubscribedToTopic for a topic that a member still reads.
 func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...metadata.TopicPartition) error {
+	if len(partitions) == 0 {
+		return nil
+	}
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	deleted := a.watchDeletion(ctx, []string{group}) // a group may go with its last offset
 	return call[metadata.TopicPartition, none]{
 		route: toCoordinatorOf[metadata.TopicPartition](group),
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
@@ -76,7 +82,7 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...m
 			}
 			return protocol.ErrorFor(resp.ErrorCode)
 		},
-		applied: refusedWith[metadata.TopicPartition](protocol.ErrGroupIDNotFound),
+		applied: func(_ metadata.TopicPartition, err error) bool { return deleted(group, err) },
 	}.change(ctx, a, fmt.Sprintf("delete offsets of group %.300q", group), partitions)
 }
 

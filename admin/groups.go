@@ -109,11 +109,8 @@ func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, err
 }
 
 func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
-	groups, err := describeConsumerGroups(ctx, x)
+	groups, err := describeMembers(ctx, x)
 	if err != nil {
-		return err
-	}
-	if err := describeClassicGroups(ctx, x, groups); err != nil {
 		return err
 	}
 	for id, g := range groups {
@@ -126,6 +123,15 @@ func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
 		x.settle(id, g, err)
 	}
 	return nil
+}
+
+// describeMembers returns groups of either protocol without their offsets, and settles those that fail.
+func describeMembers(ctx context.Context, x *exchange[string, Group]) (map[string]Group, error) {
+	groups, err := describeConsumerGroups(ctx, x)
+	if err != nil {
+		return nil, err
+	}
+	return groups, describeClassicGroups(ctx, x, groups)
 }
 
 // describeConsumerGroups returns the KIP-848 groups, and leaves unsettled those that may be classic.
@@ -227,6 +233,9 @@ func (g *Group) arrange(committed map[metadata.TopicPartition]int64) {
 
 // DeleteGroups deletes groups with their offsets. One that has members fails with protocol.ErrNonEmptyGroup.
 func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	deleted := a.watchDeletion(ctx, ids)
 	return call[string, none]{
 		route: toCoordinators(ofGroups),
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
@@ -239,6 +248,21 @@ func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 			}
 			return nil
 		},
-		applied: refusedWith[string](protocol.ErrGroupIDNotFound),
+		applied: deleted,
 	}.change(ctx, a, "delete groups", ids)
+}
+
+// watchDeletion notes which groups exist before a change that may remove them.
+// Its result says whether a retry's refusal shows that the change removed one.
+func (a *Admin) watchDeletion(ctx context.Context, ids []string) func(id string, err error) bool {
+	ctx, cancel := leavingTime(ctx)
+	defer cancel()
+	_, absent := call[string, Group]{route: toCoordinators(ofGroups), ask: func(ctx context.Context, x *exchange[string, Group]) error {
+		groups, err := describeMembers(ctx, x)
+		maps.Copy(x.done, groups)
+		return err
+	}}.run(ctx, a, ids)
+	return func(id string, err error) bool {
+		return errors.Is(err, protocol.ErrGroupIDNotFound) && !errors.Is(absent[id], protocol.ErrGroupIDNotFound)
+	}
 }

@@ -208,10 +208,6 @@ func deleteTopics(ctx context.Context, x *exchange[string, none], ids map[string
 	return nil
 }
 
-func refusedWith[K comparable](code protocol.Error) func(K, error) bool {
-	return func(_ K, err error) bool { return errors.Is(err, code) }
-}
-
 // GrowTopic adds partitions until the topic has total. Records stay where they
 // are, so most keys' new records go to another partition than their old ones.
 func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {

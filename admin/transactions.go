@@ -69,7 +69,7 @@ func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Tran
 // Producer is what a partition's leader remembers of an idempotent or transactional producer.
 type Producer struct {
 	ID           int64
-	Epoch        int32
+	Epoch        int16
 	LastSequence int32
 	LastTime     time.Time // of its last record
 	// TransactionStart is the first offset of its open transaction, or -1.
@@ -92,7 +92,7 @@ func (a *Admin) DescribeProducers(ctx context.Context, partitions ...metadata.To
 			for _, p := range topic.Partitions {
 				var producers []Producer
 				for _, s := range p.ActiveProducers {
-					producers = append(producers, Producer{s.ProducerID, s.ProducerEpoch, s.LastSequence, timeOf(s.LastTimestamp), s.CurrentTxnStartOffset})
+					producers = append(producers, Producer{s.ProducerID, int16(s.ProducerEpoch), s.LastSequence, timeOf(s.LastTimestamp), s.CurrentTxnStartOffset})
 				}
 				slices.SortFunc(producers, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
 				x.settle(partitionOf(topic.Topic, p.Partition), producers, fromLeader(p.ErrorCode, p.ErrorMessage))

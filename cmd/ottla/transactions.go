@@ -58,7 +58,7 @@ func producersCommand() *cobra.Command {
 		Topic        string `json:"topic"`
 		Partition    int32  `json:"partition"`
 		Producer     int64  `json:"producer"`
-		Epoch        int32  `json:"epoch"`
+		Epoch        int16  `json:"epoch"`
 		LastSequence int32  `json:"last_sequence"`
 		LastTime     string `json:"last_time"`
 		OpenSince    int64  `json:"transaction_start"`
