@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/ottla/ottla"
@@ -56,6 +57,8 @@ func Env(prefix string) Source {
 	if prefix != "" && !strings.HasSuffix(prefix, "_") {
 		prefix += "_"
 	}
+	// These are near to a setting's name, and far more likely to be meant for the program itself.
+	programsOwn := []string{"partition", "partitions", "log.level"}
 	return func() (map[string]string, error) {
 		settings, known := map[string]string{}, knownNames()
 		for _, variable := range os.Environ() {
@@ -65,6 +68,9 @@ func Env(prefix string) Source {
 				continue
 			}
 			name = strings.ReplaceAll(strings.ToLower(name), "_", ".")
+			if slices.Contains(programsOwn, name) {
+				continue
+			}
 			if isAboutSecurity(name) || properties.Nearest(name, known) != "" {
 				settings[name] = value
 			}

@@ -140,6 +140,7 @@ func TestTheEnvironmentReplacesPartsOfAFile(t *testing.T) {
 	for name, value := range map[string]string{
 		"SASL_PASSWORD": "newer", "BROKERS": "c.test:1", "COMPRESSION_CODEC": "lz4", "GROUP_ID": "",
 		"HOME": "/opt/kafka", "HEAP_OPTS": "-Xmx1g", "PORT": "tcp://kafka.test:9092", "LINGR_MS": "1",
+		"PARTITIONS": "6", "PARTITION": "0", "LOG_LEVEL": "info",
 	} {
 		t.Setenv("CONFIGTEST_"+name, value)
 	}
