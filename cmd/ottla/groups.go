@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/internal/overview"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -47,50 +48,11 @@ func listGroupsCommand() *cobra.Command {
 	})
 }
 
-type groupDetails struct {
-	Group       string        `json:"group"`
-	Type        string        `json:"type"`
-	State       string        `json:"state"`
-	Assignor    string        `json:"assignor"`
-	Coordinator int32         `json:"coordinator"`
-	Lag         int64         `json:"lag"`
-	Offsets     []groupOffset `json:"offsets"`
-	Members     []groupMember `json:"members"`
-}
-
-type groupOffset struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
-	Committed int64  `json:"committed"`
-	End       int64  `json:"end"`
-	Lag       int64  `json:"lag"`
-	Member    string `json:"member"`
-}
-
-type groupMember struct {
-	Member     string `json:"member"`
-	Instance   string `json:"instance"`
-	Client     string `json:"client"`
-	Host       string `json:"host"`
-	Partitions int    `json:"partitions"`
-}
-
 func describeGroupsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "describe GROUP...", Short: "Show members, and the lag of each partition", Example: "  ottla groups describe billing", Args: takes(1, -1)}
 	return managing(cmd, func(s *session, ids []string) error {
 		groups, err := s.admin.DescribeGroups(s.ctx, ids...)
-		var items []groupDetails
-		for _, g := range groups {
-			item := groupDetails{g.ID, g.Type, g.State, g.Assignor, g.Coordinator, g.Lag(), []groupOffset{}, []groupMember{}}
-			for _, o := range g.Offsets {
-				item.Offsets = append(item.Offsets, groupOffset{o.Topic, o.Partition, o.Committed, o.End, o.Lag, o.Member})
-			}
-			for _, m := range g.Members {
-				item.Members = append(item.Members, groupMember{m.ID, m.InstanceID, m.ClientID, m.Host, len(m.Partitions)})
-			}
-			items = append(items, item)
-		}
-		return showEach(s, items, err)
+		return showEach(s, overview.Groups(groups), err)
 	})
 }
 

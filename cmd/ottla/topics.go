@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
-	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/internal/overview"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -66,7 +66,7 @@ func describeTopicsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "describe TOPIC...", Short: "Show each partition's leader, replicas and offsets", Example: "  ottla topics describe orders", Args: takes(1, -1)}
 	return managing(cmd, func(s *session, names []string) error {
 		topics, err := s.admin.DescribeTopics(s.ctx, names...)
-		ranges, rangesErr := s.admin.Offsets(s.ctx, ledPartitions(topics)...)
+		ranges, rangesErr := s.admin.Offsets(s.ctx, overview.Led(topics)...)
 		var items []details
 		for _, topic := range topics {
 			item := details{Topic: topic.Name, ID: topic.ID.String()}
@@ -81,18 +81,6 @@ func describeTopicsCommand() *cobra.Command {
 		}
 		return showEach(s, items, errors.Join(err, rangesErr))
 	})
-}
-
-// ledPartitions leaves out those without a leader, for which a question about offsets would wait.
-func ledPartitions(topics []admin.Topic) (led []metadata.TopicPartition) {
-	for _, topic := range topics {
-		for _, p := range topic.Partitions {
-			if p.Leader >= 0 {
-				led = append(led, p.TopicPartition)
-			}
-		}
-	}
-	return led
 }
 
 func offsetsCommand() *cobra.Command {

@@ -55,8 +55,9 @@ var layers = map[string]layer{
 	"producer":      {sdk, 6},
 	"consumer":      {sdk, 7},
 
-	"clientconfig":    {sdk, 8},
-	"internal/doctor": {sdk, 8},
+	"clientconfig":      {sdk, 8},
+	"internal/overview": {sdk, 7},
+	"internal/doctor":   {sdk, 8},
 
 	"broker/internal": {server, 4},
 	"broker":          {server, 5},

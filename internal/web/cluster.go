@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/overview"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -104,17 +105,9 @@ func (s *Server) nodes(described *kmsg.DescribeClusterResponse) []nodeInfo {
 
 // ranges returns the offsets of those partitions whose leader answers.
 func (v *visitor) ranges(ctx context.Context, topics ...admin.Topic) (map[metadata.TopicPartition]admin.Range, error) {
-	var led []metadata.TopicPartition
-	for _, topic := range topics {
-		for _, p := range topic.Partitions {
-			if p.Leader >= 0 {
-				led = append(led, p.TopicPartition)
-			}
-		}
-	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return v.admin.Offsets(ctx, led...)
+	return v.admin.Offsets(ctx, overview.Led(topics)...)
 }
 
 // warning tells of partial failures, other than of things that have just gone or are not for this visitor to see.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/ottla/ottla/internal/overview"
 )
 
 // metrics shows the broker's own measurements and the state of topics and groups,
@@ -64,11 +66,11 @@ func (e exposition) addCluster(cluster clusterReply) {
 	}
 }
 
-func (e exposition) addGroups(groups []groupInfo) {
+func (e exposition) addGroups(groups []overview.Group) {
 	for _, g := range groups {
-		e.add("ottla_group_members", "gauge", "Members of the group", float64(len(g.Members)), "group", g.Name)
+		e.add("ottla_group_members", "gauge", "Members of the group", float64(len(g.Members)), "group", g.ID)
 		for _, o := range g.Offsets {
-			labels := []string{"group", g.Name, "topic", o.Topic, "partition", strconv.Itoa(int(o.Partition))}
+			labels := []string{"group", g.ID, "topic", o.Topic, "partition", strconv.Itoa(int(o.Partition))}
 			if o.Committed != unknown {
 				e.add("ottla_group_committed_offset", "gauge", "Offset that the group reads next", float64(o.Committed), labels...)
 			}

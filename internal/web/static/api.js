@@ -4,9 +4,9 @@
 /** @typedef {{id: number, leader: number, replicas: number[], inSync: number[], start: number, end: number}} Partition */
 /** @typedef {{name: string, internal: boolean, partitions: Partition[]}} Topic */
 /** @typedef {{id: string, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
-/** @typedef {{id: string, clientId: string, host: string, partitions: number}} Member */
+/** @typedef {{member: string, client: string, host: string, partitions: number}} Member */
 /** @typedef {{topic: string, partition: number, committed: number, end: number, lag: number, member: string}} GroupOffset */
-/** @typedef {{name: string, state: string, protocol: string, lag: number, members: Member[], offsets: GroupOffset[]}} Group */
+/** @typedef {{group: string, state: string, type: string, lag: number, members: Member[], offsets: GroupOffset[]}} Group */
 /** @typedef {{groups: Group[], warning: string}} Groups */
 /** @typedef {{data: string, size: number} | null} Bytes the first bytes of size; null for Kafka's null */
 /** @typedef {{key: Bytes, value: Bytes}} Header */

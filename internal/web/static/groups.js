@@ -19,19 +19,19 @@ export function groupTable(store, groups) {
     return empty("No groups", "One appears when a consumer joins it: ", h("code", {}, "ottla consume TOPIC --group NAME"));
   }
   return table(groups, [
-    { title: "Group", cell: (g) => link("group", g.name) },
+    { title: "Group", cell: (g) => link("group", g.group) },
     { title: "State", cell: stateBadge },
     { title: "Members", class: "number wide", cell: (g) => count(g.members.length) },
     { title: "Topics", class: "number wide", cell: (g) => count(new Set(g.offsets.map((o) => o.topic)).size) },
     { title: "Lag", class: "number", cell: (g) => count(g.lag) },
-    { title: "Trend", class: "trend lag wide", cell: (g) => sparkline(store.lags.get(g.name)) },
+    { title: "Trend", class: "trend lag wide", cell: (g) => sparkline(store.lags.get(g.group)) },
   ]);
 }
 
 /** @param {Store} store */
 export function groupsView(store) {
   return filteredView("Groups", (matches, filtered) => {
-    const groups = store.groups?.filter((group) => matches(group.name));
+    const groups = store.groups?.filter(({ group }) => matches(group));
     return groups && (filtered && groups.length === 0 ? empty("No group matches") : groupTable(store, groups));
   });
 }
@@ -40,9 +40,9 @@ export function groupsView(store) {
 export function groupView(store, name) {
   const element = h("div");
   function update() {
-    const group = store.groups?.find((g) => g.name === name);
+    const group = store.groups?.find((g) => g.group === name);
     patch(element,
-      h("div", { class: "heading" }, h("h1", {}, visible(name)), group && h("span", { class: "badges" }, stateBadge(group), group.protocol && badge(visible(group.protocol)))),
+      h("div", { class: "heading" }, h("h1", {}, visible(name)), group && h("span", { class: "badges" }, stateBadge(group), group.type && badge(visible(group.type)))),
       group ? details(store, group) : store.groups && empty("No such group", "It may have been deleted, or you may lack the permission to see it."));
   }
   return { title: name, element, update };
@@ -50,13 +50,13 @@ export function groupView(store, name) {
 
 /** @param {Store} store @param {Group} group */
 function details(store, group) {
-  const clients = new Map(group.members.map((member) => [member.id, member.clientId || member.id]));
+  const clients = new Map(group.members.map(({ member, client }) => [member, client || member]));
   return [
-    chart("Lag", "records", store.lags.get(group.name), "lag"),
+    chart("Lag", "records", store.lags.get(group.group), "lag"),
     h("h2", {}, plural(group.members.length, "member")),
     group.members.length === 0 ? empty("Nobody is reading", "The group keeps its offsets until they expire.") : table(group.members, [
-      { title: "Client", class: "name", cell: (m) => visible(m.clientId) },
-      { title: "Member id", class: "name wide", cell: (m) => h("code", {}, visible(m.id)) },
+      { title: "Client", class: "name", cell: (m) => visible(m.client) },
+      { title: "Member id", class: "name wide", cell: (m) => h("code", {}, visible(m.member)) },
       { title: "Host", cell: (m) => h("code", {}, visible(m.host)) },
       { title: "Partitions", class: "number", cell: (m) => count(m.partitions) },
     ]),

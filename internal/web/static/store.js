@@ -86,7 +86,7 @@ export class Store {
   /** @param {Groups} reply */
   #takeGroups({ groups }) {
     this.groups = groups;
-    this.lags = extendAll(this.lags, new Map(groups.map((group) => [group.name, group.lag])));
+    this.lags = extendAll(this.lags, new Map(groups.map(({ group, lag }) => [group, lag])));
     this.totalLag = extend(this.totalLag, sum(groups.map((group) => group.lag)));
   }
 }
