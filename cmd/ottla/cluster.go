@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -135,14 +136,14 @@ func reassignCommand() *cobra.Command {
 		if *to == nil {
 			verb = "stopped moving"
 		} else if *wait && err == nil {
-			verb, err = "moved", awaitMoves(s, replicas)
+			verb, err = "moved", awaitMoves(s, topics[0], replicas)
 		}
 		return changed(s, verb, partitions, err)
 	})
 }
 
 // awaitMoves has no time limit, as copying may take hours. The timeout applies to each look.
-func awaitMoves(s *session, wanted map[metadata.TopicPartition][]int32) error {
+func awaitMoves(s *session, topic string, wanted map[metadata.TopicPartition][]int32) error {
 	var left atomic.Int64
 	defer showProgress(s.cmd.ErrOrStderr(), true, func(elapsed time.Duration) string {
 		return fmt.Sprintf("%d of %d partitions still moving after %v", left.Load(), len(wanted), elapsed.Round(time.Second))
@@ -151,13 +152,39 @@ func awaitMoves(s *session, wanted map[metadata.TopicPartition][]int32) error {
 		s.restartClock()
 		moves, err := s.admin.ListReassignments(s.ctx)
 		moves = slices.DeleteFunc(moves, func(m admin.Reassignment) bool { return wanted[m.TopicPartition] == nil })
-		if left.Store(int64(len(moves))); err != nil || len(moves) == 0 {
+		if left.Store(int64(len(moves))); err != nil {
 			return err
+		} else if len(moves) == 0 {
+			return checkArrival(s, topic, wanted)
 		}
 		select {
 		case <-time.After(pause):
 		case <-s.cmd.Context().Done():
 			return fmt.Errorf("interrupted; %d partitions go on moving", len(moves))
+		}
+	}
+}
+
+// checkArrival tells moves that have finished from those that somebody has called
+// off or replaced. The node that it asks may take a moment to hear of their end.
+func checkArrival(s *session, topic string, wanted map[metadata.TopicPartition][]int32) error {
+	const patience, interval = 5 * time.Second, 50 * time.Millisecond
+	for deadline := time.Now().Add(patience); ; time.Sleep(interval) {
+		s.restartClock()
+		topics, err := s.admin.DescribeTopics(s.ctx, topic)
+		if err != nil { // as an *admin.Error it would say that the partitions it does not name have arrived
+			return errors.New("cannot tell where the partitions are: " + err.Error())
+		}
+		astray := &admin.Error{Op: "move partitions", Failed: map[string]error{}}
+		for _, p := range topics[0].Partitions {
+			if to, moved := wanted[p.TopicPartition]; moved && !slices.Equal(p.Replicas, to) {
+				astray.Failed[p.String()] = fmt.Errorf("it is on nodes %v, not %v: the move was called off or replaced", p.Replicas, to)
+			}
+		}
+		if len(astray.Failed) == 0 {
+			return nil
+		} else if time.Now().After(deadline) {
+			return astray
 		}
 	}
 }

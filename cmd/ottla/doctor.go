@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -40,7 +39,7 @@ advertises. It says which step fails and how to mend it, and changes nothing.`,
 				return err
 			}
 			if asJSON {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(visits)
+				err = writeJSON(cmd.OutOrStdout(), visits)
 			} else {
 				err = printVisits(cmd.OutOrStdout(), visits)
 			}

@@ -25,7 +25,9 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := rootCommand().ExecuteContext(ctx); err != nil {
+	root := rootCommand()
+	addBuiltIns(root)
+	if err := root.ExecuteContext(ctx); err != nil {
 		printError(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -43,13 +45,37 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.PersistentPreRunE = refuseEmptyFlags
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		forgetFalseFlags(cmd)
+		return refuseEmptyFlags(cmd)
+	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(brokerCommand(), doctorCommand(), produceCommand(), consumeCommand(), perfCommand(), dumpCommand(),
 		topicsCommand(), groupsCommand(), clusterCommand(), configCommand(), aclsCommand(), usersCommand(), transactionsCommand())
 	return root
+}
+
+// addBuiltIns adds cobra's own commands, which left alone answer a misspelt argument with help and status 0.
+func addBuiltIns(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				about, rest, err := root.Find(args)
+				if err == nil && about.HasSubCommands() {
+					err = noSuchMember(about, rest)
+				}
+				return err
+			}
+		case "completion":
+			cmd.Args = noSuchMember
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 }
 
 // mayBeEmpty is the annotation of a flag for which the empty text is a value like any other.
@@ -61,7 +87,7 @@ func allowEmpty(cmd *cobra.Command, flag string) {
 
 // refuseEmptyFlags keeps an unset shell variable from passing for a flag left
 // out, which may mean every topic, any host, no TLS or no data directory.
-func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
+func refuseEmptyFlags(cmd *cobra.Command) (err error) {
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		value := f.Value.String()
 		if values, ok := f.Value.(pflag.SliceValue); ok {
@@ -72,6 +98,11 @@ func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 		}
 	})
 	return err
+}
+
+// forgetFalseFlags keeps --cancel=false or --cluster=false from counting as that choice among several.
+func forgetFalseFlags(cmd *cobra.Command) {
+	cmd.Flags().Visit(func(f *pflag.Flag) { f.Changed = f.Value.Type() != "bool" || f.Value.String() != "false" })
 }
 
 // version is the module's, which Go derives from the tag or the commit that it was built at.

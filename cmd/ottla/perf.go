@@ -25,7 +25,7 @@ const maxSamples = 100_000
 
 func perfCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "perf", Short: "Measure how fast a cluster takes and serves records", Args: cobra.NoArgs,
+		Use: "perf", Short: "Measure how fast a cluster takes and serves records", Args: noSuchMember,
 		Example: "  ottla perf produce scratch --count 1000000 --size 100\n  ottla perf consume scratch",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}

@@ -73,16 +73,7 @@ func family(use, short string, members ...func() *cobra.Command) *cobra.Command 
 	parent := members[0]()
 	parent.Use, parent.Short, parent.Long, parent.Example = use, short, "", ""
 	parent.SuggestionsMinimumDistance, parent.ValidArgsFunction = 2, cobra.NoFileCompletions
-	parent.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return nil
-		}
-		var names []string
-		for _, sub := range cmd.Commands() {
-			names = append(names, sub.Name())
-		}
-		return fmt.Errorf("'%s' has no command %q: use one of %s", cmd.CommandPath(), args[0], strings.Join(names, ", "))
-	}
+	parent.Args = noSuchMember
 	for _, member := range members {
 		sub := member()
 		first, _, _ := strings.Cut(sub.Example, "\n")
@@ -91,6 +82,18 @@ func family(use, short string, members ...func() *cobra.Command) *cobra.Command 
 	}
 	parent.Example = strings.TrimSuffix(parent.Example, "\n")
 	return parent
+}
+
+// noSuchMember refuses any argument of a command that has commands of its own.
+func noSuchMember(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return fmt.Errorf("'%s' has no command %q: use one of %s", cmd.CommandPath(), args[0], strings.Join(names, ", "))
 }
 
 // takes checks the number of arguments. A most below zero sets no limit.

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+var update = flag.Bool("update", false, "rewrite testdata/flags.golden")
+
+// Scripts depend on every command, flag and default, so a change to one must be deliberate.
+func TestTheCommandsAndFlagsAreThoseListed(t *testing.T) {
+	const file = "testdata/flags.golden"
+	shared := new(cobra.Command)
+	new(clientFlags).addTo(shared)
+	got := listFlags("CLIENT-FLAGS", shared, new(pflag.FlagSet))
+	var walk func(*cobra.Command)
+	walk = func(parent *cobra.Command) {
+		for _, cmd := range parent.Commands() {
+			title := parent.CommandPath() + " " + cmd.Use
+			if cmd.Flags().Lookup("brokers") == nil {
+				got += listFlags(title, cmd, new(pflag.FlagSet))
+			} else {
+				got += listFlags(title+" CLIENT-FLAGS", cmd, shared.Flags())
+			}
+			walk(cmd)
+		}
+	}
+	walk(rootCommand())
+	if *update {
+		if err := os.WriteFile(file, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(strings.ReplaceAll(string(want), "\r\n", "\n"), got); diff != "" {
+		t.Errorf("if this is meant, run go test ./cmd/ottla -update (-listed +now)\n%s", diff)
+	}
+}
+
+func listFlags(title string, cmd *cobra.Command, except *pflag.FlagSet) string {
+	text := title + "\n"
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if except.Lookup(f.Name) != nil {
+			return
+		}
+		name := "--" + f.Name
+		if f.Shorthand != "" {
+			name += " -" + f.Shorthand
+		}
+		text += fmt.Sprintf("\t%s %s %q\n", name, f.Value.Type(), f.DefValue)
+	})
+	return text
+}
