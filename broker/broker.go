@@ -17,7 +17,7 @@ import (
 	"slices"
 	"sync"
 
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/metric"
 )
 
 // Config describes a broker. The zero value listens on 127.0.0.1:9092 and
@@ -37,10 +37,11 @@ type Config struct {
 	// ignored, unless that would weaken security or durability. Any other is an error.
 	Settings map[string]string
 	// Logger defaults to slog.Default().
-	Logger *slog.Logger
-	// MetricReaders receive the broker's metrics. A reader serves one Broker.
-	// Shutdown flushes the readers; shutting them down is left to the caller.
-	MetricReaders []sdkmetric.Reader
+	Logger *slog.Logger `json:"-"`
+	// MeterProvider gets the broker's metrics. Nil means that nothing is measured,
+	// not the global provider. Shutdown flushes it, if it has ForceFlush, and leaves
+	// it running. Series differ only by node id, so give each cluster its own.
+	MeterProvider metric.MeterProvider `json:"-"`
 }
 
 // maxNodes is how many nodes one process runs at most. Each has a connection to every other.
@@ -59,6 +60,7 @@ const (
 	ShuttingDown
 )
 
+// String returns the state in lower-case words, such as "shutting down".
 func (s State) String() string {
 	if s < NotRunning || s > ShuttingDown {
 		return fmt.Sprintf("State(%d)", int(s))
@@ -74,7 +76,7 @@ type Broker struct {
 	dataDir  string
 	settings *settings
 	logger   *slog.Logger
-	meters   *sdkmetric.MeterProvider // nil without readers
+	meters   metric.MeterProvider // nil if nothing is measured
 
 	mu    sync.Mutex
 	state State
@@ -105,15 +107,7 @@ func New(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{dataDir: config.DataDir, settings: settings, logger: cmp.Or(config.Logger, slog.Default())}
-	var options []sdkmetric.Option
-	for _, reader := range config.MetricReaders {
-		options = append(options, sdkmetric.WithReader(reader))
-	}
-	if options != nil {
-		b.meters = sdkmetric.NewMeterProvider(options...)
-	}
-	return b, nil
+	return &Broker{dataDir: config.DataDir, settings: settings, logger: cmp.Or(config.Logger, slog.Default()), meters: config.MeterProvider}, nil
 }
 
 // Start returns once the broker serves, at once if it already does. If it
@@ -257,8 +251,8 @@ func (b *Broker) State() State {
 	return state
 }
 
-// Progress returns how many of the partitions on disk the last Start has
-// loaded or recovered so far.
+// Progress returns how many of the partitions on disk the last Start has loaded
+// or recovered so far. Nodes load one after another, and total grows with each.
 func (b *Broker) Progress() (done, total int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

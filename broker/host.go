@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/seam"
@@ -32,7 +32,7 @@ type host struct {
 	halt     context.CancelCauseFunc // ends the Broker's life
 	logger   *slog.Logger
 	settings *settings
-	meters   *sdkmetric.MeterProvider
+	meters   metric.MeterProvider
 	seams    seam.Seams
 	undo     []func() error // what stop does once the nodes have ended, last first
 

@@ -12,7 +12,7 @@ import (
 // metricsFlushTimeout bounds how long a slow exporter can hold up a shutdown.
 const metricsFlushTimeout = 5 * time.Second
 
-// nodeMetrics holds only nil sensors, which cost nothing, unless there are readers.
+// nodeMetrics holds only nil sensors, which cost nothing, unless there is a MeterProvider.
 type nodeMetrics struct {
 	requestTime                  *metrics.Sensor // by API
 	bytesIn, bytesOut, recordsIn *metrics.Sensor // by topic
@@ -27,17 +27,14 @@ func (m *nodeMetrics) forget(topic string) {
 }
 
 func (n *node) startMetrics() error {
-	if n.meters == nil {
+	meters := n.host.meters
+	if meters == nil {
 		return nil
 	}
 	window := metrics.Window{Span: n.settings.metricSpan, Samples: n.settings.metricSamples}
-	r := metrics.NewRegistry(n.meters.Meter("github.com/ottla/ottla/broker"), window, attribute.Int("node", int(n.id)))
+	r := metrics.NewRegistry(meters.Meter("github.com/ottla/ottla/broker"), window, attribute.Int("node", int(n.id)))
 	n.onStop(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), metricsFlushTimeout)
-		defer cancel()
-		if err := n.meters.ForceFlush(ctx); err != nil {
-			n.logger.Warn("could not flush the metrics", "error", err)
-		}
+		n.flushMetrics()
 		return r.Close()
 	})
 	n.metrics = nodeMetrics{
@@ -60,4 +57,17 @@ func (n *node) startMetrics() error {
 		return offline
 	})
 	return r.Err()
+}
+
+// flushMetrics exports the node's series a last time, as they go with it.
+func (n *node) flushMetrics() {
+	meters, ok := n.host.meters.(interface{ ForceFlush(context.Context) error })
+	if !ok {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), metricsFlushTimeout)
+	defer cancel()
+	if err := meters.ForceFlush(ctx); err != nil {
+		n.logger.Warn("could not flush the metrics", "error", err)
+	}
 }

@@ -2,11 +2,13 @@ package broker_test
 
 import (
 	"cmp"
+	"context"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 )
@@ -36,7 +38,7 @@ func collect(t *testing.T, reader sdkmetric.Reader, prefix string) map[string]fl
 
 func startWithMetrics(t *testing.T) (*rig, *rawClient, sdkmetric.Reader) {
 	r, reader := newRig(t, neverIdle), sdkmetric.NewManualReader()
-	r.config.MetricReaders = []sdkmetric.Reader{reader}
+	r.config.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	return r, r.start(), reader
 }
 
@@ -93,11 +95,29 @@ func TestMetricsShowTrafficAndGoWithTheirTopic(t *testing.T) {
 func TestMetricsTellFollowersFromConsumers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, reader := newRig(t), sdkmetric.NewManualReader()
-		r.config.Nodes, r.config.MetricReaders = 3, []sdkmetric.Reader{reader}
+		r.config.Nodes, r.config.MeterProvider = 3, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 		r.start().create("t", 1)
 		batch := batchOf("v")
 		r.leaderOf("t").produce("t", batch)
 		equal(t, "sent to followers", collect(t, reader, "replication.bytes.total"), map[string]float64{"t": float64(2 * len(batch))})
 		equal(t, "sent to consumers", collect(t, reader, "fetch.bytes.total"), map[string]float64{})
 	})
+}
+
+type flushedProvider struct {
+	metric.MeterProvider
+	flush func()
+}
+
+func (p flushedProvider) ForceFlush(context.Context) error { p.flush(); return nil }
+
+func TestShutdownFlushesTheMetricsBeforeItWithdrawsThem(t *testing.T) {
+	r, reader := newRig(t), sdkmetric.NewManualReader()
+	var last map[string]float64
+	r.config.MeterProvider = flushedProvider{sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), func() { last = collect(t, reader, "produce.records.total") }}
+	w := r.start()
+	w.create("t", 1)
+	w.produce("t", batchOf("v"))
+	r.stop()
+	equal(t, "flushed", last, map[string]float64{"t": 1})
 }

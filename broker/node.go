@@ -15,8 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
-
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/broker/internal/replica"
@@ -38,7 +36,6 @@ type node struct {
 	ended    chan struct{}
 	logger   *slog.Logger
 	settings *settings
-	meters   *sdkmetric.MeterProvider
 	seams    seam.Seams
 	undo     []func() error // what stop does, last first
 
@@ -81,7 +78,7 @@ type node struct {
 
 func newNode(h *host, slot int, settings *settings) *node {
 	n := &node{
-		host: h, slot: slot, ended: make(chan struct{}), logger: h.logger, settings: settings, meters: h.meters, seams: h.seams,
+		host: h, slot: slot, ended: make(chan struct{}), logger: h.logger, settings: settings, seams: h.seams,
 		scheduler: scheduler.New(settings.backgroundThreads, h.logger), view: controller.NewView(),
 		duties: duties{ready: make(chan struct{}, 1)}, rolesTaken: make(chan struct{}),
 		refreshing: newTurn(), configuring: newTurn(), producerIDs: producerIDs{turn: newTurn()},

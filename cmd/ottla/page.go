@@ -76,7 +76,7 @@ func readPagePassword(file string) (string, error) {
 // listens first, so that its health checks answer while the broker recovers.
 func startWithPage(ctx context.Context, cfg broker.Config, pageCfg web.Config) (*broker.Broker, *web.Server, error) {
 	reader := sdkmetric.NewManualReader()
-	cfg.MetricReaders = append(cfg.MetricReaders, reader)
+	cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	b, err := broker.New(cfg)
 	if err != nil {
 		return nil, nil, err

@@ -36,7 +36,7 @@ func listen(t *testing.T, s setup) *testPage {
 	t.Helper()
 	p := &testPage{t: t, browser: &http.Client{Transport: &http.Transport{}}}
 	quiet, reader := slog.New(slog.DiscardHandler), sdkmetric.NewManualReader()
-	s.broker.Logger, s.broker.MetricReaders = quiet, []sdkmetric.Reader{reader}
+	s.broker.Logger, s.broker.MeterProvider = quiet, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	if s.broker.Settings["listeners"] == "" {
 		s.broker.Listen = "127.0.0.1:0"
 	}

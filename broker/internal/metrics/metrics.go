@@ -24,8 +24,7 @@ type Window struct {
 	Samples int
 }
 
-// Registry makes the metrics of one node. A nil Registry makes nil sensors,
-// which record nothing.
+// Registry makes the metrics of one node.
 type Registry struct {
 	meter  metric.Meter
 	window Window
@@ -41,18 +40,10 @@ func NewRegistry(meter metric.Meter, window Window, node attribute.KeyValue) *Re
 }
 
 // Err returns what went wrong while making metrics.
-func (r *Registry) Err() error {
-	if r == nil {
-		return nil
-	}
-	return r.err
-}
+func (r *Registry) Err() error { return r.err }
 
 // Close withdraws every series.
 func (r *Registry) Close() (err error) {
-	if r == nil {
-		return nil
-	}
 	for _, registration := range r.registrations {
 		err = errors.Join(err, registration.Unregister())
 	}
@@ -85,14 +76,11 @@ func (r *Registry) register(observe func(metric.Observer), instruments ...metric
 
 // Gauge publishes the value that read returns at each collection.
 func (r *Registry) Gauge(name, unit, description string, read func() int) {
-	if r == nil {
-		return
-	}
 	g := r.gauge(name, unit, description)
 	r.register(func(o metric.Observer) { o.ObserveFloat64(g, float64(read()), metric.WithAttributes(r.node)) }, g)
 }
 
-// Sensor summarises a stream of values, in one series for each label.
+// Sensor summarises a stream of values, in one series for each label. A nil Sensor records nothing.
 type Sensor struct {
 	window Window
 	series sync.Map // label to *series
@@ -102,9 +90,6 @@ type Sensor struct {
 // name.min and name.max over the window, and name.total and name.count since
 // the series began. The label goes in the attribute key.
 func (r *Registry) Sensor(name, unit, description string, key attribute.Key) *Sensor {
-	if r == nil {
-		return nil
-	}
 	s := &Sensor{window: r.window}
 	rate := r.gauge(name+".rate", unit+"/s", description+": recent sum a second")
 	mean := r.gauge(name+".avg", unit, description+": recent average")
