@@ -52,7 +52,8 @@ type simulation struct {
 	machine  *machine
 	now      time.Time
 	ids      int
-	log      []record // as decoded from the bytes that were appended
+	log      []record                     // as decoded from the bytes that were appended
+	replays  map[int]map[recordKey]string // the state that log gives, by how much of it is cleaned
 	waiting  map[*call]func(kmsg.Response)
 	offsets  map[topicPartition]int64 // the last acknowledged
 
@@ -63,7 +64,7 @@ type simulation struct {
 func newSimulation(t *rapid.T) *simulation {
 	s := &simulation{t: t, settings: DefaultSettings(), now: time.Unix(1e9, 0), offsets: map[topicPartition]int64{}}
 	s.settings.initialRebalanceDelay = rapid.SampledFrom([]time.Duration{0, 3 * time.Second}).Draw(t, "delay")
-	s.settings.classicMaxSize, s.settings.retentionCheck = 3, time.Minute
+	s.settings.classicMaxSize, s.settings.retentionCheck, s.settings.retention = 3, time.Minute, 12*time.Hour
 	s.topics.Resize("a", 5)
 	s.topics.Resize("b", 2)
 	s.recover()
@@ -84,12 +85,13 @@ func (s *simulation) replay(records []record) *machine {
 }
 
 func (s *simulation) recover() {
-	s.machine, s.waiting = s.replay(s.log), map[*call]func(kmsg.Response){}
+	s.machine, s.waiting, s.replays = s.replay(s.log), map[*call]func(kmsg.Response){}, map[int]map[recordKey]string{}
 	s.perform(s.machine.resume(s.now))
 }
 
 func (s *simulation) perform(out output) {
 	for _, batch := range encodeBatches(out.records) {
+		clear(s.replays)
 		if err := decodeBatch(batch, func(r record) { s.log = append(s.log, r) }); err != nil {
 			s.t.Fatal(err)
 		}
@@ -176,14 +178,17 @@ func (s *simulation) check(t *rapid.T) {
 	s.t = t
 	live := storedState(s.machine)
 	for _, cleaned := range []int{0, len(s.log) / 2, len(s.log)} {
-		replayed := storedState(s.replay(compact(s.log, cleaned)))
+		if s.replays[cleaned] == nil {
+			s.replays[cleaned] = storedState(s.replay(compact(s.log, cleaned)))
+		}
+		replayed := maps.Clone(s.replays[cleaned])
 		if g := s.machine.classicGroup(simulatedGroup); g != nil && (g.generation == 0 || g.state == preparing || g.state == completing) {
 			key := recordKey{kind: classicGroupRecord} // only outcomes are stored
 			delete(live, key)
 			delete(replayed, key)
 		}
-		if diff := cmp.Diff(live, replayed); diff != "" {
-			t.Fatalf("memory and a replay with %d records cleaned differ:\n%s", cleaned, diff)
+		if !maps.Equal(live, replayed) {
+			t.Fatalf("memory and a replay with %d records cleaned differ:\n%s", cleaned, cmp.Diff(live, replayed))
 		}
 	}
 
