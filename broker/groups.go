@@ -58,13 +58,11 @@ func announceFeature(resp *kmsg.ApiVersionsResponse, feature string, level int16
 	resp.FinalizedFeatures = append(resp.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: feature, MinVersionLevel: level, MaxVersionLevel: level})
 }
 
-func (n *node) startGroups() error {
+func (n *node) startGroups() {
 	n.groups.coordinator = coordinator.New(n.settings.groups, groupTopics{n.view}, n.logger)
 	n.groups.coordinator.Deposed = func() bool { return !n.membership.Load().live() }
-	return nil
+	n.onStop(func() error { n.groups.coordinator.Close(); return nil })
 }
-
-func (n *node) stopGroups() { n.groups.coordinator.Close() }
 
 // coordinatorsChanged makes groups and transactions follow the leadership of their partitions.
 func (n *node) coordinatorsChanged(delta controller.Delta) {

@@ -220,10 +220,7 @@ func (n *node) loadLogs(progress loadProgress) error {
 }
 
 func (n *node) takeRoles() error {
-	if err := n.startGroups(); err != nil {
-		return err
-	}
-	n.onStop(func() error { n.stopGroups(); return nil })
+	n.startGroups()
 	n.startTransactions()
 	if err := n.follow(); err != nil {
 		return err

@@ -30,7 +30,11 @@ type membership struct {
 	controller *controller.Controller
 }
 
+// live takes nil for a node that has not joined yet, whose coordinators may be at work already.
 func (m *membership) live() bool {
+	if m == nil {
+		return false
+	}
 	select {
 	case <-m.session.Done():
 		return false
