@@ -14,7 +14,7 @@ import (
 	"github.com/ottla/ottla/internal/vfs"
 )
 
-// zooKeeperMark is the file that keeps a data directory from being started as a cluster of its own.
+// zooKeeperMark is the file that keeps a node's directories from being started as a cluster of its own.
 const zooKeeperMark = "zookeeper"
 
 func zooKeeperAddress(field *string) parser {
@@ -31,12 +31,33 @@ func (h *host) openZooKeeper() (err error) {
 }
 
 func (h *host) refuseZooKeeperData() error {
-	mark := filepath.Join(h.dataDir, zooKeeperMark)
-	address, err := vfs.ReadFile(h.disk, mark)
-	if err != nil {
-		return nil // any trouble with the directory shows when the store opens
+	for _, dir := range append([]string{h.dataDir}, h.settings.logDirs...) {
+		if dir == "" {
+			continue
+		}
+		// Any trouble with a directory shows when it is opened.
+		if address, err := vfs.ReadFile(h.disk, filepath.Join(dir, zooKeeperMark)); err == nil {
+			return fmt.Errorf("the directory %s belongs to a cluster on ZooKeeper, first at %.300q; pass --zookeeper or set zookeeper.connect", dir, address)
+		}
 	}
-	return fmt.Errorf("the data directory %s belongs to a cluster on ZooKeeper, first at %.300q; pass --zookeeper or set zookeeper.connect", h.dataDir, address)
+	return nil
+}
+
+// markZooKeeperData marks the data directory or, if there is none, each log directory that works.
+func (n *node) markZooKeeperData() error {
+	h, dirs := n.host, n.logs.Dirs()
+	if h.dataDir != "" {
+		dirs = []logdir.Dir{{Path: h.dataDir}}
+	}
+	for _, dir := range dirs {
+		if dir.Err != nil {
+			continue
+		}
+		if err := cmp.Or(h.disk.MkdirAll(dir.Path), vfs.ReplaceFile(h.disk, filepath.Join(dir.Path, zooKeeperMark), []byte(h.zookeeper.String()))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // registrationWait is how long a starting node waits for its last life's session
@@ -78,8 +99,8 @@ func (n *node) settleZooKeeperIdentity() error {
 	case dirsNode != controller.NoNode && dirsNode != id:
 		return fmt.Errorf("the broker id is %d in the settings but %d in meta.properties; correct node.id or use another data directory", id, dirsNode)
 	}
-	if dirsCluster == "" && h.dataDir != "" {
-		if err := cmp.Or(h.disk.MkdirAll(h.dataDir), vfs.ReplaceFile(h.disk, filepath.Join(h.dataDir, zooKeeperMark), []byte(h.zookeeper.String()))); err != nil {
+	if dirsCluster == "" {
+		if err := n.markZooKeeperData(); err != nil {
 			return err
 		}
 	}

@@ -1,12 +1,16 @@
 package broker_test
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"strings"
 	"testing"
 
 	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/internal/vfs"
 )
 
 // The tests with a real ZooKeeper are in the interop module.
@@ -37,4 +41,33 @@ func TestAStartWithoutZooKeeperFailsAndNamesItsAddress(t *testing.T) {
 	if err := b.Start(t.Context()); err == nil || !strings.Contains(err.Error(), "ZooKeeper at "+address) || b.State() != broker.NotRunning {
 		t.Errorf("the broker is %v after the error %v", b.State(), err)
 	}
+}
+
+func TestTheFilesOfAClusterOnZooKeeperDoNotStartWithoutIt(t *testing.T) {
+	for name, config := range map[string]broker.Config{"data directory": {DataDir: "/data"}, "log.dirs": {Settings: pairs([]string{"log.dirs=/a,/b"})}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, "zookeeper.connect=zookeeper.invalid:2181", "log.dirs="+config.Settings["log.dirs"])
+			r.config.DataDir = config.DataDir
+			standIn, err := store.OpenEmbedded(vfs.NewMem(), "/store", r.config.Logger)
+			check(t, err)
+			defer standIn.Close()
+			ctx := r.build()
+			seams := seam.From(ctx)
+			seams.Connect = func(ctx context.Context, _ int, _ store.Store) (store.Session, error) { return standIn.Connect(ctx) }
+			check(t, r.Start(seam.With(ctx, seams)))
+			r.stop()
+			equal(t, "a warning", strings.Contains(r.logged.String(), "WARN"), false)
+
+			delete(r.config.Settings, "zookeeper.connect")
+			mentions(t, r.tryStart(), "belongs to a cluster on ZooKeeper", "zookeeper.invalid:2181")
+		})
+	}
+}
+
+func TestAFileCalledZooKeeperInTheWorkingDirectoryDoesNotStopAStart(t *testing.T) {
+	r := newRig(t, "log.dirs=/logs")
+	r.config.DataDir = ""
+	check(t, vfs.ReplaceFile(r.disk, "zookeeper", []byte("#!/bin/sh")))
+	check(t, r.tryStart())
+	equal(t, "a warning, as of the store among the logs", strings.Contains(r.logged.String(), "WARN"), false)
 }

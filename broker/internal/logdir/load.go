@@ -134,7 +134,8 @@ func (m *Manager) isDir(d *directory, entry vfs.Info) bool {
 
 func isOwnFile(name string) bool {
 	name = strings.TrimSuffix(name, vfs.TempSuffix)
-	return name == lockFile || name == metaFile ||
+	const store, zooKeeperMark = "store", "zookeeper" // what a broker without a data directory keeps here
+	return name == lockFile || name == metaFile || name == store || name == zooKeeperMark ||
 		slices.ContainsFunc(checkpointFiles(), func(f checkpointFile) bool { return f.name == name })
 }
 
