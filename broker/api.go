@@ -162,28 +162,4 @@ func nullIfEmpty(s string) *string {
 	return &s
 }
 
-// repeated returns the keys that occur more than once among items.
-func repeated[T any, K comparable](items []T, key func(T) K) map[K]bool {
-	seen, again := make(map[K]bool, len(items)), map[K]bool{}
-	for _, item := range items {
-		if k := key(item); seen[k] {
-			again[k] = true
-		} else {
-			seen[k] = true
-		}
-	}
-	return again
-}
-
-// distinct returns the first of the items that share a key, since Kafka answers those once.
-func distinct[T any, K comparable](items []T, key func(T) K) []T {
-	seen := make(map[K]bool, len(items))
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool {
-		k := key(item)
-		again := seen[k]
-		seen[k] = true
-		return again
-	})
-}
-
 var errRepeated = fmt.Errorf("the request names this more than once: %w", protocol.ErrInvalidRequest)

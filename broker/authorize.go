@@ -193,12 +193,3 @@ func screen[T any](items []T, codeOf func(T) int16) (allowed []T, rest []refused
 	}
 	return allowed, rest
 }
-
-// each answers every item of a list.
-func each[T, A any](items []T, answer func(T) A) []A {
-	answers := make([]A, len(items))
-	for i, item := range items {
-		answers[i] = answer(item)
-	}
-	return answers
-}

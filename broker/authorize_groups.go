@@ -59,7 +59,6 @@ func (n *node) visibleTopics(from *caller) func(topic string) bool {
 
 func guardFindCoordinator(c call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	codeOf := func(key string) int16 {
-		const groupKey, transactionKey = 0, 1
 		switch req.CoordinatorType {
 		case groupKey:
 			return unless(c.group(opDescribe, key), groupDenied)

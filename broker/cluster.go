@@ -8,20 +8,22 @@ import (
 	"strconv"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/broker/internal/txn"
 	"github.com/ottla/ottla/protocol"
 )
 
 const (
-	offsetsTopic = "__consumer_offsets"
+	offsetsTopic = coordinator.OffsetsTopic
 	minInSync    = "min.insync.replicas"
 )
 
 // isInternal reports whether the broker itself, and no client, writes to the topic.
 func isInternal(topic string) bool {
-	return topic == offsetsTopic || topic == "__transaction_state"
+	return topic == offsetsTopic || topic == txn.StateTopic
 }
 
 // errNotJoined is for requests that need the store while the node has no session.

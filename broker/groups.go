@@ -112,7 +112,12 @@ func (n *node) ensureOffsetsTopic(ctx context.Context) error {
 	return n.refresh() // another request may have made the topic, and still be applying it
 }
 
-const maxCoordinatorKeys = 100_000
+const (
+	firstBatchedFindCoordinator = 4
+	maxCoordinatorKeys          = 100_000
+
+	groupKey, transactionKey = 0, 1 // FindCoordinator's types of key
+)
 
 func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	if len(req.CoordinatorKeys) > maxCoordinatorKeys { // any reply has an entry for each, far larger than its key
@@ -124,7 +129,7 @@ func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.Find
 	for _, key := range req.CoordinatorKeys {
 		resp.Coordinators = append(resp.Coordinators, n.coordinatorOf(topic, key, failure))
 	}
-	if req.Version < 4 {
+	if req.Version < firstBatchedFindCoordinator {
 		c := n.coordinatorOf(topic, req.CoordinatorKey, failure)
 		resp.NodeID, resp.Host, resp.Port, resp.ErrorCode, resp.ErrorMessage = c.NodeID, c.Host, c.Port, c.ErrorCode, c.ErrorMessage
 	}
@@ -133,7 +138,6 @@ func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.Find
 
 // coordinatorTopic returns the topic whose leaders coordinate a type of key, and makes it on first use.
 func (n *node) coordinatorTopic(ctx context.Context, keyType int8) (topic string, err error) {
-	const groupKey, transactionKey = 0, 1
 	var settings string
 	switch keyType {
 	case groupKey:

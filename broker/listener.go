@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/tls"
 	"fmt"
@@ -135,8 +134,6 @@ func (c *connection) readdress(resp kmsg.Response) {
 	}
 }
 
-const firstBatchedFindCoordinator = 4
-
 func (c *connection) readdressMetadata(resp *kmsg.MetadataResponse) {
 	const firstWithListenerNotFound = 6
 	var hidden []int32
@@ -174,21 +171,4 @@ func (c *connection) locate(node int32, host *string, port *int32) bool {
 		*port = -1
 	}
 	return ok
-}
-
-// keep lets wanted edit each item, and drops in place those that it refuses.
-func keep[T any](items []T, wanted func(*T) bool) []T {
-	kept := items[:0]
-	for i := range items {
-		if wanted(&items[i]) {
-			kept = append(kept, items[i])
-		}
-	}
-	return kept
-}
-
-// mechanism is a SASL mechanism as one listener offers it.
-type mechanism struct {
-	*mechanismSettings
-	begin func(context.Context) conversation
 }

@@ -30,6 +30,12 @@ const (
 
 type conversation = auth.Conversation
 
+// mechanism is a SASL mechanism as one listener offers it.
+type mechanism struct {
+	*mechanismSettings
+	begin func(context.Context) conversation
+}
+
 // login is how far a connection has got with proving who it is. The connection's goroutine owns it.
 type login struct {
 	due     time.Time // when the first login must be over; zero once it is
