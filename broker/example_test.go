@@ -34,3 +34,28 @@ func Example() {
 	// running
 	// not running
 }
+
+// A node that stops hands its partitions to the others first.
+func ExampleBroker_StopNode() {
+	ctx := context.Background()
+	b, err := broker.New(broker.Config{Listen: "127.0.0.1:0", Nodes: 3, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := b.Start(ctx); err != nil {
+		log.Fatal(err)
+	}
+	if err := b.StopNode(ctx, 1); err != nil {
+		log.Fatal(err)
+	}
+	for _, node := range b.Nodes() {
+		fmt.Println(node.ID, node.Running)
+	}
+	if err := b.Shutdown(ctx); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// 0 true
+	// 1 false
+	// 2 true
+}

@@ -148,10 +148,16 @@ func (n *node) coordinatorTopic(ctx context.Context, keyType int8) (topic string
 		return "", fmt.Errorf("this broker coordinates consumer groups and transactions, but not share groups: %w", protocol.ErrInvalidRequest)
 	}
 	if err != nil {
-		n.logger.Warn("there is no coordinator until its topic can be created", "topic", topic, "error", err)
+		n.warnOfMissing(topic, err)
 		err = fmt.Errorf("%w: creating %s, as the %s settings ask: %w", protocol.ErrCoordinatorNotAvailable, topic, settings, err)
 	}
 	return topic, err
+}
+
+func (n *node) warnOfMissing(topic string, cause error) {
+	if n.missingTopics.allow() { // every client asks again several times a second
+		n.logger.Warn("there is no coordinator until its topic can be created", "topic", topic, "error", cause)
+	}
 }
 
 func (n *node) coordinatorOf(topic, key string, failure error) kmsg.FindCoordinatorResponseCoordinator {

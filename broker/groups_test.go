@@ -165,3 +165,14 @@ func TestACommitThatTheDiskRefusesIsNeitherAcknowledgedNorShown(t *testing.T) {
 		hasCode(t, "commit", w.commitOrders("billing", member, 7), 0)
 	})
 }
+
+func TestClientsThatRetryForAMissingCoordinatorDoNotFloodTheLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startRig(t, "offsets.topic.replication.factor=3")
+		for range 5 {
+			found := do[*kmsg.FindCoordinatorResponse](w, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "g"})
+			hasCode(t, "FindCoordinator", found.ErrorCode, protocol.ErrCoordinatorNotAvailable)
+		}
+		equal(t, "warnings", strings.Count(r.logged.String(), "there is no coordinator"), 1)
+	})
+}

@@ -72,6 +72,7 @@ type node struct {
 	sessionRoom     sessionRoom
 	storageErrors   throttle
 	denials         throttle
+	missingTopics   throttle
 	connections     atomic.Int64
 	filesLeft       atomic.Bool // a deletion failed, and waits for the next start
 }

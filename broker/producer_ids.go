@@ -14,6 +14,7 @@ import (
 type producerIDs struct {
 	turn      turn // guards next and end
 	next, end int64
+	failures  throttle
 }
 
 // avoid keeps new ids above one that is in a log, which may have come from another cluster.
@@ -37,7 +38,7 @@ func (n *node) nextProducerID(ctx context.Context) (id int64, err error) {
 		id, ids.next = ids.next, ids.next+1
 		return nil
 	})
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && ids.failures.allow() {
 		n.logger.Error("could not reserve producer ids", "error", err)
 	}
 	return id, err

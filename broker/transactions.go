@@ -105,7 +105,7 @@ func (n *node) ensureStateTopic(ctx context.Context) error {
 
 func (n *node) addOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
 	if err := n.ensureOffsetsTopic(ctx); err != nil {
-		n.logger.Warn("transactions cannot take offsets until the offsets topic can be created", "error", err)
+		n.warnOfMissing(offsetsTopic, err)
 		return &kmsg.AddOffsetsToTxnResponse{Version: req.Version, ErrorCode: int16(protocol.ErrCoordinatorNotAvailable)}
 	}
 	index := shard.PartitionFor(req.Group, transactionCluster{n}.Partitions(offsetsTopic))
