@@ -157,6 +157,14 @@ func TestKeysComeFromAServer(t *testing.T) {
 	}
 }
 
+func TestAnIssuerThatRedirectsInACircleIsNotAskedForEver(t *testing.T) {
+	server := httptest.NewServer(http.RedirectHandler("/keys", http.StatusFound))
+	defer server.Close()
+	if _, err := auth.LoadKeySet(t.Context(), must(auth.ParseKeySource(server.URL)), time.Hour, nil); !strings.Contains(fmt.Sprint(err), "10 redirects") {
+		t.Error(err)
+	}
+}
+
 func TestAnIssuerThatHangsHoldsUpOnlyTheLoginThatAsksIt(t *testing.T) {
 	us := newIssuer(t)
 	var requests atomic.Int32

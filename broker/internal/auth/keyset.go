@@ -22,6 +22,7 @@ import (
 
 const (
 	maxKeySetSize = 1 << 20
+	maxRedirects  = 10
 	fetchTimeout  = 10 * time.Second
 	// minRefetch keeps tokens that name unknown keys from flooding the issuer with requests.
 	minRefetch = 10 * time.Second
@@ -55,6 +56,14 @@ func checkPrivate(source *url.URL) error {
 		return errors.New("anyone on the way could replace keys that come by http; use https, or copy them to a file: URL")
 	}
 	return nil
+}
+
+// checkRedirect takes the place of net/http's own check, and so has to keep its limit.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	if len(via) >= maxRedirects {
+		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+	}
+	return checkPrivate(next.URL)
 }
 
 // LoadKeySet reads the keys for the first time.
@@ -142,7 +151,7 @@ func (s *KeySet) read(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	req.Close = true
-	client := http.Client{Timeout: fetchTimeout, CheckRedirect: func(next *http.Request, _ []*http.Request) error { return checkPrivate(next.URL) }}
+	client := http.Client{Timeout: fetchTimeout, CheckRedirect: checkRedirect}
 	resp, err := client.Do(req)
 	if err != nil {
 		return nil, errors.Unwrap(err) // without the URL, whose query may be secret
