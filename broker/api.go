@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/broker/internal/shape"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -103,7 +104,7 @@ const amplification = 32
 func (a api) sizeLimit() int {
 	switch a.key {
 	case kmsg.Produce:
-		return math.MaxInt32 // checkProduceShape bounds its entries
+		return math.MaxInt32 // shape.CheckProduce bounds its entries
 	case kmsg.ApiVersions, kmsg.InitProducerID, kmsg.DescribeCluster, kmsg.Heartbeat, kmsg.ListGroups:
 		return 256 << 10
 	}
@@ -130,7 +131,7 @@ func (a api) decode(frame []byte) (wire.RequestHeader, kmsg.Request, error) {
 		return header, nil, err
 	}
 	if a.key == kmsg.Produce {
-		err = checkProduceShape(body, header.Version)
+		err = shape.CheckProduce(body, header.Version)
 	}
 	if err == nil {
 		err = req.ReadFrom(body)

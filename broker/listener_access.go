@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ottla/ottla/broker/internal/auth"
 	"github.com/ottla/ottla/internal/keystore"
 )
 
@@ -57,7 +58,7 @@ func (b *Broker) Listeners() []Listener {
 // verifyNode accepts a certificate that a node of this process serves, that another has
 // registered, or that the listener's trust store, or else the system's, vouches for under a node's name.
 func (h *host) verifyNode(index int, chain []*x509.Certificate) (err error) {
-	presented, nodes := fingerprintOf(chain[0].Raw), h.running()
+	presented, nodes := auth.Fingerprint(chain[0].Raw), h.running()
 	for _, n := range nodes {
 		if bytes.Equal(presented, n.listeners[index].fingerprint()) || n.isPeerCertificate(chain[0]) {
 			return nil

@@ -8,10 +8,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
-	"crypto/sha256"
-	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -27,31 +24,8 @@ func (n *node) secured(peer controller.Broker, config conn.Config) conn.Config {
 		config.SASL = nodeLogin{n, peer.ID}
 	}
 	own := n.listeners[slices.IndexFunc(n.listeners, func(l *listener) bool { return l.interNode })]
-	if peer.Certificate == nil && own.tlsConfig == nil {
-		return config
-	}
-	// A node that wants TLS does not fall back for a peer without it.
-	config.TLS = &tls.Config{
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection accepts one certificate alone
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if !bytes.Equal(fingerprintOf(state.PeerCertificates[0].Raw), peer.Certificate) {
-				return fmt.Errorf("the certificate is not the one that node %d has registered", peer.ID)
-			}
-			return nil
-		},
-	}
-	if own.tlsConfig != nil {
-		config.TLS.MinVersion, config.TLS.CipherSuites = own.tlsConfig.MinVersion, own.tlsConfig.CipherSuites
-		config.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			return &own.tlsConfig.Certificates[0], nil
-		}
-	}
+	config.TLS = auth.NodeTLS(own.tlsConfig, peer.ID, peer.Certificate)
 	return config
-}
-
-func fingerprintOf(certificate []byte) []byte {
-	sum := sha256.Sum256(certificate)
-	return sum[:]
 }
 
 // fingerprint returns nil without TLS.
@@ -59,11 +33,11 @@ func (l *listener) fingerprint() []byte {
 	if l.tlsConfig == nil {
 		return nil
 	}
-	return fingerprintOf(l.tlsConfig.Certificates[0].Certificate[0])
+	return auth.Fingerprint(l.tlsConfig.Certificates[0].Certificate[0])
 }
 
 func (n *node) isPeerCertificate(certificate *x509.Certificate) bool {
-	presented := fingerprintOf(certificate.Raw)
+	presented := auth.Fingerprint(certificate.Raw)
 	return slices.ContainsFunc(n.view.Brokers(), func(b controller.Broker) bool { return bytes.Equal(b.Certificate, presented) })
 }
 

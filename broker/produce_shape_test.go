@@ -1,10 +1,12 @@
-package broker
+package broker_test
 
 import (
 	"math"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/shape"
 )
 
 // FuzzProduceShape holds the walk that guards kmsg to kmsg itself: whatever that reads, it writes in a form that passes.
@@ -18,7 +20,7 @@ func FuzzProduceShape(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, version uint8, body []byte) {
 		req := kmsg.ProduceRequest{Version: int16(min(max(version, 3), 13))}
-		passed := checkProduceShape(body, req.Version) == nil
+		passed := shape.CheckProduce(body, req.Version) == nil
 		if req.ReadFrom(body) != nil {
 			return
 		}
@@ -26,10 +28,10 @@ func FuzzProduceShape(f *testing.F) {
 		if written == nil {
 			return // a string that is too long
 		}
-		if err := checkProduceShape(written, req.Version); err != nil {
+		if err := shape.CheckProduce(written, req.Version); err != nil {
 			t.Fatalf("refused a request that kmsg wrote (the input passed: %t): %v", passed, err)
 		}
-		if checkProduceShape(written[:len(written)-1], req.Version) == nil {
+		if shape.CheckProduce(written[:len(written)-1], req.Version) == nil {
 			t.Fatal("passed a request that lacks its last byte")
 		}
 	})

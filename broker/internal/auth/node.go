@@ -6,8 +6,11 @@ package auth
 // comes back, together with whom it means to talk to.
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"strconv"
@@ -50,4 +53,32 @@ func (c *nodeConversation) Step(message []byte) ([]byte, *Identity, error) {
 		return nil, nil, fmt.Errorf("the proof is not that of a live node %d", c.peer)
 	}
 	return nil, &Identity{User: strconv.Itoa(int(c.peer)), Node: true}, nil
+}
+
+// Fingerprint is what a node registers of its certificate.
+func Fingerprint(certificate []byte) []byte {
+	sum := sha256.Sum256(certificate)
+	return sum[:]
+}
+
+// NodeTLS returns how a node that serves with own connects to a peer that has registered a
+// fingerprint. It is nil only if both are: a node with TLS does not fall back for a peer without.
+func NodeTLS(own *tls.Config, peer int32, registered []byte) *tls.Config {
+	if own == nil && registered == nil {
+		return nil
+	}
+	config := &tls.Config{
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection accepts one certificate alone
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if !bytes.Equal(Fingerprint(state.PeerCertificates[0].Raw), registered) {
+				return fmt.Errorf("the certificate is not the one that node %d has registered", peer)
+			}
+			return nil
+		},
+	}
+	if own != nil {
+		config.MinVersion, config.CipherSuites = own.MinVersion, own.CipherSuites
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own.Certificates[0], nil }
+	}
+	return config
 }

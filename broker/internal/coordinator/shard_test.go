@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/shard"
+	"github.com/ottla/ottla/broker/internal/transcript"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -19,11 +20,11 @@ import (
 func inMemory(t *testing.T, test func(t *testing.T, s *memoryStage, expect func(command, want string))) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newMemoryStage(t)
-		script := newScript(t, s)
-		script.run("topic orders 1")
+		script := transcript.NewScript(t, s)
+		script.Run("topic orders 1")
 		test(t, s, func(command, want string) {
 			t.Helper()
-			if got := script.run(command); !strings.Contains(got, want) {
+			if got := script.Run(command); !strings.Contains(got, want) {
 				t.Fatalf("%s: got %q, want %q in it", command, got, want)
 			}
 		})

@@ -1,4 +1,5 @@
-package broker
+// Package shape checks that a request holds what it states, before anything is allocated for it.
+package shape
 
 import (
 	"encoding/binary"
@@ -9,16 +10,16 @@ import (
 // maxProduceEntries bounds the topics, partitions and tagged fields of one Produce request.
 const maxProduceEntries = 200_000
 
-// checkProduceShape walks a Produce request without allocating. Its frame may
+// CheckProduce walks a Produce request without allocating. Its frame may
 // be 100 MiB, and kmsg sizes arrays from their stated counts, so only a request
 // that holds what it states, and not too much of it, may reach kmsg.
-func checkProduceShape(body []byte, version int16) error {
-	const firstFlexible, acksAndTimeout, topicIDSize, partitionIndex = 9, 6, 16, 4
+func CheckProduce(body []byte, version int16) error {
+	const firstFlexible, firstWithIDs, acksAndTimeout, topicIDSize, partitionIndex = 9, 13, 6, 16, 4
 	s := skipper{data: body, flexible: version >= firstFlexible}
 	s.skip(s.length(2)) // transactional id
 	s.skip(acksAndTimeout)
 	for topics := s.count(s.length(4)); topics > 0 && s.err == nil; topics-- {
-		if version >= firstProduceWithIDs {
+		if version >= firstWithIDs {
 			s.skip(topicIDSize)
 		} else {
 			s.skip(s.length(2))

@@ -1,4 +1,4 @@
-package coordinator_test
+package transcript
 
 import (
 	"fmt"
@@ -14,12 +14,12 @@ import (
 
 // format prints every field of a response that is not at its default, except for those that depend
 // on wording or settings. Lists are sorted, since Kafka's order is that of its hash tables.
-func (s *script) format(resp kmsg.Response) string {
+func (s *Script) format(resp kmsg.Response) string {
 	text := s.formatStruct(reflect.ValueOf(resp).Elem())
 	if text == "" {
 		return "ok"
 	}
-	if prefix := s.stage.prefix(); prefix != "" {
+	if prefix := s.stage.Prefix(); prefix != "" {
 		text = strings.ReplaceAll(text, prefix, "")
 	}
 	if len(text) > 120 {
@@ -28,7 +28,7 @@ func (s *script) format(resp kmsg.Response) string {
 	return text
 }
 
-func (s *script) formatStruct(v reflect.Value) string {
+func (s *Script) formatStruct(v reflect.Value) string {
 	usual := reflect.New(v.Type())
 	usual.Interface().(interface{ Default() }).Default()
 	var parts []string
@@ -53,7 +53,7 @@ func (s *script) formatStruct(v reflect.Value) string {
 // madeUpID matches a member id that its client has not been told yet.
 var madeUpID = regexp.MustCompile(`^(\w+)-[0-9a-f]{8}-[0-9a-f-]{27}$`)
 
-func (s *script) formatValue(v reflect.Value) string {
+func (s *Script) formatValue(v reflect.Value) string {
 	switch value := v.Interface().(type) {
 	case string:
 		return s.formatString(value)
@@ -86,7 +86,7 @@ func (s *script) formatValue(v reflect.Value) string {
 	}
 }
 
-func (s *script) formatString(text string) string {
+func (s *Script) formatString(text string) string {
 	switch alias, known := s.aliases[text]; {
 	case known:
 		return alias

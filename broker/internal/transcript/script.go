@@ -1,4 +1,4 @@
-package coordinator_test
+package transcript
 
 import (
 	"slices"
@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// script turns the commands of a transcript into requests.
-type script struct {
+// Script turns the commands of a transcript into requests.
+type Script struct {
 	t       *testing.T
-	stage   stage
+	stage   Stage
 	clients map[string]*client
 	sizes   map[string]int32
 	ids     map[string][16]byte // of topics
@@ -33,23 +33,25 @@ type client struct {
 // fields are the key=value words of a command.
 type fields map[string]string
 
-func newScript(t *testing.T, on stage) *script {
-	return &script{
+// NewScript returns a script that knows no clients or topics yet.
+func NewScript(t *testing.T, on Stage) *Script {
+	return &Script{
 		t: t, stage: on, clients: map[string]*client{},
 		sizes: map[string]int32{}, ids: map[string][16]byte{}, aliases: map[string]string{},
 	}
 }
 
-func (s *script) run(command string) string {
+// Run returns the answer to one command.
+func (s *Script) Run(command string) string {
 	words := strings.Fields(command)
-	if memory, ok := s.stage.(*memoryStage); ok {
-		if answer, ok := memory.control(words); ok {
+	if memory, ok := s.stage.(Controlled); ok {
+		if answer, ok := memory.Control(words); ok {
 			return answer
 		}
 	}
 	if words[0] == "topic" {
 		name, size := words[1], s.number(words[2])
-		if id := s.stage.resize(s.stage.prefix()+name, s.sizes[name], size); size > 0 {
+		if id := s.stage.Resize(s.stage.Prefix()+name, s.sizes[name], size); size > 0 {
 			s.ids[name], s.aliases[string(id[:])] = id, name
 		}
 		s.sizes[name] = size
@@ -68,7 +70,7 @@ func (s *script) run(command string) string {
 	}
 	receive := c.parked
 	if words[1] != "await" {
-		receive = s.stage.send(c.name, s.request(c, words[1], f))
+		receive = s.stage.Send(c.name, s.request(c, words[1], f))
 	}
 	if f.has("&") {
 		c.parked = receive
@@ -83,7 +85,7 @@ func (s *script) run(command string) string {
 	return s.format(resp)
 }
 
-func (s *script) learn(c *client, response kmsg.Response) {
+func (s *Script) learn(c *client, response kmsg.Response) {
 	adopt := func(id string) {
 		if _, known := s.aliases[id]; !known && id != "" && id != c.name && id != "nobody" {
 			c.id, c.ids = id, c.ids+1
@@ -105,7 +107,7 @@ func (s *script) learn(c *client, response kmsg.Response) {
 		}
 	case *kmsg.ListGroupsResponse:
 		resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool {
-			return !strings.HasPrefix(g.Group, s.stage.prefix())
+			return !strings.HasPrefix(g.Group, s.stage.Prefix())
 		})
 	}
 }
@@ -137,29 +139,33 @@ func list(text, separator string) []string {
 	return strings.Split(text, separator)
 }
 
-func (s *script) number(text string) int32 {
+func (s *Script) number(text string) int32 {
 	n, err := strconv.ParseInt(text, 10, 32)
-	must(s.t, err)
+	if err != nil {
+		s.t.Fatal(err)
+	}
 	return int32(n)
 }
 
-func (s *script) millis(text string) int32 {
+func (s *Script) millis(text string) int32 {
 	d, err := time.ParseDuration(text)
-	must(s.t, err)
+	if err != nil {
+		s.t.Fatal(err)
+	}
 	return int32(d.Milliseconds())
 }
 
 // names returns the real names of a list of groups or topics.
-func (s *script) names(text string) []string {
+func (s *Script) names(text string) []string {
 	names := list(text, ",")
 	for i := range names {
-		names[i] = s.stage.prefix() + names[i]
+		names[i] = s.stage.Prefix() + names[i]
 	}
 	return names
 }
 
 // memberID returns the id that has an alias, or else the text itself.
-func (s *script) memberID(alias string) string {
+func (s *Script) memberID(alias string) string {
 	for id, known := range s.aliases {
 		if known == alias {
 			return id
@@ -169,7 +175,7 @@ func (s *script) memberID(alias string) string {
 }
 
 // partitions reads "orders:0,1+returns:2".
-func (s *script) partitions(text string, each func(topic string, indexes []int32)) {
+func (s *Script) partitions(text string, each func(topic string, indexes []int32)) {
 	for _, part := range list(text, "+") {
 		topic, numbers, _ := strings.Cut(part, ":")
 		var indexes []int32
@@ -187,7 +193,7 @@ type identity struct {
 	generation int32
 }
 
-func (s *script) identity(c *client, verb string, f fields) identity {
+func (s *Script) identity(c *client, verb string, f fields) identity {
 	if verb == "enter" && f.get("v", "1") == "1" {
 		c.id = c.name
 	}
@@ -207,7 +213,7 @@ func (s *script) identity(c *client, verb string, f fields) identity {
 	return who
 }
 
-func (s *script) request(c *client, verb string, f fields) kmsg.Request {
+func (s *Script) request(c *client, verb string, f fields) kmsg.Request {
 	who, groups := s.identity(c, verb, f), s.names(f.get("groups", "g"))
 	var req kmsg.Request
 	switch verb {
@@ -245,7 +251,7 @@ func (s *script) request(c *client, verb string, f fields) kmsg.Request {
 	return req
 }
 
-func (s *script) join(who identity, f fields) kmsg.Request {
+func (s *Script) join(who identity, f fields) kmsg.Request {
 	req := &kmsg.JoinGroupRequest{
 		Version: 9, Group: who.group, MemberID: who.id, InstanceID: who.instance, ProtocolType: f.get("type", "consumer"),
 		SessionTimeoutMillis: s.millis(f.get("session", "5m")), RebalanceTimeoutMillis: s.millis(f.get("rebalance", "10m")),
@@ -258,7 +264,7 @@ func (s *script) join(who identity, f fields) kmsg.Request {
 }
 
 // sync reads assign=a:text,b:text.
-func (s *script) sync(who identity, f fields) kmsg.Request {
+func (s *Script) sync(who identity, f fields) kmsg.Request {
 	req := &kmsg.SyncGroupRequest{
 		Version: 5, Group: who.group, Generation: who.generation, MemberID: who.id, InstanceID: who.instance,
 		ProtocolType: new(f.get("type", "consumer")), Protocol: new(f.get("protocol", "range")),
@@ -271,7 +277,7 @@ func (s *script) sync(who identity, f fields) kmsg.Request {
 }
 
 // beat is a KIP-848 heartbeat. The one that enters has what a join needs, less the fields named by omit=.
-func (s *script) beat(who identity, enter bool, f fields) kmsg.Request {
+func (s *Script) beat(who identity, enter bool, f fields) kmsg.Request {
 	if enter {
 		who.generation = 0
 		for key, usual := range map[string]string{"topics": "orders", "owned": "", "rebalance": "10m", "assignor": "range"} {
@@ -286,7 +292,7 @@ func (s *script) beat(who identity, enter bool, f fields) kmsg.Request {
 		SubscribedTopicRegex: f.nullable("pattern"),
 	}
 	if f["pattern"] != "" {
-		req.SubscribedTopicRegex = new(s.stage.prefix() + f["pattern"])
+		req.SubscribedTopicRegex = new(s.stage.Prefix() + f["pattern"])
 	}
 	if f.has("topics") {
 		req.SubscribedTopicNames = s.names(f["topics"])
@@ -300,7 +306,7 @@ func (s *script) beat(who identity, enter bool, f fields) kmsg.Request {
 	return req
 }
 
-func (s *script) commit(who identity, f fields) kmsg.Request {
+func (s *Script) commit(who identity, f fields) kmsg.Request {
 	req := &kmsg.OffsetCommitRequest{
 		Version: 9, Group: who.group, Generation: who.generation, MemberID: who.id, InstanceID: who.instance,
 		RetentionTimeMillis: int64(s.millis(f.get("retention", "-1ms"))),
@@ -310,7 +316,7 @@ func (s *script) commit(who identity, f fields) kmsg.Request {
 		metadata = new(strings.Repeat("x", int(s.number(f["metadata-bytes"]))))
 	}
 	s.partitions(f.get("at", "orders:0"), func(topic string, indexes []int32) {
-		t := kmsg.OffsetCommitRequestTopic{Topic: s.stage.prefix() + topic}
+		t := kmsg.OffsetCommitRequestTopic{Topic: s.stage.Prefix() + topic}
 		for _, index := range indexes {
 			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
 				Partition: index, Offset: int64(s.number(f.get("offset", "1"))), LeaderEpoch: s.number(f.get("leader-epoch", "-1")), Metadata: metadata,
@@ -322,7 +328,7 @@ func (s *script) commit(who identity, f fields) kmsg.Request {
 }
 
 // fetch asks for everything unless it has at=, and as an outsider unless it has the word "member".
-func (s *script) fetch(who identity, f fields) kmsg.Request {
+func (s *Script) fetch(who identity, f fields) kmsg.Request {
 	req := &kmsg.OffsetFetchRequest{Version: 9, Group: who.group}
 	asked := kmsg.NewOffsetFetchRequestGroup()
 	if f.has("member") {
@@ -332,8 +338,8 @@ func (s *script) fetch(who identity, f fields) kmsg.Request {
 		req.Topics, asked.Topics = []kmsg.OffsetFetchRequestTopic{}, []kmsg.OffsetFetchRequestGroupTopic{}
 	}
 	s.partitions(f["at"], func(topic string, indexes []int32) {
-		req.Topics = append(req.Topics, kmsg.OffsetFetchRequestTopic{Topic: s.stage.prefix() + topic, Partitions: indexes})
-		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: s.stage.prefix() + topic, Partitions: indexes})
+		req.Topics = append(req.Topics, kmsg.OffsetFetchRequestTopic{Topic: s.stage.Prefix() + topic, Partitions: indexes})
+		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: s.stage.Prefix() + topic, Partitions: indexes})
 	})
 	for _, asked.Group = range s.names(f.get("groups", f.get("group", "g"))) {
 		req.Groups = append(req.Groups, asked)
@@ -341,10 +347,10 @@ func (s *script) fetch(who identity, f fields) kmsg.Request {
 	return req
 }
 
-func (s *script) deleteOffsets(who identity, f fields) kmsg.Request {
+func (s *Script) deleteOffsets(who identity, f fields) kmsg.Request {
 	req := &kmsg.OffsetDeleteRequest{Group: who.group}
 	s.partitions(f.get("at", "orders:0"), func(topic string, indexes []int32) {
-		t := kmsg.OffsetDeleteRequestTopic{Topic: s.stage.prefix() + topic}
+		t := kmsg.OffsetDeleteRequestTopic{Topic: s.stage.Prefix() + topic}
 		for _, index := range indexes {
 			t.Partitions = append(t.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: index})
 		}
