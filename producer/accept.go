@@ -157,8 +157,12 @@ func (p *Producer) growth(part *partition, b *batch, e *entry, listening int) (c
 		if part.isWaitingRoom() {
 			size = min(size+deltaSlack, p.memory.limit-batchOverhead-max(listening, callbackOverhead))
 		}
-		if p.memory.used < p.memory.limit/4 { // with room to spare, save the copying as it grows
-			size = max(size, min(part.lastSize, part.topic.batchSize))
+		// Starting large saves the copying as it grows.
+		switch full := part.topic.batchSize; {
+		case part.tail != nil && len(part.tail.buf) > full/2 && full <= p.memory.limit/64 && !part.inTrouble():
+			size = max(size, full) // the partition has a backlog, so the batch will fill
+		case p.memory.used < p.memory.limit/4:
+			size = max(size, min(part.lastSize, full))
 		}
 		capacity = p.memory.capacityFor(size)
 		return capacity, capacity + batchOverhead
