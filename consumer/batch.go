@@ -86,10 +86,11 @@ func (p *part) each(yield func(Message) bool) bool {
 	decoder := newDecoder(p.tenure.TopicPartition)
 	cursor := p.first // as the loop's own variable it would be copied in every turn
 	for ; cursor.Len() > 0; cursor.Advance() {
-		if !p.claim(cursor.Offset()) {
+		decoder.read(&cursor)
+		if !p.claim(decoder.message.Offset) {
 			break
 		}
-		if !yield(decoder.at(&cursor)) {
+		if !yield(decoder.message) {
 			return false
 		}
 	}

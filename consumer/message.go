@@ -47,28 +47,33 @@ func (m Message) Next() ottla.Offset {
 
 // decoder makes the messages of one partition.
 type decoder struct {
-	metadata.TopicPartition
-	millis  int64
-	time    time.Time // of millis; neighbours mostly share it
+	message Message
+	millis  int64 // of message.Time; neighbours mostly share it
 	headers records.HeaderSlab
 }
 
 const noTime = -1
 
 func newDecoder(tp metadata.TopicPartition) decoder {
-	return decoder{TopicPartition: tp, millis: noTime}
+	return decoder{message: Message{Record: ottla.Record{Topic: tp.Topic}, Partition: tp.Partition}, millis: noTime}
 }
 
-// at returns the cursor's record. It goes by value, since stores through a pointer would need write barriers.
-func (d *decoder) at(c *records.Cursor) (m Message) {
+// read sets message to the cursor's record. Changing one in place costs half as much as making each anew.
+func (d *decoder) read(c *records.Cursor) {
+	m := &d.message
 	if millis := c.Millis(); millis != d.millis {
-		d.millis, d.time = millis, time.Time{}
+		d.millis, m.Time = millis, time.Time{}
 		if millis != noTime {
-			d.time = time.UnixMilli(millis)
+			m.Time = time.UnixMilli(millis)
 		}
 	}
 	m.Headers = d.headers.Headers(c)
-	m.Topic, m.Key, m.Value, m.Time = d.Topic, c.Key(), c.Value(), d.time
-	m.Partition, m.LeaderEpoch, m.Offset = d.Partition, c.Epoch(), c.Offset()
-	return m
+	m.Key, m.Value = c.Key(), c.Value()
+	m.LeaderEpoch, m.Offset = c.Epoch(), c.Offset()
+}
+
+// at returns the cursor's record.
+func (d *decoder) at(c *records.Cursor) Message {
+	d.read(c)
+	return d.message
 }

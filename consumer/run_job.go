@@ -128,7 +128,8 @@ func (r *runner) startStreak(l *lane) {
 		defer time.AfterFunc(streakSlice, func() { j.halt.Store(true) }).Stop()
 		decoder := newDecoder(l.TopicPartition)
 		for j.cursor.Len() > 0 && !j.halt.Load() && l.Version() == version && r.asked.Err() == nil {
-			if err := handle(l.ctx, decoder.at(&j.cursor)); err != nil {
+			decoder.read(&j.cursor)
+			if err := handle(l.ctx, decoder.message); err != nil {
 				return err
 			}
 			if l.ctx.Err() == nil {

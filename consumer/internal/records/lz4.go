@@ -55,6 +55,27 @@ func lz4Blocks(buf, frame []byte) (data []byte, ok bool) {
 	return nil, false
 }
 
+// lz4 decompresses a frame, which seldom states its size. Neighbours shrink
+// alike, so a large one goes straight to memory sized by the last, which saves a copy.
+func (s *slab) lz4(frame []byte) (data []byte, ok bool) {
+	large := len(frame) > smallBatch
+	if guess := s.scratch.lz4Growth * 1.06 * float64(len(frame)); large && guess > 0 && guess <= maxScratch {
+		if data, ok = lz4Blocks(uncleared.Make(int(guess)), frame); ok {
+			s.bytes += int(guess)
+		}
+	}
+	if !ok {
+		if data, ok = lz4Blocks(s.scratch.forLZ4(frame), frame); !ok {
+			return nil, false
+		}
+		data = s.keep(data)
+	}
+	if large {
+		s.scratch.lz4Growth = float64(len(data)) / float64(len(frame))
+	}
+	return data, true
+}
+
 // forLZ4 returns room for a frame that has shrunk up to sixteenfold, within maxScratch.
 func (s *Scratch) forLZ4(frame []byte) []byte {
 	s.buf = uncleared.Grow(s.buf[:0], min(lz4SmallestBlock+16*min(len(frame), maxScratch), maxScratch))

@@ -46,6 +46,27 @@ func TestTheUsualLZ4FramesTakeTheShortWay(t *testing.T) {
 	}
 }
 
+func TestLZ4FramesThatShrinkUnlikeTheirNeighboursComeOutWhole(t *testing.T) {
+	store, random := slab{scratch: new(Scratch)}, rand.NewChaCha8([32]byte{})
+	var got, want [][]byte
+	held := 0
+	for _, repeats := range []int{0, 0, 10_000, 10_000, 100, 20_000, 0} {
+		data := make([]byte, 2*smallBatch)
+		_, _ = random.Read(data)
+		data = append(data, bytes.Repeat([]byte("order "), repeats)...)
+		read, _ := store.lz4(lz4Frame(t, data))
+		got, want, held = append(got, read), append(want, data), held+len(data)
+	}
+	for i := range want { // only now, as a later frame must not write over an earlier one
+		if !bytes.Equal(got[i], want[i]) {
+			t.Errorf("frame %d gave %d bytes, which are not its %d", i, len(got[i]), len(want[i]))
+		}
+	}
+	if store.bytes < held {
+		t.Errorf("%d bytes are counted against the budget, and %d are held", store.bytes, held)
+	}
+}
+
 func FuzzLZ4AgreesWithTheLibrary(f *testing.F) {
 	f.Add(lz4Frame(f, bytes.Repeat([]byte("order "), 100)))
 	f.Add(lz4Frame(f, []byte("short"), lz4.ChecksumOption(false)))

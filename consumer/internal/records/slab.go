@@ -16,7 +16,10 @@ const (
 )
 
 // Scratch is space that Cut reuses from call to call. The zero value is ready.
-type Scratch struct{ buf []byte }
+type Scratch struct {
+	buf       []byte
+	lz4Growth float64 // how many times its size the last large lz4 frame held
+}
 
 // slab finds memory for the records of one chunk. Small batches share blocks,
 // so that a topic with one record a batch costs no allocation per record.
@@ -31,9 +34,8 @@ type slab struct {
 func (s *slab) records(batch wire.Batch, codec compress.Codec) ([]byte, error) {
 	compressed := codec != compress.None
 	if codec == compress.LZ4 {
-		frame := batch[wire.BatchHeaderSize:]
-		if data, ok := lz4Blocks(s.scratch.forLZ4(frame), frame); ok {
-			return s.keep(data), nil
+		if data, ok := s.lz4(batch[wire.BatchHeaderSize:]); ok {
+			return data, nil
 		}
 	}
 	if !compressed && s.detach {
