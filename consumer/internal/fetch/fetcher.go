@@ -217,7 +217,21 @@ func (f *Fetcher) Unread(p *Partition, version uint64, from records.Position) (d
 
 // Want undoes the hold that Take puts on a partition in its Hold mode.
 func (f *Fetcher) Want(p *Partition) {
-	f.change(p, func() { p.heldSince = time.Time{} })
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !p.removed {
+		p.heldSince = time.Time{}
+		f.offer(p)
+		f.replanFor(p)
+	}
+}
+
+// replanFor asks for a plan because a partition could use more data, unless that would change nothing:
+// a plan visits every partition. A fetch under way brings one with its reply, and so does room for one that waits.
+func (f *Fetcher) replanFor(p *Partition) {
+	if n := f.nodes[p.source()]; n == nil || !n.fetching && (!f.starved || !n.hungry) {
+		signal(f.replan)
+	}
 }
 
 func (f *Fetcher) change(p *Partition, apply func()) {
@@ -253,7 +267,9 @@ func (f *Fetcher) reorder(p *Partition) {
 func (f *Fetcher) dropSegment(p *Partition) {
 	r := p.segments[0].reply
 	if r.segments--; r.segments == 0 {
-		f.heldBytes -= r.bytes
+		if f.heldBytes -= r.bytes; f.starved {
+			signal(f.replan)
+		}
 	}
 	last := copy(p.segments, p.segments[1:])
 	p.segments[last], p.segments = segment{}, p.segments[:last]

@@ -101,10 +101,7 @@ func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 		p.err = err
 	case first.Empty():
 		f.dropSegment(p)
-		// While the node has a fetch under way, its reply brings the next plan.
-		if n := f.nodes[p.source()]; f.starved || n == nil || !n.fetching {
-			signal(f.replan)
-		}
+		f.replanFor(p)
 	}
 	return cursor, true
 }
