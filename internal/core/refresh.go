@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -75,15 +76,12 @@ func (c *Client) refreshLoop() {
 			continue
 		}
 		switch err := c.refresh(c.ctx, req, failures); {
-		case err == nil && failures > 0:
-			if failures > 1 {
-				c.Logger().Info("Kafka metadata is fresh again", "failed_attempts", failures)
-			}
+		case err == nil:
 			failures = 0
 		case err != nil && c.ctx.Err() == nil:
 			// One failure is routine, as when a broker closes an idle connection.
-			if failures++; failures == 2 {
-				c.Logger().Warn("cannot refresh Kafka metadata; still trying", "error", err)
+			if failures++; failures > 1 {
+				c.faults.Warn("cannot refresh Kafka metadata; still trying", telemetry.Subject{}, "error", err)
 			}
 		}
 	}

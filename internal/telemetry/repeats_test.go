@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -92,5 +93,38 @@ func TestTheLogIsQuietWhenAllIsWellAndHasOneLineForAFault(t *testing.T) {
 		}
 		cluster.Stop()
 		wantOnce(book.after(10*time.Minute), "records cannot be delivered to Kafka; still trying")
+	})
+}
+
+func TestConnectionsThatAreRefusedOnAndOffAreOneFault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		book, cfg := &logbook{lines: map[string]int{}}, brokertest.Start(t, brokertest.Config{InMemory: true}).ClientConfig()
+		var refusing atomic.Bool
+		var last atomic.Pointer[net.Conn]
+		dial := cfg.Dial
+		cfg.Logger, cfg.Dial = slog.New(book), func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if refusing.Load() {
+				return nil, errors.New("connection refused")
+			}
+			c, err := dial(ctx, network, addr)
+			last.Store(&c)
+			return c, err
+		}
+		client, err := ottla.Connect(t.Context(), cfg)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		for range 3 {
+			refusing.Store(true)
+			_ = (*last.Load()).Close()
+			time.AfterFunc(10*time.Second, func() { refusing.Store(false) })
+			if _, err := client.Refresh(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if lines := book.after(time.Second); len(lines) != 1 || lines["cannot refresh Kafka metadata; still trying"] != 1 {
+			t.Errorf("the log has %v, want one warning", lines)
+		}
 	})
 }
