@@ -23,3 +23,19 @@ func ExampleConnect() {
 	fmt.Println("nodes:", len(client.Cluster().Nodes()))
 	// Output: nodes: 1
 }
+
+func ExampleRecord_Header() {
+	record := ottla.Record{Headers: []ottla.Header{
+		{Key: "via", Value: []byte("shop")},
+		{Key: "via", Value: []byte("billing")},
+		{Key: "urgent"},
+	}}
+	for _, key := range []string{"via", "urgent", "source"} {
+		value, ok := record.Header(key)
+		fmt.Printf("%s: %q %t\n", key, value, ok)
+	}
+	// Output:
+	// via: "billing" true
+	// urgent: "" true
+	// source: "" false
+}

@@ -1,6 +1,7 @@
 package ottla
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ottla/ottla/protocol"
@@ -16,6 +17,16 @@ type Record struct {
 	Headers    []Header
 	// Time is kept to the millisecond. When sending, zero means now.
 	Time time.Time
+}
+
+// Header returns the value of the last header with the given key, and whether there is one.
+func (r Record) Header(key string) (value []byte, ok bool) {
+	for _, header := range slices.Backward(r.Headers) {
+		if header.Key == key {
+			return header.Value, true
+		}
+	}
+	return nil, false
 }
 
 // Header is a key and a value attached to a record. Keys may repeat.
