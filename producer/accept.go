@@ -159,7 +159,7 @@ func (p *Producer) growth(part *partition, b *batch, e *entry, listening int) (c
 		}
 		// Starting large saves the copying as it grows.
 		switch full := part.topic.batchSize; {
-		case part.tail != nil && len(part.tail.buf) > full/2 && full <= p.memory.limit/64 && !part.inTrouble():
+		case part.tail != nil && !part.tail.writing && len(part.tail.buf) > full/2 && full <= p.memory.limit/64 && !part.inTrouble():
 			size = max(size, full) // the partition has a backlog, so the batch will fill
 		case p.memory.used < p.memory.limit/4:
 			size = max(size, min(part.lastSize, full))

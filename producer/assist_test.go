@@ -2,6 +2,7 @@ package producer_test
 
 import (
 	"fmt"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -62,4 +63,20 @@ func TestRecordsInABurstAreDatedWithinIt(t *testing.T) {
 	if last := log[len(log)-1].Time; last.Before(ended.Add(-2 * rounding)) {
 		t.Errorf("a record sent after %v is dated %v", ended, last)
 	}
+}
+
+// For the race detector: a batch is opened while the sender compresses the one before.
+func TestABatchOpensWhileTheLastIsCompressed(t *testing.T) {
+	client := connect(t, brokertest.Start(t, brokertest.Config{Topics: map[string]int{"t": 1}}).ClientConfig())
+	p := newProducer(t, client, producer.Config{Compression: compress.Gzip, Linger: -1})
+	record := ottla.Record{Topic: "t", Value: make([]byte, 1000)}
+	for range 20 {
+		_, err := p.Send(t.Context(), record)
+		must(t, err)
+		for range 20 {
+			must(t, p.Enqueue(t.Context(), record, nil))
+			runtime.Gosched()
+		}
+	}
+	must(t, p.Close(t.Context()))
 }
