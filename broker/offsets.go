@@ -75,32 +75,30 @@ func (n *node) offsetForLeaderEpoch(_ context.Context, _ *caller, req *kmsg.Offs
 func (n *node) deleteRecords(ctx context.Context, _ *caller, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DeleteRecordsResponse)
 	resp.Topics = make([]kmsg.DeleteRecordsResponseTopic, len(req.Topics))
-	moved := map[*kmsg.DeleteRecordsResponseTopicPartition]*replica.Partition{}
+	var deletions []replica.Deletion
+	var answers []*kmsg.DeleteRecordsResponseTopicPartition // one for each deletion
 	for i, topic := range req.Topics {
 		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
 		resp.Topics[i] = kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: results}
 		for j, part := range topic.Partitions {
-			var start int64
 			p, err := n.replica(topicRef{name: topic.Topic}, part.Partition)
 			if isInternal(topic.Topic) {
 				err = protocol.ErrInvalidTopic
 			} else if err == nil {
-				start, err = p.DeleteRecords(part.Offset)
+				deletions, answers = append(deletions, replica.Deletion{Partition: p, Offset: part.Offset}), append(answers, &results[j])
 			}
-			if err == nil {
-				moved[&results[j]] = p
-			} else {
-				start = -1
-			}
-			results[j] = kmsg.DeleteRecordsResponseTopicPartition{Partition: part.Partition, ErrorCode: errorCode(err), LowWatermark: start}
+			results[j] = kmsg.DeleteRecordsResponseTopicPartition{Partition: part.Partition, ErrorCode: errorCode(err), LowWatermark: -1}
 		}
 	}
-	// Or a failover could bring the records back.
+	n.replicas.DeleteRecords(deletions)
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(req.TimeoutMillis)*time.Millisecond)
 	defer cancel()
-	for result, p := range moved {
-		if err := p.AwaitStart(ctx, result.LowWatermark); err != nil {
-			result.ErrorCode, result.LowWatermark = errorCode(err), -1
+	for i, d := range deletions {
+		if d.Err == nil {
+			d.Err = d.Partition.AwaitStart(ctx, d.Start) // or a failover could bring the records back
+		}
+		if answers[i].ErrorCode = errorCode(d.Err); d.Err == nil {
+			answers[i].LowWatermark = d.Start
 		}
 	}
 	return resp

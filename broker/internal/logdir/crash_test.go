@@ -220,7 +220,7 @@ func (w *workload) step(i int) (err error) {
 		w.Checkpoint()
 	case choice < 94 && w.config.Delete:
 		var start int64
-		if start, err = w.DeleteRecords(orders0, w.random.Int64N(w.acked+1)); err == nil {
+		if start, err = w.deleteRecords(w.log, w.random.Int64N(w.acked+1)); err == nil {
 			w.minStart = start
 		}
 	case choice >= 94:

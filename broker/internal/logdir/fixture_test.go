@@ -71,6 +71,13 @@ func (n *node) ensure(name metadata.TopicPartition, settings ...string) *log.Log
 	return Must(n.Ensure(name, ordersID, Config(settings...)))
 }
 
+func (n *node) deleteRecords(l *log.Log, offset int64) (start int64, err error) {
+	if start, err = l.DeleteBefore(offset); err == nil {
+		err = n.SaveStarts(orders0)[0]
+	}
+	return start, err
+}
+
 func (n *node) read(path string) string { return string(Must(vfs.ReadFile(n.disk, path))) }
 
 func (n *node) write(path, text string) {

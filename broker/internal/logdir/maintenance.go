@@ -10,19 +10,23 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// DeleteRecords moves a log's start up to an offset, or to its high watermark
-// for -1, so that it survives any crash. The next EnforceRetention frees the space.
-func (m *Manager) DeleteRecords(name metadata.TopicPartition, offset int64) (start int64, err error) {
+// SaveStarts makes the logs' starts survive any crash, with at most one checkpoint
+// for each directory. It returns, for each name, why that failed, or nil.
+func (m *Manager) SaveStarts(names ...metadata.TopicPartition) []error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p, err := m.online(name)
-	if err != nil {
-		return 0, err
+	failures, written := make([]error, len(names)), map[*directory]error{}
+	for i, name := range names {
+		p, err := m.online(name)
+		if err == nil && p.log.StartOffset() != p.dir.checkpoints.offsets[name].Start {
+			if _, tried := written[p.dir]; !tried {
+				written[p.dir] = m.writeCheckpoints(p.dir)
+			}
+			err = written[p.dir]
+		}
+		failures[i] = err
 	}
-	if start, err = p.log.DeleteBefore(offset); err == nil && start != p.dir.checkpoints.offsets[name].Start {
-		err = m.writeCheckpoints(p.dir)
-	}
-	return start, err
+	return failures
 }
 
 // serving returns the logs that are online and that wanted, if not nil, accepts.
@@ -65,7 +69,7 @@ func (m *Manager) Compact(ctx context.Context) {
 // that are due, and writes the checkpoint files if they have changed.
 func (m *Manager) Checkpoint() {
 	due := slices.DeleteFunc(m.serving(nil), func(p *partition) bool { return !p.log.Tidy(m.options.ProducerExpiry) })
-	inParallel(len(due), syncWorkers, func(i int) {
+	SyncTogether(len(due), func(i int) {
 		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
 	})
 	m.SaveOffsets()

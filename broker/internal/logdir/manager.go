@@ -233,7 +233,7 @@ func (m *Manager) Close() error {
 	m.closed = true
 	open := m.collectLocked(func(p *partition) bool { return p.log != nil })
 	failures := make([]error, len(open))
-	inParallel(len(open), syncWorkers, func(i int) {
+	SyncTogether(len(open), func(i int) {
 		if p := open[i]; p.dir.err() != nil {
 			p.log.Abandon(p.dir.err())
 		} else if err := p.log.Close(); err != nil {
@@ -279,6 +279,9 @@ func (m *Manager) unlock() (err error) {
 	}
 	return err
 }
+
+// SyncTogether calls do with 0 to n-1, several at once, so that the file system can commit their syncs together.
+func SyncTogether(n int, do func(i int)) { inParallel(n, syncWorkers, do) }
 
 // inParallel calls do with 0 to n-1 on a bounded number of goroutines, and waits for them.
 func inParallel(n, workers int, do func(i int)) {

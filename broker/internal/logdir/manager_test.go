@@ -26,7 +26,7 @@ func TestCleanStopKeepsEverythingThroughAPowerCut(t *testing.T) {
 		for range 5 {
 			Put(l, "k", "v")
 		}
-		Must(n.DeleteRecords(orders0, 2))
+		Must(n.deleteRecords(l, 2))
 		records := Records(l)
 		Check(n.Close())
 		Check(n.Close())
@@ -35,6 +35,36 @@ func TestCleanStopKeepsEverythingThroughAPowerCut(t *testing.T) {
 		wantEqual(t, "records", Records(n.ensure(orders0)), records)
 		wantEqual(t, "offsets", n.ensure(orders0).Offsets(), log.Offsets{Start: 2, HighWatermark: 5, RecoveryPoint: 5})
 		wantEqual(t, "checkpoint", n.read("/data/logs/recovery-point-offset-checkpoint"), "0\n1\norders 0 5\n")
+	}
+}
+
+func TestManyStartsShareOneCheckpoint(t *testing.T) {
+	n := startNode("/logs")
+	names := []metadata.TopicPartition{orders0, orders1, orders(2)}
+	for _, name := range names {
+		l := n.ensure(name)
+		Put(l, "k", "v")
+		Must(l.DeleteBefore(-1))
+	}
+	attempts, fault := 0, vfs.ErrFull
+	n.disk.SetFault(func(op vfs.Op, path string) error {
+		if op != vfs.OpCreate || !strings.Contains(path, "log-start-offset-checkpoint") {
+			return nil
+		}
+		attempts++
+		return fault
+	})
+	for _, err := range n.SaveStarts(names...) {
+		wantStorageError(t, err, "no space")
+	}
+	fault = nil
+	Check(errors.Join(n.SaveStarts(names...)...))
+	wantEqual(t, "checkpoints tried, on a full disk and then with room", attempts, 2)
+
+	n.disk = n.disk.Crash(1)
+	Check(n.open("/logs"))
+	for _, name := range names {
+		wantEqual(t, "start", n.ensure(name).StartOffset(), 1)
 	}
 }
 

@@ -1,13 +1,16 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/internal/wire"
+	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -92,16 +95,38 @@ func (p *Partition) committed(end int64, epoch int32, needsQuorum bool) (bool, e
 	return false, p.checkQuorum(protocol.ErrNotEnoughReplicasAfterAppend)
 }
 
-// DeleteRecords moves the start of the log to offset, or to the high watermark
-// for -1, and returns the new start.
-func (p *Partition) DeleteRecords(offset int64) (int64, error) {
-	defer p.wake()
+// Deletion moves the start of a partition's log to Offset, or to the high watermark for -1.
+type Deletion struct {
+	Partition *Partition
+	Offset    int64
+
+	// Set by DeleteRecords.
+	Start int64
+	Err   error
+}
+
+// DeleteRecords carries out deletions so that they survive any crash, with one checkpoint for them all.
+func (m *Manager) DeleteRecords(deletions []Deletion) {
+	names := make([]metadata.TopicPartition, len(deletions))
+	logdir.SyncTogether(len(deletions), func(i int) {
+		d := &deletions[i]
+		names[i] = d.Partition.id
+		d.Start, d.Err = d.Partition.deleteBefore(d.Offset)
+	})
+	for i, err := range m.logs.SaveStarts(names...) {
+		d := &deletions[i]
+		d.Err = cmp.Or(d.Err, err)
+		d.Partition.wake() // only now, so that a follower hears of many in one fetch
+	}
+}
+
+func (p *Partition) deleteBefore(offset int64) (start int64, err error) {
 	p.role.RLock()
 	defer p.role.RUnlock()
 	if err := p.checkLeader(AnyEpoch); err != nil {
 		return -1, err
 	}
-	return p.manager.logs.DeleteRecords(p.id, offset)
+	return p.log.DeleteBefore(offset)
 }
 
 // AwaitStart waits until no replica that could be elected has records below start.
