@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
-	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -105,7 +105,7 @@ func (c *Consumer) localChange(grouped bool) (ch change) {
 	return ch
 }
 
-func (c *Consumer) groupChange(member *group.Member) change {
+func (c *Consumer) groupChange(member *membership.Member) change {
 	taken, ok := member.Take()
 	if !ok {
 		return change{}

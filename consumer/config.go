@@ -12,6 +12,7 @@ import (
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 )
@@ -215,7 +216,7 @@ func (c *Config) applyDefaults() {
 }
 
 // fitDrainTimeout makes sure that a drain ends before the group gives up on the member.
-func (c *Config) fitDrainTimeout(member *group.Member) error {
+func (c *Config) fitDrainTimeout(member *membership.Member) error {
 	limit := time.Duration(math.MaxInt64)
 	if member != nil {
 		limit = member.RebalanceTimeout()

@@ -10,8 +10,8 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
-	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 )
@@ -51,7 +51,7 @@ type Consumer struct {
 	parts      uint64  // counts the parts ever lent
 
 	mu           sync.Mutex
-	member       *group.Member // nil if standalone; replaced when Run leaves the group
+	member       *membership.Member // nil if standalone; replaced when Run leaves the group
 	subscription *subscription
 	tenures      map[metadata.TopicPartition]*tenure
 	activity     activity
@@ -106,7 +106,7 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	clientID := cmp.Or(c.client.ClientID(), core.NewClientID("standalone"))
 	var err error
 	if cfg.Group != "" {
-		if c.member, err = group.NewMember(client, cfg.Group, cfg.Membership); err != nil {
+		if c.member, err = membership.NewMember(client, cfg.Group, cfg.Membership); err != nil {
 			return nil, err
 		}
 		clientID = c.member.ClientID()
@@ -294,7 +294,7 @@ func (c *Consumer) hookFailed() bool {
 	return c.fatal != nil
 }
 
-func (c *Consumer) currentMember() *group.Member {
+func (c *Consumer) currentMember() *membership.Member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.member
@@ -322,7 +322,7 @@ func (c *Consumer) leaveGroup(ctx context.Context) error {
 		return nil
 	}
 	err := old.Close(ctx)
-	fresh, freshErr := group.NewMember((*ottla.Client)(c.client), c.cfg.Group, c.cfg.Membership)
+	fresh, freshErr := membership.NewMember((*ottla.Client)(c.client), c.cfg.Group, c.cfg.Membership)
 	if freshErr != nil {
 		return err // the client has closed, which every later call reports
 	}

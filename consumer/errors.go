@@ -7,13 +7,13 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
-	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 )
 
 var (
 	// ErrNotOwned reports a partition that the consumer does not hold, or has lost since it read it.
-	ErrNotOwned = group.ErrNotOwned
+	ErrNotOwned = membership.ErrNotOwned
 	// ErrTruncated reports that records which were read are no longer in the log.
 	ErrTruncated = fetch.ErrTruncated
 	// ErrTopicRecreated reports that a position belongs to an earlier topic of the same name.

@@ -17,6 +17,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 )
@@ -178,7 +179,7 @@ func span(from, to int64) (offsets []int64) {
 // committed asks the cluster for a group's offset, and gives -1 if there is none.
 func (r *rig) committed(name string, partition metadata.TopicPartition) int64 {
 	r.Helper()
-	member, err := group.NewMember(r.client, name, group.Config{})
+	member, err := membership.NewMember(r.client, name, group.Config{})
 	r.must(err)
 	defer member.Close(r.ctx)
 	offsets, err := member.Committed(r.ctx, []metadata.TopicPartition{partition})

@@ -2,11 +2,12 @@ package group
 
 import (
 	"encoding/binary"
-	"fmt"
+	"maps"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla/internal/assign"
-	"github.com/ottla/ottla/metadata"
 )
 
 // An Assignor decides who reads what under the Classic protocol. It runs in
@@ -32,10 +33,6 @@ type Assignor interface {
 	// of every subscribed topic that exists. An error stops the member, as does
 	// a partition that is unknown, given out twice, or not subscribed to.
 	Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error)
-}
-
-type userDataProvider interface {
-	UserData(last Assignment, generation int32) []byte
 }
 
 // Assignment lists partition numbers by topic.
@@ -133,54 +130,28 @@ func (e eagerSticky) Assign(members []Subscription, partitions map[string]int32)
 	return e.builtin.Assign(members, partitions)
 }
 
-// lead runs the assignor and returns what each member gets in this round.
-func lead(assignor Assignor, members []Subscription, partitions map[string]int32) (assign.Plan, error) {
-	assignments, err := assignor.Assign(members, partitions)
-	if err != nil {
-		return nil, fmt.Errorf("the assignor %q failed: %w", assignor.Name(), err)
+func encodeStickyData(last Assignment, generation int32) []byte {
+	if last == nil {
+		return nil
 	}
-	plan, err := checkedPlan(assignments, members, partitions)
-	if err != nil {
-		return nil, fmt.Errorf("the assignor %q %w", assignor.Name(), err)
+	wire := kmsg.StickyMemberMetadata{Generation: generation}
+	for _, topic := range slices.Sorted(maps.Keys(last)) {
+		wire.CurrentAssignment = append(wire.CurrentAssignment,
+			kmsg.StickyMemberMetadataCurrentAssignment{Topic: topic, Partitions: last[topic]})
 	}
-	if assignor.Cooperative() {
-		assign.Withhold(assignMembers(members), partitions, plan)
-	}
-	return plan, nil
+	return wire.AppendTo(nil)
 }
 
-// checkedPlan copies an assignor's result, which may share memory with its state.
-func checkedPlan(assignments map[string]Assignment, members []Subscription, partitions map[string]int32) (assign.Plan, error) {
-	plan := make(assign.Plan, len(members))
-	known := make(map[string]bool, len(members))
-	given := partitionSet{}
-	for i, m := range members {
-		known[m.MemberID] = true
-		plan[i] = map[string][]int32{}
-		for topic, numbers := range assignments[m.MemberID] {
-			if len(numbers) == 0 {
-				continue
-			}
-			if !slices.Contains(m.Topics, topic) {
-				return nil, fmt.Errorf("gave topic %q to member %q, which does not subscribe to it", topic, m.MemberID)
-			}
-			for _, number := range numbers {
-				tp := metadata.TopicPartition{Topic: topic, Partition: number}
-				if number < 0 || number >= partitions[topic] {
-					return nil, fmt.Errorf("gave out %v, which does not exist", tp)
-				}
-				if given.has(tp) {
-					return nil, fmt.Errorf("gave out %v twice", tp)
-				}
-				given.add(tp)
-			}
-			plan[i][topic] = slices.Sorted(slices.Values(numbers))
-		}
+// decodeStickyData takes what it cannot read for no history: clients disagree on
+// the layout, and all that is at stake is stickiness.
+func decodeStickyData(encoded []byte) (last Assignment, generation int32) {
+	var wire kmsg.StickyMemberMetadata
+	if wire.ReadFrom(encoded) != nil {
+		return nil, -1
 	}
-	for id := range assignments {
-		if !known[id] {
-			return nil, fmt.Errorf("gave partitions to %q, which is not a member", id)
-		}
+	last = Assignment{}
+	for _, topic := range wire.CurrentAssignment {
+		last[topic.Topic] = append(last[topic.Topic], topic.Partitions...)
 	}
-	return plan, nil
+	return last, wire.Generation
 }

@@ -1,13 +1,6 @@
 package group
 
-import (
-	"cmp"
-	"errors"
-	"fmt"
-	"math"
-	"slices"
-	"time"
-)
+import "time"
 
 // Protocol is a way for members and their coordinator to agree on who reads what.
 type Protocol int
@@ -62,85 +55,4 @@ type Config struct {
 	// rebalance that takes nine tenths of it revokes everything until it ends.
 	// The default is five minutes; keep it above SessionTimeout.
 	RebalanceTimeout time.Duration
-}
-
-const (
-	defaultSessionTimeout    = 45 * time.Second
-	defaultHeartbeatInterval = time.Second
-	defaultRebalanceTimeout  = 5 * time.Minute
-
-	maxTimeout     = math.MaxInt32 * time.Millisecond
-	maxStringBytes = math.MaxInt16
-)
-
-// withDefaults checks c and fills in what it leaves open.
-func (c Config) withDefaults() (Config, error) {
-	c.SessionTimeout = cmp.Or(c.SessionTimeout, defaultSessionTimeout)
-	c.RebalanceTimeout = cmp.Or(c.RebalanceTimeout, defaultRebalanceTimeout)
-	c.Assignors = slices.Clone(c.Assignors)
-	if c.Protocol == Classic && len(c.Assignors) == 0 {
-		c.Assignors = []Assignor{CooperativeSticky()}
-	}
-	err := cmp.Or(
-		c.checkProtocol(),
-		c.checkAssignors(),
-		checkTimeout("SessionTimeout", c.SessionTimeout),
-		checkTimeout("RebalanceTimeout", c.RebalanceTimeout),
-		checkTimeout("HeartbeatInterval", cmp.Or(c.HeartbeatInterval, defaultHeartbeatInterval)),
-		checkLength("ServerAssignor", c.ServerAssignor),
-		checkLength("InstanceID", c.InstanceID),
-		checkLength("Rack", c.Rack),
-	)
-	if err == nil && c.HeartbeatInterval > c.SessionTimeout/2 {
-		err = fmt.Errorf("a HeartbeatInterval of %v leaves no room for a second try within the SessionTimeout of %v: use a third of it or less",
-			c.HeartbeatInterval, c.SessionTimeout)
-	}
-	if err == nil && c.Protocol == Classic && c.HeartbeatInterval > c.RebalanceTimeout/2 {
-		err = fmt.Errorf("with a HeartbeatInterval of %v, the RebalanceTimeout of %v could pass before the member has joined a rebalance: use a tenth of it or less",
-			c.HeartbeatInterval, c.RebalanceTimeout)
-	}
-	return c, err
-}
-
-func (c Config) checkProtocol() error {
-	switch {
-	case c.Protocol != Classic && c.Protocol != Consumer:
-		return fmt.Errorf("there is no Protocol %d: use group.Classic or group.Consumer", c.Protocol)
-	case c.Protocol == Classic && c.ServerAssignor != "":
-		return errors.New("a ServerAssignor needs Protocol: group.Consumer; the classic protocol takes Assignors")
-	case c.Protocol == Consumer && len(c.Assignors) > 0:
-		return errors.New("under Protocol: group.Consumer the broker assigns: set ServerAssignor in place of Assignors")
-	}
-	return nil
-}
-
-func (c Config) checkAssignors() error {
-	var names []string
-	for i, assignor := range c.Assignors {
-		if assignor == nil || assignor.Name() == "" {
-			return fmt.Errorf("the entry Assignors[%d] is nil or has no name", i)
-		}
-		if err := checkLength("an assignor's name", assignor.Name()); err != nil {
-			return err
-		}
-		if slices.Contains(names, assignor.Name()) {
-			return fmt.Errorf("the assignor %q is listed twice in Assignors", assignor.Name())
-		}
-		names = append(names, assignor.Name())
-	}
-	return nil
-}
-
-func checkTimeout(field string, d time.Duration) error {
-	if d < time.Millisecond || d > maxTimeout {
-		return fmt.Errorf("%s is %v: use a time.Duration between a millisecond and 24 days, or zero for the default", field, d)
-	}
-	return nil
-}
-
-func checkLength(what, s string) error {
-	if len(s) > maxStringBytes {
-		return fmt.Errorf("%s has %d bytes, and the protocol allows %d", what, len(s), maxStringBytes)
-	}
-	return nil
 }

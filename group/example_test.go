@@ -1,44 +1,26 @@
 package group_test
 
 import (
-	"context"
 	"fmt"
 	"log"
 
-	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/testcluster"
 )
 
-// A member by itself shares out work that is named by partitions.
-func ExampleMember() {
-	brokers, stop := testcluster.ForExample(
-		ottla.Record{Topic: "orders", Value: []byte("tea")},
-	) // in place of your Kafka
-	defer stop()
-
-	ctx := context.Background()
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: brokers})
+// An assignor is a plain function of the members and the topics, so it can be
+// tried without a cluster.
+func ExampleAssignor() {
+	members := []group.Subscription{
+		{MemberID: "a", Topics: []string{"orders", "payments"}},
+		{MemberID: "b", Topics: []string{"orders", "payments"}},
+	}
+	shares, err := group.Range().Assign(members, map[string]int32{"orders": 4, "payments": 4})
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer client.Close()
-	member, err := group.NewMember(client, "workers", group.Config{})
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer member.Close(ctx)
-
-	member.Subscribe([]string{"orders"})
-	for member.Err() == nil {
-		<-member.Changed()
-		change, _ := member.Take()
-		// Stop work on change.Lost at once, and finish that on change.Revoked. Then:
-		member.Release(change.Revoked)
-		if len(change.Assigned) > 0 {
-			fmt.Println("assigned", change.Assigned)
-			break // a service would go on
-		}
-	}
-	// Output: assigned [orders-0]
+	fmt.Println("a", shares["a"])
+	fmt.Println("b", shares["b"])
+	// Output:
+	// a map[orders:[0 1] payments:[0 1]]
+	// b map[orders:[2 3] payments:[2 3]]
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
@@ -108,13 +109,13 @@ func (g *mixedGroup) joinOttla(cfg group.Config) *mixedMember {
 }
 
 // joinBare returns a member that reads nothing, once it has partitions of topic.
-func (g *mixedGroup) joinBare(cfg group.Config, topic string) (*group.Member, group.Change) {
-	member, err := group.NewMember(connectOttla(g.t, g.cluster), g.name, cfg)
+func (g *mixedGroup) joinBare(cfg group.Config, topic string) (*membership.Member, membership.Change) {
+	member, err := membership.NewMember(connectOttla(g.t, g.cluster), g.name, cfg)
 	if err != nil {
 		g.t.Fatal(err)
 	}
 	member.Subscribe([]string{topic})
-	var change group.Change
+	var change membership.Change
 	g.await(func() error {
 		if change, _ = member.Take(); len(change.Assigned) == 0 {
 			return fmt.Errorf("the member has no partitions: %+v", member.Status())

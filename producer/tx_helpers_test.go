@@ -10,6 +10,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 )
@@ -88,7 +89,7 @@ func (l *ledger) offsets(offset int64) producer.GroupOffsets {
 
 func (l *ledger) wantOffset(offset int64) {
 	l.t.Helper()
-	member, err := group.NewMember(l.client, l.topic, group.Config{})
+	member, err := membership.NewMember(l.client, l.topic, group.Config{})
 	must(l.t, err)
 	defer member.Close(l.t.Context())
 	tp := metadata.TopicPartition{Topic: l.topic}

@@ -16,6 +16,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 )
@@ -175,7 +176,7 @@ func (b *bank) audit() {
 	if b.balances != [accounts]int{} {
 		b.t.Errorf("seed %d: the accounts are out by %v", b.Seed, b.balances)
 	}
-	member, err := group.NewMember(b.client, b.Transfers, group.Config{})
+	member, err := membership.NewMember(b.client, b.Transfers, group.Config{})
 	b.must(err)
 	for tp, end := range b.ends {
 		committed, err := member.Committed(b.ctx, []metadata.TopicPartition{tp})

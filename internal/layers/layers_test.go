@@ -51,9 +51,11 @@ var layers = map[string]layer{
 	"internal/core": {sdk, 4},
 	".":             {sdk, 5},
 	"admin":         {sdk, 6},
-	"group":         {sdk, 6},
+	"group":         {sdk, 4},
 	"producer":      {sdk, 6},
 	"consumer":      {sdk, 7},
+
+	"internal/membership": {sdk, 6},
 
 	"clientconfig":      {sdk, 8},
 	"internal/overview": {sdk, 7},

@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"cmp"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -58,14 +59,14 @@ func (k *kip848) reset() {
 	k.enterGeneration(noGeneration)
 }
 
-func (k *kip848) state() State {
+func (k *kip848) state() group.State {
 	switch {
 	case k.generation == noGeneration:
-		return Joining
+		return group.Joining
 	case k.unresolved || k.hasNews():
-		return Rebalancing
+		return group.Rebalancing
 	}
-	return Stable
+	return group.Stable
 }
 
 func (k *kip848) hasNews() bool {

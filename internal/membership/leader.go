@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"maps"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -54,11 +55,11 @@ func (c *classic) observe(cluster *metadata.Cluster) {
 }
 
 func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
-	c.members, c.skipAssignment = make([]Subscription, len(response.Members)), response.SkipAssignment
+	c.members, c.skipAssignment = make([]group.Subscription, len(response.Members)), response.SkipAssignment
 	topics := map[string]bool{}
 	for i, member := range response.Members {
 		var err error
-		if c.members[i], err = decodeSubscription(member); err != nil {
+		if c.members[i], err = DecodeSubscription(member); err != nil {
 			c.logger.Warn("giving a member no partitions", "error", err)
 		}
 		for _, topic := range c.members[i].Topics {
@@ -100,7 +101,7 @@ func (c *classic) planRecount(now time.Time) {
 
 // assignInto returns a function that puts every member's assignment into request.
 func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
-	var assignor Assignor
+	var assignor group.Assignor
 	for _, candidate := range c.cfg.Assignors {
 		if candidate.Name() == c.assignor {
 			assignor = candidate
@@ -108,11 +109,11 @@ func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
 	}
 	members, partitions := c.members, maps.Clone(c.watch.assigned)
 	return func() error {
-		plan, err := lead(assignor, members, partitions)
+		plan, err := Lead(assignor, members, partitions)
 		// A member that gets nothing is told so: Java fails on empty bytes.
 		for i, assignment := range plan {
 			request.GroupAssignment = append(request.GroupAssignment,
-				kmsg.SyncGroupRequestGroupAssignment{MemberID: members[i].MemberID, MemberAssignment: encodeAssignment(assignment)})
+				kmsg.SyncGroupRequestGroupAssignment{MemberID: members[i].MemberID, MemberAssignment: EncodeAssignment(assignment)})
 		}
 		return err
 	}

@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"context"
@@ -21,7 +21,7 @@ import (
 //
 // It keeps trying through rebalances and moves of the coordinator until ctx
 // ends. Commits run one at a time, so a retry never undoes a later commit. Any
-// error is an [*OffsetError].
+// error is an [*group.OffsetError].
 func (m *Member) Commit(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
 	// An offset is tied to the tenure in which Commit was called, however long
 	// it waits: the broker checks only the generation, not who has the partition.

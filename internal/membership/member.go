@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 )
@@ -22,7 +23,7 @@ const leaveTimeout = 5 * time.Second
 type Member struct {
 	client   *core.Client
 	name     string
-	cfg      Config
+	cfg      group.Config
 	clientID string
 
 	// A broker answers a connection's requests in order, so commits have their
@@ -40,7 +41,7 @@ type Member struct {
 
 	mu       sync.Mutex // guards what follows; never held across a wait
 	machine  *machine
-	state    State
+	state    group.State
 	since    time.Time
 	turn     int
 	nextTurn chan struct{} // closed when machine.turn rises above turn
@@ -48,14 +49,14 @@ type Member struct {
 
 // NewMember returns a member of the named group. It does no I/O: the member
 // joins when it first subscribes to a topic. Close it when done.
-func NewMember(client *ottla.Client, name string, cfg Config) (*Member, error) {
+func NewMember(client *ottla.Client, name string, cfg group.Config) (*Member, error) {
 	if client == nil || name == "" {
 		return nil, errors.New("a member of a group needs a client and the group's name")
 	}
 	if err := checkLength("the group's name", name); err != nil {
 		return nil, err
 	}
-	cfg, err := cfg.withDefaults()
+	cfg, err := WithDefaults(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("group %q: %w", name, err)
 	}
@@ -150,10 +151,10 @@ func (m *Member) Err() error {
 }
 
 // Status describes the member, without I/O.
-func (m *Member) Status() Status {
+func (m *Member) Status() group.Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	status := Status{
+	status := group.Status{
 		State:      m.state,
 		Since:      m.since,
 		MemberID:   m.machine.memberID,

@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"fmt"
@@ -6,6 +6,9 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/metadata"
 )
 
 // What classic members say to each other through the coordinator, to which it is
@@ -15,7 +18,8 @@ const (
 	protocolVersion = 3
 )
 
-func encodeSubscription(s Subscription) []byte {
+// EncodeSubscription returns a member's metadata for JoinGroup.
+func EncodeSubscription(s group.Subscription) []byte {
 	wire := kmsg.NewConsumerMemberMetadata()
 	wire.Version = protocolVersion
 	wire.Topics, wire.UserData, wire.Generation, wire.Rack = s.Topics, s.UserData, s.Generation, optional(s.Rack)
@@ -26,22 +30,23 @@ func encodeSubscription(s Subscription) []byte {
 	return wire.AppendTo(nil)
 }
 
-// decodeSubscription names the member even when it returns an error.
-func decodeSubscription(member kmsg.JoinGroupResponseMember) (Subscription, error) {
-	s := Subscription{MemberID: member.MemberID, InstanceID: text(member.InstanceID), Generation: -1}
+// DecodeSubscription names the member even when it returns an error.
+func DecodeSubscription(member kmsg.JoinGroupResponseMember) (group.Subscription, error) {
+	s := group.Subscription{MemberID: member.MemberID, InstanceID: text(member.InstanceID), Generation: -1}
 	wire := kmsg.NewConsumerMemberMetadata()
 	if err := wire.ReadFrom(member.ProtocolMetadata); err != nil {
 		return s, fmt.Errorf("member %q sent a malformed subscription: %w", member.MemberID, err)
 	}
 	s.Topics, s.UserData, s.Generation, s.Rack = wire.Topics, wire.UserData, wire.Generation, text(wire.Rack)
-	s.Owned = make(Assignment, len(wire.OwnedPartitions))
+	s.Owned = make(group.Assignment, len(wire.OwnedPartitions))
 	for _, owned := range wire.OwnedPartitions {
 		s.Owned[owned.Topic] = append(s.Owned[owned.Topic], owned.Partitions...)
 	}
 	return s, nil
 }
 
-func encodeAssignment(a Assignment) []byte {
+// EncodeAssignment returns a member's share for SyncGroup.
+func EncodeAssignment(a group.Assignment) []byte {
 	wire := kmsg.NewConsumerMemberAssignment()
 	wire.Version = protocolVersion
 	for _, topic := range slices.Sorted(maps.Keys(a)) {
@@ -50,7 +55,8 @@ func encodeAssignment(a Assignment) []byte {
 	return wire.AppendTo(nil)
 }
 
-func decodeAssignment(encoded []byte) (partitionSet, error) {
+// DecodeAssignment returns the set of partitions in a member's share.
+func DecodeAssignment(encoded []byte) (map[metadata.TopicPartition]struct{}, error) {
 	set := partitionSet{}
 	if len(encoded) == 0 { // the leader left this member out
 		return set, nil
@@ -63,32 +69,6 @@ func decodeAssignment(encoded []byte) (partitionSet, error) {
 		set.addTopic(topic.Topic, topic.Partitions)
 	}
 	return set, nil
-}
-
-func encodeStickyData(last Assignment, generation int32) []byte {
-	if last == nil {
-		return nil
-	}
-	wire := kmsg.StickyMemberMetadata{Generation: generation}
-	for _, topic := range slices.Sorted(maps.Keys(last)) {
-		wire.CurrentAssignment = append(wire.CurrentAssignment,
-			kmsg.StickyMemberMetadataCurrentAssignment{Topic: topic, Partitions: last[topic]})
-	}
-	return wire.AppendTo(nil)
-}
-
-// decodeStickyData takes what it cannot read for no history: clients disagree on
-// the layout, and all that is at stake is stickiness.
-func decodeStickyData(encoded []byte) (last Assignment, generation int32) {
-	var wire kmsg.StickyMemberMetadata
-	if wire.ReadFrom(encoded) != nil {
-		return nil, -1
-	}
-	last = Assignment{}
-	for _, topic := range wire.CurrentAssignment {
-		last[topic.Topic] = append(last[topic.Topic], topic.Partitions...)
-	}
-	return last, wire.Generation
 }
 
 func optional(s string) *string {

@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"time"
@@ -47,7 +47,7 @@ func (c *classic) nextAuditStep() *call {
 func hasOrphans(members []kmsg.DescribeGroupsResponseGroupMember, partitions map[string]int32) bool {
 	owned := partitionSet{}
 	for _, member := range members {
-		assigned, _ := decodeAssignment(member.MemberAssignment) // what cannot be read is not being read
+		assigned, _ := DecodeAssignment(member.MemberAssignment) // what cannot be read is not being read
 		for tp := range assigned {
 			owned.add(tp)
 		}

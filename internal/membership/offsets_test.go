@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"errors"
@@ -10,11 +10,12 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
 
-func mustHaveCommitted(t *testing.T, m *group.Member, want offsets, partitions ...partition) {
+func mustHaveCommitted(t *testing.T, m *membership.Member, want offsets, partitions ...partition) {
 	t.Helper()
 	got, err := m.Committed(testContext(t), partitions)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
@@ -49,7 +50,7 @@ func TestBehaviourACommitThatPartlyFailsNamesPartitionAndCode(t *testing.T) {
 	err := w.Commit(testContext(t), commit)
 	failure, _ := errors.AsType[*group.OffsetError](err)
 	if failure == nil || len(failure.Failed) != 4 || failure.Failed[held[1]] != protocol.ErrOffsetMetadataTooLarge ||
-		!errors.Is(failure.Failed[foreign], group.ErrNotOwned) || !errors.Is(err, protocol.ErrOffsetMetadataTooLarge) {
+		!errors.Is(failure.Failed[foreign], membership.ErrNotOwned) || !errors.Is(err, protocol.ErrOffsetMetadataTooLarge) {
 		t.Fatalf("got %v", err)
 	}
 	mustMention(t, err, crew.group, fmt.Sprint(held[1], ": OFFSET_METADATA_TOO_LARGE"), "negative")
@@ -95,7 +96,7 @@ func TestBehaviourAClosedMemberSaysSo(t *testing.T) {
 			t.Errorf("closing %s again gave %v in state %v", w.name, err, w.Status().State)
 		}
 	}
-	if _, err := group.NewMember(b.client, "late", group.Config{}); !errors.Is(err, ottla.ErrClosed) {
+	if _, err := membership.NewMember(b.client, "late", group.Config{}); !errors.Is(err, ottla.ErrClosed) {
 		t.Errorf("a member of a closed client gave %v", err)
 	}
 }

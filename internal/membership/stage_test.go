@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"slices"

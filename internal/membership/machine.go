@@ -1,4 +1,4 @@
-package group
+package membership
 
 // Membership is a state machine without I/O, clocks or goroutines. Events go in
 // (advance, answered, unanswered, subscribe, close), and out come the calls that
@@ -26,6 +26,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
@@ -52,7 +53,7 @@ type dialect interface {
 	observe(*metadata.Cluster)
 	// watched returns the sorted topics, beyond its own, that concern the member.
 	watched() []string
-	state() State
+	state() group.State
 }
 
 const (
@@ -79,9 +80,9 @@ type machine struct {
 	leaveErr error
 }
 
-func newMachine(group string, cfg Config, logger *slog.Logger) *machine {
-	m := &machine{session: session{group: group, cfg: cfg, logger: logger}}
-	if cfg.Protocol == Consumer {
+func newMachine(name string, cfg group.Config, logger *slog.Logger) *machine {
+	m := &machine{session: session{group: name, cfg: cfg, logger: logger}}
+	if cfg.Protocol == group.Consumer {
 		m.dialect = &kip848{session: &m.session}
 	} else {
 		m.dialect = &classic{session: &m.session}
@@ -236,7 +237,7 @@ func (m *machine) failed(now time.Time, err error) {
 			m.dialect.reset() // there is nothing to leave
 		}
 		m.lose(err)
-	case m.cfg.Protocol == Consumer && errors.Is(err, protocol.ErrUnsupportedVersion):
+	case m.cfg.Protocol == group.Consumer && errors.Is(err, protocol.ErrUnsupportedVersion):
 		m.fail(fmt.Errorf("%w: use Protocol: group.Classic with this cluster", err))
 	case isFatal(err):
 		m.fail(err)
@@ -325,14 +326,14 @@ func (m *machine) done() bool {
 	return m.stopping && m.current == nil && m.farewell == nil && m.memberID == ""
 }
 
-func (m *machine) state() State {
+func (m *machine) state() group.State {
 	switch {
 	case m.stopping:
-		return Stopped
+		return group.Stopped
 	case len(m.topics) == 0 && m.ledger.leaving == 0:
-		return Idle
+		return group.Idle
 	case m.ledger.leaving > 0:
-		return Rebalancing
+		return group.Rebalancing
 	}
 	return m.dialect.state()
 }

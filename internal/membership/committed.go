@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -14,7 +15,7 @@ import (
 // one. The member need not have joined.
 //
 // It keeps trying until ctx ends, and waits while an open transaction holds an
-// offset. Any error is an [*OffsetError], and comes with the offsets that could
+// offset. Any error is an [*group.OffsetError], and comes with the offsets that could
 // be fetched.
 func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	offsets := make(map[metadata.TopicPartition]ottla.Offset, len(partitions))
@@ -29,10 +30,10 @@ func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicParti
 }
 
 // offsetFetchRequest fills in both the shape of v8 and later and the older one.
-func offsetFetchRequest(group string, partitions Assignment) *kmsg.OffsetFetchRequest {
+func offsetFetchRequest(name string, partitions group.Assignment) *kmsg.OffsetFetchRequest {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	entry := kmsg.NewOffsetFetchRequestGroup()
-	request.Group, entry.Group, request.RequireStable = group, group, true
+	request.Group, entry.Group, request.RequireStable = name, name, true
 	for topic, numbers := range partitions {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: numbers})
 		entry.Topics = append(entry.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, Partitions: numbers})

@@ -1,16 +1,15 @@
-package group
+package membership
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
@@ -22,48 +21,6 @@ import (
 var ErrNotOwned = errors.New("the partition is not assigned to this member, or has been revoked or lost")
 
 var errLeftOut = errors.New("the coordinator's answer left the partition out")
-
-// OffsetError is the error of a call that commits or fetches offsets. The call
-// succeeded for every partition that is not in Failed. A commit that failed
-// because its context ended may still have taken effect.
-type OffsetError struct {
-	Group  string
-	Op     string // "commit" or "fetch"
-	Failed map[metadata.TopicPartition]error
-}
-
-// Error names the first few partitions for each of the first few causes.
-func (e *OffsetError) Error() string {
-	const few = 5
-	var causes []string
-	partitions := map[string][]string{}
-	for _, tp := range sortedPartitions(e.Failed) {
-		cause := fmt.Sprint(e.Failed[tp])
-		if partitions[cause] == nil {
-			causes = append(causes, cause)
-		}
-		partitions[cause] = append(partitions[cause], fmt.Sprint(tp))
-	}
-	abridge := func(list []string, separator string) string {
-		if len(list) > few {
-			list = append(list[:few:few], fmt.Sprintf("and %d more", len(list)-few))
-		}
-		return strings.Join(list, separator)
-	}
-	for i, cause := range causes {
-		causes[i] = abridge(partitions[cause], ", ") + ": " + cause
-	}
-	return fmt.Sprintf("group %q: %s offsets: %s", e.Group, e.Op, abridge(causes, "; "))
-}
-
-// Unwrap lets errors.Is and errors.As see every partition's error.
-func (e *OffsetError) Unwrap() []error {
-	errs := make([]error, 0, len(e.Failed))
-	for _, tp := range sortedPartitions(e.Failed) {
-		errs = append(errs, e.Failed[tp])
-	}
-	return errs
-}
 
 // errand follows one offset call through its attempts.
 type errand struct {
@@ -128,11 +85,11 @@ func (e *errand) blockedBy(matches func(error) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(e.pending)), matches)
 }
 
-func (e *errand) result(group, op string) error {
+func (e *errand) result(name, op string) error {
 	if len(e.failed) == 0 {
 		return nil
 	}
-	return &OffsetError{Group: group, Op: op, Failed: e.failed}
+	return &group.OffsetError{Group: name, Op: op, Failed: e.failed}
 }
 
 // pursue repeats attempt until nothing is pending, ctx ends or the member stops.

@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"errors"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -32,11 +33,11 @@ func TestABadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 			"Rack has 32768 bytes":          {Rack: long},
 			"ServerAssignor has 32768 byte": {Protocol: group.Consumer, ServerAssignor: long},
 		} {
-			_, err := group.NewMember(client, "billing", cfg)
+			_, err := membership.NewMember(client, "billing", cfg)
 			mustMention(t, err, `group "billing"`, want)
 		}
 		for _, name := range []string{"", long} {
-			_, err := group.NewMember(client, name, group.Config{})
+			_, err := membership.NewMember(client, name, group.Config{})
 			mustMention(t, err, "group's name")
 		}
 	})

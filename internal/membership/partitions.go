@@ -1,10 +1,11 @@
-package group
+package membership
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -44,8 +45,8 @@ func (s partitionSet) within(topics []string) partitionSet {
 }
 
 // byTopic groups the keys of m, with each topic's numbers in ascending order.
-func byTopic[V any](m map[metadata.TopicPartition]V) Assignment {
-	grouped := Assignment{}
+func byTopic[V any](m map[metadata.TopicPartition]V) group.Assignment {
+	grouped := group.Assignment{}
 	for _, tp := range sortedPartitions(m) {
 		grouped[tp.Topic] = append(grouped[tp.Topic], tp.Partition)
 	}

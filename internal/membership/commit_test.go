@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -44,7 +45,7 @@ func TestACommitOvertakenByARebalanceIsRepeatedAndCausesNoOther(t *testing.T) {
 		}
 		failure, _ := errors.AsType[*group.OffsetError](err)
 		for _, tp := range b.holds() {
-			if failure == nil || len(failure.Failed) != 2 || !errors.Is(failure.Failed[tp], group.ErrNotOwned) {
+			if failure == nil || len(failure.Failed) != 2 || !errors.Is(failure.Failed[tp], membership.ErrNotOwned) {
 				t.Fatalf("got %v, want only the two partitions that moved to fail", err)
 			}
 		}
@@ -117,7 +118,7 @@ func TestACommitIsNeverSentForALaterTenure(t *testing.T) {
 		s.settle(1, a)
 		close(proceed)
 		for _, err := range []error{<-underWay, <-queued} {
-			if !errors.Is(err, group.ErrNotOwned) {
+			if !errors.Is(err, membership.ErrNotOwned) {
 				t.Errorf("got %v", err)
 			}
 		}

@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -37,7 +38,7 @@ func TestJoiningAndLeavingTakeNoTime(t *testing.T) {
 		begin := time.Now()
 		member, _ := s.member("a", cfg)
 		member.Subscribe([]string{orders})
-		var change group.Change
+		var change membership.Change
 		for ok := false; !ok; change, ok = member.Take() {
 			<-member.Changed()
 		}

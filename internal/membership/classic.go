@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -35,10 +36,10 @@ type classic struct {
 	joinedEdition int
 	claimed       partitionSet
 
-	last           Assignment // the latest assignment; nil before the first
+	last           group.Assignment // the latest assignment; nil before the first
 	lastGeneration int32
 
-	members        []Subscription // while leading a rebalance
+	members        []group.Subscription // while leading a rebalance
 	skipAssignment bool
 	watch          watch
 	audit          audit
@@ -61,21 +62,21 @@ func (c *classic) reset() {
 	c.enterGeneration(noGeneration)
 }
 
-func (c *classic) state() State {
+func (c *classic) state() group.State {
 	switch {
 	case c.last == nil:
-		return Joining
+		return group.Joining
 	case c.phase != beating || c.mustRejoin():
-		return Rebalancing
+		return group.Rebalancing
 	}
-	return Stable
+	return group.Stable
 }
 
 // cooperative goes by all the assignors listed, not the one in use. The next
 // rebalance may choose any of them, and an eager leader hands out partitions
 // without asking who holds them.
 func (c *classic) cooperative() bool {
-	return !slices.ContainsFunc(c.cfg.Assignors, func(a Assignor) bool { return !a.Cooperative() })
+	return !slices.ContainsFunc(c.cfg.Assignors, func(a group.Assignor) bool { return !a.Cooperative() })
 }
 
 func (c *classic) mustRejoin() bool {
@@ -126,7 +127,7 @@ func (c *classic) join(sent time.Time) *call {
 	request.SessionTimeoutMillis, request.RebalanceTimeoutMillis = millis(c.cfg.SessionTimeout), millis(c.cfg.RebalanceTimeout)
 	request.ProtocolType = protocolType
 
-	subscription := Subscription{Rack: c.cfg.Rack, Topics: c.topics, Owned: byTopic(c.claimed), Generation: c.generation}
+	subscription := group.Subscription{Rack: c.cfg.Rack, Topics: c.topics, Owned: byTopic(c.claimed), Generation: c.generation}
 	assignors, last, lastGeneration := c.cfg.Assignors, c.last, c.lastGeneration
 	finish := func() error {
 		for _, assignor := range assignors {
@@ -135,7 +136,7 @@ func (c *classic) join(sent time.Time) *call {
 				subscription.UserData = provider.UserData(last, lastGeneration)
 			}
 			request.Protocols = append(request.Protocols,
-				kmsg.JoinGroupRequestProtocol{Name: assignor.Name(), Metadata: encodeSubscription(subscription)})
+				kmsg.JoinGroupRequestProtocol{Name: assignor.Name(), Metadata: EncodeSubscription(subscription)})
 		}
 		return nil
 	}
@@ -217,10 +218,11 @@ func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 	} else if err != nil {
 		return err
 	}
-	assigned, err := decodeAssignment(response.MemberAssignment)
+	share, err := DecodeAssignment(response.MemberAssignment)
 	if err != nil {
 		return fatalError{err}
 	}
+	assigned := partitionSet(share)
 	wanted := assigned.within(c.topics)
 	c.ledger.want(now, wanted)
 	c.last, c.lastGeneration = byTopic(assigned), c.generation
@@ -238,7 +240,7 @@ func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 }
 
 func (c *classic) interval() time.Duration {
-	return cmp.Or(c.cfg.HeartbeatInterval, min(defaultHeartbeatInterval, c.cfg.SessionTimeout/3, max(c.cfg.RebalanceTimeout/10, shortestGap)))
+	return cmp.Or(c.cfg.HeartbeatInterval, min(DefaultHeartbeatInterval, c.cfg.SessionTimeout/3, max(c.cfg.RebalanceTimeout/10, shortestGap)))
 }
 
 func (c *classic) heartbeatRequest() *kmsg.HeartbeatRequest {

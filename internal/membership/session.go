@@ -1,4 +1,4 @@
-package group
+package membership
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/protocol"
 )
@@ -15,7 +16,7 @@ import (
 // session is the part of the machine's state that both protocols work on.
 type session struct {
 	group  string
-	cfg    Config
+	cfg    group.Config
 	logger *slog.Logger
 
 	topics []string // sorted; replaced, never changed in place

@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -46,13 +47,13 @@ func newCrew(t *testing.T, config ottla.Config, name string) *crew {
 
 // A worker takes its member's changes as they come, and remembers them.
 type worker struct {
-	*group.Member
+	*membership.Member
 	name   string
 	crew   *crew
 	client *ottla.Client
 	stop   func()
 
-	changes  []group.Change
+	changes  []membership.Change
 	clinging bool // revoked partitions wait in pending
 	pending  []partition
 }
@@ -71,10 +72,10 @@ func (c *crew) connect(name string) *ottla.Client {
 }
 
 // member returns a member that nothing drives.
-func (c *crew) member(name string, cfg group.Config) (*group.Member, *ottla.Client) {
+func (c *crew) member(name string, cfg group.Config) (*membership.Member, *ottla.Client) {
 	c.t.Helper()
 	client := c.connect(name)
-	member, err := group.NewMember(client, c.group, cfg)
+	member, err := membership.NewMember(client, c.group, cfg)
 	if err != nil {
 		c.t.Fatal(err)
 	}
@@ -189,7 +190,7 @@ func (w *worker) holds() []partition {
 }
 
 // history returns all the worker's changes as one.
-func (w *worker) history() (all group.Change) {
+func (w *worker) history() (all membership.Change) {
 	w.crew.mu.Lock()
 	defer w.crew.mu.Unlock()
 	for _, change := range w.changes {

@@ -1,4 +1,4 @@
-package group_test
+package membership_test
 
 import (
 	"errors"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
@@ -134,7 +135,7 @@ func TestBehaviourAPartitionMovesOnlyAfterItsRelease(t *testing.T) {
 		if diff := cmp.Diff(at(7, revoked...), got); err != nil || diff != "" {
 			t.Errorf("the next owner starts from: %s (error %v)", diff, err)
 		}
-		if err := a.Commit(ctx, at(8, b.holds()...)); !errors.Is(err, group.ErrNotOwned) {
+		if err := a.Commit(ctx, at(8, b.holds()...)); !errors.Is(err, membership.ErrNotOwned) {
 			t.Errorf("committing another member's partition gave %v", err)
 		}
 	})
@@ -149,7 +150,7 @@ func TestBehaviourAMemberThatNeverReleasesIsDroppedAndComesBack(t *testing.T) {
 			stuckCfg.RebalanceTimeout = time.Second
 			stuck, _ := crew.member("stuck", stuckCfg)
 			stuck.Subscribe([]string{topic})
-			var first group.Change
+			var first membership.Change
 			eventually(t, "an assignment", func() bool { first, _ = stuck.Take(); return len(first.Assigned) == 2 })
 
 			b := crew.hire("b", cfg, topic)
@@ -159,10 +160,10 @@ func TestBehaviourAMemberThatNeverReleasesIsDroppedAndComesBack(t *testing.T) {
 				t.Fatalf("the stuck member is told %+v, want two partitions lost", change)
 			}
 
-			var second group.Change
+			var second membership.Change
 			eventually(t, "a new assignment", func() bool { second, _ = stuck.Take(); return len(second.Assigned) == 1 })
 			stale := offsets{second.Assigned[0]: {Offset: 1}}
-			if err := stuck.CommitTenures(testContext(t), stale, map[partition]uint64{second.Assigned[0]: first.Tenure}); !errors.Is(err, group.ErrNotOwned) {
+			if err := stuck.CommitTenures(testContext(t), stale, map[partition]uint64{second.Assigned[0]: first.Tenure}); !errors.Is(err, membership.ErrNotOwned) {
 				t.Errorf("committing work from before the loss gave %v", err)
 			}
 		})

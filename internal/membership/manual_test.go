@@ -1,0 +1,18 @@
+package membership_test
+
+import (
+	"testing"
+
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/manual"
+	"github.com/ottla/ottla/internal/membership"
+)
+
+func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {
+	cfg, err := membership.WithDefaults(group.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg.HeartbeatInterval = membership.DefaultHeartbeatInterval
+	manual.CheckSettings(t, "../../docs/settings.md", cfg)
+}
