@@ -30,7 +30,9 @@ func live(t *testing.T) (*rig, *testcluster.Cluster) {
 	cluster := testcluster.Start(t)
 	cfg := cluster.Config()
 	cfg.Metadata = metadata.Config{RefreshBackoff: 20 * time.Millisecond, Expiry: 200 * time.Millisecond}
-	return newRig(t, cfg), cluster
+	r := newRig(t, cfg)
+	r.maxWait = 50 * time.Millisecond // a new partition waits, in real time, for the fetch that is parked
+	return r, cluster
 }
 
 type byHand = map[metadata.TopicPartition]consumer.Position

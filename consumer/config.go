@@ -129,7 +129,6 @@ const (
 )
 
 const (
-	defaultWindow  = 2048
 	maxConcurrency = 1 << 16
 	minBufferBytes = 1 << 10
 )

@@ -1,3 +1,10 @@
+//go:build decode
+
+// The tag keeps this out of ordinary runs: a test inside the package makes Go compile
+// it again, and all that the other tests import on top of it. To run it:
+//
+//	go test -tags decode -run NONE -bench Decode ./consumer
+
 package consumer
 
 import (

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -33,6 +34,8 @@ type rig struct {
 	ctx    context.Context
 	client *ottla.Client
 	log    *logBook
+
+	maxWait time.Duration // for consumers that set none
 }
 
 func newRig(t *testing.T, cfg ottla.Config) *rig {
@@ -66,6 +69,7 @@ func (r *rig) consumer(cfg consumer.Config) *consumer.Consumer {
 	} else if cfg.Membership.HeartbeatInterval == 0 && cfg.Membership.Protocol == group.Classic {
 		cfg.Membership.HeartbeatInterval = 50 * time.Millisecond
 	}
+	cfg.Fetch.MaxWait = cmp.Or(cfg.Fetch.MaxWait, r.maxWait)
 	c, err := consumer.New(r.client, cfg)
 	r.must(err)
 	r.Cleanup(func() { _ = c.Close(r.ctx) })

@@ -1,16 +1,21 @@
-package consumer
+package consumer_test
 
 import (
+	"reflect"
 	"testing"
 
+	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/consumer/internal/schedule"
 	"github.com/ottla/ottla/internal/manual"
 )
 
+// This peeks from outside, since any test inside the package makes Go compile
+// the package again, and all that the other tests import on top of it.
 func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {
-	cfg := Config{Window: defaultWindow}
-	cfg.applyDefaults()
-	if err := cfg.fitDrainTimeout(nil); err != nil {
-		t.Fatal(err)
-	}
-	manual.CheckSettings(t, "../docs/settings.md", cfg)
+	simulate(t, 1, func(s sim) {
+		field := reflect.ValueOf(s.reader(consumer.Config{})).Elem().FieldByName("cfg")
+		cfg := *(*consumer.Config)(field.Addr().UnsafePointer())
+		cfg.Window = schedule.DefaultWindow // which Run applies
+		manual.CheckSettings(s.T, "../docs/settings.md", cfg)
+	})
 }

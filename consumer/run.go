@@ -28,6 +28,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/schedule"
 	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/producer"
 )
@@ -136,7 +137,7 @@ func (c *Consumer) run(ctx context.Context, r *runner) error {
 	defer end()
 
 	r.Consumer, r.asked, r.life, r.seed = c, ctx, life, maphash.MakeSeed()
-	r.window = cmp.Or(c.cfg.Window, int(min(max(defaultWindow, 2*int64(c.cfg.Concurrency)*int64(r.limits.Size)), 1<<24)))
+	r.window = cmp.Or(c.cfg.Window, int(min(max(schedule.DefaultWindow, 2*int64(c.cfg.Concurrency)*int64(r.limits.Size)), 1<<24)))
 	r.halted, r.finished, r.committed = make(chan struct{}), make(chan *job, c.cfg.Concurrency), make(chan *commitRound, 1)
 	r.lanes, r.jobs = map[*fetch.Partition]*lane{}, map[*job]struct{}{}
 	if r.deadLetters = c.cfg.Failure.Producer; r.deadLetters == nil && c.cfg.Failure.DeadLetterTopic != "" {

@@ -3,6 +3,7 @@ package membership_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
@@ -91,8 +93,8 @@ func mustHandleOnce(t *testing.T, want []string, services ...*service) {
 }
 
 // sparesTakeOver has three members share two partitions beside a second group,
-// and kills one of the two that work.
-func sparesTakeOver(t *testing.T, crew *crew, topic string, cfg group.Config) {
+// and ends one of the two that work.
+func sparesTakeOver(t *testing.T, crew *crew, topic string, cfg group.Config, end func(*service)) {
 	audit := newCrew(t, crew.config, crew.group+"-audit").startService("audit", topic, cfg)
 	services := []*service{crew.startService("a", topic, cfg), crew.startService("b", topic, cfg), crew.startService("c", topic, cfg)}
 	eventually(t, "two workers and a spare", func() bool {
@@ -108,7 +110,7 @@ func sparesTakeOver(t *testing.T, crew *crew, topic string, cfg group.Config) {
 		t.Errorf("the spare handled %v and is %+v; a worker handled %v", spare.values(), spare.Status(), victim.values())
 	}
 
-	victim.client.Close()
+	end(victim)
 	eventually(t, "the victim's Run to end", func() bool { return len(victim.ended) > 0 })
 	sent = append(sent, crew.send(topic, "after", 40)...)
 	mustHandleOnce(t, sent, services...)
@@ -118,14 +120,27 @@ func sparesTakeOver(t *testing.T, crew *crew, topic string, cfg group.Config) {
 	}
 }
 
+// kill leaves the group to find out by itself that the service has gone.
+func (s *service) kill() { s.client.Close() }
+
 func TestBehaviourGroupsEachGetEveryRecordAndASpareTakesOver(t *testing.T) {
 	cluster, crew := start(t)
-	const shortestAllowed = 6 * time.Second
-	sparesTakeOver(t, crew, cluster.Topic(t, 2), group.Config{SessionTimeout: shortestAllowed, HeartbeatInterval: brisk})
+	cfg, end := group.Config{HeartbeatInterval: brisk}, func(s *service) {
+		if err := s.Close(testContext(t)); err != nil {
+			t.Error(err)
+		}
+	}
+	// A session takes real seconds to run out. On Ottla's broker, the next test covers that with a fake clock.
+	if os.Getenv(testcluster.BrokersEnv) != "" {
+		cfg.SessionTimeout, end = 6*time.Second, (*service).kill
+	}
+	sparesTakeOver(t, crew, cluster.Topic(t, 2), cfg, end)
 }
 
 func TestASpareTakesOverWithDefaultTimeouts(t *testing.T) {
-	inBubblesForBothProtocols(t, 2, func(t *testing.T, s *stage, cfg group.Config) { sparesTakeOver(t, s.crew, orders, cfg) })
+	inBubblesForBothProtocols(t, 2, func(t *testing.T, s *stage, cfg group.Config) {
+		sparesTakeOver(t, s.crew, orders, cfg, (*service).kill)
+	})
 }
 
 func TestRunCarriesOnWhenTheCoordinatorMoves(t *testing.T) {

@@ -10,6 +10,9 @@ package schedule
 
 import "container/heap"
 
+// DefaultWindow is how many unfinished tasks the owner of a lane lets it hold, unless told otherwise.
+const DefaultWindow = 2048
+
 // Lane schedules one partition. The zero value is ready. It is not safe for concurrent use.
 type Lane[T any] struct {
 	unfinished tracker[T]
