@@ -118,7 +118,7 @@ func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
 	f.cluster = nil
 	for _, n := range f.nodes {
 		n.patience = 0
-		n.session.disordered = true // the broker's order may count records that an earlier tenure threw away
+		n.session.disordered = true // the broker's order may count records that an earlier tenure's reader took and never used
 	}
 	signal(f.replan)
 	return p
@@ -185,9 +185,6 @@ func (f *Fetcher) SetPaused(partitions []*Partition, paused bool) {
 			continue
 		}
 		if paused && !p.paused {
-			if len(p.segments) > 0 {
-				f.reorder(p)
-			}
 			p.version.Add(1)
 			f.discard(p)
 		}
@@ -205,7 +202,7 @@ func (f *Fetcher) Unread(p *Partition, version uint64, from records.Position) (d
 			if from.Offset <= p.turn.from {
 				p.turn.last = p.turn.previous
 			}
-			f.reorder(p)
+			f.reorder(p) // even if no segment is left to discard
 			f.discard(p)
 			p.jump, p.err = nil, nil // they lie ahead again
 			p.arrive(from)
@@ -249,6 +246,7 @@ func (f *Fetcher) discard(p *Partition) {
 	if len(p.segments) > 0 {
 		p.err = nil // it lies beyond them, and will be met again
 		p.validated = records.NoEpoch
+		f.reorder(p)
 	}
 	for len(p.segments) > 0 {
 		f.dropSegment(p)

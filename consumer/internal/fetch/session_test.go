@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -57,4 +58,29 @@ func TestASessionSendsOnlyWhatHasChanged(t *testing.T) {
 	recreated := at("a", 0, 5)
 	recreated.topicID = metadata.TopicID{1}
 	expect("8/0 a0@5", recreated)
+}
+
+func TestRecordsThatAreThrownAwayMakeTheNextFetchAFullOne(t *testing.T) {
+	for name, throwAway := range map[string]func(*Fetcher, *Partition){
+		"pause":  func(f *Fetcher, p *Partition) { f.SetPaused([]*Partition{p}, true) },
+		"seek":   func(f *Fetcher, p *Partition) { f.Seek(p, Target{}) },
+		"remove": (*Fetcher).Remove,
+		"evict": func(f *Fetcher, _ *Partition) {
+			(&planner{Fetcher: f, now: time.Now()}).evict(func() bool { return true })
+		},
+	} {
+		for buffered, next := range []string{"7/1", "7/0 a0@0"} {
+			n := &node{}
+			transcribe(&n.session, at("a", 0, 0))
+			n.session.accept(7)
+			p := &Partition{leader: 1, replica: noNode, heldSince: time.Now().Add(-evictAfter)}
+			for range buffered {
+				p.segments = append(p.segments, segment{reply: &reply{segments: 1}})
+			}
+			throwAway(&Fetcher{nodes: map[int32]*node{1: n}, partitions: map[metadata.TopicPartition]*Partition{{}: p}}, p)
+			if got := transcribe(&n.session, at("a", 0, 0)); got != next {
+				t.Errorf("%s with %d segments: sent %q, want %q", name, buffered, got, next)
+			}
+		}
+	}
 }
