@@ -196,8 +196,8 @@ func (c *Consumer) lose(ctx context.Context, ch change) error {
 	}
 	c.end(ch.lost)
 	if c.ctx.Err() == nil {
-		c.client.Logger().Warn("consumer has lost partitions, and their uncommitted records will repeat",
-			"group", c.cfg.Group, "partitions", len(ch.lost), "error", ch.cause)
+		c.logger().Warn("consumer has lost partitions, and their uncommitted records will repeat",
+			"partitions", len(ch.lost), "error", ch.cause)
 	}
 	return c.callHook(ctx, "Lost", c.cfg.Hooks.Lost, ch.lost)
 }
@@ -252,7 +252,7 @@ func (c *Consumer) inspect(ctx context.Context, chunk *fetch.Chunk) error {
 	if jump == nil {
 		return nil
 	}
-	c.client.Logger().Warn("consumer has had to move its position", "topic", tp.Topic, "partition", tp.Partition,
+	c.logger().Warn("consumer has had to move its position", "topic", tp.Topic, "partition", tp.Partition,
 		"from", jump.From, "to", jump.To, "error", jump.Cause)
 	if c.cfg.Hooks.Reset == nil {
 		return nil

@@ -175,7 +175,7 @@ func TestARevocationThatTimesOutCancelsAndReports(t *testing.T) {
 		}
 		s.pass(2 * time.Second)
 		expectEqual(s.rig, "the new owner's offsets", offsetsOf(taken.all()), span(4, 10)...)
-		s.expectLogged("will repeat", "offsets 4 to 9")
+		s.expectLogged("will repeat", "group=billing", "offsets 4 to 9")
 		select {
 		case <-running.done:
 			s.Fatalf("Run: %v", running.err)

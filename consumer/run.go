@@ -341,7 +341,7 @@ func (r *runner) wrapUp() {
 		case <-r.finished:
 			continue
 		case <-grace.C:
-			r.client.Logger().Warn("consumer leaves behind handlers that ignore their context", "handlers", left)
+			r.logger().Warn("consumer leaves behind handlers that ignore their context", "handlers", left)
 		}
 		break
 	}
@@ -353,7 +353,7 @@ func (c *Consumer) leaveAfterRun(ctx context.Context) {
 	defer cancel()
 	if err := c.leaveGroup(ctx); err != nil && c.ctx.Err() == nil {
 		// The work is safe; the group will only be slower to notice that we have gone.
-		c.client.Logger().Warn("consumer could not tell its group that it has left", "group", c.cfg.Group, "error", err)
+		c.logger().Warn("consumer could not tell its group that it has left", "error", err)
 	}
 	c.follower.invalidate()
 }

@@ -142,7 +142,7 @@ func (r *runner) conclude(lanes []*lane) {
 	if r.stopped {
 		r.repeats = append(r.repeats, repeats...)
 	} else if len(repeats) > 0 {
-		r.client.Logger().Warn("consumer gives up partitions with work unfinished", "error", &DrainError{Repeats: repeats})
+		r.logger().Warn("consumer gives up partitions with work unfinished", "error", &DrainError{Repeats: repeats})
 	}
 	r.fail(r.giveUp(r.life, ending, r.cfg.Hooks.Revoked))
 }

@@ -296,5 +296,5 @@ func (r *runner) haltOn(j *job, err error) {
 
 func (r *runner) warn(message string, j *job, details ...any) {
 	l := j.lane
-	r.client.Logger().Warn(message, append([]any{"topic", l.Topic, "partition", l.TopicPartition.Partition, "offset", j.offset()}, details...)...)
+	r.logger().Warn(message, append([]any{"topic", l.Topic, "partition", l.TopicPartition.Partition, "offset", j.offset()}, details...)...)
 }

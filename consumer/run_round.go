@@ -119,7 +119,7 @@ func (r *round) cutShort(done <-chan struct{}) {
 	select {
 	case <-done:
 	case <-time.After(cancelGrace):
-		r.client.Logger().Warn("consumer leaves behind handlers that ignore their context")
+		r.logger().Warn("consumer leaves behind handlers that ignore their context")
 	}
 }
 

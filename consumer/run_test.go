@@ -237,7 +237,7 @@ func TestABackoffHoldsItsKeyAndFreesItsSlot(t *testing.T) {
 		s.pass(10 * time.Second)
 		s.must(running.stop())
 		expectEqual(s.rig, "calls", calls.all(), "0 at 0s", "2 at 0s", "3 at 0s", "0 at 1s", "0 at 3s", "1 at 3s")
-		s.expectLogged("skips", "topic=orders", "partition=0", "offset=0", "attempts=3", "boom")
+		s.expectLogged("skips", "group=billing", "topic=orders", "partition=0", "offset=0", "attempts=3", "boom")
 		s.expectCommitted(billing, tp(orders, 0), 4)
 	})
 }

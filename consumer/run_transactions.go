@@ -209,7 +209,7 @@ func (r *pipeline) judge(s *setback) {
 		s.attempts++
 	}
 	r.setback, r.aborts, r.notBefore = s, 0, time.Time{}
-	log := r.client.Logger().With("topic", s.message.Topic, "partition", s.message.Partition, "offset", s.message.Offset)
+	log := r.logger().With("topic", s.message.Topic, "partition", s.message.Partition, "offset", s.message.Offset)
 	s.verdict = r.cfg.Failure.judge(kind, s.attempts, 1)
 	r.report.Failed(r.subject(s.message.Topic), s.verdict.String())
 	switch s.verdict {

@@ -131,7 +131,7 @@ func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
 		f.missing = ""
 	case err.Error() != f.missing:
 		f.missing = err.Error()
-		c.client.Logger().Warn("consumer is waiting for a topic", "error", err)
+		c.logger().Warn("consumer is waiting for a topic", "error", err)
 	}
 }
 

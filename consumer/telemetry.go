@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -21,6 +22,14 @@ func (c *Consumer) Trace(ctx context.Context, m Message, handle Handler) error {
 
 func (c *Consumer) subject(topic string) telemetry.Subject {
 	return telemetry.Subject{Group: c.cfg.Group, Topic: topic}
+}
+
+// logger names the group, so that the lines of two consumers of one topic can be told apart.
+func (c *Consumer) logger() *slog.Logger {
+	if c.cfg.Group == "" {
+		return c.client.Logger()
+	}
+	return c.client.Logger().With("group", c.cfg.Group)
 }
 
 func (c *Consumer) traceOne(ctx context.Context, m Message, attempt int, handle Handler) (span telemetry.Span, err error) {
