@@ -184,6 +184,23 @@ func TestDeletedRecordsStayDeletedAfterAFailover(t *testing.T) {
 	})
 }
 
+func TestADeletionWaitsForAFollowerToSaveItsStart(t *testing.T) {
+	onTrio(t, func(t *testing.T, c trio) {
+		w := c.orders()
+		w.produce("orders", batchOf("a", "b", "c"))
+		full := c.FillDisk(2)
+		hasCode(t, "a deletion that a follower cannot save", w.deleteBefore(2).ErrorCode, protocol.ErrRequestTimedOut)
+		full.End()
+		time.Sleep(2 * time.Second) // twice replica.fetch.backoff.ms
+		equal(t, "the low watermark", w.deleteBefore(2).LowWatermark, 2)
+		for node := range int32(3) {
+			c.CrashNode(node)
+		}
+		c.StartNode(2)
+		equal(t, "the start on the last node", c.leader().listOffset("orders", -2).Offset, 2)
+	})
+}
+
 func TestAFollowerBehindTheLeadersStartBeginsAgainThere(t *testing.T) {
 	onTrio(t, func(t *testing.T, c trio) {
 		w := c.orders()

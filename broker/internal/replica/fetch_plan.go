@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -85,6 +86,7 @@ func (f *fetcher) plan() *kmsg.FetchRequest {
 		}
 	}
 	m, now := f.manager, time.Now()
+	unsaved := f.saveStarts(now)
 	req := kmsg.NewPtrFetchRequest()
 	req.ReplicaState.ID, req.ReplicaState.Epoch = m.node, m.cluster.BrokerEpoch()
 	req.MinBytes, req.MaxBytes = 1, m.settings.FetchResponseBytes
@@ -92,7 +94,7 @@ func (f *fetcher) plan() *kmsg.FetchRequest {
 	f.due = slices.DeleteFunc(f.due, func(fp *followed) bool {
 		err := errResting
 		if !fp.retryAt.After(now) {
-			err = f.list(req, fp)
+			err = f.list(req, fp, unsaved[fp])
 		}
 		if err != nil && fp.listed {
 			req.ForgottenTopics = append(req.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: fp.topicID, Partitions: []int32{fp.index}})
@@ -109,10 +111,34 @@ func (f *fetcher) plan() *kmsg.FetchRequest {
 	return req
 }
 
-// list puts a partition's position in the request, unless the leader knows it.
-func (f *fetcher) list(req *kmsg.FetchRequest, fp *followed) error {
+// saveStarts checkpoints the starts that the next request would tell, and returns the failures.
+// The leader takes a start as the follower's word that no crash brings back what lies below.
+func (f *fetcher) saveStarts(now time.Time) map[*followed]error {
+	var moved []*followed
+	var names []metadata.TopicPartition
+	for _, fp := range f.due {
+		if fp.partition.startMoved.Load() && !fp.retryAt.After(now) {
+			moved, names = append(moved, fp), append(names, fp.partition.id)
+		}
+	}
+	if moved == nil {
+		return nil
+	}
+	failures := map[*followed]error{}
+	for i, err := range f.manager.logs.SaveStarts(names...) {
+		if err != nil {
+			failures[moved[i]] = fmt.Errorf("save the log's start: %w", err)
+		} else {
+			moved[i].partition.startMoved.Store(false)
+		}
+	}
+	return failures
+}
+
+// list puts a partition's position in the request, unless the leader knows it or its start is unsaved.
+func (f *fetcher) list(req *kmsg.FetchRequest, fp *followed, unsaved error) error {
 	want, err := fp.partition.position(f.leader)
-	if err != nil {
+	if err = cmp.Or(err, unsaved); err != nil {
 		if err != errNotFollowing {
 			f.note(fp, err)
 		}
@@ -153,12 +179,7 @@ func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
 	if f.session.id, f.session.epoch = resp.SessionID, f.session.epoch%math.MaxInt32+1; resp.SessionID == 0 {
 		f.endSession()
 	}
-	answers, startMoved := 0, false
-	defer func() {
-		if startMoved {
-			f.manager.logs.SaveOffsets() // before the next fetch tells the leader so
-		}
-	}()
+	answers := 0
 	for _, topic := range resp.Topics {
 		for i := range topic.Partitions {
 			got := &topic.Partitions[i]
@@ -167,10 +188,9 @@ func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
 				return errOtherAnswer
 			}
 			want := fp.want
-			moved, err := fp.partition.absorb(f.leader, &want, got)
-			f.note(fp, err)
+			f.note(fp, fp.partition.absorb(f.leader, &want, got))
 			f.makeDue(fp)
-			if answers, startMoved = answers+1, startMoved || moved; len(got.RecordBatches) > 0 {
+			if answers++; len(got.RecordBatches) > 0 {
 				f.sendToBack(fp)
 			}
 		}

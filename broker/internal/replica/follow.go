@@ -35,17 +35,17 @@ func (p *Partition) isAt(leader int32, want *kmsg.FetchRequestTopicPartition) bo
 	return p.failure == nil && p.state.Leader == leader && p.state.LeaderEpoch == want.CurrentLeaderEpoch && p.log.EndOffset() == want.FetchOffset
 }
 
-// absorb acts on the leader's answer to want, and reports whether the log's start has moved.
-func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) (startMoved bool, err error) {
+// absorb acts on the leader's answer to want.
+func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) error {
 	code := protocol.Error(got.ErrorCode)
 	switch {
 	case code != 0 && code != protocol.ErrOffsetOutOfRange:
-		return false, code
+		return code
 	case code != 0 || got.DivergingEpoch.EndOffset >= 0:
-		return false, p.realign(leader, want, got)
+		return p.realign(leader, want, got)
 	case beginsInsideBatch(want, got):
 		if err := p.realign(leader, want, got); err != nil {
-			return false, err
+			return err
 		}
 		// The batch has to go in now, as the leader refuses a fetch from below its start.
 		want.FetchOffset = wire.Batch(got.RecordBatches).Header().BaseOffset
@@ -53,19 +53,21 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 	p.role.RLock()
 	defer p.role.RUnlock()
 	if !p.isAt(leader, want) {
-		return false, nil
+		return nil
 	}
 	if len(got.RecordBatches) > 0 {
 		if err := p.log.AppendCopies(got.RecordBatches, want.CurrentLeaderEpoch); err != nil {
-			return false, err
+			return err
 		}
 	}
 	p.agreed.Store(true)
 	p.commit(min(got.HighWatermark, p.log.EndOffset()))
-	if startMoved, err = p.log.FollowStart(got.LogStartOffset); startMoved {
+	moved, err := p.log.FollowStart(got.LogStartOffset)
+	if moved {
+		p.startMoved.Store(true)
 		p.wake()
 	}
-	return startMoved, err
+	return err
 }
 
 // beginsInsideBatch reports whether a log with nothing worth keeping ends inside

@@ -32,6 +32,8 @@ type Partition struct {
 	leadership *leadership // nil unless the node leads; leading guards its fields
 	agreed     atomic.Bool // a follower's log is known to be a prefix of its present leader's
 
+	startMoved atomic.Bool // the checkpoint may lack the log's start, which no leader is told until it has it
+
 	leading sync.Mutex
 
 	commitWaiters, appendWaiters waiters

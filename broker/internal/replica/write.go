@@ -126,6 +126,7 @@ func (p *Partition) deleteBefore(offset int64) (start int64, err error) {
 	if err := p.checkLeader(AnyEpoch); err != nil {
 		return -1, err
 	}
+	p.startMoved.Store(true) // the node may be a follower before that is saved
 	return p.log.DeleteBefore(offset)
 }
 
