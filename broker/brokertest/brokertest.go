@@ -60,6 +60,9 @@ type Config struct {
 }
 
 // Cluster is a running test cluster. It is safe for concurrent use.
+//
+// Its methods return no errors: they fail the test. Seed, Read, Members, Committed
+// and the WaitFor methods also end it, as t.Fatal does, so call those from the test's own goroutine.
 type Cluster struct {
 	t        testing.TB
 	network  *memnet.Network // nil unless in memory
@@ -196,6 +199,12 @@ func (c *Cluster) Stop() {
 	c.t.Helper()
 	c.changing <- struct{}{}
 	defer func() { <-c.changing }()
+	c.stop()
+}
+
+// stop needs changing.
+func (c *Cluster) stop() {
+	c.t.Helper()
 	for node := range c.disks {
 		c.freeDisk(int32(node))
 	}
@@ -210,7 +219,9 @@ func (c *Cluster) Stop() {
 // with the same data and hooks, and with every node. A hook must not call it.
 func (c *Cluster) Restart() {
 	c.t.Helper()
-	c.Stop()
+	c.changing <- struct{}{}
+	defer func() { <-c.changing }()
+	c.stop()
 	for node := range c.ports {
 		c.Heal(int32(node))
 	}

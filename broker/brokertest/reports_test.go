@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,6 +89,26 @@ func TestAFailureSaysWhatWasSeen(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFaultDuringARestartWaitsForItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := brokertest.Start(t, brokertest.Config{Nodes: 2, InMemory: true, Topics: map[string]int{"events": 1}})
+		var first atomic.Bool
+		var stopping sync.WaitGroup
+		held := make(chan struct{})
+		c.Intercept(func(call *brokertest.Call) {
+			if !first.Swap(true) { // a follower's fetch
+				close(held)
+				<-call.Context().Done()
+				stopping.Go(func() { c.StopNode(1) })
+				synctest.Wait()
+			}
+		})
+		<-held
+		c.Restart()
+		stopping.Wait()
+	})
 }
 
 func TestAWaitForAGroupShowsWhoHasWhat(t *testing.T) {
