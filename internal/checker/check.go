@@ -46,6 +46,8 @@ type outcome struct {
 	// logs holds every topic as read under each of several leaders, in order of partition and offset.
 	// It is empty if the run stalled before then.
 	logs [][]entry
+	// copied says that a group was to copy every event, and has claimed to be done.
+	copied bool
 }
 
 // write is all that its producer knows of a record.
@@ -304,7 +306,7 @@ func (j *judge) checkCommits() {
 	}
 }
 
-// checkCopies wants one copy of each source record, if anybody has made copies.
+// checkCopies wants one copy of each source record.
 func (j *judge) checkCopies() {
 	copies := map[string][]string{}
 	for _, found := range j.final {
@@ -317,7 +319,7 @@ func (j *judge) checkCopies() {
 	}
 	for _, found := range j.final {
 		switch made := copies[found.value]; {
-		case found.Topic != eventsTopic || len(copies) == 0:
+		case found.Topic != eventsTopic || !j.copied:
 		case len(made) == 0:
 			j.reportOn(lost, found.value, "at %v was never copied", found.place)
 		case len(made) > 1:

@@ -22,6 +22,7 @@ func script(lines string, logs ...string) (o outcome) {
 		}
 		return place{metadata.TopicPartition{Topic: eventsTopic}, int64(offset)}
 	}
+	o.copied = strings.Contains(lines, copySeparator)
 	for line := range strings.SplitSeq(lines, ";") {
 		f := append(strings.Fields(line), "", "", "", "")
 		offset, _ := strconv.Atoi(f[3])
@@ -54,6 +55,7 @@ func TestTheJudgeNamesEachAnomalyAndNoOther(t *testing.T) {
 		"a record that was read is gone": {script("p send a; c read a 0", ""), lost},
 		"a commit is gone":               {script(txn+"p ask - 0 t; p commit - 0 t", ""), lost},
 		"a copy is missing":              {script(ab+"q send 1<a 0 t", "a b 1<a"), lost},
+		"every copy is missing":          {script(ab+"q send 1<a 0 t", "a b"), lost},
 		"a write is there twice":         {script("p send a", "a a"), doubled},
 		"a reader repeats itself":        {script(ab+"c assign; c read a 0; c read a 0", "a b"), doubled},
 		"two copies":                     {script("p send a; q send 1<a 0 t; q send 2<a 0 u", "a 1<a 2<a"), doubled},

@@ -127,7 +127,7 @@ func (r *run) awaitInSync() {
 }
 
 func (r *run) judge(t *testing.T) {
-	o := outcome{events: r.all(), logs: r.logs}
+	o := outcome{events: r.all(), logs: r.logs, copied: true}
 	r.witness.failed.Store(len(check(o)) > 0)
 	r.witness.cleanUp() // a cluster that cannot stop has failed too
 	if !r.witness.Failed() {
