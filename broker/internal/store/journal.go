@@ -179,26 +179,11 @@ func (j *journal) rewrite(entries []Entry) error {
 	if err := j.closeFile(); err != nil {
 		return err
 	}
-	temporary := j.path + ".new"
-	err := writeSynced(j.fs, temporary, data)
-	if err == nil {
-		err = j.fs.Rename(temporary, j.path)
-	}
-	if err != nil {
-		_ = j.fs.Remove(temporary) // gives a full disk its room back
+	if err := vfs.SwapFile(j.fs, j.path, data); err != nil {
 		return err
 	}
 	j.size, j.torn = int64(len(data)), 0
 	return j.reopen()
-}
-
-func writeSynced(disk vfs.FS, path string, data []byte) error {
-	file, err := disk.Create(path)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteAt(data, 0)
-	return errors.Join(err, file.Sync(), file.Close())
 }
 
 func (j *journal) closeFile() error {
