@@ -35,6 +35,7 @@ func CRC32() Partitioner { return crc32Keys }
 func FNV1a() Partitioner { return fnv1aKeys }
 
 // RoundRobin ignores keys, and gives each record to the next partition that has a leader.
+// The producer keeps the turn, so a Partitioner that wraps this one must return its result unchanged.
 func RoundRobin() Partitioner { return roundRobin }
 
 // builtin partitioners look only at the key. They hash over all partitions,

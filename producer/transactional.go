@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -110,7 +111,8 @@ func (t *Transactional) refuseMore(why error) {
 	}
 }
 
-// insideKey marks the context that Transact gives to its function.
+// insideKey marks the context that Transact gives to its function. Its value is
+// an *atomic.Bool that is set once Transact has returned, as a context can outlive that.
 type insideKey struct{ *Transactional }
 
 // Transact runs work in a transaction. It commits if work returns nil, and aborts
@@ -118,12 +120,14 @@ type insideKey struct{ *Transactional }
 // gets also ends if the transaction is aborted under it.
 //
 // An error is Begin's, or else matches one of ErrAborted, ErrFenced and
-// ErrOutcomeUnknown, and wraps the cause. Transact never runs work twice.
+// ErrOutcomeUnknown, and wraps the cause and work's error. Transact never runs work twice.
 func (t *Transactional) Transact(ctx context.Context, work func(context.Context, *Tx) error) error {
 	if work == nil {
 		return errors.New("producer: the function to run in a transaction is nil")
 	}
-	inside, cancel := context.WithCancelCause(context.WithValue(ctx, insideKey{t}, true))
+	var left atomic.Bool
+	defer left.Store(true)
+	inside, cancel := context.WithCancelCause(context.WithValue(ctx, insideKey{t}, &left))
 	defer cancel(nil)
 	tx, err := t.begin(ctx, cancel)
 	if err != nil {
@@ -143,8 +147,10 @@ func (t *Transactional) Transact(ctx context.Context, work func(context.Context,
 	switch {
 	case !failed: // work has committed by itself
 		return err
-	case errors.Is(outcome.cause, err), errors.Is(err, outcome.cause): // the one led to the other
+	case errors.Is(outcome.cause, err):
 		return outcome
+	case errors.Is(err, outcome.cause): // its text would repeat the cause
+		return &txError{id: t.id, class: outcome.class, cause: outcome.cause, returned: err}
 	}
 	return tx.report(outcome.class, fmt.Errorf("%w; its function returned: %w", outcome.cause, err))
 }
@@ -177,7 +183,7 @@ func (t *Transactional) begin(ctx context.Context, interrupt context.CancelCause
 
 // checkCaller refuses a call that would wait for its own caller.
 func (t *Transactional) checkCaller(ctx context.Context) error {
-	if ctx.Value(insideKey{t}) != nil {
+	if left, marked := ctx.Value(insideKey{t}).(*atomic.Bool); marked && !left.Load() {
 		return errNested
 	}
 	return t.p.refuseCallback()

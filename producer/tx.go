@@ -135,9 +135,10 @@ func (g *GroupOffsets) check() error {
 		if err := wire.CheckTopicName(tp.Topic); err != nil {
 			return err
 		}
-		if longest = max(longest, len(o.Metadata)); o.Offset < 0 {
-			return fmt.Errorf("the offset %d for %v is negative", o.Offset, tp)
+		if tp.Partition < 0 || o.Offset < 0 {
+			return fmt.Errorf("topic %q has the partition %d and the offset %d, and neither can be negative", tp.Topic, tp.Partition, o.Offset)
 		}
+		longest = max(longest, len(o.Metadata))
 	}
 	switch {
 	case g.Group == "":
@@ -240,6 +241,7 @@ func (tx *Tx) report(class, cause error) error {
 type txError struct {
 	id           string
 	class, cause error
+	returned     error // what Transact's function has made of the cause, or nil
 }
 
 func (e *txError) Error() string {
@@ -251,7 +253,9 @@ func (e *txError) Is(target error) bool {
 	if target == ErrAborted || target == ErrFenced || target == ErrOutcomeUnknown {
 		return target == e.class
 	}
-	return errors.Is(e.cause, target)
+	return errors.Is(e.cause, target) || errors.Is(e.returned, target)
 }
 
-func (e *txError) As(target any) bool { return errors.As(e.cause, target) }
+func (e *txError) As(target any) bool {
+	return errors.As(e.cause, target) || errors.As(e.returned, target)
+}

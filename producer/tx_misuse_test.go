@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,6 +15,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
@@ -28,6 +30,10 @@ func TestAnErrorThatTheCallerIgnoresStillAbortsTheTransaction(t *testing.T) {
 		tx = f.begin("half")
 		_ = tx.AddOffsets(f.offsets(-1))
 		wantClass(t, tx.Commit(t.Context()), producer.ErrAborted, "negative")
+
+		tx = f.begin("half")
+		_ = tx.AddOffsets(producer.GroupOffsets{Group: "g", Offsets: map[metadata.TopicPartition]ottla.Offset{{Topic: f.topic, Partition: -1}: {}}})
+		wantClass(t, tx.Commit(t.Context()), producer.ErrAborted, "negative")
 		f.wantCommitted()
 	})
 }
@@ -36,6 +42,20 @@ func TestTheClassOfAFunctionsErrorIsNotThatOfItsTransaction(t *testing.T) {
 	withFaults(t, 1, producer.Config{}, func(t *testing.T, f faulty) {
 		other := fmt.Errorf("on another cluster: %w", producer.ErrOutcomeUnknown)
 		wantClass(t, f.Transact(t.Context(), func(context.Context, *producer.Tx) error { return other }), producer.ErrAborted, other)
+	})
+}
+
+func TestWhatAFunctionWrapsAroundARecordsErrorCanStillBeMatched(t *testing.T) {
+	withFaults(t, 1, producer.Config{MaxRecordBytes: 1000}, func(t *testing.T, f faulty) {
+		own := &fs.PathError{Op: "upload", Path: "photo"}
+		err := f.Transact(t.Context(), func(ctx context.Context, tx *producer.Tx) error {
+			own.Err = tx.Enqueue(ctx, f.record(strings.Repeat("x", 2000)), nil)
+			return own
+		})
+		wantClass(t, err, producer.ErrAborted, protocol.ErrMessageTooLarge, own)
+		if found, _ := errors.AsType[*fs.PathError](err); found != own {
+			t.Errorf("errors.As finds %v in %q", found, err)
+		}
 	})
 }
 
@@ -77,6 +97,18 @@ func TestACallThatWouldWaitForItsOwnTransactionFailsAtOnce(t *testing.T) {
 			return tx.Enqueue(ctx, f.record("a"), func(producer.Receipt, error) { inCallback = tx.Commit(ctx) })
 		}))
 		wantError(t, inCallback, "callback cannot wait")
+		f.wantCommitted("a")
+	})
+}
+
+func TestAContextThatOutlivesItsTransactionCanBeginAnother(t *testing.T) {
+	withFaults(t, 1, producer.Config{}, func(t *testing.T, f faulty) {
+		later := make(chan context.Context, 1)
+		must(t, f.Transact(t.Context(), func(ctx context.Context, _ *producer.Tx) error {
+			later <- context.WithoutCancel(ctx)
+			return nil
+		}))
+		must(t, f.Transact(<-later, f.write("a")))
 		f.wantCommitted("a")
 	})
 }

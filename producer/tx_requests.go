@@ -244,21 +244,36 @@ func (tx *Tx) addPartitions(parts []*partition) error {
 }
 
 func (tx *Tx) sendOffsets(g *GroupOffsets) error {
-	t, self := tx.owner, tx.owner.self()
-	if !t.v2 {
-		req := &kmsg.AddOffsetsToTxnRequest{TransactionalID: t.id, ProducerID: self.id, ProducerEpoch: self.epoch, Group: g.Group}
-		_, err := tx.pursue(tx.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
-			reply, err := c.Do(ctx, req, conn.Options{})
-			if err != nil {
-				return err
-			}
-			return refused(c, req, reply.(*kmsg.AddOffsetsToTxnResponse).ErrorCode)
-		})
-		if err != nil {
-			return fmt.Errorf("offsets of group %.300q: %w", g.Group, err)
-		}
+	err := tx.addGroup(g.Group)
+	if err == nil {
+		err = tx.commitOffsets(g)
 	}
-	req := g.request(t.id, self)
+	if err != nil {
+		return fmt.Errorf("offsets of group %.300q: %w", g.Group, err)
+	}
+	return nil
+}
+
+// addGroup is addPartitions for a group's offsets. Under KIP-890 the broker does it.
+func (tx *Tx) addGroup(group string) error {
+	t, self := tx.owner, tx.owner.self()
+	if t.v2 {
+		return nil
+	}
+	req := &kmsg.AddOffsetsToTxnRequest{TransactionalID: t.id, ProducerID: self.id, ProducerEpoch: self.epoch, Group: group}
+	_, err := tx.pursue(tx.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+		reply, err := c.Do(ctx, req, conn.Options{})
+		if err != nil {
+			return err
+		}
+		return refused(c, req, reply.(*kmsg.AddOffsetsToTxnResponse).ErrorCode)
+	})
+	return err
+}
+
+func (tx *Tx) commitOffsets(g *GroupOffsets) error {
+	t := tx.owner
+	req := g.request(t.id, t.self())
 	_, err := tx.pursue(tx.ctx, coordinatorKey{g.Group}, func(ctx context.Context, c *conn.Conn) error {
 		if version, err := c.Version(kmsg.TxnOffsetCommit); err != nil || version < firstFencedOffsets {
 			return fmt.Errorf("%s cannot keep a member that has lost its partitions from committing; exactly-once needs Kafka 2.5 or later: %w",
@@ -276,10 +291,7 @@ func (tx *Tx) sendOffsets(g *GroupOffsets) error {
 		}
 		return answers.err(c, req, len(g.Offsets))
 	})
-	if err != nil {
-		return fmt.Errorf("offsets of group %.300q: %w", g.Group, err)
-	}
-	return nil
+	return err
 }
 
 func (g *GroupOffsets) request(transactionalID string, self identity) *kmsg.TxnOffsetCommitRequest {
