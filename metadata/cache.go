@@ -36,8 +36,11 @@ func (c *Cache) Cluster() *Cluster {
 }
 
 // Merge takes in a reply, and keeps the topics that it does not mention if keep
-// says so. A reply that it refuses changes nothing.
+// says so, or is nil. A reply that it refuses changes nothing.
 func (c *Cache) Merge(reply *kmsg.MetadataResponse, keep func(topic string) bool) error {
+	if keep == nil {
+		keep = func(string) bool { return true }
+	}
 	next := c.draft()
 	switch {
 	case reply.ErrorCode != 0:

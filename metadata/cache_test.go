@@ -64,6 +64,16 @@ func leaders(partitions []metadata.Partition) []int32 {
 	return ids
 }
 
+func TestWithoutARuleMergeKeepsEveryTopic(t *testing.T) {
+	cache := merged(t, reply(topic("old", 1, 0, 0)))
+	if err := cache.Merge(reply(topic("new", 2, 0, 0)), nil); err != nil {
+		t.Fatal(err)
+	}
+	if got := cache.Cluster().Topics(); !slices.Equal(got, []string{"new", "old"}) {
+		t.Errorf("the topics are %q", got)
+	}
+}
+
 func TestClusterAnswersEveryQuestion(t *testing.T) {
 	offsets := topic("__offsets", 2, 0, 1)
 	offsets.IsInternal = true
