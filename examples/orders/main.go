@@ -75,6 +75,8 @@ func (p payer) pay(ctx context.Context, order consumer.Message) error {
 	if err != nil {
 		return consumer.Outage(err) // a bad URL is not the order's fault
 	}
+	// An order can be handled twice, as after a timeout or a crash. This lets the API pay it once.
+	req.Header.Set("Idempotency-Key", fmt.Sprintf("%s-%d-%d", order.Topic, order.Partition, order.Offset))
 	resp, err := p.client.Do(req)
 	if err != nil {
 		return consumer.Outage(err) // retried until the API is back, without counting

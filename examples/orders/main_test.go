@@ -96,6 +96,7 @@ type paymentAPI struct {
 func startPaymentAPI(t *testing.T) *paymentAPI {
 	api := &paymentAPI{arrived: make(chan string, 100), releaseSlow: make(chan struct{}), calls: map[string]int{}}
 	api.Server = httptest.NewServer(api)
+	api.Config.SetKeepAlivesEnabled(false) // on a reused connection, net/http itself repeats a request with an Idempotency-Key
 	t.Cleanup(api.Close)
 	return api
 }
