@@ -88,6 +88,10 @@ func benchClients(ctx context.Context, e *env) error {
 			h.addrs, h.tls, h.caFile = c.tlsAddrs, c.tls, c.caFile
 		}
 		h.partitions = e.size(h.partitions, min(h.partitions, 20))
+		if e.kafka && h.partitions > 1000 {
+			e.printf("\n%s: left out, as Kafka can take over a minute to serve each new topic of that size\n", r.name)
+			continue
+		}
 		h.field = slices.DeleteFunc(contenders(), func(who contender) bool { return !e.wantsClient(who.name) })
 		if err := h.run(ctx, r, rounds, !e.quick && h.partitions <= costPartitions); err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
