@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [zookeeper]
+  build-tags: [zookeeper, decode]
 
 linters:
   default: standard
