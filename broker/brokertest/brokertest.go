@@ -59,6 +59,15 @@ type Config struct {
 	Patience time.Duration
 }
 
+func (c Config) sets(name string) bool {
+	_, found := c.Settings[name]
+	for _, own := range c.NodeSettings {
+		_, has := own[name]
+		found = found || has
+	}
+	return found
+}
+
 // Cluster is a running test cluster. It is safe for concurrent use.
 //
 // Its methods return no errors: they fail the test. Seed, Read, Members, Committed
@@ -91,6 +100,9 @@ type Cluster struct {
 // ends. The broker's log is shown only if the test fails.
 func Start(t testing.TB, config Config) *Cluster {
 	t.Helper()
+	if config.sets("listeners") {
+		t.Fatalf("brokertest: the cluster chooses its own listeners; remove that setting, and use Config.TLS or Config.SASL")
+	}
 	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1), patience: config.patience(), requests: map[kmsg.Key]int{}}
 	c.setSeams(config)
 	settings := c.secure(config)

@@ -149,3 +149,16 @@ func TestSeededRecordsAreReadBackWhole(t *testing.T) {
 		t.Fatalf("read %d records, beginning with %v", len(got), got[:2])
 	}
 }
+
+func TestListenersOfTheTestsOwnAreRefused(t *testing.T) {
+	own := map[string]string{"listeners": "PLAINTEXT://127.0.0.1:0"}
+	for _, config := range []brokertest.Config{{Settings: own}, {NodeSettings: map[int32]map[string]string{0: own}}} {
+		r := &recorder{TB: t}
+		var running sync.WaitGroup
+		running.Go(func() { brokertest.Start(r, config).Stop() })
+		running.Wait()
+		if !strings.Contains(r.failures.String(), "chooses its own listeners") {
+			t.Errorf("with %+v the test's failures are %q", config, r.failures.String())
+		}
+	}
+}
