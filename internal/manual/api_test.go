@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"go/ast"
 	"go/parser"
+	"go/printer"
 	"go/token"
-	"go/types"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -95,7 +95,7 @@ func describe(decl ast.Decl) (lines []string) {
 		if f.Recv == nil {
 			return []string{f.Name.Name + " " + signature(f.Type)}
 		}
-		receiver := types.ExprString(f.Recv.List[0].Type)
+		receiver := source(f.Recv.List[0].Type)
 		if name := strings.TrimPrefix(receiver, "*"); ast.IsExported(name) {
 			return []string{fmt.Sprintf("%s.%s (%s) %s", name, f.Name, receiver, signature(f.Type))}
 		}
@@ -114,10 +114,10 @@ func describe(decl ast.Decl) (lines []string) {
 			for _, name := range spec.Names {
 				line := name.Name + " " + group.Tok.String()
 				if last.Type != nil {
-					line += " " + types.ExprString(last.Type)
+					line += " " + source(last.Type)
 				}
 				if group.Tok == token.CONST && last.Values != nil {
-					line += " = " + strings.ReplaceAll(types.ExprString(last.Values[0]), "iota", fmt.Sprint(i))
+					line += " = " + strings.ReplaceAll(source(last.Values[0]), "iota", fmt.Sprint(i))
 				}
 				lines = append(lines, line)
 			}
@@ -156,7 +156,7 @@ func typeText(t ast.Expr) string {
 	if f, ok := t.(*ast.FuncType); ok {
 		return signature(f)
 	}
-	return types.ExprString(t)
+	return source(t)
 }
 
 // signature leaves out the names of parameters, which no caller depends on.
@@ -177,4 +177,11 @@ func signature(f *ast.FuncType) string {
 		text += " (" + list(f.Results) + ")"
 	}
 	return text
+}
+
+// source prints an expression. go/types could too, but takes seconds to compile.
+func source(e ast.Expr) string {
+	var text strings.Builder
+	_ = printer.Fprint(&text, token.NewFileSet(), e) // a Builder never fails
+	return text.String()
 }
