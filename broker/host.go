@@ -36,6 +36,10 @@ type host struct {
 	seams    seam.Seams
 	undo     []func() error // what stop does once the nodes have ended, last first
 
+	// crashing is held while nodes that crash together are halted. No session ends
+	// meanwhile, or the last of them would have time to drop the others from the ISRs.
+	crashing sync.RWMutex
+
 	disk      vfs.FS
 	dataDir   string
 	store     store.Store

@@ -24,9 +24,11 @@ func (h *host) StopNode(slot int) {
 
 func (h *host) CrashNodes(slots ...int) {
 	nodes := h.started()
+	h.crashing.Lock()
 	for _, slot := range slots {
 		nodes[slot].halt(errCrashed)
 	}
+	h.crashing.Unlock()
 	for _, slot := range slots {
 		h.end(nodes[slot], errCrashed)
 	}

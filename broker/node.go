@@ -92,7 +92,9 @@ func newNode(h *host, slot int, settings *settings) *node {
 func (n *node) stop() (err error) {
 	// The others should take over now, not after the logs have been flushed.
 	if m := n.membership.Load(); m != nil {
+		n.host.crashing.RLock()
 		m.session.Close()
+		n.host.crashing.RUnlock()
 	}
 	n.scheduler.Close()
 	for _, undo := range slices.Backward(n.undo) {
