@@ -40,6 +40,9 @@ public class SecuredClients {
             do {
                 producer.beginTransaction();
                 producer.send(new ProducerRecord<>(name, "v"));
+                // Java's sender looks for unsent batches before it locks its queue of requests, so
+                // a commit straight after a send can overtake it, and find no transaction open.
+                producer.flush();
                 producer.commitTransaction();
             } while (name.endsWith("renewing") && renewals(producer) < 1);
         }
