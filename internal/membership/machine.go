@@ -129,7 +129,9 @@ func (m *machine) sessionDeadline() time.Time {
 	if len(m.ledger.held)+len(m.ledger.wanted) == 0 {
 		return time.Time{}
 	}
-	return m.contact.Add(m.cfg.SessionTimeout)
+	// Just ahead of the coordinator, which may hand the partitions on the moment that its own timer ends.
+	const headStart = 10 * time.Millisecond
+	return m.contact.Add(m.cfg.SessionTimeout - min(headStart, m.cfg.SessionTimeout/100))
 }
 
 // roundDeadline is when a member stops reading through a rebalance that does not
