@@ -115,6 +115,13 @@ func (p *Producer) failQueued(part *partition, createdBy time.Duration, err erro
 	p.answerSettled(part)
 }
 
+// endWriting brings the steward back to a batch that failQueued may have left.
+func (p *Producer) endWriting(b *batch) {
+	if b.writing = false; p.fatal != nil || b.part.topic.refused {
+		p.steward.ringBy(0)
+	}
+}
+
 // abandonQueued is failQueued for an error that does not itself say what went wrong.
 func (p *Producer) abandonQueued(part *partition, createdBy time.Duration, err error) {
 	p.failQueued(part, createdBy, core.WithCause(err, p.whyWaiting(part)))

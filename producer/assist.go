@@ -30,12 +30,10 @@ func (p *Producer) assist(b *batch) {
 	p.mu.Unlock()
 	a.scratch = p.pack(b, a.scratch)
 	p.mu.Lock()
-	a.busy, b.writing = false, false
+	a.busy = false
+	p.endWriting(b)
 	if part.sender != nil {
 		part.sender.alarm.ringBy(0)
-	}
-	if p.fatal != nil || part.inTrouble() {
-		p.steward.ringBy(0) // it may have had to leave the batch
 	}
 }
 

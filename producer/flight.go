@@ -47,7 +47,7 @@ func (f *flight) written() {
 	f.sender.p.mu.Lock()
 	defer f.sender.p.mu.Unlock()
 	for _, seat := range f.seats {
-		seat.batch.writing = false
+		f.sender.p.endWriting(seat.batch)
 	}
 	f.endLeg()
 }

@@ -57,6 +57,8 @@ func (p *Producer) followMetadata() {
 		switch {
 		case p.fatal != nil:
 			p.failQueued(part, never, p.fatal)
+		case part.topic.refused: // followTopic has had to leave a batch that was being written
+			p.failQueued(part, never, part.topic.err)
 		case part.sender == nil:
 			// A topic's first wait for metadata is no failure.
 			if t := part.topic; t.err != nil || len(t.partitions) > 0 || p.client.LastRefreshErr() != nil {

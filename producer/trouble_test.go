@@ -3,6 +3,7 @@ package producer_test
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -238,6 +239,53 @@ func TestAnUnauthorizedTopicFailsOnlyItsOwnCalls(t *testing.T) {
 		must(t, err)
 		_, err = p.Send(t.Context(), sized("secret", 1))
 		must(t, err)
+	})
+}
+
+// slowWriter holds large writes until its gate is closed.
+type slowWriter struct {
+	net.Conn
+	gate chan struct{}
+}
+
+func (w slowWriter) Write(b []byte) (int, error) {
+	if len(b) >= 4<<10 {
+		<-w.gate
+	}
+	return w.Conn.Write(b)
+}
+
+func TestRecordsBehindAWriteFailSoonWhenTheirTopicIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster, gate := standin.Start(t, 1, map[string]int{"t": 1}), make(chan struct{})
+		cfg := cluster.Config()
+		cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			c, err := cluster.Config().Dial(ctx, network, addr)
+			return slowWriter{c, gate}, err
+		}
+		client := connect(t, cfg)
+		p := newProducer(t, client, producer.Config{})
+		errs := make(chan error, 2)
+		for _, size := range []int{8 << 10, 1} {
+			go func() {
+				_, err := p.Send(t.Context(), sized("t", size))
+				errs <- err
+			}()
+			time.Sleep(time.Second)
+		}
+		cluster.Intercept(func(call *brokertest.Call) {
+			if resp, ok := call.Serve().(*kmsg.MetadataResponse); ok {
+				resp.Topics[0].ErrorCode, resp.Topics[0].Partitions = int16(protocol.ErrTopicAuthorizationFailed), nil
+			}
+		})
+		_, _ = client.Refresh(t.Context())
+		synctest.Wait()
+		close(gate)
+		start := time.Now()
+		wantError(t, errors.Join(<-errs, <-errs), protocol.ErrTopicAuthorizationFailed, producer.ErrNotWritten)
+		if took := time.Since(start); took > 5*time.Second {
+			t.Errorf("it took %v", took)
+		}
 	})
 }
 
