@@ -19,17 +19,22 @@ const consumerProtocolType = "consumer"
 // It finds out at its next heartbeat or commit, and has then lost its partitions.
 func (c *Cluster) ExpireMember(group, memberID string) {
 	c.t.Helper()
-	tried := false
+	found := false
 	c.should(fmt.Sprintf("ExpireMember(%q, %q)", group, memberID), func(ctx context.Context) error {
-		err := c.removeMember(ctx, group, memberID)
-		if err != protocol.ErrUnknownMemberID {
-			tried = true // it may have worked all the same
-			return err
-		} else if tried {
-			return nil
+		if !found {
+			g, err := c.describeGroup(ctx, group)
+			if err != nil {
+				return err
+			}
+			if found = slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == memberID }); !found {
+				return hopeless{fmt.Errorf("there is no such member; the group is %v", g)}
+			}
 		}
-		g, err := c.describeGroup(ctx, group)
-		return hopeless{cmp.Or(err, fmt.Errorf("there is no such member; the group is %v", g))}
+		err := c.removeMember(ctx, group, memberID)
+		if err == protocol.ErrUnknownMemberID {
+			return nil // an earlier try worked, or it has left by itself
+		}
+		return err
 	})
 }
 
