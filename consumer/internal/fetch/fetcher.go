@@ -16,6 +16,7 @@ package fetch
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,11 +54,12 @@ type Fetcher struct {
 	scratch records.Scratch // the reader's
 
 	mu         sync.Mutex
-	partitions map[metadata.TopicPartition]*Partition
+	partitions []*Partition
 	ready      []*Partition // the order in which Take serves them
 	nodes      map[int32]*node
 	inUse      []*node           // of the last plan
 	cluster    *metadata.Cluster // the snapshot that the partitions follow
+	wants      []want            // kept for its memory
 	heldBytes  int
 	awaited    int    // bytes set aside for fetches under way
 	starved    bool   // a fetch is waiting for room
@@ -72,14 +74,13 @@ type Fetcher struct {
 // New starts a Fetcher that has no partitions.
 func New(client *core.Client, cfg Config) *Fetcher {
 	f := &Fetcher{
-		client:     client,
-		cfg:        cfg,
-		fetches:    client.NewPool(cfg.ClientID),
-		lookups:    client.NewPool(cfg.ClientID),
-		replan:     make(chan struct{}, 1),
-		arrived:    make(chan struct{}, 1),
-		partitions: map[metadata.TopicPartition]*Partition{},
-		nodes:      map[int32]*node{},
+		client:  client,
+		cfg:     cfg,
+		fetches: client.NewPool(cfg.ClientID),
+		lookups: client.NewPool(cfg.ClientID),
+		replan:  make(chan struct{}, 1),
+		arrived: make(chan struct{}, 1),
+		nodes:   map[int32]*node{},
 	}
 	f.ctx, f.cancel = context.WithCancel(client.Context())
 	f.wg.Go(f.loop)
@@ -114,7 +115,7 @@ func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.partitions[tp] = p
+	p.place, f.partitions = len(f.partitions), append(f.partitions, p)
 	f.cluster = nil
 	for _, n := range f.nodes {
 		n.patience = 0
@@ -130,7 +131,10 @@ func (f *Fetcher) Remove(p *Partition) {
 		p.version.Add(1)
 		p.removed = true
 		f.discard(p)
-		delete(f.partitions, p.TopicPartition)
+		last := len(f.partitions) - 1
+		f.partitions[p.place] = f.partitions[last]
+		f.partitions[p.place].place = p.place
+		f.partitions = slices.Delete(f.partitions, last, last+1)
 	})
 }
 

@@ -74,6 +74,7 @@ type Partition struct {
 	jump     *Jump // and of how it came about
 	err      error // ends reading at next, once the segments are taken
 
+	place           int // in Fetcher.partitions
 	removed, paused bool
 	queued          bool // in Fetcher.ready
 	lastTake        uint64

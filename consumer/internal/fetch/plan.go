@@ -86,6 +86,8 @@ type planner struct {
 	*Fetcher
 	now    time.Time
 	wakeAt time.Time
+
+	failing []*Partition // since warnAfter ago or longer
 }
 
 // due reports whether a time has come, and otherwise arranges a plan for then.
@@ -160,6 +162,9 @@ func (pl *planner) route(p *Partition) {
 func (pl *planner) classify(p *Partition) {
 	if p.err != nil {
 		return
+	}
+	if p.retry.cause != nil && pl.now.Sub(p.retry.since) >= warnAfter {
+		pl.failing = append(pl.failing, p)
 	}
 	if p.replica != noNode && pl.due(p.replicaUntil) {
 		p.leaveReplica()
@@ -270,20 +275,11 @@ func (pl *planner) evict(enough func() bool) {
 
 // warn logs one line for however many partitions have been failing for a while.
 func (pl *planner) warn() {
-	if pl.now.Sub(pl.warnedAt) < warnEvery {
+	if len(pl.failing) == 0 || pl.now.Sub(pl.warnedAt) < warnEvery {
 		return
 	}
-	var example *Partition
-	count := 0
-	for _, p := range pl.partitions {
-		if p.retry.cause != nil && p.err == nil && pl.now.Sub(p.retry.since) >= warnAfter {
-			example = p
-			count++
-		}
-	}
-	if example != nil {
-		pl.warnedAt = pl.now
-		pl.client.Faults().Warn("consumer cannot read some partitions, and keeps trying", telemetry.Subject{}, "partitions", count,
-			"topic", example.Topic, "partition", example.Partition, "since", example.retry.since, "error", example.retry.cause)
-	}
+	pl.warnedAt = pl.now
+	example := pl.failing[0]
+	pl.client.Faults().Warn("consumer cannot read some partitions, and keeps trying", telemetry.Subject{}, "partitions", len(pl.failing),
+		"topic", example.Topic, "partition", example.Partition, "since", example.retry.since, "error", example.retry.cause)
 }

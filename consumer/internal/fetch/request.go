@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sort"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -37,15 +38,15 @@ type asked struct {
 // request is what one request asked, by partition. Its reply is checked against it.
 type request struct {
 	node       metadata.Node
-	partitions map[metadata.TopicPartition]*asked
+	partitions []asked
+	byName     map[metadata.TopicPartition]*asked
 }
 
 func newRequest(n *node, partitions []*Partition) request {
-	r := request{node: n.Node, partitions: make(map[metadata.TopicPartition]*asked, len(partitions))}
-	all := make([]asked, len(partitions))
+	r := request{n.Node, make([]asked, len(partitions)), make(map[metadata.TopicPartition]*asked, len(partitions))}
 	for i, p := range partitions {
-		all[i] = asked{Partition: p, stamp: p.stamp}
-		r.partitions[p.TopicPartition] = &all[i]
+		r.partitions[i] = asked{Partition: p, stamp: p.stamp}
+		r.byName[p.TopicPartition] = &r.partitions[i]
 	}
 	return r
 }
@@ -53,7 +54,7 @@ func newRequest(n *node, partitions []*Partition) request {
 // answer returns the partition that an entry of the reply is about, or nil if
 // that was not asked for or has since moved on.
 func (r request) answer(topic string, partition int32) *Partition {
-	a := r.partitions[metadata.TopicPartition{Topic: topic, Partition: partition}]
+	a := r.byName[metadata.TopicPartition{Topic: topic, Partition: partition}]
 	if a == nil || a.answered || a.stamp != a.Partition.stamp {
 		return nil
 	}
@@ -80,7 +81,10 @@ func (f *Fetcher) isolation() int8 {
 // sortByTurn puts first the partitions that have waited longest, as a broker fills its reply in order.
 func sortByTurn(partitions []*Partition) {
 	slices.SortFunc(partitions, func(a, b *Partition) int {
-		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+		if a.served != b.served {
+			return cmp.Compare(a.served, b.served)
+		}
+		return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
 	// Those never served begin anywhere, so that short-lived consumers do not all favour the same ones.
 	fresh := partitions[:sort.Search(len(partitions), func(i int) bool { return partitions[i].served > 0 })]
@@ -93,10 +97,10 @@ func sortByTurn(partitions []*Partition) {
 func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	sortByTurn(n.fetch)
 	options := conn.Options{Wait: wait}
-	wants := make([]want, len(n.fetch))
+	wants := f.wants[:0]
 	names := map[metadata.TopicID]string{}
-	for i, p := range n.fetch {
-		wants[i] = want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(f.cfg.PartitionBytes, p.batchSize))}
+	for _, p := range n.fetch {
+		wants = append(wants, want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(f.cfg.PartitionBytes, p.batchSize))})
 		if names[p.topicID] = p.Topic; p.topicID == (metadata.TopicID{}) {
 			options.MaxVersion = lastVersionWithNames
 		}
@@ -105,6 +109,7 @@ func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = int32(wait.Milliseconds()), int32(min(f.cfg.MinBytes, size)), int32(size)
 	req.IsolationLevel, req.Rack = f.isolation(), f.cfg.Rack
 	n.session.fill(req, wants)
+	f.wants = wants
 
 	f.clock++
 	n.fetching, n.started = true, f.clock

@@ -25,10 +25,16 @@ type want struct {
 type session struct {
 	id    int32
 	epoch int32
-	known map[metadata.TopicPartition]want
+	known map[metadata.TopicPartition]*told
 	// A broker sends a partition to the back of the session once it has given it
 	// records. If we threw those away, only a full fetch gives it its turn back.
 	disordered bool
+}
+
+// told is what a broker was last told of a partition.
+type told struct {
+	want
+	epoch int32 // of the last request that wanted it
 }
 
 // fill writes the session fields and the partitions, in order, into a request.
@@ -37,35 +43,48 @@ func (s *session) fill(req *kmsg.FetchRequest, wants []want) {
 	if s.disordered {
 		s.reset()
 	}
-	next := make(map[metadata.TopicPartition]want, len(wants))
-	for _, w := range wants {
-		if old, ok := s.known[w.TopicPartition]; ok && old.topicID != w.topicID {
-			s.reset() // the topic was made anew
-		}
-		next[w.TopicPartition] = w
+	if s.known == nil {
+		s.known = make(map[metadata.TopicPartition]*told, len(wants))
 	}
-	req.SessionID, req.SessionEpoch = s.id, s.epoch
+	req.SessionID, req.SessionEpoch, req.Topics = s.id, s.epoch, nil
 	for _, w := range wants {
-		if old, ok := s.known[w.TopicPartition]; !ok || old != w {
+		old := s.known[w.TopicPartition]
+		switch {
+		case old == nil:
+			old = &told{}
+			s.known[w.TopicPartition] = old
+		case old.topicID != w.topicID: // the topic was made anew
+			s.reset()
+			s.fill(req, wants)
+			return
+		}
+		if old.want != w {
 			addPartition(req, w)
 		}
+		*old = told{w, s.epoch}
 	}
-	forgotten := map[string]int{}
+	if len(s.known) > len(wants) {
+		s.forgetUnwanted(req)
+	}
+}
+
+func (s *session) forgetUnwanted(req *kmsg.FetchRequest) {
+	places := map[string]int{}
 	for tp, old := range s.known {
-		if _, ok := next[tp]; ok {
+		if old.epoch == s.epoch {
 			continue
 		}
-		i, ok := forgotten[tp.Topic]
+		delete(s.known, tp)
+		i, ok := places[tp.Topic]
 		if !ok {
 			i = len(req.ForgottenTopics)
-			forgotten[tp.Topic] = i
+			places[tp.Topic] = i
 			topic := kmsg.NewFetchRequestForgottenTopic()
 			topic.Topic, topic.TopicID = tp.Topic, old.topicID
 			req.ForgottenTopics = append(req.ForgottenTopics, topic)
 		}
 		req.ForgottenTopics[i].Partitions = append(req.ForgottenTopics[i].Partitions, tp.Partition)
 	}
-	s.known = next
 }
 
 // addPartition keeps the order of the calls, because the broker fills its reply

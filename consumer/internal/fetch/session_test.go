@@ -46,6 +46,8 @@ func TestASessionSendsOnlyWhatHasChanged(t *testing.T) {
 	expect("7/1", at("a", 0, 0), at("b", 0, 0))
 	s.accept(7)
 	expect("7/2 a0@5 a1@0 -b[0]", at("a", 0, 5), at("a", 1, 0))
+	s.accept(7)
+	expect("7/3 b0@0 -a[1]", at("a", 0, 5), at("b", 0, 0))
 	s.reset() // the reply is lost
 	expect("7/0 a0@5", at("a", 0, 5))
 	s.accept(8)
@@ -77,7 +79,7 @@ func TestRecordsThatAreThrownAwayMakeTheNextFetchAFullOne(t *testing.T) {
 			for range buffered {
 				p.segments = append(p.segments, segment{reply: &reply{segments: 1}})
 			}
-			throwAway(&Fetcher{nodes: map[int32]*node{1: n}, partitions: map[metadata.TopicPartition]*Partition{{}: p}}, p)
+			throwAway(&Fetcher{nodes: map[int32]*node{1: n}, partitions: []*Partition{p}}, p)
 			if got := transcribe(&n.session, at("a", 0, 0)); got != next {
 				t.Errorf("%s with %d segments: sent %q, want %q", name, buffered, got, next)
 			}
