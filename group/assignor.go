@@ -52,7 +52,7 @@ type Subscription struct {
 // CooperativeSticky balances partitions as evenly as the subscriptions allow and
 // moves as few as it can. Members keep reading those that stay with them.
 func CooperativeSticky() Assignor {
-	return cooperativeSticky{builtin{"cooperative-sticky", assign.Sticky}}
+	return cooperativeSticky{builtin{assign.CooperativeSticky, assign.Sticky}}
 }
 
 // Range gives each member one run of each topic's partitions, and so the same
@@ -102,15 +102,7 @@ func (cooperativeSticky) UserData(_ Assignment, generation int32) []byte {
 func (c cooperativeSticky) Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error) {
 	members = slices.Clone(members)
 	for i, m := range members {
-		if m.Generation >= 0 {
-			continue
-		}
-		// Older clients have it only in their user data, in one of two layouts.
-		if len(m.UserData) == 4 {
-			members[i].Generation = int32(binary.BigEndian.Uint32(m.UserData))
-		} else {
-			_, members[i].Generation = decodeStickyData(m.UserData)
-		}
+		members[i].Generation = assign.CooperativeGeneration(m.Generation, m.UserData)
 	}
 	return c.builtin.Assign(members, partitions)
 }

@@ -28,6 +28,9 @@ func Lead(assignor group.Assignor, members []group.Subscription, partitions map[
 		claims := make([]assign.Member, len(members))
 		for i, m := range members {
 			claims[i] = assign.Member{ID: m.MemberID, InstanceID: m.InstanceID, Topics: m.Topics, Owned: m.Owned, Generation: m.Generation}
+			if assignor.Name() == assign.CooperativeSticky {
+				claims[i].Generation = assign.CooperativeGeneration(m.Generation, m.UserData)
+			}
 		}
 		assign.Withhold(claims, partitions, plan)
 	}
