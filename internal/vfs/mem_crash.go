@@ -18,7 +18,8 @@ func (m *Mem) Kill() *Mem { return m.restart(nil) }
 // Crash returns the disk as it is after a power cut. What was synced is there.
 // The seed decides the rest: each directory keeps any subset of its later
 // changes, and each file keeps none, all, a prefix or some sectors of its later
-// writes. From then on every operation on m fails.
+// writes. A rename between directories is a change in each, so it may leave
+// both names or neither. From then on every operation on m fails.
 func (m *Mem) Crash(seed uint64) *Mem {
 	return m.restart(rand.New(rand.NewPCG(seed, 0)))
 }
@@ -109,7 +110,11 @@ func (c copier) survivingBytes(file *node) []byte {
 	case 1:
 		return slices.Clone(file.data)
 	case 2:
-		return slices.Clone(file.data[:same+c.random.IntN(len(file.data)-same+1)])
+		prefix := slices.Clone(file.data[:same+c.random.IntN(len(file.data)-same+1)])
+		if len(prefix) < len(synced) && len(synced) <= len(file.data) {
+			return append(prefix, synced[len(prefix):]...) // what the writes did not reach
+		}
+		return prefix
 	}
 	torn := slices.Clone(file.data)
 	for at := same; at < len(torn); at += sectorSize {

@@ -171,3 +171,14 @@ func TestKillLosesNothingAndFreesLocks(t *testing.T) {
 		t.Error("the killed process can still write")
 	}
 }
+
+func TestCrashKeepsSyncedBytesBeyondAnOverwrite(t *testing.T) {
+	for seed := range uint64(30) {
+		disk := vfs.NewMem()
+		check(vfs.ReplaceFile(disk, "file", []byte("abcdef")))
+		must(must(disk.Open("file")).WriteAt([]byte("XX"), 1))
+		if data := string(must(vfs.ReadFile(disk.Crash(seed), "file"))); len(data) != 6 || data[3:] != "def" {
+			t.Fatalf("seed %d left %q", seed, data)
+		}
+	}
+}
