@@ -106,7 +106,8 @@ func (f *Fetcher) Arrived() <-chan struct{} { return f.arrived }
 // Nudge signals Arrived, for a reader that stopped taking while there was more.
 func (f *Fetcher) Nudge() { signal(f.arrived) }
 
-// Add begins a tenure. Nothing is fetched until Start or Seek.
+// Add begins a tenure, once any earlier one of the partition has been removed.
+// Nothing is fetched until Start or Seek.
 func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
 	p := &Partition{
 		TopicPartition: tp,

@@ -3,6 +3,7 @@ package fetch
 import (
 	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -262,11 +263,16 @@ func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 // evict makes room by dropping data that the reader has long had no use for,
 // so that stuck partitions cannot keep the others from being read.
 func (pl *planner) evict(enough func() bool) {
+	var stuck []*Partition
 	for _, p := range pl.partitions {
 		if len(p.segments) > 0 && p.held() && pl.due(p.heldSince.Add(evictAfter)) {
-			if pl.discard(p); enough() {
-				return
-			}
+			stuck = append(stuck, p)
+		}
+	}
+	slices.SortFunc(stuck, func(a, b *Partition) int { return a.heldSince.Compare(b.heldSince) })
+	for _, p := range stuck {
+		if pl.discard(p); enough() {
+			return
 		}
 	}
 	// The reader may yet put a hold on a partition, which brings no plan by itself.
@@ -279,7 +285,7 @@ func (pl *planner) warn() {
 		return
 	}
 	pl.warnedAt = pl.now
-	example := pl.failing[0]
+	example := pl.failing[rand.IntN(len(pl.failing))] // so that one lasting fault hides no other
 	pl.client.Faults().Warn("consumer cannot read some partitions, and keeps trying", telemetry.Subject{}, "partitions", len(pl.failing),
 		"topic", example.Topic, "partition", example.Partition, "since", example.retry.since, "error", example.retry.cause)
 }
