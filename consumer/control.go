@@ -63,8 +63,8 @@ func (c *Consumer) Seek(partition metadata.TopicPartition, to Position) error {
 		for _, t := range held {
 			c.mu.Lock()
 			t.lent = nil
-			c.mu.Unlock()
 			c.fetcher.Seek(t.Partition, to.target)
+			c.mu.Unlock()
 		}
 	})
 }

@@ -141,6 +141,7 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 			c.report.Consumed(telemetry.Poll, c.subject(chunk.Partition.Topic), chunk.Records.Len())
 			c.lend(c.tenure(chunk.Partition.TopicPartition), chunk.Version, chunk.Records, time.Now())
 		}
+		chunk.Partition.Received()
 	}
 	if len(c.lent) == 0 {
 		return nil, nil
@@ -155,16 +156,17 @@ func (c *Consumer) reclaim(lendAgain bool) {
 	c.lent = nil
 	for _, p := range parts {
 		rest := p.seal()
-		c.mu.Lock()
-		p.tenure.lent = nil
-		c.mu.Unlock()
 		switch {
 		case rest.Len() == 0:
 		case lendAgain && !p.stale():
 			c.lend(p.tenure, p.version, rest, p.lentAt)
+			continue
 		default:
 			c.fetcher.Unread(p.tenure.Partition, p.version, rest.Position())
 		}
+		c.mu.Lock()
+		p.tenure.lent = nil
+		c.mu.Unlock()
 	}
 }
 

@@ -120,7 +120,7 @@ func (r *runner) linger(l *lane, first *item) bool {
 
 // startStreak is the fast path. For each record it costs a few atomic loads and one store.
 func (r *runner) startStreak(l *lane) {
-	l.publish()
+	r.publish(l)
 	j := &job{lane: l, cursor: l.cursor}
 	l.streak = j
 	version, handle := l.chunk.version, r.handlerFor(j)

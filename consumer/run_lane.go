@@ -99,7 +99,7 @@ func (r *runner) open(tenures []*tenure) {
 			next: none, saved: none, started: noOffset, wanting: true,
 		}
 		l.ctx, l.cancel = context.WithCancel(r.life)
-		l.publish()
+		r.publish(l)
 		r.lanes[t.Partition] = l
 		r.mu.Lock()
 		t.progress = &l.oldest
@@ -123,7 +123,7 @@ func (l *lane) point() records.Position {
 }
 
 // publish shows the lane's oldest record to Status. A streak does that by itself.
-func (l *lane) publish() {
+func (r *runner) publish(l *lane) {
 	switch oldest := l.tasks.Oldest(); {
 	case l.streak != nil:
 	case oldest != nil:
@@ -132,8 +132,10 @@ func (l *lane) publish() {
 	case l.chunk != nil:
 		l.oldest.since.Store(l.chunk.takenAt.UnixNano())
 		l.oldest.offset.Store(l.cursor.Offset())
-	default:
+	case l.oldest.offset.Load() != noOffset:
+		r.mu.Lock() // see partitionStatus
 		l.oldest.offset.Store(noOffset)
+		r.mu.Unlock()
 	}
 }
 
@@ -159,6 +161,7 @@ func (r *runner) intake() {
 			r.accept(l, &taken)
 		}
 		r.touch(l)
+		l.Received()
 	}
 }
 
@@ -183,7 +186,7 @@ func (r *runner) touch(l *lane) {
 	if l.over {
 		return
 	}
-	l.publish()
+	r.publish(l)
 	if !l.queued {
 		l.queued = true
 		r.runnable = append(r.runnable, l)

@@ -87,15 +87,17 @@ func (c *Consumer) Status() Status {
 
 // partitionStatus also reports whether the partition's error makes the consumer not ready.
 func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) {
+	// Records pass between the fetcher and the reader, and neither lets go of them before the
+	// other has them. The reader lets go only under the mutex, so none slips between the two looks.
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	state := c.fetcher.State(t.Partition)
 	p := PartitionStatus{
 		TopicPartition: t.TopicPartition,
-		Position:       state.Position, End: state.End, Lag: noOffset,
+		Position:       state.Unreceived, End: state.End, Lag: noOffset,
 		Committed: t.committed.Load(), Paused: state.Paused,
 	}
-	c.mu.Lock()
 	lent, progress, problem := t.lent, t.progress, t.problem
-	c.mu.Unlock()
 	if progress != nil {
 		if offset := progress.offset.Load(); offset != noOffset {
 			p.Position, p.PendingSince = offset, time.Unix(0, progress.since.Load())

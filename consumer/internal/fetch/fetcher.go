@@ -304,6 +304,8 @@ func (f *Fetcher) Held() int {
 type State struct {
 	// Position is the next offset that Take will give, or -1 while it is being found.
 	Position int64
+	// Unreceived is Position, or the start of the last chunk until the reader has Received it.
+	Unreceived int64
 	// End is the offset that a reader can reach, or -1 before the first answer.
 	End    int64
 	Paused bool
@@ -317,11 +319,14 @@ func (f *Fetcher) State(p *Partition) State {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := State{
-		Position: unknown, End: p.end, Paused: p.paused,
+		Position: unknown, Unreceived: unknown, End: p.end, Paused: p.paused,
 		Err: p.err, Trouble: p.retry.cause, TroubleSince: p.retry.since,
 	}
 	if p.phase == reading {
-		s.Position = p.taken.Offset
+		s.Position, s.Unreceived = p.taken.Offset, p.taken.Offset
+		if p.inTransit.Load() {
+			s.Unreceived = p.turn.from
+		}
 	}
 	return s
 }

@@ -59,7 +59,8 @@ const (
 type Partition struct {
 	metadata.TopicPartition
 
-	version atomic.Uint64
+	version   atomic.Uint64
+	inTransit atomic.Bool // the records of the last turn, until Received
 
 	// Fetcher.mu guards the rest.
 
@@ -133,6 +134,9 @@ func (r *retryState) fail(cause error, now time.Time, delay time.Duration) {
 // taken under an earlier version should not be handed to the user any more.
 func (p *Partition) Version() uint64 { return p.version.Load() }
 
+// Received says that the reader now accounts for the last chunk that it took.
+func (p *Partition) Received() { p.inTransit.Store(false) }
+
 // aim points a partition that has no segments at a target.
 func (p *Partition) aim(t Target) {
 	p.stamp++
@@ -151,6 +155,7 @@ func (p *Partition) aim(t Target) {
 func (p *Partition) arrive(at records.Position) {
 	p.stamp++
 	p.phase, p.taken, p.next = reading, at, at
+	p.inTransit.Store(false)
 	p.validated, p.batchSize, p.announce = records.NoEpoch, 0, true
 	if p.jump != nil {
 		p.jump.To = at.Offset

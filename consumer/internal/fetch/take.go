@@ -95,6 +95,7 @@ func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 	p.segments[0], p.taken = first, first.From()
 	f.clock++
 	p.turn = turn{last: f.clock, previous: p.turn.last, from: cursor.Position().Offset}
+	p.inTransit.Store(true)
 	switch {
 	case err != nil:
 		f.discard(p)
