@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"context"
 	"errors"
 	"math"
 	"net"
@@ -43,12 +42,15 @@ func newServer(n *node) *server {
 	return s
 }
 
-// run returns once the node's context and every connection have ended.
+// run returns once the node's context and every connection have ended, and its ports are free.
 func (s *server) run() {
 	var open sync.WaitGroup
 	for _, l := range s.node.listeners {
-		context.AfterFunc(s.node.ctx, func() { _ = l.socket.Close() })
 		open.Go(func() { s.accept(l, &open) })
+	}
+	<-s.node.ctx.Done()
+	for _, l := range s.node.listeners {
+		_ = l.socket.Close() // here, since Accept may return before the port is free
 	}
 	open.Wait()
 	s.awaitAsks()
