@@ -30,8 +30,12 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"ottla": main})
 }
 
+// $GONE is the address of a stopped cluster, which keeps its port. That of a
+// broker process which has ended may go to another test at once.
 func TestScripts(t *testing.T) {
-	runScripts(t, "testdata", func(*testscript.Env) {})
+	gone := brokertest.Start(t, brokertest.Config{})
+	gone.Stop()
+	runScripts(t, "testdata", func(env *testscript.Env) { env.Setenv("GONE", gone.Addrs()[0]) })
 }
 
 // These scripts are given a cluster, so the interop module runs them on Apache Kafka too.
