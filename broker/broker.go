@@ -89,8 +89,8 @@ type life struct {
 	serving chan struct{} // closed once the start has succeeded
 	ended   chan struct{}
 	orders  chan func()
-	host    *host // set before the state is Running
-	err     error // set before ended is closed
+	host    hostHandle // set before the state is Running
+	err     error      // set before ended is closed
 
 	// Guarded by Broker.mu.
 	addrs         []string

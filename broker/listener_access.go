@@ -33,8 +33,12 @@ func (b *Broker) Listeners() []Listener {
 	if state != Running {
 		return nil
 	}
+	return life.host.describeListeners()
+}
+
+func (h *host) describeListeners() []Listener {
 	var listeners []Listener
-	nodes := life.host.started()
+	nodes := h.started()
 	for i, l := range nodes[0].listeners {
 		described := Listener{Name: l.name, Mechanisms: slices.Sorted(maps.Keys(l.mechanisms))}
 		for _, n := range nodes {
@@ -47,7 +51,7 @@ func (b *Broker) Listeners() []Listener {
 			described.TLS = &tls.Config{
 				MinVersion: l.tlsConfig.MinVersion, CipherSuites: l.tlsConfig.CipherSuites,
 				InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does it
-				VerifyConnection:   func(state tls.ConnectionState) error { return life.host.verifyNode(i, state.PeerCertificates) },
+				VerifyConnection:   func(state tls.ConnectionState) error { return h.verifyNode(i, state.PeerCertificates) },
 			}
 		}
 		listeners = append(listeners, described)

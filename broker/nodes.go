@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 )
 
 var errNotRunning = errors.New("the broker is not running")
@@ -19,44 +18,39 @@ type Node struct {
 	Ready bool
 }
 
+// hostHandle is a *host. Go compiles all the generic code that it can reach from Broker's fields
+// again in each package that imports this one, and an interface keeps the nodes out of that reach.
+type hostHandle interface {
+	describeNodes() []Node
+	describeListeners() []Listener
+	stopUnlessLast(id int32) error
+	startAndSettle(id int32) error
+}
+
 // Nodes returns the nodes of this process, or nil unless the broker is Running.
 func (b *Broker) Nodes() []Node {
 	state, l := b.snapshot()
 	if state != Running {
 		return nil
 	}
-	var nodes []Node
-	for _, n := range l.host.started() {
-		running := n.ctx.Err() == nil
-		nodes = append(nodes, Node{ID: n.id, Addr: n.addr, Running: running, Ready: running && n.membership.Load().live()})
-	}
-	return nodes
+	return l.host.describeNodes()
 }
 
 // StopNode hands a node's leaderships to the others and stops it. It refuses
 // to stop the last one that runs: that is for Shutdown. If ctx ends first, the
 // stop may go on without the caller.
 func (b *Broker) StopNode(ctx context.Context, id int32) error {
-	return b.order(ctx, "stop", id, func(h *host, n *node) error {
-		if running := h.running(); len(running) == 1 && running[0] == n {
-			return errors.New("it is the last one that runs; start another first")
-		}
-		h.StopNode(n.slot)
-		return nil
-	})
+	return b.order(ctx, "stop", id, hostHandle.stopUnlessLast)
 }
 
 // StartNode starts a stopped node again, on the address that it had. If ctx
 // ends first, the start may go on without the caller.
 func (b *Broker) StartNode(ctx context.Context, id int32) error {
-	return b.order(ctx, "start", id, func(h *host, n *node) error {
-		defer h.Settle() // so that partitions which waited for this node have their leader
-		return h.StartNode(n.slot)
-	})
+	return b.order(ctx, "start", id, hostHandle.startAndSettle)
 }
 
 // order has the broker's own goroutine change a node, so that changes overlap neither each other nor the shutdown.
-func (b *Broker) order(ctx context.Context, verb string, id int32, change func(*host, *node) error) (err error) {
+func (b *Broker) order(ctx context.Context, verb string, id int32, change func(hostHandle, int32) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("%s node %d: %w", verb, id, err)
@@ -67,14 +61,7 @@ func (b *Broker) order(ctx context.Context, verb string, id int32, change func(*
 		return errNotRunning
 	}
 	done := make(chan error, 1)
-	run := func() {
-		nodes := l.host.started()
-		if slot := slices.IndexFunc(nodes, func(n *node) bool { return n.id == id }); slot >= 0 {
-			done <- change(l.host, nodes[slot])
-		} else {
-			done <- errors.New("this process has no such node")
-		}
-	}
+	run := func() { done <- change(l.host, id) }
 	for orders := l.orders; ; orders = nil {
 		select {
 		case orders <- run:
@@ -98,4 +85,43 @@ func (l *life) obey(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (h *host) describeNodes() []Node {
+	var nodes []Node
+	for _, n := range h.started() {
+		running := n.ctx.Err() == nil
+		nodes = append(nodes, Node{ID: n.id, Addr: n.addr, Running: running, Ready: running && n.membership.Load().live()})
+	}
+	return nodes
+}
+
+func (h *host) stopUnlessLast(id int32) error {
+	n, err := h.nodeByID(id)
+	if err != nil {
+		return err
+	}
+	if running := h.running(); len(running) == 1 && running[0] == n {
+		return errors.New("it is the last one that runs; start another first")
+	}
+	h.StopNode(n.slot)
+	return nil
+}
+
+func (h *host) startAndSettle(id int32) error {
+	n, err := h.nodeByID(id)
+	if err != nil {
+		return err
+	}
+	defer h.Settle() // so that partitions which waited for this node have their leader
+	return h.StartNode(n.slot)
+}
+
+func (h *host) nodeByID(id int32) (*node, error) {
+	for _, n := range h.started() {
+		if n.id == id {
+			return n, nil
+		}
+	}
+	return nil, errors.New("this process has no such node")
 }
