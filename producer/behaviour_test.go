@@ -40,6 +40,9 @@ func (f fixture) padded(n, size int) ottla.Record {
 	return ottla.Record{Topic: f.topic, Key: []byte("k"), Value: fmt.Appendf(nil, "%*d", size, n)}
 }
 
+// sameBytes tells null from empty, as cmp does, without reflecting on each byte.
+var sameBytes = cmp.Comparer(func(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) })
+
 func TestBehaviourRecordsArriveWholeUnderEveryCodec(t *testing.T) {
 	for _, cfg := range []producer.Config{
 		{}, {Compression: compress.Gzip}, {Compression: compress.Snappy}, {Compression: compress.LZ4}, {Compression: compress.Zstd},
@@ -66,7 +69,7 @@ func TestBehaviourRecordsArriveWholeUnderEveryCodec(t *testing.T) {
 					t.Errorf("stored with header %+v", r.batch)
 				}
 			}
-			if diff := cmp.Diff(want, got); diff != "" {
+			if diff := cmp.Diff(want, got, sameBytes); diff != "" {
 				t.Error(diff)
 			}
 		})

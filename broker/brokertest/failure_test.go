@@ -1,26 +1,45 @@
-package brokertest
+package brokertest_test
 
 import (
+	"net"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/protocol"
 )
 
 func TestAFailureNamesEveryEntryOfItsRequest(t *testing.T) {
 	const code = protocol.ErrNotCoordinator
-	offsets := failure(&kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{
+	cluster := brokertest.Start(t, brokertest.Config{})
+	cluster.Intercept(func(call *brokertest.Call) {
+		if call.Request.Key() != int16(kmsg.ApiVersions) {
+			call.Fail(code)
+		}
+	})
+	connection, err := conn.Dial(t.Context(), cluster.Addrs()[0], conn.Config{Dial: new(net.Dialer).DialContext, Timeout: time.Minute})
+	check(t, err)
+	defer connection.Close()
+	failure := func(version int16, req kmsg.Request) kmsg.Response {
+		resp, err := connection.Do(t.Context(), req, conn.Options{MaxVersion: version})
+		check(t, err)
+		return resp
+	}
+
+	offsets := failure(8, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{
 		{Group: "g", Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "t", Partitions: []int32{3, 4}}}},
-	}}, code).(*kmsg.OffsetFetchResponse).Groups[0]
+	}}).(*kmsg.OffsetFetchResponse).Groups[0]
 	offset := offsets.Topics[0].Partitions[1]
-	fetch := failure(&kmsg.FetchRequest{Topics: []kmsg.FetchRequestTopic{
+	fetch := failure(13, &kmsg.FetchRequest{Topics: []kmsg.FetchRequestTopic{
 		{TopicID: [16]byte{9}, Partitions: []kmsg.FetchRequestTopicPartition{{Partition: 2}}},
-	}}, code).(*kmsg.FetchResponse)
+	}}).(*kmsg.FetchResponse)
 	fetched := fetch.Topics[0].Partitions[0]
-	coordinator := failure(&kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{"g"}}, code).(*kmsg.FindCoordinatorResponse).Coordinators[0]
-	deleted := failure(&kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}}, code).(*kmsg.DeleteTopicsResponse).Topics[0]
+	coordinator := failure(4, &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{"g"}}).(*kmsg.FindCoordinatorResponse).Coordinators[0]
+	deleted := failure(5, &kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}}).(*kmsg.DeleteTopicsResponse).Topics[0]
 
 	failed := int16(code)
 	for name, pair := range map[string][2][]any{

@@ -1,4 +1,4 @@
-package banktest_test
+package consumer_test
 
 import (
 	"flag"
@@ -7,8 +7,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/group"
@@ -16,12 +14,10 @@ import (
 	"github.com/ottla/ottla/internal/testcluster"
 )
 
-var seeds = flag.Uint64("seeds", 4, "how many seeds to run")
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+var bankSeeds = flag.Uint64("bank-seeds", 4, "how many schedules of kills the transfers go through")
 
 func TestEachTransferIsBookedOnceThroughKillsOfWorkersAndNodes(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range *bankSeeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cluster := brokertest.Start(t, brokertest.Config{
