@@ -17,9 +17,6 @@ import (
 )
 
 const (
-	softwareName    = "ottla"
-	softwareVersion = "0.1"
-
 	newestAPIVersions = 4
 	maxDialTime       = 10 * time.Second
 )
@@ -118,7 +115,7 @@ func (w withoutAddress) Unwrap() error { return w.op }
 
 func (c *Conn) agreeVersions(ctx context.Context) error {
 	req := kmsg.NewPtrApiVersionsRequest()
-	req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = newestAPIVersions, softwareName, softwareVersion
+	req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = newestAPIVersions, softwareName, softwareVersion()
 	for {
 		reply, err := c.roundTrip(ctx, req, 0, c.send)
 		if err != nil {
