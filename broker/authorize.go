@@ -61,7 +61,7 @@ func (r rights) may(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string
 	if verdict == acl.Allowed || verdict == acl.Unruled && r.node.settings.access.allowUnruled {
 		return true
 	}
-	if !r.quiet && r.node.denials.allow() {
+	if !r.quiet && r.node.denials.Allow() {
 		r.node.logger.Warn("denied by the ACLs", "principal", r.who.Principal, "host", r.who.Address,
 			"operation", op.String(), "type", kind.String(), "name", name[:min(len(name), 300)])
 	}

@@ -57,7 +57,7 @@ func (n *node) purgeDeleted() error {
 
 // noteStorageError logs what a client is told only as a code.
 func (n *node) noteStorageError(topic string, partition int32, err error) {
-	if errors.Is(err, protocol.ErrKafkaStorageError) && n.storageErrors.allow() {
+	if errors.Is(err, protocol.ErrKafkaStorageError) && n.storageErrors.Allow() {
 		n.logger.Error("requests are failing with a storage error", "topic", topic, "partition", partition, "error", err)
 	}
 }

@@ -95,7 +95,7 @@ func (n *node) startDuties() error {
 
 func (n *node) attendAlways() {
 	pause := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	var warnings throttle
+	var warnings backoff.Throttle
 	for failures := 0; ; {
 		var again <-chan time.Time
 		if n.reportedOffline && len(n.offlineDirs()) == 0 {
@@ -116,7 +116,7 @@ func (n *node) attendAlways() {
 			failures = 0
 			continue
 		}
-		if warnings.allow() {
+		if warnings.Allow() {
 			n.logger.Error("could not store a change to the cluster; trying again", "error", err)
 		}
 		n.sleep(pause.Delay(failures))

@@ -155,7 +155,7 @@ func (n *node) coordinatorTopic(ctx context.Context, keyType int8) (topic string
 }
 
 func (n *node) warnOfMissing(topic string, cause error) {
-	if n.missingTopics.allow() { // every client asks again several times a second
+	if n.missingTopics.Allow() { // every client asks again several times a second
 		n.logger.Warn("there is no coordinator until its topic can be created", "topic", topic, "error", cause)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/scheduler"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/store"
+	"github.com/ottla/ottla/internal/backoff"
 )
 
 // progressInterval is how often a long start reports on itself.
@@ -70,9 +71,9 @@ type node struct {
 	current         atomic.Pointer[settings] // settings, under the dynamic ones
 	producerIDs     producerIDs
 	sessionRoom     sessionRoom
-	storageErrors   throttle
-	denials         throttle
-	missingTopics   throttle
+	storageErrors   backoff.Throttle
+	denials         backoff.Throttle
+	missingTopics   backoff.Throttle
 	connections     atomic.Int64
 	filesLeft       atomic.Bool // a deletion failed, and waits for the next start
 }

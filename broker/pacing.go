@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // turn is a mutex that a context can give up on, and that can be held across a wait.
@@ -20,23 +19,6 @@ func (t turn) take(ctx context.Context, f func() error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// throttle keeps a fault that every request meets from flooding the log.
-type throttle struct {
-	mu   sync.Mutex
-	last time.Time
-}
-
-func (t *throttle) allow() bool {
-	const interval = 10 * time.Second
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if time.Since(t.last) < interval {
-		return false
-	}
-	t.last = time.Now()
-	return true
 }
 
 // broadcast wakes everyone who waits for something to happen again.

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -14,7 +15,7 @@ import (
 type producerIDs struct {
 	turn      turn // guards next and end
 	next, end int64
-	failures  throttle
+	failures  backoff.Throttle
 }
 
 // avoid keeps new ids above one that is in a log, which may have come from another cluster.
@@ -38,7 +39,7 @@ func (n *node) nextProducerID(ctx context.Context) (id int64, err error) {
 		id, ids.next = ids.next, ids.next+1
 		return nil
 	})
-	if err != nil && ctx.Err() == nil && ids.failures.allow() {
+	if err != nil && ctx.Err() == nil && ids.failures.Allow() {
 		n.logger.Error("could not reserve producer ids", "error", err)
 	}
 	return id, err

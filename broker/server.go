@@ -10,6 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/ottla/ottla/internal/backoff"
 )
 
 // acceptBackoff is the pause after a failed accept, as when file descriptors run out.
@@ -58,14 +60,14 @@ func (s *server) run() {
 
 func (s *server) accept(l *listener, open *sync.WaitGroup) {
 	n := s.node
-	var warnings throttle
+	var warnings backoff.Throttle
 	for {
 		socket, err := l.socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			n.fail(err)
 			return
 		} else if err != nil {
-			if warnings.allow() {
+			if warnings.Allow() {
 				n.logger.Warn("cannot accept connections", "error", err)
 			}
 			n.sleep(acceptBackoff)
@@ -74,7 +76,7 @@ func (s *server) accept(l *listener, open *sync.WaitGroup) {
 		remote, _ := netip.ParseAddrPort(socket.RemoteAddr().String())
 		from := remote.Addr().Unmap().WithZone("")
 		if setting, limit, ok := s.enter(l, from); !ok {
-			if warnings.allow() {
+			if warnings.Allow() {
 				n.logger.Warn("refusing connections, as "+setting+" is reached", setting, limit, "remote", from)
 			}
 			_ = socket.Close()

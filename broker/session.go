@@ -161,7 +161,7 @@ func (n *node) resign() {
 
 func (n *node) rejoin() {
 	pause := backoff.Backoff{Min: 10 * time.Millisecond, Max: 250 * time.Millisecond}
-	var warnings throttle
+	var warnings backoff.Throttle
 	for attempt := 0; n.ctx.Err() == nil; attempt++ {
 		var err error
 		for _, step := range []func() error{n.connect, n.enlist, func() error { return returnTogether([]*node{n}) }, n.register, n.follow} {
@@ -179,7 +179,7 @@ func (n *node) rejoin() {
 			n.fail(fmt.Errorf("rejoin the cluster: %w", err))
 			return
 		}
-		if warnings.allow() {
+		if warnings.Allow() {
 			n.logger.Warn("cannot rejoin the cluster yet", "error", err)
 		}
 		n.sleep(pause.Delay(attempt))

@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/shard"
 	"github.com/ottla/ottla/broker/internal/txn"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -26,7 +27,7 @@ type transactions struct {
 	hasTopic    atomic.Bool // the coordinator has been told who leads the state topic
 	// An enlistment may wait for markers, so they must not queue for the same connections.
 	enlistments, markers peers
-	warnings             throttle
+	warnings             backoff.Throttle
 }
 
 type transactionSettings = txn.Settings

@@ -110,7 +110,7 @@ func (n *node) enlistPartitions(ctx context.Context, leaving func(), e txn.Enlis
 		codes, err = e.Codes(resp)
 	}
 	if err != nil {
-		if ctx.Err() == nil && n.transactions.warnings.allow() {
+		if ctx.Err() == nil && n.transactions.warnings.Allow() {
 			n.logger.Warn("cannot ask a transaction's coordinator about a write; its producer will try again", "coordinator", leader, "error", err)
 		}
 		return unavailable()

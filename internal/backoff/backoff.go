@@ -1,4 +1,4 @@
-// Package backoff spaces out retries.
+// Package backoff spaces out retries, and the warnings about them.
 package backoff
 
 import (

@@ -76,7 +76,7 @@ func (f *fetcher) run(ctx context.Context) {
 				failures = 0
 			}
 			retry = time.After(f.pause(failures))
-			if failures++; failures > quietRetries && f.manager.warnings.allow() {
+			if failures++; failures > quietRetries && f.manager.warnings.Allow() {
 				f.manager.logger.Warn("cannot fetch from a leader; trying again", "leader", f.leader, "error", err)
 			}
 		}
@@ -199,7 +199,7 @@ func (f *fetcher) note(fp *followed, err error) {
 	}
 	fp.retryAt = time.Now().Add(f.pause(fp.failures))
 	fp.failures++
-	if (fp.failures > quietRetries || errors.Is(err, protocol.ErrCorruptMessage)) && f.manager.warnings.allow() {
+	if (fp.failures > quietRetries || errors.Is(err, protocol.ErrCorruptMessage)) && f.manager.warnings.Allow() {
 		id := fp.partition.id
 		f.manager.logger.Warn("cannot copy a partition from its leader; trying again", "topic", id.Topic, "partition", id.Partition, "leader", f.leader, "error", err)
 	}

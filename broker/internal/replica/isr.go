@@ -83,7 +83,7 @@ func (k *keeper) submit(ctx context.Context, batch []proposed) {
 		changes[i] = p.change
 	}
 	refusals, err := m.cluster.AlterISR(ctx, changes)
-	if err != nil && ctx.Err() == nil && m.warnings.allow() {
+	if err != nil && ctx.Err() == nil && m.warnings.Allow() {
 		m.logger.Warn("could not store changes to in-sync replicas; trying again", "partitions", len(changes), "error", err)
 	}
 	for i, p := range batch {

@@ -20,6 +20,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/logdir"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -54,7 +55,7 @@ type Manager struct {
 	unsaved  atomic.Bool // a high watermark has moved since the last checkpoint
 	moved    Waiter      // unsaved has become true
 	brokers  atomic.Pointer[[]controller.Broker]
-	warnings throttle
+	warnings backoff.Throttle
 	frames   sync.Pool // of *[]byte, for the replies to fetches
 
 	mu         sync.RWMutex
@@ -283,13 +284,4 @@ func Code(err error) protocol.Error {
 		return protocol.ErrRequestTimedOut
 	}
 	return protocol.ErrUnknownServerError
-}
-
-// throttle keeps a lasting fault from flooding the log.
-type throttle struct{ last atomic.Int64 }
-
-func (t *throttle) allow() bool {
-	const interval = 10 * time.Second
-	now, last := time.Now().UnixNano(), t.last.Load()
-	return now-last >= int64(interval) && t.last.CompareAndSwap(last, now)
 }
