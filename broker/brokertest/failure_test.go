@@ -1,15 +1,13 @@
 package brokertest_test
 
 import (
-	"net"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -21,25 +19,18 @@ func TestAFailureNamesEveryEntryOfItsRequest(t *testing.T) {
 			call.Fail(code)
 		}
 	})
-	connection, err := conn.Dial(t.Context(), cluster.Addrs()[0], conn.Config{Dial: new(net.Dialer).DialContext, Timeout: time.Minute})
-	check(t, err)
-	defer connection.Close()
-	failure := func(version int16, req kmsg.Request) kmsg.Response {
-		resp, err := connection.Do(t.Context(), req, conn.Options{MaxVersion: version})
-		check(t, err)
-		return resp
-	}
+	client := testcluster.At(cluster.Addrs())
 
-	offsets := failure(8, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{
+	offsets := client.Do(t, &kmsg.OffsetFetchRequest{Version: 8, Groups: []kmsg.OffsetFetchRequestGroup{
 		{Group: "g", Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "t", Partitions: []int32{3, 4}}}},
 	}}).(*kmsg.OffsetFetchResponse).Groups[0]
 	offset := offsets.Topics[0].Partitions[1]
-	fetch := failure(13, &kmsg.FetchRequest{Topics: []kmsg.FetchRequestTopic{
+	fetch := client.Do(t, &kmsg.FetchRequest{Version: 13, Topics: []kmsg.FetchRequestTopic{
 		{TopicID: [16]byte{9}, Partitions: []kmsg.FetchRequestTopicPartition{{Partition: 2}}},
 	}}).(*kmsg.FetchResponse)
 	fetched := fetch.Topics[0].Partitions[0]
-	coordinator := failure(4, &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{"g"}}).(*kmsg.FindCoordinatorResponse).Coordinators[0]
-	deleted := failure(5, &kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}}).(*kmsg.DeleteTopicsResponse).Topics[0]
+	coordinator := client.Do(t, &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: []string{"g"}}).(*kmsg.FindCoordinatorResponse).Coordinators[0]
+	deleted := client.Do(t, &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"t"}}).(*kmsg.DeleteTopicsResponse).Topics[0]
 
 	failed := int16(code)
 	for name, pair := range map[string][2][]any{
