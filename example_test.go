@@ -6,7 +6,7 @@ import (
 	"log"
 
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 func ExampleConnect() {

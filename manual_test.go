@@ -5,7 +5,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/internal/manual"
+	"github.com/ottla/ottla/internal/testkit/manual"
 )
 
 func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"

@@ -16,7 +16,7 @@ import (
 
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/broker/internal/seam"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 func TestNewRefusesWhatItCannotDoAndSaysWhy(t *testing.T) {

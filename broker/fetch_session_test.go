@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/acltest"
+	"github.com/ottla/ottla/internal/testkit/acltest"
 	"github.com/ottla/ottla/protocol"
 )
 

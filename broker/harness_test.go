@@ -20,9 +20,9 @@ import (
 
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/memnet"
-	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )

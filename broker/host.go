@@ -18,7 +18,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/store"
 	"github.com/ottla/ottla/broker/internal/store/zookeeper"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // catchUpWait bounds how long a start waits for replicas to rejoin their ISRs.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/internal/seam"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/producer"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/protocol"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/broker/internal/shard"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/protocol"
 )
 

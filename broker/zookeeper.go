@@ -11,7 +11,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/broker/internal/store/zookeeper"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // zooKeeperMark is the file that keeps a node's directories from being started as a cluster of its own.

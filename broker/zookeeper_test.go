@@ -10,7 +10,7 @@ import (
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/store"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // The tests with a real ZooKeeper are in the interop module.

@@ -10,8 +10,8 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/banktest"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/banktest"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 var bankSeeds = flag.Uint64("bank-seeds", 4, "how many schedules of kills the transfers go through")

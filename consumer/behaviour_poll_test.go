@@ -17,7 +17,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/consumer"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 func ExampleConsumer_Run() {

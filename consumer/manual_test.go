@@ -6,7 +6,7 @@ import (
 
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/consumer/internal/schedule"
-	"github.com/ottla/ottla/internal/manual"
+	"github.com/ottla/ottla/internal/testkit/manual"
 )
 
 // This peeks from outside, since any test inside the package makes Go compile

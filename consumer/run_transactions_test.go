@@ -18,7 +18,7 @@ import (
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"

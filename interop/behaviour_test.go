@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/child"
 )
 

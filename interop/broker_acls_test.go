@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/acltest"
+	"github.com/ottla/ottla/internal/testkit/acltest"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/interop/kafkatest"
 )

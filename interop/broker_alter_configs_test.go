@@ -9,7 +9,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 func TestSaramaAndKafkaGoReplaceATopicsSettings(t *testing.T) {

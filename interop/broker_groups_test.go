@@ -16,7 +16,7 @@ import (
 
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/kafkatest"
 )
 

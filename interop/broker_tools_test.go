@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 func TestKafkasToolsManageOurBroker(t *testing.T) {

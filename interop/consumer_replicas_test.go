@@ -12,7 +12,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/kafkatest"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"

@@ -16,7 +16,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"

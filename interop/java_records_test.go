@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/kafkatest"
 	"github.com/ottla/ottla/producer"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/membership"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/banktest"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/banktest"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 // Half of the workers use each transaction protocol.

@@ -19,7 +19,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/clientconfig"
 	"github.com/ottla/ottla/consumer"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/kafkatest"
 	"github.com/ottla/ottla/interop/ottlaproc"
 	"github.com/ottla/ottla/producer"

@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/ottlaproc"
 )
 

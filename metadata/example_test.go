@@ -6,7 +6,7 @@ import (
 	"log"
 
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 )
 
 // A snapshot has only the topics in use, so ask for one that no producer or consumer has touched.

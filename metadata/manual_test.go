@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/manual"
+	"github.com/ottla/ottla/internal/testkit/manual"
 	"github.com/ottla/ottla/metadata"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )

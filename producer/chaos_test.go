@@ -13,7 +13,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/internal/standin"
+	"github.com/ottla/ottla/internal/testkit/standin"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )

@@ -7,7 +7,7 @@ import (
 	"log"
 
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/producer"
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/internal/standin"
+	"github.com/ottla/ottla/internal/testkit/standin"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"

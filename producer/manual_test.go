@@ -3,7 +3,7 @@ package producer
 import (
 	"testing"
 
-	"github.com/ottla/ottla/internal/manual"
+	"github.com/ottla/ottla/internal/testkit/manual"
 )
 
 func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/standin"
+	"github.com/ottla/ottla/internal/testkit/standin"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )

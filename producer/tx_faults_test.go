@@ -17,7 +17,7 @@ import (
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )

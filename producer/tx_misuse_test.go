@@ -14,7 +14,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"

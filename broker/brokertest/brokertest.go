@@ -22,8 +22,8 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/memnet"
-	"github.com/ottla/ottla/internal/vfs"
 )
 
 // Config describes a test cluster. The zero value is one node on a free

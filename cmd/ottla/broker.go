@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/broker"
-	"github.com/ottla/ottla/internal/web"
+	"github.com/ottla/ottla/cmd/ottla/internal/web"
 )
 
 func brokerCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ottla/ottla/internal/doctor"
+	"github.com/ottla/ottla/cmd/ottla/internal/doctor"
 )
 
 func doctorCommand() *cobra.Command {

@@ -13,7 +13,7 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/ottla/ottla/broker"
-	"github.com/ottla/ottla/internal/web"
+	"github.com/ottla/ottla/cmd/ottla/internal/web"
 )
 
 const maxPagePassword = 1024

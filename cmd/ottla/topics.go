@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
-	"github.com/ottla/ottla/internal/overview"
+	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 	"github.com/ottla/ottla/protocol"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/membership"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
 

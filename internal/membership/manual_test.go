@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/manual"
 	"github.com/ottla/ottla/internal/membership"
+	"github.com/ottla/ottla/internal/testkit/manual"
 )
 
 func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/membership"
-	"github.com/ottla/ottla/internal/testcluster"
+	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/protocol"
 )
 

@@ -15,7 +15,7 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 const (

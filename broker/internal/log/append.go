@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 func TestFileThatOnlyHasASegmentsNameIsSkippedAndKept(t *testing.T) {

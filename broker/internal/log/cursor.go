@@ -10,7 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 )
 

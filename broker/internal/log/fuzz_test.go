@@ -11,7 +11,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // FuzzPartitionFiles replaces one file of a log: a segment, an index, a snapshot, the epochs or the topic's id.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // listing is a partition's directory, sorted by what its names mean.

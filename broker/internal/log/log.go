@@ -24,8 +24,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )

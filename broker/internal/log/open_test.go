@@ -14,8 +14,8 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/log"
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )

@@ -3,7 +3,7 @@ package log
 import (
 	"sync"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // segmentFile is a .log file that opens on demand and counts its users, so that

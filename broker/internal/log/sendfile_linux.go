@@ -5,7 +5,7 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // sendfile sends what it can of a range of a file, and leaves the rest to the

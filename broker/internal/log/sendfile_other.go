@@ -5,7 +5,7 @@ package log
 import (
 	"io"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // sendfile leaves everything to the caller's plain copy.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // Slice is a run of whole batches in a segment's file. It stays readable until

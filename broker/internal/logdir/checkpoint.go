@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/metadata"
 )
 

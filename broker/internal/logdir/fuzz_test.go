@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // FuzzDirectoryFiles starts on a directory of which one checkpoint, or meta.properties, holds any text.

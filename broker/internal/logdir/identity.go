@@ -13,7 +13,7 @@ import (
 
 	"github.com/magiconair/properties"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 const (

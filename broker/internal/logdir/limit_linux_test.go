@@ -7,7 +7,7 @@ import (
 
 	. "github.com/ottla/ottla/broker/internal/log/logtest"
 	"github.com/ottla/ottla/broker/internal/logdir"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // It lowers the limit of the whole process, so it must not run in parallel.

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 )

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/metadata"
 )
 

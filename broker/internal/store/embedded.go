@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // Embedded is the store for nodes that share a process. It keeps every entry

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/store"
 	"github.com/ottla/ottla/broker/internal/store/storetest"
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 // FuzzJournal loads a journal of one record that has right checksums and any payload, followed by any bytes.

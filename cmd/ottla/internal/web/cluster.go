@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/internal/overview"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )

@@ -38,7 +38,7 @@ func TestTheExportedAPIIsTheOneListed(t *testing.T) {
 		}
 	}
 	if t.Failed() {
-		t.Log("if that is meant, run: go test ./internal/manual -update")
+		t.Log("if that is meant, run: go test ./internal/testkit/manual -update")
 	}
 }
 

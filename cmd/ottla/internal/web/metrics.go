@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/ottla/ottla/internal/overview"
+	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 )
 
 // metrics shows the broker's own measurements and the state of topics and groups,

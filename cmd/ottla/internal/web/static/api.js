@@ -1,4 +1,4 @@
-// The server's JSON, as internal/web writes it. Bytes are base64, and an offset that is not known is -1.
+// The server's JSON, as cmd/ottla/internal/web writes it. Bytes are base64, and an offset that is not known is -1.
 
 /** @typedef {{id: number, addr: string, running: boolean, local: boolean, controller: boolean}} ClusterNode */
 /** @typedef {{id: number, leader: number, replicas: number[], inSync: number[], start: number, end: number}} Partition */

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla/ottla/internal/vfs"
+	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
 func must[T any](value T, err error) T {

@@ -39,7 +39,7 @@ func plants() []plant {
 }
 
 const (
-	root     = "../.."
+	root     = "../../.."
 	plantEnv = "OTTLA_PLANTED_BUG"
 )
 

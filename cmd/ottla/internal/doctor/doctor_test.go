@@ -18,7 +18,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
-	"github.com/ottla/ottla/internal/doctor"
+	"github.com/ottla/ottla/cmd/ottla/internal/doctor"
 	"github.com/ottla/ottla/sasl"
 )
 

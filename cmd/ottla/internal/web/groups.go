@@ -3,7 +3,7 @@ package web
 import (
 	"context"
 
-	"github.com/ottla/ottla/internal/overview"
+	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 )
 
 type groupsReply struct {

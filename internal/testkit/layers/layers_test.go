@@ -31,22 +31,21 @@ type layer struct {
 // across from the SDK to the broker or back. A directory's entry covers the
 // packages under it that have none, and those may import each other.
 var layers = map[string]layer{
-	"compress":            {below, 0},
-	"internal/assign":     {below, 0},
-	"internal/backoff":    {below, 0},
-	"internal/keystore":   {below, 0},
-	"internal/properties": {below, 0},
-	"internal/manual":     {below, 0},
-	"internal/memnet":     {below, 0},
-	"internal/uncleared":  {below, -1},
-	"internal/varint":     {below, 0},
-	"internal/vfs":        {below, 0},
-	"protocol":            {below, 0},
-	"internal/wire":       {below, 1},
-	"metadata":            {below, 2},
-	"sasl":                {below, 2},
-	"internal/conn":       {below, 3},
-	"internal/telemetry":  {below, 2},
+	"compress":                {below, 0},
+	"internal/assign":         {below, 0},
+	"internal/backoff":        {below, 0},
+	"internal/keystore":       {below, 0},
+	"internal/properties":     {below, 0},
+	"internal/testkit/manual": {below, 0},
+	"internal/memnet":         {below, 0},
+	"internal/uncleared":      {below, -1},
+	"internal/varint":         {below, 0},
+	"protocol":                {below, 0},
+	"internal/wire":           {below, 1},
+	"metadata":                {below, 2},
+	"sasl":                    {below, 2},
+	"internal/conn":           {below, 3},
+	"internal/telemetry":      {below, 2},
 
 	"internal/core": {sdk, 4},
 	".":             {sdk, 5},
@@ -57,24 +56,24 @@ var layers = map[string]layer{
 
 	"internal/membership": {sdk, 6},
 
-	"clientconfig":      {sdk, 8},
-	"internal/overview": {sdk, 7},
-	"internal/doctor":   {sdk, 8},
+	"clientconfig":                {sdk, 8},
+	"cmd/ottla/internal/overview": {sdk, 7},
+	"cmd/ottla/internal/doctor":   {sdk, 8},
 
 	"broker/internal": {server, 4},
 	"broker":          {server, 5},
 
-	"broker/brokertest":    {above, 8},
-	"internal/web":         {above, 8},
-	"internal/checker":     {above, 9},
-	"internal/standin":     {above, 9},
-	"internal/acltest":     {above, 9},
-	"internal/banktest":    {above, 10},
-	"internal/testcluster": {above, 9},
-	"cmd":                  {above, 10},
-	"examples":             {above, 10},
-	"internal/released":    {above, 10},
-	"internal/layers":      {above, 10},
+	"broker/brokertest":            {above, 8},
+	"cmd/ottla/internal/web":       {above, 8},
+	"internal/testkit/checker":     {above, 9},
+	"internal/testkit/standin":     {above, 9},
+	"internal/testkit/acltest":     {above, 9},
+	"internal/testkit/banktest":    {above, 10},
+	"internal/testkit/testcluster": {above, 9},
+	"cmd":                          {above, 10},
+	"examples":                     {above, 10},
+	"internal/testkit/released":    {above, 10},
+	"internal/testkit/layers":      {above, 10},
 }
 
 func TestImportsPointDown(t *testing.T) {
@@ -99,7 +98,7 @@ func TestImportsPointDown(t *testing.T) {
 
 func TestAServiceLinksOnlyTheSDK(t *testing.T) {
 	forbidden := []string{
-		module + "/broker", module + "/cmd", module + "/internal/memnet", module + "/internal/vfs",
+		module + "/broker", module + "/cmd", module + "/internal/memnet",
 		"github.com/spf13", "github.com/magiconair", "github.com/go-zookeeper",
 		"github.com/pavlo-v-chernykh", "github.com/youmark", "golang.org/x/oauth2", "software.sslmate.com",
 		"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "testing",
@@ -148,7 +147,7 @@ func place(t *testing.T, importPath string) (string, layer) {
 
 func under(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
-const root = "../.."
+const root = "../../.."
 
 func goList(t *testing.T, args ...string) []string {
 	t.Helper()
