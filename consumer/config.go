@@ -126,6 +126,8 @@ const (
 	// NoReset stops the partition with an error until Seek moves it. It applies
 	// to a truncated log and a recreated topic too.
 	NoReset
+	// ResetToStart goes to Config.Start, which must not be an offset.
+	ResetToStart
 )
 
 const (
@@ -145,7 +147,7 @@ func (c *Config) check() error {
 		return errors.New("set Partitions, or Topics and Pattern, not both")
 	case c.Order < ByKey || c.Order > Unordered:
 		return fmt.Errorf("unknown Order %d", c.Order)
-	case c.OutOfRange < ResetToEarliest || c.OutOfRange > NoReset:
+	case c.OutOfRange < ResetToEarliest || c.OutOfRange > ResetToStart:
 		return fmt.Errorf("unknown OutOfRange policy %d", c.OutOfRange)
 	case len(c.Rack) > math.MaxInt16:
 		return fmt.Errorf("the Rack is %d bytes long, and the limit is %d", len(c.Rack), math.MaxInt16)
@@ -161,11 +163,21 @@ func (c *Config) check() error {
 		duration("StuckAfter", c.StuckAfter),
 		duration("CommitInterval", c.CommitInterval),
 		duration("DrainTimeout", c.DrainTimeout),
-		c.Start.check(),
+		c.checkStart(),
 		c.Failure.check(),
 		c.checkTopics(c.Topics),
 		c.checkPartitions(c.Partitions),
 	)
+}
+
+func (c *Config) checkStart() error {
+	switch {
+	case c.OutOfRange == ResetToStart && c.Start.set && !c.Start.target.ByTime:
+		return errors.New("ResetToStart needs a Start that is a time or an end of the log")
+	case c.Start == RequireCommit():
+		return nil
+	}
+	return c.Start.check()
 }
 
 func within[T int | time.Duration](name string, value, limit T) error {
@@ -244,11 +256,14 @@ func (c *Config) fetchConfig(clientID string) fetch.Config {
 		PartitionBytes: c.Fetch.PartitionBytes,
 		MinBytes:       c.Fetch.MinBytes,
 		MaxWait:        c.Fetch.MaxWait,
-		ResetTo:        fetch.Earliest,
+		ResetTo:        Earliest().target,
 		Strict:         c.OutOfRange == NoReset,
 	}
-	if c.OutOfRange == ResetToLatest {
-		cfg.ResetTo = fetch.Latest
+	switch {
+	case c.OutOfRange == ResetToLatest:
+		cfg.ResetTo = Latest().target
+	case c.OutOfRange == ResetToStart && c.Start.set:
+		cfg.ResetTo = c.Start.target
 	}
 	return cfg
 }

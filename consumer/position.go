@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -26,6 +27,22 @@ func Latest() Position { return atMillis(fetch.Latest) }
 // AtTime is the first record dated t or later, or the end if there is none.
 func AtTime(t time.Time) Position { return atMillis(max(t.UnixMilli(), 0)) }
 
+// Ago is AtTime for the moment d before the position is used, which may be
+// long after the program started. It is Latest if d is not positive.
+func Ago(d time.Duration) Position {
+	if d <= 0 {
+		return Latest()
+	}
+	return Position{fetch.Target{ByTime: true, Age: d}, true}
+}
+
+// RequireCommit is for Config.Start alone. It stops a partition that has no
+// committed offset with ErrNoCommit, until Seek gives it a position.
+func RequireCommit() Position { return Position{fetch.Target{Err: ErrNoCommit}, true} }
+
+// ErrNoCommit reports a partition without a committed offset, where Config.Start is RequireCommit.
+var ErrNoCommit = errors.New("it has no committed offset, and one is required (auto.offset.reset=none): reset the group's offsets, or choose where to start")
+
 // AtOffset is the first record at that offset or after it.
 func AtOffset(offset int64) Position {
 	return Position{fetch.Target{Position: positionOf(ottla.Offset{Offset: offset})}, true}
@@ -36,6 +53,9 @@ func atMillis(millis int64) Position {
 }
 
 func (p Position) check() error {
+	if p == RequireCommit() {
+		return errors.New("RequireCommit is no place in a log, and can only be Config.Start")
+	}
 	if p.target.Position.Offset < 0 {
 		return fmt.Errorf("offset %d is negative: use Earliest or Latest for the ends of a log", p.target.Position.Offset)
 	}

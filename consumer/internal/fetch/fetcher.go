@@ -34,8 +34,8 @@ type Config struct {
 	PartitionBytes int
 	MinBytes       int
 	MaxWait        time.Duration
-	// ResetTo is Earliest or Latest, for a position that is out of range.
-	ResetTo int64
+	// ResetTo replaces a position that is out of range.
+	ResetTo Target
 	// Strict makes a position that is out of range or truncated an error.
 	Strict bool
 }

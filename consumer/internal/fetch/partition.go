@@ -33,6 +33,10 @@ type Target struct {
 	Position records.Position
 	ByTime   bool
 	Millis   int64 // a Unix time, Earliest or Latest
+	// Age, if positive, replaces Millis with the time that long before the target is used.
+	Age time.Duration
+	// Err, if set, means that there is nowhere to read from. It stops the partition until a seek.
+	Err error
 }
 
 // Jump reports that a position moved although nobody asked for it.
@@ -142,6 +146,10 @@ func (p *Partition) aim(t Target) {
 	p.stamp++
 	p.err, p.retry = nil, retryState{}
 	switch {
+	case t.Err != nil:
+		p.phase, p.err = awaitingStart, t.Err
+	case t.Age > 0:
+		p.phase, p.millis = findingEnd, max(time.Now().Add(-t.Age).UnixMilli(), 0)
 	case !t.ByTime:
 		p.arrive(t.Position)
 	case t.Millis >= 0:

@@ -280,7 +280,7 @@ func (f *Fetcher) outOfRange(p *Partition) {
 		// The count survives, so that a broker that refuses its own answer is not asked in a tight loop.
 		retry := p.retry
 		p.jump = &Jump{From: p.next.Offset, Cause: protocol.ErrOffsetOutOfRange}
-		p.aim(Target{ByTime: true, Millis: f.cfg.ResetTo})
+		p.aim(f.cfg.ResetTo)
 		p.retry = retry
 		f.retryLater(p, protocol.ErrOffsetOutOfRange)
 	}
