@@ -27,7 +27,6 @@ const (
 type consumerGroup struct {
 	id string
 	groupEpoch
-	epochSince  int64 // Unix milliseconds
 	targetEpoch int32
 	members     map[string]*consumerMember
 	stored      storedParts
@@ -81,7 +80,7 @@ func (m *machine) applyConsumer(owner *group, r record) {
 	switch r.key.kind {
 	case groupEpochRecord:
 		g.stored.note(r)
-		g.groupEpoch, g.epochSince = valueOf[groupEpoch](r), r.time
+		g.groupEpoch = valueOf[groupEpoch](r)
 	case targetEpochRecord:
 		g.stored.note(r)
 		epoch, _ := r.value.(targetEpoch)

@@ -15,12 +15,13 @@ func (m *machine) expireOffsets() {
 		if g.classic != nil && (g.classic.state == preparing || g.classic.state == completing) {
 			continue // its subscriptions are in flux
 		}
-		inUse, emptySince, before := m.topicsInUse(g), g.emptySince(), len(g.offsets)
+		inUse := m.topicsInUse(g)
+		before := len(g.offsets)
 		for _, p := range g.committedPartitions() {
 			offset := g.offsets[p]
 			expiresAt := offset.expiresAt
 			if expiresAt < 0 {
-				expiresAt = max(offset.committedAt, emptySince) + m.settings.retention.Milliseconds()
+				expiresAt = g.retentionStart(offset) + m.settings.retention.Milliseconds()
 			}
 			if m.now.UnixMilli() >= expiresAt && !inUse(p.topic) && !m.isPending(g.id, p) {
 				m.write(offsetKey(g.id, p), nil)
@@ -35,16 +36,13 @@ func (m *machine) expireOffsets() {
 	}
 }
 
-// emptySince returns when the last member left, in Unix milliseconds, or -1.
-func (g *group) emptySince() int64 {
-	switch {
-	case g.hasMembers():
-		return -1
-	case g.consumer != nil:
-		return g.consumer.epochSince
-	default:
-		return g.classic.stateSince
+// retentionStart returns the time from which an offset's retention counts, in Unix milliseconds. That is its commit,
+// except in a classic group that its members have left. There Kafka counts from the leaving, even for a later commit.
+func (g *group) retentionStart(offset *committedOffset) int64 {
+	if c := g.classic; c != nil && c.state == empty && c.protocolType != "" && c.stateSince >= 0 {
+		return c.stateSince
 	}
+	return offset.committedAt
 }
 
 // topicsInUse returns a test of whether a member subscribes to a topic. Where that cannot be told, it says yes.

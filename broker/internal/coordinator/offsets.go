@@ -3,6 +3,7 @@ package coordinator
 import (
 	"maps"
 	"slices"
+	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -67,7 +68,7 @@ func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *km
 				continue
 			}
 			known = append(known, code)
-			if len(text(p.Metadata)) > m.settings.maxMetadataBytes {
+			if m.metadataTooLarge(text(p.Metadata)) {
 				*code = int16(protocol.ErrOffsetMetadataTooLarge)
 				continue
 			}
@@ -97,6 +98,14 @@ func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *km
 		m.append(r)
 	}
 	return resp
+}
+
+// metadataTooLarge applies offset.metadata.max.bytes as Kafka does, which counts UTF-16 units despite the name.
+func (m *machine) metadataTooLarge(metadata string) bool {
+	if len(metadata) <= m.settings.maxMetadataBytes {
+		return false
+	}
+	return len(metadata) > maxStringBytes || len(utf16.Encode([]rune(metadata))) > m.settings.maxMetadataBytes
 }
 
 func (m *machine) newOffset(req *kmsg.OffsetCommitRequest, topic Topic, p kmsg.OffsetCommitRequestTopicPartition) *committedOffset {

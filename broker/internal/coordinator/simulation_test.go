@@ -222,7 +222,7 @@ func storedState(m *machine) map[recordKey]string {
 		state[recordKey{kind: classicGroupRecord}] = string(g.classic.snapshot().encode())
 	}
 	if c := g.consumer; c != nil {
-		state[recordKey{kind: groupEpochRecord}] = fmt.Sprint(c.groupEpoch, c.epochSince, c.targetEpoch, c.holders)
+		state[recordKey{kind: groupEpochRecord}] = fmt.Sprint(c.groupEpoch, c.targetEpoch, c.holders)
 		for id, member := range c.members {
 			state[recordKey{kind: profileRecord, name: id}] = fmt.Sprint(member.profile, member.ownership, member.target)
 		}

@@ -312,8 +312,8 @@ func (s *Script) commit(who identity, f fields) kmsg.Request {
 		RetentionTimeMillis: int64(s.millis(f.get("retention", "-1ms"))),
 	}
 	metadata := f.nullable("metadata")
-	if f.has("metadata-bytes") {
-		metadata = new(strings.Repeat("x", int(s.number(f["metadata-bytes"]))))
+	if f.has("metadata-length") {
+		metadata = new(strings.Repeat(f.get("letter", "x"), int(s.number(f["metadata-length"]))))
 	}
 	s.partitions(f.get("at", "orders:0"), func(topic string, indexes []int32) {
 		t := kmsg.OffsetCommitRequestTopic{Topic: s.stage.Prefix() + topic}
