@@ -13,6 +13,7 @@ import (
 type answers struct {
 	cohorts
 	unreported FlushError
+	scoped     failureLog
 
 	due      []*batch // whose callbacks must run
 	dueAdded chan struct{}
@@ -72,14 +73,19 @@ func (p *Producer) answer(b *batch) {
 			for f := range p.answers.flushes {
 				f.failures.add(unheard, b.err)
 			}
+			if unheard > b.held {
+				p.answers.scoped.add(unheard-b.held, b.err)
+			}
 		}
 	}
 	p.reportAnswer(b)
-	if b.callbacks < len(b.listeners) {
+	if b.callbacks < len(b.listeners) || b.held > 0 {
 		for _, l := range b.listeners {
 			if w := l.waiter; w != nil {
 				w.receipt, w.err = b.receipt(l.index), b.err
 				w.answered <- struct{}{}
+			} else if l.hold != nil && !l.hasUserCallback() {
+				l.hold.Release(b.err)
 			}
 		}
 	}
@@ -150,6 +156,9 @@ func (p *Producer) runCallbacks() {
 			for _, l := range b.listeners {
 				if l.callback != nil {
 					l.callback(b.receipt(l.index), b.err)
+				}
+				if l.hold != nil && l.hasUserCallback() {
+					l.hold.Release(nil)
 				}
 			}
 			p.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -26,6 +27,7 @@ type batch struct {
 	callbacks int        // how many of them are callbacks
 	listening int        // the memory that they hold
 	heard     int        // how many of them tell the caller of a failure
+	held      int        // how many of the others tell a consumer of it
 	cohort    *cohort
 
 	closed  bool // takes no more records
@@ -47,6 +49,7 @@ type batch struct {
 type listener struct {
 	callback func(Receipt, error)
 	waiter   *waiter
+	hold     core.Hold // This keeps a consumer from committing the message that the record came from.
 	index    int32
 	traced   bool // the callback ends a span
 	unheard  bool // and does nothing else
@@ -56,11 +59,14 @@ func (l *listener) cost() int {
 	switch {
 	case l.traced:
 		return callbackOverhead + spanOverhead
-	case l.callback != nil:
+	case l.callback != nil || l.hold != nil:
 		return callbackOverhead
 	}
 	return 0
 }
+
+// hasUserCallback reports whether the caller gave a callback, and not just the tracer.
+func (l *listener) hasUserCallback() bool { return l.callback != nil && !l.unheard }
 
 // entry is a record on its way into a batch.
 type entry struct {
@@ -92,11 +98,16 @@ func (b *batch) listen(to listener) {
 		b.callbacks++
 	case to.waiter != nil:
 		b.urgent, to.waiter.part = true, b.part
-	default:
+	case to.hold == nil:
 		return
 	}
-	if b.listeners, b.listening = append(b.listeners, to), b.listening+to.cost(); !to.unheard {
+	b.listeners = append(b.listeners, to)
+	b.listening += to.cost()
+	switch {
+	case to.waiter != nil || to.hasUserCallback():
 		b.heard++
+	case to.hold != nil:
+		b.held++
 	}
 }
 

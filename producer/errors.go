@@ -66,17 +66,37 @@ func (e *Error) Is(target error) bool { return target == e.outcome() }
 func (e *Error) Unwrap() error { return e.Err }
 
 // FlushError reports the records that failed with no callback to tell.
+//
+// It matches ErrNotWritten only if that holds for every one of them, and the flush
+// left no record without an answer. Otherwise it matches ErrMaybeWritten, and
+// errors.As finds an *Error that does too. It also matches the causes in First.
 type FlushError struct {
-	Failed int     // how many records
-	First  []error // the first few failures; one may stand for a whole batch
+	Failed int // how many records
+	// First has the first few failures; one may stand for a whole batch. If any
+	// failed record may have been written, so may one of these.
+	First []error
+
+	unanswered error // This is set if the flush also ran out of time.
 }
 
 const firstFew = 5
 
+func isMaybeWritten(err error) bool { return errors.Is(err, ErrMaybeWritten) }
+
 func (e *FlushError) add(records int, err error) {
 	e.Failed += records
-	if len(e.First) < firstFew {
+	switch {
+	case len(e.First) < firstFew:
 		e.First = append(e.First, err)
+	case isMaybeWritten(err) && !slices.ContainsFunc(e.First, isMaybeWritten):
+		e.First[firstFew-1] = err
+	}
+}
+
+func (e *FlushError) merge(later *FlushError) {
+	e.Failed += later.Failed
+	for _, err := range later.First {
+		e.add(0, err)
 	}
 }
 
@@ -91,7 +111,38 @@ func (e *FlushError) Error() string {
 	if e.Failed == 1 {
 		noun = "record"
 	}
-	return fmt.Sprintf("%d %s failed: %s", e.Failed, noun, strings.Join(reasons, "; "))
+	text := fmt.Sprintf("%d %s failed: %s", e.Failed, noun, strings.Join(reasons, "; "))
+	if e.unanswered != nil {
+		text += "\n" + e.unanswered.Error()
+	}
+	return text
 }
 
-func (e *FlushError) Unwrap() []error { return e.First }
+// Unwrap returns First if no record may have been written. Otherwise it returns the
+// failures that leave that doubt, and only the causes of the others.
+func (e *FlushError) Unwrap() []error {
+	var doubts, causes []error
+	for _, err := range e.First {
+		if isMaybeWritten(err) {
+			doubts = append(doubts, err)
+		} else if cause := errors.Unwrap(err); cause != nil {
+			causes = append(causes, cause)
+		}
+	}
+	if e.unanswered != nil {
+		doubts = append(doubts, e.unanswered)
+	}
+	if len(doubts) == 0 {
+		return e.First
+	}
+	return append(doubts, causes...)
+}
+
+// unansweredError says that a flush ran out of time, and what the oldest record was waiting for.
+type unansweredError struct{ oldest *Error }
+
+func (e unansweredError) Error() string {
+	return fmt.Sprintf("flush: records for topic %.300q have no answer: %v", e.oldest.Topic, e.oldest.Err)
+}
+
+func (e unansweredError) Unwrap() error { return e.oldest }

@@ -74,9 +74,13 @@ type flush struct {
 	before   uint64        // it waits for the cohorts with lower ids
 	done     chan struct{} // nil if there is nothing to wait for
 	failures FlushError
+
+	// A flush under a scope reports the failures from an epoch on, and not those above.
+	scope     *core.FlushScope
+	fromEpoch uint64
 }
 
-func (p *Producer) beginFlush(closing bool) (*flush, error) {
+func (p *Producer) beginFlush(closing bool, scope *core.FlushScope) (*flush, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	a := &p.answers
@@ -90,7 +94,12 @@ func (p *Producer) beginFlush(closing bool) (*flush, error) {
 		return nil, errClosed
 	}
 	p.hurry()
-	f := &flush{failures: FlushError{a.unreported.Failed, slices.Clone(a.unreported.First)}}
+	f := &flush{scope: scope}
+	if scope != nil {
+		f.fromEpoch = a.scoped.firstUnreported(scope)
+	} else {
+		f.failures.merge(&a.unreported)
+	}
 	if len(a.closed) > 0 {
 		f.before, f.done = a.current.id, make(chan struct{})
 	}
@@ -109,22 +118,28 @@ func (p *Producer) awaitFlush(ctx context.Context, f *flush) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	err := fmt.Errorf("flush: %w", ctx.Err())
 	if part := p.oldest(); part != nil {
-		err = fmt.Errorf("flush: records for topic %.300q have no answer: %w", part.topic.name, core.WithCause(ctx.Err(), p.whyWaiting(part)))
+		return unansweredError{part.failure(core.WithCause(ctx.Err(), p.whyWaiting(part)), true)}
 	}
-	return err
+	return fmt.Errorf("flush: %w", ctx.Err())
 }
 
 func (p *Producer) endFlush(f *flush, waitErr error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.answers.flushes, f)
-	p.answers.unreported = FlushError{}
+	if f.scope != nil {
+		f.failures = p.answers.scoped.report(f.scope, f.fromEpoch)
+	} else {
+		p.answers.unreported = FlushError{}
+	}
 	switch {
 	case f.failures.Failed == 0:
 		return waitErr
 	case waitErr == nil:
+		return &f.failures
+	case isMaybeWritten(waitErr):
+		f.failures.unanswered = waitErr
 		return &f.failures
 	}
 	return errors.Join(&f.failures, waitErr)

@@ -6,7 +6,7 @@ const (
 	smallestBufferBits = 8
 	// What a batch and a callback cost beside the bytes of the records.
 	batchOverhead    = 256
-	callbackOverhead = 24
+	callbackOverhead = 40
 )
 
 // memory accounts for Config.BufferBytes, and keeps spare buffers within it: a

@@ -130,13 +130,17 @@ func (p *Producer) SendTo(ctx context.Context, partition int32, record ottla.Rec
 //
 // Callbacks run one at a time, in order within a partition. One may send more
 // records, but gets an error if it calls Flush or Close, or finds the buffer full.
+//
+// A record that a consumer's handler enqueues under its own context is part of
+// that message's work: the message is not committed until the record has its
+// answer. If the record fails and has no callback, Run returns the error.
 func (p *Producer) Enqueue(ctx context.Context, record ottla.Record, callback func(Receipt, error)) error {
-	return p.accept(ctx, &record, target{}, listener{callback: callback}, true)
+	return p.accept(ctx, &record, target{}, listener{callback: callback, hold: core.HoldWork(ctx)}, true)
 }
 
 // EnqueueTo is Enqueue to a partition of the caller's choice.
 func (p *Producer) EnqueueTo(ctx context.Context, partition int32, record ottla.Record, callback func(Receipt, error)) error {
-	return p.accept(ctx, &record, target{partition: partition, named: true}, listener{callback: callback}, true)
+	return p.accept(ctx, &record, target{partition: partition, named: true}, listener{callback: callback, hold: core.HoldWork(ctx)}, true)
 }
 
 // TryEnqueue is Enqueue that never waits: without room, its error matches ErrBufferFull.
@@ -197,9 +201,13 @@ func (p *Producer) giveUp(w *waiter, err error) *Error {
 // taken before the call has its answer and its callback has run.
 //
 // It returns a *FlushError if records without a callback have failed since the
-// last Flush returned, whichever goroutine enqueued them.
+// last Flush returned, whichever goroutine enqueued them. A Flush under the
+// context of a consumer's BeforeCommit hook keeps its own account, so it neither
+// takes a failure from another caller nor loses one to it.
+//
+// If ctx ends while records have no answer, the error matches ErrMaybeWritten.
 func (p *Producer) Flush(ctx context.Context) error {
-	report, err := p.beginFlush(false)
+	report, err := p.beginFlush(false, core.FlushScopeOf(ctx))
 	if err != nil {
 		return err
 	}
@@ -209,13 +217,17 @@ func (p *Producer) Flush(ctx context.Context) error {
 // Close refuses new records and flushes until ctx ends. Then it fails what is
 // left, runs the last callbacks, and reports like Flush. It is safe to call twice.
 func (p *Producer) Close(ctx context.Context) error {
-	report, err := p.beginFlush(true)
+	report, err := p.beginFlush(true, nil)
 	if err != nil {
 		return err
 	}
 	err = p.awaitFlush(ctx, report)
 	if err != nil {
 		p.stop(closedEarlyError{ctx.Err()})
+	}
+	if unanswered, ok := errors.AsType[unansweredError](err); ok {
+		// Those records are about to get their answers, which say whether they may have been written.
+		err = fmt.Errorf("flush: records for topic %.300q have no answer: %w", unanswered.oldest.Topic, unanswered.oldest.Err)
 	}
 	p.stop(errClosed)
 	<-p.done

@@ -21,6 +21,9 @@ func (p *Producer) accept(ctx context.Context, record *ottla.Record, to target, 
 		err = p.buffer(ctx, record, to, l, wait)
 	}
 	if err != nil {
+		if l.hold != nil {
+			l.hold.Release(nil)
+		}
 		if refused, ok := errors.AsType[*Error](err); ok {
 			p.report.Sent(refused.Topic, 1, err)
 		}

@@ -97,7 +97,7 @@ type verdict struct {
 // prepare gets the records and the offsets written, side by side, and reports whether to commit.
 func (tx *Tx) prepare() bool {
 	p := tx.owner.p
-	flush, err := p.beginFlush(false)
+	flush, err := p.beginFlush(false, nil)
 	if err == nil {
 		for i := 0; i < len(tx.offsets) && err == nil; i++ { // they no longer change
 			err = tx.sendOffsets(&tx.offsets[i])
@@ -127,7 +127,7 @@ func (tx *Tx) dropRecords() {
 		tx.drop(part)
 	}
 	p.mu.Unlock()
-	if flush, err := p.beginFlush(false); err == nil {
+	if flush, err := p.beginFlush(false, nil); err == nil {
 		_ = p.endFlush(flush, p.awaitFlush(p.ctx, flush)) // they fail because of the abort, which is reported
 	}
 }
