@@ -22,6 +22,7 @@ const maxPagePassword = 1024
 type pageFlags struct {
 	addr, passwordFile, cert, key string
 	hosts                         []string
+	tlsProxy                      bool
 }
 
 func (f *pageFlags) register(cmd *cobra.Command) {
@@ -31,18 +32,19 @@ func (f *pageFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.hosts, "http-host", nil, "a further host `name` by which browsers reach the page; may be repeated")
 	flags.StringVar(&f.cert, "http-cert", "", "PEM `file` with a certificate, to serve the page over HTTPS")
 	flags.StringVar(&f.key, "http-key", "", "PEM `file` with that certificate's key")
+	flags.BoolVar(&f.tlsProxy, "http-tls-proxy", false, "a TLS proxy is in front of the page, so it may take passwords over plain HTTP beyond loopback")
 	cmd.MarkFlagsRequiredTogether("http-cert", "http-key")
 }
 
 // config returns nil if no page is wanted.
 func (f *pageFlags) config(cmd *cobra.Command) (cfg *web.Config, err error) {
 	if !cmd.Flags().Changed("http") {
-		if f.passwordFile != "" || f.cert != "" || f.hosts != nil {
+		if f.passwordFile != "" || f.cert != "" || f.hosts != nil || f.tlsProxy {
 			return nil, errors.New("the --http-… flags concern the web page; give --http ADDRESS too")
 		}
 		return nil, nil
 	}
-	cfg = &web.Config{Addr: f.addr, Hosts: f.hosts}
+	cfg = &web.Config{Addr: f.addr, Hosts: f.hosts, BehindTLSProxy: f.tlsProxy}
 	if cmd.Flags().Changed("http-password-file") {
 		if cfg.Password, err = readPagePassword(f.passwordFile); err != nil {
 			return nil, fmt.Errorf("--http-password-file: %w", err)

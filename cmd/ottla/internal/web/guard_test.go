@@ -50,7 +50,7 @@ func TestBeyondLoopbackAnyAddressButNoStrangeNameIsExpected(t *testing.T) {
 	}
 }
 
-func TestBeyondLoopbackThePageNeedsACredential(t *testing.T) {
+func TestBeyondLoopbackThePageNeedsACredentialAndTLS(t *testing.T) {
 	t.Parallel()
 	p := listen(t, setup{})
 	p.must(p.cfg.Broker.Start(t.Context()))
@@ -61,6 +61,12 @@ func TestBeyondLoopbackThePageNeedsACredential(t *testing.T) {
 	p.ask("api/cluster", "").is(http.StatusServiceUnavailable, "")
 
 	p.cfg.Password = "a long enough password"
+	if err := p.Open(); err == nil || !strings.Contains(err.Error(), "--http-cert") || !strings.Contains(err.Error(), "--http-tls-proxy") {
+		t.Errorf("Open returned %v over plain HTTP, want it to name both fixes", err)
+	}
+	p.ask("api/cluster", "", basic("ann", p.cfg.Password)...).is(http.StatusServiceUnavailable, "")
+
+	p.cfg.BehindTLSProxy = true
 	p.must(p.Open())
 	for _, path := range []string{"", "app.js", "metrics", "api/cluster", "api/groups"} {
 		if got := p.ask(path, "").is(401, "password"); !strings.HasPrefix(got.header.Get("WWW-Authenticate"), "Basic") {

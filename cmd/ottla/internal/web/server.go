@@ -51,6 +51,8 @@ type Config struct {
 	Password string
 	// TLS, unless nil, makes the server speak HTTPS.
 	TLS *tls.Config
+	// BehindTLSProxy says that browsers reach the server only through a proxy that speaks HTTPS to them.
+	BehindTLSProxy bool
 
 	Broker *broker.Broker
 	// Metrics is one of the broker's readers.
@@ -114,8 +116,9 @@ func (s *Server) Open() error {
 	if exposed := !s.addr.IP.IsLoopback(); exposed && !pool.asksForCredentials() {
 		return fmt.Errorf("the page on %s would be open to other machines without a credential; "+
 			"give --http-password-file FILE, give the broker a SASL listener, or use --http 127.0.0.1:%d", s.cfg.Addr, s.addr.Port)
-	} else if exposed && s.cfg.TLS == nil {
-		s.cfg.Logger.Warn("the page's passwords cross the network in the clear; give --http-cert and --http-key, or put a TLS proxy in front")
+	} else if exposed && s.cfg.TLS == nil && !s.cfg.BehindTLSProxy {
+		return fmt.Errorf("the page on %s would take passwords from other machines in the clear; "+
+			"give --http-cert and --http-key, give --http-tls-proxy if a TLS proxy is in front, or use --http 127.0.0.1:%d", s.cfg.Addr, s.addr.Port)
 	}
 	s.sessions.Store(pool)
 	return nil
