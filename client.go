@@ -92,7 +92,8 @@ func (c *Client) Watch(ctx context.Context) iter.Seq[*metadata.Cluster] {
 			if cluster := client.Cluster(); len(cluster.Nodes()) == 0 {
 				client.RequestRefresh()
 			} else if cluster != last {
-				if last = cluster; !yield(cluster) {
+				last = cluster
+				if !yield(cluster) {
 					return
 				}
 			}

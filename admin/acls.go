@@ -55,7 +55,8 @@ func (r ACL) wire() (kmsg.CreateACLsRequestCreation, error) {
 		wire.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
 	}
 	wire.Operation, _ = kmsg.ParseACLOperation(r.Operation)
-	if wire.ResourceType, _ = kmsg.ParseACLResourceType(r.Resource); wire.ResourceType == kmsg.ACLResourceTypeCluster {
+	wire.ResourceType, _ = kmsg.ParseACLResourceType(r.Resource)
+	if wire.ResourceType == kmsg.ACLResourceTypeCluster {
 		wire.ResourceName = cmp.Or(r.Name, "kafka-cluster")
 	}
 	var problem string

@@ -138,7 +138,8 @@ func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, 
 				unsure[key] = unsure[key] || x.unsure || leavesDoubt(err)
 			}
 		}
-		if left = slices.DeleteFunc(left, func(key K) bool { return !mayPass(failed[key]) }); len(left) > 0 {
+		left = slices.DeleteFunc(left, func(key K) bool { return !mayPass(failed[key]) })
+		if len(left) > 0 {
 			a.client.RequestRefresh() // which leaves a broker that has stopped hearing news
 			_ = core.Sleep(ctx, pause.Delay(round))
 		}

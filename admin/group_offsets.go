@@ -96,7 +96,8 @@ func fetchCommitted(ctx context.Context, x *exchange[string, Group], group strin
 	}
 	offsets, code := map[metadata.TopicPartition]int64{}, resp.ErrorCode
 	add := func(topic string, p kmsg.OffsetFetchResponseTopicPartition) {
-		if code = cmp.Or(code, p.ErrorCode); p.Offset >= 0 {
+		code = cmp.Or(code, p.ErrorCode)
+		if p.Offset >= 0 {
 			offsets[partitionOf(topic, p.Partition)] = p.Offset
 		}
 	}

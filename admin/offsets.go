@@ -66,7 +66,8 @@ func queryOffsets[V any](ctx context.Context, a *Admin, partitions []metadata.To
 				return err
 			}
 			for tp, offset := range offsets {
-				if answers[tp] = append(answers[tp], offset); len(answers[tp]) == len(queries) {
+				answers[tp] = append(answers[tp], offset)
+				if len(answers[tp]) == len(queries) {
 					x.done[tp] = join(answers[tp])
 				}
 			}

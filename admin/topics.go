@@ -99,7 +99,8 @@ func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
 		if _, again := wanted[topic.Name]; again {
 			err = fmt.Errorf("it is named twice: %w", protocol.ErrInvalidRequest)
 		}
-		if wanted[topic.Name] = topic.wire(); err != nil {
+		wanted[topic.Name] = topic.wire()
+		if err != nil {
 			invalid[topic.Name] = err
 		}
 	}
@@ -271,7 +272,8 @@ func (a *Admin) awaitSpread(ctx context.Context, topics []string, shows func(vie
 					return
 				}
 				seen := newView(resp.(*kmsg.MetadataResponse))
-				if left = slices.DeleteFunc(left, func(name string) bool { return shows(seen, name) }); len(left) == 0 || core.Sleep(ctx, interval) != nil {
+				left = slices.DeleteFunc(left, func(name string) bool { return shows(seen, name) })
+				if len(left) == 0 || core.Sleep(ctx, interval) != nil {
 					return
 				}
 			}

@@ -27,7 +27,9 @@ type assignCase struct {
 }
 
 func benchAssign(ctx context.Context, e *env) error {
-	partitions, members, rounds := e.size(10_000, 1000), e.size(500, 50), e.size(41, 3)
+	partitions := e.size(10_000, 1000)
+	members := e.size(500, 50)
+	rounds := e.size(41, 3)
 	e.printf("%d partitions, %d members; median of %d rounds\n\n", partitions, members, rounds)
 	rows := []string{"topics\tsubscriptions\tevent\tottla\tfranz-go\tfranz-go / ottla\tmoved: ottla\tfranz-go"}
 	shapes := []struct {
@@ -93,7 +95,8 @@ func (c assignCase) race(rounds int) (ours, theirs assignResult, err error) {
 			if err != nil {
 				return ours, theirs, err
 			}
-			if results[side].moved, err = c.check(plan); err != nil {
+			results[side].moved, err = c.check(plan)
+			if err != nil {
 				return ours, theirs, err
 			}
 			times[side] = append(times[side], spent.wall)

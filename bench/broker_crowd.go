@@ -109,7 +109,8 @@ func (c *crowd) read(ctx context.Context, reader *kgo.Client) {
 			c.fail(err) // as at the end, when nobody looks
 		}
 		fetches.EachRecord(func(r *kgo.Record) {
-			if next[r.Partition]++; r.Offset != next[r.Partition]-1 {
+			next[r.Partition]++
+			if r.Offset != next[r.Partition]-1 {
 				c.fail(fmt.Errorf("%s-%d gave offset %d in place of %d", r.Topic, r.Partition, r.Offset, next[r.Partition]-1))
 			}
 		})
@@ -145,7 +146,9 @@ func (c *crowd) exchange(ctx context.Context, batches int) error {
 }
 
 func (c *crowd) write(ctx context.Context, batch int) error {
-	writer, key, value := c.writers[batch%len(c.writers)], letters(costKeySize), letters(costValueSize)
+	writer := c.writers[batch%len(c.writers)]
+	key := letters(costKeySize)
+	value := letters(costValueSize)
 	done := func(_ *kgo.Record, err error) {
 		if err != nil {
 			c.fail(err)

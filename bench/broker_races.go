@@ -18,7 +18,8 @@ const (
 // withTopic gives use a new topic with all its replicas in sync, and deletes it afterwards.
 func (r rival) withTopic(ctx context.Context, w *workload, use func() error) (err error) {
 	w.addrs = r.addrs
-	if w.topic, err = r.topic(ctx, w.partitions, fmt.Sprint("min.insync.replicas=", min(len(r.brokers), 2))); err != nil {
+	w.topic, err = r.topic(ctx, w.partitions, fmt.Sprint("min.insync.replicas=", min(len(r.brokers), 2)))
+	if err != nil {
 		return err
 	}
 	if len(r.brokers) > 1 {

@@ -84,8 +84,11 @@ func benchClients(ctx context.Context, e *env) error {
 		c.name, costKeySize, costValueSize, rounds)
 	for _, r := range chosen {
 		h := &heat{race: r.name, cluster: c, workload: newWorkload(c.addrs, e.size(r.records, min(r.records/100, 640))), results: results{}}
-		if r.adjust(&h.workload); r.tls {
-			h.addrs, h.tls, h.caFile = c.tlsAddrs, c.tls, c.caFile
+		r.adjust(&h.workload)
+		if r.tls {
+			h.addrs = c.tlsAddrs
+			h.tls = c.tls
+			h.caFile = c.caFile
 		}
 		h.partitions = e.size(h.partitions, min(h.partitions, 20))
 		if e.kafka && h.partitions > 1000 {
@@ -133,7 +136,8 @@ func (h *heat) run(ctx context.Context, r race, rounds int, warmUp bool) error {
 func (h *heat) stream(ctx context.Context) error {
 	for _, slow := range []bool{false, true} {
 		part := *h
-		if part.field = slices.DeleteFunc(slices.Clone(h.field), func(who contender) bool { return who.slow != slow }); slow {
+		part.field = slices.DeleteFunc(slices.Clone(h.field), func(who contender) bool { return who.slow != slow })
+		if slow {
 			part.count /= 4
 		}
 		if len(part.field) == 0 {
@@ -181,7 +185,8 @@ func (h *heat) readAll(ctx context.Context, w *workload) error {
 }
 
 func (h *heat) inNewTopic(ctx context.Context, w *workload, use func() error) (err error) {
-	if w.topic, err = h.cluster.topic(ctx, w.partitions); err != nil {
+	w.topic, err = h.cluster.topic(ctx, w.partitions)
+	if err != nil {
 		return err
 	}
 	if err := use(); err != nil {

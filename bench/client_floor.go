@@ -45,13 +45,16 @@ func dialBare(ctx context.Context, w *workload) (*bareConn, error) {
 
 // call returns a response that is valid until the next.
 func (c *bareConn) call(req kmsg.Request) (resp kmsg.Response, err error) {
-	if c.frame, err = wire.AppendRequest(c.frame[:0], req, 0, "floor"); err != nil {
+	c.frame, err = wire.AppendRequest(c.frame[:0], req, 0, "floor")
+	if err != nil {
 		return nil, err
 	}
-	if _, err = c.Write(c.frame); err != nil {
+	_, err = c.Write(c.frame)
+	if err != nil {
 		return nil, err
 	}
-	if c.frame, err = wire.ReadFrame(c.in, c.frame, 1<<30); err != nil {
+	c.frame, err = wire.ReadFrame(c.in, c.frame, 1<<30)
+	if err != nil {
 		return nil, err
 	}
 	resp = req.ResponseKind()
@@ -77,8 +80,10 @@ func produceBare(ctx context.Context, w *workload) error {
 		for plain = plain[:wire.BatchHeaderSize]; i < w.count && len(plain) < costBatchSize; i, count = i+1, count+1 {
 			plain = wire.AppendRecord(plain, count, 0, w.key(i), w.value(i), w.headers)
 		}
-		if to.Records = plain; w.codec != compress.None {
-			if packed, err = compressor.Compress(packed[:wire.BatchHeaderSize], plain[wire.BatchHeaderSize:]); err != nil {
+		to.Records = plain
+		if w.codec != compress.None {
+			packed, err = compressor.Compress(packed[:wire.BatchHeaderSize], plain[wire.BatchHeaderSize:])
+			if err != nil {
 				return err
 			}
 			to.Records = packed
@@ -101,7 +106,9 @@ func consumeBare(ctx context.Context, w *workload, seen *tally) error {
 	}
 	defer c.Close()
 	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.MaxBytes, req.SessionEpoch = 12, 1<<20, -1
+	req.Version = 12
+	req.MaxBytes = 1 << 20
+	req.SessionEpoch = -1
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: w.topic, Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}}}
 	from := &req.Topics[0].Partitions[0]
 	from.PartitionMaxBytes = req.MaxBytes
@@ -117,7 +124,8 @@ func consumeBare(ctx context.Context, w *workload, seen *tally) error {
 		case from.FetchOffset >= reply.HighWatermark:
 			from.Partition, from.FetchOffset = from.Partition+1, 0
 		default:
-			if from.FetchOffset, err = decodeBare(reply.RecordBatches, &scratch, seen); err != nil {
+			from.FetchOffset, err = decodeBare(reply.RecordBatches, &scratch, seen)
+			if err != nil {
 				return err
 			}
 		}
@@ -129,7 +137,8 @@ func consumeBare(ctx context.Context, w *workload, seen *tally) error {
 func decodeBare(data []byte, scratch *[]byte, seen *tally) (next int64, err error) {
 	for {
 		var batch wire.Batch
-		if batch, data, err = wire.NextBatch(data); batch == nil {
+		batch, data, err = wire.NextBatch(data)
+		if batch == nil {
 			return next, err
 		}
 		if err := batch.CheckCRC(); err != nil {
@@ -141,11 +150,13 @@ func decodeBare(data []byte, scratch *[]byte, seen *tally) (next int64, err erro
 			*scratch = records
 		}
 		for r := (wire.Record{}); err == nil && len(records) > 0; {
-			if records, err = r.Decode(records); err == nil {
+			records, err = r.Decode(records)
+			if err == nil {
 				seen.add(r.Key, r.Value, r.HeaderCount)
 			}
 		}
-		if next = header.LastOffset() + 1; err != nil {
+		next = header.LastOffset() + 1
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -115,7 +115,8 @@ func (f franzReader) consume(ctx context.Context, w *workload, seen *tally) erro
 		}
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			for _, r := range p.Records {
-				if seen.add(r.Key, r.Value, len(r.Headers)); f.pooled {
+				seen.add(r.Key, r.Value, len(r.Headers))
+				if f.pooled {
 					r.Recycle()
 				}
 			}

@@ -78,7 +78,8 @@ func consumeWithKafkaGo(ctx context.Context, w *workload, seen *tally) error {
 		if err != nil {
 			return errors.Join(err, reader.Close())
 		}
-		if seen.add(m.Key, m.Value, len(m.Headers)); m.Offset == m.HighWaterMark-1 {
+		seen.add(m.Key, m.Value, len(m.Headers))
+		if m.Offset == m.HighWaterMark-1 {
 			last[m.Partition] = m
 		}
 	}

@@ -92,7 +92,8 @@ func runWithOttla(ctx context.Context, w *workload, seen *tally) error {
 		running, stop := context.WithCancel(ctx)
 		defer stop()
 		return c.Run(running, func(_ context.Context, m consumer.Message) error {
-			if seen.add(m.Key, m.Value, len(m.Headers)); seen.records == w.count {
+			seen.add(m.Key, m.Value, len(m.Headers))
+			if seen.records == w.count {
 				stop()
 			}
 			return nil

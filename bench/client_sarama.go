@@ -96,10 +96,12 @@ func (h *saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim 
 	messages := claim.Messages()
 	for m := range messages {
 		h.mu.Lock()
-		for h.seen.add(m.Key, m.Value, len(m.Headers)); len(messages) > 0; h.seen.add(m.Key, m.Value, len(m.Headers)) {
+		h.seen.add(m.Key, m.Value, len(m.Headers))
+		for ; len(messages) > 0; h.seen.add(m.Key, m.Value, len(m.Headers)) {
 			m = <-messages
 		}
-		if session.MarkMessage(m, ""); h.seen.records >= h.count {
+		session.MarkMessage(m, "")
+		if h.seen.records >= h.count {
 			h.done()
 		}
 		h.mu.Unlock()

@@ -78,7 +78,8 @@ func (e *env) timeFailovers(ctx context.Context, m mortal) (gaps []time.Duration
 	var sent int64
 	send := func() error {
 		receipt, err := p.SendTo(ctx, 0, ottla.Record{Topic: topic, Value: []byte("beat")})
-		if sent++; err == nil && receipt.Offset != sent-1 {
+		sent++
+		if err == nil && receipt.Offset != sent-1 {
 			err = fmt.Errorf("record %d was stored at offset %d", sent-1, receipt.Offset)
 		}
 		return err

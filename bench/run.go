@@ -96,7 +96,8 @@ func runSleepingHandlers(ctx context.Context, client *ottla.Client, group, topic
 			return fmt.Errorf("record %d of key %d started when %d had finished", number, key, before)
 		}
 		time.Sleep(runHandlerTime)
-		if finished[key].Add(1); handled.Add(1) == int64(count) {
+		finished[key].Add(1)
+		if handled.Add(1) == int64(count) {
 			stop()
 		}
 		return nil

@@ -50,10 +50,13 @@ func runSoak(ctx context.Context, e *env) error {
 		return err
 	}
 	load := &soakLoad{addrs: c.addrs, turn: time.Duration(e.size(5000, 300)) * time.Millisecond}
-	if load.topic, err = c.topic(ctx, soakPartitions, "min.insync.replicas=2", "segment.bytes=1048576", "retention.bytes=4194304"); err != nil {
+	load.topic, err = c.topic(ctx, soakPartitions, "min.insync.replicas=2", "segment.bytes=1048576", "retention.bytes=4194304")
+	if err != nil {
 		return err
 	}
-	gauges, began, cpu := soakGauges(data), time.Now(), processCPU()
+	gauges := soakGauges(data)
+	began := time.Now()
+	cpu := processCPU()
 	err = load.during(ctx, func(ctx context.Context) {
 		for i := 0; i < samples && sleep(ctx, time.Until(began.Add(length*time.Duration(i+1)/time.Duration(samples)))); i++ {
 			for _, g := range gauges {
@@ -72,7 +75,8 @@ func runSoak(ctx context.Context, e *env) error {
 		for _, quarter := range g.samples {
 			cells = append(cells, strings.TrimSuffix(fmt.Sprintf("%.1f", median(quarter)), ".0"))
 		}
-		if rows = append(rows, strings.Join(cells, "\t")); !e.quick && !g.isFlat() { // a quick run is all warm-up
+		rows = append(rows, strings.Join(cells, "\t"))
+		if !e.quick && !g.isFlat() { // a quick run is all warm-up
 			err = errors.Join(err, fmt.Errorf("not flat: %s", g.name))
 		}
 	}

@@ -85,7 +85,8 @@ func stallOttla(ctx context.Context, c *cluster, w *plug, topic string, value []
 	for taken := 0; err == nil; taken++ {
 		limited, cancel := context.WithTimeout(ctx, stallPatience)
 		err = p.Enqueue(limited, ottla.Record{Topic: topic, Key: stallKey(taken), Value: value}, func(producer.Receipt, error) {})
-		if cancel(); errors.Is(err, producer.ErrBufferFull) {
+		cancel()
+		if errors.Is(err, producer.ErrBufferFull) {
 			return taken, func() { client.Close() }, nil
 		}
 	}

@@ -94,7 +94,8 @@ func (e *env) fillPartitions(ctx context.Context, addrs []string, load startLoad
 		return "", err
 	}
 	defer c.close()
-	if topic, err = c.topic(ctx, load.partitions); err != nil {
+	topic, err = c.topic(ctx, load.partitions)
+	if err != nil {
 		return "", err
 	}
 	client, err := kgo.NewClient(kgo.SeedBrokers(addrs...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
@@ -164,7 +165,8 @@ func (e *env) restartableOttla(ctx context.Context) (*restartable, error) {
 	return &restartable{
 		name: "Ottla",
 		start: func(ctx context.Context) (addrs []string, pid int, err error) {
-			if running, err = ottlaproc.Start(ctx, binary, "--data", data); err != nil {
+			running, err = ottlaproc.Start(ctx, binary, "--data", data)
+			if err != nil {
 				return nil, 0, err
 			}
 			return running.Addrs(), running.PID(), nil

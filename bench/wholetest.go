@@ -19,7 +19,11 @@ func init() {
 	register("test", "a whole test on three nodes of brokertest, beside franz-go on kfake", runWholeTests)
 }
 
-const testTopic, testGroup, testPartitions = "orders", "billing", 3
+const (
+	testTopic      = "orders"
+	testGroup      = "billing"
+	testPartitions = 3
+)
 
 func runWholeTests(ctx context.Context, e *env) error {
 	tests := []struct {

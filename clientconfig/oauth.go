@@ -74,7 +74,8 @@ func (l *loader) oauthBearer(o oauthSettings) sasl.Mechanism {
 	// Tokens are fetched minutes apart, and nothing would close an idle connection.
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: new(tls.Config)}
 	if o.roots.IsSet() {
-		if transport.TLSClientConfig.RootCAs, err = o.roots.Roots(); err != nil {
+		transport.TLSClientConfig.RootCAs, err = o.roots.Roots()
+		if err != nil {
 			l.fail("the identity provider's trust store", "%w", err)
 		}
 	}

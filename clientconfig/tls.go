@@ -74,7 +74,8 @@ func (l *loader) loadRoots(cfg *tls.Config) {
 		return
 	}
 	var err error
-	if cfg.RootCAs, err = store.Roots(); err != nil {
+	cfg.RootCAs, err = store.Roots()
+	if err != nil {
 		l.fail(name, "%w", err)
 	}
 }
@@ -97,7 +98,8 @@ func (l *loader) loadIdentity(cfg *tls.Config) {
 	}
 	store.Certificates, store.Key = store.Certificates+certificates, store.Key+key
 	identity, err := store.Identity()
-	if err = cmp.Or(errors.Join(certificatesErr, keyErr), err); err != nil {
+	err = cmp.Or(errors.Join(certificatesErr, keyErr), err)
+	if err != nil {
 		l.fail(strings.Join(names, " and "), "%w", err)
 	}
 	// Inside a function, the key cannot be printed with the tls.Config.
@@ -116,7 +118,8 @@ func (l *loader) fileText(name string) (string, error) {
 func (l *loader) loadVersions(cfg *tls.Config) {
 	var err error
 	if s, ok := l.take("ssl.enabled.protocols"); ok {
-		if cfg.MinVersion, cfg.MaxVersion, err = keystore.Versions(properties.List(s.value)); err != nil {
+		cfg.MinVersion, cfg.MaxVersion, err = keystore.Versions(properties.List(s.value))
+		if err != nil {
 			l.fail(s.name, "%w", err)
 		}
 	}

@@ -71,7 +71,10 @@ func (f *aclFlags) rules() (rules []admin.ACL, _ error) {
 	for _, principal := range f.principals {
 		for _, rule := range f.resources() {
 			for _, operation := range f.operations {
-				rule.Principal, rule.Host, rule.Deny, rule.Operation = asPrincipal(principal), f.host, f.deny, operation
+				rule.Principal = asPrincipal(principal)
+				rule.Host = f.host
+				rule.Deny = f.deny
+				rule.Operation = operation
 				rules = append(rules, rule)
 			}
 		}

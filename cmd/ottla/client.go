@@ -77,7 +77,8 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 	fromFile := map[string]string{}
 	if f.configFile != "" {
 		var err error
-		if fromFile, err = clientconfig.File(f.configFile)(); err != nil {
+		fromFile, err = clientconfig.File(f.configFile)()
+		if err != nil {
 			return fmt.Errorf("--config: %w", err)
 		}
 	}
@@ -85,7 +86,8 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if f.loaded, err = clientconfig.Load(clientconfig.Map(fromFile), clientconfig.Env(envPrefix), clientconfig.Map(fromFlags)); err != nil {
+	f.loaded, err = clientconfig.Load(clientconfig.Map(fromFile), clientconfig.Env(envPrefix), clientconfig.Map(fromFlags))
+	if err != nil {
 		return err
 	}
 	for _, warning := range f.loaded.Warnings {

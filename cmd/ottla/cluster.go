@@ -152,7 +152,8 @@ func awaitMoves(s *session, topic string, wanted map[metadata.TopicPartition][]i
 		s.restartClock()
 		moves, err := s.admin.ListReassignments(s.ctx)
 		moves = slices.DeleteFunc(moves, func(m admin.Reassignment) bool { return wanted[m.TopicPartition] == nil })
-		if left.Store(int64(len(moves))); err != nil {
+		left.Store(int64(len(moves)))
+		if err != nil {
 			return err
 		} else if len(moves) == 0 {
 			return checkArrival(s, topic, wanted)

@@ -135,8 +135,11 @@ func (r *reading) ending(ctx context.Context, err error) error {
 
 func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consumer.Config, error) {
 	cfg := r.loaded.Consumer
-	cfg.Group, cfg.Standalone, cfg.ReadUncommitted = r.group, r.group == "", cfg.ReadUncommitted || r.uncommitted
-	if cfg.Topics = []string{topic}; cfg.Standalone {
+	cfg.Group = r.group
+	cfg.Standalone = r.group == ""
+	cfg.ReadUncommitted = cfg.ReadUncommitted || r.uncommitted
+	cfg.Topics = []string{topic}
+	if cfg.Standalone {
 		cfg.Membership = group.Config{}
 	}
 	if r.from.text != "" {
@@ -153,14 +156,17 @@ func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consu
 	}
 	offsets, ranges, err := r.from.resolve(ctx, a, partitions)
 	if r.byHand() {
-		cfg.Topics, cfg.Start, cfg.Partitions = nil, consumer.Earliest(), map[metadata.TopicPartition]consumer.Position{}
+		cfg.Topics = nil
+		cfg.Start = consumer.Earliest()
+		cfg.Partitions = map[metadata.TopicPartition]consumer.Position{}
 		for tp, offset := range offsets {
 			cfg.Partitions[tp] = consumer.AtOffset(offset)
 		}
 	}
 	r.ends = map[metadata.TopicPartition]int64{}
 	for tp, held := range ranges {
-		if r.ends[tp] = held.Stable; cfg.ReadUncommitted {
+		r.ends[tp] = held.Stable
+		if cfg.ReadUncommitted {
 			r.ends[tp] = held.End
 		}
 	}
@@ -233,10 +239,12 @@ func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bu
 			r.passedOver = true
 			continue
 		}
-		if err = write(out, &m); r.toEnd && r.group != "" {
+		err = write(out, &m)
+		if r.toEnd && r.group != "" {
 			printed[m.TopicPartition()] = m.Next()
 		}
-		if count, size = count+1, size+len(m.Key)+len(m.Value); before+int64(count) == r.count || err != nil || ctx.Err() != nil {
+		count, size = count+1, size+len(m.Key)+len(m.Value)
+		if before+int64(count) == r.count || err != nil || ctx.Err() != nil {
 			break
 		}
 	}

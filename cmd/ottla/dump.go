@@ -104,8 +104,10 @@ func (d *dumper) dump(ctx context.Context, name string, segment io.Reader) error
 			return errors.Join(firstDamage, fmt.Errorf("at byte %d: %w", position, err))
 		}
 		row, damage := d.inspect(batch.Bytes())
-		if row.File, row.Position = name, position; damage != nil {
-			if row.Error, damaged = damage.Error(), damaged+1; damaged == 1 {
+		row.File, row.Position = name, position
+		if damage != nil {
+			row.Error, damaged = damage.Error(), damaged+1
+			if damaged == 1 {
 				firstDamage = fmt.Errorf("the first damaged batch is at byte %d: %w", position, damage)
 			}
 		}
@@ -129,7 +131,8 @@ func readBatch(in *bufio.Reader, batch *bytes.Buffer) error {
 	case size > maxDumpedBatch:
 		return fmt.Errorf("no batch starts here: its length would be %d bytes", size)
 	}
-	if _, err = io.CopyN(batch, in, int64(max(size, wire.BatchHeaderSize))); err == io.EOF {
+	_, err = io.CopyN(batch, in, int64(max(size, wire.BatchHeaderSize)))
+	if err == io.EOF {
 		return fmt.Errorf("the file ends %d bytes into a batch, as it may during a write or after a crash", batch.Len())
 	}
 	return err
@@ -153,7 +156,8 @@ func (d *dumper) inspect(batch wire.Batch) (dumpedBatch, error) {
 	var count int32
 	for ; len(data) > 0 && err == nil; count++ {
 		var r wire.Record
-		if data, err = r.Decode(data); err != nil {
+		data, err = r.Decode(data)
+		if err != nil {
 			break
 		}
 		if marker, err := r.Marker(); row.Kind == "control" && err == nil && marker >= 0 && marker <= wire.CommitMarker {

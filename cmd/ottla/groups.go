@@ -118,7 +118,8 @@ func (r *groupReset) run(s *session, id string) error {
 func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ error) {
 	topics, committed := r.topics, map[metadata.TopicPartition]int64{}
 	for _, o := range group.Offsets {
-		if committed[o.TopicPartition] = o.Committed; len(r.topics) == 0 && !slices.Contains(topics, o.Topic) {
+		committed[o.TopicPartition] = o.Committed
+		if len(r.topics) == 0 && !slices.Contains(topics, o.Topic) {
 			topics = append(topics, o.Topic)
 		}
 	}

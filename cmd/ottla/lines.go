@@ -51,8 +51,10 @@ func (r *lineReader) next() ([]byte, error) {
 // finishLong reads to the end of a line, and keeps only enough of it to tell that it is too long.
 func (r *lineReader) finishLong(part []byte) (line []byte, err error) {
 	r.long = append(r.long[:0], part...)
-	for err = bufio.ErrBufferFull; err == bufio.ErrBufferFull; {
-		if part, err = r.in.ReadSlice('\n'); len(r.long) <= r.limit+len("\r") {
+	err = bufio.ErrBufferFull
+	for err == bufio.ErrBufferFull {
+		part, err = r.in.ReadSlice('\n')
+		if len(r.long) <= r.limit+len("\r") {
 			r.long = append(r.long, part...)
 		}
 	}

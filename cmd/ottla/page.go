@@ -46,7 +46,8 @@ func (f *pageFlags) config(cmd *cobra.Command) (cfg *web.Config, err error) {
 	}
 	cfg = &web.Config{Addr: f.addr, Hosts: f.hosts, BehindTLSProxy: f.tlsProxy}
 	if cmd.Flags().Changed("http-password-file") {
-		if cfg.Password, err = readPagePassword(f.passwordFile); err != nil {
+		cfg.Password, err = readPagePassword(f.passwordFile)
+		if err != nil {
 			return nil, fmt.Errorf("--http-password-file: %w", err)
 		}
 	}
@@ -83,12 +84,15 @@ func startWithPage(ctx context.Context, cfg broker.Config, pageCfg web.Config) (
 	if err != nil {
 		return nil, nil, err
 	}
-	pageCfg.Broker, pageCfg.Metrics, pageCfg.Logger = b, reader, cfg.Logger
+	pageCfg.Broker = b
+	pageCfg.Metrics = reader
+	pageCfg.Logger = cfg.Logger
 	page, err := web.Listen(ctx, pageCfg)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err = b.Start(ctx); err == nil {
+	err = b.Start(ctx)
+	if err == nil {
 		err = page.Open()
 	}
 	if err != nil {

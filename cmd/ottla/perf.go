@@ -51,7 +51,8 @@ func printPerf(cmd *cobra.Command, asJSON bool, done *tally, took time.Duration,
 	seconds := max(took, time.Microsecond).Seconds()
 	r := perfResult{Records: done.records.Load(), Bytes: byteCount(done.bytes.Load()), Seconds: math.Round(seconds*1e3) / 1e3}
 	r.RecordsPerSec, r.BytesPerSec = int64(float64(r.Records)/seconds), byteCount(float64(r.Bytes)/seconds)
-	if slices.Sort(latencies); len(latencies) > 0 {
+	slices.Sort(latencies)
+	if len(latencies) > 0 {
 		for _, percentile := range []float64{50, 99, 99.9, 100} {
 			at := latencies[int(math.Ceil(float64(len(latencies))*percentile/100))-1]
 			r.Latency = append(r.Latency, latency{percentile, float64(at.Microseconds()) / 1e3})
@@ -101,7 +102,8 @@ Latency runs from when a record is due to when it is acknowledged. Without
 		return f.withProducer(cmd, func(p *producer.Producer) error {
 			stop := showProgress(cmd.ErrOrStderr(), true, l.sent.describe)
 			took, err := l.run(cmd.Context(), p, args[0])
-			if stop(); err != nil {
+			stop()
+			if err != nil {
 				return fmt.Errorf("%d of %d records were not delivered: %w", l.count-l.sent.records.Load(), l.count, err)
 			}
 			if sent := l.sent.records.Load(); sent < l.count {
@@ -122,7 +124,8 @@ func (l *load) run(ctx context.Context, p *producer.Producer, topic string) (tim
 	sending, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	settled := func(_ producer.Receipt, err error) {
-		if l.settle(err); err != nil {
+		l.settle(err)
+		if err != nil {
 			giveUp()
 		}
 	}
@@ -191,7 +194,8 @@ func perfConsumeCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		began, stop := time.Now(), showProgress(cmd.ErrOrStderr(), true, r.read.describe)
 		err := r.run(cmd, args[0], func(*bufio.Writer, *consumer.Message) error { return nil })
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			return err
 		}
 		if r.read.records.Load() == 0 {

@@ -53,7 +53,8 @@ func parsePosition(text string, now time.Time) (position, error) {
 	}
 	digits, back := strings.CutPrefix(text, "-")
 	if n, err := strconv.ParseUint(digits, 10, 63); err == nil {
-		if p.kind, p.offset = atOffset, int64(n); back {
+		p.kind, p.offset = atOffset, int64(n)
+		if back {
 			p.kind = beforeEnd
 		}
 		return p, nil
@@ -68,7 +69,8 @@ func parsePosition(text string, now time.Time) (position, error) {
 		return p, nil
 	}
 	var ok bool
-	if p.time, _, ok = parseTime(text); !ok {
+	p.time, _, ok = parseTime(text)
+	if !ok {
 		return p, errors.New(`give "start", "end", an offset, -COUNT, a time such as 2026-03-01T09:30:00Z, or an age such as 15m`)
 	}
 	return p, nil

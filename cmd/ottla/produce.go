@@ -238,7 +238,8 @@ func (p *production) record(at place, size int, err error) {
 		p.sent.add(1, size)
 		return
 	}
-	if p.failed++; p.failed == 1 || cmp.Or(at.file-p.firstFailed.file, at.line-p.firstFailed.line) < 0 {
+	p.failed++
+	if p.failed == 1 || cmp.Or(at.file-p.firstFailed.file, at.line-p.firstFailed.line) < 0 {
 		p.firstFailed, p.firstFailure = at, err
 	}
 	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(lineTooLongError)) && !errors.As(err, new(badLineError)) {

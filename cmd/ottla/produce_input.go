@@ -64,7 +64,9 @@ func (f *inputFormat) check(cmd *cobra.Command, topic string) error {
 	case !given("partition"):
 		f.partition = anyPartition
 	}
-	f.template.Topic, f.hasNull, f.separator = topic, given("null"), strings.ReplaceAll(f.separator, `\t`, "\t")
+	f.template.Topic = topic
+	f.hasNull = given("null")
+	f.separator = strings.ReplaceAll(f.separator, `\t`, "\t")
 	if given("key") {
 		f.template.Key = append([]byte{}, f.key...)
 	}
@@ -92,9 +94,11 @@ func (f *inputFormat) parse(line []byte) (ottla.Record, int32, error) {
 	if f.json {
 		return f.parseJSON(line)
 	}
-	if r.Value = line; f.separator != "" {
+	r.Value = line
+	if f.separator != "" {
 		var found bool
-		if r.Key, r.Value, found = bytes.Cut(line, []byte(f.separator)); !found {
+		r.Key, r.Value, found = bytes.Cut(line, []byte(f.separator))
+		if !found {
 			return r, 0, badLineError{fmt.Errorf("it has no %q to end its key", f.separator)}
 		}
 	}

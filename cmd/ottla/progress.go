@@ -22,7 +22,9 @@ func showProgress(w io.Writer, wanted bool, describe func(elapsed time.Duration)
 // drawProgress overwrites with spaces, which every terminal understands.
 func drawProgress(w io.Writer, done <-chan struct{}, describe func(time.Duration) string) {
 	const interval = 500 * time.Millisecond
-	ticker, began, width := time.NewTicker(interval), time.Now(), 0
+	ticker := time.NewTicker(interval)
+	began := time.Now()
+	width := 0
 	defer ticker.Stop()
 	for {
 		select {

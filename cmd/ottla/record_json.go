@@ -95,7 +95,8 @@ func parseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) 
 	var in inputRecord
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&in); err == nil {
+	err = decoder.Decode(&in)
+	if err == nil {
 		if _, end := decoder.Token(); end != io.EOF {
 			err = errors.New("more follows the object")
 		}
@@ -106,7 +107,8 @@ func parseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) 
 	if err != nil {
 		return r, nil, fmt.Errorf("%w; each line must be one object such as %s (without --json, lines are sent as they are)", err, jsonLineExample)
 	}
-	if r.Key, r.Value, err = in.fields(); err != nil {
+	r.Key, r.Value, err = in.fields()
+	if err != nil {
 		return r, nil, err
 	}
 	for i, h := range in.Headers {
@@ -127,7 +129,8 @@ func (p inputPair) fields() (key, value []byte, err error) {
 	if p.Value == nil && p.ValueBase64 == nil { // a null value deletes its key, which must not happen by omission
 		return nil, nil, errors.New(`it has no "value"; write "value":null if that is meant`)
 	}
-	if key, err = parseJSONField("key", p.Key, p.KeyBase64); err == nil {
+	key, err = parseJSONField("key", p.Key, p.KeyBase64)
+	if err == nil {
 		value, err = parseJSONField("value", p.Value, p.ValueBase64)
 	}
 	return key, value, err

@@ -71,7 +71,10 @@ func destroying(cmd *cobra.Command, run func(s *session, args []string) error) *
 // family makes a command of several. By itself it does what its first one does.
 func family(use, short string, members ...func() *cobra.Command) *cobra.Command {
 	parent := members[0]()
-	parent.Use, parent.Short, parent.Long, parent.Example = use, short, "", ""
+	parent.Use = use
+	parent.Short = short
+	parent.Long = ""
+	parent.Example = ""
 	parent.SuggestionsMinimumDistance, parent.ValidArgsFunction = 2, cobra.NoFileCompletions
 	parent.Args = noSuchMember
 	for _, member := range members {
@@ -125,7 +128,8 @@ func (s *session) confirm(format string, args ...any) error {
 	}
 	s.cmd.PrintErrf("This will %s. Go ahead? [y/N] ", consequence)
 	answer, err := whileWaiting(s.cmd.Context(), func() (string, error) { return bufio.NewReader(s.cmd.InOrStdin()).ReadString('\n') })
-	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if err != nil || answer != "y" && answer != "yes" {
 		return errDeclined
 	}
 	s.restartClock()
@@ -258,7 +262,8 @@ func parsePairs(pairs []string) (map[string]string, error) {
 	values := map[string]string{}
 	for _, pair := range pairs {
 		name, value, ok := strings.Cut(pair, "=")
-		if name = strings.TrimSpace(name); !ok || name == "" {
+		name = strings.TrimSpace(name)
+		if !ok || name == "" {
 			return nil, fmt.Errorf("%q is not name=value, such as retention.ms=86400000", pair)
 		}
 		values[name] = strings.TrimSpace(value)

@@ -13,13 +13,15 @@ func loadSettings(file string, overrides []string) (map[string]string, error) {
 	settings := map[string]string{}
 	if file != "" {
 		var err error
-		if settings, err = properties.Read(file); err != nil {
+		settings, err = properties.Read(file)
+		if err != nil {
 			return nil, fmt.Errorf("--config %s: %w", file, err)
 		}
 	}
 	for _, override := range overrides {
 		key, value, ok := strings.Cut(override, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
 			return nil, fmt.Errorf("--set %q: write it as key=value, as in --set num.partitions=6", override)
 		}
 		settings[key] = strings.TrimSpace(value)

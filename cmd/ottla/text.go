@@ -66,7 +66,8 @@ func printable(text string) string { return string(appendPrintable(nil, []byte(t
 func appendPrintableLines(dst, text []byte) []byte {
 	for line := range bytes.Lines(text) {
 		line, ended := bytes.CutSuffix(line, []byte("\n"))
-		if dst = appendPrintable(dst, line); ended {
+		dst = appendPrintable(dst, line)
+		if ended {
 			dst = append(dst, '\n')
 		}
 	}

@@ -148,7 +148,8 @@ func createTopicsCommand() *cobra.Command {
 		for _, name := range names {
 			topics = append(topics, admin.NewTopic{Name: name, Partitions: *partitions, Replicas: *replicas, Configs: configs})
 		}
-		if err = s.admin.CreateTopics(s.ctx, topics...); *ifNew {
+		err = s.admin.CreateTopics(s.ctx, topics...)
+		if *ifNew {
 			names, err = forgive(names, err, protocol.ErrTopicAlreadyExists)
 		}
 		return changed(s, "created", names, err)

@@ -100,7 +100,8 @@ func readNewPassword(cmd *cobra.Command) (string, error) {
 			password, err := term.ReadPassword(terminal)
 			return string(password), err
 		})
-		if cmd.PrintErrln(); err != nil {
+		cmd.PrintErrln()
+		if err != nil {
 			return "", err
 		}
 		typed = append(typed, text)

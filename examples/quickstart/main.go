@@ -81,7 +81,8 @@ func consume(ctx context.Context, client *ottla.Client, count int) error {
 	handled := 0
 	err = c.Run(running, func(_ context.Context, m consumer.Message) error {
 		fmt.Printf("handled %s: %s (partition %d, offset %d)\n", m.Key, m.Value, m.Partition, m.Offset)
-		if handled++; handled == count {
+		handled++
+		if handled == count {
 			stop()
 		}
 		return nil

@@ -42,7 +42,8 @@ func (s Store) decode(data []byte, withKeys bool) (found contents, err error) {
 	case isPEM(data):
 		return decodePEM(data, keyPassword, withKeys)
 	case bytes.HasPrefix(data, []byte(derSequence)):
-		if found.certificates, err = x509.ParseCertificates(data); err == nil {
+		found.certificates, err = x509.ParseCertificates(data)
+		if err == nil {
 			return found, nil
 		}
 		return decodePKCS12(data, password, withKeys)
@@ -51,7 +52,8 @@ func (s Store) decode(data []byte, withKeys bool) (found contents, err error) {
 }
 
 func decodePKCS12(data []byte, password string, withKeys bool) (found contents, err error) {
-	if found.certificates, err = pkcs12.DecodeTrustStore(data, password); err == nil {
+	found.certificates, err = pkcs12.DecodeTrustStore(data, password)
+	if err == nil {
 		return found, nil
 	}
 	key, first, others, chainErr := pkcs12.DecodeChain(data, password)
@@ -106,7 +108,8 @@ func decodePEM(data []byte, keyPassword string, withKeys bool) (found contents, 
 	data = pemBoundary.ReplaceAll(bytes.ReplaceAll(data, []byte(`\n`), []byte("\n")), []byte("\n$1\n"))
 	begun := bytes.Count(data, []byte("-----BEGIN "))
 	for block, rest := pem.Decode(data); block != nil && err == nil; block, rest = pem.Decode(rest) {
-		switch begun--; {
+		begun--
+		switch {
 		case block.Type == "CERTIFICATE":
 			err = found.addCertificate(block.Bytes, withKeys)
 		case withKeys && strings.HasSuffix(block.Type, "PRIVATE KEY"):

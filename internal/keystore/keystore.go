@@ -115,7 +115,8 @@ func (s Store) open(withKeys bool) (contents, error) {
 			return contents{}, errors.New("both a file and PEM text are given: keep one")
 		}
 		var err error
-		if data, err = ReadFile(s.Location); err != nil {
+		data, err = ReadFile(s.Location)
+		if err != nil {
 			return contents{}, err
 		}
 	}

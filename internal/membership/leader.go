@@ -59,7 +59,8 @@ func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 	topics := map[string]bool{}
 	for i, member := range response.Members {
 		var err error
-		if c.members[i], err = DecodeSubscription(member); err != nil {
+		c.members[i], err = DecodeSubscription(member)
+		if err != nil {
 			c.logger.Warn("giving a member no partitions", "error", err)
 		}
 		for _, topic := range c.members[i].Topics {

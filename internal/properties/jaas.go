@@ -62,12 +62,14 @@ func scanJAAS(rest string) (tokens []token, err error) {
 		case rest[0] == '=' || rest[0] == ';':
 			next.kind, rest = rest[0], rest[1:]
 		case rest[0] == '"' || rest[0] == '\'':
-			if next.text, rest, err = unquote(rest); err != nil {
+			next.text, rest, err = unquote(rest)
+			if err != nil {
 				return nil, err
 			}
 		default:
 			end := strings.IndexFunc(rest+" ", func(r rune) bool { return unicode.IsSpace(r) || r == '=' || r == ';' })
-			if next.text, rest = rest[:end], rest[end:]; strings.ContainsAny(next.text, "“”‘’\"'") {
+			next.text, rest = rest[:end], rest[end:]
+			if strings.ContainsAny(next.text, "“”‘’\"'") {
 				return nil, errors.New(`it has a curly or a stray quotation mark: put plain " around each value`)
 			}
 		}
@@ -90,7 +92,8 @@ func unquote(text string) (value, rest string, err error) {
 				out, i = append(out, string(code)...), i+n-1
 				continue
 			}
-			if c = text[i]; strings.IndexByte("abfnrtv", c) >= 0 {
+			c = text[i]
+			if strings.IndexByte("abfnrtv", c) >= 0 {
 				c = "\a\b\f\n\r\t\v"[strings.IndexByte("abfnrtv", c)]
 			}
 		}

@@ -26,12 +26,15 @@ func Nearest(name string, known []string) string {
 
 // distance counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
 func distance(a, b string) int {
-	older, previous, current := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	older := make([]int, len(b)+1)
+	previous := make([]int, len(b)+1)
+	current := make([]int, len(b)+1)
 	for j := range current {
 		current[j] = j
 	}
 	for i := range len(a) {
-		older, previous, current = previous, current, older
+		older, previous = previous, older
+		previous, current = current, previous
 		current[0] = i + 1
 		for j := range len(b) {
 			best := min(previous[j], previous[j+1], current[j]) + 1

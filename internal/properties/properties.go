@@ -79,7 +79,8 @@ func tidyLines(text string, verbatim []string) []byte {
 // List splits a value at its commas.
 func List(value string) (items []string) {
 	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

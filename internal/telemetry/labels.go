@@ -39,7 +39,8 @@ func (r *Reporter) labelsFor(key labelKey) *labelSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key.Group, key.Topic = r.boundedName(key.Group), r.boundedName(key.Topic)
-	if set = r.labels[key]; set == nil {
+	set = r.labels[key]
+	if set == nil {
 		set = newLabelSet(key)
 		r.labels[key] = set
 	}

@@ -131,7 +131,8 @@ func (r *Reporter) watch(observe func(metric.Observer), observed ...metric.Obser
 		observe(o)
 		return nil
 	}, observed...)
-	if registration = usable(registration, err); registration == nil {
+	registration = usable(registration, err)
+	if registration == nil {
 		return func() {}
 	}
 	return func() { usable(registration, registration.Unregister()) }

@@ -54,7 +54,8 @@ func (f *Faults) Warn(message string, of Subject, details ...any) {
 	if of.Topic != "" {
 		about = append(about, "topic", of.Topic)
 	}
-	if about = append(about, details...); repeats > 0 {
+	about = append(about, details...)
+	if repeats > 0 {
 		about = append(about, "repeats", repeats)
 	}
 	f.logger.Log(context.Background(), slog.LevelWarn, message, about...)
@@ -70,15 +71,19 @@ func (f *Faults) note(key faultKey, now time.Time) (repeats int, due bool) {
 		if len(f.seen) >= maxFaults {
 			key.Subject = Subject{}
 		}
-		if known = f.seen[key]; known == nil {
+		known = f.seen[key]
+		if known == nil {
 			f.seen[key] = &fault{loggedAt: now, lastAt: now}
 			return 0, true
 		}
 	}
-	if known.lastAt = now; now.Sub(known.loggedAt) < remindAfter {
+	known.lastAt = now
+	if now.Sub(known.loggedAt) < remindAfter {
 		known.repeats++
 		return 0, false
 	}
-	repeats, known.repeats, known.loggedAt = known.repeats, 0, now
+	repeats = known.repeats
+	known.repeats = 0
+	known.loggedAt = now
 	return repeats, true
 }

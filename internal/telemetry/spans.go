@@ -118,7 +118,8 @@ func (r *Reporter) StartProcess(ctx context.Context, of Subject, headers []proto
 	ctx = r.propagator().Extract(ctx, &headerCarrier{headers})
 	var links []trace.Link
 	if origin := trace.SpanContextFromContext(ctx); !origin.Equal(ambient) {
-		if links = append(links, trace.Link{SpanContext: origin}); ambient.IsValid() {
+		links = append(links, trace.Link{SpanContext: origin})
+		if ambient.IsValid() {
 			links = append(links, trace.Link{SpanContext: ambient})
 		}
 	}

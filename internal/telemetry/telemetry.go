@@ -113,7 +113,8 @@ func New(cfg Config) *Reporter {
 	r := &Reporter{cfg: cfg, labels: map[labelKey]*labelSet{}, names: map[string]struct{}{}}
 	traces, metrics := cfg.Traces, cfg.Metrics
 	if traces == nil {
-		if traces = otel.GetTracerProvider(); isPlaceholder(traces) {
+		traces = otel.GetTracerProvider()
+		if isPlaceholder(traces) {
 			r.placeholder = traces
 		}
 	}

@@ -22,7 +22,8 @@ func (n *Node) addListeners(listeners map[string]*Listener, free []string) {
 	}
 	advertised, protocols := "PLAINTEXT://"+n.addr, "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT"
 	for name, l := range listeners {
-		if l.Addr, l.Advertised = free[0], free[0]; l.Astray {
+		l.Addr, l.Advertised = free[0], free[0]
+		if l.Astray {
 			l.Advertised = free[1]
 		}
 		free = free[2:]

@@ -75,7 +75,8 @@ func StartEnsemble(ctx context.Context, size int) ([]*ZooKeeper, error) {
 	for i := range servers {
 		servers[i] = &ZooKeeper{addr: addrs[i]}
 		starting.Go(func() {
-			if errs[i] = servers[i].install(i, settings); errs[i] == nil {
+			errs[i] = servers[i].install(i, settings)
+			if errs[i] == nil {
 				errs[i] = servers[i].Start(ctx)
 			}
 			if errs[i] != nil {
@@ -96,7 +97,8 @@ func StartEnsemble(ctx context.Context, size int) ([]*ZooKeeper, error) {
 func portOf(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
 
 func (z *ZooKeeper) install(id int, settings string) (err error) {
-	if z.dir, err = os.MkdirTemp("", "ottla-zookeeper-"); err != nil {
+	z.dir, err = os.MkdirTemp("", "ottla-zookeeper-")
+	if err != nil {
 		return err
 	}
 	settings += fmt.Sprintf("clientPort=%s\ndataDir=%s\n", portOf(z.addr), filepath.ToSlash(z.dir))
@@ -123,7 +125,8 @@ func (z *ZooKeeper) Start(ctx context.Context) error {
 	cmd := exec.Command("java", append(JVM{}.flags(), "-Dzookeeper.jmx.log4j.disable=true", "-cp", filepath.Join(jars, "*"),
 		"org.apache.zookeeper.server.quorum.QuorumPeerMain", filepath.Join(z.dir, "zoo.cfg"))...)
 	cmd.Stdout, cmd.Stderr = output, output
-	if z.process, err = child.Start(cmd); err != nil {
+	z.process, err = child.Start(cmd)
+	if err != nil {
 		return fmt.Errorf("starting ZooKeeper: %w", err)
 	}
 	for !z.serves() {

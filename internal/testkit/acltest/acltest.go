@@ -96,7 +96,9 @@ func variants() []Rule {
 		}},
 		{Key: kmsg.FindCoordinator, Needs: needs("transactionalid.describe"), From: 1, Edit: func(req kmsg.Request) {
 			find := req.(*kmsg.FindCoordinatorRequest)
-			find.CoordinatorType, find.CoordinatorKey, find.CoordinatorKeys = 1, Transaction, []string{Transaction}
+			find.CoordinatorType = 1
+			find.CoordinatorKey = Transaction
+			find.CoordinatorKeys = []string{Transaction}
 		}},
 		{Key: kmsg.DescribeConfigs, Needs: needs("cluster.describeconfigs"), Edit: func(req kmsg.Request) {
 			req.(*kmsg.DescribeConfigsRequest).Resources[0] = kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeBroker}

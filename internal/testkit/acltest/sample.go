@@ -22,7 +22,8 @@ func (r Rule) Requests(api kmsg.ApiVersionsResponseApiKey, topicID [16]byte) (al
 		req := r.Key.Request()
 		fill(reflect.ValueOf(req).Elem(), topicID)
 		req.SetVersion(version)
-		if adjust(req); r.Edit != nil {
+		adjust(req)
+		if r.Edit != nil {
 			r.Edit(req)
 		}
 		all = append(all, req)
@@ -44,7 +45,8 @@ func fill(entry reflect.Value, topicID [16]byte) {
 		text, named := texts[field.Name]
 		if value.Kind() == reflect.Slice && (named || slices.Contains(lists, field.Name)) {
 			value.Set(reflect.MakeSlice(value.Type(), 1, 1))
-			if value = value.Index(0); value.Kind() == reflect.Struct {
+			value = value.Index(0)
+			if value.Kind() == reflect.Struct {
 				fill(value, topicID)
 				continue
 			}

@@ -121,7 +121,10 @@ func (b *bank) open() {
 // trade orders some transfers, calls meanwhile, and waits for their entries.
 func (b *bank) trade(meanwhile func()) {
 	for range burst {
-		id, from, to, amount := b.transfers, b.rng.IntN(accounts), b.rng.IntN(accounts), 1+b.rng.IntN(1000)
+		id := b.transfers
+		from := b.rng.IntN(accounts)
+		to := b.rng.IntN(accounts)
+		amount := 1 + b.rng.IntN(1000)
 		b.transfers++
 		b.balances[from] -= amount
 		b.balances[to] += amount
@@ -153,7 +156,8 @@ func (b *bank) read() (closings int) {
 		var name string
 		var account, amount int
 		_, err := fmt.Sscan(string(m.Value), &name, &account, &amount)
-		if b.must(err); b.owed[name] != amount {
+		b.must(err)
+		if b.owed[name] != amount {
 			b.t.Fatalf("seed %d: partition %d offset %d holds %q, which is repeated or wrong", b.Seed, m.Partition, m.Offset, m.Value)
 		}
 		delete(b.owed, name)
@@ -180,7 +184,8 @@ func (b *bank) audit() {
 	b.must(err)
 	for tp, end := range b.ends {
 		committed, err := member.Committed(b.ctx, []metadata.TopicPartition{tp})
-		if b.must(err); committed[tp].Offset != end {
+		b.must(err)
+		if committed[tp].Offset != end {
 			b.t.Errorf("seed %d: %v is committed at %d, and ends at %d", b.Seed, tp, committed[tp].Offset, end)
 		}
 	}

@@ -23,7 +23,8 @@ func (b *bank) employ(shift context.Context, worker int) {
 	rng := rand.New(rand.NewPCG(b.Seed, uint64(worker)+1))
 	for kills := 0; shift.Err() == nil; {
 		f := &fuse{blown: make(chan struct{}), afterSending: rng.IntN(2) == 0}
-		if f.left.Store(math.MaxInt64); kills < b.WorkerKills {
+		f.left.Store(math.MaxInt64)
+		if kills < b.WorkerKills {
 			f.left.Store(1 + rng.Int64N(14))
 		}
 		err := b.work(shift, worker, f)

@@ -97,7 +97,8 @@ func exchange(conn net.Conn, req kmsg.Request) (kmsg.Response, error) {
 	if _, err := conn.Write(frame); err != nil {
 		return nil, err
 	}
-	if frame, err = wire.ReadFrame(conn, nil, responseLimit); err != nil {
+	frame, err = wire.ReadFrame(conn, nil, responseLimit)
+	if err != nil {
 		return nil, fmt.Errorf("reading from %s: %w", conn.RemoteAddr(), err)
 	}
 	resp := req.ResponseKind()

@@ -81,7 +81,9 @@ func OutliveSessions(ctx context.Context, t testing.TB, cfg ottla.Config, topic 
 	if watch.dial == nil {
 		watch.dial = new(net.Dialer).DialContext
 	}
-	cfg.Dial, cfg.SASL, cfg.Logger = watch.Dial, watch, slog.New(slog.DiscardHandler)
+	cfg.Dial = watch.Dial
+	cfg.SASL = watch
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -153,7 +155,8 @@ func (c *agingConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 && time.Since(c.born) > 2*c.watch.lifetime {
 		// More than the answers to a renewal that fails.
-		if c.lateReads++; c.lateReads > 10 {
+		c.lateReads++
+		if c.lateReads > 10 {
 			c.watch.outlived.Store(true)
 		}
 	}

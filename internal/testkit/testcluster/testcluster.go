@@ -105,7 +105,9 @@ func (c *Cluster) Topic(t testing.TB, partitions int, settings ...string) string
 func (c *Cluster) CreateTopic(t testing.TB, name string, partitions int, settings ...string) {
 	t.Helper()
 	topic := kmsg.NewCreateTopicsRequestTopic()
-	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, int32(partitions), -1
+	topic.Topic = name
+	topic.NumPartitions = int32(partitions)
+	topic.ReplicationFactor = -1
 	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})

@@ -19,7 +19,8 @@ const expiryNotice = 14 * 24 * time.Hour
 
 func (d doctor) visit(ctx context.Context, v *Visit) {
 	for _, step := range []func(context.Context, *Visit){d.resolve, d.reach, d.greet, d.ask} {
-		if step(ctx, v); v.Failure() != nil {
+		step(ctx, v)
+		if v.Failure() != nil {
 			return
 		}
 	}
@@ -106,7 +107,8 @@ func (d doctor) ask(ctx context.Context, v *Visit) {
 	if d.conn.SASL != nil {
 		v.add("SASL", OK, "authenticated with "+d.conn.SASL.Name(), "")
 	}
-	if v.clusterID, v.nodes, err = core.ListNodes(ctx, c); err != nil {
+	v.clusterID, v.nodes, err = core.ListNodes(ctx, c)
+	if err != nil {
 		v.fail("Metadata", err)
 		return
 	}

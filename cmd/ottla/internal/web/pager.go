@@ -97,7 +97,9 @@ func (p *pager) before(a, b row) bool {
 func (p *pager) refill(ctx context.Context, dry []*lane, keep int) error {
 	lanes, spans := map[int32]*lane{}, map[int32]span{}
 	for _, l := range dry {
-		l.reading, l.found, l.cost = l.unread, nil, 0
+		l.reading = l.unread
+		l.found = nil
+		l.cost = 0
 		if length := min(l.window, l.unread.to-l.unread.from); p.backward {
 			l.reading.from = l.unread.to - length
 		} else {
@@ -107,7 +109,9 @@ func (p *pager) refill(ctx context.Context, dry []*lane, keep int) error {
 	}
 	visit := func(m consumer.Message) bool {
 		l, cost := lanes[m.Partition], costOf(m)
-		l.cost, p.spent, p.scanned = l.cost+cost, p.spent+cost, p.scanned+1
+		l.cost = l.cost + cost
+		p.spent = p.spent + cost
+		p.scanned = p.scanned + 1
 		if p.search.matches(m) {
 			l.found = append(l.found[max(0, len(l.found)+1-keep):], newRow(m, previewLimits()))
 		}
@@ -138,7 +142,8 @@ func (p *pager) advance(l *lane, keep, sharers int) {
 		perOffset := max(1, l.cost/(l.reading.to-l.reading.from))
 		l.window = max(1, min(4*l.window, maxWindow, p.budget/2/int64(sharers)/perOffset))
 	}
-	if l.rows = l.found; p.backward {
+	l.rows = l.found
+	if p.backward {
 		slices.Reverse(l.rows)
 	}
 }

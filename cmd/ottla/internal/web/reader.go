@@ -63,7 +63,8 @@ func (r *reader) read(ctx context.Context, spans map[int32]span, visit func(cons
 	}
 	for err == nil && len(pending) > 0 && more(len(finished)) {
 		var batch *consumer.Batch
-		if batch, err = r.poll(ctx); err != nil {
+		batch, err = r.poll(ctx)
+		if err != nil {
 			break
 		}
 		for m := range batch.All() {

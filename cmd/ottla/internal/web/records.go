@@ -70,7 +70,8 @@ func listRecords(ctx context.Context, v *visitor, req pageRequest) (pageReply, e
 		p.lanes = append(p.lanes, &lane{partition: number, unread: unread})
 		reply.Began[number] = req.nearEnd(unread)
 	}
-	if reply.Records, err = p.page(ctx, req.Limit); err != nil {
+	reply.Records, err = p.page(ctx, req.Limit)
+	if err != nil {
 		return pageReply{}, err
 	}
 	maps.Copy(reply.Next, req.Cursor) // keeps the place of a partition that is away

@@ -1,0 +1,130 @@
+package layers_test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// notYetChecked lists the files and directories that still have packed statements. It may only shrink.
+var notYetChecked = []string{
+	"broker",
+	"cmd/ottla/broker.go",
+	"compress",
+	"consumer",
+	"group",
+	"internal/conn",
+	"internal/core",
+	"internal/membership",
+	"internal/testkit/checker",
+	"internal/uncleared",
+	"internal/wire",
+	"metadata",
+	"producer",
+	"sasl",
+}
+
+// The walk covers the interop and bench modules too, and files for every platform.
+func TestAStatementDoesOneThing(t *testing.T) {
+	files := token.NewFileSet()
+	checked := 0
+	err := filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
+		if err != nil || path == root {
+			return err
+		}
+		name := strings.TrimPrefix(filepath.ToSlash(path), root+"/")
+		if entry.IsDir() && slices.Contains([]string{".git", "node_modules", "testdata"}, entry.Name()) {
+			return filepath.SkipDir
+		}
+		excused := slices.ContainsFunc(notYetChecked, func(dir string) bool { return under(name, dir) })
+		if excused || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
+			return nil
+		}
+		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
+		if err != nil {
+			return err
+		}
+		checked++
+		for node := range ast.Preorder(file) {
+			if advice := unpackAdvice(node); advice != "" {
+				t.Errorf("%s:%d: %s", name, files.Position(node.Pos()).Line, advice)
+			}
+		}
+		return nil
+	})
+	if err != nil || checked == 0 {
+		t.Fatalf("checked %d files: %v", checked, err)
+	}
+}
+
+func TestPackedStatementsAreRecognised(t *testing.T) {
+	for statement, want := range map[string]bool{
+		"if err = f(); err != nil {}":      true,
+		"if n++; n > 1 {}":                 true,
+		"if ok {} else if f(); done {}":    true,
+		"switch x = f(); x {}":             true,
+		"switch f(); x.(type) {}":          true,
+		"for f(); ok; {}":                  true,
+		"for x = f(); ok; {}":              true,
+		"a, b, c = x, y, z":                true,
+		"a, b, c := x, y, z":               true,
+		"var a, b, c = x, y, z":            true,
+		"if a, b, c := x, y, z; a {}":      true,
+		"if err := f(); err != nil {}":     false,
+		"switch x := f(); x {}":            false,
+		"for i = 0; i < n; i++ {}":         false,
+		"for ; i < n; i++ {}":              false,
+		"a, b = b, a":                      false,
+		"a, b, c = f()":                    false,
+		"var a, b, c int":                  false,
+		"for a, b := range each(x, y) { }": false,
+	} {
+		body, err := parser.ParseExpr("func() {" + statement + "}")
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := false
+		for node := range ast.Preorder(body) {
+			got = got || unpackAdvice(node) != ""
+		}
+		if got != want {
+			t.Errorf("%s: packed is %v, want %v", statement, got, want)
+		}
+	}
+}
+
+// unpackAdvice says what to do about a packed statement, and is empty for any other node.
+func unpackAdvice(node ast.Node) string {
+	var init ast.Stmt
+	var values []ast.Expr
+	switch s := node.(type) {
+	case *ast.IfStmt:
+		init = s.Init
+	case *ast.SwitchStmt:
+		init = s.Init
+	case *ast.TypeSwitchStmt:
+		init = s.Init
+	case *ast.ForStmt:
+		if _, assigns := s.Init.(*ast.AssignStmt); !assigns || s.Post == nil {
+			init = s.Init
+		}
+	case *ast.AssignStmt:
+		values = s.Rhs
+	case *ast.ValueSpec:
+		values = s.Values
+	}
+	assignment, assigns := init.(*ast.AssignStmt)
+	declares := assigns && assignment.Tok == token.DEFINE
+	switch {
+	case init != nil && !declares:
+		return "the header has a side effect: move it to a line of its own"
+	case len(values) >= 3:
+		return "three or more values are assigned at once: give each a line"
+	}
+	return ""
+}
