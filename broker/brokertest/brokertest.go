@@ -81,6 +81,7 @@ type Cluster struct {
 	disks    []*vfs.Fragile
 	dataDir  string
 	security *security
+	clients  clientConns
 
 	patience    time.Duration
 	autoCreates bool
@@ -93,7 +94,7 @@ type Cluster struct {
 	obstacles []*obstacle // replaced, never modified
 	hooks     []*hook     // replaced, never modified
 	nodes     seam.Nodes
-	links     []link
+	reach     []reach
 }
 
 // Start starts a cluster that stops, and leaves nothing behind, when the test
@@ -140,7 +141,7 @@ func Start(t testing.TB, config Config) *Cluster {
 }
 
 func (c *Cluster) setSeams(config Config) {
-	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.Dial, Connect: c.connect, Interceptor: c.interceptor, Cross: c.cross}
+	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.dial, Connect: c.connect, Interceptor: c.interceptor, Cross: c.cross}
 	if config.InMemory {
 		c.network = &memnet.Network{}
 	}
@@ -174,7 +175,7 @@ func (c *Cluster) holdPorts(config Config) error {
 		}
 		c.disks = append(c.disks, vfs.NewFragile(c.seams.Disk))
 		c.t.Cleanup(held.close)
-		c.ports, c.links = append(c.ports, held), append(c.links, link{})
+		c.ports, c.reach = append(c.ports, held), append(c.reach, reach{})
 	}
 	for node := range config.NodeSettings {
 		if node < 0 || int(node) >= len(c.ports) {
@@ -199,6 +200,15 @@ func (c *Cluster) ClientConfig() ottla.Config { return c.ClientConfigAs(Admin) }
 
 // Dial connects to a node, in memory or not. It has the shape of net.Dialer.DialContext.
 func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	socket, err := c.dial(ctx, network, address)
+	if err != nil || c.network == nil {
+		return socket, err
+	}
+	return c.clients.add(socket, int32(slices.Index(c.Addrs(), address))), nil
+}
+
+// dial is for the nodes and for Cluster's own methods, which the faults of clients' connections spare.
+func (c *Cluster) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if c.network != nil {
 		return c.network.Dial(ctx, network, address)
 	}

@@ -50,7 +50,7 @@ func (c *Cluster) interceptor(api kmsg.Key) seam.Interceptor {
 			hooks = append(hooks, h)
 		}
 	}
-	if len(hooks) == 0 && !slices.ContainsFunc(c.links, func(l link) bool { return l.healed != nil }) {
+	if len(hooks) == 0 && !slices.ContainsFunc(c.reach, func(l reach) bool { return l.healed != nil }) {
 		return nil
 	}
 	return func(ctx context.Context, exchange seam.Exchange) kmsg.Response {

@@ -10,8 +10,8 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-// link is a node's reach to the rest of the world. Cluster.mu guards it.
-type link struct {
+// reach is how far a node is in touch with the rest of the world. Cluster.mu guards it.
+type reach struct {
 	session store.Session
 	healed  chan struct{} // nil unless the node is isolated
 }
@@ -87,7 +87,7 @@ func (c *Cluster) Isolate(node int32) {
 		}
 		_ = c.ports[node].block(true) // only opening can fail
 		c.mu.Lock()
-		l := &c.links[node]
+		l := &c.reach[node]
 		if l.healed == nil {
 			l.healed = make(chan struct{})
 		}
@@ -109,7 +109,7 @@ func (c *Cluster) Heal(node int32) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l := &c.links[node]; l.healed != nil {
+	if l := &c.reach[node]; l.healed != nil {
 		close(l.healed)
 		l.healed = nil
 	}
@@ -181,7 +181,7 @@ func (c *Cluster) control(change func(seam.Nodes), named ...int32) {
 func (c *Cluster) connect(ctx context.Context, slot int, to store.Store) (store.Session, error) {
 	for {
 		c.mu.Lock()
-		l := &c.links[slot]
+		l := &c.reach[slot]
 		healed := l.healed
 		if healed == nil {
 			session, err := to.Connect(ctx)
@@ -204,7 +204,7 @@ func (c *Cluster) connect(ctx context.Context, slot int, to store.Store) (store.
 func (c *Cluster) isCut(exchange seam.Exchange) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for node, l := range c.links {
+	for node, l := range c.reach {
 		if l.healed != nil && (exchange.Node == int32(node) || sender(exchange.ClientID) == int32(node)) {
 			return true
 		}

@@ -34,6 +34,7 @@ func (c *Cluster) seed(records []ottla.Record) error {
 	defer cancel()
 	config := c.ClientConfig()
 	config.ClientID, config.Logger = ownClientID, slog.New(slog.DiscardHandler)
+	config.Dial = c.dial
 	client, err := ottla.New(config)
 	if err != nil {
 		return err

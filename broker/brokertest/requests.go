@@ -37,12 +37,51 @@ func (c *Cluster) DropResponses(api string, times int) *Fault {
 	c.t.Helper()
 	return c.newFault(fmt.Sprintf("DropResponses(%q, %d)", api, times), times, func(f *Fault) (func(), error) {
 		return c.ambush(f, api, func(call *Call) {
-			resp := call.Serve()
-			if !call.dropped && call.ctx.Err() == nil && !reportsFailure(reflect.ValueOf(resp).Elem()) && f.hit() {
+			if succeeds(call) && f.hit() {
 				call.Drop()
 			}
 		})
 	})
+}
+
+// SilenceRequests loses the next so many requests that clients send to an API.
+// Each one's connection stays open, and answers nothing more. The API is named as for FailRequests.
+func (c *Cluster) SilenceRequests(api string, times int) *Fault {
+	c.t.Helper()
+	return c.newFault(fmt.Sprintf("SilenceRequests(%q, %d)", api, times), times, func(f *Fault) (func(), error) {
+		return c.ambush(f, api, func(call *Call) {
+			if f.hit() {
+				f.silence(call)
+			}
+		})
+	})
+}
+
+// SilenceResponses is DropResponses, except that each connection stays open, and answers nothing more.
+func (c *Cluster) SilenceResponses(api string, times int) *Fault {
+	c.t.Helper()
+	return c.newFault(fmt.Sprintf("SilenceResponses(%q, %d)", api, times), times, func(f *Fault) (func(), error) {
+		return c.ambush(f, api, func(call *Call) {
+			if succeeds(call) && f.hit() {
+				f.silence(call)
+			}
+		})
+	})
+}
+
+// silence holds a call's connection up until the client leaves it or the fault ends, which closes it.
+func (f *Fault) silence(call *Call) {
+	select {
+	case <-call.ctx.Done():
+	case <-f.ended:
+	}
+	call.Drop()
+}
+
+// succeeds serves a call, and reports whether a response without errors is about to leave.
+func succeeds(call *Call) bool {
+	resp := call.Serve()
+	return !call.dropped && call.ctx.Err() == nil && !reportsFailure(reflect.ValueOf(resp).Elem())
 }
 
 // ambush runs a hook on what clients send to one API, for as long as f lasts.

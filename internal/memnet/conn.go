@@ -23,6 +23,11 @@ type stream struct {
 	writerClosed  bool
 	readDeadline  time.Time
 	writeDeadline time.Time
+
+	bottlenecks []*Bottleneck // The narrowest is first.
+	// The first reserved bytes of data have passed the narrowest bottleneck at reservedAt.
+	reserved   int
+	reservedAt time.Time
 }
 
 func (s *stream) update(change func()) {
@@ -72,13 +77,21 @@ func (s *stream) read(p []byte) (int, error) {
 			return 0, net.ErrClosed
 		case passed(s.readDeadline):
 			return 0, os.ErrDeadlineExceeded
-		case s.data.Len() > 0 || len(p) == 0:
+		}
+		size, wakeAt := s.readable()
+		switch {
+		case size > 0 || len(p) == 0:
+			size = min(size, len(p))
+			s.reserved = max(s.reserved-size, 0)
 			s.wake()
-			return s.data.Read(p)
-		case s.writerClosed:
+			return s.data.Read(p[:size])
+		case s.writerClosed && s.data.Len() == 0 && !s.isSilent():
 			return 0, io.EOF
 		}
-		s.wait(s.readDeadline)
+		if wakeAt.IsZero() || !s.readDeadline.IsZero() && s.readDeadline.Before(wakeAt) {
+			wakeAt = s.readDeadline
+		}
+		s.wait(wakeAt)
 	}
 }
 
@@ -87,13 +100,18 @@ func (s *stream) write(p []byte) (int, error) {
 	defer func() { <-s.writing }()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, b := range s.bottlenecks {
+		if b.OnWrite != nil {
+			b.OnWrite()
+		}
+	}
 	for written := 0; ; s.wait(s.writeDeadline) {
 		switch {
 		case s.writerClosed:
 			return written, net.ErrClosed
 		case passed(s.writeDeadline):
 			return written, os.ErrDeadlineExceeded
-		case s.readerClosed:
+		case s.readerClosed && !s.isSilent():
 			return written, ErrReset
 		}
 		if n := min(len(p)-written, bufferSize-s.data.Len()); n > 0 {
