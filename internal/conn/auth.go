@@ -110,7 +110,7 @@ func (c *Conn) doInTurn(ctx context.Context, req kmsg.Request) (kmsg.Response, e
 		return nil, err
 	}
 	req.SetVersion(version)
-	return c.roundTrip(ctx, req, 0, func(ctx context.Context, parts net.Buffers, call call) error {
+	return c.roundTrip(ctx, req, c.handshakeOptions(), func(ctx context.Context, parts net.Buffers, call call) error {
 		call.slotless = true
 		return c.write(ctx, parts, call)
 	})
@@ -128,7 +128,7 @@ func (c *Conn) renewIfDue(ctx context.Context) error {
 	if err := c.awaitIdle(ctx); err != nil || time.Now().Before(c.renewAt) {
 		return err
 	}
-	limited, cancel := context.WithTimeout(ctx, c.cfg.Timeout)
+	limited, cancel := context.WithTimeout(ctx, max(c.cfg.Timeout, c.cfg.ConnectTimeout))
 	defer cancel()
 	err := c.authenticate(limited)
 	switch {
@@ -147,7 +147,7 @@ func (c *Conn) parkedTime() (total time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := range c.pending {
-		total += c.pending[i].timeout - c.cfg.Timeout
+		total += c.pending[i].wait
 	}
 	return total
 }

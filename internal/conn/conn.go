@@ -4,13 +4,16 @@
 // order, so one goroutine reads and gives each reply to the oldest call. It
 // reads while the connection is idle too, and so sees at once when the broker
 // hangs up. The first error of any kind ends the connection and every call on it.
+//
+// A timeout measures a lack of progress and not the length of a request, so a
+// slow link is never taken for a dead one. The rules are in progress.go.
 package conn
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -69,17 +72,25 @@ type Conn struct {
 	// These belong to whoever has the turn.
 	renewAt time.Time     // when to authenticate again; zero for never
 	gather  *bufio.Writer // in front of tls
+	// piece is the part of a frame that is being written, in the memory of pieceParts.
+	piece, pieceParts net.Buffers
+
+	// firstUnanswered is the id after that of the last reply. It belongs to the reader.
+	firstUnanswered int32
 
 	mu             sync.Mutex // guards the fields below
 	pending        []call
 	nextID         int32
 	throttledUntil time.Time
+	progress       progress
 	err            error
 }
 
 type call struct {
 	id       int32
-	timeout  time.Duration
+	wait     time.Duration // how long the broker may park the request
+	timeout  time.Duration // how long nothing may move beyond that
+	onReply  func(size int, took time.Duration)
 	resp     kmsg.Response
 	done     func(error)
 	slotless bool
@@ -92,6 +103,10 @@ type Options struct {
 	MaxVersion int16
 	// Wait is how long the broker may park the request, on top of the usual timeout.
 	Wait time.Duration
+	// Timeout, unless 0, replaces Config.Timeout.
+	Timeout time.Duration
+	// OnReply, if set, is told the size of the reply, and the time from its first byte to its last. It must not block.
+	OnReply func(size int, took time.Duration)
 }
 
 // Addr returns the address that was dialled.
@@ -129,25 +144,28 @@ func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Res
 		return nil, err
 	}
 	req.SetVersion(version)
-	resp, err := c.roundTrip(ctx, req, opts.Wait, c.send)
+	resp, err := c.roundTrip(ctx, req, opts, c.send)
 	if err != nil {
 		return nil, c.explainFirstRequest(ctx, err)
 	}
 	return resp, nil
 }
 
-func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, wait time.Duration, send func(context.Context, net.Buffers, call) error) (kmsg.Response, error) {
+func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, opts Options, send func(context.Context, net.Buffers, call) error) (kmsg.Response, error) {
 	frame, err := wire.AppendRequest(make([]byte, 0, 256), req, 0, c.cfg.ClientID)
 	if err != nil {
 		return nil, err
 	}
 	resp, result := req.ResponseKind(), make(chan error, 1)
-	err = send(ctx, net.Buffers{frame}, call{timeout: c.cfg.Timeout + wait, resp: resp, done: func(err error) { result <- err }})
+	err = send(ctx, net.Buffers{frame}, call{
+		wait: opts.Wait, timeout: cmp.Or(opts.Timeout, c.cfg.Timeout), onReply: opts.OnReply,
+		resp: resp, done: func(err error) { result <- err },
+	})
 	if err == nil {
 		select {
 		case err = <-result:
 		case <-ctx.Done():
-			if wait > 0 {
+			if opts.Wait > 0 {
 				c.abandon() // or the next request would queue behind this one
 			}
 			err = fmt.Errorf("%s: no answer: %w", c.addr, ctx.Err())
@@ -181,145 +199,19 @@ func (c *Conn) SendLending(ctx context.Context, parts net.Buffers, resp kmsg.Res
 	return c.send(ctx, parts, call{timeout: c.cfg.Timeout, resp: resp, done: done, lend: lend})
 }
 
-func (c *Conn) send(ctx context.Context, parts net.Buffers, call call) error {
-	if err := c.awaitTurn(ctx); err != nil {
-		return fmt.Errorf("%w (%w)", err, ErrNotSent)
-	}
-	defer func() { <-c.turn }()
-	err := c.renewIfDue(ctx)
-	if err == nil {
-		err = c.write(ctx, parts, call)
-	}
-	if err != nil || call.resp == nil {
-		<-c.slots
-	}
-	if err != nil {
-		return fmt.Errorf("%w (%w)", err, ErrNotSent)
-	}
-	return nil
-}
-
-// write is for the holder of the turn. It returns an error only if it has written nothing.
-func (c *Conn) write(ctx context.Context, parts net.Buffers, call call) error {
-	id, err := c.register(call)
-	if err != nil {
-		return err
-	}
-	size := -4
-	for _, part := range parts {
-		size += len(part)
-	}
-	binary.BigEndian.PutUint32(parts[0], uint32(size))
-	binary.BigEndian.PutUint32(parts[0][8:], uint32(id))
-
-	// Half a frame cannot be taken back, so a cancelled write ends the connection.
-	stop := context.AfterFunc(ctx, c.abandon)
-	if err = c.socket.SetWriteDeadline(time.Now().Add(call.timeout)); err == nil {
-		err = c.writeParts(parts)
-	}
-	if err != nil && c.tls != nil && c.replies.Load() == 0 {
-		<-c.ended // in TLS 1.3 a client certificate is refused after the handshake, and the reader has the reason
-	}
-	stop()
-	if err != nil {
-		err = c.end(err)
-	}
-	if call.resp == nil {
-		call.done(err)
-	}
-	return nil
-}
-
-// awaitTurn waits out a throttle, and takes a slot and the turn to write.
-func (c *Conn) awaitTurn(ctx context.Context) error {
-	if err := c.AwaitThrottle(ctx); err != nil {
-		return err
-	}
-	if err := c.take(ctx, c.slots); err != nil {
-		return err
-	}
-	err := c.take(ctx, c.turn)
-	if err != nil {
-		<-c.slots
-	}
-	return err
-}
-
-func (c *Conn) take(ctx context.Context, token chan<- struct{}) error {
-	if ctx.Err() == nil {
-		select {
-		case token <- struct{}{}:
-			return nil
-		case <-c.ended:
-			return c.Err()
-		case <-ctx.Done():
-		}
-	}
-	return fmt.Errorf("%s: %w", c.addr, ctx.Err())
-}
-
-// heedThrottle is called with mu held.
-func (c *Conn) heedThrottle(millis int32, clientWaits bool) {
-	if millis <= 0 {
-		return
-	}
-	throttle := min(time.Duration(millis)*time.Millisecond, maxThrottle)
-	if clientWaits {
-		c.throttledUntil = time.Now().Add(throttle)
-	}
-	if c.cfg.OnThrottle != nil {
-		c.cfg.OnThrottle(throttle)
-	}
-}
-
-// AwaitThrottle waits for as long as the broker has asked this client to hold back.
-func (c *Conn) AwaitThrottle(ctx context.Context) error {
-	c.mu.Lock()
-	until := c.throttledUntil
-	c.mu.Unlock()
-	if until.IsZero() || !time.Now().Before(until) {
-		return nil
-	}
-	timer := time.NewTimer(time.Until(until))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-c.ended:
-		return c.Err()
-	case <-ctx.Done():
-		return fmt.Errorf("%s: throttled by the broker's quota: %w", c.addr, ctx.Err())
-	}
-}
-
-func (c *Conn) register(call call) (id int32, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.err != nil {
-		return 0, c.err
-	}
-	call.id = c.nextID
-	c.nextID = (c.nextID + 1) & math.MaxInt32
-	if call.resp != nil {
-		if c.pending = append(c.pending, call); len(c.pending) == 1 {
-			c.armTimeout()
-		}
-	}
-	return call.id, nil
-}
-
 // end closes the socket, and returns the first cause that it was given.
 func (c *Conn) end(cause error) error {
 	c.mu.Lock()
 	first := c.err == nil
 	if first {
 		c.err = fmt.Errorf("%s: %w", c.addr, cause)
+		c.stopWatchdog()
 	}
 	err := c.err
 	c.mu.Unlock()
 	if first {
 		if !errors.Is(cause, errAbandoned) && c.cfg.OnLoss != nil {
-			c.cfg.OnLoss()
+			c.cfg.OnLoss(err)
 		}
 		close(c.ended)
 		_ = c.socket.Close() // the connection has already failed

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,8 +18,10 @@ import (
 )
 
 const (
-	newestAPIVersions = 4
-	maxDialTime       = 10 * time.Second
+	// Version 4 only adds a detail of supported features, which the client does not
+	// read, and Azure Event Hubs has reset connections that asked for it.
+	newestAPIVersions     = 3
+	defaultConnectTimeout = 10 * time.Second
 )
 
 // DialFunc opens a connection, like net.Dialer's DialContext.
@@ -32,17 +35,28 @@ type Config struct {
 	TLS *tls.Config
 	// SASL, unless nil, authenticates the connection, and again before each session ends.
 	SASL sasl.Mechanism
-	// Timeout is how long the broker may take over one request.
+	// Timeout is how long a request may go without progress.
 	Timeout time.Duration
+	// ConnectTimeout bounds Dial. Zero means ten seconds, or Timeout if that is less.
+	ConnectTimeout time.Duration
 	// OnLoss, if set, is called when the connection fails, but not when it is closed from this side.
-	OnLoss func()
+	OnLoss func(error)
 	// OnThrottle, if set, hears of each throttle that a broker reports. It must not block.
 	OnThrottle func(time.Duration)
 }
 
-// Dial connects, agrees on versions and authenticates, within ten seconds or cfg.Timeout if that is less.
+func (cfg Config) connectTimeout() time.Duration {
+	return cmp.Or(cfg.ConnectTimeout, min(cfg.Timeout, defaultConnectTimeout))
+}
+
+// handshakeOptions lets one step of connecting or logging in take all the time that the whole may.
+func (c *Conn) handshakeOptions() Options {
+	return Options{Timeout: max(c.cfg.Timeout, c.cfg.ConnectTimeout)}
+}
+
+// Dial connects, agrees on versions and authenticates.
 func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
-	limit := min(cfg.Timeout, maxDialTime)
+	limit := cfg.connectTimeout()
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	c, err := dial(limited, addr, cfg)
@@ -115,9 +129,10 @@ func (w withoutAddress) Unwrap() error { return w.op }
 
 func (c *Conn) agreeVersions(ctx context.Context) error {
 	req := kmsg.NewPtrApiVersionsRequest()
-	req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = newestAPIVersions, softwareName, softwareVersion()
+	req.Version = newestAPIVersions
+	req.ClientSoftwareName, req.ClientSoftwareVersion = softwareName, softwareVersion()
 	for {
-		reply, err := c.roundTrip(ctx, req, 0, c.send)
+		reply, err := c.roundTrip(ctx, req, c.handshakeOptions(), c.send)
 		if err != nil {
 			return err
 		}

@@ -84,7 +84,7 @@ func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
 	if _, absent := c.Version(kmsg.SASLHandshake); absent != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(c.cfg.Timeout, maxDialTime))
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.connectTimeout())
 	defer cancel()
 	probe, probeErr := c.probe(ctx, c.cfg.TLS)
 	if probeErr != nil {

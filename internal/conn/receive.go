@@ -2,10 +2,10 @@ package conn
 
 import (
 	"bufio"
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"io"
-	"os"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,20 +14,9 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// armTimeout times the oldest call from now, as the broker starts on it only
-// when it has answered those before and any throttle is over.
-func (c *Conn) armTimeout() {
-	var deadline time.Time
-	if len(c.pending) > 0 {
-		now := time.Now()
-		deadline = now.Add(c.pending[0].timeout + max(c.throttledUntil.Sub(now), 0))
-	}
-	_ = c.socket.SetReadDeadline(deadline) // it fails only on a closed socket, and then so does the read
-}
-
 func (c *Conn) readLoop(socket io.Reader) {
 	defer close(c.drained)
-	in := bufio.NewReaderSize(socket, 8<<10)
+	in := bufio.NewReaderSize(progressReader{socket, c}, 8<<10)
 	err := c.readReply(in, maxHandshakeSize)
 	for err == nil {
 		err = c.readReply(in, maxResponseSize)
@@ -42,46 +31,73 @@ func (c *Conn) readLoop(socket io.Reader) {
 	}
 }
 
-func (c *Conn) readFrame(in io.Reader, limit int) (_ []byte, err error) {
-	size, err := wire.ReadFrameSize(in, limit)
-	if err != nil {
-		return nil, err
-	}
-	var lend func() *[]byte
-	c.mu.Lock()
-	if len(c.pending) > 0 {
-		lend = c.pending[0].lend
-	}
-	c.mu.Unlock()
-	if lend == nil {
-		return wire.ReadFrameBody(in, nil, size)
-	}
-	buffer := lend()
-	*buffer, err = wire.ReadFrameBody(in, *buffer, size)
-	return *buffer, err
-}
-
 func (c *Conn) readReply(in io.Reader, limit int) error {
-	frame, err := c.readFrame(in, limit)
-	c.mu.Lock()
-	var oldest call
-	if len(c.pending) > 0 {
-		oldest = c.pending[0]
-	}
-	c.mu.Unlock()
-	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("no answer within %v: %w", oldest.timeout, os.ErrDeadlineExceeded)
-	case err == io.EOF:
+	size, err := wire.ReadFrameSize(in, limit)
+	if err == io.EOF {
 		return errHungUp
+	} else if err != nil {
+		return err
+	}
+	oldest, began := c.beginReply()
+	frame, err := oldest.readFrame(in, size)
+	switch {
 	case err != nil:
 		return err
+	case c.answersSkipped(frame, oldest.id):
+		c.skipReply()
+		return nil
 	case oldest.resp == nil:
 		return fmt.Errorf("%w: a reply came with no request waiting", protocol.ErrMalformed)
+	}
+	if oldest.onReply != nil {
+		oldest.onReply(size, time.Since(began))
 	}
 	if err := wire.ParseResponse(frame, oldest.resp, oldest.id); err != nil {
 		return err
 	}
+	c.finishCall(oldest)
+	return nil
+}
+
+// beginReply returns the oldest call. If there is none, it returns one without a response, with the id that the next will have.
+func (c *Conn) beginReply() (oldest call, began time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.progress.replying = true
+	c.setWatchdog()
+	if len(c.pending) == 0 {
+		return call{id: c.nextID}, c.progress.heardAt
+	}
+	return c.pending[0], c.progress.heardAt
+}
+
+func (c *call) readFrame(in io.Reader, size int) (_ []byte, err error) {
+	if c.lend == nil {
+		return wire.ReadFrameBody(in, nil, size)
+	}
+	buffer := c.lend()
+	*buffer, err = wire.ReadFrameBody(in, *buffer, size)
+	return *buffer, err
+}
+
+// answersSkipped reports whether a frame answers a request that expected no reply,
+// as Azure Event Hubs does with acks=0. Those have the ids between the last reply's and awaited.
+func (c *Conn) answersSkipped(frame []byte, awaited int32) bool {
+	if len(frame) < 4 {
+		return false
+	}
+	id := int32(binary.BigEndian.Uint32(frame))
+	return id >= 0 && (id-c.firstUnanswered)&math.MaxInt32 < (awaited-c.firstUnanswered)&math.MaxInt32
+}
+
+func (c *Conn) skipReply() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.progress.replying = false
+}
+
+func (c *Conn) finishCall(oldest call) {
+	c.firstUnanswered = (oldest.id + 1) & math.MaxInt32
 	c.mu.Lock()
 	if throttled, ok := oldest.resp.(kmsg.ThrottleResponse); ok {
 		c.heedThrottle(throttled.Throttle())
@@ -89,7 +105,8 @@ func (c *Conn) readReply(in io.Reader, limit int) error {
 	last := copy(c.pending, c.pending[1:])
 	c.pending[last] = call{}
 	c.pending = c.pending[:last]
-	c.armTimeout()
+	c.progress.replying, c.progress.movedAt = false, time.Now()
+	c.setWatchdog()
 	c.mu.Unlock()
 	if !oldest.slotless {
 		<-c.slots
@@ -100,5 +117,4 @@ func (c *Conn) readReply(in io.Reader, limit int) error {
 	case c.replied <- struct{}{}:
 	default:
 	}
-	return nil
 }

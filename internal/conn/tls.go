@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,9 +8,6 @@ import (
 	"fmt"
 	"net"
 )
-
-// gatherSize is four full TLS records.
-const gatherSize = 64 << 10
 
 // secure does the TLS handshake on c.socket.
 func (c *Conn) secure(ctx context.Context) error {
@@ -33,25 +29,6 @@ func (c *Conn) TLS() *tls.ConnectionState {
 		return nil
 	}
 	return new(c.tls.ConnectionState())
-}
-
-// writeParts writes one frame. TLS has no vectored write, and would make a
-// record and a system call of each part, however small, so there they are gathered.
-func (c *Conn) writeParts(parts net.Buffers) (err error) {
-	switch {
-	case c.tls == nil:
-		_, err = parts.WriteTo(c.socket)
-		return err
-	case len(parts) == 1:
-		_, err = c.tls.Write(parts[0])
-		return err
-	case c.gather == nil:
-		c.gather = bufio.NewWriterSize(c.tls, gatherSize)
-	}
-	for _, part := range parts {
-		_, _ = c.gather.Write(part) // Flush reports it
-	}
-	return c.gather.Flush()
 }
 
 // explainTLS returns the Mistake behind the failure of a new TLS connection, or nil if it shows none.

@@ -36,7 +36,7 @@ func (c *Client) connConfig(clientID string) conn.Config {
 	return conn.Config{
 		Dial: c.cfg.Dial, TLS: c.cfg.TLS, SASL: c.cfg.SASL,
 		ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout,
-		OnLoss: func() { c.lostConn.Store(true) }, OnThrottle: c.report.Throttled,
+		OnLoss: func(error) { c.lostConn.Store(true) }, OnThrottle: c.report.Throttled,
 	}
 }
 

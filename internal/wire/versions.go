@@ -29,7 +29,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.ListGroups:                   {0, 5},
 	kmsg.SASLHandshake:                {1, 1}, // after 0, tokens travel without Kafka's framing
 	kmsg.SASLAuthenticate:             {0, 2},
-	kmsg.ApiVersions:                  {0, 4},
+	kmsg.ApiVersions:                  {0, 3},
 	kmsg.CreateTopics:                 {2, 7},
 	kmsg.DeleteTopics:                 {1, 6},
 	kmsg.DeleteRecords:                {0, 2},
