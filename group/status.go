@@ -42,6 +42,10 @@ type Status struct {
 	Assignor   string // the one that the group chose; Classic only
 	Partitions int    // how many the group has assigned to it, whether taken yet or not
 
+	// Unreadable counts the other members that this one, as the leader, has left
+	// idle because their subscriptions are malformed. Its log names them.
+	Unreadable int
+
 	// LastErr is the trouble that the member is trying to get past, or what
 	// stopped it. It is nil once the coordinator answers well again.
 	LastErr error

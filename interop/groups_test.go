@@ -62,8 +62,12 @@ func TestOurMembersShareGroupsWithOtherClients(t *testing.T) {
 	for _, mode := range classicModes() {
 		t.Run(mode.name+" has Java's bytes", func(t *testing.T) { compareBytesWithJava(t, cluster, jvm, mode) })
 	}
-	t.Run("a rolling deploy replaces eager Java members", func(t *testing.T) { replaceEagerMembers(t, cluster, jvm) })
-	t.Run("a rolling deploy changes the protocol", func(t *testing.T) { changeProtocol(t, cluster) })
+	for _, old := range oldClients(jvm) {
+		t.Run("a rolling deploy replaces "+old.name+" and is rolled back", func(t *testing.T) { moveAndRollBack(t, cluster, old) })
+	}
+	for _, assignor := range []group.Assignor{group.CooperativeSticky(), group.Range()} {
+		t.Run("a rolling deploy changes the protocol from "+assignor.Name(), func(t *testing.T) { changeProtocol(t, cluster, assignor) })
+	}
 }
 
 // takeTurnsLeading has each side lead a rebalance in which the other both gains
@@ -109,6 +113,15 @@ func compareBytesWithJava(t *testing.T, cluster *testcluster.Cluster, jvm *backg
 	}
 	compare := func(when string) {
 		want, got := describeAlone(theirs), describeAlone(&ours)
+		if mode.name == "range" || mode.name == "roundrobin" {
+			// For kafka-go's sake, Ottla sends only the fields of version 0.
+			var subscription kmsg.ConsumerMemberMetadata
+			if err := subscription.ReadFrom(want.ProtocolMetadata); err != nil {
+				t.Fatal(err)
+			}
+			subscription.Version = 0
+			want.ProtocolMetadata = subscription.AppendTo(nil)
+		}
 		if !bytes.Equal(got.ProtocolMetadata, want.ProtocolMetadata) {
 			t.Errorf("the subscription %s is\n%x, and Java's is\n%x", when, got.ProtocolMetadata, want.ProtocolMetadata)
 		}
@@ -132,39 +145,13 @@ func compareBytesWithJava(t *testing.T, cluster *testcluster.Cluster, jvm *backg
 	compare("after two rebalances")
 }
 
-// replaceEagerMembers follows the two deploys of docs/groups.md.
-func replaceEagerMembers(t *testing.T, cluster *testcluster.Cluster, jvm *background) {
-	t.Parallel()
-	g := newMixedGroup(t, cluster, false)
-	eager := classicModes()[0].java
-	fleet := []*mixedMember{g.joinJava(jvm, eager...), g.joinJava(jvm, eager...)}
-	g.settle()
-	deploys := []struct {
-		cfg   group.Config
-		using []string // after each replacement
-	}{
-		{group.Config{Assignors: []group.Assignor{group.CooperativeSticky(), group.Range()}}, []string{"range", "cooperative-sticky"}},
-		{group.Config{}, []string{"cooperative-sticky", "cooperative-sticky"}},
-	}
-	for _, deploy := range deploys {
-		for i, old := range fleet {
-			fleet[i] = g.joinOttla(deploy.cfg)
-			g.settle()
-			old.leave()
-			g.settle()
-			if got := g.describeClassic().Protocol; got != deploy.using[i] {
-				t.Fatalf("the group uses %s, want %s", got, deploy.using[i])
-			}
-		}
-	}
-}
-
 // changeProtocol relies on Kafka, which converts a live group and translates
 // for its remaining classic members.
-func changeProtocol(t *testing.T, cluster *testcluster.Cluster) {
+func changeProtocol(t *testing.T, cluster *testcluster.Cluster, from group.Assignor) {
 	t.Parallel()
 	g := newMixedGroup(t, cluster, false)
-	fleet := []*mixedMember{g.joinOttla(group.Config{}), g.joinOttla(group.Config{})}
+	classic := group.Config{Assignors: []group.Assignor{from}}
+	fleet := []*mixedMember{g.joinOttla(classic), g.joinOttla(classic)}
 	g.settle()
 	g.kip848 = true
 	for _, old := range fleet {

@@ -136,7 +136,7 @@ func (c *classic) join(sent time.Time) *call {
 				subscription.UserData = provider.UserData(last, lastGeneration)
 			}
 			request.Protocols = append(request.Protocols,
-				kmsg.JoinGroupRequestProtocol{Name: assignor.Name(), Metadata: EncodeSubscription(subscription)})
+				kmsg.JoinGroupRequestProtocol{Name: assignor.Name(), Metadata: EncodeSubscription(assignor.Name(), subscription)})
 		}
 		return nil
 	}

@@ -1,7 +1,9 @@
 package membership
 
 import (
+	"encoding/binary"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 
@@ -11,18 +13,27 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-// What classic members say to each other through the coordinator, to which it is
-// opaque. The layouts and the version are those of Java's ConsumerProtocol.
+// Classic members send each other subscriptions and assignments through the
+// coordinator, which does not read them. The layouts and the newest version are
+// those of Java's ConsumerProtocol.
 const (
 	protocolType    = "consumer"
 	protocolVersion = 3
 )
 
-// EncodeSubscription returns a member's metadata for JoinGroup.
-func EncodeSubscription(s group.Subscription) []byte {
+// EncodeSubscription returns the metadata that a member sends in JoinGroup for one assignor.
+func EncodeSubscription(assignor string, s group.Subscription) []byte {
 	wire := kmsg.NewConsumerMemberMetadata()
 	wire.Version = protocolVersion
-	wire.Topics, wire.UserData, wire.Generation, wire.Rack = s.Topics, s.UserData, s.Generation, optional(s.Rack)
+	if len(s.Owned) == 0 && (assignor == "range" || assignor == "roundrobin") {
+		// kafka-go offers these two, and as the leader it fails on any byte after
+		// the fields of version 0. Neither assignor needs more than those.
+		wire.Version = 0
+	}
+	wire.Topics = s.Topics
+	wire.UserData = s.UserData
+	wire.Generation = s.Generation
+	wire.Rack = optional(s.Rack)
 	for _, topic := range slices.Sorted(maps.Keys(s.Owned)) {
 		wire.OwnedPartitions = append(wire.OwnedPartitions,
 			kmsg.ConsumerMemberMetadataOwnedPartition{Topic: topic, Partitions: s.Owned[topic]})
@@ -30,14 +41,34 @@ func EncodeSubscription(s group.Subscription) []byte {
 	return wire.AppendTo(nil)
 }
 
+// readSubscription reads the newest version, up to the one stated, whose fields
+// are all there. Each version only adds fields at the end, and some clients state
+// a later one than they write: kafka-go says 1 and writes 0.
+func readSubscription(encoded []byte) (kmsg.ConsumerMemberMetadata, error) {
+	if len(encoded) < 2 {
+		return kmsg.ConsumerMemberMetadata{}, io.ErrUnexpectedEOF
+	}
+	encoded = slices.Clone(encoded)
+	for version := min(binary.BigEndian.Uint16(encoded), protocolVersion); ; version-- {
+		binary.BigEndian.PutUint16(encoded, version)
+		wire := kmsg.NewConsumerMemberMetadata()
+		if err := wire.ReadFrom(encoded); err == nil || version == 0 {
+			return wire, err
+		}
+	}
+}
+
 // DecodeSubscription names the member even when it returns an error.
 func DecodeSubscription(member kmsg.JoinGroupResponseMember) (group.Subscription, error) {
 	s := group.Subscription{MemberID: member.MemberID, InstanceID: text(member.InstanceID), Generation: -1}
-	wire := kmsg.NewConsumerMemberMetadata()
-	if err := wire.ReadFrom(member.ProtocolMetadata); err != nil {
+	wire, err := readSubscription(member.ProtocolMetadata)
+	if err != nil {
 		return s, fmt.Errorf("member %q sent a malformed subscription: %w", member.MemberID, err)
 	}
-	s.Topics, s.UserData, s.Generation, s.Rack = wire.Topics, wire.UserData, wire.Generation, text(wire.Rack)
+	s.Topics = wire.Topics
+	s.UserData = wire.UserData
+	s.Generation = wire.Generation
+	s.Rack = text(wire.Rack)
 	s.Owned = make(group.Assignment, len(wire.OwnedPartitions))
 	for _, owned := range wire.OwnedPartitions {
 		s.Owned[owned.Topic] = append(s.Owned[owned.Topic], owned.Partitions...)

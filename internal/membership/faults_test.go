@@ -324,8 +324,32 @@ func TestTheLeaderGetsPastAMemberWithAMalformedSubscription(t *testing.T) {
 		s.on("b", func(call *brokertest.Call) {
 			call.Request.(*kmsg.JoinGroupRequest).Protocols[0].Metadata = []byte{0, 3, 0x7f, 0xff, 0xff, 0xff}
 		}, kmsg.JoinGroup)
-		s.settle(0, s.hire("b", group.Config{}, orders))
+		b := s.hire("b", group.Config{}, orders)
+		s.settle(0, b)
 		s.settle(2, a)
+		if status := a.Status(); status.Unreadable != 1 {
+			t.Errorf("the leader's status is %+v", status)
+		}
+		b.leave()
+		eventually(t, "the leader has no idle member", func() bool { return a.Status().Unreadable == 0 })
+	})
+}
+
+func TestTheLeaderReadsASubscriptionThatOverstatesItsVersion(t *testing.T) {
+	inBubble(t, 2, func(t *testing.T, s *stage) {
+		eager := group.Config{Assignors: []group.Assignor{group.Range()}}
+		a := s.hire("a", eager, orders)
+		s.settle(2, a)
+		s.on("b", func(call *brokertest.Call) {
+			asKafkaGo := (&kmsg.ConsumerMemberMetadata{Topics: []string{orders}}).AppendTo(nil)
+			asKafkaGo[1] = 1
+			call.Request.(*kmsg.JoinGroupRequest).Protocols[0].Metadata = asKafkaGo
+		}, kmsg.JoinGroup)
+		b := s.hire("b", eager, orders)
+		s.settle(2, a, b)
+		if len(b.holds()) != 1 {
+			t.Errorf("the other member holds %v", b.holds())
+		}
 	})
 }
 

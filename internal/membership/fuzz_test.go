@@ -18,8 +18,8 @@ func FuzzMemberMetadata(f *testing.F) {
 	})
 	f.Add(membership.EncodeAssignment(owned), []byte{})
 	f.Add(
-		membership.EncodeSubscription(group.Subscription{Topics: []string{"a", "b"}, Owned: owned, Generation: 3, Rack: "east", UserData: sticky.UserData(owned, 3)}),
-		membership.EncodeSubscription(group.Subscription{Topics: []string{"b"}, Owned: owned, Generation: -1, UserData: []byte{0, 0, 0, 3}}),
+		membership.EncodeSubscription("sticky", group.Subscription{Topics: []string{"a", "b"}, Owned: owned, Generation: 3, Rack: "east", UserData: sticky.UserData(owned, 3)}),
+		membership.EncodeSubscription("sticky", group.Subscription{Topics: []string{"b"}, Owned: owned, Generation: -1, UserData: []byte{0, 0, 0, 3}}),
 	)
 	partitions := map[string]int32{"a": 3, "b": 2}
 	f.Fuzz(func(t *testing.T, first, second []byte) {

@@ -12,24 +12,27 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// watch is how the leader of a classic group notices that a topic of any member
-// has appeared, grown or gone; the coordinator does not look.
+// watch lets the leader of a classic group notice that a topic of any member
+// has appeared, grown or gone. The coordinator does not check that.
 //
 // The counts come from the coordinator's node, not from the client's snapshot,
 // which may be minutes old and need not have the other members' topics yet. A
 // snapshot that disagrees is only a reason to count again.
 type watch struct {
-	topics   []string
-	assigned map[string]int32 // the counts behind the present assignment
-	rumoured map[string]int32 // the counts in the latest snapshot
-	armed    bool             // a recount is planned
-	pulse    pulse
+	topics []string
+	// assigned has the partition counts from which the present assignment was made.
+	assigned map[string]int32
+	// snapshot has the partition counts in the client's latest metadata.
+	snapshot map[string]int32
+	// armed is true while another count is planned.
+	armed bool
+	pulse pulse
 }
 
-// expectsMore reports whether a topic is missing, or larger by another account.
+// expectsMore reports whether a topic is missing, or larger in the snapshot.
 func (w *watch) expectsMore() bool {
 	for _, topic := range w.topics {
-		if w.assigned[topic] < max(w.rumoured[topic], 1) {
+		if w.assigned[topic] < max(w.snapshot[topic], 1) {
 			return true
 		}
 	}
@@ -43,10 +46,10 @@ func (c *classic) observe(cluster *metadata.Cluster) {
 	if w.assigned == nil {
 		return
 	}
-	w.rumoured = map[string]int32{}
+	w.snapshot = map[string]int32{}
 	for _, topic := range w.topics {
 		count := cluster.PartitionCount(topic)
-		w.rumoured[topic] = count
+		w.snapshot[topic] = count
 		if count != w.assigned[topic] && (count > 0 || cluster.TopicErr(topic) != nil) {
 			w.armed = true
 			w.pulse.fire()
@@ -56,12 +59,14 @@ func (c *classic) observe(cluster *metadata.Cluster) {
 
 func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 	c.members, c.skipAssignment = make([]group.Subscription, len(response.Members)), response.SkipAssignment
+	c.unreadable = 0
 	topics := map[string]bool{}
 	for i, member := range response.Members {
 		var err error
 		c.members[i], err = DecodeSubscription(member)
 		if err != nil {
-			c.logger.Warn("giving a member no partitions", "error", err)
+			c.unreadable++
+			c.logger.Error("a member of the group will stay idle, because this leader cannot read its subscription", "error", err)
 		}
 		for _, topic := range c.members[i].Topics {
 			topics[topic] = true

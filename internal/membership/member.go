@@ -164,6 +164,9 @@ func (m *Member) Status() group.Status {
 		Partitions: len(m.machine.ledger.wanted),
 		LastErr:    cmp.Or(m.machine.err, m.machine.ledger.cause),
 	}
+	if status.Leader {
+		status.Unreadable = m.machine.unreadable
+	}
 	if status.LastErr == nil && m.machine.lastErr != nil {
 		status.LastErr = m.machine.named(m.machine.lastErr)
 	}

@@ -30,6 +30,8 @@ type session struct {
 	generation int32  // or member epoch; noGeneration while outside the group
 	assignor   string
 	leader     bool
+	// unreadable counts the subscriptions that the member could not read when it last led.
+	unreadable int
 	// turn rises whenever a commit that the group refused may fare better.
 	turn int
 
