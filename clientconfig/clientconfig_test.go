@@ -118,7 +118,7 @@ func TestJavasAndLibrdkafkasFilesGiveTheSameConfig(t *testing.T) {
 			{got.TransactionalID, "app-1"}, {assignors, []string{"range", "cooperative-sticky"}},
 			{got.Producer, producer.Config{
 				Acks: producer.AcksLeader, Compression: compress.Zstd, CompressionLevel: 7, Linger: -1, BufferBytes: 1 << 20,
-				DeliveryTimeout: 9 * time.Second, MaxRecordBytes: 2000, TransactionTimeout: 5 * time.Second,
+				DeliveryTimeout: 9 * time.Second, MaxRecordBytes: 2000, MaxRequestBytes: 2000, TransactionTimeout: 5 * time.Second,
 			}},
 			{got.Consumer, consumer.Config{
 				Group: "billing", Start: consumer.Latest(), OutOfRange: consumer.ResetToLatest, ReadUncommitted: true,
@@ -163,7 +163,6 @@ func TestWhatIsIgnoredGetsOneWarning(t *testing.T) {
 		`group.id="billing"`:                                  "quotation marks",
 		"compresion.type=lz4":                                 "did you mean compression.type?",
 		"enable.auto.commit=false":                            "Run commits what has been handled",
-		"enable.idempotence=false":                            "always idempotent",
 		"auto.offset.reset=none":                              "no committed offset",
 		"MIIEvsecretAQEFAASC\nsecret+more==":                  "2 of the lines are not settings",
 		"security.protocol=PLAINTEXT\nssl.ca.location=gone":   "ssl.ca.location: ignored",

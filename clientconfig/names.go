@@ -90,7 +90,7 @@ func howOttlaWorks() map[string]string {
 
 // ignored are the other settings of Java's client and of librdkafka. Their names are here to be told from misspellings.
 const ignored = `
-allow.auto.create.topics api.version.fallback.ms api.version.request.timeout.ms auto.commit.enable
+api.version.fallback.ms api.version.request.timeout.ms auto.commit.enable
 auto.include.jmx.reporter batch.num.messages broker.address.family broker.address.ttl broker.version.fallback
 connections.max.idle.ms coordinator.query.interval.ms debug default.api.timeout.ms delivery.report.only.error
 enable.auto.offset.store enable.gapless.guarantee enable.partition.eof enable.sasl.oauthbearer.unsecure.jwt

@@ -36,15 +36,18 @@ func (l *loader) loadProducer() {
 	switch idempotent, set := l.boolean("enable.idempotence"); {
 	case set && idempotent && p.Acks != producer.AcksAll:
 		l.fail("enable.idempotence", "it needs acks=all")
-	case set && !idempotent && p.Acks == producer.AcksAll:
-		l.warn("enable.idempotence", "ignored: with acks=all Ottla's producer is always idempotent")
+	case set && !idempotent:
+		p.DisableIdempotence = true
 	}
+	mayCreate, set := l.boolean("allow.auto.create.topics")
+	p.DisableTopicCreation = set && !mayCreate
 	l.TransactionalID = l.text("transactional.id")
 	p.TransactionTimeout = l.millis("transaction.timeout.ms", time.Millisecond)
 	p.Linger = l.millis("linger.ms", -1)
 	p.DeliveryTimeout = l.millis("delivery.timeout.ms", never)
 	p.BatchBytes = l.size("batch.size", 1)
 	p.MaxRecordBytes = l.size("max.request.size", 1)
+	p.MaxRequestBytes = p.MaxRecordBytes
 	p.BufferBytes = cmp.Or(l.size("buffer.memory", 1), l.size("queue.buffering.max.kbytes", 1<<10))
 	l.loadCompression()
 	l.loadPartitioner()

@@ -13,7 +13,7 @@ type Acks int8
 
 const (
 	// AcksAll waits for every in-sync replica. It is the default, and the only
-	// choice with idempotence: no retry can store a record twice.
+	// choice with idempotence, under which no retry can store a record twice.
 	AcksAll Acks = iota
 	// AcksLeader is Kafka's acks=1. A change of leader can lose records, and a retry can repeat them.
 	AcksLeader
@@ -39,6 +39,9 @@ type Config struct {
 	// MaxRecordBytes limits one record before compression, with its headers and
 	// about 70 bytes of framing. Zero means 1,048,588, Kafka's default message.max.bytes.
 	MaxRecordBytes int
+	// MaxRequestBytes limits one request to a broker, and so a batch too. A record that
+	// is larger travels alone. Zero means 1,000,000, which Azure Event Hubs takes.
+	MaxRequestBytes int
 	// BufferBytes bounds the memory of all records that have no answer yet. Zero means 32 MiB.
 	BufferBytes int
 	// DeliveryTimeout bounds a record's life from the moment it is buffered,
@@ -46,6 +49,12 @@ type Config struct {
 	DeliveryTimeout time.Duration
 	// Acks is AcksAll unless set.
 	Acks Acks
+	// DisableIdempotence is for a cluster that does not allow it. A retry can then store
+	// a record twice, even with AcksAll. Transactions are idempotent whatever this says.
+	DisableIdempotence bool
+	// DisableTopicCreation keeps the producer from asking brokers to create a missing topic.
+	// Its records wait for someone else to, for DeliveryTimeout at most.
+	DisableTopicCreation bool
 	// Partitioner places records. Nil means Murmur2, which agrees with Java's client.
 	Partitioner Partitioner
 	// TransactionTimeout, for NewTransactional, is how long after Begin a transaction is aborted.
@@ -68,6 +77,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.DeliveryTimeout = min(cmp.Or(c.DeliveryTimeout, c.Linger+2*time.Minute), 2*longestWait)
 	c.BufferBytes = cmp.Or(c.BufferBytes, 32<<20)
 	c.MaxRecordBytes = cmp.Or(c.MaxRecordBytes, 1<<20+12)
+	c.MaxRequestBytes = min(cmp.Or(c.MaxRequestBytes, 1_000_000), largestRecord)
 	switch {
 	case c.Acks < AcksAll || c.Acks > AcksNone:
 		return c, fmt.Errorf("producer: Acks is %d: use AcksAll, AcksLeader or AcksNone", c.Acks)
@@ -77,6 +87,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, fmt.Errorf("producer: BufferBytes is %d and must be at least %d", c.BufferBytes, minBufferBytes)
 	case c.MaxRecordBytes < 0 || c.MaxRecordBytes > largestRecord:
 		return c, fmt.Errorf("producer: MaxRecordBytes is %d and must be from 0 (the default) to %d", c.MaxRecordBytes, largestRecord)
+	case c.MaxRequestBytes < 0:
+		return c, fmt.Errorf("producer: MaxRequestBytes is %d; it cannot be negative, and zero means the default", c.MaxRequestBytes)
 	case c.BatchBytes < 0:
 		return c, fmt.Errorf("producer: BatchBytes is %d; it cannot be negative, and zero means the default", c.BatchBytes)
 	}
@@ -86,3 +98,5 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	return c, nil
 }
+
+func (c *Config) idempotent() bool { return c.Acks == AcksAll && !c.DisableIdempotence }

@@ -12,6 +12,18 @@ import (
 // Below this size, copying a batch costs less than giving it a part of its own.
 const smallestPart = 1 << 10
 
+// requestRoom is how many bytes of a request are left for batches and their framing.
+func (p *Producer) requestRoom() int {
+	room := p.cfg.MaxRequestBytes - 64 - len(p.client.ClientID())
+	if p.txn != nil {
+		room -= len(p.txn.id)
+	}
+	return room
+}
+
+// batchFraming is the most that a request adds to one batch of a topic.
+func batchFraming(topic string) int { return len(topic) + 20 }
+
 // request encodes Produce requests around their batches. kmsg would copy every
 // byte of them; these go from their own buffers to the socket in one vectored write.
 type request struct {
@@ -87,7 +99,7 @@ func (r *request) encode(appendHeader func([]byte, kmsg.Request) []byte, seats [
 // forget lets go of the batches, and of glue that an unusual request has swollen.
 func (r *request) forget() {
 	clear(r.parts)
-	if cap(r.glue) > requestSize/4 {
+	if cap(r.glue) > 1<<20 {
 		r.glue = nil
 	}
 }

@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// A request takes no further batch once it is this large.
-	requestSize = 4 << 20
 	// After this long without an acknowledgement a broker may have forgotten the producer.
 	confirmationLife = 30 * time.Second
 	// A write gets this long even if its records have less time left.
@@ -102,7 +100,7 @@ func (s *sender) run() {
 		p.mu.Lock()
 		node, hasWork := s.node, len(s.queued) > 0 || s.probing
 		s.alarm.at, s.probing = never, false
-		needsIdentity := p.cfg.Acks == AcksAll && p.identity.id < 0 && p.txn == nil
+		needsIdentity := p.cfg.idempotent() && p.identity.id < 0 && p.txn == nil
 		p.mu.Unlock()
 		if !hasWork {
 			s.alarm.sleep(s.ctx, time.Hour, nil)
@@ -182,6 +180,10 @@ func (s *sender) fetchIdentity() error {
 	if err = protocol.ErrorFor(resp.ErrorCode); err == nil && resp.ProducerID < 0 {
 		err = protocol.ErrMalformed
 	}
+	if errors.Is(err, protocol.ErrClusterAuthorizationFailed) {
+		err = fmt.Errorf("%w: an idempotent producer needs the permission IDEMPOTENT_WRITE on the cluster or, from Kafka 2.8, WRITE on any topic; "+
+			"grant one, or set DisableIdempotence (enable.idempotence=false)", err)
+	}
 	if err != nil {
 		return fmt.Errorf("get a producer id from %s: %w", s.conn.Addr(), err)
 	}
@@ -237,16 +239,20 @@ func (s *sender) board() (*flight, time.Duration) {
 			part.confirmed = false
 		}
 		b := part.sendable()
-		if b == nil || part.retryAt > now || !part.send(b, &p.identity) {
+		if b == nil || part.retryAt > now {
+			continue
+		}
+		size += len(b.buf) + batchFraming(part.topic.name)
+		if size > p.requestRoom() && len(f.seats) > 0 {
+			break
+		}
+		if !part.send(b, &p.identity) {
 			continue
 		}
 		if b.writing = true; !b.packed {
 			part.lastSize = len(b.buf)
 		}
 		f.seats = append(f.seats, seat{batch: b, part: part, number: b.number})
-		if size += len(b.buf); size >= requestSize {
-			break
-		}
 	}
 	if len(f.seats) == 0 {
 		return nil, 0 // something changed, such as the need for a new identity

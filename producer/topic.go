@@ -79,10 +79,12 @@ func (p *Producer) topicFor(name string) (*topic, error) {
 }
 
 func (p *Producer) addTopic(name string) *topic {
-	p.client.Metadata().RequestCreation(name)
+	if !p.cfg.DisableTopicCreation {
+		p.client.Metadata().RequestCreation(name)
+	}
 	p.client.Metadata().Hold(name)
 	p.follow(p.client.Cluster())
-	t := &topic{name: name, batchSize: p.cfg.BatchBytes, lastUsed: p.clock.now()}
+	t := &topic{name: name, batchSize: p.largestBatch(name), lastUsed: p.clock.now()}
 	t.waiting = p.newPartition(t, -1)
 	p.topics[name] = t
 	p.followTopic(t)
@@ -90,8 +92,13 @@ func (p *Producer) addTopic(name string) *topic {
 	return t
 }
 
+// largestBatch returns the size of a full batch, which fits in a request.
+func (p *Producer) largestBatch(topic string) int {
+	return max(min(p.cfg.BatchBytes, p.requestRoom()-batchFraming(topic)), 1)
+}
+
 func (p *Producer) newPartition(t *topic, number int32) *partition {
-	return &partition{queue: newQueue(p.cfg.Acks == AcksAll), topic: t, number: number, stuck: true}
+	return &partition{queue: newQueue(p.cfg.idempotent()), topic: t, number: number, stuck: true}
 }
 
 // follow brings every topic in line with a snapshot.
@@ -116,7 +123,7 @@ func (p *Producer) followTopic(t *topic) {
 	var code protocol.Error
 	t.refused = errors.As(t.err, &code) && !code.Retriable()
 	if id, ok := p.cluster.TopicID(t.name); ok && id != t.id {
-		t.id, t.batchSize = id, p.cfg.BatchBytes
+		t.id, t.batchSize = id, p.largestBatch(t.name)
 		for _, part := range t.created {
 			part.restart()
 		}
@@ -168,7 +175,7 @@ func (p *Producer) routeWaiting(t *topic) {
 
 // askForLeader has the metadata loop look for a partition's leader, or for its topic.
 func (p *Producer) askForLeader(part *partition) {
-	if len(part.topic.partitions) == 0 {
+	if len(part.topic.partitions) == 0 && !p.cfg.DisableTopicCreation {
 		p.client.Metadata().RequestCreation(part.topic.name)
 	} else {
 		p.client.RequestRefresh()

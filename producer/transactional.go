@@ -63,6 +63,7 @@ func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg 
 	case timeout < time.Millisecond || timeout.Milliseconds() > math.MaxInt32:
 		return nil, fmt.Errorf("producer: TransactionTimeout is %v and must be from 1ms to 24 days, or 0 for the default", timeout)
 	}
+	cfg.DisableIdempotence = false
 	p, err := New(client, cfg)
 	if err != nil {
 		return nil, err
