@@ -79,14 +79,14 @@ func (l *Log) abortsOf(i int) aborts { return l.aborts.within(l.segments[i].base
 // Aborted is a transaction whose records a consumer must drop, from an offset to the producer's next marker.
 type Aborted struct{ ProducerID, FirstOffset int64 }
 
-// ReadCommitted is Read with the aborted transactions that overlap the slice. upTo must not be above the last stable offset.
+// ReadCommitted is ReadUncommitted with the aborted transactions that overlap the slice. upTo must not be above the last stable offset.
 func (l *Log) ReadCommitted(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, []Aborted, error) {
 	for {
 		removals := l.abortRemovals.Load()
-		slice, err := l.Read(offset, upTo, maxBytes, atLeastOne)
+		slice, err := l.ReadUncommitted(offset, upTo, maxBytes, atLeastOne)
 		var found []Aborted
 		if slice.length > 0 && offset < l.abortsEnd.Load() {
-			found = l.abortedIn(offset, slice.next)
+			found = l.abortedIn(slice.first, slice.next)
 		}
 		if l.abortRemovals.Load() == removals {
 			return slice, found, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sort"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -33,6 +34,70 @@ func (l *Log) Read(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, er
 			return Slice{next: offset}, err
 		}
 	}
+}
+
+// ReadUncommitted is Read for a consumer. It starts at the first batch that has a
+// record at or after offset, in whichever segment that is.
+//
+// Compaction leaves batches with no such record, and many clients cannot get past a reply
+// that has nothing else. If there are only those below upTo, the Slice has the last of
+// them, from which the other clients learn that they have reached the end.
+func (l *Log) ReadUncommitted(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, error) {
+	for {
+		slice, err := l.Read(offset, upTo, maxBytes, atLeastOne)
+		if !slice.mayStartEmpty {
+			return slice, err
+		}
+		next, err := l.skipEmptyBatches(offset, upTo)
+		if err == nil && next <= slice.first {
+			return slice, nil
+		}
+		slice.Release()
+		if err != nil {
+			return Slice{next: offset}, err
+		}
+		offset = next
+	}
+}
+
+// skipEmptyBatches returns the offset from which ReadUncommitted should read.
+func (l *Log) skipEmptyBatches(offset, upTo int64) (int64, error) {
+	found := offset
+	for from := offset; ; {
+		c, _, err := l.cursorForRead(from, upTo)
+		if c.file == nil {
+			return found, err
+		}
+		for ok := c.seek(from); ok && c.header.LastOffset() < upTo; ok = c.next() {
+			found = max(offset, c.header.BaseOffset)
+			if c.hasRecordFrom(offset) {
+				c.close()
+				return found, nil
+			}
+			from = c.header.LastOffset() + 1
+		}
+		c.close()
+		if c.err != nil {
+			return from, nil // Read meets the same error there, and deals with it.
+		}
+		from = c.endOffset
+	}
+}
+
+// mayBeEmptyFrom reports whether compaction may have taken all of the current batch's records from an offset on.
+func (c *cursor) mayBeEmptyFrom(offset int64) bool {
+	return int64(c.header.Count) <= max(offset-c.header.BaseOffset, 0)
+}
+
+// hasRecordFrom reports whether the current batch has a record at or after an offset.
+// One that cannot be decoded counts as having one, so that it is never skipped.
+func (c *cursor) hasRecordFrom(offset int64) bool {
+	if !c.mayBeEmptyFrom(offset) {
+		return true
+	}
+	return c.header.Count > 0 && !c.eachRecord(func(record *wire.Record) bool {
+		return c.header.BaseOffset+int64(record.OffsetDelta) < offset
+	})
 }
 
 // cursorForRead returns no cursor if there is nothing to read, and then next is where to go on.
@@ -80,6 +145,8 @@ func (c *cursor) slice(offset, upTo, maxBytes int64, atLeastOne bool) Slice {
 		return Slice{}
 	}
 	s := Slice{owner: c.segment.file, file: c.file, position: c.position, length: c.size, next: c.header.LastOffset() + 1}
+	s.first = max(offset, c.header.BaseOffset)
+	s.mayStartEmpty = c.mayBeEmptyFrom(offset)
 	maxBytes = min(maxBytes, c.limit)
 	if c.endOffset <= upTo && c.limit-s.position <= maxBytes {
 		s.length, s.next = c.limit-s.position, c.endOffset

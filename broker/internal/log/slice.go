@@ -14,7 +14,9 @@ type Slice struct {
 	owner            *segmentFile
 	file             vfs.File
 	position, length int64
-	next             int64
+	first, next      int64 // The slice covers these offsets.
+	// mayStartEmpty says that the first batch may have no record from first on.
+	mayStartEmpty bool
 }
 
 // Len returns the number of bytes.

@@ -90,7 +90,7 @@ func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 	if from.Committed {
 		err = p.readCommitted(f, &got)
 	} else {
-		err = p.readUpTo(got.HighWatermark, f, &got)
+		err = got.fill(p.log.ReadUncommitted, f, got.HighWatermark)
 	}
 	return got, err
 }
@@ -123,7 +123,7 @@ func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
 		inStep = follower.inSync && follower.end == f.Offset
 	})
 	if err == nil {
-		err = p.readUpTo(end, f, &got)
+		err = got.fill(p.log.Read, f, end)
 	}
 	got.Settled = got.Settled && inStep // any other follower has yet to earn its place with each fetch
 	return got, err
@@ -183,11 +183,13 @@ func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 	return got, nil
 }
 
-func (p *Partition) readUpTo(limit int64, f Fetch, got *Fetched) (err error) {
-	if got.Settled = f.Offset == limit; got.Settled {
-		return nil // the common case in a long poll, and it needs no lock on the log
+// fill reads the records below limit.
+func (got *Fetched) fill(read func(offset, upTo int64, maxBytes int, atLeastOne bool) (log.Slice, error), f Fetch, limit int64) (err error) {
+	got.Settled = f.Offset == limit
+	if got.Settled {
+		return nil // This is the common case in a long poll, and it needs no lock on the log.
 	}
-	got.Records, err = p.log.Read(f.Offset, limit, f.MaxBytes, f.AtLeastOne)
+	got.Records, err = read(f.Offset, limit, f.MaxBytes, f.AtLeastOne)
 	got.More = got.Records.Len() > 0 && got.Records.NextOffset() < limit
 	return err
 }
