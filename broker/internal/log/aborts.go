@@ -143,7 +143,7 @@ func (l *Log) planAborts() (copies []abortsCopy) {
 func (l *Log) saveAborts(copies []abortsCopy) error {
 	var list []byte
 	for _, c := range copies {
-		data, path := c.entries.encode(), l.offsetPath(c.segment.base, txnIndexSuffix)
+		data, path := c.entries.encode(), l.dir.offsetPath(c.segment.base, txnIndexSuffix)
 		if len(data) == 0 {
 			if err := vfs.RemoveIfExists(l.env.FS, path); err != nil {
 				return err
@@ -156,9 +156,9 @@ func (l *Log) saveAborts(copies []abortsCopy) error {
 		list = fmt.Appendf(list, "%d %d %d\n", c.segment.base, len(data), crc32.ChecksumIEEE(data))
 	}
 	if list == nil {
-		return vfs.RemoveIfExists(l.env.FS, l.path(abortsFile))
+		return vfs.RemoveIfExists(l.env.FS, l.dir.path(abortsFile))
 	}
-	return vfs.SwapFile(l.env.FS, l.path(abortsFile), list)
+	return vfs.SwapFile(l.env.FS, l.dir.path(abortsFile), list)
 }
 
 // fingerprint is a line of abortsFile. The file may have grown since.
@@ -186,7 +186,7 @@ func decodeFingerprints(text string) (byBase map[int64]fingerprint, ok bool) {
 
 // loadAborts puts the aborts below a snapshot in front of those that the replay has found.
 func (ld *loader) loadAborts(files *listing, snapshot int64) error {
-	list, err := vfs.ReadFile(ld.env.FS, ld.path(abortsFile))
+	list, err := vfs.ReadFile(ld.env.FS, ld.dir.path(abortsFile))
 	if ignoreMissing(err) != nil {
 		return err
 	}
@@ -200,7 +200,7 @@ func (ld *loader) loadAborts(files *listing, snapshot int64) error {
 		var data []byte
 		whole, exists := true, files.has(s.base, txnIndexSuffix)
 		if exists {
-			if data, err = vfs.ReadFile(ld.env.FS, ld.offsetPath(s.base, txnIndexSuffix)); err != nil {
+			if data, err = vfs.ReadFile(ld.env.FS, ld.dir.offsetPath(s.base, txnIndexSuffix)); err != nil {
 				return err
 			}
 			onDisk[i], whole = decodeAborts(data, s.base)
@@ -260,7 +260,7 @@ func (ld *loader) rebuildAborts(saved aborts, below int64) (found aborts, err er
 		was := saved.within(a.marker, a.marker+1)
 		return len(was) == 0 || was[0].producerID != a.producerID || was[0].first > a.first
 	}) {
-		ld.logger().Warn("rebuilt the indexes of aborted transactions, which were missing or did not match the log", "transactions", len(found))
+		ld.dir.logger().Warn("rebuilt the indexes of aborted transactions, which were missing or did not match the log", "transactions", len(found))
 	}
 	return found, nil
 }

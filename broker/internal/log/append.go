@@ -157,10 +157,10 @@ func (l *Log) roll() error {
 	base := l.end.Load()
 	needsMarker := l.flushed.Load() < base || l.active().writes.pending()
 	if needsMarker {
-		if err := vfs.WriteFile(l.env.FS, l.offsetPath(base, unflushedSuffix), nil); err != nil {
+		if err := vfs.WriteFile(l.env.FS, l.dir.offsetPath(base, unflushedSuffix), nil); err != nil {
 			return err
 		}
-		if err := l.env.FS.SyncDir(l.dir); err != nil {
+		if err := l.dir.sync(); err != nil {
 			return err
 		}
 	}

@@ -51,8 +51,8 @@ func (l *Log) makeWay(base int64) error {
 	if i < 0 {
 		return nil
 	}
-	path := l.offsetPath(base, logSuffix)
-	l.logger().Warn("renaming a file that is not part of the log, as a new segment needs its name", "file", path, "to", path+straySuffix)
+	path := l.dir.offsetPath(base, logSuffix)
+	l.dir.logger().Warn("renaming a file that is not part of the log, as a new segment needs its name", "file", path, "to", path+straySuffix)
 	if err := ignoreMissing(l.env.FS.Rename(path, path+straySuffix)); err != nil {
 		return err
 	}
@@ -67,17 +67,17 @@ func (ld *loader) reportGaps(files *listing, checkpoint Offsets) {
 	if first := ld.segments[0].base; checkpoint.Start < first {
 		// After a kill the checkpoint may be behind retention, but that leaves no lone index.
 		if i := slices.IndexFunc(files.removed, func(base int64) bool { return base >= checkpoint.Start && base < first }); i >= 0 {
-			ld.logger().Warn(message, "file", ld.offsetPath(files.removed[i], logSuffix), "position", 0, "from_offset", files.removed[i], "to_offset", first-1)
+			ld.dir.logger().Warn(message, "file", ld.dir.offsetPath(files.removed[i], logSuffix), "position", 0, "from_offset", files.removed[i], "to_offset", first-1)
 		}
 	}
 	for i, next := range ld.segments[1:] {
 		s := ld.segments[i]
-		path, position, removed := s.file.path, s.size, slices.Contains(files.removed, s.end)
+		path, position, removed := s.file.path(), s.size, slices.Contains(files.removed, s.end)
 		if removed {
-			path, position = ld.offsetPath(s.end, logSuffix), 0
+			path, position = ld.dir.offsetPath(s.end, logSuffix), 0
 		}
 		if max(s.end, checkpoint.Start) < next.base && (removed || next.base > checkpoint.Cleaned) {
-			ld.logger().Warn(message, "file", path, "position", position, "from_offset", s.end, "to_offset", next.base-1)
+			ld.dir.logger().Warn(message, "file", path, "position", position, "from_offset", s.end, "to_offset", next.base-1)
 		}
 	}
 }
@@ -116,6 +116,6 @@ func (l *Log) audit(c *cursor, slice Slice) {
 // noteDamage logs a segment's first damage, and ignores any other error.
 func (l *Log) noteDamage(s *segment, err error) {
 	if asDamage(err) != nil && s.damageLogged.CompareAndSwap(false, true) {
-		l.logger().Error("a segment is damaged", "error", err)
+		l.dir.logger().Error("a segment is damaged", "error", err)
 	}
 }

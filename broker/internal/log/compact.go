@@ -176,7 +176,7 @@ func (c *compaction) run(segments []*segment) error {
 	}
 	c.cleaned.Store(c.mapEnd)
 	c.nextHorizon = c.firstHorizon
-	c.logger().Info("compacted the log", "below_offset", c.mapEnd, "bytes_before", before, "bytes_after", after)
+	c.dir.logger().Info("compacted the log", "below_offset", c.mapEnd, "bytes_before", before, "bytes_after", after)
 	return c.Snapshot() // saves the new segments' indexes
 }
 
@@ -253,7 +253,7 @@ func (c *compaction) groupLength(segments []*segment) int {
 // compactGroup replaces segments by one, and returns its size.
 func (c *compaction) compactGroup(group []*segment) (size int64, err error) {
 	disk, fresh := c.env.FS, c.newSegment(group[0].base)
-	cleanedPath := fresh.file.path + cleanedSuffix
+	cleanedPath := fresh.file.path() + cleanedSuffix
 	file, err := disk.Create(cleanedPath)
 	if err != nil {
 		return 0, err
@@ -263,7 +263,7 @@ func (c *compaction) compactGroup(group []*segment) (size int64, err error) {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err == nil && changed {
-		if err = disk.Rename(cleanedPath, fresh.file.path+swapSuffix); err == nil {
+		if err = disk.Rename(cleanedPath, fresh.file.path()+swapSuffix); err == nil {
 			return fresh.size, c.swapIn(group, fresh)
 		}
 	}
@@ -286,7 +286,7 @@ func (c *compaction) writeGroup(group []*segment, fresh *segment, file vfs.File)
 				return cur.err == nil
 			}
 			if fresh.size+int64(len(batch)) > math.MaxInt32 {
-				err = refuse(protocol.ErrKafkaStorageError, "compacting %s would make it larger than 2 GiB", s.file.name())
+				err = refuse(protocol.ErrKafkaStorageError, "compacting %s would make it larger than 2 GiB", s.file.path())
 				return false
 			}
 			header := batch.Header()
@@ -312,25 +312,25 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 	c.flushMu.Lock()
 	defer c.flushMu.Unlock()
 	disk := c.env.FS
-	err := disk.SyncDir(c.dir)
+	err := c.dir.sync()
 
 	c.mu.Lock()
 	for _, s := range group {
-		var path string
+		var name string
 		if err == nil {
-			path, err = c.unlink(s)
+			name, err = c.unlink(s)
 		}
 		if err == nil {
 			s.retired = true
-			defer c.closeAndRemove(s, path)
-			err = c.removeFiles(s.base, indexSuffix, timeIndexSuffix)
+			defer c.closeAndRemove(s, name)
+			err = c.dir.removeFiles(s.base, indexSuffix, timeIndexSuffix)
 		}
 	}
 	if err == nil {
-		err = disk.SyncDir(c.dir)
+		err = c.dir.sync()
 	}
 	if err == nil {
-		err = disk.Rename(fresh.file.path+swapSuffix, fresh.file.path)
+		err = disk.Rename(fresh.file.path()+swapSuffix, fresh.file.path())
 	}
 	if err == nil {
 		first := slices.Index(c.segments, group[0])
@@ -338,7 +338,7 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 		if c.dropAborts(fresh.base, min(fresh.end, c.mapEnd)); c.indexed[group[0]] {
 			fresh.savedAborts = staleAborts
 		}
-		err = disk.SyncDir(c.dir)
+		err = c.dir.sync()
 	}
 	if err != nil {
 		err = c.fail(err)

@@ -109,12 +109,12 @@ func (c *cursor) next() bool {
 }
 
 func (c *cursor) damaged(format string, args ...any) bool {
-	c.err = &DamageError{File: c.segment.file.name(), Position: c.position, Reason: fmt.Sprintf(format, args...)}
+	c.err = &DamageError{File: c.segment.file.path(), Position: c.position, Reason: fmt.Sprintf(format, args...)}
 	return false
 }
 
 func (c *cursor) cutShort(lastOffset int64) bool {
-	c.err = &DamageError{File: c.segment.file.name(), Position: c.position, Reason: "the file ends inside a batch", cutShort: true, lastOffset: lastOffset}
+	c.err = &DamageError{File: c.segment.file.path(), Position: c.position, Reason: "the file ends inside a batch", cutShort: true, lastOffset: lastOffset}
 	return false
 }
 

@@ -3,7 +3,6 @@ package log
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/protocol"
@@ -71,7 +70,7 @@ func asDamage(err error) *DamageError {
 }
 
 func (l *Log) closedError() error {
-	return refuse(protocol.ErrNotLeaderOrFollower, "the log of %s is closed", filepath.Base(l.dir))
+	return refuse(protocol.ErrNotLeaderOrFollower, "the log of %s is closed", l.dir.partition)
 }
 
 // breaksDisk tells a failing disk from a full one, from a damaged file and from a refusal.
@@ -81,9 +80,9 @@ func breaksDisk(err error) bool {
 }
 
 // storageError wraps err for the caller, and reports it if the disk is at fault.
-func (l *Log) storageError(err error) error {
+func (e *Env) storageError(err error) error {
 	if breaksDisk(err) {
-		l.env.OnFailure(err)
+		e.OnFailure(err)
 	}
 	return StorageError(err)
 }

@@ -58,7 +58,7 @@ func (l *Log) flush() error {
 		return l.checkWrite(err)
 	}
 	for _, s := range job.markers {
-		l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.offsetPath(s.base, unflushedSuffix)))
+		l.dir.removeLeftover(offsetName(s.base, unflushedSuffix))
 	}
 
 	l.mu.Lock()
@@ -107,17 +107,17 @@ func (l *Log) syncSegment(s *segment) error {
 func (l *Log) syncDirectory(changed bool) error {
 	disk := l.env.FS
 	if l.isNew {
-		file, err := disk.Open(l.path(topicIDFile))
+		file, err := disk.Open(l.dir.path(topicIDFile))
 		if err == nil {
 			err = errors.Join(file.Sync(), file.Close())
 		}
-		if err = errors.Join(ignoreMissing(err), disk.SyncDir(filepath.Dir(l.dir))); err != nil {
+		if err = errors.Join(ignoreMissing(err), disk.SyncDir(filepath.Dir(l.dir.path("")))); err != nil {
 			return err
 		}
 		l.isNew = false
 	}
 	if changed {
-		return disk.SyncDir(l.dir)
+		return l.dir.sync()
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func (l *Log) scheduleSnapshot() {
 // report logs the failure of background work, unless the log has been closed meanwhile.
 func (l *Log) report(message string, err error) {
 	if err != nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) {
-		l.logger().Warn(message, "error", err)
+		l.dir.logger().Warn(message, "error", err)
 	}
 }
 
@@ -237,13 +237,13 @@ func (l *Log) writeSnapshot(job snapshotJob) error {
 		renamed = true
 	}
 	if job.epochs != l.savedEpochs {
-		if err := vfs.SwapFile(disk, l.path(epochFile), []byte(job.epochs)); err != nil {
+		if err := vfs.SwapFile(disk, l.dir.path(epochFile), []byte(job.epochs)); err != nil {
 			return err
 		}
 		renamed = true
 	}
 	if renamed {
-		if err := disk.SyncDir(l.dir); err != nil {
+		if err := l.dir.sync(); err != nil {
 			return err
 		}
 	}
@@ -257,12 +257,12 @@ func (l *Log) writeSnapshot(job snapshotJob) error {
 	if len(job.producers) == snapshotHeaderSize {
 		write = vfs.WriteFile
 	}
-	if err := write(disk, l.offsetPath(job.end, snapshotSuffix), job.producers); err != nil {
-		l.warnOfLeftover(vfs.RemoveIfExists(disk, l.offsetPath(job.end, snapshotSuffix)))
+	if err := write(disk, l.dir.offsetPath(job.end, snapshotSuffix), job.producers); err != nil {
+		l.dir.removeLeftover(offsetName(job.end, snapshotSuffix))
 		return err
 	}
 	for l.snapshots = append(l.snapshots, job.end); len(l.snapshots) > keptSnapshots; l.snapshots = l.snapshots[1:] {
-		l.warnOfLeftover(vfs.RemoveIfExists(disk, l.offsetPath(l.snapshots[0], snapshotSuffix)))
+		l.dir.removeLeftover(offsetName(l.snapshots[0], snapshotSuffix))
 	}
 	return nil
 }

@@ -109,8 +109,8 @@ func (x timeIndex) isSound() bool {
 // readIndex reads the entries below an offset from a segment's index files.
 // It returns nil if the files are missing or unsound.
 func (l *Log) readIndex(s *segment, below int64) (*index, error) {
-	offsets, offsetsErr := vfs.ReadFile(l.env.FS, l.offsetPath(s.base, indexSuffix))
-	times, timesErr := vfs.ReadFile(l.env.FS, l.offsetPath(s.base, timeIndexSuffix))
+	offsets, offsetsErr := vfs.ReadFile(l.env.FS, l.dir.offsetPath(s.base, indexSuffix))
+	times, timesErr := vfs.ReadFile(l.env.FS, l.dir.offsetPath(s.base, timeIndexSuffix))
 	if err := errors.Join(offsetsErr, timesErr); err != nil {
 		return nil, ignoreMissing(err)
 	}
@@ -178,15 +178,15 @@ func (l *Log) rebuildIndex(s *segment) error {
 }
 
 func (l *Log) warnOfRebuild(s *segment) {
-	l.logger().Warn("rebuilt a segment's indexes, which were missing or did not match it", "file", s.file.name())
+	l.dir.logger().Warn("rebuilt a segment's indexes, which were missing or did not match it", "file", s.file.path())
 }
 
 // saveIndex writes and syncs what the files lack of x, a copy of a segment's index.
 func (l *Log) saveIndex(base int64, x index) error {
-	if err := l.saveIndexFile(l.offsetPath(base, indexSuffix), x.offsets, x.savedOffsets, x.filesMatch); err != nil {
+	if err := l.saveIndexFile(l.dir.offsetPath(base, indexSuffix), x.offsets, x.savedOffsets, x.filesMatch); err != nil {
 		return err
 	}
-	return l.saveIndexFile(l.offsetPath(base, timeIndexSuffix), x.times, x.savedTimes, x.filesMatch)
+	return l.saveIndexFile(l.dir.offsetPath(base, timeIndexSuffix), x.times, x.savedTimes, x.filesMatch)
 }
 
 func (l *Log) saveIndexFile(path string, entries []byte, saved int, fileMatches bool) error {

@@ -36,7 +36,7 @@ func (f *listing) findRemoved() {
 }
 
 func (l *Log) list() (*listing, error) {
-	entries, err := l.env.FS.ReadDir(l.dir)
+	entries, err := l.env.FS.ReadDir(l.dir.path(""))
 	f := &listing{offsets: map[string][]int64{}}
 	for _, entry := range entries {
 		name := entry.Name
@@ -101,29 +101,29 @@ func (l *Log) tidyDirectory() (*listing, error) {
 	f.swapped = len(swaps) > 0
 	f.findRemoved()
 	for _, name := range f.leftovers {
-		l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.path(name)))
+		l.dir.removeLeftover(name)
 	}
 	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix} {
 		for _, base := range f.offsets[suffix] {
 			if !f.has(base, logSuffix) {
-				l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, l.offsetPath(base, suffix)))
+				l.dir.removeLeftover(offsetName(base, suffix))
 			}
 		}
 	}
 	for _, name := range f.unexplained {
-		l.logger().Warn("skipping an entry that is not part of a log", "file", l.path(name))
+		l.dir.logger().Warn("skipping an entry that is not part of a log", "file", l.dir.path(name))
 	}
 	return f, nil
 }
 
 // finishSwap puts a compacted segment in place of those it was made from.
 func (l *Log) finishSwap(base int64, f *listing) error {
-	disk, path := l.env.FS, l.offsetPath(base, logSuffix+swapSuffix)
+	disk, path := l.env.FS, l.dir.offsetPath(base, logSuffix+swapSuffix)
 	if cleaned := f.offsets[logSuffix+cleanedSuffix]; len(cleaned) > 0 && cleaned[0] <= base {
 		return disk.Remove(path) // Kafka was splitting a segment, and had not finished every part
 	}
 	s := l.newSegment(base)
-	s.file.path = path
+	s.file.name += swapSuffix
 	if err := l.measure(s); err != nil {
 		return err
 	}
@@ -131,38 +131,29 @@ func (l *Log) finishSwap(base int64, f *listing) error {
 	s.file.closeIfUnused()
 	if s.end == base && (err == nil || asDamage(err) != nil) {
 		// Our compaction keeps a batch, and syncs it first. Kafka may keep none, and then loses nothing by a second try.
-		l.logger().Warn("skipping an entry that is not part of a log", "file", path)
+		l.dir.logger().Warn("skipping an entry that is not part of a log", "file", path)
 		return nil
 	}
 	if err == nil {
-		err = disk.SyncDir(l.dir) // the last process may have been killed before it did
+		err = l.dir.sync() // the last process may have been killed before it did
 	}
 	for _, old := range append([]int64{base}, f.offsets[logSuffix]...) {
 		if err == nil && (old == base || old > base && old < s.end) {
-			err = l.removeFiles(old, indexSuffix, timeIndexSuffix, logSuffix)
+			err = l.dir.removeFiles(old, indexSuffix, timeIndexSuffix, logSuffix)
 		}
 	}
 	if err == nil {
-		err = disk.SyncDir(l.dir)
+		err = l.dir.sync()
 	}
 	if err == nil {
-		err = disk.Rename(path, l.offsetPath(base, logSuffix))
+		err = disk.Rename(path, l.dir.offsetPath(base, logSuffix))
 	}
 	if err == nil && f.has(base, txnIndexSuffix+swapSuffix) {
-		err = disk.Rename(l.offsetPath(base, txnIndexSuffix+swapSuffix), l.offsetPath(base, txnIndexSuffix))
+		err = disk.Rename(l.dir.offsetPath(base, txnIndexSuffix+swapSuffix), l.dir.offsetPath(base, txnIndexSuffix))
 	}
 	if err != nil {
 		return err
 	}
-	l.logger().Info("finished a compaction that was interrupted", "file", l.offsetPath(base, logSuffix))
-	return disk.SyncDir(l.dir)
-}
-
-func (l *Log) removeFiles(base int64, suffixes ...string) error {
-	for _, suffix := range suffixes {
-		if err := vfs.RemoveIfExists(l.env.FS, l.offsetPath(base, suffix)); err != nil {
-			return err
-		}
-	}
-	return nil
+	l.dir.logger().Info("finished a compaction that was interrupted", "file", l.dir.offsetPath(base, logSuffix))
+	return l.dir.sync()
 }

@@ -57,7 +57,7 @@ type Offsets struct {
 // Log is one partition's log. It is safe for concurrent use.
 type Log struct {
 	env    *Env
-	dir    string
+	dir    *directory
 	config atomic.Pointer[Config]
 	// cutShort is set by Open alone.
 	cutShort bool
@@ -95,7 +95,6 @@ type Log struct {
 	unsnapshotted int64 // bytes that a start after a crash would scan
 	appended      bool  // since the last Tidy
 	retirements   int
-	trashDir      string // where Remove moved the directory
 }
 
 // syncState counts changes, so that a sync running outside the lock covers only those it saw.
@@ -104,7 +103,7 @@ type syncState struct{ made, synced uint64 }
 func (s syncState) pending() bool { return s.made != s.synced }
 
 func newLog(env *Env, dir string) *Log {
-	l := &Log{env: env, dir: dir}
+	l := &Log{env: env, dir: &directory{env: env, partition: filepath.Base(dir), location: dir}}
 	l.SetConfig(DefaultConfig())
 	l.lingering.Store(1)
 	l.unstable.Store(never)
@@ -117,20 +116,16 @@ func Create(env *Env, dir string, id metadata.TopicID) (*Log, error) {
 	l.topicID, l.isNew = id, true
 	err := env.FS.MkdirAll(dir)
 	if err == nil {
-		err = vfs.WriteFile(env.FS, l.path(topicIDFile), encodeTopicID(id))
+		err = vfs.WriteFile(env.FS, l.dir.path(topicIDFile), encodeTopicID(id))
 	}
 	if err == nil {
 		err = l.addSegment(0)
 	}
 	if err != nil {
-		return nil, l.storageError(err)
+		return nil, l.env.storageError(err)
 	}
 	return l, nil
 }
-
-func (l *Log) path(name string) string { return filepath.Join(l.dir, name) }
-
-func (l *Log) logger() *slog.Logger { return l.env.Logger.With("partition", filepath.Base(l.dir)) }
 
 func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
 
@@ -196,7 +191,7 @@ func (l *Log) TopicID() metadata.TopicID {
 func (l *Log) SetTopicID(id metadata.TopicID) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := vfs.ReplaceFile(l.env.FS, l.path(topicIDFile), encodeTopicID(id)); err != nil {
+	if err := vfs.ReplaceFile(l.env.FS, l.dir.path(topicIDFile), encodeTopicID(id)); err != nil {
 		return l.writeFailed(err)
 	}
 	l.topicID = id
@@ -204,11 +199,12 @@ func (l *Log) SetTopicID(id metadata.TopicID) error {
 }
 
 // Close takes a snapshot, so that the next Open scans nothing, and closes the
-// files. Slices already handed out stay readable.
+// files. Reading a Slice that is still held may fail afterwards.
 func (l *Log) Close() error {
 	defer l.exclude()()
 	err := l.snapshot()
 	l.shut(l.closedError())
+	l.dir.close()
 	if errors.Is(err, protocol.ErrNotLeaderOrFollower) {
 		return nil // closed before
 	}
@@ -220,6 +216,7 @@ func (l *Log) Close() error {
 func (l *Log) Abandon(cause error) {
 	defer l.exclude()()
 	l.shut(StorageError(cause))
+	l.dir.close()
 }
 
 // Remove closes the log and renames its directory to trashDir. Once that is synced,
@@ -227,10 +224,9 @@ func (l *Log) Abandon(cause error) {
 func (l *Log) Remove(trashDir string) (discard func(), err error) {
 	defer l.exclude()()
 	l.shut(l.closedError())
-	if err := l.env.FS.Rename(l.dir, trashDir); err != nil {
-		return nil, l.storageError(err)
+	if err := l.dir.moveTo(trashDir); err != nil {
+		return nil, l.env.storageError(err)
 	}
-	l.trashDir = trashDir
 	return l.settle, nil
 }
 
@@ -267,25 +263,22 @@ func (l *Log) shut(reason error) {
 	}
 }
 
-// closeAndRemove closes a retired segment's file once no reader holds it, and then removes the file at path, if any.
-func (l *Log) closeAndRemove(s *segment, path string) {
+// closeAndRemove closes a retired segment's file once no reader holds it, and then removes the file of that name, if any.
+func (l *Log) closeAndRemove(s *segment, name string) {
 	l.lingering.Add(1)
 	s.file.closeWhenReleased(func() {
-		if path != "" {
-			l.warnOfLeftover(vfs.RemoveIfExists(l.env.FS, path))
+		if name != "" {
+			l.dir.removeLeftover(name)
 		}
 		l.settle()
 	})
 }
 
 func (l *Log) settle() {
-	if l.lingering.Add(-1) == 0 {
-		l.warnOfLeftover(vfs.RemoveAll(l.env.FS, l.trashDir))
+	if l.lingering.Add(-1) > 0 {
+		return
 	}
-}
-
-func (l *Log) warnOfLeftover(err error) {
-	if err != nil {
-		l.logger().Warn("could not remove a file that is no longer needed; the next start will", "error", err)
+	if err := vfs.RemoveAll(l.env.FS, l.dir.path("")); err != nil {
+		l.dir.logger().Warn("could not remove a file that is no longer needed; the next start will", "error", err)
 	}
 }

@@ -35,7 +35,7 @@ func open(env *Env, dir string, checkpoint Offsets, adopted bool) (*Log, error) 
 		}
 	}
 	if err != nil {
-		return nil, l.storageError(err)
+		return nil, l.env.storageError(err)
 	}
 	if slices.ContainsFunc(l.segments, func(s *segment) bool { return s.hasMarker }) {
 		l.scheduleSnapshot()
@@ -56,7 +56,7 @@ func (ld *loader) load(checkpoint Offsets) error {
 	if err != nil {
 		return err
 	}
-	if ld.topicID, err = ld.env.ReadTopicID(ld.dir); err != nil {
+	if ld.topicID, err = ld.env.ReadTopicID(ld.dir.path("")); err != nil {
 		return err
 	}
 	if err := ld.findSegments(files, checkpoint.Start); err != nil {
@@ -85,7 +85,7 @@ func (ld *loader) findSegments(files *listing, start int64) error {
 		case err != nil:
 			return err
 		case foreign:
-			ld.logger().Warn("skipping an entry that is not part of a log", "file", s.file.path)
+			ld.dir.logger().Warn("skipping an entry that is not part of a log", "file", s.file.path())
 			ld.foreign = append(ld.foreign, base)
 		default:
 			ld.segments = append(ld.segments, s)
@@ -110,7 +110,7 @@ func (e *Env) ReadTopicID(dir string) (metadata.TopicID, error) {
 
 // recover replays the log from the newest snapshot that is whole and not beyond the log's end.
 func (ld *loader) recover() error {
-	data, err := vfs.ReadFile(ld.env.FS, ld.path(epochFile))
+	data, err := vfs.ReadFile(ld.env.FS, ld.dir.path(epochFile))
 	if ignoreMissing(err) != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (ld *loader) recover() error {
 	ld.savedEpochs = string(data)
 	for len(ld.snapshots) > 0 {
 		offset := ld.snapshots[len(ld.snapshots)-1]
-		path := ld.offsetPath(offset, snapshotSuffix)
+		path := ld.dir.offsetPath(offset, snapshotSuffix)
 		if data, err = vfs.ReadFile(ld.env.FS, path); err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (ld *loader) recover() error {
 			ld.synced, ld.epochs = max(ld.synced, offset), slices.Clone(saved.below(offset))
 			from := offset
 			if !epochsOK {
-				ld.logger().Warn("rebuilding leader epochs that are missing or cannot be read", "file", ld.path(epochFile))
+				ld.dir.logger().Warn("rebuilding leader epochs that are missing or cannot be read", "file", ld.dir.path(epochFile))
 				from = 0
 			}
 			if err := ld.replay(from, offset); err != nil || ld.active().end >= offset {
@@ -135,8 +135,8 @@ func (ld *loader) recover() error {
 			}
 		}
 		// It must not come back when the log has grown past it again.
-		ld.logger().Warn("dropping a producer snapshot that is torn or beyond the log's end", "file", path)
-		if err := errors.Join(ld.env.FS.Remove(path), ld.env.FS.SyncDir(ld.dir)); err != nil {
+		ld.dir.logger().Warn("dropping a producer snapshot that is torn or beyond the log's end", "file", path)
+		if err := errors.Join(ld.env.FS.Remove(path), ld.dir.sync()); err != nil {
 			return err
 		}
 		ld.snapshots = ld.snapshots[:len(ld.snapshots)-1]
@@ -202,22 +202,22 @@ func (ld *loader) judge(i int, err error) error {
 	case damage != nil && !ld.adopted && ld.synced == 0 && ld.topicID == metadata.TopicID{}:
 		return ErrUnidentified
 	case damage != nil && mayBeTorn:
-		ld.logger().Warn("cutting a torn tail that a crash left", "file", damage.File, "position", damage.Position,
+		ld.dir.logger().Warn("cutting a torn tail that a crash left", "file", damage.File, "position", damage.Position,
 			"reason", damage.Reason, "bytes", totalSize(ld.segments[i:])-damage.Position, "next_offset", s.end)
 		return ld.cut(i, damage.Position)
 	case damage != nil && next == nil && damage.cutShort && (damage.lastOffset < 0 || damage.lastOffset+1 >= ld.synced):
 		// The rest of the last batch is gone, so cutting loses nothing that could be saved.
-		ld.logger().Error("cutting a torn tail below the recovery point: the last batch was synced, and part of it is gone",
+		ld.dir.logger().Error("cutting a torn tail below the recovery point: the last batch was synced, and part of it is gone",
 			"file", damage.File, "position", damage.Position, "next_offset", s.end)
 		return ld.cut(i, damage.Position)
 	case damage != nil:
 		return damage
 	case next != nil && s.end < next.base && mayBeTorn:
-		ld.logger().Warn("cutting the log where a crash left a gap", "file", s.file.path, "position", s.size,
+		ld.dir.logger().Warn("cutting the log where a crash left a gap", "file", s.file.path(), "position", s.size,
 			"bytes", totalSize(ld.segments[i+1:]), "next_offset", s.end)
 		return ld.cut(i, s.size)
 	case next != nil && s.end > next.base:
-		return &DamageError{File: next.file.path, Reason: fmt.Sprintf("it starts at offset %d, but %s reaches offset %d", next.base, s.file.path, s.end-1), overlaps: true}
+		return &DamageError{File: next.file.path(), Reason: fmt.Sprintf("it starts at offset %d, but %s reaches offset %d", next.base, s.file.path(), s.end-1), overlaps: true}
 	}
 	return nil
 }
@@ -227,15 +227,15 @@ func (ld *loader) judge(i int, err error) error {
 func (ld *loader) cut(i int, position int64) error {
 	if later := ld.segments[i+1:]; len(later) > 0 {
 		for _, s := range later {
-			if err := ld.removeFiles(s.base, logSuffix, indexSuffix, timeIndexSuffix, txnIndexSuffix); err != nil {
+			if err := ld.dir.removeFiles(s.base, logSuffix, indexSuffix, timeIndexSuffix, txnIndexSuffix); err != nil {
 				return err
 			}
 		}
-		if err := ld.env.FS.SyncDir(ld.dir); err != nil {
+		if err := ld.dir.sync(); err != nil {
 			return err
 		}
 		for _, s := range later {
-			ld.warnOfLeftover(ld.removeFiles(s.base, unflushedSuffix))
+			ld.dir.removeLeftover(offsetName(s.base, unflushedSuffix))
 		}
 		ld.segments = ld.segments[:i+1]
 	}
@@ -252,7 +252,7 @@ func (ld *loader) cut(i int, position int64) error {
 func (ld *loader) setOffsets(checkpoint Offsets) {
 	end := ld.active().end
 	if ld.cutShort = end < ld.synced; ld.cutShort {
-		ld.logger().Error("records that were synced are missing from the end of the log", "file", ld.active().file.path,
+		ld.dir.logger().Error("records that were synced are missing from the end of the log", "file", ld.active().file.path(),
 			"position", ld.active().size, "next_offset", end, "recovery_point", ld.synced)
 	}
 	start := min(max(checkpoint.Start, ld.segments[0].base), end)

@@ -23,7 +23,8 @@ func (l *Log) Read(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, er
 		slice := c.slice(offset, upTo, int64(maxBytes), atLeastOne)
 		if slice.length > 0 {
 			l.audit(&c, slice)
-			putBuffer(c.buffer) // the slice takes over the cursor's hold on the file
+			slice.file.pin()
+			c.close()
 			return slice, nil
 		}
 		c.close()
@@ -133,7 +134,7 @@ func (l *Log) indexedCursor(s *segment, chunk int) (c cursor, err error) {
 		c, err = openCursor(s, chunk)
 	}
 	if err != nil {
-		return cursor{}, l.storageError(err)
+		return cursor{}, l.env.storageError(err)
 	}
 	return c, nil
 }
@@ -144,7 +145,7 @@ func (c *cursor) slice(offset, upTo, maxBytes int64, atLeastOne bool) Slice {
 	if !c.seek(offset) || c.header.LastOffset() >= upTo || c.size > maxBytes && !atLeastOne {
 		return Slice{}
 	}
-	s := Slice{owner: c.segment.file, file: c.file, position: c.position, length: c.size, next: c.header.LastOffset() + 1}
+	s := Slice{file: c.segment.file, position: c.position, length: c.size, next: c.header.LastOffset() + 1}
 	s.first = max(offset, c.header.BaseOffset)
 	s.mayStartEmpty = c.mayBeEmptyFrom(offset)
 	maxBytes = min(maxBytes, c.limit)
@@ -174,7 +175,7 @@ func (l *Log) repair(c *cursor, rebuiltBefore bool) error {
 	s := c.segment
 	if errors.Is(c.err, errStaleIndex) {
 		if rebuiltBefore {
-			return refuse(protocol.ErrKafkaStorageError, "%s is changing under the broker: %v", s.file.name(), c.err)
+			return refuse(protocol.ErrKafkaStorageError, "%s is changing under the broker: %v", s.file.path(), c.err)
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -182,10 +183,10 @@ func (l *Log) repair(c *cursor, rebuiltBefore bool) error {
 			return nil
 		}
 		if err := l.rebuildIndex(s); err != nil {
-			return l.storageError(err)
+			return l.env.storageError(err)
 		}
 		return nil
 	}
 	l.noteDamage(s, c.err)
-	return l.storageError(c.err)
+	return l.env.storageError(c.err)
 }

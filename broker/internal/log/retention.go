@@ -61,7 +61,7 @@ func (l *Log) EnforceRetention() error {
 			return err
 		}
 	}
-	l.logger().Info("deleted old segments", "segments", len(expired), "bytes", totalSize(expired), "start_offset", l.start.Load())
+	l.dir.logger().Info("deleted old segments", "segments", len(expired), "bytes", totalSize(expired), "start_offset", l.start.Load())
 	return nil
 }
 
@@ -121,9 +121,9 @@ func (l *Log) lastTime(s *segment) int64 {
 	if s.maxTime >= 0 {
 		return s.maxTime
 	}
-	info, err := l.env.FS.Stat(s.file.name())
+	info, err := l.env.FS.Stat(s.file.path())
 	if err != nil {
-		l.report("could not find a segment's age", l.storageError(err))
+		l.report("could not find a segment's age", l.env.storageError(err))
 		return time.Now().UnixMilli()
 	}
 	return info.ModTime.UnixMilli()
@@ -132,31 +132,31 @@ func (l *Log) lastTime(s *segment) int64 {
 // deleteOldest syncs after each segment, so that a crash cannot bring one back without those after it.
 func (l *Log) deleteOldest(s *segment) error {
 	l.mu.Lock()
-	path, err := l.unlink(s)
+	name, err := l.unlink(s)
 	if err == nil {
 		l.segments = slices.Delete(l.segments, 0, 1)
 		l.raiseStart(l.segments[0].base)
 		l.dropAborts(0, l.segments[0].base)
 		s.retired = true
-		defer l.closeAndRemove(s, path) // outside mu: removing a large file is slow
+		defer l.closeAndRemove(s, name) // outside mu: removing a large file is slow
 	}
 	l.mu.Unlock()
 	if err == nil {
-		err = l.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix)
+		err = l.dir.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix)
 	}
 	if err == nil {
-		err = l.env.FS.SyncDir(l.dir)
+		err = l.dir.sync()
 	}
 	return l.checkWrite(err)
 }
 
 // unlink takes away a segment's name, which is quick and safe under a reader.
 // The serial number keeps it apart from an earlier one that is still being read. The caller holds mu.
-func (l *Log) unlink(s *segment) (path string, err error) {
+func (l *Log) unlink(s *segment) (name string, err error) {
 	if l.unusable != nil {
 		return "", l.unusable
 	}
 	l.retirements++
-	path = l.offsetPath(s.base, fmt.Sprintf("%s.%d%s", logSuffix, l.retirements, deletedSuffix))
-	return path, s.file.rename(path)
+	name = offsetName(s.base, fmt.Sprintf("%s.%d%s", logSuffix, l.retirements, deletedSuffix))
+	return name, s.file.rename(name)
 }

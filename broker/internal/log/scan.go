@@ -10,7 +10,7 @@ import (
 // else uses the log yet, so they take no lock.
 
 func (l *Log) measure(s *segment) error {
-	info, err := l.env.FS.Stat(s.file.path)
+	info, err := l.env.FS.Stat(s.file.path())
 	s.size, s.created = info.Size, info.ModTime.UnixMilli()
 	return err
 }
@@ -84,8 +84,8 @@ func (l *Log) checkTail(s *segment) error {
 	if s.size == 0 {
 		return nil
 	}
-	offsets, offsetsOK, offsetsErr := l.readLastEntry(l.offsetPath(s.base, indexSuffix), offsetEntrySize)
-	times, timesOK, timesErr := l.readLastEntry(l.offsetPath(s.base, timeIndexSuffix), timeEntrySize)
+	offsets, offsetsOK, offsetsErr := l.readLastEntry(l.dir.offsetPath(s.base, indexSuffix), offsetEntrySize)
+	times, timesOK, timesErr := l.readLastEntry(l.dir.offsetPath(s.base, timeIndexSuffix), timeEntrySize)
 	if err := errors.Join(offsetsErr, timesErr); err != nil {
 		return err
 	}

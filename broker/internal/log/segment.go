@@ -37,7 +37,7 @@ type segment struct {
 }
 
 func (l *Log) newSegment(base int64) *segment {
-	s := &segment{base: base, file: &segmentFile{env: l.env, path: l.offsetPath(base, logSuffix)}, created: time.Now().UnixMilli()}
+	s := &segment{base: base, file: &segmentFile{dir: l.dir, name: offsetName(base, logSuffix)}, created: time.Now().UnixMilli()}
 	s.forget()
 	return s
 }
@@ -54,7 +54,7 @@ func (l *Log) addSegment(base int64) error {
 		return err
 	}
 	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, logSuffix} {
-		if err := vfs.WriteFile(l.env.FS, l.offsetPath(base, suffix), nil); err != nil {
+		if err := vfs.WriteFile(l.env.FS, l.dir.offsetPath(base, suffix), nil); err != nil {
 			return err
 		}
 	}

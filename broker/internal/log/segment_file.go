@@ -6,17 +6,18 @@ import (
 	"github.com/ottla/ottla/broker/internal/vfs"
 )
 
-// segmentFile is a .log file that opens on demand and counts its users, so that
-// it can be closed when idle and deleted under a reader.
+// segmentFile is a .log file that opens on demand, so that it can be closed when
+// idle or when too many are open, and that is not removed while a Slice refers to it.
 type segmentFile struct {
-	env *Env
+	dir *directory
 
 	mu       sync.Mutex
-	path     string
-	file     vfs.File // nil while closed
-	users    int
-	used     bool   // since the last closeIfIdle
-	onClosed func() // set by closeWhenReleased
+	name     string
+	file     vfs.File // The file is nil while it is closed.
+	users    int      // Each user needs the file to stay open.
+	pins     int      // Each pin needs it only to exist.
+	used     bool     // Somebody has used it since the last closeIfIdle.
+	onClosed func()   // It is set by closeWhenReleased.
 }
 
 // acquire returns the open file, which stays open until release.
@@ -24,46 +25,59 @@ func (f *segmentFile) acquire() (vfs.File, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.file == nil {
-		file, err := f.env.FS.Open(f.path)
+		file, err := f.dir.open(f.name)
 		if err != nil {
 			return nil, err
 		}
 		f.file = file
-		f.env.openFiles.Add(1)
+		f.dir.env.openFiles.Add(1)
 	}
 	f.users++
 	f.used = true
 	return f.file, nil
 }
 
-func (f *segmentFile) release() {
+func (f *segmentFile) release() { f.letGo(&f.users) }
+
+// pin keeps the file from being removed until unpin. It costs no descriptor,
+// so one fetch can hold slices of more files than the process may open.
+func (f *segmentFile) pin() {
 	f.mu.Lock()
-	f.users--
-	onClosed := f.onClosed
-	last := f.users == 0
-	if last && (onClosed != nil || f.env.openFiles.Load() > int64(f.env.MaxOpenFiles)) {
+	defer f.mu.Unlock()
+	f.pins++
+}
+
+func (f *segmentFile) unpin() { f.letGo(&f.pins) }
+
+func (f *segmentFile) letGo(count *int) {
+	f.mu.Lock()
+	*count--
+	env, onClosed := f.dir.env, f.onClosed
+	finished := onClosed != nil && f.users+f.pins == 0
+	if finished || f.users == 0 && env.openFiles.Load() > int64(env.MaxOpenFiles) {
 		f.close()
 	}
 	f.mu.Unlock()
-	if last && onClosed != nil {
+	if finished {
 		onClosed()
 	}
 }
 
-// closeWhenReleased closes the file for good, now or at the last release, and then calls onClosed.
+// closeWhenReleased closes the file for good, now or when its last user or pin has gone, and then calls onClosed.
 func (f *segmentFile) closeWhenReleased(onClosed func()) {
 	f.mu.Lock()
 	f.onClosed = onClosed
-	f.users++
+	f.pins++
 	f.mu.Unlock()
-	f.release()
+	f.unpin()
 }
 
 // closeIfIdle closes the file if nobody has used it since the last call, and reports that.
-func (f *segmentFile) closeIfIdle() (idle bool) {
+func (f *segmentFile) closeIfIdle() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	idle, f.used = !f.used && f.users == 0, false
+	idle := !f.used && f.users == 0
+	f.used = false
 	if idle {
 		f.close()
 	}
@@ -85,24 +99,24 @@ func (f *segmentFile) close() {
 	}
 	// Some network file systems report a failed write only here.
 	if err := f.file.Close(); err != nil {
-		f.env.OnFailure(err)
+		f.dir.env.OnFailure(err)
 	}
 	f.file = nil
-	f.env.openFiles.Add(-1)
+	f.dir.env.openFiles.Add(-1)
 }
 
-func (f *segmentFile) name() string {
+func (f *segmentFile) path() string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.path
+	return f.dir.path(f.name)
 }
 
 func (f *segmentFile) rename(to string) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := f.env.FS.Rename(f.path, to)
+	err := f.dir.env.FS.Rename(f.dir.path(f.name), f.dir.path(to))
 	if err == nil {
-		f.path = to
+		f.name = to
 	}
 	return err
 }

@@ -9,10 +9,10 @@ import (
 )
 
 // Slice is a run of whole batches in a segment's file. It stays readable until
-// Release, even if the segment or its topic is deleted meanwhile.
+// Release, even if the segment or its topic is deleted meanwhile. It needs the
+// file to be open only while it is being read.
 type Slice struct {
-	owner            *segmentFile
-	file             vfs.File
+	file             *segmentFile
 	position, length int64
 	first, next      int64 // The slice covers these offsets.
 	// mayStartEmpty says that the first batch may have no record from first on.
@@ -27,8 +27,8 @@ func (s Slice) NextOffset() int64 { return s.next }
 
 // Release ends the use of the slice. Call it once; on an empty slice it does nothing.
 func (s Slice) Release() {
-	if s.owner != nil {
-		s.owner.release()
+	if s.file != nil {
+		s.file.unpin()
 	}
 }
 
@@ -37,24 +37,27 @@ func (s Slice) AppendTo(dst []byte) ([]byte, error) {
 	if s.length == 0 {
 		return dst, nil
 	}
+	file, err := s.file.acquire()
+	if err != nil {
+		return dst, s.file.dir.env.storageError(err)
+	}
+	defer s.file.release()
 	grown := slices.Grow(dst, s.Len())[:len(dst)+s.Len()]
-	if err := s.readAt(grown[len(dst):], 0); err != nil {
+	if err := s.readAt(file, grown[len(dst):], 0); err != nil {
 		return dst, err
 	}
 	return grown, nil
 }
 
-func (s Slice) readAt(p []byte, at int64) error {
-	n, err := s.file.ReadAt(p, s.position+at)
-	switch {
-	case n == len(p):
+func (s Slice) readAt(file vfs.File, p []byte, at int64) error {
+	n, err := file.ReadAt(p, s.position+at)
+	if n == len(p) {
 		return nil
-	case err == io.EOF:
-		err = &DamageError{File: s.owner.name(), Position: s.position, Reason: fmt.Sprintf("the file has lost its bytes from position %d on", s.position+at+int64(n))}
-	case breaksDisk(err):
-		s.owner.env.OnFailure(err)
 	}
-	return StorageError(err)
+	if err == io.EOF {
+		err = &DamageError{File: s.file.path(), Position: s.position, Reason: fmt.Sprintf("the file has lost its bytes from position %d on", s.position+at+int64(n))}
+	}
+	return s.file.dir.env.storageError(err)
 }
 
 // WriteTo writes the slice's bytes to w. If w is a socket and the system allows
@@ -63,7 +66,13 @@ func (s Slice) WriteTo(w io.Writer) (written int64, err error) {
 	if s.length == 0 {
 		return 0, nil
 	}
-	if written, err = sendfile(w, s.file, s.position, s.length); err != nil || written == s.length {
+	file, err := s.file.acquire()
+	if err != nil {
+		return 0, s.file.dir.env.storageError(err)
+	}
+	defer s.file.release()
+	written, err = sendfile(w, file, s.position, s.length)
+	if err != nil || written == s.length {
 		return written, err
 	}
 	buffer := getBuffer()
@@ -71,7 +80,7 @@ func (s Slice) WriteTo(w io.Writer) (written int64, err error) {
 	*buffer = slices.Grow((*buffer)[:0], int(min(s.length, scanChunk)))
 	for written < s.length {
 		chunk := (*buffer)[:min(s.length-written, scanChunk)]
-		if err := s.readAt(chunk, written); err != nil {
+		if err := s.readAt(file, chunk, written); err != nil {
 			return written, err
 		}
 		n, err := w.Write(chunk)

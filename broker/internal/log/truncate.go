@@ -37,7 +37,7 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 	}
 	position, end, err := l.findCut(l.segments[kept-1], offset)
 	if err != nil {
-		return l.storageError(err)
+		return l.env.storageError(err)
 	}
 	if err := l.disown(end, checkpoint); err != nil {
 		return err
@@ -87,7 +87,7 @@ func (l *Log) restartAt(offset int64, checkpoint func() error) error {
 		err = l.addSegment(offset)
 	}
 	if err == nil {
-		err = l.env.FS.SyncDir(l.dir)
+		err = l.dir.sync()
 	}
 	if err != nil {
 		if len(l.segments) == 0 {
@@ -151,10 +151,10 @@ func (l *Log) disown(end int64, checkpoint func() error) error {
 
 func (l *Log) dropSnapshots(above int64) error {
 	for n := len(l.snapshots); n > 0 && l.snapshots[n-1] > above; n-- {
-		if err := l.removeFiles(l.snapshots[n-1], snapshotSuffix); err != nil {
+		if err := l.dir.removeFiles(l.snapshots[n-1], snapshotSuffix); err != nil {
 			return err
 		}
-		if err := l.env.FS.SyncDir(l.dir); err != nil {
+		if err := l.dir.sync(); err != nil {
 			return err
 		}
 		l.snapshots = l.snapshots[:n-1]
@@ -165,15 +165,15 @@ func (l *Log) dropSnapshots(above int64) error {
 func (l *Log) dropSegments(kept int) error {
 	for len(l.segments) > kept {
 		s := l.active()
-		path, err := l.unlink(s)
+		name, err := l.unlink(s)
 		if err != nil {
 			return err
 		}
 		l.segments, s.retired = l.segments[:len(l.segments)-1], true
-		err = l.env.FS.SyncDir(l.dir)
-		l.closeAndRemove(s, path)
+		err = l.dir.sync()
+		l.closeAndRemove(s, name)
 		if err == nil { // the marker has to outlast its segment
-			err = l.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix)
+			err = l.dir.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix)
 		}
 		if err != nil {
 			return err
@@ -225,7 +225,7 @@ func (ps *producers) reach(offset int64) bool {
 func (l *Log) rebuildProducers() error {
 	state, from := producers{}, int64(0)
 	if n := len(l.snapshots); n > 0 {
-		data, err := vfs.ReadFile(l.env.FS, l.offsetPath(l.snapshots[n-1], snapshotSuffix))
+		data, err := vfs.ReadFile(l.env.FS, l.dir.offsetPath(l.snapshots[n-1], snapshotSuffix))
 		if ignoreMissing(err) != nil {
 			return err
 		}

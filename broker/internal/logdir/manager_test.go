@@ -421,3 +421,38 @@ func TestOldestSegmentRemovedWhileStoppedIsReported(t *testing.T) {
 	Check(n.open("/logs"))
 	wantEqual(t, "warnings at the next start", n.messages.Take(), "")
 }
+
+func TestSlicesOfEveryPartitionAreHeldWithFewFilesOpen(t *testing.T) {
+	n := startNode("/logs")
+	const partitions, mayStayOpen = 300, 100
+	var names []metadata.TopicPartition
+	var held []log.Slice
+	for i := range partitions {
+		l := n.ensure(orders(i), "retention.bytes=0")
+		Put(l, "k", fmt.Sprint(i))
+		names = append(names, orders(i))
+		held = append(held, Must(l.Read(0, 1, 100, true)))
+	}
+	readAll := func(when string) {
+		for i, slice := range held {
+			wantEqual(t, "value "+when, Decode(Split(Must(slice.AppendTo(nil))), 0)[0].Value, fmt.Sprint(i))
+			if open := n.disk.OpenFiles(); open > mayStayOpen {
+				t.Fatalf("%d files are open %s", open, when)
+			}
+		}
+	}
+	readAll("at first")
+	Check(n.Delete(names[:partitions/2]...))
+	n.EnforceRetention()
+	readAll("after deletion and retention")
+	Check(n.Delete(names[partitions/2:]...))
+	for _, name := range names {
+		Put(Must(n.Ensure(name, metadata.TopicID{2}, Config())), "k", "of a new topic")
+	}
+	readAll("once the topic has been made again")
+	for _, slice := range held {
+		slice.Release()
+	}
+	wantEqual(t, "directories", len(subdirs(n.disk, "/logs")), partitions)
+	wantEqual(t, "warnings", n.messages.Take(), "")
+}
