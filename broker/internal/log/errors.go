@@ -73,10 +73,15 @@ func (l *Log) closedError() error {
 	return refuse(protocol.ErrNotLeaderOrFollower, "the log of %s is closed", l.dir.partition)
 }
 
+// MayPass reports whether an error of Open or Recover came from the disk or the system, and not from what the files hold.
+func MayPass(err error) bool {
+	return !errors.Is(err, ErrNoLog) && !errors.Is(err, ErrUnidentified) && !errors.Is(err, errRecordsLost) && asDamage(err) == nil
+}
+
 // breaksDisk tells a failing disk from a full one, from a damaged file and from a refusal.
 func breaksDisk(err error) bool {
 	_, refusal := errors.AsType[*Error](err)
-	return !refusal && !errors.Is(err, ErrNoLog) && !errors.Is(err, ErrUnidentified) && !vfs.IsExhausted(err) && asDamage(err) == nil
+	return !refusal && MayPass(err) && !vfs.IsExhausted(err)
 }
 
 // storageError wraps err for the caller, and reports it if the disk is at fault.
@@ -100,6 +105,7 @@ func (l *Log) writeFailed(err error) error {
 func (l *Log) fail(err error) error {
 	if l.unusable == nil {
 		l.unusable = StorageError(err)
+		l.failed = true
 		l.env.OnFailure(err)
 	}
 	return StorageError(err)

@@ -15,6 +15,8 @@ const (
 	keptSnapshots = 2 // the second saves a full scan if the newest is torn
 	// snapshotBytes is the growth at which Tidy takes a snapshot of a log that is never idle.
 	snapshotBytes = 64 << 20
+	// flushRetryPause follows a failure of the sync that flush.ms asks for.
+	flushRetryPause = time.Second
 )
 
 // Flush makes every record appended so far survive a power cut.
@@ -41,6 +43,7 @@ type flushJob struct {
 type segmentWrites struct {
 	segment *segment
 	made    uint64
+	size    int64
 }
 
 // flush syncs the segments and their directory. It needs no free space. The caller holds flushMu.
@@ -65,6 +68,7 @@ func (l *Log) flush() error {
 	defer l.mu.Unlock()
 	for _, w := range job.segments {
 		w.segment.writes.synced = w.made
+		w.segment.syncedSize = w.size
 	}
 	for _, s := range job.markers {
 		s.hasMarker = false
@@ -80,7 +84,7 @@ func (l *Log) planFlush() (flushJob, error) {
 	job := flushJob{end: l.end.Load(), dirChanges: l.dirChanges}
 	for _, s := range l.segments {
 		if s.writes.pending() {
-			job.segments = append(job.segments, segmentWrites{s, s.writes.made})
+			job.segments = append(job.segments, segmentWrites{s, s.writes.made, s.size})
 		}
 		if s.hasMarker {
 			job.markers = append(job.markers, s)
@@ -128,12 +132,23 @@ func (l *Log) setFlushTimer(config *Config) {
 	if l.flushTimerSet || config.FlushMillis > longest || l.flushed.Load() == l.end.Load() {
 		return
 	}
+	l.scheduleFlush(time.Duration(config.FlushMillis) * time.Millisecond)
+}
+
+// scheduleFlush tries again until the log is synced or stopped. The caller holds mu.
+func (l *Log) scheduleFlush(delay time.Duration) {
 	l.flushTimerSet = true
-	l.env.Schedule("log-flush", time.Duration(config.FlushMillis)*time.Millisecond, func() {
+	l.env.Schedule("log-flush", delay, func() {
 		l.mu.Lock()
 		l.flushTimerSet = false
 		l.mu.Unlock()
-		l.report("could not flush the log", l.Flush())
+		err := l.Flush()
+		l.report("could not flush the log", err)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if err != nil && l.unusable == nil && !l.flushTimerSet {
+			l.scheduleFlush(flushRetryPause)
+		}
 	})
 }
 

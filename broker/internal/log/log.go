@@ -36,8 +36,8 @@ type Env struct {
 	Logger *slog.Logger
 	// Schedule runs task once, later and on another goroutine.
 	Schedule func(name string, delay time.Duration, task func())
-	// OnFailure hears of each I/O error that shows the disk to be broken. It
-	// is called with locks held, so it must not use a log.
+	// OnFailure hears of each I/O error that shows the disk to be broken, or that has
+	// stopped a log. It is called with locks held, so it must not use a log.
 	OnFailure func(error)
 	// MaxOpenFiles is how many segment files may stay open between uses.
 	MaxOpenFiles int
@@ -84,6 +84,7 @@ type Log struct {
 
 	mu            sync.Mutex // guards the rest, and the segments' fields
 	unusable      error      // why the log refuses all work: closed or failed
+	failed        bool       // A write or a sync of its own has failed.
 	topicID       metadata.TopicID
 	segments      []*segment // never empty; the last is active
 	foreign       []int64    // in the names of .log files that are not segments
@@ -142,6 +143,13 @@ func (l *Log) SetConfig(config Config) {
 	defer l.mu.Unlock()
 	l.flushTimerSet = false // the old timer may be far off
 	l.setFlushTimer(&config)
+}
+
+// Err returns why the log refuses all work, or nil.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unusable
 }
 
 // CutShort reports whether Open found that synced records had gone from the log's end.
@@ -221,22 +229,28 @@ func (l *Log) Abandon(cause error) {
 
 // Remove closes the log and renames its directory to trashDir. Once that is synced,
 // the caller calls discard, and the files go as soon as the last Slice has been released.
+// After an error it may be called again.
 func (l *Log) Remove(trashDir string) (discard func(), err error) {
 	defer l.exclude()()
 	l.shut(l.closedError())
 	if err := l.dir.moveTo(trashDir); err != nil {
-		return nil, l.env.storageError(err)
+		return nil, err
 	}
 	return l.settle, nil
 }
 
-// MoveAway renames a partition's directory for good. Were it emptied without the
-// sync, a power cut could bring it back with only some of its files.
-func (e *Env) MoveAway(dir, to string) error {
-	if err := e.FS.Rename(dir, to); err != nil {
-		return err
+// Discard removes a directory that is no longer needed, now or as soon as the disk allows it.
+func (e *Env) Discard(dir string) {
+	e.removeEventually(func() error { return vfs.RemoveAll(e.FS, dir) }, time.Second)
+}
+
+// removeEventually is only for names that are never used again.
+func (e *Env) removeEventually(remove func() error, pause time.Duration) {
+	const longestPause = 5 * time.Minute
+	if err := remove(); err != nil {
+		e.Logger.Warn("could not remove a file that is no longer needed; trying again", "error", err, "after", pause)
+		e.Schedule("log-removal", pause, func() { e.removeEventually(remove, min(2*pause, longestPause)) })
 	}
-	return e.FS.SyncDir(filepath.Dir(dir))
 }
 
 // exclude ends background work for good, and keeps it out until its result is called.
@@ -268,17 +282,15 @@ func (l *Log) closeAndRemove(s *segment, name string) {
 	l.lingering.Add(1)
 	s.file.closeWhenReleased(func() {
 		if name != "" {
-			l.dir.removeLeftover(name)
+			path := l.dir.path(name)
+			l.env.removeEventually(func() error { return vfs.RemoveIfExists(l.env.FS, path) }, time.Second)
 		}
 		l.settle()
 	})
 }
 
 func (l *Log) settle() {
-	if l.lingering.Add(-1) > 0 {
-		return
-	}
-	if err := vfs.RemoveAll(l.env.FS, l.dir.path("")); err != nil {
-		l.dir.logger().Warn("could not remove a file that is no longer needed; the next start will", "error", err)
+	if l.lingering.Add(-1) == 0 {
+		l.env.Discard(l.dir.path(""))
 	}
 }

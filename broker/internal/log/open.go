@@ -272,6 +272,8 @@ func (ld *loader) setOffsets(checkpoint Offsets) {
 	for _, s := range ld.segments {
 		if s.end > ld.synced {
 			s.writes.made++
+		} else {
+			s.syncedSize = s.size
 		}
 	}
 }

@@ -137,6 +137,7 @@ func (l *Log) deleteOldest(s *segment) error {
 		l.segments = slices.Delete(l.segments, 0, 1)
 		l.raiseStart(l.segments[0].base)
 		l.dropAborts(0, l.segments[0].base)
+		l.dirChanges.made++ // If the sync below fails, the next removal begins with one.
 		s.retired = true
 		defer l.closeAndRemove(s, name) // outside mu: removing a large file is slow
 	}

@@ -27,8 +27,9 @@ type segment struct {
 	created   int64 // stands in for a missing firstTime
 
 	writes       syncState
-	hasMarker    bool // an .unflushed file has its base offset
-	savedAborts  int  // the number of entries in its .txnindex, or staleAborts
+	syncedSize   int64 // At least this much of the file is synced.
+	hasMarker    bool  // an .unflushed file has its base offset
+	savedAborts  int   // the number of entries in its .txnindex, or staleAborts
 	retired      bool
 	damageLogged atomic.Bool
 

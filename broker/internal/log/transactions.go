@@ -128,6 +128,9 @@ func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
 func (l *Log) CheckTicket(producerID int64, epoch int16, ticket Ticket) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return l.unusable
+	}
 	return l.producers.byID[producerID].checkTicket(producerID, epoch, ticket)
 }
 

@@ -50,7 +50,9 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 		err = l.rebuildProducers()
 	}
 	if err != nil {
-		return l.fail(err) // memory and disk may differ now
+		// Memory and disk may differ now. Recover may find the log cut anywhere from end on.
+		l.end.Store(end)
+		return l.fail(err)
 	}
 	if len(l.aborts.within(end, never)) > 0 {
 		l.active().savedAborts = staleAborts
@@ -93,6 +95,9 @@ func (l *Log) restartAt(offset int64, checkpoint func() error) error {
 		if len(l.segments) == 0 {
 			l.segments = append(l.segments, last)
 		}
+		// Recover may find any part of the log gone.
+		l.end.Store(0)
+		l.flushed.Store(0)
 		return l.fail(err)
 	}
 	l.producers, l.epochs, l.unsnapshotted = producers{}, nil, 0
@@ -198,6 +203,7 @@ func (l *Log) shortenActive(position, end int64) error {
 	offsets, times := s.index.offsets, s.index.times
 	s.forget()
 	s.size = position
+	s.syncedSize = position
 	s.index.offsets = slices.Clone(offsets[:offsetEntrySize*offsets.countWhile(func(_, at int64) bool { return at < position })])
 	s.index.times = slices.Clone(times[:timeEntrySize*times.countWhile(func(_, last int64) bool { return s.base+last < end })])
 	if n := s.index.times.count(); n > 0 {

@@ -32,10 +32,12 @@ func orders(n int) metadata.TopicPartition {
 // node is a manager on a disk in memory.
 type node struct {
 	*logdir.Manager
-	disk     *vfs.Mem
-	tasks    Tasks
-	messages Messages
-	offline  []metadata.TopicPartition
+	disk      *vfs.Mem
+	tasks     Tasks
+	messages  Messages
+	offline   []metadata.TopicPartition
+	comebacks int
+	allFailed error
 }
 
 func startNode(dirs ...string) *node {
@@ -47,7 +49,9 @@ func startNode(dirs ...string) *node {
 func (n *node) options(dirs ...string) logdir.Options {
 	return logdir.Options{
 		FS: n.disk, Dirs: dirs, Logger: n.messages.Logger(), Schedule: n.tasks.Schedule, MaxOpenFiles: 100,
-		OnOffline: func(_ string, partitions []metadata.TopicPartition, _ error) { n.offline = partitions },
+		OnOffline:   func(_ string, partitions []metadata.TopicPartition, _ error) { n.offline = partitions },
+		OnOnline:    func() { n.comebacks++ },
+		OnAllFailed: func(cause error) { n.allFailed = cause },
 	}
 }
 

@@ -17,6 +17,8 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
+var errNotLoaded = log.StorageError(errors.New("the partition's log has not been loaded yet"))
+
 // Progress says how many partitions Load has finished.
 type Progress struct{ Done, Total int }
 
@@ -38,6 +40,7 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		if err != nil {
 			m.markOffline(d, err)
 		}
+		d.listed = err == nil
 		found = append(found, partitions...)
 	}
 
@@ -47,7 +50,9 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		if ctx.Err() != nil {
 			return
 		}
-		m.openLog(found[i])
+		if found[i].dir.err() == nil {
+			m.openLog(found[i])
+		}
 		progressMu.Lock()
 		defer progressMu.Unlock()
 		if state.Done++; progress != nil {
@@ -55,7 +60,7 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		}
 	})
 	for _, p := range found {
-		if !errors.Is(p.loadErr, log.ErrNoLog) {
+		if !errors.Is(p.cause, log.ErrNoLog) {
 			m.add(p)
 		}
 	}
@@ -64,23 +69,33 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 	}
 	m.loaded = true
 	m.checkpointAll() // recovery may have moved offsets back
+	for _, d := range m.dirs {
+		m.scheduleRecovery(d)
+	}
 	return m.requireOnline()
 }
 
 func (m *Manager) openLog(p *partition) {
-	if p.dir.err() != nil {
+	opened, err := log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name])
+	if err == nil {
+		p.log = opened
+		p.setState(loaded, nil)
+		m.checkStart(p)
 		return
 	}
-	p.log, p.loadErr = log.Open(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name])
-	if errors.Is(p.loadErr, log.ErrNoLog) {
-		m.options.Logger.Warn("skipping a directory that holds no log", "file", p.path())
-	} else if errors.Is(p.loadErr, log.ErrUnidentified) {
-		m.options.Logger.Warn("leaving a directory as it is until a topic claims it", "file", p.path(), "reason", p.loadErr)
-	} else if p.loadErr != nil {
-		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", p.loadErr)
-		p.foundID, _ = p.dir.env.ReadTopicID(p.path()) // zero means unknown
+	if log.MayPass(err) {
+		p.setState(failed, err)
 	} else {
-		m.checkStart(p)
+		p.setState(damaged, err)
+	}
+	switch {
+	case errors.Is(err, log.ErrNoLog):
+		m.options.Logger.Warn("skipping a directory that holds no log", "file", p.path())
+	case errors.Is(err, log.ErrUnidentified):
+		m.options.Logger.Warn("leaving a directory as it is until a topic claims it", "file", p.path(), "reason", err)
+	default:
+		m.options.Logger.Error("a partition is offline, as its log cannot be loaded", "partition", p.name.String(), "error", err)
+		p.foundID, _ = p.dir.env.ReadTopicID(p.path()) // Zero stands for an id that is not known.
 	}
 }
 
@@ -110,11 +125,9 @@ func (m *Manager) prepare(d *directory) (found []*partition, err error) {
 		name, isPartition := parsePartitionDir(entry.Name)
 		switch {
 		case isPartition && m.isDir(d, entry):
-			found = append(found, &partition{name: name, dir: d})
+			found = append(found, &partition{name: name, dir: d, cause: errNotLoaded})
 		case entry.IsDir && isSetAside(entry.Name, deleteSuffix):
-			if err := vfs.RemoveAll(disk, d.file(entry.Name)); err != nil {
-				m.options.Logger.Warn("could not remove a deleted partition", "error", err)
-			}
+			d.env.Discard(d.file(entry.Name))
 		case entry.IsDir && isSetAside(entry.Name, straySuffix):
 			m.options.Logger.Warn("skipping a partition of an earlier topic; delete it if it is not needed", "file", d.file(entry.Name))
 		case !isOwnFile(entry.Name):

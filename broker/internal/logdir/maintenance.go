@@ -29,20 +29,20 @@ func (m *Manager) SaveStarts(names ...metadata.TopicPartition) []error {
 	return failures
 }
 
-// serving returns the logs that are online and that wanted, if not nil, accepts.
+// serving returns copies of the partitions that are online and whose logs wanted, if not nil, accepts.
 // A log that nobody has claimed lacks its topic's settings, so it is left alone.
-func (m *Manager) serving(wanted func(*log.Log) bool) (found []*partition) {
+func (m *Manager) serving(wanted func(*log.Log) bool) (found []partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, candidates := range m.partitions {
-		if p := candidates[0]; !m.closed && p.claimed && p.dir.failure.Load() == nil && (wanted == nil || wanted(p.log)) {
-			found = append(found, p)
+		if p := candidates[0]; !m.closed && p.claimed && p.err() == nil && (wanted == nil || wanted(p.log)) {
+			found = append(found, *p)
 		}
 	}
 	return found
 }
 
-func (m *Manager) report(p *partition, message string, err error) {
+func (m *Manager) report(p partition, message string, err error) {
 	if err != nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) { // not closed or deleted meanwhile
 		m.options.Logger.Warn(message, "partition", p.name.String(), "error", err)
 	}
@@ -68,7 +68,7 @@ func (m *Manager) Compact(ctx context.Context) {
 // Checkpoint forgets expired producers, closes idle files, takes the snapshots
 // that are due, and writes the checkpoint files if they have changed.
 func (m *Manager) Checkpoint() {
-	due := slices.DeleteFunc(m.serving(nil), func(p *partition) bool { return !p.log.Tidy(m.options.ProducerExpiry) })
+	due := slices.DeleteFunc(m.serving(nil), func(p partition) bool { return !p.log.Tidy(m.options.ProducerExpiry) })
 	SyncTogether(len(due), func(i int) {
 		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
 	})

@@ -40,8 +40,12 @@ type Options struct {
 	// Schedule runs a task once, later and on another goroutine, and must not
 	// block. The default is time.AfterFunc.
 	Schedule func(name string, delay time.Duration, task func())
-	// OnOffline is called, through Schedule, when a directory has failed.
+	// OnOffline is called, through Schedule, with the partitions whose logs a failure has stopped.
 	OnOffline func(dir string, partitions []metadata.TopicPartition, cause error)
+	// OnOnline is called, through Schedule, when Reopen may succeed for a partition that was offline.
+	OnOnline func()
+	// OnAllFailed is called, through Schedule, when no directory works and none is likely to again.
+	OnAllFailed func(cause error)
 	// CleanerBufferBytes bounds the memory for keys in a compaction. The default is 128 MiB.
 	CleanerBufferBytes int64
 	// ProducerExpiry is how long an idle producer is remembered. The default is a day.
@@ -56,6 +60,15 @@ func (o *Options) setDefaults() {
 	o.CleanerBufferBytes = cmp.Or(o.CleanerBufferBytes, 128<<20)
 	o.ProducerExpiry = cmp.Or(o.ProducerExpiry, 24*time.Hour)
 	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, min(4096, vfs.OpenFileLimit()/8))
+	if o.OnOffline == nil {
+		o.OnOffline = func(string, []metadata.TopicPartition, error) {}
+	}
+	if o.OnOnline == nil {
+		o.OnOnline = func() {}
+	}
+	if o.OnAllFailed == nil {
+		o.OnAllFailed = func(error) {}
+	}
 	if o.Schedule == nil {
 		o.Schedule = func(_ string, delay time.Duration, task func()) { time.AfterFunc(delay, task) }
 	}
@@ -77,20 +90,27 @@ type Manager struct {
 
 // directory is one log directory.
 type directory struct {
-	path    string
-	env     *log.Env
-	failure atomic.Pointer[error] // set once, when it goes offline
+	path          string
+	env           *log.Env
+	outage        atomic.Pointer[outage] // It is nil while the directory is online.
+	failureQueued atomic.Bool            // The scheduler has a task that stops its failed logs.
 
 	lock        io.Closer
-	identity    *identity // nil until it has a meta.properties
+	identity    *identity // It is nil until the directory has a meta.properties.
 	wasUnclean  bool
+	listed      bool // Load has found all its partitions. Without that it cannot come back online.
 	partitions  int
 	checkpoints checkpoints
+	recovery    recovery
+	// removals are the partitions that are no longer held, and whose directories still have their names.
+	removals map[metadata.TopicPartition]*partition
+	// discards remove the files of deleted partitions. They wait until the new names are synced.
+	discards []func()
 }
 
 func (d *directory) err() error {
-	if cause := d.failure.Load(); cause != nil {
-		return fmt.Errorf("log directory %s is offline: %w", d.path, *cause)
+	if current := d.outage.Load(); current != nil {
+		return fmt.Errorf("log directory %s is offline: %w", d.path, current.cause)
 	}
 	return nil
 }
@@ -125,7 +145,7 @@ func (m *Manager) openDirectory(path string) error {
 	if slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.path == path }) {
 		return fmt.Errorf("log directory %s is listed twice", path)
 	}
-	d, disk := &directory{path: path}, m.options.FS
+	d, disk := &directory{path: path, removals: map[metadata.TopicPartition]*partition{}}, m.options.FS
 	d.env = &log.Env{
 		FS: disk, Logger: m.options.Logger, Schedule: m.options.Schedule,
 		OnFailure:    func(cause error) { m.fail(d, cause) },
@@ -167,41 +187,6 @@ func (m *Manager) requireOnline() error {
 	return fmt.Errorf("no log directory can be used: %w", errors.Join(causes...))
 }
 
-func (m *Manager) markOffline(d *directory, cause error) (first bool) {
-	if first = d.failure.CompareAndSwap(nil, &cause); first {
-		m.options.Logger.Error("a log directory is offline until it is repaired and the broker restarted", "dir", d.path, "error", cause)
-	}
-	return first
-}
-
-// fail takes a directory offline. Its caller may hold any lock, so the work is scheduled.
-func (m *Manager) fail(d *directory, cause error) {
-	if !m.markOffline(d, cause) {
-		return
-	}
-	m.options.Schedule("log-directory-failure", 0, func() {
-		var names []metadata.TopicPartition
-		for _, p := range m.collect(func(p *partition) bool { return p.dir == d && p.log != nil }) {
-			p.log.Abandon(d.err())
-			names = append(names, p.name)
-		}
-		if m.options.OnOffline != nil {
-			m.options.OnOffline(d.path, names, cause)
-		}
-	})
-}
-
-// check takes a directory offline for an error that is not a passing shortage.
-func (m *Manager) check(d *directory, err error) error {
-	if err == nil {
-		return nil
-	}
-	if !vfs.IsExhausted(err) {
-		m.fail(d, err)
-	}
-	return log.StorageError(err)
-}
-
 // NeedsRecovery reports whether a directory was in use and not shut down cleanly.
 func (m *Manager) NeedsRecovery() bool {
 	return slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.wasUnclean })
@@ -231,7 +216,7 @@ func (m *Manager) Close() error {
 		return nil
 	}
 	m.closed = true
-	open := m.collectLocked(func(p *partition) bool { return p.log != nil })
+	open := m.collect(func(p *partition) bool { return p.log != nil })
 	failures := make([]error, len(open))
 	SyncTogether(len(open), func(i int) {
 		if p := open[i]; p.dir.err() != nil {
@@ -265,7 +250,7 @@ func (m *Manager) Abandon() error {
 		return nil
 	}
 	m.closed = true
-	for _, p := range m.collectLocked(func(p *partition) bool { return p.log != nil }) {
+	for _, p := range m.collect(func(p *partition) bool { return p.log != nil }) {
 		p.log.Abandon(errors.New("the node has stopped"))
 	}
 	return m.unlock()
@@ -297,4 +282,9 @@ func inParallel(n, workers int, do func(i int)) {
 	}
 	work()
 	group.Wait()
+}
+
+func exists(disk vfs.FS, path string) bool {
+	_, err := disk.Stat(path)
+	return err == nil
 }

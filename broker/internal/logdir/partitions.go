@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -21,14 +22,40 @@ const (
 	maxNameBytes = 255
 )
 
-// partition is one partition's directory. After Load only claimed changes, and log when it is adopted.
+// partitionState is where a partition stands.
+//
+//	failed  → loaded   Load or a later attempt has opened its log.
+//	failed  → damaged  Its files do not allow that.
+//	loaded  → failed   Its log or its log directory has met an error.
+//	damaged → loaded   It had no topic id, and a topic has claimed it.
+//	any     → deleted or stray
+type partitionState int
+
+const (
+	failed partitionState = iota
+	loaded
+	damaged
+	deleted // Its directory is to be removed.
+	stray   // Its directory is an earlier topic's, and is to be set aside.
+)
+
+// partition is one partition's directory. The manager's mu guards its fields.
 type partition struct {
 	name    metadata.TopicPartition
 	dir     *directory
-	log     *log.Log // nil if it could not be loaded
-	loadErr error
-	foundID metadata.TopicID // of a log that could not be loaded
-	claimed bool             // it has been given its topic's settings
+	state   partitionState
+	cause   error            // It says why the partition is failed or damaged.
+	log     *log.Log         // It is nil until the partition has been loaded, and works only while it is.
+	foundID metadata.TopicID // It stands in for the id of a log that is nil.
+	claimed bool             // The log has been given its topic's settings.
+}
+
+func (p *partition) setState(state partitionState, cause error) {
+	p.state = state
+	p.cause = nil
+	if cause != nil {
+		p.cause = log.StorageError(cause)
+	}
 }
 
 func (p *partition) path() string { return p.dir.file(partitionDir(p.name)) }
@@ -44,7 +71,7 @@ func (p *partition) err() error {
 	if err := p.dir.err(); err != nil {
 		return log.StorageError(err)
 	}
-	return p.loadErr
+	return p.cause
 }
 
 // Partition is a partition found on disk or created since.
@@ -58,6 +85,8 @@ type Partition struct {
 
 // Partitions returns every partition, sorted by name.
 func (m *Manager) Partitions() []Partition {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	var all []Partition
 	for _, p := range m.collect(func(*partition) bool { return true }) {
 		info := Partition{TopicPartition: p.name, TopicID: p.topicID(), Dir: p.dir.path, Err: p.err()}
@@ -69,13 +98,13 @@ func (m *Manager) Partitions() []Partition {
 	return all
 }
 
-func (m *Manager) collect(wanted func(*partition) bool) []*partition {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.collectLocked(wanted)
+// partitionsIn returns a directory's partitions that are in a state. The caller holds mu.
+func (m *Manager) partitionsIn(d *directory, state partitionState) []*partition {
+	return m.collect(func(p *partition) bool { return p.dir == d && p.state == state })
 }
 
-func (m *Manager) collectLocked(wanted func(*partition) bool) (found []*partition) {
+// collect returns partitions sorted by name. The caller holds mu.
+func (m *Manager) collect(wanted func(*partition) bool) (found []*partition) {
 	for _, candidates := range m.partitions {
 		for _, p := range candidates {
 			if wanted(p) {
@@ -94,12 +123,18 @@ func (m *Manager) add(p *partition) {
 	p.dir.partitions++
 }
 
-func (m *Manager) drop(p *partition) {
+// drop forgets a partition, and leaves its directory to finishRemovals.
+func (m *Manager) drop(p *partition, state partitionState) {
 	m.partitions[p.name] = slices.DeleteFunc(m.partitions[p.name], func(other *partition) bool { return other == p })
 	if len(m.partitions[p.name]) == 0 {
 		delete(m.partitions, p.name)
 	}
 	p.dir.partitions--
+	p.setState(state, nil)
+	p.dir.removals[p.name] = p
+	if p.log != nil && (state == stray || p.dir.err() != nil) {
+		p.log.Abandon(cmp.Or(p.dir.err(), errors.New("the log belongs to an earlier topic")))
+	}
 }
 
 func (m *Manager) checkRunning() error {
@@ -163,11 +198,23 @@ func (m *Manager) find(name metadata.TopicPartition, id metadata.TopicID, adopt 
 	case 1:
 		p := candidates[0]
 		if errors.Is(p.err(), log.ErrUnidentified) {
-			p.log, p.loadErr = log.Adopt(p.dir.env, p.path(), p.dir.checkpoints.offsets[name])
+			m.adopt(p)
 		}
 		return p, p.err()
 	default:
 		return nil, fmt.Errorf("both %s and %s exist: stop the broker and remove the one that is not wanted", candidates[0].path(), candidates[1].path())
+	}
+}
+
+// adopt loads a directory that has no topic id, now that it is known to be a partition's.
+func (m *Manager) adopt(p *partition) {
+	adopted, err := log.Adopt(p.dir.env, p.path(), p.dir.checkpoints.offsets[p.name])
+	switch {
+	case err == nil:
+		p.log = adopted
+		p.setState(loaded, nil)
+	case !log.MayPass(err):
+		p.setState(damaged, err)
 	}
 }
 
@@ -181,19 +228,13 @@ func (m *Manager) checkMissing(name metadata.TopicPartition) error {
 	return nil
 }
 
+// setAside succeeds while the partition's log directory is offline, since a new log then goes to another.
 func (m *Manager) setAside(p *partition) error {
-	if p.dir.err() == nil {
-		aside := asideName(p, straySuffix)
-		m.options.Logger.Warn("setting aside a partition of an earlier topic with the same name", "file", aside, "topic_id", p.topicID().String())
-		if p.log != nil {
-			p.log.Abandon(errors.New("the log belongs to an earlier topic"))
-		}
-		if err := m.check(p.dir, p.dir.env.MoveAway(p.path(), aside)); err != nil {
-			return err
-		}
+	m.drop(p, stray)
+	if p.dir.err() != nil {
+		return nil
 	}
-	m.drop(p)
-	return nil
+	return m.finishRemovals(p.dir)
 }
 
 // create tries the next directory if one fails under it.
@@ -220,71 +261,106 @@ func (m *Manager) create(name metadata.TopicPartition, id metadata.TopicID) (*pa
 }
 
 func (m *Manager) createIn(p *partition, id metadata.TopicID) (err error) {
-	disk := m.options.FS
-	if exists(disk, p.path()) {
-		return fmt.Errorf("%s is in the way: move it, unless the file system ignores case and it is another topic's", p.path())
-	}
-	// An earlier topic's offsets must not be taken for this one's.
-	if _, listed := p.dir.checkpoints.offsets[p.name]; listed || p.dir.checkpoints.stale {
-		if err := m.writeCheckpoints(p.dir); err != nil {
+	disk, d := m.options.FS, p.dir
+	if d.removals[p.name] != nil {
+		if err := m.finishRemovals(d); err != nil {
 			return err
 		}
 	}
-	if p.log, err = log.Create(p.dir.env, p.path(), id); err != nil {
-		_ = vfs.RemoveAll(disk, p.path()) // what stays is loaded as an empty log
+	switch _, err := disk.Stat(p.path()); {
+	case err == nil:
+		return fmt.Errorf("%s is in the way: move it, unless the file system ignores case and it is another topic's", p.path())
+	case !errors.Is(err, fs.ErrNotExist):
+		return m.check(d, err)
+	}
+	// An earlier topic's offsets must not be taken for this one's.
+	if _, listed := d.checkpoints.offsets[p.name]; listed || d.checkpoints.stale {
+		if err := m.writeCheckpoints(d); err != nil {
+			return err
+		}
+	}
+	p.log, err = log.Create(d.env, p.path(), id)
+	if err == nil {
+		p.setState(loaded, nil)
+		return nil
+	}
+	if leftover := vfs.RemoveAll(disk, p.path()); leftover != nil {
+		p.setState(deleted, nil)
+		d.removals[p.name] = p
+		m.scheduleRecovery(d)
 	}
 	return err
 }
 
-func exists(disk vfs.FS, path string) bool {
-	_, err := disk.Stat(path)
-	return err == nil
-}
-
-// Delete removes partitions, with one sync of each log directory for them all. Their files
-// go when the last reader has finished. One in an offline directory is only forgotten.
+// Delete removes partitions, with one sync of each log directory for them all. Their files go
+// when the last reader has finished. After an error it goes on trying in the background.
 func (m *Manager) Delete(names ...metadata.TopicPartition) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.checkRunning(); err != nil {
 		return err
 	}
-	var result error
-	renamed := map[*directory][]func(){}
+	affected := map[*directory]bool{}
 	for _, name := range names {
 		for _, p := range slices.Clone(m.partitions[name]) {
-			discard, err := m.remove(p)
-			if result = cmp.Or(result, err); discard != nil {
-				renamed[p.dir] = append(renamed[p.dir], discard)
-			}
-			m.drop(p)
+			m.drop(p, deleted)
+			affected[p.dir] = true
 		}
 	}
-	for d, discards := range renamed {
-		// Without the sync, a power cut could bring a partition back with only some of its files.
-		err := m.check(d, m.options.FS.SyncDir(d.path))
-		if result = cmp.Or(result, err); err == nil {
-			inParallel(len(discards), syncWorkers, func(i int) { discards[i]() })
+	var result error
+	for d := range affected {
+		err := d.err()
+		if err == nil {
+			err = m.finishRemovals(d)
+		}
+		if err != nil && result == nil {
+			result = log.StorageError(err)
 		}
 	}
 	return result
 }
 
-// remove returns what is left to do, if anything, once the log directory is synced.
-func (m *Manager) remove(p *partition) (discard func(), err error) {
-	disk, trash := m.options.FS, asideName(p, deleteSuffix)
-	switch offline := p.dir.err(); {
-	case offline != nil && p.log != nil:
-		p.log.Abandon(offline)
-	case offline != nil:
-	case p.log != nil:
-		discard, err = p.log.Remove(trash)
-	default:
-		if err = p.dir.env.MoveAway(p.path(), trash); err == nil {
-			err = vfs.RemoveAll(disk, trash)
+// finishRemovals frees the names of the partitions that were dropped, and discards the files of the deleted ones.
+func (m *Manager) finishRemovals(d *directory) (err error) {
+	if len(d.removals)+len(d.discards) == 0 {
+		return nil
+	}
+	for name, p := range d.removals {
+		discard, renameErr := m.renameAside(p)
+		if renameErr != nil && !errors.Is(renameErr, fs.ErrNotExist) {
+			err = cmp.Or(err, renameErr)
+			continue
+		}
+		delete(d.removals, name)
+		if renameErr == nil {
+			d.discards = append(d.discards, discard)
 		}
 	}
-	return discard, m.check(p.dir, err)
+	// Without the sync, a power cut could bring a partition back with only some of its files.
+	syncErr := m.options.FS.SyncDir(d.path)
+	if syncErr == nil {
+		inParallel(len(d.discards), syncWorkers, func(i int) { d.discards[i]() })
+		d.discards = nil
+	}
+	err = m.check(d, cmp.Or(err, syncErr))
+	if err != nil {
+		m.scheduleRecovery(d)
+	}
+	return err
+}
+
+// renameAside returns what is left to do once the log directory is synced.
+func (m *Manager) renameAside(p *partition) (discard func(), err error) {
+	if p.state == stray {
+		aside := asideName(p, straySuffix)
+		m.options.Logger.Warn("setting aside a partition of an earlier topic with the same name", "file", aside, "topic_id", p.topicID().String())
+		return func() {}, m.options.FS.Rename(p.path(), aside)
+	}
+	trash := asideName(p, deleteSuffix)
+	if p.log != nil {
+		return p.log.Remove(trash)
+	}
+	return func() { p.dir.env.Discard(trash) }, m.options.FS.Rename(p.path(), trash)
 }
 
 // asideName is Kafka's TOPIC-N.HEX-suffix, with the topic cut to fit a file name.

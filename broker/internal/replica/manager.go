@@ -96,7 +96,7 @@ func (m *Manager) Apply(topic *controller.Topic, config log.Config, atStart bool
 		if !slices.Contains(state.Replicas, m.node) {
 			if len(state.Replicas) > 0 && (p != nil || atStart) {
 				if err := m.remove(protocol.ErrNotLeaderOrFollower, tp); err != nil {
-					m.logger.Error("could not delete a replica that has moved; the next start tries again", "topic", tp.Topic, "partition", tp.Partition, "error", err)
+					m.logger.Error("could not delete a replica that has moved; trying again", "topic", tp.Topic, "partition", tp.Partition, "error", err)
 				}
 			}
 			continue
@@ -134,7 +134,7 @@ func (m *Manager) remove(reason error, partitions ...metadata.TopicPartition) er
 		delete(m.partitions, tp)
 		m.mu.Unlock()
 		if p != nil {
-			p.fail(reason)
+			p.remove(reason)
 		}
 	}
 	return m.logs.Delete(partitions...)
@@ -235,10 +235,10 @@ func (m *Manager) get(tp metadata.TopicPartition) *Partition {
 	return m.partitions[tp]
 }
 
-// SetOffline stops serving a replica whose disk has failed.
+// SetOffline stops serving a replica whose log has failed. Partition opens it again once that is possible.
 func (m *Manager) SetOffline(tp metadata.TopicPartition, cause error) {
 	if p := m.get(tp); p != nil {
-		p.fail(log.StorageError(cause))
+		p.setOffline(log.StorageError(cause))
 	}
 }
 

@@ -27,9 +27,11 @@ type Partition struct {
 	role       sync.RWMutex
 	state      controller.Partition
 	config     log.Config
-	log        *log.Log    // nil until it could be opened
-	failure    error       // final: the replica is deleted, or its disk has failed
+	log        *log.Log    // It is nil until it could be opened, and is replaced after a failure.
+	failure    error       // It says why log cannot be used: the replica is deleted, or its disk has failed.
+	removed    bool        // The replica is deleted, so failure is final.
 	leadership *leadership // nil unless the node leads; leading guards its fields
+	suspended  *leadership // It is the leadership that the node had when log failed, if any.
 	agreed     atomic.Bool // a follower's log is known to be a prefix of its present leader's
 
 	startMoved atomic.Bool // the checkpoint may lack the log's start, which no leader is told until it has it
@@ -50,6 +52,8 @@ func (p *Partition) Leader() (node, epoch int32) {
 }
 
 func (p *Partition) logStart() int64 {
+	p.role.RLock()
+	defer p.role.RUnlock()
 	if !p.online.Load() {
 		return -1
 	}
@@ -82,7 +86,7 @@ func (p *Partition) update(state controller.Partition, config log.Config) error 
 	return nil
 }
 
-// ensureOpen tries again for a log that could not be made, as on a full disk.
+// ensureOpen tries again for a log that could not be made, as on a full disk, or that has failed.
 func (p *Partition) ensureOpen() error {
 	if p.online.Load() {
 		return nil
@@ -93,11 +97,11 @@ func (p *Partition) ensureOpen() error {
 }
 
 func (p *Partition) open() error {
-	if p.failure != nil || p.log != nil {
+	if p.removed || p.online.Load() {
 		return p.failure
 	}
 	openLog := p.manager.logs.Ensure
-	if p.existed {
+	if p.existed || p.log != nil {
 		openLog = p.manager.logs.Reopen
 	}
 	opened, err := openLog(p.id, p.topicID, p.config)
@@ -105,9 +109,29 @@ func (p *Partition) open() error {
 		return err
 	}
 	p.log = opened
-	p.takeRole()
+	p.failure = nil
+	if l := p.suspended; l != nil && l.stored.LeaderEpoch == p.state.LeaderEpoch && p.state.Leader == p.manager.node {
+		p.resume(l)
+	} else {
+		p.takeRole()
+	}
+	p.suspended = nil
 	p.online.Store(true)
 	return nil
+}
+
+// resume goes on with a leadership that a failure of the log interrupted. A new one would not
+// know of the followers that the store may list by now, and could commit records without them.
+func (p *Partition) resume(l *leadership) {
+	p.leadership = l
+	p.log.BeginEpoch(p.state.LeaderEpoch)
+	now := time.Now()
+	if l.proposing {
+		l.lost(now)
+	}
+	p.tellState()
+	p.lead(func(l *leadership) { l.appended(p.log.EndOffset(), now) })
+	p.manager.keeper.urgent.Wake()
 }
 
 func (p *Partition) takeRole() {
@@ -167,11 +191,29 @@ func (p *Partition) commit(offset int64) {
 	}
 }
 
-func (p *Partition) fail(err error) {
+// remove stops the replica for good.
+func (p *Partition) remove(reason error) {
 	defer p.wake()
 	p.role.Lock()
 	defer p.role.Unlock()
-	p.failure, p.leadership = err, nil
+	p.removed = true
+	p.stop(reason)
+}
+
+// setOffline stops the replica until its log can be opened again. Word of a failure may come after that, and then means nothing.
+func (p *Partition) setOffline(cause error) {
+	defer p.wake()
+	p.role.Lock()
+	defer p.role.Unlock()
+	if p.online.Load() && p.log.Err() != nil {
+		p.suspended = p.leadership
+		p.stop(cause)
+	}
+}
+
+func (p *Partition) stop(reason error) {
+	p.failure = reason
+	p.leadership = nil
 	p.online.Store(false)
 }
 

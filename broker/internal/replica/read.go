@@ -268,7 +268,10 @@ func (p *Partition) OffsetForTime(millis int64, currentEpoch int32, stable bool)
 // or not, while the node leads in epoch. A batch is valid only during the call.
 func (p *Partition) Replay(ctx context.Context, epoch int32, visit func(wire.Batch) error) error {
 	var chunk []byte
-	for offset, end := p.log.StartOffset(), p.log.EndOffset(); offset < end; {
+	p.role.RLock()
+	offset, end := p.log.StartOffset(), p.log.EndOffset()
+	p.role.RUnlock()
+	for offset < end {
 		err := ctx.Err()
 		if err == nil {
 			chunk, offset, err = p.readChunk(chunk[:0], offset, end, epoch)

@@ -5,10 +5,11 @@ import (
 	"github.com/ottla/ottla/internal/wire"
 )
 
-// Ticket is a log's, which holds only within one leader epoch.
+// Ticket is a log's, which holds only within one leader epoch, and only with the log that gave it.
 type Ticket struct {
 	log.Ticket
 	leaderEpoch int32
+	issuer      *log.Log
 }
 
 // asLeader uses the log while the node leads in epoch.
@@ -24,7 +25,7 @@ func (p *Partition) asLeader(epoch int32, use func() error) error {
 // Ticket must be taken before the coordinator is asked about a producer's transactional write.
 func (p *Partition) Ticket(producerID int64, producerEpoch int16, sequence int32) (ticket Ticket, err error) {
 	err = p.asLeader(AnyEpoch, func() error {
-		ticket = Ticket{p.log.Ticket(producerID, producerEpoch, sequence), p.state.LeaderEpoch}
+		ticket = Ticket{p.log.Ticket(producerID, producerEpoch, sequence), p.state.LeaderEpoch, p.log}
 		return nil
 	})
 	return ticket, err
@@ -33,7 +34,7 @@ func (p *Partition) Ticket(producerID int64, producerEpoch int16, sequence int32
 // AppendWithTicket is Append for a transactional batch.
 func (p *Partition) AppendWithTicket(batch wire.Batch, ticket *Ticket) (Appended, error) {
 	return p.write(ticket.leaderEpoch, func() (log.Appended, error) {
-		return p.log.AppendWithTicket(batch, p.state.LeaderEpoch, &ticket.Ticket)
+		return ticket.issuer.AppendWithTicket(batch, p.state.LeaderEpoch, &ticket.Ticket)
 	})
 }
 
@@ -44,7 +45,7 @@ func (p *Partition) AppendMarker(m log.Marker) (Appended, error) {
 
 // CheckTicket is for the group coordinator, which appends later, with AppendOwn.
 func (p *Partition) CheckTicket(producerID int64, producerEpoch int16, ticket Ticket) error {
-	return p.asLeader(ticket.leaderEpoch, func() error { return p.log.CheckTicket(producerID, producerEpoch, ticket.Ticket) })
+	return p.asLeader(ticket.leaderEpoch, func() error { return ticket.issuer.CheckTicket(producerID, producerEpoch, ticket.Ticket) })
 }
 
 // AdmitMarker is for the group coordinator, which appends later, with AppendOwn.
