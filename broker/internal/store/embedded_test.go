@@ -167,3 +167,30 @@ func TestWritesAppendAndTheJournalIsRewrittenOnlyForGarbage(t *testing.T) {
 		t.Fatalf("updates: %d bytes after %d rewrites", used, rewrites)
 	}
 }
+
+func TestWritesWorkAgainAfterAPassingFailureAtAnyOperation(t *testing.T) {
+	const writes = 9
+	for point, reached := 0, true; reached; point++ {
+		disk, operations := vfs.NewMem(), 0
+		_, session := open(t, disk)
+		disk.SetFault(func(vfs.Op, string) error {
+			operations++
+			if operations > point && operations <= point+1+point%5 {
+				return errors.New("input/output error")
+			}
+			return nil
+		})
+		for n := 1; n <= writes; {
+			before := operations
+			if err := bump(t, session, n); err == nil {
+				n++
+			} else if before > point+5 {
+				t.Fatalf("a failure at operation %d has not passed: %v", point, err)
+			}
+		}
+		reached = operations > point
+		if _, session := open(t, disk.Crash(uint64(point))); bumps(t, session) != writes {
+			t.Fatalf("after a failure at operation %d, %d writes are left", point, bumps(t, session))
+		}
+	}
+}

@@ -40,6 +40,7 @@ const (
 
 type journal struct {
 	fs       vfs.FS
+	logger   *slog.Logger
 	path     string
 	lock     io.Closer
 	file     vfs.File // nil when it must be opened, and its tail checked, before the next append
@@ -56,14 +57,26 @@ func openJournal(disk vfs.FS, dir string, logger *slog.Logger, apply func(Entry)
 	if err != nil {
 		return nil, err
 	}
-	j := &journal{fs: disk, path: filepath.Join(dir, "journal"), lock: lock}
-	if err := j.load(logger, apply); err != nil {
+	j := &journal{fs: disk, logger: logger, path: filepath.Join(dir, "journal"), lock: lock}
+	// The directory comes first, and so covers a file from its creation until it is private itself.
+	for _, name := range []string{dir, filepath.Join(dir, ".lock"), j.path, j.path + vfs.TempSuffix} {
+		j.makePrivate(name)
+	}
+	if err := j.load(apply); err != nil {
 		return nil, errors.Join(err, j.close())
 	}
 	return j, nil
 }
 
-func (j *journal) load(logger *slog.Logger, apply func(Entry)) error {
+// makePrivate keeps other users from the SCRAM credentials. It only warns of a failure, as some
+// file systems have no permissions, and the store may belong to another member of the broker's group.
+func (j *journal) makePrivate(name string) {
+	if err := j.fs.MakePrivate(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		j.logger.Warn("other users may be able to read the cluster store, which holds credentials; make the broker's user its owner", "error", err)
+	}
+}
+
+func (j *journal) load(apply func(Entry)) error {
 	data, err := vfs.ReadFile(j.fs, j.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return j.create()
@@ -94,7 +107,7 @@ func (j *journal) load(logger *slog.Logger, apply func(Entry)) error {
 		}
 	}
 	if torn > 0 {
-		logger.Warn("dropping an unfinished write at the end of the cluster store", "file", j.path, "position", at, "bytes", torn)
+		j.logger.Warn("dropping an unfinished write at the end of the cluster store", "file", j.path, "position", at, "bytes", torn)
 	}
 	j.size, j.torn = int64(at), int64(torn)
 	return j.reopen()
@@ -182,6 +195,7 @@ func (j *journal) rewrite(entries []Entry) error {
 	if err := vfs.SwapFile(j.fs, j.path, data); err != nil {
 		return err
 	}
+	j.makePrivate(j.path)
 	j.size, j.torn = int64(len(data)), 0
 	return j.reopen()
 }

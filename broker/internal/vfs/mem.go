@@ -325,6 +325,12 @@ func (m *Mem) Stat(path string) (info Info, err error) {
 	return info, err
 }
 
+// MakePrivate implements FS. A Mem has no other users, so it only looks for the name.
+func (m *Mem) MakePrivate(path string) error {
+	_, err := m.Stat(path)
+	return err
+}
+
 // SyncDir implements FS.
 func (m *Mem) SyncDir(path string) error {
 	return m.do(OpSyncDir, path, func() error {

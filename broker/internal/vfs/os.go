@@ -25,6 +25,7 @@ func (o osFS) Open(name string) (File, error)   { return o.open(name, 0) }
 func (o osFS) Create(name string) (File, error) { return o.open(name, os.O_CREATE|os.O_TRUNC) }
 func (osFS) Remove(name string) error           { return os.Remove(name) }
 func (osFS) Rename(from, to string) error       { return rename(from, to) }
+func (osFS) MakePrivate(name string) error      { return makePrivate(name) }
 func (osFS) MkdirAll(dir string) error          { return os.MkdirAll(dir, 0o750) }
 
 func (o osFS) open(name string, flags int) (File, error) {

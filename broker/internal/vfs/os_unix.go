@@ -36,6 +36,14 @@ func openFile(name string, flags int) (*os.File, error) {
 	}
 }
 
+func makePrivate(name string) error {
+	info, err := os.Stat(name)
+	if err != nil || info.Mode().Perm()&0o077 == 0 {
+		return err
+	}
+	return os.Chmod(name, info.Mode()&^0o077)
+}
+
 func rename(from, to string) error { return os.Rename(from, to) }
 
 func syncDir(dir string) error {

@@ -73,6 +73,27 @@ func rename(from, to string) error {
 	return os.Remove(from)
 }
 
+// makePrivate replaces the inherited permissions by full access for this user and the system.
+func makePrivate(name string) error {
+	user, err := windows.GetCurrentProcessToken().GetTokenUser()
+	if err != nil {
+		return err
+	}
+	descriptor, err := windows.SecurityDescriptorFromString("D:P(A;OICI;FA;;;" + user.User.Sid.String() + ")(A;OICI;FA;;;SY)")
+	if err != nil {
+		return err
+	}
+	permissions, _, err := descriptor.DACL()
+	if err == nil {
+		const replace = windows.DACL_SECURITY_INFORMATION | windows.PROTECTED_DACL_SECURITY_INFORMATION
+		err = windows.SetNamedSecurityInfo(longPath(name), windows.SE_FILE_OBJECT, replace, nil, nil, permissions, nil)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "restrict", Path: name, Err: err}
+	}
+	return nil
+}
+
 // syncDir does nothing: Windows cannot sync a directory, and NTFS journals its entries.
 func syncDir(string) error { return nil }
 

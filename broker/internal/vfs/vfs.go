@@ -39,6 +39,8 @@ type FS interface {
 	ReadDir(dir string) ([]Info, error)
 	Stat(name string) (Info, error)
 	SyncDir(dir string) error
+	// MakePrivate lets only its owner use a file or a directory.
+	MakePrivate(name string) error
 	// Lock creates the file if need be and locks it until Close or the end of the process.
 	Lock(name string) (io.Closer, error)
 }
