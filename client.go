@@ -21,7 +21,8 @@ var ErrClosed = conn.ErrClosed
 
 // ErrMisconfigured is matched by an error that lasts until somebody changes a setting
 // of the client or of a broker: TLS or SASL on one side only, a certificate that is
-// refused, a mechanism that is off, or advertised addresses that cannot be reached.
+// refused, a mechanism that is off, SASL without TLS to another machine, or advertised
+// addresses that cannot be reached.
 // Refused credentials match protocol.ErrSASLAuthenticationFailed instead.
 var ErrMisconfigured = conn.ErrMisconfigured
 

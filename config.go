@@ -40,11 +40,18 @@ type Config struct {
 	TLS *tls.Config `json:"-"`
 	// SASL, unless nil, authenticates every connection.
 	SASL sasl.Mechanism `json:"-"`
+	// AllowSASLPlaintext lets SASL run without TLS to another machine, where anyone
+	// on the network can read or take over the login. Otherwise that is an ErrMisconfigured.
+	AllowSASLPlaintext bool
 	// ClientID names this program in the brokers' logs and quotas.
 	ClientID string
-	// RequestTimeout is how long a broker may take over one request before its
-	// connection is replaced. Zero means 30 seconds.
+	// RequestTimeout is how long a request may go without a byte of progress before
+	// its connection is replaced. Zero means 30 seconds. A request that is safe to
+	// repeat, such as a fetch, gets less at first.
 	RequestTimeout time.Duration
+	// ConnectTimeout is how long it may take to connect and log in, with the TLS
+	// handshake and any SASL callback. Zero means 10 seconds, or RequestTimeout if that is less.
+	ConnectTimeout time.Duration
 	// Metadata says how often the view of the cluster is refreshed.
 	Metadata metadata.Config
 	// Dial opens connections. Nil means TCP. TLS, if set, runs on top.
@@ -86,15 +93,19 @@ func (c Config) check() (core.Config, error) {
 		return core.Config{}, fmt.Errorf("ottla: ClientID has %d bytes and the limit is %d", len(c.ClientID), maxClientID)
 	case c.RequestTimeout < 0:
 		return core.Config{}, fmt.Errorf("ottla: RequestTimeout is %v; it cannot be negative, and zero means the default", c.RequestTimeout)
+	case c.ConnectTimeout < 0:
+		return core.Config{}, fmt.Errorf("ottla: ConnectTimeout is %v; it cannot be negative, and zero means the default", c.ConnectTimeout)
 	}
 	if c.Dial == nil {
 		c.Dial = new(net.Dialer).DialContext
 	}
 	return core.Config{
 		Seeds: seeds, TLS: c.TLS.Clone(), SASL: c.SASL, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
-		RequestTimeout: min(cmp.Or(c.RequestTimeout, 30*time.Second), longestTimeout),
-		Telemetry:      telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Propagator: c.Propagator, ClientID: c.ClientID},
-		Logger:         cmp.Or(c.Logger, slog.Default()),
+		RequestTimeout:     min(cmp.Or(c.RequestTimeout, 30*time.Second), longestTimeout),
+		ConnectTimeout:     min(c.ConnectTimeout, longestTimeout),
+		AllowSASLPlaintext: c.AllowSASLPlaintext || strings.Contains(strings.ToUpper(strings.Join(c.Brokers, ",")), "SASL_PLAINTEXT://"),
+		Telemetry:          telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Propagator: c.Propagator, ClientID: c.ClientID},
+		Logger:             cmp.Or(c.Logger, slog.Default()),
 	}, nil
 }
 

@@ -19,9 +19,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
@@ -57,6 +60,12 @@ func (b *lockedBuffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.Write(p)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }
 
 // wantFromEachCall checks that every way to use cfg fails within five seconds.
@@ -232,32 +241,108 @@ func TestARestartIsNotTakenForAMistake(t *testing.T) {
 	}
 }
 
-func TestCredentialsThatStopWorkingEndARunningConsumer(t *testing.T) {
-	for _, call := range []string{"Poll", "Poll in a group", "Run", "Run in a group"} {
+func TestCredentialsThatStopWorkingAreWaitedOut(t *testing.T) {
+	for call, use := range testcluster.Uses() {
 		withCluster(t, brokertest.Config{SASL: "SCRAM-SHA-256"}, func(t *testing.T, cluster *brokertest.Cluster, cfg ottla.Config) {
 			// The password changes at the broker first, and the client's callback hears of it later.
 			var current atomic.Value
+			var logged lockedBuffer
 			current.Store(password)
 			cfg.SASL = sasl.ScramSHA256Func(func(context.Context) (string, string, error) { return "al", current.Load().(string), nil })
-			client, result := connect(t, cfg), make(chan error)
-			go func() { result <- testcluster.Uses()[call](t.Context(), client, "t") }()
-			time.Sleep(10 * time.Second)
+			cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil))
+			client := connect(t, cfg)
 			must(0, admin.New(client).SetPassword(t.Context(), admin.Credential{User: "al", Mechanism: "SCRAM-SHA-256"}, "new-secret"))
+			cluster.Seed(ottla.Record{Topic: "t"})
 			cluster.Restart()
-			began := time.Now()
-			err := <-result
-			if !errors.Is(err, protocol.ErrSASLAuthenticationFailed) || time.Since(began) > 5*time.Second || strings.Contains(err.Error(), "secret") {
-				t.Errorf("%s: got %v after %v", call, err, time.Since(began))
-			}
-			wantText(t, err, cluster.Addrs()[0], "the password is wrong")
 
-			current.Store("new-secret")
-			time.Sleep(5 * time.Second)
-			if err := testcluster.Uses()["Send"](t.Context(), client, "t"); err != nil {
-				t.Errorf("with good credentials again: %v", err)
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			defer cancel()
+			_, err := client.Refresh(ctx)
+			if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, protocol.ErrSASLAuthenticationFailed) || strings.Contains(err.Error(), "secret") {
+				t.Errorf("Refresh: got %v", err)
+			}
+			wantText(t, errors.New(logged.String()), cluster.Addrs()[0], "the password is wrong")
+
+			time.AfterFunc(20*time.Second, func() { current.Store("new-secret") })
+			ctx, cancel = context.WithTimeout(t.Context(), 30*time.Second) // Run returns only then.
+			defer cancel()
+			if err := use(ctx, client, "t"); err != nil {
+				t.Errorf("%s: %v", call, err)
 			}
 		})
 	}
+}
+
+func TestASlowLoginNeedsAConnectTimeout(t *testing.T) {
+	withCluster(t, brokertest.Config{SASL: "PLAIN"}, func(t *testing.T, cluster *brokertest.Cluster, cfg ottla.Config) {
+		cluster.Seed(ottla.Record{Topic: "t"})
+		cluster.Intercept(func(call *brokertest.Call) {
+			if _, ok := call.Request.(*kmsg.SASLAuthenticateRequest); ok {
+				_ = core.Sleep(call.Context(), 35*time.Second)
+			}
+		})
+		_, err := ottla.Connect(t.Context(), cfg)
+		wantText(t, err, "raise ConnectTimeout")
+		cfg.ConnectTimeout = time.Minute
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		defer cancel()
+		for _, call := range []string{"Send", "Poll"} {
+			if err := testcluster.Uses()[call](ctx, connect(t, cfg), "t"); err != nil {
+				t.Errorf("%s: %v", call, err)
+			}
+		}
+	})
+}
+
+// disguisedPeer is a connection in memory that names another peer.
+type disguisedPeer struct {
+	net.Conn
+	peer net.Addr
+}
+
+func (d disguisedPeer) RemoteAddr() net.Addr { return d.peer }
+
+func withPeer(dial dialFunc, peer net.Addr) dialFunc {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		socket, err := dial(ctx, network, addr)
+		return disguisedPeer{socket, peer}, err
+	}
+}
+
+func peerAt(ip string) net.Addr { return &net.TCPAddr{IP: net.ParseIP(ip), Port: 9092} }
+
+func TestCredentialsDoNotLeaveTheMachineInTheClearUnlessAllowed(t *testing.T) {
+	withCluster(t, brokertest.Config{SASL: "PLAIN"}, func(t *testing.T, cluster *brokertest.Cluster, cfg ottla.Config) {
+		for _, peer := range []net.Addr{peerAt("127.0.0.2"), peerAt("::1"), &net.UnixAddr{Name: "tunnel"}, nil} {
+			cfg.Dial = withPeer(cluster.Dial, peer)
+			connect(t, cfg)
+		}
+		for _, ip := range []string{"192.0.2.1", "2001:db8::1"} {
+			cfg.Dial = withPeer(cluster.Dial, peerAt(ip))
+			forgetful := cfg
+			forgetful.SASL = sasl.PlainFunc(func(context.Context) (string, string, error) {
+				t.Error("the password was asked for")
+				return "al", password, nil
+			})
+			wantFromEachCall(t, forgetful, testcluster.Uses(), ottla.ErrMisconfigured, ip, "turn TLS on", "AllowSASLPlaintext")
+		}
+		allowed := cfg
+		allowed.AllowSASLPlaintext = true
+		connect(t, allowed)
+		cfg.Brokers = []string{"SASL_PLAINTEXT://" + cluster.Addrs()[0]}
+		connect(t, cfg)
+	})
+	withCluster(t, brokertest.Config{TLS: true, SASL: "PLAIN"}, func(t *testing.T, cluster *brokertest.Cluster, cfg ottla.Config) {
+		far, secure := withPeer(cluster.Dial, peerAt("192.0.2.1")), cfg.TLS
+		cfg.Dial = far
+		connect(t, cfg)
+		secure.ServerName, cfg.TLS = "localhost", nil
+		cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			socket, err := far(ctx, network, addr)
+			return tls.Client(socket, secure), err
+		}
+		connect(t, cfg)
+	})
 }
 
 func TestAFailureToGetCredentialsIsRetried(t *testing.T) {

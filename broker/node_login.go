@@ -22,6 +22,7 @@ import (
 func (n *node) secured(peer controller.Broker, config conn.Config) conn.Config {
 	if peer.WantsLogin {
 		config.SASL = nodeLogin{n, peer.ID}
+		config.AllowSASLPlaintext = true // The operator chose the listener's protocol, and this login sends no secret.
 	}
 	own := n.listeners[slices.IndexFunc(n.listeners, func(l *listener) bool { return l.interNode })]
 	config.TLS = auth.NodeTLS(own.tlsConfig, peer.ID, peer.Certificate)

@@ -106,7 +106,7 @@ sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buff
 sasl.login.refresh.min.period.seconds sasl.login.refresh.window.factor sasl.login.refresh.window.jitter
 sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.oauthbearer.header.urlencode
 sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name send.buffer.bytes
-socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms socket.keepalive.enable
+socket.keepalive.enable
 socket.max.fails socket.nagle.disable socket.receive.buffer.bytes socket.send.buffer.bytes socket.timeout.ms
 ssl.client.auth ssl.secure.random.implementation statistics.interval.ms sticky.partitioning.linger.ms
 topic.blacklist topic.metadata.propagation.max.ms topic.metadata.refresh.fast.interval.ms

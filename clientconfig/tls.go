@@ -27,6 +27,7 @@ func (l *loader) loadSecurity() {
 	}
 	if use.sasl {
 		l.Client.SASL = l.loadSASL()
+		l.Client.AllowSASLPlaintext = !use.tls
 	} else {
 		l.leaveUnused("SASL", stated, "SASL_SSL or SASL_PLAINTEXT", func(scratch *loader) { scratch.loadSASL() })
 	}

@@ -24,6 +24,8 @@ func (l *loader) loadClient() {
 	}
 	c.ClientID = l.text("client.id")
 	c.RequestTimeout = l.millis("request.timeout.ms", time.Millisecond)
+	// Java's time starts at the first and grows to the second.
+	c.ConnectTimeout = max(l.millis("socket.connection.setup.timeout.ms", 0), l.millis("socket.connection.setup.timeout.max.ms", 0))
 	c.Metadata.Expiry = l.millis("metadata.max.age.ms", time.Millisecond)
 	c.Metadata.RefreshBackoff = l.millis("retry.backoff.ms", time.Millisecond)
 }

@@ -19,8 +19,9 @@ type Mechanism interface {
 	// Start begins an exchange with the broker at addr, a host:port. It is called
 	// for each new connection, and again whenever a session must be renewed.
 	//
-	// After an error the client tries again on a new connection, unless the error
-	// matches [protocol.ErrSASLAuthenticationFailed], which fails the waiting calls.
+	// After an error the client tries again on a new connection, unless it has never
+	// logged in and the error matches [protocol.ErrSASLAuthenticationFailed], which
+	// fails the waiting calls.
 	Start(ctx context.Context, addr string) (Exchange, error)
 }
 

@@ -39,6 +39,8 @@ type clientFlags struct {
 		mechanism, user, passwordFile, tokenFile string
 	}
 
+	// impliesPlaintext is set if the protocol is SASL_PLAINTEXT only because --sasl came without --tls.
+	impliesPlaintext bool
 	// loaded is what the file, the environment and the flags say, once load or connect has run.
 	loaded clientconfig.Config
 }
@@ -63,7 +65,7 @@ func (f *clientFlags) connect(cmd *cobra.Command) (*ottla.Client, error) {
 	if err := f.load(cmd); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), connectTimeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), connectTimeout+f.loaded.Client.ConnectTimeout)
 	defer cancel()
 	client, err := ottla.Connect(ctx, f.loaded.Client)
 	if errors.Is(err, ottla.ErrMisconfigured) {
@@ -94,6 +96,7 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 		fmt.Fprintf(cmd.ErrOrStderr(), "ottla: warning: %s\n", appendPrintable(nil, []byte(warning)))
 	}
 	client := &f.loaded.Client
+	client.AllowSASLPlaintext = client.AllowSASLPlaintext && !f.impliesPlaintext
 	client.Logger = newLogger(cmd, slog.LevelWarn)
 	if len(f.brokers) > 0 {
 		client.Brokers = f.brokers
@@ -133,6 +136,7 @@ func (f *clientFlags) settings(protocol string) (map[string]string, error) {
 		transport = "SASL_" + cmp.Or(transport, "PLAINTEXT")
 	}
 	settings["security.protocol"] = transport
+	f.impliesPlaintext = transport == "SASL_PLAINTEXT" && !hadSASL
 	return settings, nil
 }
 

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/broker/brokertest"
 )
@@ -38,4 +41,20 @@ func TestSecurityScripts(t *testing.T) {
 			return os.WriteFile(filepath.Join(env.WorkDir, "token"), []byte(secure.Token("al", time.Hour)), 0o600)
 		},
 	})
+}
+
+func TestOnlyAStatedProtocolAllowsSASLWithoutTLS(t *testing.T) {
+	login := []string{"--sasl", "PLAIN", "--sasl-user", "al", "-X", "sasl.password=secret"}
+	for setting, want := range map[string]bool{"client.id=a": false, "security.protocol=PLAINTEXT": false, "security.protocol=SASL_PLAINTEXT": true} {
+		var flags clientFlags
+		cmd := new(cobra.Command)
+		cmd.SetErr(io.Discard)
+		flags.addTo(cmd)
+		if err := errors.Join(cmd.ParseFlags(append(login, "-X", setting)), flags.load(cmd)); err != nil {
+			t.Fatal(err)
+		}
+		if got := flags.loaded.Client.AllowSASLPlaintext; got != want {
+			t.Errorf("with %s, AllowSASLPlaintext is %t", setting, got)
+		}
+	}
 }

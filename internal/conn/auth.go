@@ -2,10 +2,12 @@ package conn
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -25,6 +27,58 @@ const (
 type startError struct{ error }
 
 func (e startError) Unwrap() error { return e.error }
+
+// loginError is any failure of a new connection's login.
+type loginError struct{ error }
+
+func (e loginError) Unwrap() error { return e.error }
+
+// laterRefusal is a refused login of a client that has logged in before. Amazon MSK
+// reports too many connections in that way, and a password may be in mid-rotation,
+// so it is retried like a lost connection. It matches its cause, and hides the code from errors.As.
+type laterRefusal struct{ cause error }
+
+func (e laterRefusal) Error() string        { return e.cause.Error() }
+func (e laterRefusal) Is(target error) bool { return errors.Is(e.cause, target) }
+
+// isFirstRefusal reports whether err is a refused login of a client that has never had one accepted.
+func isFirstRefusal(err error) bool {
+	_, later := errors.AsType[laterRefusal](err)
+	return !later && errors.Is(err, protocol.ErrSASLAuthenticationFailed)
+}
+
+// logIn authenticates a new connection.
+func (c *Conn) logIn(ctx context.Context) error {
+	if peer, exposed := c.exposedPeer(); exposed && !c.cfg.AllowSASLPlaintext {
+		return mistake(SASLWithoutTLS, nil, "%s is another machine (%s), and the client is set to log in with %s and no TLS, for anyone on the network to see: "+
+			"turn TLS on and use the port of a TLS listener, or, if the network is trusted, set AllowSASLPlaintext or security.protocol=SASL_PLAINTEXT",
+			c.addr, peer, c.cfg.SASL.Name())
+	}
+	err := c.authenticate(ctx)
+	switch loggedIn := c.cfg.LoggedIn; {
+	case err == nil && loggedIn != nil:
+		loggedIn.Store(true)
+		return nil
+	case err == nil:
+		return nil
+	case loggedIn != nil && loggedIn.Load() && isFirstRefusal(err):
+		return laterRefusal{err}
+	}
+	return loginError{err}
+}
+
+// exposedPeer reports whether what c writes leaves this machine unencrypted, as far
+// as its socket shows. A peer that is not an IP address, as through a tunnel, is the dialer's business.
+func (c *Conn) exposedPeer() (peer netip.Addr, exposed bool) {
+	_, dialledTLS := c.socket.(interface{ ConnectionState() tls.ConnectionState })
+	remote := c.socket.RemoteAddr()
+	if c.tls != nil || dialledTLS || remote == nil {
+		return peer, false
+	}
+	address, err := netip.ParseAddrPort(remote.String())
+	peer = address.Addr().Unmap()
+	return peer, err == nil && !peer.IsLoopback() && !peer.IsUnspecified()
+}
 
 // authenticate runs one SASL exchange. The caller has the turn, or the only reference to c.
 func (c *Conn) authenticate(ctx context.Context) error {

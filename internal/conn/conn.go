@@ -49,7 +49,7 @@ var (
 // IsFatal reports whether trying again cannot mend err.
 func IsFatal(err error) bool {
 	return errors.Is(err, ErrClosed) || errors.Is(err, protocol.ErrUnsupportedVersion) || errors.Is(err, protocol.ErrInvalidRequest) ||
-		errors.Is(err, protocol.ErrSASLAuthenticationFailed) || errors.Is(err, ErrMisconfigured)
+		isFirstRefusal(err) || errors.Is(err, ErrMisconfigured)
 }
 
 // Conn is a connection whose versions have been agreed.

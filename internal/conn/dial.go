@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -33,8 +34,13 @@ type Config struct {
 	ClientID string
 	// TLS, unless nil, secures the connection. An empty ServerName stands for the host that is dialled.
 	TLS *tls.Config
-	// SASL, unless nil, authenticates the connection, and again before each session ends.
+	// SASL, unless nil, authenticates the connection, and again before each login expires.
 	SASL sasl.Mechanism
+	// AllowSASLPlaintext permits SASL without TLS to an address beyond loopback.
+	AllowSASLPlaintext bool
+	// LoggedIn, unless nil, is set by the first login of any connection that shares
+	// it. From then on a refused login is not fatal.
+	LoggedIn *atomic.Bool
 	// Timeout is how long a request may go without progress.
 	Timeout time.Duration
 	// ConnectTimeout bounds Dial. Zero means ten seconds, or Timeout if that is less.
@@ -63,7 +69,10 @@ func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	if err != nil && ctx.Err() == nil && limited.Err() != nil && !isHangUp(err) { // after a hang-up, only a probe has timed out
 		// The caller must not take this for the end of its own context.
 		if slow, ok := errors.AsType[startError](err); ok {
-			return nil, fmt.Errorf("%s: gave up after %v", slow.Error(), limit)
+			return nil, fmt.Errorf("%s: gave up after %v; if that is too short, raise ConnectTimeout", slow.Error(), limit)
+		}
+		if _, ok := errors.AsType[loginError](err); ok {
+			return nil, fmt.Errorf("log in to %s: no answer within %v; if that is too short, raise ConnectTimeout", addr, limit)
 		}
 		return nil, fmt.Errorf("connect to %s: no answer within %v", addr, limit)
 	}
@@ -79,7 +88,7 @@ func dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 		return nil, c.explainGreeting(ctx, err)
 	}
 	if cfg.SASL != nil {
-		if err := c.authenticate(ctx); err != nil {
+		if err := c.logIn(ctx); err != nil {
 			c.Close()
 			return nil, err
 		}

@@ -28,12 +28,16 @@ type MistakeKind int
 const (
 	TLSNeeded MistakeKind = iota + 1
 	TLSUnwanted
+	TLSMismatch
 	TLSRefused
 	UnknownCA
 	WrongName
+	NoName
+	BadCertificate
 	OutOfDate
 	SASLNeeded
 	SASLUnwanted
+	SASLWithoutTLS
 	MechanismOff
 	BadAdvertisement
 )

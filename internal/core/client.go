@@ -25,15 +25,17 @@ var errClientClosed = fmt.Errorf("client: %w", conn.ErrClosed)
 
 // Config is ottla.Config once it has been checked and its defaults filled in.
 type Config struct {
-	Seeds          []string
-	ClientID       string
-	Dial           conn.DialFunc
-	TLS            *tls.Config
-	SASL           sasl.Mechanism
-	RequestTimeout time.Duration
-	Logger         *slog.Logger
-	Metadata       metadata.Config
-	Telemetry      telemetry.Config
+	Seeds              []string
+	ClientID           string
+	Dial               conn.DialFunc
+	TLS                *tls.Config
+	SASL               sasl.Mechanism
+	RequestTimeout     time.Duration
+	ConnectTimeout     time.Duration // It is zero unless the user has set it.
+	AllowSASLPlaintext bool
+	Logger             *slog.Logger
+	Metadata           metadata.Config
+	Telemetry          telemetry.Config
 }
 
 // Client holds what producers and consumers share.
@@ -53,6 +55,7 @@ type Client struct {
 	// lostConn is set for good once a connection has failed. From then on, an
 	// address may have another cluster behind it.
 	lostConn   atomic.Bool
+	loggedIn   atomic.Bool
 	advertised advertised
 	// fruitless counts the refreshes since the last with news. It belongs to whoever runs them.
 	fruitless int
@@ -145,6 +148,9 @@ func (c *Client) ClientID() string { return c.cfg.ClientID }
 
 // RequestTimeout returns how long a broker may take over a request.
 func (c *Client) RequestTimeout() time.Duration { return c.cfg.RequestTimeout }
+
+// ConnectTimeout returns the time that the user has allowed for connecting, or 0 if the default holds.
+func (c *Client) ConnectTimeout() time.Duration { return c.cfg.ConnectTimeout }
 
 // Metadata returns the state machine, for what the shorthands below leave out.
 func (c *Client) Metadata() *metadata.Metadata { return c.meta }

@@ -34,8 +34,8 @@ func (c *Client) NewPool(clientID string) *Pool {
 
 func (c *Client) connConfig(clientID string) conn.Config {
 	return conn.Config{
-		Dial: c.cfg.Dial, TLS: c.cfg.TLS, SASL: c.cfg.SASL,
-		ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout,
+		Dial: c.cfg.Dial, TLS: c.cfg.TLS, SASL: c.cfg.SASL, AllowSASLPlaintext: c.cfg.AllowSASLPlaintext, LoggedIn: &c.loggedIn,
+		ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout, ConnectTimeout: c.cfg.ConnectTimeout,
 		OnLoss: func(error) { c.lostConn.Store(true) }, OnThrottle: c.report.Throttled,
 	}
 }

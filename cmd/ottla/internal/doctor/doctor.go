@@ -80,7 +80,7 @@ func Examine(ctx context.Context, cfg Config) ([]*Visit, error) {
 	}
 	defer client.Close()
 	addrs, connConfig := (*core.Client)(client).Route()
-	connConfig.Timeout = cfg.Timeout
+	connConfig.Timeout, connConfig.ConnectTimeout = cfg.Timeout, cfg.Timeout
 	d := doctor{cfg, connConfig}
 
 	var seeds, nodes []*Visit

@@ -144,12 +144,20 @@ func remedy(kind conn.MistakeKind) (step, fix string) {
 		return "TLS", "Add --tls, or set security.protocol to SSL or SASL_SSL."
 	case conn.TLSUnwanted:
 		return "TLS", "Use the port of the broker's TLS listener. If it has none, drop the --tls flags, or set security.protocol to PLAINTEXT or SASL_PLAINTEXT."
+	case conn.TLSMismatch:
+		return "TLS", "Allow one of the broker's versions and cipher suites in ssl.enabled.protocols and ssl.cipher.suites. The broker's log has its reason."
 	case conn.TLSRefused:
 		return "TLS", "Give a certificate that the broker trusts with --tls-cert and --tls-key, or ssl.keystore.location. The broker's log has its reason."
 	case conn.UnknownCA:
 		return "TLS", "Give the CA's certificate with --tls-ca, or ssl.truststore.location."
 	case conn.WrongName:
 		return "TLS", "Use a name that is in the certificate, here and in advertised.listeners, or give it with --tls-server-name."
+	case conn.NoName:
+		return "TLS", "Issue the broker's certificate again, with its host name as a subject alternative name."
+	case conn.BadCertificate:
+		return "TLS", "Issue the broker's certificate again. No setting of the client makes up for this."
+	case conn.SASLWithoutTLS:
+		return "SASL", "Add --tls, and use the port of a TLS listener. If the network is trusted, add -X security.protocol=SASL_PLAINTEXT instead."
 	case conn.OutOfDate:
 		return "TLS", "Renew the broker's certificate, or correct this machine's clock."
 	case conn.SASLNeeded:

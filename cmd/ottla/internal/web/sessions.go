@@ -167,7 +167,8 @@ func (s *sessions) signIn(ctx context.Context, c credentials) (*visitor, error) 
 	for _, mechanism := range mechanismsFor(c, listener.Mechanisms) {
 		client, err := ottla.Connect(ctx, ottla.Config{
 			Brokers: listener.Addrs, TLS: listener.TLS, SASL: mechanism, ClientID: "ottla-page",
-			Logger: slog.New(slog.DiscardHandler), // the page shows what goes wrong
+			AllowSASLPlaintext: true,                          // The operator chose the listener's protocol.
+			Logger:             slog.New(slog.DiscardHandler), // the page shows what goes wrong
 		})
 		if err == nil {
 			return &visitor{user: c.user, client: client, admin: admin.New(client)}, nil
