@@ -192,7 +192,9 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 			must(t, c.Close(ctx))
 			must(t, a.SetOffsets(ctx, id, offsets{p1: 1}))
 			must(t, a.DeleteOffsets(ctx, id, p0))
-			same(t, describe().Offsets, []admin.GroupOffset{{TopicPartition: p1, Committed: 1, End: 3, Lag: 2}})
+			g = describe() // It has no members now, and no commit in p0.
+			same(t, g.Offsets, []admin.GroupOffset{{TopicPartition: p0, Committed: -1, End: 10, Lag: 10}, {TopicPartition: p1, Committed: 1, End: 3, Lag: 2}})
+			same(t, []any{g.Lag(), g.LagPartial}, []any{int64(12), false})
 			must(t, a.DeleteGroups(ctx, id))
 			_, err = a.DescribeGroups(ctx, id)
 			failedWith(t, err, map[string]error{id: protocol.ErrGroupIDNotFound})

@@ -168,7 +168,8 @@ func TestAPartitionWithoutALeaderCostsOnlyItsOwnResult(t *testing.T) {
 
 		groups, err := a.DescribeGroups(within(t, time.Second), "g")
 		failedWith(t, err, map[string]error{"g": protocol.ErrLeaderNotAvailable})
-		same(t, groups[0].Offsets, []admin.GroupOffset{{TopicPartition: lone, End: -1, Lag: -1}, {TopicPartition: held, Committed: 2, End: 5, Lag: 3}})
+		same(t, groups[0].Offsets[:2], []admin.GroupOffset{{TopicPartition: lone, End: -1, Lag: -1}, {TopicPartition: held, Committed: 2, End: 5, Lag: 3}})
+		same(t, groups[0].LagPartial, true)
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -26,8 +25,11 @@ type Group struct {
 
 	Assignor string
 	Members  []Member
-	// Offsets has each partition that is assigned or has a commit, in order.
+	// Offsets has, in order, every partition of each topic in which the group has
+	// a commit or an assignment.
 	Offsets []GroupOffset
+	// LagPartial is true if a partition could not be measured, so that the real lag may be above Lag.
+	LagPartial bool
 }
 
 // Member is one consumer in a group.
@@ -45,14 +47,6 @@ type GroupOffset struct {
 	// if that is later or there is no commit. It is -1 if End is.
 	Lag    int64
 	Member string // the ID of the member that reads it, or ""
-}
-
-// Lag returns the sum of the partitions' lags that are known.
-func (g Group) Lag() (total int64) {
-	for _, o := range g.Offsets {
-		total += max(o.Lag, 0)
-	}
-	return total
 }
 
 const (
@@ -77,9 +71,8 @@ func (a *Admin) ListGroups(ctx context.Context) ([]Group, error) {
 }
 
 // DescribeGroups returns groups with their members, offsets and lag, in the order
-// given. One that does not exist fails with protocol.ErrGroupIDNotFound. One with
-// a partition whose end cannot be had is returned, and is in the error too unless
-// the topic has been deleted.
+// given. One that does not exist fails with protocol.ErrGroupIDNotFound. One whose
+// lag is partial is returned, and is in the error too.
 func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, error) {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
@@ -87,24 +80,7 @@ func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, err
 	defer cancelFirst()
 	done, failed := call[string, Group]{route: toCoordinators(ofGroups), ask: describeGroups}.run(first, a, ids)
 	groups := inOrder(done, ids)
-
-	var partitions []metadata.TopicPartition
-	for _, g := range groups {
-		for _, o := range g.Offsets {
-			partitions = append(partitions, o.TopicPartition)
-		}
-	}
-	ranges, unknown := a.ranges(ctx, partitions)
-	for _, g := range groups {
-		for i := range g.Offsets {
-			o := &g.Offsets[i]
-			if held, ok := ranges[o.TopicPartition]; ok {
-				o.End, o.Lag = held.End, max(held.End-max(o.Committed, held.Start), 0)
-			} else if cause := unknown[o.TopicPartition]; failed[g.ID] == nil && (mayPass(cause) || !errors.Is(cause, protocol.ErrUnknownTopicOrPartition)) {
-				failed[g.ID] = fmt.Errorf("the end of %s: %w", o.TopicPartition, cause)
-			}
-		}
-	}
+	maps.Copy(failed, a.measureLag(ctx, groups))
 	return groups, report("describe groups", failed)
 }
 

@@ -26,6 +26,7 @@ func listGroupsCommand() *cobra.Command {
 		State   string `json:"state"`
 		Members int    `json:"members"`
 		Lag     int64  `json:"lag"`
+		Partial bool   `json:"lag_partial"`
 	}
 	cmd := &cobra.Command{Use: "list", Short: "List groups with their lag", Example: "  ottla groups list", Args: takes(0, 0)}
 	return managing(cmd, func(s *session, _ []string) error {
@@ -38,11 +39,11 @@ func listGroupsCommand() *cobra.Command {
 		_, err = forgive(ids, err, protocol.ErrGroupIDNotFound) // just deleted, or a share or streams group
 		described := map[string]row{}
 		for _, g := range groups {
-			described[g.ID] = row{g.ID, g.Type, g.State, len(g.Members), g.Lag()}
+			described[g.ID] = row{g.ID, g.Type, g.State, len(g.Members), g.Lag(), g.LagPartial}
 		}
 		var rows []row
 		for _, g := range listed {
-			rows = append(rows, cmp.Or(described[g.ID], row{g.ID, g.Type, g.State, -1, -1}))
+			rows = append(rows, cmp.Or(described[g.ID], row{g.ID, g.Type, g.State, -1, -1, true}))
 		}
 		return show(s, rows, errors.Join(listErr, err))
 	})

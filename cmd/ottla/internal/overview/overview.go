@@ -16,6 +16,7 @@ type Group struct {
 	Assignor    string   `json:"assignor"`
 	Coordinator int32    `json:"coordinator"`
 	Lag         int64    `json:"lag"`
+	LagPartial  bool     `json:"lag_partial"`
 	Offsets     []Offset `json:"offsets"`
 	Members     []Member `json:"members"`
 }
@@ -43,7 +44,7 @@ type Member struct {
 func Groups(described []admin.Group) []Group {
 	groups := []Group{}
 	for _, g := range described {
-		group := Group{g.ID, g.Type, g.State, g.Assignor, g.Coordinator, g.Lag(), []Offset{}, []Member{}}
+		group := Group{g.ID, g.Type, g.State, g.Assignor, g.Coordinator, g.Lag(), g.LagPartial, []Offset{}, []Member{}}
 		for _, o := range g.Offsets {
 			group.Offsets = append(group.Offsets, Offset{o.Topic, o.Partition, o.Committed, o.End, o.Lag, o.Member})
 		}

@@ -2,6 +2,7 @@ package web
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,10 +35,21 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, v *visitor) err
 	e.addCluster(cluster)
 	e.addGroups(groups.Groups)
 	e.addMeasured(measured, cluster.Topics)
-	e.add("ottla_scrape_complete", "gauge", "1 unless some offsets or groups could not be read", one(cluster.Warning == "" && groups.Warning == ""))
+	e.add("ottla_scrape_complete", "gauge", "1 unless some offsets or groups could not be read", one(isComplete(cluster, groups)))
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	_ = e.write(w) // only a scraper that has left can make it fail
 	return nil
+}
+
+// isComplete looks beyond the warnings, which say nothing of a partition that has no leader to ask.
+func isComplete(cluster clusterReply, groups groupsReply) bool {
+	for _, t := range cluster.Topics {
+		if slices.ContainsFunc(t.Partitions, func(p partitionInfo) bool { return p.End == unknown }) {
+			return false
+		}
+	}
+	partial := slices.ContainsFunc(groups.Groups, func(g overview.Group) bool { return g.LagPartial })
+	return !partial && cluster.Warning == "" && groups.Warning == ""
 }
 
 func one(holds bool) float64 {
@@ -69,6 +81,7 @@ func (e exposition) addCluster(cluster clusterReply) {
 func (e exposition) addGroups(groups []overview.Group) {
 	for _, g := range groups {
 		e.add("ottla_group_members", "gauge", "Members of the group", float64(len(g.Members)), "group", g.ID)
+		e.add("ottla_group_lag_partial", "gauge", "1 if ottla_group_lag lacks one of the group's partitions", one(g.LagPartial), "group", g.ID)
 		for _, o := range g.Offsets {
 			labels := []string{"group", g.ID, "topic", o.Topic, "partition", strconv.Itoa(int(o.Partition))}
 			if o.Committed != unknown {

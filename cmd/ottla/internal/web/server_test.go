@@ -177,7 +177,7 @@ func TestThePageAnswersWhileAPartitionHasNoLeader(t *testing.T) {
 		t.Errorf("got the records %q, and as unavailable %v", values, page.Unavailable)
 	}
 	p.ask("api/record", `{"topic": "t"}`).is(503, "no leader")
-	p.ask("metrics", "").is(200, `ottla_node_up{node="0"} 0`, `ottla_topic_partitions_offline{topic="t"} 1`)
+	p.ask("metrics", "").is(200, `ottla_node_up{node="0"} 0`, `ottla_topic_partitions_offline{topic="t"} 1`, "ottla_scrape_complete 0\n")
 	p.ask("readyz", "").is(200)
 
 	p.ask("api/start-node", `{"id": 0}`).is(200)
@@ -190,17 +190,20 @@ func TestThePageAnswersWhileAPartitionHasNoLeader(t *testing.T) {
 func TestMetricsGoByTopicAndGroup(t *testing.T) {
 	t.Parallel()
 	p := start(t, setup{})
-	a, _ := p.connect(admin.NewTopic{})
+	a, _ := p.connect(admin.NewTopic{Partitions: 2})
 	for range 3 {
-		p.ask("api/send", `{"topic": "t"}`).is(200)
+		p.ask("api/send", `{"topic": "t", "partition": 0}`).is(200)
 	}
+	p.ask("api/send", `{"topic": "t", "partition": 1}`).is(200)
 	p.must(a.SetOffsets(t.Context(), "a\"b\\\n", map[metadata.TopicPartition]int64{{Topic: "t"}: 1}))
 	p.ask("metrics", "").is(200,
 		"# TYPE ottla_broker_produce_records_total counter\n",
-		`ottla_broker_produce_records_total{node="0",topic="t"} 3`+"\n",
+		`ottla_broker_produce_records_total{node="0",topic="t"} 4`+"\n",
 		`ottla_broker_request_count_total{api="Produce",node="0"}`,
 		`ottla_broker_request_seconds_total{api="Produce",node="0"}`,
 		`ottla_partition_end_offset{topic="t",partition="0"} 3`+"\n",
 		`ottla_group_lag{group="a\"b\\\n",topic="t",partition="0"} 2`+"\n",
+		`ottla_group_lag{group="a\"b\\\n",topic="t",partition="1"} 1`+"\n", // It has no commit.
+		`ottla_group_lag_partial{group="a\"b\\\n"} 0`+"\n",
 		"ottla_scrape_complete 1\n")
 }

@@ -6,7 +6,7 @@
 /** @typedef {{id: string, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
 /** @typedef {{member: string, client: string, host: string, partitions: number}} Member */
 /** @typedef {{topic: string, partition: number, committed: number, end: number, lag: number, member: string}} GroupOffset */
-/** @typedef {{group: string, state: string, type: string, lag: number, members: Member[], offsets: GroupOffset[]}} Group */
+/** @typedef {{group: string, state: string, type: string, lag: number, lag_partial: boolean, members: Member[], offsets: GroupOffset[]}} Group */
 /** @typedef {{groups: Group[], warning: string}} Groups */
 /** @typedef {{data: string, size: number} | null} Bytes the first bytes of size; null for Kafka's null */
 /** @typedef {{key: Bytes, value: Bytes}} Header */

@@ -57,7 +57,8 @@ export function clusterView(store) {
     patch(element,
       h("div", { class: "heading" }, h("h1", {}, "Cluster"), h("code", { class: "muted" }, cluster.id)),
       h("div", { class: "grid" },
-        chart("Throughput", "records/s", store.rates.get("")), chart("Lag of all groups", "records", store.totalLag, "lag")),
+        chart("Throughput", "records/s", store.rates.get("")),
+        chart("Lag of all groups", store.totalLagPartial ? "records or more" : "records", store.totalLag, "lag")),
       h("h2", {}, "Nodes"),
       h("p", { class: "bad", role: "alert" }, visible(failure)),
       h("div", { class: "grid" }, cluster.nodes.map((node) =>

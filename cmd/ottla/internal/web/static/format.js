@@ -13,6 +13,9 @@ export const short = (n) => compact.format(n);
 /** @param {number} n @param {string} noun */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
+/** Marks a total that lacks a part. @param {boolean} partial @param {string} total */
+export const atLeast = (partial, total) => (partial ? `at least ${total}` : total);
+
 /** @param {number[]} numbers */
 export const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 

@@ -1,7 +1,7 @@
 // The list of groups, and one group with its members and offsets.
 
 import { h, patch } from "./dom.js";
-import { count, plural, visible } from "./format.js";
+import { atLeast, count, plural, visible } from "./format.js";
 import { badge, chart, empty, filteredView, link, sparkline, table } from "./widgets.js";
 
 /** @import {Group} from "./api.js" */
@@ -23,7 +23,7 @@ export function groupTable(store, groups) {
     { title: "State", cell: stateBadge },
     { title: "Members", class: "number wide", cell: (g) => count(g.members.length) },
     { title: "Topics", class: "number wide", cell: (g) => count(new Set(g.offsets.map((o) => o.topic)).size) },
-    { title: "Lag", class: "number", cell: (g) => count(g.lag) },
+    { title: "Lag", class: "number", cell: (g) => atLeast(g.lag_partial, count(g.lag)) },
     { title: "Trend", class: "trend lag wide", cell: (g) => sparkline(store.lags.get(g.group)) },
   ]);
 }
@@ -52,7 +52,7 @@ export function groupView(store, name) {
 function details(store, group) {
   const clients = new Map(group.members.map(({ member, client }) => [member, client || member]));
   return [
-    chart("Lag", "records", store.lags.get(group.group), "lag"),
+    chart("Lag", group.lag_partial ? "records or more" : "records", store.lags.get(group.group), "lag"),
     h("h2", {}, plural(group.members.length, "member")),
     group.members.length === 0 ? empty("Nobody is reading", "The group keeps its offsets until they expire.") : table(group.members, [
       { title: "Client", class: "name", cell: (m) => visible(m.client) },

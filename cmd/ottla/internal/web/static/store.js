@@ -22,6 +22,8 @@ export class Store {
   lags = new Map();
   /** @type {Point[]} */
   totalLag = [];
+  /** Whether the latest total lacks a group or a partition. */
+  totalLagPartial = false;
   /** When each partition, as TOPIC/ID, last changed its leader. @type {Map<string, number>} */
   moved = new Map();
   stale = false;
@@ -84,7 +86,8 @@ export class Store {
   }
 
   /** @param {Groups} reply */
-  #takeGroups({ groups }) {
+  #takeGroups({ groups, warning }) {
+    this.totalLagPartial = warning !== "" || groups.some((group) => group.lag_partial);
     this.groups = groups;
     this.lags = extendAll(this.lags, new Map(groups.map(({ group, lag }) => [group, lag])));
     this.totalLag = extend(this.totalLag, sum(groups.map((group) => group.lag)));

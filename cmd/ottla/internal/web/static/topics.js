@@ -1,7 +1,7 @@
 // The list of topics, and one topic with its records, partitions and groups.
 
 import { h, patch } from "./dom.js";
-import { count, plural, sum, visible } from "./format.js";
+import { atLeast, count, plural, sum, visible } from "./format.js";
 import { openCreateForm, openSendForm } from "./forms.js";
 import { groupTable } from "./groups.js";
 import { RecordBrowser } from "./records.js";
@@ -13,6 +13,9 @@ import { badge, empty, filteredView, href, link, sparkline, table } from "./widg
 
 /** Gaps from compaction and transaction markers count too. @param {Partition} p */
 const held = (p) => (p.start < 0 || p.end < 0 ? 0 : p.end - p.start);
+
+/** @param {Topic} topic */
+const partial = (topic) => topic.partitions.some((p) => p.end < 0);
 
 /** @param {Partition[]} partitions */
 function health(partitions) {
@@ -34,7 +37,7 @@ export function topicTable(store, topics) {
     { title: "Topic", cell: (t) => [link("topic", t.name), t.internal && " ", t.internal && badge("internal")] },
     { title: "Replicas", cell: (t) => health(t.partitions) },
     { title: "Partitions", class: "number wide", cell: (t) => count(t.partitions.length) },
-    { title: "Records", class: "number", cell: (t) => count(sum(t.partitions.map(held))) },
+    { title: "Records", class: "number", cell: (t) => atLeast(partial(t), count(sum(t.partitions.map(held)))) },
     { title: "Records/s", class: "number wide", cell: (t) => rate(store, t) },
     { title: "Trend", class: "trend wide", cell: (t) => sparkline(store.rates.get(t.name)) },
   ]);
@@ -82,7 +85,7 @@ export function topicView(store, name, params) {
       h("div", { class: "heading" }, h("h1", {}, name), health(topic.partitions),
         !topic.internal && h("button", { class: "primary", onclick: send }, "Send a record")),
       h("p", { class: "facts muted" },
-        [plural(topic.partitions.length, "partition"), plural(sum(topic.partitions.map(held)), "record"), `${rate(store, topic)} records/s`].join(" · "),
+        [plural(topic.partitions.length, "partition"), atLeast(partial(topic), plural(sum(topic.partitions.map(held)), "record")), `${rate(store, topic)} records/s`].join(" · "),
         sparkline(store.rates.get(name))),
       h("nav", { class: "tabs", "aria-label": "Topic" }, ["records", "partitions", "groups"].map((each) =>
         h("a", { href: href("topic", name, { tab: each }), "aria-current": each === tab && "page" }, each))));

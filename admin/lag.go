@@ -1,0 +1,80 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+// Lag returns the sum of the partitions' lags that are known. LagPartial says whether one is missing.
+func (g Group) Lag() (total int64) {
+	for _, o := range g.Offsets {
+		total += max(o.Lag, 0)
+	}
+	return total
+}
+
+// measureLag completes the groups' Offsets, and returns the cause for each group whose lag is partial.
+func (a *Admin) measureLag(ctx context.Context, groups []Group) map[string]error {
+	var names []string
+	for _, g := range groups {
+		for _, o := range g.Offsets {
+			names = append(names, o.Topic)
+		}
+	}
+	topics, topicErrs := a.topicsBefore(ctx, names)
+	var partitions []metadata.TopicPartition
+	for i := range groups {
+		groups[i].addUnreadPartitions(topics)
+		for _, o := range groups[i].Offsets {
+			partitions = append(partitions, o.TopicPartition)
+		}
+	}
+	ranges, rangeErrs := a.ranges(ctx, partitions)
+
+	partial := map[string]error{}
+	for i := range groups {
+		g := &groups[i]
+		for j := range g.Offsets {
+			o := &g.Offsets[j]
+			if held, ok := ranges[o.TopicPartition]; ok {
+				o.End, o.Lag = held.End, max(held.End-max(o.Committed, held.Start), 0)
+			}
+			cause := cmp.Or(rangeErrs[o.TopicPartition], topicErrs[o.Topic])
+			if cause != nil && !isDeleted(cause) && !g.LagPartial {
+				g.LagPartial = true
+				partial[g.ID] = fmt.Errorf("the lag is partial, because of %s: %w", o.TopicPartition, cause)
+			}
+		}
+	}
+	return partial
+}
+
+// isDeleted reports whether a failure means that the topic is gone, and so has nothing left to read.
+func isDeleted(err error) bool {
+	return errors.Is(err, protocol.ErrUnknownTopicOrPartition) && !mayPass(err)
+}
+
+// addUnreadPartitions adds the other partitions of the group's topics. A group that
+// has no members still has to read the partitions in which it has never committed.
+func (g *Group) addUnreadPartitions(topics map[string]Topic) {
+	listed := map[metadata.TopicPartition]bool{}
+	names := map[string]bool{}
+	for _, o := range g.Offsets {
+		listed[o.TopicPartition] = true
+		names[o.Topic] = true
+	}
+	for name := range names {
+		for _, p := range topics[name].Partitions {
+			if !listed[p.TopicPartition] {
+				g.Offsets = append(g.Offsets, GroupOffset{TopicPartition: p.TopicPartition, Committed: -1, End: -1, Lag: -1})
+			}
+		}
+	}
+	slices.SortFunc(g.Offsets, func(a, b GroupOffset) int { return comparePartitions(a.TopicPartition, b.TopicPartition) })
+}
