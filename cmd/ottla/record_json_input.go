@@ -1,0 +1,253 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ottla/ottla"
+)
+
+// inputPair is a key and a value as they are read. They stay raw, because absent and null differ.
+type inputPair struct {
+	Key         json.RawMessage `json:"key"`
+	KeyBase64   []byte          `json:"key_base64"`
+	Value       json.RawMessage `json:"value"`
+	ValueBase64 []byte          `json:"value_base64"`
+}
+
+// inputRecord is a line as it is read.
+type inputRecord struct {
+	inputPair
+	Headers   json.RawMessage `json:"headers"`
+	Time      json.RawMessage `json:"time"`
+	Timestamp json.RawMessage `json:"timestamp"`
+	Partition *int32          `json:"partition"`
+	Topic     any             `json:"topic"`
+	Offset    any             `json:"offset"`
+
+	// These are the fields that kcat -J writes besides.
+	Payload json.RawMessage `json:"payload"`
+	TS      json.RawMessage `json:"ts"`
+	TSType  any             `json:"tstype"`
+	Broker  any             `json:"broker"`
+}
+
+// fromKcat reports whether the line has the fields that kcat always writes.
+func (in *inputRecord) fromKcat() bool {
+	return in.Payload != nil && in.Topic != nil && in.Offset != nil
+}
+
+const jsonLineExample = `{"key":"k","value":"v","headers":[{"key":"h","value":"x"}]}`
+
+// parseJSONRecord returns a record without a topic, and the partition that the line names, if any.
+func parseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) {
+	var in inputRecord
+	err = decodeStrictly(line, &in)
+	switch {
+	case !utf8.Valid(line) && !in.fromKcat(): // Only kcat writes other bytes as they are.
+		return r, nil, errors.New("it is not UTF-8; save the file as UTF-8, and put other bytes in key_base64 or value_base64")
+	case err != nil:
+		return r, nil, fmt.Errorf("%w; each line must be one object such as %s (without --json, lines are sent as they are)", err, jsonLineExample)
+	}
+	if err := in.resolveAliases(); err != nil {
+		return r, nil, err
+	}
+	r.Key, r.Value, err = in.fields()
+	if err != nil {
+		return r, nil, err
+	}
+	r.Headers, err = parseJSONHeaders(in.Headers)
+	if err != nil {
+		return r, nil, err
+	}
+	r.Time, err = parseJSONTime(in.Time)
+	return r, in.Partition, err
+}
+
+// decodeStrictly refuses unknown fields, and anything after the value.
+func decodeStrictly(text []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("it has a JSON %s out of place", wrong.Value)
+	} else if err != nil {
+		return err
+	}
+	if _, end := decoder.Token(); end != io.EOF {
+		return errors.New("more follows the object")
+	}
+	return nil
+}
+
+// resolveAliases moves what other tools call the value and the time to Value and Time.
+func (in *inputRecord) resolveAliases() error {
+	switch {
+	case in.Payload == nil:
+	case in.Value != nil || in.ValueBase64 != nil:
+		return errors.New(`it has both "payload" and a value`)
+	default:
+		in.Value = in.Payload
+	}
+	if string(in.TS) == "-1" { // That is kcat's word for a record without a time.
+		in.TS = nil
+	}
+	for _, alias := range []json.RawMessage{in.Timestamp, in.TS} {
+		switch {
+		case alias == nil:
+		case in.Time != nil:
+			return errors.New(`it has more than one of "time", "timestamp" and "ts"`)
+		default:
+			in.Time = alias
+		}
+	}
+	return nil
+}
+
+// parseJSONHeaders reads a list of pairs, an object, or kcat's list of names and values in turn.
+func parseJSONHeaders(raw json.RawMessage) ([]ottla.Header, error) {
+	pairs, err := headerPairs(raw)
+	if err != nil {
+		return nil, fmt.Errorf(`its headers: %w; write them as {"h":"x"} or [{"key":"h","value":"x"}]`, err)
+	}
+	var headers []ottla.Header
+	for i, pair := range pairs {
+		key, value, err := pair.fields()
+		if err == nil && key == nil {
+			err = errors.New(`it has no "key"`)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("header %d: %w", i+1, err)
+		}
+		headers = append(headers, ottla.Header{Key: string(key), Value: value})
+	}
+	return headers, nil
+}
+
+func headerPairs(raw json.RawMessage) (pairs []inputPair, err error) {
+	var flat []json.RawMessage
+	switch {
+	case raw == nil:
+		return nil, nil
+	case raw[0] == '{':
+		flat, err = flattenObject(raw)
+	case raw[0] == '[' && bytes.TrimSpace(raw[1:])[0] == '"':
+		err = json.Unmarshal(raw, &flat)
+	default:
+		err = decodeStrictly(raw, &pairs)
+		return pairs, err
+	}
+	if err == nil && len(flat)%2 != 0 {
+		err = errors.New("the last name has no value")
+	}
+	for i := 0; err == nil && i < len(flat); i += 2 {
+		pairs = append(pairs, inputPair{Key: flat[i], Value: flat[i+1]})
+	}
+	return pairs, err
+}
+
+// flattenObject returns an object's names and values in turn. A map would lose their order, and names that repeat.
+func flattenObject(object json.RawMessage) (flat []json.RawMessage, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	if _, err := decoder.Token(); err != nil {
+		return nil, err
+	}
+	for decoder.More() {
+		start := decoder.InputOffset()
+		if _, err := decoder.Token(); err != nil {
+			return nil, err
+		}
+		name := bytes.TrimLeft(object[start:decoder.InputOffset()], ", \t\r\n")
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return nil, err
+		}
+		flat = append(flat, name, value)
+	}
+	return flat, nil
+}
+
+func (p inputPair) fields() (key, value []byte, err error) {
+	if p.Value == nil && p.ValueBase64 == nil { // a null value deletes its key, which must not happen by omission
+		return nil, nil, errors.New(`it has no "value"; write "value":null if that is meant`)
+	}
+	key, err = parseJSONField("key", p.Key, p.KeyBase64)
+	if err == nil {
+		value, err = parseJSONField("value", p.Value, p.ValueBase64)
+	}
+	return key, value, err
+}
+
+// parseJSONField takes an object, an array or a number for its own JSON text.
+func parseJSONField(name string, raw json.RawMessage, binary []byte) ([]byte, error) {
+	switch {
+	case raw != nil && binary != nil:
+		return nil, fmt.Errorf(`it has both "%s" and "%[1]s_base64"`, name)
+	case raw == nil || string(raw) == "null":
+		return binary, nil
+	case raw[0] != '"':
+		return raw, nil
+	}
+	field, err := unquoteBytes(raw)
+	if err != nil {
+		return nil, err
+	}
+	replacement := []byte("\ufffd")
+	if n := bytes.Count(field, replacement); n > 0 && n > bytes.Count(raw, replacement)+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
+		return nil, fmt.Errorf(`its %s has half of a surrogate pair, which UTF-8 cannot hold; use "%[1]s_base64"`, name)
+	}
+	return field, nil
+}
+
+// unquoteBytes decodes a JSON string, and keeps the bytes that are not UTF-8, for which the decoder would put U+FFFD.
+func unquoteBytes(quoted []byte) ([]byte, error) {
+	field := []byte{}
+	for rest := quoted[1 : len(quoted)-1]; len(rest) > 0; {
+		valid := validPrefix(rest)
+		if valid == 0 {
+			field, rest = append(field, rest[0]), rest[1:]
+			continue
+		}
+		var text string
+		if err := json.Unmarshal(slices.Concat([]byte(`"`), rest[:valid], []byte(`"`)), &text); err != nil {
+			return nil, err
+		}
+		field, rest = append(field, text...), rest[valid:]
+	}
+	return field, nil
+}
+
+// validPrefix returns how many bytes at the start of text are UTF-8.
+func validPrefix(text []byte) (n int) {
+	for n < len(text) {
+		r, size := utf8.DecodeRune(text[n:])
+		if r == utf8.RuneError && size == 1 {
+			break
+		}
+		n += size
+	}
+	return n
+}
+
+// parseJSONTime needs a zone, as a file may come from anywhere.
+func parseJSONTime(raw json.RawMessage) (time.Time, error) {
+	var millis int64
+	var text string
+	switch {
+	case raw == nil || string(raw) == "null":
+		return time.Time{}, nil
+	case json.Unmarshal(raw, &millis) == nil:
+		return time.UnixMilli(millis), nil
+	case json.Unmarshal(raw, &text) == nil:
+		if t, zoned, _ := parseTime(text); zoned {
+			return t, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf(`its time is %.50s; write one with a zone, such as "2026-03-01T09:30:00Z", or milliseconds since 1970`, raw)
+}
