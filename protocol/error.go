@@ -54,7 +54,7 @@ func (e Error) StaleMetadata() bool {
 var advice = map[Error]string{
 	ErrUnknownServerError:           "the broker's log has the cause",
 	ErrOffsetOutOfRange:             "the log does not hold that offset",
-	ErrUnknownTopicOrPartition:      "check the name, or create the topic",
+	ErrUnknownTopicOrPartition:      "check the name and the partition's number; a missing topic must be created",
 	ErrLeaderNotAvailable:           "the partition has no leader at present",
 	ErrMessageTooLarge:              "send less, or raise the topic's max.message.bytes",
 	ErrInvalidTopic:                 "a name is 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', and internal topics take no writes",

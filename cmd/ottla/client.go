@@ -69,12 +69,13 @@ func (f *clientFlags) connect(cmd *cobra.Command) (*ottla.Client, error) {
 	defer cancel()
 	client, err := ottla.Connect(ctx, f.loaded.Client)
 	if errors.Is(err, ottla.ErrMisconfigured) {
-		err = fmt.Errorf("%w\n'ottla doctor' with the same flags says more", err)
+		err = fmt.Errorf("%w\n'ottla doctor' with the same connection flags says more", err)
 	}
 	return client, err
 }
 
-// load lays the environment over the file, and the flags over both.
+// load lays the file over the environment, and the flags over both. What the
+// command line names must win, or a change could go to another cluster than was meant.
 func (f *clientFlags) load(cmd *cobra.Command) error {
 	fromFile := map[string]string{}
 	if f.configFile != "" {
@@ -84,11 +85,17 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 			return fmt.Errorf("--config: %w", err)
 		}
 	}
-	fromFlags, err := f.settings(cmp.Or(os.Getenv(envPrefix+"SECURITY_PROTOCOL"), fromFile["security.protocol"]))
+	fromEnv, err := clientconfig.Env(envPrefix)()
 	if err != nil {
 		return err
 	}
-	f.loaded, err = clientconfig.Load(clientconfig.Map(fromFile), clientconfig.Env(envPrefix), clientconfig.Map(fromFlags))
+	// A blank in the file, as in "sasl.password=", is there for the environment to fill.
+	maps.DeleteFunc(fromFile, func(name, value string) bool { return strings.TrimSpace(value) == "" && fromEnv[name] != "" })
+	fromFlags, err := f.settings(cmp.Or(fromFile["security.protocol"], fromEnv["security.protocol"]))
+	if err != nil {
+		return err
+	}
+	f.loaded, err = clientconfig.Load(clientconfig.Map(fromEnv), clientconfig.Map(fromFile), clientconfig.Map(fromFlags))
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func getConfigCommand() *cobra.Command {
 		for _, name := range names {
 			switch c, ok := configs[name]; {
 			case !ok:
-				err = errors.Join(err, fmt.Errorf("%v has no setting %q; --all lists those that it has", scope, name))
+				err = errors.Join(err, fmt.Errorf("%v has no setting %q; --all, in place of the names, lists those that it has", scope, name))
 			case c.Secret:
 				rows = append(rows, row{name, "(hidden)", c.Source})
 			default:
@@ -117,7 +117,7 @@ func unsetConfigCommand() *cobra.Command {
 		for _, name := range names {
 			// Brokers agree to unset any name, so a misspelt one would pass for done.
 			if c, known := now[name]; !known && own != "node" { // a node may not list all that it can be given
-				return fmt.Errorf("%v has no setting %q; 'ottla config get' lists those that it has", scope, name)
+				return fmt.Errorf("%v has no setting %q; 'ottla config get --all' lists those that it has", scope, name)
 			} else if governsRetention(name) && (c.Source == own || !known) {
 				risky = append(risky, name)
 			}

@@ -106,9 +106,7 @@ func (r *reading) run(cmd *cobra.Command, topic string, write printer) error {
 		return unlessInterrupted(ctx, err)
 	}
 	defer client.Close()
-	if named := r.loaded.Consumer.Group; named != "" && r.group == "" { // a look at a topic must not move a service's offsets
-		printError(cmd.ErrOrStderr(), fmt.Errorf("warning: group.id is not used; to read as that group, pass --group %q", named))
-	}
+	r.warnOfUnusedGroup(cmd)
 	cfg, err := r.plan(ctx, admin.New(client), topic)
 	if err != nil {
 		return r.ending(ctx, err)
@@ -122,10 +120,24 @@ func (r *reading) run(cmd *cobra.Command, topic string, write printer) error {
 	return errors.Join(r.ending(ctx, r.print(ctx, c, cmd.OutOrStdout(), write)), finish(ctx, c.Close))
 }
 
+// warnOfUnusedGroup explains that group.id is ignored, since a look at a topic must not move a service's offsets.
+func (r *reading) warnOfUnusedGroup(cmd *cobra.Command) {
+	switch named := r.loaded.Consumer.Group; {
+	case named == "" || r.group != "":
+	case r.byHand():
+		printError(cmd.ErrOrStderr(), errors.New("warning: group.id is not used, and nothing is committed"))
+	default:
+		printError(cmd.ErrOrStderr(), fmt.Errorf("warning: group.id is not used; to read as that group, pass --group %q", named))
+	}
+}
+
 // ending takes an interrupt for a normal end, unless it leaves a copy short.
 func (r *reading) ending(ctx context.Context, err error) error {
 	if errors.Is(err, errReaderGone) {
 		return nil
+	}
+	if errors.Is(err, consumer.ErrNoCommit) {
+		return fmt.Errorf("%w with --from", err)
 	}
 	if r.toEnd && err != nil && ctx.Err() != nil {
 		return errors.New("interrupted before the end of the topic")

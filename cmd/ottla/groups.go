@@ -94,15 +94,17 @@ func (r *groupReset) run(s *session, id string) error {
 	switch groups, err := s.admin.DescribeGroups(s.ctx, id); {
 	case len(groups) == 1:
 		group = groups[0]
-	case !errors.Is(err, protocol.ErrGroupIDNotFound) || len(r.topics) == 0: // with topics, it starts a new group
+	case !errors.Is(err, protocol.ErrGroupIDNotFound):
 		return err
+	case len(r.topics) == 0:
+		return fmt.Errorf("%w; check the name, or start a new group with --topic and --to", err)
 	}
 	rows, err := r.plan(s, group)
 	if err != nil || *r.dryRun {
 		return show(s, rows, err)
 	}
 	if len(group.Members) > 0 {
-		return fmt.Errorf("group %q has %s, who would overwrite the new offsets; stop its consumers first", id, counted(len(group.Members), "member"))
+		return fmt.Errorf("group %q has %s, who would overwrite the new offsets; stop its consumers first (one with an instance id stays for its session timeout)", id, counted(len(group.Members), "member"))
 	}
 	var partitions []metadata.TopicPartition
 	offsets := map[metadata.TopicPartition]int64{}
@@ -125,7 +127,7 @@ func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ err
 		}
 	}
 	if len(topics) == 0 {
-		return nil, errors.New("the group has no offsets; name the topics with --topic")
+		return nil, errors.New("the group has no offsets; give it some with --topic and --to")
 	}
 	partitions, err := choosePartitions(s.ctx, s.admin, topics, *r.numbers)
 	if err != nil {

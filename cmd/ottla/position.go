@@ -106,9 +106,20 @@ func (p position) resolve(ctx context.Context, a *admin.Admin, partitions []meta
 		if p.kind == beforeEnd {
 			offset = held.End - p.offset
 		} else if offset > held.End {
-			return nil, nil, fmt.Errorf("%s ends at offset %d, before %d; name the partitions that reach it with --partition", tp, held.End, offset)
+			return nil, nil, beyondEndError(tp, offset, ranges)
 		}
 		offsets[tp] = max(offset, held.Start)
 	}
 	return offsets, ranges, nil
+}
+
+// beyondEndError advises --partition only if some partition of the topic would do.
+func beyondEndError(short metadata.TopicPartition, offset int64, ranges map[metadata.TopicPartition]admin.Range) error {
+	advice := `give a lower offset, or "end"`
+	for tp, held := range ranges {
+		if tp.Topic == short.Topic && held.End >= offset {
+			advice = "name the partitions that reach it with --partition"
+		}
+	}
+	return fmt.Errorf("%s ends at offset %d, before %d; %s", short, ranges[short].End, offset, advice)
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 const defaultTimeout = 30 * time.Second
@@ -28,6 +27,8 @@ type session struct {
 
 	cmd   *cobra.Command
 	admin *admin.Admin
+	// cluster names the cluster for a question, by its address and id.
+	cluster string
 	// ctx ends at the timeout, which starts again after a wait for the user.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -53,11 +54,19 @@ func managing(cmd *cobra.Command, run func(s *session, args []string) error) *co
 		}
 		defer client.Close()
 		s.admin, s.cancel = admin.New(client), func() {}
+		s.cluster = describeCluster(s.loaded.Client.Brokers, client.Cluster().ID())
 		s.restartClock()
 		defer func() { s.cancel() }()
 		return run(s, args)
 	}
 	return cmd
+}
+
+func describeCluster(addrs []string, id string) string {
+	if id == "" {
+		return "the cluster at " + some(addrs)
+	}
+	return fmt.Sprintf("the cluster at %s (id %s)", some(addrs), id)
 }
 
 const asksFirst = "asks first"
@@ -122,7 +131,7 @@ func (s *session) confirm(format string, args ...any) error {
 	if s.yes {
 		return nil
 	}
-	consequence := printable(fmt.Sprintf(format, args...))
+	consequence := printable(fmt.Sprintf(format, args...) + ", on " + s.cluster)
 	if !isTerminal(s.cmd.InOrStdin()) {
 		return fmt.Errorf("this would %s; %w: pass --yes to go ahead", consequence, errDeclined)
 	}
@@ -250,7 +259,13 @@ func choosePartitions(ctx context.Context, a *admin.Admin, topics []string, numb
 	for _, topic := range topics {
 		for _, number := range numbers {
 			if !slices.Contains(all, metadata.TopicPartition{Topic: topic, Partition: number}) {
-				return nil, fmt.Errorf("topic %q has no partition %d: %w", topic, number, protocol.ErrUnknownTopicOrPartition)
+				last := -1
+				for _, tp := range all {
+					if tp.Topic == topic {
+						last = max(last, int(tp.Partition))
+					}
+				}
+				return nil, fmt.Errorf("topic %q has no partition %d; give --partition a number from 0 to %d", topic, number, last)
 			}
 		}
 	}
