@@ -139,28 +139,6 @@ func (l *Log) planAborts() (copies []abortsCopy) {
 	return copies
 }
 
-// saveAborts leaves syncing the directory to the caller.
-func (l *Log) saveAborts(copies []abortsCopy) error {
-	var list []byte
-	for _, c := range copies {
-		data, path := c.entries.encode(), l.dir.offsetPath(c.segment.base, txnIndexSuffix)
-		if len(data) == 0 {
-			if err := vfs.RemoveIfExists(l.env.FS, path); err != nil {
-				return err
-			}
-			continue
-		}
-		if err := l.saveIndexFile(path, data, max(c.saved, 0)*abortEntrySize, c.saved > 0); err != nil {
-			return err
-		}
-		list = fmt.Appendf(list, "%d %d %d\n", c.segment.base, len(data), crc32.ChecksumIEEE(data))
-	}
-	if list == nil {
-		return vfs.RemoveIfExists(l.env.FS, l.dir.path(abortsFile))
-	}
-	return vfs.SwapFile(l.env.FS, l.dir.path(abortsFile), list)
-}
-
 // fingerprint is a line of abortsFile. The file may have grown since.
 type fingerprint struct {
 	size int
@@ -169,6 +147,10 @@ type fingerprint struct {
 
 func (f fingerprint) matches(data []byte) bool {
 	return f.size <= len(data) && crc32.ChecksumIEEE(data[:f.size]) == f.crc
+}
+
+func appendFingerprint(list []byte, base int64, data []byte) []byte {
+	return fmt.Appendf(list, "%d %d %d\n", base, len(data), crc32.ChecksumIEEE(data))
 }
 
 func decodeFingerprints(text string) (byBase map[int64]fingerprint, ok bool) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
@@ -12,7 +11,6 @@ import (
 )
 
 const (
-	keptSnapshots = 2 // the second saves a full scan if the newest is torn
 	// snapshotBytes is the growth at which Tidy takes a snapshot of a log that is never idle.
 	snapshotBytes = 64 << 20
 	// flushRetryPause follows a failure of the sync that flush.ms asks for.
@@ -52,12 +50,17 @@ func (l *Log) flush() error {
 	if err != nil {
 		return err
 	}
+	return l.runFlush(job, l.env.FS)
+}
+
+// runFlush syncs the segments itself, and the directory through disk.
+func (l *Log) runFlush(job flushJob, disk vfs.FS) error {
 	for _, w := range job.segments {
 		if err := l.syncSegment(w.segment); err != nil {
 			return err
 		}
 	}
-	if err := l.syncDirectory(job.dirChanges.pending()); err != nil {
+	if err := l.syncDirectory(disk, job.dirChanges.pending()); err != nil {
 		return l.checkWrite(err)
 	}
 	for _, s := range job.markers {
@@ -108,8 +111,7 @@ func (l *Log) syncSegment(s *segment) error {
 	return nil
 }
 
-func (l *Log) syncDirectory(changed bool) error {
-	disk := l.env.FS
+func (l *Log) syncDirectory(disk vfs.FS, changed bool) error {
 	if l.isNew {
 		file, err := disk.Open(l.dir.path(topicIDFile))
 		if err == nil {
@@ -121,7 +123,7 @@ func (l *Log) syncDirectory(changed bool) error {
 		l.isNew = false
 	}
 	if changed {
-		return l.dir.sync()
+		return disk.SyncDir(l.dir.path(""))
 	}
 	return nil
 }
@@ -172,6 +174,13 @@ func (l *Log) report(message string, err error) {
 	}
 }
 
+// NeedsSnapshot reports whether records have been appended since the last snapshot.
+func (l *Log) NeedsSnapshot() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unsnapshotted > 0
+}
+
 // Snapshot flushes the log and saves its indexes, epochs and producer state,
 // so that a start after a crash scans only what is appended later.
 func (l *Log) Snapshot() error {
@@ -180,105 +189,21 @@ func (l *Log) Snapshot() error {
 	return l.snapshot()
 }
 
-// snapshotJob is the derived state at one offset, as found under mu.
-type snapshotJob struct {
-	end, bytes int64
-	indexes    []indexCopy
-	aborts     []abortsCopy
-	epochs     string
-	producers  []byte // nil if there is a snapshot at end already
-}
-
-type indexCopy struct {
-	base     int64
-	original *index
-	copy     index
-}
-
 func (l *Log) snapshot() error {
-	job, err := l.planSnapshot()
-	if err != nil || job.end == 0 || job.producers == nil && len(job.indexes)+len(job.aborts) == 0 && job.epochs == l.savedEpochs {
+	job, err := planSnapshot(l)
+	if job == nil {
 		return err
 	}
 	if err := l.flush(); err != nil {
 		return err
 	}
-	if err := l.writeSnapshot(job); err != nil {
-		return l.checkWrite(err)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, x := range job.indexes {
-		x.original.filesMatch, x.original.savedOffsets, x.original.savedTimes = true, len(x.copy.offsets), len(x.copy.times)
-	}
-	for _, a := range job.aborts {
-		a.segment.savedAborts = len(a.entries)
-	}
-	l.unsnapshotted -= job.bytes
-	return nil
-}
-
-func (l *Log) planSnapshot() (snapshotJob, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	job := snapshotJob{end: l.end.Load(), bytes: l.unsnapshotted, aborts: l.planAborts()}
-	job.epochs = l.epochs.below(job.end).encode()
-	if !slices.Contains(l.snapshots, job.end) {
-		job.producers = l.producers.encode()
-	}
-	for _, s := range l.segments {
-		if s.index == nil {
-			continue
-		}
-		if s.indexMaxTime(); !s.index.isSaved() {
-			job.indexes = append(job.indexes, indexCopy{s.base, s.index, *s.index})
+	for _, step := range snapshotSteps() {
+		if err := step(job, l.env.FS); err != nil {
+			job.undo()
+			return l.checkWrite(err)
 		}
 	}
-	return job, l.unusable
-}
-
-func (l *Log) writeSnapshot(job snapshotJob) error {
-	disk, renamed := l.env.FS, false
-	for _, x := range job.indexes {
-		if err := l.saveIndex(x.base, x.copy); err != nil {
-			return err
-		}
-		renamed = renamed || !x.copy.filesMatch
-	}
-	if len(job.aborts) > 0 {
-		if err := l.saveAborts(job.aborts); err != nil {
-			return err
-		}
-		renamed = true
-	}
-	if job.epochs != l.savedEpochs {
-		if err := vfs.SwapFile(disk, l.dir.path(epochFile), []byte(job.epochs)); err != nil {
-			return err
-		}
-		renamed = true
-	}
-	if renamed {
-		if err := l.dir.sync(); err != nil {
-			return err
-		}
-	}
-	l.savedEpochs = job.epochs
-	if job.producers == nil {
-		return nil
-	}
-	// Once their batches are deleted, only this file remembers the producers. If
-	// there are none it needs no sync: losing it only makes the next start scan more.
-	write := vfs.ReplaceFile
-	if len(job.producers) == snapshotHeaderSize {
-		write = vfs.WriteFile
-	}
-	if err := write(disk, l.dir.offsetPath(job.end, snapshotSuffix), job.producers); err != nil {
-		l.dir.removeLeftover(offsetName(job.end, snapshotSuffix))
-		return err
-	}
-	for l.snapshots = append(l.snapshots, job.end); len(l.snapshots) > keptSnapshots; l.snapshots = l.snapshots[1:] {
-		l.dir.removeLeftover(offsetName(l.snapshots[0], snapshotSuffix))
-	}
+	job.finish()
 	return nil
 }
 

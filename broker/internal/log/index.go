@@ -180,28 +180,3 @@ func (l *Log) rebuildIndex(s *segment) error {
 func (l *Log) warnOfRebuild(s *segment) {
 	l.dir.logger().Warn("rebuilt a segment's indexes, which were missing or did not match it", "file", s.file.path())
 }
-
-// saveIndex writes and syncs what the files lack of x, a copy of a segment's index.
-func (l *Log) saveIndex(base int64, x index) error {
-	if err := l.saveIndexFile(l.dir.offsetPath(base, indexSuffix), x.offsets, x.savedOffsets, x.filesMatch); err != nil {
-		return err
-	}
-	return l.saveIndexFile(l.dir.offsetPath(base, timeIndexSuffix), x.times, x.savedTimes, x.filesMatch)
-}
-
-func (l *Log) saveIndexFile(path string, entries []byte, saved int, fileMatches bool) error {
-	if fileMatches && saved == len(entries) {
-		return nil
-	}
-	if fileMatches {
-		file, err := l.env.FS.Open(path)
-		if err == nil {
-			if _, err = file.WriteAt(entries[saved:], int64(saved)); err == nil {
-				err = file.Sync()
-			}
-			return errors.Join(err, file.Close())
-		}
-	}
-	// Not in place: a crash must not leave a time index that is sound but short.
-	return vfs.SwapFile(l.env.FS, path, entries)
-}

@@ -87,24 +87,55 @@ func (f checkpointFile) encode(all map[metadata.TopicPartition]log.Offsets) stri
 }
 
 // writeCheckpoints replaces the files whose content has changed. The caller holds mu.
-func (m *Manager) writeCheckpoints(d *directory) error {
-	old, now := &d.checkpoints, m.currentOffsets(d)
-	if !old.stale && maps.Equal(old.offsets, now) {
+func (m *Manager) writeCheckpoints(d *directory) error { return m.writeOffsets(d, m.currentOffsets(d)) }
+
+// writeStarts is writeCheckpoints for the logs' starts alone. The other offsets move with every append, and can wait.
+func (m *Manager) writeStarts(d *directory) error {
+	now := m.currentOffsets(d)
+	if d.checkpoints.stale {
+		return m.writeOffsets(d, now)
+	}
+	next := maps.Clone(d.checkpoints.offsets)
+	for name, current := range now {
+		if saved := next[name]; saved.Start != current.Start {
+			saved.Start = current.Start
+			next[name] = saved
+		}
+	}
+	return m.writeOffsets(d, next)
+}
+
+func (m *Manager) writeOffsets(d *directory, next map[metadata.TopicPartition]log.Offsets) error {
+	saved := &d.checkpoints
+	if !saved.stale && maps.Equal(saved.offsets, next) {
 		return nil
 	}
 	var err error
 	for _, file := range checkpointFiles() {
-		if text := file.encode(now); err == nil && (old.stale || text != file.encode(old.offsets)) {
-			err = vfs.SwapFile(m.options.FS, d.file(file.name), []byte(text))
+		if err == nil && (saved.stale || !file.covers(saved.offsets, next) || !file.covers(next, saved.offsets)) {
+			err = vfs.SwapFile(m.options.FS, d.file(file.name), []byte(file.encode(next)))
 		}
 	}
 	if err == nil {
 		err = m.options.FS.SyncDir(d.path)
 	}
-	if old.stale = err != nil; err == nil {
-		old.offsets = now
+	saved.stale = err != nil
+	if err == nil {
+		saved.offsets = next
 	}
 	return m.check(d, err)
+}
+
+// covers reports whether a has the file's offset of every partition in b.
+func (f checkpointFile) covers(a, b map[metadata.TopicPartition]log.Offsets) bool {
+	var inA, inB log.Offsets
+	for name := range b {
+		inA, inB = a[name], b[name]
+		if *f.field(&inA) != *f.field(&inB) {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *Manager) currentOffsets(d *directory) map[metadata.TopicPartition]log.Offsets {

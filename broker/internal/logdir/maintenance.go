@@ -10,7 +10,26 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// SaveStarts makes the logs' starts survive any crash, with at most one checkpoint
+// PrepareStarts syncs, all at once, the logs that would each have to be synced before their starts
+// move to these offsets. It only saves time, and leaves any error for the move to find.
+func (m *Manager) PrepareStarts(starts map[metadata.TopicPartition]int64) {
+	unsynced := map[*directory][]*log.Log{}
+	m.mu.Lock()
+	for name, start := range starts {
+		if p, err := m.online(name); err == nil && p.log.Offsets().RecoveryPoint < min(start, p.log.HighWatermark()) {
+			unsynced[p.dir] = append(unsynced[p.dir], p.log)
+		}
+	}
+	m.mu.Unlock()
+	for d, logs := range unsynced {
+		if len(logs) >= bulkLogs {
+			d.env.FlushAll(logs, syncTogether)
+		}
+		syncTogether(len(logs), func(i int) { _ = logs[i].Flush() })
+	}
+}
+
+// SaveStarts makes the logs' starts survive any crash, with at most one file written
 // for each directory. It returns, for each name, why that failed, or nil.
 func (m *Manager) SaveStarts(names ...metadata.TopicPartition) []error {
 	m.mu.Lock()
@@ -20,7 +39,7 @@ func (m *Manager) SaveStarts(names ...metadata.TopicPartition) []error {
 		p, err := m.online(name)
 		if err == nil && p.log.StartOffset() != p.dir.checkpoints.offsets[name].Start {
 			if _, tried := written[p.dir]; !tried {
-				written[p.dir] = m.writeCheckpoints(p.dir)
+				written[p.dir] = m.writeStarts(p.dir)
 			}
 			err = written[p.dir]
 		}
@@ -69,7 +88,7 @@ func (m *Manager) Compact(ctx context.Context) {
 // that are due, and writes the checkpoint files if they have changed.
 func (m *Manager) Checkpoint() {
 	due := slices.DeleteFunc(m.serving(nil), func(p partition) bool { return !p.log.Tidy(m.options.ProducerExpiry) })
-	SyncTogether(len(due), func(i int) {
+	syncTogether(len(due), func(i int) {
 		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
 	})
 	m.SaveOffsets()

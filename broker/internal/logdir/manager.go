@@ -30,6 +30,8 @@ const (
 
 	// syncWorkers is how many logs are synced at once, so that the file system can commit them together.
 	syncWorkers = 16
+	// bulkLogs is the number of logs from which one sync of the whole file system is likely to be quicker than theirs.
+	bulkLogs = 64
 )
 
 // Options configure a Manager. Only FS and Dirs are required.
@@ -217,8 +219,13 @@ func (m *Manager) Close() error {
 	}
 	m.closed = true
 	open := m.collect(func(p *partition) bool { return p.log != nil })
+	for _, d := range m.dirs {
+		if logs := logsIn(d, open, (*log.Log).NeedsSnapshot); len(logs) >= bulkLogs {
+			d.env.SnapshotAll(logs, syncTogether)
+		}
+	}
 	failures := make([]error, len(open))
-	SyncTogether(len(open), func(i int) {
+	syncTogether(len(open), func(i int) {
 		if p := open[i]; p.dir.err() != nil {
 			p.log.Abandon(p.dir.err())
 		} else if err := p.log.Close(); err != nil {
@@ -240,6 +247,16 @@ func (m *Manager) Close() error {
 		result = errors.Join(result, err)
 	}
 	return errors.Join(result, m.unlock())
+}
+
+// logsIn returns the logs of those partitions that are in a directory and online, and that wanted accepts.
+func logsIn(d *directory, partitions []*partition, wanted func(*log.Log) bool) (logs []*log.Log) {
+	for _, p := range partitions {
+		if p.dir == d && p.err() == nil && wanted(p.log) {
+			logs = append(logs, p.log)
+		}
+	}
+	return logs
 }
 
 // Abandon is Close without a write, so the next Open finds what a kill would have left.
@@ -265,8 +282,8 @@ func (m *Manager) unlock() (err error) {
 	return err
 }
 
-// SyncTogether calls do with 0 to n-1, several at once, so that the file system can commit their syncs together.
-func SyncTogether(n int, do func(i int)) { inParallel(n, syncWorkers, do) }
+// syncTogether calls do with 0 to n-1, several at once, so that the file system can commit their syncs together.
+func syncTogether(n int, do func(i int)) { inParallel(n, syncWorkers, do) }
 
 // inParallel calls do with 0 to n-1 on a bounded number of goroutines, and waits for them.
 func inParallel(n, workers int, do func(i int)) {

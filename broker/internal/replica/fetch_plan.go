@@ -179,6 +179,7 @@ func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
 	if f.session.id, f.session.epoch = resp.SessionID, f.session.epoch%math.MaxInt32+1; resp.SessionID == 0 {
 		f.endSession()
 	}
+	f.prepareStarts(resp)
 	answers := 0
 	for _, topic := range resp.Topics {
 		for i := range topic.Partitions {
@@ -199,4 +200,26 @@ func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
 		return errOtherAnswer
 	}
 	return nil
+}
+
+// prepareStarts lets the logs whose starts a reply moves share their syncs.
+func (f *fetcher) prepareStarts(resp *kmsg.FetchResponse) {
+	var starts map[metadata.TopicPartition]int64
+	for _, topic := range resp.Topics {
+		for i := range topic.Partitions {
+			got := &topic.Partitions[i]
+			if got.LogStartOffset <= 0 {
+				continue
+			}
+			if fp := f.known[followedKey{topic.TopicID, got.Partition}]; fp != nil && got.LogStartOffset > fp.want.LogStartOffset {
+				if starts == nil {
+					starts = map[metadata.TopicPartition]int64{}
+				}
+				starts[fp.partition.id] = got.LogStartOffset
+			}
+		}
+	}
+	if len(starts) > 1 {
+		f.manager.logs.PrepareStarts(starts)
+	}
 }

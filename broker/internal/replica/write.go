@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/log"
-	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -108,11 +108,19 @@ type Deletion struct {
 // DeleteRecords carries out deletions so that they survive any crash, with one checkpoint for them all.
 func (m *Manager) DeleteRecords(deletions []Deletion) {
 	names := make([]metadata.TopicPartition, len(deletions))
-	logdir.SyncTogether(len(deletions), func(i int) {
-		d := &deletions[i]
+	starts := make(map[metadata.TopicPartition]int64, len(deletions))
+	for i, d := range deletions {
 		names[i] = d.Partition.id
+		starts[names[i]] = d.Offset
+		if d.Offset == -1 {
+			starts[names[i]] = math.MaxInt64
+		}
+	}
+	m.logs.PrepareStarts(starts)
+	for i := range deletions {
+		d := &deletions[i]
 		d.Start, d.Err = d.Partition.deleteBefore(d.Offset)
-	})
+	}
 	for i, err := range m.logs.SaveStarts(names...) {
 		d := &deletions[i]
 		d.Err = cmp.Or(d.Err, err)

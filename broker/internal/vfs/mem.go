@@ -25,6 +25,7 @@ const (
 	OpTruncate Op = "truncate"
 	OpSync     Op = "sync"
 	OpSyncDir  Op = "syncdir"
+	OpSyncAll  Op = "syncall"
 	OpRemove   Op = "remove"
 	OpRename   Op = "rename"
 	OpMkdir    Op = "mkdir"
@@ -338,12 +339,37 @@ func (m *Mem) SyncDir(path string) error {
 		if err != nil {
 			return err
 		}
-		for _, c := range dir.changes {
-			c.applyTo(dir.durableEntries)
-		}
-		dir.changes = nil
+		dir.sync()
 		return nil
 	})
+}
+
+// syncAll syncs no more than it promises, so that tests notice a directory that was left out.
+func (m *Mem) syncAll(dirs []string) error {
+	return m.do(OpSyncAll, dirs[0], func() error {
+		for _, path := range dirs {
+			dir, err := m.findDir(splitPath(path))
+			if err != nil {
+				return err
+			}
+			dir.sync()
+			for _, entry := range dir.entries {
+				if !entry.isDir() {
+					entry.sync()
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// sync makes a file's bytes, or a directory's entries, survive a power cut.
+func (n *node) sync() {
+	n.syncedSize, n.overwritten = int64(len(n.data)), nil
+	for _, c := range n.changes {
+		c.applyTo(n.durableEntries)
+	}
+	n.changes = nil
 }
 
 // Lock implements FS.

@@ -73,7 +73,7 @@ func (f *memFile) Truncate(size int64) error {
 
 func (f *memFile) Sync() error {
 	return f.do(OpSync, func() error {
-		f.node.syncedSize, f.node.overwritten = int64(len(f.node.data)), nil
+		f.node.sync()
 		return nil
 	})
 }

@@ -115,11 +115,16 @@ func writeFile(disk FS, name string, data []byte, sync bool) error {
 	return errors.Join(err, file.Close())
 }
 
+// StageFile writes and syncs a file's next content, under its name with TempSuffix.
+func StageFile(disk FS, name string, data []byte) error {
+	return writeFile(disk, name+TempSuffix, data, true)
+}
+
 // SwapFile gives a file new content. After a crash it has the old or the new
 // content, whole; after a later SyncDir, the new.
 func SwapFile(disk FS, name string, data []byte) error {
 	temp := name + TempSuffix
-	err := writeFile(disk, temp, data, true)
+	err := StageFile(disk, name, data)
 	if err == nil {
 		err = disk.Rename(temp, name)
 	}
