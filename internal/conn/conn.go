@@ -105,6 +105,9 @@ type Options struct {
 	Wait time.Duration
 	// Timeout, unless 0, replaces Config.Timeout.
 	Timeout time.Duration
+	// CloseOnCancel ends the connection if the context ends before the reply has
+	// come, so that no request queues behind this one. Wait implies it.
+	CloseOnCancel bool
 	// OnReply, if set, is told the size of the reply, and the time from its first byte to its last. It must not block.
 	OnReply func(size int, took time.Duration)
 }
@@ -165,8 +168,8 @@ func (c *Conn) roundTrip(ctx context.Context, req kmsg.Request, opts Options, se
 		select {
 		case err = <-result:
 		case <-ctx.Done():
-			if opts.Wait > 0 {
-				c.abandon() // or the next request would queue behind this one
+			if opts.Wait > 0 || opts.CloseOnCancel {
+				c.abandon()
 			}
 			err = fmt.Errorf("%s: no answer: %w", c.addr, ctx.Err())
 		}

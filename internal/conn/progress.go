@@ -12,12 +12,17 @@ package conn
 import (
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // SilenceError ends a connection on which a call has made no progress for too long.
 type SilenceError struct {
+	// API is that of the request which was being timed.
+	API kmsg.Key
 	// Since is when something last moved.
 	Since time.Time
 	// Limit is the time that was allowed.
@@ -86,12 +91,20 @@ func (c *Conn) checkProgress() {
 	c.progress.firesAt = time.Time{}
 	at, limit := c.deadline()
 	silent := !at.IsZero() && !time.Now().Before(at)
+	api := kmsg.Produce // No other request goes without a reply.
+	if len(c.pending) > 0 {
+		api = kmsg.Key(c.pending[0].resp.Key())
+	}
 	if !silent {
 		c.setWatchdog()
 	}
 	c.mu.Unlock()
 	if silent {
-		_ = c.end(&SilenceError{Since: at.Add(-limit), Limit: limit}) // The calls get the error from the reader.
+		// A reset drops what has yet to leave, which could otherwise arrive after the request that replaces it.
+		if socket, ok := c.socket.(*net.TCPConn); ok {
+			_ = socket.SetLinger(0) // Without it the connection is closed all the same.
+		}
+		_ = c.end(&SilenceError{API: api, Since: at.Add(-limit), Limit: limit}) // The calls get the error from the reader.
 	}
 }
 

@@ -138,7 +138,7 @@ func (c *Client) askClusterID(ctx context.Context) (string, error) {
 
 // addrsListedBy asks on a new connection, since a broker that is stopping still answers on its old ones.
 func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string) {
-	ctx, cancel := context.WithTimeout(ctx, firstRefreshTimeout)
+	ctx, cancel := context.WithTimeout(ctx, firstTimeout)
 	defer cancel()
 	to, err := conn.Dial(ctx, seed, c.connConfig(c.cfg.ClientID))
 	if err != nil {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 const (
@@ -28,8 +27,8 @@ const (
 // anyNode is the connection for requests that any broker can answer. It stays
 // with a broker for as long as that one works.
 type anyNode struct {
-	client *Client
-	link   *link
+	client   *Client
+	redialer *redialer
 	// suspect is the connection that last let a request down.
 	suspect atomic.Pointer[conn.Conn]
 	// seedsOnly is set when a broker has told the client to bootstrap again.
@@ -42,13 +41,13 @@ type anyNode struct {
 	avoided []string
 }
 
-func newAnyNode(c *Client) *anyNode { return &anyNode{client: c, link: newLink(c.ctx)} }
+func newAnyNode(c *Client) *anyNode { return &anyNode{client: c, redialer: c.newRedialer(c.ctx)} }
 
 func (a *anyNode) conn(ctx context.Context) (*conn.Conn, error) {
-	return a.link.get(ctx, func(c *conn.Conn) bool { return c != a.suspect.Load() }, a.dial)
+	return a.redialer.get(ctx, func(c *conn.Conn) bool { return c != a.suspect.Load() }, a.dial)
 }
 
-func (a *anyNode) close() { a.link.drop() }
+func (a *anyNode) close() { a.redialer.drop() }
 
 // distrust has the next request use a new connection, to another address if one answers.
 func (a *anyNode) distrust(c *conn.Conn) {
@@ -189,7 +188,7 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 	if err != nil {
 		return nil, err
 	}
-	resp, err := to.Do(ctx, req, conn.Options{})
+	resp, err := a.client.Do(ctx, to, req, conn.Options{})
 	if err != nil && (to.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 		a.distrust(to)
 	}
@@ -201,32 +200,10 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 
 // FindCoordinator asks once which node coordinates a group.
 func (c *Client) FindCoordinator(ctx context.Context, group string) (metadata.Node, error) {
-	return c.findCoordinator(ctx, 0, "group", group)
+	return c.Coordinator(OfGroup, group).Node(ctx)
 }
 
 // FindTransactionCoordinator asks once which node coordinates a transactional id.
 func (c *Client) FindTransactionCoordinator(ctx context.Context, id string) (metadata.Node, error) {
-	return c.findCoordinator(ctx, 1, "transactional id", id)
-}
-
-func (c *Client) findCoordinator(ctx context.Context, keyType int8, noun, key string) (metadata.Node, error) {
-	req := kmsg.NewPtrFindCoordinatorRequest()
-	req.CoordinatorType, req.CoordinatorKey, req.CoordinatorKeys = keyType, key, []string{key}
-	reply, err := c.DoAny(ctx, req)
-	if err != nil {
-		return metadata.Node{}, err
-	}
-	resp := reply.(*kmsg.FindCoordinatorResponse)
-	code, node := resp.ErrorCode, metadata.Node{ID: resp.NodeID, Host: resp.Host, Port: resp.Port}
-	if len(resp.Coordinators) > 0 {
-		found := resp.Coordinators[0]
-		code, node = found.ErrorCode, metadata.Node{ID: found.NodeID, Host: found.Host, Port: found.Port}
-	}
-	if code == 0 && node.Host == "" {
-		code = int16(protocol.ErrCoordinatorNotAvailable)
-	}
-	if code != 0 {
-		return metadata.Node{}, fmt.Errorf("find the coordinator of %s %.300q: %w", noun, key, protocol.Error(code))
-	}
-	return node, nil
+	return c.Coordinator(OfTransaction, id).Node(ctx)
 }

@@ -6,7 +6,6 @@ package core
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -56,6 +55,7 @@ type Client struct {
 	// address may have another cluster behind it.
 	lostConn   atomic.Bool
 	loggedIn   atomic.Bool
+	silence    silence
 	advertised advertised
 	// fruitless counts the refreshes since the last with news. It belongs to whoever runs them.
 	fruitless int
@@ -177,23 +177,3 @@ func (c *Client) Err() error {
 
 // LastRefreshErr returns why the last refresh failed, or nil if it did not.
 func (c *Client) LastRefreshErr() error { return c.meta.Status().LastErr }
-
-// Sleep waits for d, or returns the context's error.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// WithCause adds to the error that ended a wait the last real failure, if there was one.
-func WithCause(err, cause error) error {
-	if cause == nil || errors.Is(err, cause) {
-		return err
-	}
-	return fmt.Errorf("%w; last cause: %w", err, cause)
-}

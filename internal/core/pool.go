@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -21,13 +23,13 @@ type Pool struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	mu    sync.Mutex // guards links
-	links map[int32]*link
+	mu     sync.Mutex // guards byNode
+	byNode map[int32]*redialer
 }
 
 // NewPool returns a pool whose requests carry clientID, or the default if that is "".
 func (c *Client) NewPool(clientID string) *Pool {
-	p := &Pool{client: c, cfg: c.connConfig(clientID), links: map[int32]*link{}}
+	p := &Pool{client: c, cfg: c.connConfig(clientID), byNode: map[int32]*redialer{}}
 	p.ctx, p.cancel = context.WithCancel(c.ctx)
 	return p
 }
@@ -36,7 +38,7 @@ func (c *Client) connConfig(clientID string) conn.Config {
 	return conn.Config{
 		Dial: c.cfg.Dial, TLS: c.cfg.TLS, SASL: c.cfg.SASL, AllowSASLPlaintext: c.cfg.AllowSASLPlaintext, LoggedIn: &c.loggedIn,
 		ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout, ConnectTimeout: c.cfg.ConnectTimeout,
-		OnLoss: func(error) { c.lostConn.Store(true) }, OnThrottle: c.report.Throttled,
+		OnLoss: c.connLost, OnThrottle: c.report.Throttled,
 	}
 }
 
@@ -48,15 +50,15 @@ func (c *Client) Route() (seeds []string, cfg conn.Config) {
 // Conn returns a working connection to node.
 func (p *Pool) Conn(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
 	p.mu.Lock()
-	l := p.links[node.ID]
-	if l == nil {
-		l = newLink(p.ctx)
-		p.links[node.ID] = l
+	r := p.byNode[node.ID]
+	if r == nil {
+		r = p.client.newRedialer(p.ctx)
+		p.byNode[node.ID] = r
 	}
 	p.mu.Unlock()
 	addr := node.Addr()
 	usable := func(c *conn.Conn) bool { return c.Addr() == addr }
-	return l.get(ctx, usable, func(ctx context.Context) (*conn.Conn, error) { return p.dial(ctx, node) })
+	return r.get(ctx, usable, func(ctx context.Context) (*conn.Conn, error) { return p.dial(ctx, node) })
 }
 
 func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
@@ -84,7 +86,7 @@ func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
 			return err
 		}
 	}
-	resp, err := to.Do(ctx, kmsg.NewPtrDescribeClusterRequest(), conn.Options{})
+	resp, err := c.Do(ctx, to, kmsg.NewPtrDescribeClusterRequest(), conn.Options{})
 	if err != nil {
 		return err
 	}
@@ -116,29 +118,16 @@ func (p *Pool) do(ctx context.Context, node metadata.Node, req kmsg.Request, opt
 	if err != nil {
 		return nil, err
 	}
-	return c.Do(ctx, req, opts)
-}
-
-// Drop closes the connection to a node, if there is one.
-func (p *Pool) Drop(node int32) {
-	p.mu.Lock()
-	l := p.links[node]
-	p.mu.Unlock()
-	if l != nil {
-		l.drop()
-	}
+	return p.client.Do(ctx, c, req, opts)
 }
 
 // Close fails the calls under way and closes every connection.
 func (p *Pool) Close() {
 	p.cancel()
 	p.mu.Lock()
-	links := make([]*link, 0, len(p.links))
-	for _, l := range p.links {
-		links = append(links, l)
-	}
+	redialers := slices.Collect(maps.Values(p.byNode))
 	p.mu.Unlock()
-	for _, l := range links {
-		l.drop()
+	for _, r := range redialers {
+		r.drop()
 	}
 }

@@ -19,10 +19,6 @@ const (
 	bootstrapAttempts = 3
 	bootstrapPatience = 2 * time.Second
 
-	// A hung broker must not hide a change of leaders for a whole request
-	// timeout. A broker that is only slow gets longer with each failure.
-	firstRefreshTimeout = 5 * time.Second
-
 	// A broker that is cut off from its controller answers with what it last knew.
 	// After this many refreshes in a row with no news, which is some seven seconds
 	// if a caller is waiting for some, another broker is asked.
@@ -88,10 +84,10 @@ func (c *Client) refreshLoop() {
 }
 
 func (c *Client) refresh(ctx context.Context, req *metadata.Request, failures int) error {
-	lost, err := c.askAnyNode(ctx, req, failures)
+	lost, err := c.askAnyNode(ctx, req)
 	// A refresh often follows a node's death, and may have gone to that very node.
 	if lost && failures == 0 && len(c.Cluster().Nodes()) > 1 {
-		_, err = c.askAnyNode(ctx, req, failures)
+		_, err = c.askAnyNode(ctx, req)
 	}
 	if err != nil {
 		c.meta.Fail(time.Now(), req, err, conn.IsFatal(err) || errors.Is(err, metadata.ErrClusterChanged))
@@ -100,13 +96,13 @@ func (c *Client) refresh(ctx context.Context, req *metadata.Request, failures in
 }
 
 // askAnyNode also reports whether the connection was lost under the request.
-func (c *Client) askAnyNode(ctx context.Context, req *metadata.Request, failures int) (lost bool, err error) {
+func (c *Client) askAnyNode(ctx context.Context, req *metadata.Request) (lost bool, err error) {
 	to, err := c.any.conn(ctx)
 	if err != nil {
 		return false, err
 	}
 	before := c.Cluster()
-	if err := c.fetchMetadata(ctx, to, req, firstRefreshTimeout<<min(failures, 4)); err != nil {
+	if err := c.fetchMetadata(ctx, to, req); err != nil {
 		c.any.distrust(to)
 		c.any.seedsOnly.Store(errors.Is(err, protocol.ErrRebootstrapRequired))
 		return to.Err() != nil, err
@@ -126,7 +122,7 @@ func (c *Client) countFruitless(from *conn.Conn, news bool) {
 	}
 }
 
-func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metadata.Request, timeout time.Duration) error {
+func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metadata.Request) error {
 	wire := kmsg.NewPtrMetadataRequest()
 	wire.AllowAutoTopicCreation = req.AllowCreate
 	if !req.AllTopics {
@@ -135,16 +131,11 @@ func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metada
 			wire.Topics[i].Topic = &req.Topics[i]
 		}
 	}
-	limited, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	resp, err := from.Do(limited, wire, conn.Options{})
-	addr := from.Addr()
-	switch {
-	case err != nil && ctx.Err() == nil && limited.Err() != nil:
-		return fmt.Errorf("metadata from %s: no answer within %v", addr, timeout)
-	case err != nil:
+	resp, err := c.Do(ctx, from, wire, conn.Options{})
+	if err != nil {
 		return err
 	}
+	addr := from.Addr()
 	c.source.Store(&addr)
 	if err := c.meta.Update(time.Now(), req, resp.(*kmsg.MetadataResponse)); err != nil {
 		return fmt.Errorf("metadata from %s: %w", addr, err)

@@ -3,9 +3,12 @@ package membership_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -86,13 +89,13 @@ func TestMembersWaitOutASlowOneBeyondTheRequestAndSessionTimeouts(t *testing.T) 
 		slow.cling()
 		b := s.hire("b", cfg, orders)
 		time.Sleep(4 * time.Minute)
-		if got := a.Status(); got.State != group.Rebalancing || got.LastErr != nil {
+		if got := a.Status(); got.State != group.Rebalancing || !strings.Contains(fmt.Sprint(got.LastErr), "slow to rejoin") {
 			t.Fatalf("while it waits, a is %+v", got)
 		}
 		slow.letGo()
 		s.settle(6, slow, a, b)
-		if got := a.Status().Generation; got != generation+1 || len(joins()) != 1 {
-			t.Errorf("went from generation %d to %d with %d joins, want one round", generation, got, len(joins()))
+		if got := a.Status().Generation; got != generation+1 || !reflect.DeepEqual(joins()[0], joins()[len(joins())-1]) {
+			t.Errorf("went from generation %d to %d with the joins %+v, want one round", generation, got, joins())
 		}
 		if lost := slices.Concat(slow.history().Lost, a.history().Lost); len(lost) > 0 {
 			t.Errorf("lost %v", lost)
@@ -104,13 +107,14 @@ func TestACooperativeMemberKeepsReadingAndCommittingWhileItsJoinIsParked(t *test
 	inBubble(t, 6, func(t *testing.T, s *stage) {
 		slow, a := s.hire("slow", group.Config{}, orders), s.hire("a", group.Config{}, orders)
 		s.settle(6, slow, a)
-		s.once("slow", func(*brokertest.Call) { time.Sleep(2 * time.Minute) }, kmsg.JoinGroup)
+		mend := s.on("slow", swallow, kmsg.JoinGroup)
 		b := s.hire("b", group.Config{}, orders)
 		time.Sleep(time.Minute)
 		begin := time.Now()
 		if err := a.Commit(t.Context(), at(1, a.holds()...)); err != nil || time.Since(begin) > 0 || len(a.holds()) != 3 {
 			t.Errorf("committing %v took %v and gave %v", a.holds(), time.Since(begin), err)
 		}
+		mend()
 		time.Sleep(time.Minute)
 		s.settle(6, slow, a, b)
 		if lost := slices.Concat(slow.history().Lost, a.history().Lost); len(lost) > 0 {
@@ -250,6 +254,7 @@ func TestAMemberThatMissesItsJoinsAnswerLosesItsPartitionsInTime(t *testing.T) {
 		joining := s.once("a", func(call *brokertest.Call) { call.Serve(); swallow(call) }, kmsg.JoinGroup)
 		s.hire("b", group.Config{}, orders)
 		<-joining
+		s.on("a", swallow, kmsg.JoinGroup)
 		time.Sleep(sessionTimeout / 2)
 		s.on("a", swallow)
 		time.Sleep(sessionTimeout / 2)

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/ottla/ottla/internal/core"
 )
 
 // run drives the machine until it is done or the member is aborted.
@@ -16,13 +16,13 @@ func (m *Member) run() {
 	defer func() {
 		m.abort()
 		requests.Wait()
-		m.membership.pool.Close()
-		m.offsets.pool.Close()
+		m.membership.Close()
+		m.offsets.Close()
 		lease.Close()
 		close(m.ended)
 	}()
 
-	main, side := lane{link: m.membership}, lane{link: m.offsets}
+	main, side := lane{pool: m.membership}, lane{pool: m.offsets}
 	refreshed := m.client.Changed()
 	var leased [2][]string
 	for {
@@ -74,10 +74,10 @@ func (m *Member) observeCluster() <-chan struct{} {
 
 // A lane carries out one call at a time. It belongs to the loop.
 type lane struct {
-	link   link
+	pool   *core.Pool
 	call   *call
 	cancel context.CancelFunc
-	free   chan struct{} // closed when the last call's goroutine is off the link
+	free   chan struct{} // closed when the last call's goroutine is off the connection
 }
 
 // keepRunning makes c, which may be nil, the call that the lane works on.
@@ -92,19 +92,19 @@ func (m *Member) keepRunning(l *lane, c *call, requests *sync.WaitGroup) {
 		return
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
-	link, previous, free := l.link, l.free, make(chan struct{})
+	pool, previous, free := l.pool, l.free, make(chan struct{})
 	l.cancel, l.free = cancel, free
 	requests.Go(func() {
 		defer close(free)
 		if previous != nil {
 			<-previous
 		}
-		m.perform(ctx, link, c)
+		m.perform(ctx, pool, c)
 	})
 }
 
-func (m *Member) perform(ctx context.Context, link link, c *call) {
-	response, err := m.send(ctx, link, c)
+func (m *Member) perform(ctx context.Context, pool *core.Pool, c *call) {
+	response, err := m.send(ctx, pool, c)
 	if ctx.Err() != nil {
 		return // the machine has moved on
 	}
@@ -112,19 +112,7 @@ func (m *Member) perform(ctx context.Context, link link, c *call) {
 		if err != nil {
 			m.machine.unanswered(now, c, err)
 		} else if m.machine.answered(now, c, response) {
-			link.coordinator.forget()
+			m.coordinator.Forget()
 		}
 	})
-}
-
-func (m *Member) send(ctx context.Context, link link, c *call) (kmsg.Response, error) {
-	if c.finish != nil {
-		if err := c.finish(); err != nil {
-			return nil, fatalError{err}
-		}
-	}
-	if c.parked {
-		return link.do(ctx, c.request, m.cfg.RebalanceTimeout)
-	}
-	return link.doWithin(ctx, c.request, m.cfg.SessionTimeout/3)
 }

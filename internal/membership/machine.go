@@ -27,7 +27,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -91,10 +91,6 @@ func newMachine(name string, cfg group.Config, logger *slog.Logger) *machine {
 	return m
 }
 
-func retryDelay(failures int) time.Duration {
-	return backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}.Delay(failures)
-}
-
 // advance lets time pass and starts the calls that are due. It returns when to
 // advance again at the latest; the zero time if only events matter.
 func (m *machine) advance(now time.Time) time.Time {
@@ -118,7 +114,7 @@ func (m *machine) nextCall(now time.Time) (*call, time.Time) {
 	}
 	switch {
 	case m.farewell != nil:
-		return &call{request: m.farewell, handle: m.left}, time.Time{}
+		return &call{request: m.farewell, handle: m.left, leaves: true}, time.Time{}
 	case m.stopping, len(m.ledger.lost) > 0, len(m.topics) == 0 && m.ledger.leaving == 0:
 		return nil, time.Time{}
 	}
@@ -180,10 +176,13 @@ func (m *machine) answered(now time.Time, c *call, response kmsg.Response) (move
 	err := c.handle(now, response)
 	if err == nil {
 		m.failures, m.lastErr = 0, nil
+		if m.current != nil {
+			m.lastErr = m.current.overdue // A probe's answer says nothing of the parked call.
+		}
 		return false
 	}
 	m.failed(now, fmt.Errorf("%s: %w", c.name(), err))
-	if coordinatorMoved(err) {
+	if _, coded := errors.AsType[protocol.Error](err); coded && core.CoordinatorMoved(err) {
 		m.abandon()
 		return true
 	}
@@ -200,6 +199,13 @@ func (m *machine) unanswered(now time.Time, c *call, err error) {
 	}
 	m.abandon() // after a failed probe, the parked call is no better off
 	m.failed(now, err)
+}
+
+// noteOverdue takes the news that a parked call has long had no answer.
+func (m *machine) noteOverdue(c *call, err error) {
+	if c == m.current {
+		c.overdue, m.lastErr = err, err
+	}
 }
 
 // retire reports whether the machine was still waiting for c.
@@ -224,7 +230,7 @@ func (m *machine) abandon() {
 }
 
 func (m *machine) failed(now time.Time, err error) {
-	m.retryAt = now.Add(retryDelay(m.failures))
+	m.retryAt = now.Add(core.RetryDelay(m.failures))
 	m.failures++
 	m.lastErr = err
 	switch {

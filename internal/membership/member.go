@@ -28,9 +28,10 @@ type Member struct {
 
 	// A broker answers a connection's requests in order, so commits have their
 	// own: they must get past a parked join, and must not delay a heartbeat.
-	membership link
-	offsets    link
-	commitTurn chan struct{} // holds a token while a commit is under way
+	coordinator *core.Coordinator
+	membership  *core.Pool
+	offsets     *core.Pool
+	commitTurn  chan struct{} // holds a token while a commit is under way
 
 	changed chan struct{} // to the caller
 	wake    chan struct{} // to the loop
@@ -75,9 +76,8 @@ func NewMember(client *ottla.Client, name string, cfg group.Config) (*Member, er
 		nextTurn:   make(chan struct{}),
 	}
 	m.machine.rebalanced = func() { c.Reporter().Rebalanced(name) }
-	coordinator := &coordinator{client: c, group: name}
-	m.membership = link{coordinator, c.NewPool(m.clientID)}
-	m.offsets = link{coordinator, c.NewPool(m.clientID)}
+	m.coordinator = c.Coordinator(core.OfGroup, name)
+	m.membership, m.offsets = c.NewPool(m.clientID), c.NewPool(m.clientID)
 	m.ctx, m.abort = context.WithCancel(context.Background())
 
 	m.detach, err = c.Attach(func() {

@@ -1,15 +1,16 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
@@ -99,39 +100,40 @@ func (m *Member) pursue(ctx context.Context, e *errand, attempt func(context.Con
 	defer cancel()
 	defer context.AfterFunc(m.ctx, cancel)()
 
-	for failures := 0; len(e.pending) > 0; failures++ {
-		if err := m.Err(); err != nil {
-			e.giveUp(errors.Unwrap(err)) // without the group's name, which OffsetError adds
-			return
-		}
-		if ctx.Err() != nil {
-			e.giveUp(ctx.Err())
-			return
-		}
-		sooner := attempt(ctx)
-		if len(e.pending) == 0 {
-			return
-		}
-		if e.blockedBy(coordinatorMoved) {
-			m.offsets.coordinator.forget()
-		}
-		select {
-		case <-sooner:
-		case <-time.After(retryDelay(failures)):
-		case <-ctx.Done():
-		}
+	if len(e.pending) == 0 {
+		return
 	}
+	var sooner <-chan struct{}
+	retry := core.Retry{Coordinator: m.coordinator, Rule: func(error) bool { return true }, Sooner: func() <-chan struct{} { return sooner }}
+	_ = retry.Do(ctx, func(ctx context.Context) error { // The errand keeps each partition's error.
+		if m.Err() != nil {
+			return nil
+		}
+		sooner = attempt(ctx)
+		return e.obstacle()
+	})
+	if err := m.Err(); err != nil {
+		e.giveUp(errors.Unwrap(err)) // OffsetError adds the group's name.
+	}
+	e.giveUp(ctx.Err())
 }
 
-// isPassing reports whether an offset request may succeed if sent again. Kafka
-// calls an unknown topic retriable, but here it means that the topic is gone.
-func isPassing(code protocol.Error) bool {
-	return code.Retriable() && code != protocol.ErrUnknownTopicOrPartition && code != protocol.ErrUnknownTopicID
+// obstacle returns one of the reasons why partitions are still pending, or nil if none is.
+func (e *errand) obstacle() (err error) {
+	for _, cause := range e.pending {
+		if cause != nil && core.CoordinatorMoved(cause) {
+			return cause
+		}
+		err = cmp.Or(cause, errLeftOut)
+	}
+	return err
 }
+
+func isPassing(code protocol.Error) bool { return core.RetriableForOffsets(code) }
 
 // sendErrand sends one request, and reports whether there is a response.
 func (m *Member) sendErrand(ctx context.Context, request kmsg.Request, e *errand) (kmsg.Response, bool) {
-	response, err := m.offsets.do(ctx, request, 0)
+	response, err := m.coordinator.Do(ctx, m.offsets, request, conn.Options{})
 	if err != nil && ctx.Err() == nil {
 		e.unanswered(err)
 	}

@@ -38,13 +38,14 @@ func TestAMemberWhoseJoinOrSyncAloneGoesAstrayLetsGoBeforeItIsEvicted(t *testing
 					a := s.hire("a", cfg, orders)
 					s.settle(2, a)
 					outOfStep()
-					s.once("a", swallow, key)
+					mend := s.on("a", swallow, key)
 					eviction := time.Now().Add(rebalanceTimeout)
 					b := s.hire("b", group.Config{}, orders)
 					mustHaveLetGoBy(t, eviction, a)
 					if lost := a.history().Lost; len(lost) > 0 {
 						t.Errorf("a had no chance to commit %v", lost)
 					}
+					mend()
 					s.settle(2, a, b)
 				})
 			})
@@ -57,7 +58,7 @@ func TestAMemberThatWaitsOutAStuckOneLosesNothing(t *testing.T) {
 		a, stuck := s.hire("a", group.Config{}, orders), s.hire("stuck", group.Config{}, orders)
 		s.settle(2, a, stuck)
 		id := a.Status().MemberID
-		s.once("stuck", swallow, kmsg.JoinGroup)
+		s.on("stuck", swallow, kmsg.JoinGroup)
 		b := s.hire("b", group.Config{}, orders)
 		time.Sleep(rebalanceTimeout - 2*time.Second)
 		stuck.die()

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -73,6 +73,9 @@ type call struct {
 	// admits marks a request that may create a member which no other request
 	// can yet remove. Abandoning it would leave the group waiting for a ghost.
 	admits bool
+	leaves bool // It ends the membership.
+
+	overdue error // It says how long a parked call has waited, once that is long.
 }
 
 func (c *call) name() string { return kmsg.NameForKey(c.request.Key()) }
@@ -104,11 +107,8 @@ func (e fatalError) Unwrap() error { return e.error }
 
 // isFatal reports whether sending the same request again is pointless.
 func isFatal(err error) bool {
-	if _, marked := errors.AsType[fatalError](err); marked || conn.IsFatal(err) {
-		return true
-	}
-	code, coded := errors.AsType[protocol.Error](err)
-	return coded && !code.Retriable() && code != protocol.ErrUnknownServerError && code != protocol.ErrRebalanceInProgress
+	_, marked := errors.AsType[fatalError](err)
+	return marked || !core.RetriableForMember(err)
 }
 
 // isEviction reports whether err says that the group has gone on without the
@@ -117,12 +117,6 @@ func isEviction(err error) bool {
 	return errors.Is(err, protocol.ErrUnknownMemberID) ||
 		errors.Is(err, protocol.ErrIllegalGeneration) ||
 		errors.Is(err, protocol.ErrFencedMemberEpoch)
-}
-
-func coordinatorMoved(err error) bool {
-	return errors.Is(err, protocol.ErrNotCoordinator) ||
-		errors.Is(err, protocol.ErrCoordinatorNotAvailable) ||
-		errors.Is(err, protocol.ErrRequestTimedOut)
 }
 
 // codeError returns the error of a response, with the broker's explanation.

@@ -39,6 +39,7 @@ func retryDelay(failures int) time.Duration {
 type node struct {
 	metadata.Node
 	session    session
+	capacity   capacity
 	fetching   bool
 	lookingUp  bool
 	started    uint64 // when its last fetch left; the lowest gets room first
@@ -242,6 +243,7 @@ func (pl *planner) awaitLeader(p *Partition) {
 func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 	share := min(max(pl.cfg.Bytes/4/nodes, min(usualBatch, pl.cfg.Bytes/4)), largestFetch)
 	size := int(min(int64(share), int64(len(n.fetch))*int64(max(pl.cfg.PartitionBytes, usualBatch))))
+	size = min(size, n.capacity.bytes())
 	fits := func() bool { return pl.heldBytes+pl.awaited+size <= pl.cfg.Bytes }
 	if !pl.starved && !fits() && n.hungry {
 		pl.evict(fits)

@@ -96,7 +96,8 @@ func sortByTurn(partitions []*Partition) {
 
 func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	sortByTurn(n.fetch)
-	options := conn.Options{Wait: wait}
+	var transfer transfer
+	options := conn.Options{Wait: wait, OnReply: transfer.note}
 	wants := f.wants[:0]
 	names := map[metadata.TopicID]string{}
 	for _, p := range n.fetch {
@@ -127,6 +128,7 @@ func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 			r.rest(func(p *Partition) { f.unreachable(p, err) })
 			return
 		}
+		n.capacity.learn(transfer)
 		f.applyFetch(n, r, resp.(*kmsg.FetchResponse), names, req.SessionEpoch > 0)
 	})
 }
@@ -293,7 +295,7 @@ func (f *Fetcher) refused(p *Partition, from metadata.Node, code protocol.Error)
 		f.offer(p)
 		return
 	}
-	if code.StaleMetadata() {
+	if code.StaleMetadata() || code == protocol.ErrUnknownLeaderEpoch { // Either the broker is behind, or our epoch is wrong.
 		f.client.RequestRefresh()
 	}
 	p.leaveReplica()
@@ -311,6 +313,7 @@ func (f *Fetcher) unreachable(p *Partition, err error) {
 		f.client.RequestRefresh()
 		p.leaveReplica()
 		f.retryLater(p, err)
+		p.retry.backdate(err)
 	}
 }
 

@@ -1,0 +1,23 @@
+package core
+
+import "context"
+
+// Lock is a mutex that may be held across a wait. It is a channel, so that a
+// context can end the wait for it, and testing/synctest can see that wait.
+type Lock chan struct{}
+
+// NewLock returns a lock that is free.
+func NewLock() Lock { return make(Lock, 1) }
+
+// Lock takes the lock, or returns the context's error.
+func (l Lock) Lock(ctx context.Context) error {
+	select {
+	case l <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Unlock frees the lock.
+func (l Lock) Unlock() { <-l }
