@@ -18,7 +18,8 @@ var errNoBrokers = errors.New("the broker lists no brokers, as it does while it 
 
 // Cache merges replies into snapshots. Brokers learn of changes at different
 // times, so it holds to one rule: while a topic keeps its id, no partition's
-// leader epoch falls and no partition vanishes.
+// leader epoch falls and no partition vanishes. Metadata adds a way out of
+// that rule, for when the cluster keeps saying otherwise.
 //
 // The zero Cache is ready to use. It is not safe for concurrent use; Metadata is.
 type Cache struct {
@@ -41,6 +42,11 @@ func (c *Cache) Merge(reply *kmsg.MetadataResponse, keep func(topic string) bool
 	if keep == nil {
 		keep = func(string) bool { return true }
 	}
+	return c.merge(reply, keep, func(Partition) bool { return false })
+}
+
+// merge asks yield about each known partition that the reply would move backwards, and lets it if so.
+func (c *Cache) merge(reply *kmsg.MetadataResponse, keep func(topic string) bool, yield func(known Partition) bool) error {
 	next := c.draft()
 	switch {
 	case reply.ErrorCode != 0:
@@ -68,7 +74,7 @@ func (c *Cache) Merge(reply *kmsg.MetadataResponse, keep func(topic string) bool
 	for i := range reply.Topics {
 		if t := &reply.Topics[i]; t.Topic != nil {
 			mentioned[*t.Topic] = true
-			c.mergeTopic(next, t, reply.Version >= firstTrustedEpochVersion)
+			c.mergeTopic(next, t, reply.Version >= firstTrustedEpochVersion, yield)
 		}
 	}
 	for name, t := range next.topics {
@@ -83,7 +89,7 @@ func (c *Cache) Merge(reply *kmsg.MetadataResponse, keep func(topic string) bool
 	return nil
 }
 
-func (c *Cache) mergeTopic(next *Cluster, reply *kmsg.MetadataResponseTopic, trustEpochs bool) {
+func (c *Cache) mergeTopic(next *Cluster, reply *kmsg.MetadataResponseTopic, trustEpochs bool, yield func(Partition) bool) {
 	name := *reply.Topic
 	last := c.described[name]
 	merged := decodeTopic(reply, trustEpochs)
@@ -98,16 +104,15 @@ func (c *Cache) mergeTopic(next *Cluster, reply *kmsg.MetadataResponseTopic, tru
 		merged.id = last.id
 	}
 	if merged.id == last.id && trustEpochs {
-		for i, known := range last.partitions {
-			switch {
-			case i == len(merged.partitions):
-				if merged.id != (TopicID{}) {
-					merged.partitions = append(merged.partitions, known)
-				}
-			case i < len(merged.partitions) && 0 <= merged.partitions[i].LeaderEpoch && merged.partitions[i].LeaderEpoch < known.LeaderEpoch:
+		listed := len(merged.partitions)
+		for i, known := range last.partitions[:min(listed, len(last.partitions))] {
+			if epoch := merged.partitions[i].LeaderEpoch; 0 <= epoch && epoch < known.LeaderEpoch && !yield(known) {
 				merged.partitions[i] = known
 				c.keepNode(next, known.Leader)
 			}
+		}
+		if listed < len(last.partitions) && merged.id != (TopicID{}) && !yield(last.partitions[listed]) {
+			merged.partitions = append(merged.partitions, last.partitions[listed:]...)
 		}
 	}
 	next.topics[name], c.described[name] = merged, merged

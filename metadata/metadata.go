@@ -28,6 +28,7 @@ type Metadata struct {
 
 	mu       sync.Mutex // guards everything below
 	cache    Cache
+	disputes map[TopicPartition]dispute
 	topics   map[string]*topicUse
 	allHolds int
 	changed  chan struct{}
@@ -51,6 +52,8 @@ type Status struct {
 	RequestVersion uint64 // counts topics that came into use
 	LastErr        error  // why the last attempt failed; nil after a success
 	Fatal          bool   // whether LastErr is one that waiting will not mend
+	// Disputed says that replies keep contradicting the snapshot, and that the driver should ask another node.
+	Disputed bool
 }
 
 // New returns a Metadata that knows nothing and asks for nothing until it is used.

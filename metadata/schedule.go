@@ -61,6 +61,8 @@ type Request struct {
 	Topics      []string
 	AllTopics   bool
 	AllowCreate bool
+	// AnsweredBy is the address that the reply came from. The driver sets it before Update.
+	AnsweredBy string
 
 	kind  requestKind
 	asked bool // by RequestUpdate, not by expiry
@@ -137,9 +139,11 @@ func (m *Metadata) Update(now time.Time, req *Request, reply *kmsg.MetadataRespo
 	keep := func(topic string) bool {
 		return req.kind != full || m.topics[topic] != nil || !req.AllTopics && m.allHolds > 0
 	}
-	if err := m.cache.Merge(withMissingTopics(reply, req), keep); err != nil {
+	hearing := newHearing(now, req.AnsweredBy, reply, m.disputes)
+	if err := m.cache.merge(withMissingTopics(reply, req), keep, hearing.overturns); err != nil {
 		return err
 	}
+	m.disputes = hearing.remaining(reply, m.cache.described)
 	for _, name := range req.Topics {
 		if use := m.topics[name]; use != nil {
 			use.isNew = false
@@ -161,6 +165,7 @@ func (m *Metadata) Update(now time.Time, req *Request, reply *kmsg.MetadataRespo
 	}
 	s.out, s.failures = nil, 0
 	m.status = Status{LastRefresh: now, LastSuccess: now, UpdateVersion: m.status.UpdateVersion + 1, RequestVersion: m.status.RequestVersion}
+	m.status.Disputed = hearing.wantsWitness
 	m.announce()
 	return nil
 }

@@ -116,7 +116,7 @@ func (c *Client) countFruitless(from *conn.Conn, news bool) {
 	if c.fruitless++; news {
 		c.fruitless = 0
 	}
-	if c.fruitless >= fruitlessRefreshes && len(c.Cluster().Nodes()) > 1 {
+	if (c.fruitless >= fruitlessRefreshes || c.meta.Status().Disputed) && len(c.Cluster().Nodes()) > 1 {
 		c.fruitless = 0
 		c.any.moveOn(from)
 	}
@@ -137,6 +137,7 @@ func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metada
 	}
 	addr := from.Addr()
 	c.source.Store(&addr)
+	req.AnsweredBy = addr
 	if err := c.meta.Update(time.Now(), req, resp.(*kmsg.MetadataResponse)); err != nil {
 		return fmt.Errorf("metadata from %s: %w", addr, err)
 	}
