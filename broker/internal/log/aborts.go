@@ -182,7 +182,8 @@ func (ld *loader) loadAborts(files *listing, snapshot int64) error {
 		var data []byte
 		whole, exists := true, files.has(s.base, txnIndexSuffix)
 		if exists {
-			if data, err = vfs.ReadFile(ld.env.FS, ld.dir.offsetPath(s.base, txnIndexSuffix)); err != nil {
+			data, err = vfs.ReadFile(ld.env.FS, ld.dir.offsetPath(s.base, txnIndexSuffix))
+			if err != nil {
 				return err
 			}
 			onDisk[i], whole = decodeAborts(data, s.base)
@@ -198,7 +199,8 @@ func (ld *loader) loadAborts(files *listing, snapshot int64) error {
 		saved = append(saved, onDisk[i].within(0, min(snapshot, s.end))...)
 	}
 	if !sound && snapshot > 0 {
-		if saved, err = ld.rebuildAborts(saved, snapshot); err != nil {
+		saved, err = ld.rebuildAborts(saved, snapshot)
+		if err != nil {
 			return err
 		}
 	}

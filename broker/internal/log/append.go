@@ -89,7 +89,8 @@ func (l *Log) place(batch wire.Batch, h *wire.BatchHeader, config *Config, now i
 func (l *Log) add(batch wire.Batch, h *wire.BatchHeader, config *Config, now int64) (err error) {
 	var marker *Marker
 	if h.Attributes.Has(wire.Control) {
-		if marker, err = ReadMarker(batch); err != nil {
+		marker, err = ReadMarker(batch)
+		if err != nil {
 			return refusalOf(err)
 		}
 	}

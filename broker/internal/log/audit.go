@@ -72,7 +72,9 @@ func (ld *loader) reportGaps(files *listing, checkpoint Offsets) {
 	}
 	for i, next := range ld.segments[1:] {
 		s := ld.segments[i]
-		path, position, removed := s.file.path(), s.size, slices.Contains(files.removed, s.end)
+		path := s.file.path()
+		position := s.size
+		removed := slices.Contains(files.removed, s.end)
 		if removed {
 			path, position = ld.dir.offsetPath(s.end, logSuffix), 0
 		}
@@ -101,7 +103,11 @@ func (l *Log) audit(c *cursor, slice Slice) {
 	if from >= served.to {
 		return
 	}
-	c.position, c.size, c.minOffset, c.chunk, c.err = from, 0, s.base, scanChunk, nil
+	c.position = from
+	c.size = 0
+	c.minOffset = s.base
+	c.chunk = scanChunk
+	c.err = nil
 	for c.position+c.size < served.to {
 		if !c.next() || !c.verify() {
 			if c.position < s.inherited.Load() { // not truncated meanwhile

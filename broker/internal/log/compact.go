@@ -133,12 +133,14 @@ func (c *compaction) plan() ([]*segment, error) {
 		if c.endOf(i) > stable || lag > 0 && c.now-c.lastTime(s) < lag {
 			break
 		}
-		if segments = append(segments, s); s.end > c.cleaned.Load() {
+		segments = append(segments, s)
+		if s.end > c.cleaned.Load() {
 			dirtyBytes += s.size
 			due = due || c.overdue(s)
 		}
 	}
-	if due = due || dirtyBytes > 0 && float64(dirtyBytes) >= c.config.MinDirtyRatio*float64(totalSize(segments)); !due {
+	due = due || dirtyBytes > 0 && float64(dirtyBytes) >= c.config.MinDirtyRatio*float64(totalSize(segments))
+	if !due {
 		return nil, nil
 	}
 	c.producerEnds, c.transactionFilter = c.producers.lastOffsets(), c.newTransactionFilter()
@@ -243,7 +245,8 @@ func (c *compaction) groupLength(segments []*segment) int {
 	n, size := 1, segments[0].size
 	for ; n < len(segments); n++ {
 		s := segments[n]
-		if size += s.size; size > int64(c.config.SegmentBytes) || s.end-segments[0].base > math.MaxInt32 || c.indexed[s] || s.size == 0 {
+		size += s.size
+		if size > int64(c.config.SegmentBytes) || s.end-segments[0].base > math.MaxInt32 || c.indexed[s] || s.size == 0 {
 			break
 		}
 	}
@@ -262,8 +265,10 @@ func (c *compaction) compactGroup(group []*segment) (size int64, err error) {
 	if err == nil && changed {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err == nil && changed {
-		if err = disk.Rename(cleanedPath, fresh.file.path()+swapSuffix); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil && changed {
+		err = disk.Rename(cleanedPath, fresh.file.path()+swapSuffix)
+		if err == nil {
 			return fresh.size, c.swapIn(group, fresh)
 		}
 	}
@@ -282,7 +287,8 @@ func (c *compaction) writeGroup(group []*segment, fresh *segment, file vfs.File)
 	for _, s := range group {
 		readErr := c.eachBatch(s, func(cur *cursor) bool {
 			batch, same := c.filter(cur, cur.header.LastOffset()+1 == groupEnd)
-			if changed = changed || !same; batch == nil {
+			changed = changed || !same
+			if batch == nil {
 				return cur.err == nil
 			}
 			if fresh.size+int64(len(batch)) > math.MaxInt32 {
@@ -295,12 +301,14 @@ func (c *compaction) writeGroup(group []*segment, fresh *segment, file vfs.File)
 			pending = append(pending, batch...)
 			return len(pending) < scanChunk || write()
 		})
-		if err = errors.Join(err, readErr); err != nil {
+		err = errors.Join(err, readErr)
+		if err != nil {
 			return false, err
 		}
 	}
 	// A segment with aborts is swapped in any case, as that is when their entries go.
-	if changed = changed || len(group) > 1 || c.indexed[group[0]]; changed {
+	changed = changed || len(group) > 1 || c.indexed[group[0]]
+	if changed {
 		write()
 	}
 	return changed, err
@@ -335,7 +343,8 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 	if err == nil {
 		first := slices.Index(c.segments, group[0])
 		c.segments = slices.Replace(c.segments, first, first+len(group), fresh)
-		if c.dropAborts(fresh.base, min(fresh.end, c.mapEnd)); c.indexed[group[0]] {
+		c.dropAborts(fresh.base, min(fresh.end, c.mapEnd))
+		if c.indexed[group[0]] {
 			fresh.savedAborts = staleAborts
 		}
 		err = c.dir.sync()

@@ -53,7 +53,8 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch wire.Batch, same
 	if !hasTombstone && mayExpire {
 		h.Attributes &^= wire.DeleteHorizon // or each start would find a compaction due
 	}
-	if h.Count = kept; h == cur.header {
+	h.Count = kept
+	if h == cur.header {
 		return cur.batch(), true
 	}
 	return c.rewrite(cur, &h, keeps), false

@@ -123,7 +123,9 @@ var errStaleIndex = errors.New("an index entry does not match the segment")
 
 // jump moves to the batch of the nth index entry, counted from 1, or to the first batch for 0.
 func (c *cursor) jump(n int) bool {
-	c.position, c.size, c.minOffset = 0, 0, c.segment.base
+	c.position = 0
+	c.size = 0
+	c.minOffset = c.segment.base
 	if n == 0 {
 		return c.next()
 	}
@@ -171,13 +173,16 @@ func (c *cursor) verify() bool {
 	if raw == nil {
 		return false
 	}
-	stored, computed, table := binary.BigEndian.Uint32(raw[crcStart:]), uint32(0), crc32.MakeTable(crc32.Castagnoli)
+	stored := binary.BigEndian.Uint32(raw[crcStart:])
+	computed := uint32(0)
+	table := crc32.MakeTable(crc32.Castagnoli)
 	for at, end := c.position+crcEnd, c.position+c.size; at < end; at += int64(len(raw)) {
 		n := min(end-at, scanChunk)
 		if buffered := c.bufferAt + int64(len(*c.buffer)) - at; buffered > 0 {
 			n = min(n, buffered)
 		}
-		if raw = c.peek(at, int(n)); raw == nil {
+		raw = c.peek(at, int(n))
+		if raw == nil {
 			return false
 		}
 		computed = crc32.Update(computed, table, raw)
@@ -206,7 +211,8 @@ func (c *cursor) eachRecord(visit func(*wire.Record) bool) bool {
 	records, err := decompress(batch, c.header.Attributes, scratch)
 	var record wire.Record
 	for err == nil && len(records) > 0 {
-		if records, err = record.Decode(records); err == nil && !visit(&record) {
+		records, err = record.Decode(records)
+		if err == nil && !visit(&record) {
 			return false
 		}
 	}

@@ -117,7 +117,8 @@ func (l *Log) syncDirectory(disk vfs.FS, changed bool) error {
 		if err == nil {
 			err = errors.Join(file.Sync(), file.Close())
 		}
-		if err = errors.Join(ignoreMissing(err), disk.SyncDir(filepath.Dir(l.dir.path("")))); err != nil {
+		err = errors.Join(ignoreMissing(err), disk.SyncDir(filepath.Dir(l.dir.path(""))))
+		if err != nil {
 			return err
 		}
 		l.isNew = false

@@ -68,7 +68,8 @@ func (l *Log) LastRecordEpoch() int32 {
 // FollowStart raises the log's start to the leader's, as far as the high watermark.
 // Like DeleteBefore's, the start survives a restart only once it is in the checkpoint.
 func (l *Log) FollowStart(offset int64) (moved bool, err error) {
-	if offset = min(offset, l.highWatermark.Load()); offset <= l.start.Load() {
+	offset = min(offset, l.highWatermark.Load())
+	if offset <= l.start.Load() {
 		return false, nil
 	}
 	if err := l.flushTo(offset); err != nil {

@@ -94,7 +94,8 @@ func (l *Log) tidyDirectory() (*listing, error) {
 		}
 	}
 	if len(swaps) > 0 {
-		if f, err = l.list(); err != nil {
+		f, err = l.list()
+		if err != nil {
 			return nil, err
 		}
 	}

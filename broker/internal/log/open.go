@@ -56,7 +56,8 @@ func (ld *loader) load(checkpoint Offsets) error {
 	if err != nil {
 		return err
 	}
-	if ld.topicID, err = ld.env.ReadTopicID(ld.dir.path("")); err != nil {
+	ld.topicID, err = ld.env.ReadTopicID(ld.dir.path(""))
+	if err != nil {
 		return err
 	}
 	if err := ld.findSegments(files, checkpoint.Start); err != nil {
@@ -119,11 +120,13 @@ func (ld *loader) recover() error {
 	for len(ld.snapshots) > 0 {
 		offset := ld.snapshots[len(ld.snapshots)-1]
 		path := ld.dir.offsetPath(offset, snapshotSuffix)
-		if data, err = vfs.ReadFile(ld.env.FS, path); err != nil {
+		data, err = vfs.ReadFile(ld.env.FS, path)
+		if err != nil {
 			return err
 		}
 		var whole bool
-		if ld.producers, whole = decodeProducers(data); whole {
+		ld.producers, whole = decodeProducers(data)
+		if whole {
 			ld.synced, ld.epochs = max(ld.synced, offset), slices.Clone(saved.below(offset))
 			from := offset
 			if !epochsOK {
@@ -148,7 +151,9 @@ func (ld *loader) recover() error {
 // replay checks the segments against each other, and scans their batches from an
 // offset on. The producer state holds those below snapshot already.
 func (ld *loader) replay(from, snapshot int64) error {
-	ld.unsnapshotted, ld.aborts, ld.replayedFrom = 0, nil, snapshot
+	ld.unsnapshotted = 0
+	ld.aborts = nil
+	ld.replayedFrom = snapshot
 	visit := func(c *cursor) {
 		ld.epochs.begin(c.header.LeaderEpoch, c.header.BaseOffset)
 		if c.header.BaseOffset >= snapshot {
@@ -170,7 +175,8 @@ func (ld *loader) replay(from, snapshot int64) error {
 			s.forget()
 			err = ld.checkEmptyIndex(s)
 		}
-		if err = ld.judge(i, err); err != nil {
+		err = ld.judge(i, err)
+		if err != nil {
 			return err
 		}
 		s.file.closeIfUnused()
@@ -251,7 +257,8 @@ func (ld *loader) cut(i int, position int64) error {
 
 func (ld *loader) setOffsets(checkpoint Offsets) {
 	end := ld.active().end
-	if ld.cutShort = end < ld.synced; ld.cutShort {
+	ld.cutShort = end < ld.synced
+	if ld.cutShort {
 		ld.dir.logger().Error("records that were synced are missing from the end of the log", "file", ld.active().file.path(),
 			"position", ld.active().size, "next_offset", end, "recovery_point", ld.synced)
 	}

@@ -130,7 +130,8 @@ func (l *Log) segmentsFrom(offset int64) []*segment {
 
 // indexedCursor opens a cursor that can seek. The caller holds mu.
 func (l *Log) indexedCursor(s *segment, chunk int) (c cursor, err error) {
-	if err = l.loadIndex(s); err == nil {
+	err = l.loadIndex(s)
+	if err == nil {
 		c, err = openCursor(s, chunk)
 	}
 	if err != nil {

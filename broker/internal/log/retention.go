@@ -83,7 +83,9 @@ func (l *Log) findExpired() ([]*segment, error) {
 	if l.unusable != nil {
 		return nil, l.unusable
 	}
-	config, now, size := l.config.Load(), time.Now().UnixMilli(), totalSize(l.segments)
+	config := l.config.Load()
+	now := time.Now().UnixMilli()
+	size := totalSize(l.segments)
 	n, stable := 0, l.stableOffset()
 	for i, s := range l.segments {
 		end := l.endOf(i)
@@ -99,7 +101,8 @@ func (l *Log) findExpired() ([]*segment, error) {
 	}
 	if n == len(l.segments) {
 		if err := l.roll(); err != nil {
-			if err = l.writeFailed(err); n == 1 || l.unusable != nil {
+			err = l.writeFailed(err)
+			if n == 1 || l.unusable != nil {
 				return nil, err
 			}
 			n-- // the others may make room for the roll

@@ -34,7 +34,8 @@ func (l *Log) scanOn(s *segment, from int64, visit func(*cursor)) error {
 	interval := l.config.Load().IndexIntervalBytes
 	for ok := c.jump(c.offsets.count()); ok; ok = c.next() {
 		if c.header.BaseOffset >= from {
-			if c.chunk = scanChunk; !c.verify() {
+			c.chunk = scanChunk
+			if !c.verify() {
 				break
 			}
 			if visit != nil {
@@ -100,7 +101,9 @@ func (l *Log) checkTail(s *segment) error {
 			if len(s.index.offsets) > len(offsets) {
 				return l.resume(s, s.end, nil) // the offset index is sound but short, so extend it
 			}
-			s.maxTime, s.maxTimeOffset, s.index = time, s.base+offset, nil
+			s.maxTime = time
+			s.maxTimeOffset = s.base + offset
+			s.index = nil
 			return nil
 		}
 	}

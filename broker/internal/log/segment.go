@@ -45,7 +45,11 @@ func (l *Log) newSegment(base int64) *segment {
 
 // forget prepares the segment to observe its batches from the first.
 func (s *segment) forget() {
-	s.end, s.maxTime, s.maxTimeOffset, s.firstTime, s.index = s.base, noTime, s.base, noTime, &index{}
+	s.end = s.base
+	s.maxTime = noTime
+	s.maxTimeOffset = s.base
+	s.firstTime = noTime
+	s.index = &index{}
 }
 
 // addSegment starts an empty segment. The .log comes last, so that a failure

@@ -100,7 +100,9 @@ func (l *Log) restartAt(offset int64, checkpoint func() error) error {
 		l.flushed.Store(0)
 		return l.fail(err)
 	}
-	l.producers, l.epochs, l.unsnapshotted = producers{}, nil, 0
+	l.producers = producers{}
+	l.epochs = nil
+	l.unsnapshotted = 0
 	for _, mark := range []*atomic.Int64{&l.end, &l.flushed, &l.highWatermark, &l.start} {
 		mark.Store(offset)
 	}
@@ -248,7 +250,8 @@ func (l *Log) rebuildProducers() error {
 		for ok := c.seek(from); ok; ok = c.next() {
 			state.observe(&c.header, c.marker(), now)
 		}
-		if c.close(); c.err != nil {
+		c.close()
+		if c.err != nil {
 			return c.err
 		}
 	}

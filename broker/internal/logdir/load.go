@@ -55,7 +55,8 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		}
 		progressMu.Lock()
 		defer progressMu.Unlock()
-		if state.Done++; progress != nil {
+		state.Done++
+		if progress != nil {
 			progress(state)
 		}
 	})
@@ -111,7 +112,8 @@ func (m *Manager) checkStart(p *partition) {
 // prepare marks a directory as in use, clears away deleted partitions, and lists the others.
 func (m *Manager) prepare(d *directory) (found []*partition, err error) {
 	disk := m.options.FS
-	if err = disk.Remove(d.file(cleanFile)); err == nil || d.wasUnclean {
+	err = disk.Remove(d.file(cleanFile))
+	if err == nil || d.wasUnclean {
 		err = disk.SyncDir(d.path)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -130,7 +130,8 @@ func Open(options Options) (*Manager, error) {
 	m := &Manager{options: options, partitions: map[metadata.TopicPartition][]*partition{}, nodeID: -1}
 	var err error
 	for _, path := range options.Dirs {
-		if err = m.openDirectory(filepath.Clean(path)); err != nil {
+		err = m.openDirectory(filepath.Clean(path))
+		if err != nil {
 			break
 		}
 	}
@@ -240,7 +241,8 @@ func (m *Manager) Close() error {
 	for _, d := range m.dirs {
 		err := firstFailure[d]
 		if m.loaded && d.err() == nil {
-			if err = errors.Join(err, m.writeCheckpoints(d)); err == nil {
+			err = errors.Join(err, m.writeCheckpoints(d))
+			if err == nil {
 				err = vfs.WriteFile(m.options.FS, d.file(cleanFile), []byte(cleanContent))
 			}
 		}

@@ -68,7 +68,9 @@ func (f *fetcher) takeAdded() {
 		if fp.listed && fp.partition != p {
 			f.endSession() // a new replica has to hear all that its forerunner was told
 		}
-		fp.partition, fp.failures, fp.retryAt = p, 0, time.Time{}
+		fp.partition = p
+		fp.failures = 0
+		fp.retryAt = time.Time{}
 		f.makeDue(fp)
 	}
 	f.added = nil
@@ -138,13 +140,15 @@ func (f *fetcher) saveStarts(now time.Time) map[*followed]error {
 // list puts a partition's position in the request, unless the leader knows it or its start is unsaved.
 func (f *fetcher) list(req *kmsg.FetchRequest, fp *followed, unsaved error) error {
 	want, err := fp.partition.position(f.leader)
-	if err = cmp.Or(err, unsaved); err != nil {
+	err = cmp.Or(err, unsaved)
+	if err != nil {
 		if err != errNotFollowing {
 			f.note(fp, err)
 		}
 		return err
 	}
-	if fp.retryAt = (time.Time{}); !fp.listed {
+	fp.retryAt = (time.Time{})
+	if !fp.listed {
 		fp.listed = true
 		f.listed++
 	} else if old := &fp.want; want.FetchOffset == old.FetchOffset && want.LogStartOffset == old.LogStartOffset &&
@@ -171,12 +175,14 @@ func (f *fetcher) untilRetry() time.Duration {
 func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
 	incremental := f.session.id != 0
 	if err := protocol.ErrorFor(resp.ErrorCode); err != nil {
-		if f.endSession(); incremental {
+		f.endSession()
+		if incremental {
 			return nil // a leader may end a session at any time
 		}
 		return err
 	}
-	if f.session.id, f.session.epoch = resp.SessionID, f.session.epoch%math.MaxInt32+1; resp.SessionID == 0 {
+	f.session.id, f.session.epoch = resp.SessionID, f.session.epoch%math.MaxInt32+1
+	if resp.SessionID == 0 {
 		f.endSession()
 	}
 	f.prepareStarts(resp)
@@ -191,7 +197,8 @@ func (f *fetcher) absorb(resp *kmsg.FetchResponse) error {
 			want := fp.want
 			f.note(fp, fp.partition.absorb(f.leader, &want, got))
 			f.makeDue(fp)
-			if answers++; len(got.RecordBatches) > 0 {
+			answers++
+			if len(got.RecordBatches) > 0 {
 				f.sendToBack(fp)
 			}
 		}

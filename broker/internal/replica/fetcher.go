@@ -76,7 +76,8 @@ func (f *fetcher) run(ctx context.Context) {
 				failures = 0
 			}
 			retry = time.After(f.pause(failures))
-			if failures++; failures > quietRetries && f.manager.warnings.Allow() {
+			failures++
+			if failures > quietRetries && f.manager.warnings.Allow() {
 				f.manager.logger.Warn("cannot fetch from a leader; trying again", "leader", f.leader, "error", err)
 			}
 		}
@@ -113,7 +114,8 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 	f.dialled, f.hangUp = leader, hangUp
 	f.mu.Unlock()
 	f.endSession()
-	if f.plan(); !live || len(f.known) == 0 {
+	f.plan()
+	if !live || len(f.known) == 0 {
 		return false, nil
 	}
 	c, err := m.Connect(ctx, leader)
@@ -132,8 +134,9 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 		if f.listed == 0 {
 			f.endSession()
 			err = f.rest(ctx)
-		} else if err = f.fetch(ctx, c, req); err == nil {
-			worked = true
+		} else {
+			err = f.fetch(ctx, c, req)
+			worked = worked || err == nil
 		}
 		if err != nil {
 			return worked, err
@@ -151,7 +154,8 @@ func (f *fetcher) rest(ctx context.Context) error {
 }
 
 func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchRequest) (err error) {
-	if req.Version, err = c.Version(kmsg.Fetch); err != nil {
+	req.Version, err = c.Version(kmsg.Fetch)
+	if err != nil {
 		return err
 	}
 	resp, answered := req.ResponseKind().(*kmsg.FetchResponse), make(chan error, 1)

@@ -25,7 +25,9 @@ func (p *Partition) position(leader int32) (want kmsg.FetchRequestTopicPartition
 	}
 	want.Default()
 	want.Partition, want.CurrentLeaderEpoch = p.id.Partition, p.state.LeaderEpoch
-	want.FetchOffset, want.LastFetchedEpoch, want.LogStartOffset = p.log.EndOffset(), p.log.LastRecordEpoch(), p.log.StartOffset()
+	want.FetchOffset = p.log.EndOffset()
+	want.LastFetchedEpoch = p.log.LastRecordEpoch()
+	want.LogStartOffset = p.log.StartOffset()
 	want.PartitionMaxBytes = p.manager.settings.FetchBytes
 	return want, nil
 }

@@ -65,7 +65,8 @@ func (k *keeper) review(ctx context.Context) (again time.Time) {
 	now := time.Now()
 	for _, p := range k.manager.all() {
 		proposal, next := p.review(now)
-		if again = earlier(again, next); proposal != nil {
+		again = earlier(again, next)
+		if proposal != nil {
 			proposals = append(proposals, *proposal)
 		}
 	}

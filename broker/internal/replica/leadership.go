@@ -75,7 +75,9 @@ type proposal struct {
 func (l *leadership) store(state controller.Partition, minInSync int, now time.Time) {
 	newVersion := state.Version != l.stored.Version
 	if newVersion {
-		l.proposing, l.inDoubt, l.pauseEnd = false, false, time.Time{}
+		l.proposing = false
+		l.inDoubt = false
+		l.pauseEnd = time.Time{}
 	}
 	l.stored, l.minInSync = state, min(minInSync, len(state.Replicas))
 	var followers []follower
@@ -132,7 +134,9 @@ func (l *leadership) fetched(f *follower, brokerEpoch, start, end int64, now tim
 	} else if !f.lastFetch.IsZero() && end >= f.endAtFetch {
 		f.caughtUp, keptUp = later(f.caughtUp, f.lastFetch), now.Sub(f.lastFetch) < l.maxLag
 	}
-	f.brokerEpoch, f.start, f.end, f.lastFetch, f.endAtFetch = brokerEpoch, start, end, now, l.end
+	f.brokerEpoch = brokerEpoch
+	f.start, f.end = start, end
+	f.lastFetch, f.endAtFetch = now, l.end
 	if !f.inSync && !f.candidate && l.hasAllCommitted(f) {
 		f.caughtUp, keptUp = now, true
 	}
@@ -250,5 +254,7 @@ func (l *leadership) refused(now time.Time) {
 
 // lost takes word that nobody knows what became of the last proposal.
 func (l *leadership) lost(now time.Time) {
-	l.proposing, l.inDoubt, l.pauseEnd = false, true, now.Add(proposalPause)
+	l.proposing = false
+	l.inDoubt = true
+	l.pauseEnd = now.Add(proposalPause)
 }

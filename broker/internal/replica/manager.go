@@ -51,7 +51,7 @@ type Manager struct {
 	ctx      context.Context // ends at Close
 	stop     context.CancelFunc
 	running  sync.WaitGroup
-	keeper   keeper
+	keeper   *keeper
 	unsaved  atomic.Bool // a high watermark has moved since the last checkpoint
 	moved    Waiter      // unsaved has become true
 	brokers  atomic.Pointer[[]controller.Broker]
@@ -70,7 +70,7 @@ func NewManager(ctx context.Context, node int32, logs *logdir.Manager, cluster C
 		moved: NewWaiter(), partitions: map[metadata.TopicPartition]*Partition{}, fetchers: map[int32]*fetcher{},
 	}
 	m.ctx, m.stop = context.WithCancel(ctx)
-	m.keeper.manager, m.keeper.urgent, m.keeper.behind = m, NewWaiter(), NewWaiter()
+	m.keeper = &keeper{manager: m, urgent: NewWaiter(), behind: NewWaiter()}
 	m.frames.New = func() any { return new([]byte) }
 	m.brokers.Store(new([]controller.Broker))
 	m.running.Go(func() { m.keeper.run(m.ctx) })
@@ -151,7 +151,8 @@ func (m *Manager) SetBrokers(live []controller.Broker) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, f := range m.fetchers {
-		if f.checkLeader(); self.Epoch != before.Epoch {
+		f.checkLeader()
+		if self.Epoch != before.Epoch {
 			f.changed.Wake() // a fetch from the last registration cannot get the node back into an ISR
 		}
 	}

@@ -83,7 +83,8 @@ func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 		return got, err
 	}
 	if got.Led && from.Rack != "" && p.manager.settings.RackAware {
-		if got.Preferred = p.nearest(from.Rack, f.Offset); got.Preferred != controller.NoNode {
+		got.Preferred = p.nearest(from.Rack, f.Offset)
+		if got.Preferred != controller.NoNode {
 			return got, nil
 		}
 	}
@@ -130,7 +131,9 @@ func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
 }
 
 func (p *Partition) acknowledge(l *leadership, f *follower, from Follower, offset int64) {
-	now, startMoved, wasCandidate := time.Now(), from.LogStart != f.start, f.candidate
+	now := time.Now()
+	startMoved := from.LogStart != f.start
+	wasCandidate := f.candidate
 	l.appended(p.log.EndOffset(), now) // the follower may have an append that has not been reported yet
 	l.fetched(f, from.BrokerEpoch, from.LogStart, offset, now)
 	if l.wantsReview(now) || f.candidate != wasCandidate {
@@ -167,7 +170,9 @@ func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 	if !got.Led && !asFollower {
 		return got, protocol.ErrNotLeaderOrFollower
 	}
-	got.LogStart, got.Stable, got.HighWatermark = p.log.StartOffset(), p.log.StableOffset(), p.log.HighWatermark()
+	got.LogStart = p.log.StartOffset()
+	got.Stable = p.log.StableOffset()
+	got.HighWatermark = p.log.HighWatermark()
 	if f.LastFetchedEpoch < 0 {
 		return got, nil
 	}
@@ -195,7 +200,8 @@ func (got *Fetched) fill(read func(offset, upTo int64, maxBytes int, atLeastOne 
 }
 
 func (p *Partition) readCommitted(f Fetch, got *Fetched) (err error) {
-	if got.Settled = f.Offset == got.Stable; got.Settled {
+	got.Settled = f.Offset == got.Stable
+	if got.Settled {
 		return nil
 	}
 	got.Records, got.Aborted, err = p.log.ReadCommitted(f.Offset, got.Stable, f.MaxBytes, f.AtLeastOne)

@@ -155,7 +155,8 @@ func splitPath(path string) []string {
 func (m *Mem) walk(names []string) (*node, error) {
 	n := m.root
 	for _, name := range names {
-		if n = n.entries[name]; n == nil {
+		n = n.entries[name]
+		if n == nil {
 			return nil, fs.ErrNotExist
 		}
 	}
@@ -291,7 +292,8 @@ func (m *Mem) MkdirAll(path string) error {
 			if dir.entries[name] == nil {
 				dir.apply(change{add: name, node: newDir()})
 			}
-			if dir = dir.entries[name]; !dir.isDir() {
+			dir = dir.entries[name]
+			if !dir.isDir() {
 				return errKind
 			}
 		}

@@ -65,7 +65,9 @@ func (c copier) copy(n *node) *node {
 		next.entries = c.copyEntries(c.survivingEntries(n))
 		next.durableEntries = maps.Clone(next.entries)
 	case c.random == nil:
-		next.data, next.syncedSize, next.overwritten = slices.Clone(n.data), n.syncedSize, slices.Clone(n.overwritten)
+		next.data = slices.Clone(n.data)
+		next.syncedSize = n.syncedSize
+		next.overwritten = slices.Clone(n.overwritten)
 	default:
 		next.data = c.survivingBytes(n)
 		next.syncedSize = int64(len(next.data))

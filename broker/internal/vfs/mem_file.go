@@ -104,7 +104,8 @@ func (m *Mem) resize(n *node, size int64) {
 
 // willChange keeps the synced bytes of a range that is about to change.
 func (n *node) willChange(from, to int64) {
-	if to = min(to, n.syncedSize); from < to {
+	to = min(to, n.syncedSize)
+	if from < to {
 		n.overwritten = append(n.overwritten, patch{at: from, old: slices.Clone(n.data[from:to])})
 	}
 }

@@ -51,7 +51,8 @@ func syncDir(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err = file.Sync(); errors.Is(err, syscall.EINVAL) {
+	err = file.Sync()
+	if errors.Is(err, syscall.EINVAL) {
 		err = nil // this file system cannot sync a directory, as some shared folders cannot
 	}
 	return errors.Join(err, file.Close())

@@ -49,7 +49,8 @@ func Idempotent(id int64, epoch int16, sequence int32) wire.BatchHeader {
 
 // Batch encodes records, whose offsets it ignores, and fills in h's counts and times.
 func Batch(h wire.BatchHeader, records ...Record) wire.Batch {
-	h.Count, h.LastOffsetDelta, h.BaseTime, h.MaxTime = int32(len(records)), int32(len(records)-1), records[0].Time, -1
+	h.Count, h.LastOffsetDelta = int32(len(records)), int32(len(records)-1)
+	h.BaseTime, h.MaxTime = records[0].Time, -1
 	var encoded []byte
 	for i, r := range records {
 		encoded = wire.AppendRecord(encoded, int32(i), r.Time-h.BaseTime, nullable(r.Key), nullable(r.Value), nil)

@@ -42,7 +42,8 @@ func (c *session) takeSnapshot() error {
 	if last <= previous.Number {
 		return nil
 	}
-	if data, err = c.stage(last, rand.Text(), entries); err != nil {
+	data, err = c.stage(last, rand.Text(), entries)
+	if err != nil {
 		return err
 	}
 	err = c.link.multi(&zk.SetDataRequest{Path: c.paths.snapshot, Data: data, Version: stat.Version})

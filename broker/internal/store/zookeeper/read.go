@@ -38,9 +38,11 @@ func (c *session) catchUp() error {
 // readAdvance also returns the number of the write that it started after.
 func (c *session) readAdvance(restart bool) (a advance, from int32, err error) {
 	from = c.mirror.last
-	if a.restart = restart; restart {
+	a.restart = restart
+	if restart {
 		snapshot, entries, err := c.read(c.paths.snapshot)
-		if from = snapshot.Number; err != nil {
+		from = snapshot.Number
+		if err != nil {
 			return a, from, err
 		}
 		a.writes = append(a.writes, entries)

@@ -94,7 +94,8 @@ func (c *session) read(path string) (r record, entries []entry, err error) {
 		}
 		packed = append(packed, part...)
 	}
-	if entries, err = decodeEntries(r.Entries, packed); err != nil {
+	entries, err = decodeEntries(r.Entries, packed)
+	if err != nil {
 		return r, nil, malformed(path, err)
 	}
 	return r, entries, nil
@@ -106,7 +107,8 @@ func decodeEntries(plain, packed []byte) ([]entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		if plain, err = io.ReadAll(r); err != nil {
+		plain, err = io.ReadAll(r)
+		if err != nil {
 			return nil, err
 		}
 	}

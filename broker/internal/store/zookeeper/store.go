@@ -93,7 +93,8 @@ func parseConnect(connect string) (servers []string, root string, err error) {
 		}
 		servers = append(servers, server)
 	}
-	if chroot = strings.TrimSuffix(chroot, "/"); chroot == "" {
+	chroot = strings.TrimSuffix(chroot, "/")
+	if chroot == "" {
 		return servers, defaultRoot, nil
 	}
 	names := strings.Split(chroot, "/")
@@ -126,7 +127,8 @@ func (s *Store) Connect(ctx context.Context) (store.Session, error) {
 	var c *session
 	if err == nil {
 		c = newSession(s, l)
-		if err = c.do(ctx, c.open); err != nil {
+		err = c.do(ctx, c.open)
+		if err != nil {
 			c.Close()
 		}
 	}

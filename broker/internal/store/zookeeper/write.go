@@ -92,7 +92,9 @@ func (c *session) plan(epoch store.Epoch, ops []store.Op) (entries []entry, leas
 // commit tries to make entries the write after the mirror's last. If the mirror
 // turns out to be behind, it is refreshed and nothing is stored.
 func (c *session) commit(entries []entry, leaseOps []any) (stored bool, err error) {
-	last, leases, id := c.mirror.last, len(c.mirror.leases), rand.Text()
+	last := c.mirror.last
+	leases := len(c.mirror.leases)
+	id := rand.Text()
 	if last == math.MaxInt32 {
 		return false, fmt.Errorf("the store has taken the %d writes that ZooKeeper can count", last)
 	}
@@ -125,7 +127,8 @@ func (c *session) commit(entries []entry, leaseOps []any) (stored bool, err erro
 	case !errors.Is(refusal, zk.ErrBadVersion) && !errors.Is(refusal, zk.ErrNoNode):
 		return false, refusal
 	}
-	if err = c.refresh(); err == nil && c.mirror.last == last && len(c.mirror.leases) == leases {
+	err = c.refresh()
+	if err == nil && c.mirror.last == last && len(c.mirror.leases) == leases {
 		err = refusal // nothing has changed that another try could get past
 	}
 	return false, err
