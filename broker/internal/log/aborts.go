@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
 )
@@ -65,56 +66,29 @@ func decodeAborts(data []byte, base int64) (as aborts, whole bool) {
 	return as, len(data) == 0
 }
 
-func (l *Log) setAborts(as aborts) {
-	l.aborts = as
-	l.abortsEnd.Store(0)
-	if len(as) > 0 {
-		l.abortsEnd.Store(as[len(as)-1].marker + 1)
+// abortIndex is a log's aborted transactions. The log's mu guards list, and readers load the other fields without it.
+type abortIndex struct {
+	list     aborts
+	end      atomic.Int64 // It is the offset after the last marker in list.
+	removals atomic.Int64 // It counts the times that entries left list with their records.
+}
+
+func (x *abortIndex) set(list aborts) {
+	x.list = list
+	x.end.Store(0)
+	if len(list) > 0 {
+		x.end.Store(list[len(list)-1].marker + 1)
 	}
 }
 
-// abortsOf returns the entries of the ith segment's file. The caller holds mu.
-func (l *Log) abortsOf(i int) aborts { return l.aborts.within(l.segments[i].base, l.segments[i].end) }
+// of returns the entries of a segment's file.
+func (x *abortIndex) of(s *segment) aborts { return x.list.within(s.base, s.end) }
 
-// Aborted is a transaction whose records a consumer must drop, from an offset to the producer's next marker.
-type Aborted struct{ ProducerID, FirstOffset int64 }
-
-// ReadCommitted is ReadUncommitted with the aborted transactions that overlap the slice. upTo must not be above the last stable offset.
-func (l *Log) ReadCommitted(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, []Aborted, error) {
-	for {
-		removals := l.abortRemovals.Load()
-		slice, err := l.ReadUncommitted(offset, upTo, maxBytes, atLeastOne)
-		var found []Aborted
-		if slice.length > 0 && offset < l.abortsEnd.Load() {
-			found = l.abortedIn(slice.first, slice.next)
-		}
-		if l.abortRemovals.Load() == removals {
-			return slice, found, err
-		}
-		slice.Release() // it may be of a segment that has just gone, with its entries
-	}
-}
-
-func (l *Log) abortedIn(from, to int64) (found []Aborted) {
-	l.mu.Lock()
-	later := l.aborts.within(from, never)
-	l.mu.Unlock()
-	for _, a := range later {
-		if a.first < to {
-			found = append(found, Aborted{a.producerID, a.first})
-		}
-		if a.stable >= to {
-			break
-		}
-	}
-	return found
-}
-
-// dropAborts forgets the transactions whose markers lie in a range, now that their records have gone. The caller holds mu.
-func (l *Log) dropAborts(from, to int64) {
-	if len(l.aborts.within(from, to)) > 0 {
-		l.abortRemovals.Add(1)
-		l.setAborts(slices.Concat(l.aborts.within(0, from), l.aborts.within(to, never)))
+// drop forgets the transactions whose markers lie in a range, now that their records have gone.
+func (x *abortIndex) drop(from, to int64) {
+	if len(x.list.within(from, to)) > 0 {
+		x.removals.Add(1)
+		x.set(slices.Concat(x.list.within(0, from), x.list.within(to, never)))
 	}
 }
 
@@ -125,11 +99,11 @@ type abortsCopy struct {
 	saved   int
 }
 
-// planAborts returns nothing if the files are as they should be. The caller holds mu.
-func (l *Log) planAborts() (copies []abortsCopy) {
+// unsaved returns what every file should hold, or nothing if they all do.
+func (x *abortIndex) unsaved(segments []*segment) (copies []abortsCopy) {
 	due := false
-	for i, s := range l.segments {
-		if entries := l.abortsOf(i); len(entries) > 0 || s.savedAborts != 0 {
+	for _, s := range segments {
+		if entries := x.of(s); len(entries) > 0 || s.savedAborts != 0 {
 			copies, due = append(copies, abortsCopy{s, entries, s.savedAborts}), due || len(entries) != s.savedAborts
 		}
 	}
@@ -204,9 +178,9 @@ func (ld *loader) loadAborts(files *listing, snapshot int64) error {
 			return err
 		}
 	}
-	ld.setAborts(append(saved, ld.aborts...))
+	ld.aborts.set(append(saved, ld.aborts.list...))
 	for i, s := range ld.segments {
-		entries, n := ld.abortsOf(i), len(onDisk[i])
+		entries, n := ld.aborts.of(s), len(onDisk[i])
 		_, isListed := listed[s.base]
 		if n > len(entries) || !slices.Equal(onDisk[i], entries[:n]) || isListed != (n > 0) {
 			s.savedAborts = staleAborts

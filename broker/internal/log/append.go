@@ -1,7 +1,10 @@
 package log
 
 import (
+	"cmp"
 	"errors"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
@@ -112,7 +115,7 @@ func (l *Log) add(batch wire.Batch, h *wire.BatchHeader, config *Config, now int
 // observe accounts for a batch, and its marker if it has one, in the producers and the aborts.
 func (l *Log) observe(h *wire.BatchHeader, marker *Marker, now int64) {
 	if aborted := l.producers.observe(h, marker, now); aborted != nil {
-		l.setAborts(append(l.aborts, *aborted))
+		l.aborts.set(append(l.aborts.list, *aborted))
 	}
 }
 
@@ -125,7 +128,7 @@ func (c *Config) appended(base, last, time int64, duplicate bool) Appended {
 
 // write puts a batch at the end of the log, or leaves the log as it was.
 func (l *Log) write(batch wire.Batch, h *wire.BatchHeader, config *Config, now int64) error {
-	if err := l.loadIndex(l.active()); err != nil {
+	if err := l.active().loadIndex(l.indexInterval()); err != nil {
 		return err
 	}
 	if !l.active().canTake(h, len(batch), config, now) {
@@ -171,4 +174,171 @@ func (l *Log) roll() error {
 	l.active().hasMarker = needsMarker
 	l.scheduleSnapshot()
 	return nil
+}
+
+// makeWay moves aside a foreign file that has the name of a segment about to be made. The caller holds mu.
+func (l *Log) makeWay(base int64) error {
+	i := slices.Index(l.foreign, base)
+	if i < 0 {
+		return nil
+	}
+	path := l.dir.offsetPath(base, logSuffix)
+	l.dir.logger().Warn("renaming a file that is not part of the log, as a new segment needs its name", "file", path, "to", path+straySuffix)
+	if err := ignoreMissing(l.env.FS.Rename(path, path+straySuffix)); err != nil {
+		return err
+	}
+	l.foreign = slices.Delete(l.foreign, i, i+1)
+	return nil
+}
+
+// addSegment starts an empty segment. The .log comes last, so that a failure
+// leaves only files that loading ignores. The caller holds mu.
+func (l *Log) addSegment(base int64) error {
+	if err := l.makeWay(base); err != nil {
+		return err
+	}
+	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, logSuffix} {
+		if err := vfs.WriteFile(l.env.FS, l.dir.offsetPath(base, suffix), nil); err != nil {
+			return err
+		}
+	}
+	s := newSegment(l.dir, base)
+	s.index.filesMatch = true
+	l.segments = append(l.segments, s)
+	l.dirChanges.made++
+	return nil
+}
+
+// AppendCopies adds batches from the partition's leader as they are, and obeys
+// flush.messages. Their offsets may have gaps, which compaction leaves.
+//
+// It stops at a batch that is cut short or newer than leaderEpoch: a deposed
+// leader's file can be truncated and written again while it is being sent.
+func (l *Log) AppendCopies(data []byte, leaderEpoch int32) error {
+	config := l.config.Load()
+	err := l.appendCopies(data, leaderEpoch, config)
+	// Also after a failure, as the next fetch acknowledges the batches before it.
+	if end := l.end.Load(); end-l.flushed.Load() >= config.FlushMessages {
+		err = cmp.Or(l.flushTo(end), err)
+	}
+	return err
+}
+
+func (l *Log) appendCopies(data []byte, leaderEpoch int32, config *Config) error {
+	for now := time.Now().UnixMilli(); ; {
+		batch, rest, err := wire.NextBatch(data)
+		if err != nil {
+			return refusalOf(err)
+		}
+		if batch == nil || batch.Header().LeaderEpoch > leaderEpoch {
+			return nil
+		}
+		if err := batch.CheckCRC(); err != nil {
+			return refusalOf(err)
+		}
+		if err := l.appendCopy(batch, config, now); err != nil {
+			return err
+		}
+		data = rest
+	}
+}
+
+func (l *Log) appendCopy(batch wire.Batch, config *Config, now int64) error {
+	h := batch.Header()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return l.unusable
+	}
+	end := l.end.Load()
+	if h.BaseOffset < end || h.LastOffsetDelta < 0 || h.BaseOffset-end > int64(math.MaxInt32-h.LastOffsetDelta) {
+		return refuse(protocol.ErrCorruptMessage, "the leader sent the offsets %d to %d where %d comes next", h.BaseOffset, h.LastOffset(), end)
+	}
+	l.epochs = l.epochs.below(end) // one in which this node led, and wrote nothing, may be newer than the batch
+	return l.add(batch, &h, config, now)
+}
+
+// Ticket returns one that is Open, or else holds if the coordinator vouches for the write afterwards.
+// The sequence is -1 for a write that has none.
+func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p := l.producers.byID[producerID]
+	if p == nil {
+		if sequence >= 0 {
+			l.producers.noteTry(producerID, firstTry{epoch, sequence, time.Now().UnixMilli()})
+		}
+		return Ticket{}
+	}
+	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, voided: p.voided}
+}
+
+// CheckTicket reports whether a producer may write with a ticket now.
+func (l *Log) CheckTicket(producerID int64, epoch int16, ticket Ticket) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return l.unusable
+	}
+	return l.producers.byID[producerID].checkTicket(producerID, epoch, ticket)
+}
+
+// AdmitMarker checks a marker that the caller is about to append with AppendOwn.
+func (l *Log) AdmitMarker(m Marker) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.producers.admitMarker(&m)
+}
+
+// AppendMarker checks a marker and appends it.
+func (l *Log) AppendMarker(m Marker, leaderEpoch int32) (Appended, error) {
+	return l.appendOwn(m.Batch(time.Now().UnixMilli()), leaderEpoch, &m)
+}
+
+// AppendOwn appends a transactional batch that the broker has made, without a look at its producer.
+// The caller has used CheckTicket or AdmitMarker, and is the log's only writer.
+func (l *Log) AppendOwn(batch wire.Batch, leaderEpoch int32) (Appended, error) {
+	return l.appendOwn(batch, leaderEpoch, nil)
+}
+
+func (l *Log) appendOwn(batch wire.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
+	config, h := l.config.Load(), batch.Header()
+	h.LeaderEpoch = leaderEpoch
+	l.mu.Lock()
+	err := l.checkLeader(leaderEpoch)
+	if err == nil && unchecked != nil {
+		err = l.producers.admitMarker(unchecked)
+	}
+	var result Appended
+	if err == nil {
+		result, err = l.place(batch, &h, config, time.Now().UnixMilli())
+	}
+	l.mu.Unlock()
+	if err != nil {
+		return result, err
+	}
+	return result, l.flushIfDue(result, config)
+}
+
+// updateUnstable must follow every change to the open transactions, before the log's end shows it. The caller holds mu.
+func (l *Log) updateUnstable() {
+	ps, committed := &l.producers, l.highWatermark.Load()
+	for len(ps.endings) > 0 && ps.endings[0].offset < committed {
+		ps.endings = ps.endings[1:]
+	}
+	switch {
+	case len(ps.endings) > 0:
+		l.unstable.Store(ps.endings[0].unstable)
+	case len(ps.open) > 0:
+		l.unstable.Store(ps.open[0])
+	default:
+		l.unstable.Store(never)
+	}
+}
+
+// BeginEpoch records that a leader epoch starts at the log's end.
+func (l *Log) BeginEpoch(epoch int32) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.epochs.begin(epoch, l.end.Load())
 }

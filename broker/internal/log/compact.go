@@ -6,7 +6,6 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
@@ -23,32 +22,6 @@ import (
 
 // keyBytes is what one key costs in the map, at the map's worst load.
 const keyBytes = 64
-
-// Compact compacts the log if its settings make that due, with at most
-// bufferBytes of memory for keys. If they do not suffice, the next call goes on.
-func (l *Log) Compact(ctx context.Context, bufferBytes int64) error {
-	config := l.config.Load()
-	if !config.Compact {
-		return nil
-	}
-	l.maintenanceMu.Lock()
-	defer l.maintenanceMu.Unlock()
-	c := &compaction{Log: l, ctx: ctx, config: config, now: time.Now().UnixMilli(), maxKeys: int(min(max(bufferBytes/keyBytes, 1), math.MaxInt32))}
-	if err := c.findHorizon(); err != nil {
-		return c.outcome(err)
-	}
-	segments, err := c.plan()
-	if err != nil || len(segments) == 0 {
-		return err
-	}
-	l.flushMu.Lock()
-	err = l.prepareRemoval()
-	l.flushMu.Unlock()
-	if err == nil {
-		err = c.run(segments)
-	}
-	return c.outcome(err)
-}
 
 var errInterrupted = errors.New("compaction was interrupted")
 
@@ -143,7 +116,7 @@ func (c *compaction) plan() ([]*segment, error) {
 	if !due {
 		return nil, nil
 	}
-	c.producerEnds, c.transactionFilter = c.producers.lastOffsets(), c.newTransactionFilter()
+	c.producerEnds, c.transactionFilter = c.producers.lastOffsets(), newTransactionFilter(c.Log)
 	return segments, nil
 }
 
@@ -152,7 +125,7 @@ func (c *compaction) overdue(s *segment) bool {
 	if c.config.MaxCompactionLagMillis == never {
 		return false
 	}
-	if err := c.readFirstTime(s); err != nil {
+	if err := s.readFirstTime(); err != nil {
 		return true // the compaction will report it
 	}
 	since := s.firstTime
@@ -255,7 +228,7 @@ func (c *compaction) groupLength(segments []*segment) int {
 
 // compactGroup replaces segments by one, and returns its size.
 func (c *compaction) compactGroup(group []*segment) (size int64, err error) {
-	disk, fresh := c.env.FS, c.newSegment(group[0].base)
+	disk, fresh := c.env.FS, newSegment(c.dir, group[0].base)
 	cleanedPath := fresh.file.path() + cleanedSuffix
 	file, err := disk.Create(cleanedPath)
 	if err != nil {
@@ -343,7 +316,7 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 	if err == nil {
 		first := slices.Index(c.segments, group[0])
 		c.segments = slices.Replace(c.segments, first, first+len(group), fresh)
-		c.dropAborts(fresh.base, min(fresh.end, c.mapEnd))
+		c.aborts.drop(fresh.base, min(fresh.end, c.mapEnd))
 		if c.indexed[group[0]] {
 			fresh.savedAborts = staleAborts
 		}

@@ -19,13 +19,13 @@ type transactionFilter struct {
 }
 
 // newTransactionFilter needs mu.
-func (l *Log) newTransactionFilter() transactionFilter {
+func newTransactionFilter(l *Log) transactionFilter {
 	f := transactionFilter{map[int64]aborts{}, map[*segment]bool{}, map[int64]bool{}}
-	for _, a := range l.aborts {
+	for _, a := range l.aborts.list {
 		f.aborted[a.producerID] = append(f.aborted[a.producerID], a)
 	}
-	for i, s := range l.segments {
-		f.indexed[s] = s.savedAborts != 0 || len(l.abortsOf(i)) > 0
+	for _, s := range l.segments {
+		f.indexed[s] = s.savedAborts != 0 || len(l.aborts.of(s)) > 0
 	}
 	return f
 }

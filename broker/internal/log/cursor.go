@@ -218,3 +218,19 @@ func (c *cursor) eachRecord(visit func(*wire.Record) bool) bool {
 	}
 	return err == nil || c.damaged("%v", err)
 }
+
+// marker returns the current batch's, if it has one. It may set err.
+func (c *cursor) marker() *Marker {
+	if !c.header.Attributes.Has(wire.Control) {
+		return nil
+	}
+	batch := c.batch()
+	if batch == nil {
+		return nil
+	}
+	m, err := ReadMarker(batch)
+	if err != nil {
+		c.damaged("%v", err)
+	}
+	return m
+}

@@ -69,10 +69,6 @@ func asDamage(err error) *DamageError {
 	return damage
 }
 
-func (l *Log) closedError() error {
-	return refuse(protocol.ErrNotLeaderOrFollower, "the log of %s is closed", l.dir.partition)
-}
-
 // MayPass reports whether an error of Open or Recover came from the disk or the system, and not from what the files hold.
 func MayPass(err error) bool {
 	return !errors.Is(err, ErrNoLog) && !errors.Is(err, ErrUnidentified) && !errors.Is(err, errRecordsLost) && asDamage(err) == nil
@@ -84,39 +80,5 @@ func breaksDisk(err error) bool {
 	return !refusal && MayPass(err) && !vfs.IsExhausted(err)
 }
 
-// storageError wraps err for the caller, and reports it if the disk is at fault.
-func (e *Env) storageError(err error) error {
-	if breaksDisk(err) {
-		e.OnFailure(err)
-	}
-	return StorageError(err)
-}
-
-// writeFailed is storageError for a write. If the disk is at fault, nobody knows
-// what the files hold, so the log stops at once. The caller holds mu.
-func (l *Log) writeFailed(err error) error {
-	if breaksDisk(err) {
-		return l.fail(err)
-	}
-	return StorageError(err)
-}
-
-// fail stops the log. The caller holds mu.
-func (l *Log) fail(err error) error {
-	if l.unusable == nil {
-		l.unusable = StorageError(err)
-		l.failed = true
-		l.env.OnFailure(err)
-	}
-	return StorageError(err)
-}
-
-// checkWrite is writeFailed for a caller that does not hold mu, and whose err may be nil.
-func (l *Log) checkWrite(err error) error {
-	if err == nil {
-		return nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.writeFailed(err)
-}
+// errRecordsLost means that a failure did not pass without a trace. Only a start tells the cluster of such a loss.
+var errRecordsLost = errors.New("the failure has cost it records")

@@ -218,7 +218,7 @@ func (l *Log) Tidy(producerExpiry time.Duration) (snapshotDue bool) {
 		return false
 	}
 	l.producers.expire(time.Now().Add(-producerExpiry).UnixMilli())
-	unsaved := l.unsnapshotted > 0 || len(l.planAborts()) > 0
+	unsaved := l.unsnapshotted > 0 || len(l.aborts.unsaved(l.segments)) > 0
 	for _, s := range l.segments {
 		idle := s.file.closeIfIdle()
 		switch {

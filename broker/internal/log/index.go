@@ -108,9 +108,9 @@ func (x timeIndex) isSound() bool {
 
 // readIndex reads the entries below an offset from a segment's index files.
 // It returns nil if the files are missing or unsound.
-func (l *Log) readIndex(s *segment, below int64) (*index, error) {
-	offsets, offsetsErr := vfs.ReadFile(l.env.FS, l.dir.offsetPath(s.base, indexSuffix))
-	times, timesErr := vfs.ReadFile(l.env.FS, l.dir.offsetPath(s.base, timeIndexSuffix))
+func (s *segment) readIndex(below int64) (*index, error) {
+	offsets, offsetsErr := vfs.ReadFile(s.dir.env.FS, s.dir.offsetPath(s.base, indexSuffix))
+	times, timesErr := vfs.ReadFile(s.dir.env.FS, s.dir.offsetPath(s.base, timeIndexSuffix))
 	if err := errors.Join(offsetsErr, timesErr); err != nil {
 		return nil, ignoreMissing(err)
 	}
@@ -138,16 +138,16 @@ func ignoreMissing(err error) error {
 }
 
 // loadIndex makes sure that s.index is set. The caller holds mu.
-func (l *Log) loadIndex(s *segment) error {
+func (s *segment) loadIndex(interval int) error {
 	if s.index != nil {
 		return nil
 	}
-	x, err := l.readIndex(s, s.end)
+	x, err := s.readIndex(s.end)
 	switch {
 	case err != nil:
 		return err
 	case x == nil || x.times.lastTime() != s.maxTime:
-		return l.rebuildIndex(s)
+		return s.rebuildIndex(interval)
 	}
 	s.index = x
 	return nil
@@ -155,20 +155,20 @@ func (l *Log) loadIndex(s *segment) error {
 
 // rebuildIndex derives a serving segment's index from its batches. If they are
 // damaged it indexes those before the damage, which so stay readable. The caller holds mu.
-func (l *Log) rebuildIndex(s *segment) error {
+func (s *segment) rebuildIndex(interval int) error {
 	c, err := openCursor(s, scanChunk)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	fresh, interval := l.newSegment(s.base), l.config.Load().IndexIntervalBytes
+	fresh := newSegment(s.dir, s.base)
 	for c.next() {
 		fresh.observe(&c.header, c.position, interval)
 	}
 	switch {
 	case c.err == nil:
 		s.maxTime, s.maxTimeOffset = fresh.maxTime, fresh.maxTimeOffset
-		l.warnOfRebuild(s)
+		s.warnOfRebuild()
 	case asDamage(c.err) == nil:
 		return c.err
 	}
@@ -177,6 +177,6 @@ func (l *Log) rebuildIndex(s *segment) error {
 	return nil
 }
 
-func (l *Log) warnOfRebuild(s *segment) {
-	l.dir.logger().Warn("rebuilt a segment's indexes, which were missing or did not match it", "file", s.file.path())
+func (s *segment) warnOfRebuild() {
+	s.dir.logger().Warn("rebuilt a segment's indexes, which were missing or did not match it", "file", s.file.path())
 }

@@ -35,8 +35,8 @@ func (f *listing) findRemoved() {
 	}
 }
 
-func (l *Log) list() (*listing, error) {
-	entries, err := l.env.FS.ReadDir(l.dir.path(""))
+func (ld *loader) list() (*listing, error) {
+	entries, err := ld.env.FS.ReadDir(ld.dir.path(""))
 	f := &listing{offsets: map[string][]int64{}}
 	for _, entry := range entries {
 		name := entry.Name
@@ -82,19 +82,19 @@ func isLeftoverSuffix(suffix string) bool {
 }
 
 // tidyDirectory finishes or undoes what a crash interrupted, and returns what is there then.
-func (l *Log) tidyDirectory() (*listing, error) {
-	f, err := l.list()
+func (ld *loader) tidyDirectory() (*listing, error) {
+	f, err := ld.list()
 	if err != nil {
 		return nil, err
 	}
 	swaps := f.offsets[logSuffix+swapSuffix]
 	for _, base := range swaps {
-		if err := l.finishSwap(base, f); err != nil {
+		if err := ld.finishSwap(base, f); err != nil {
 			return nil, err
 		}
 	}
 	if len(swaps) > 0 {
-		f, err = l.list()
+		f, err = ld.list()
 		if err != nil {
 			return nil, err
 		}
@@ -102,59 +102,59 @@ func (l *Log) tidyDirectory() (*listing, error) {
 	f.swapped = len(swaps) > 0
 	f.findRemoved()
 	for _, name := range f.leftovers {
-		l.dir.removeLeftover(name)
+		ld.dir.removeLeftover(name)
 	}
 	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix} {
 		for _, base := range f.offsets[suffix] {
 			if !f.has(base, logSuffix) {
-				l.dir.removeLeftover(offsetName(base, suffix))
+				ld.dir.removeLeftover(offsetName(base, suffix))
 			}
 		}
 	}
 	for _, name := range f.unexplained {
-		l.dir.logger().Warn("skipping an entry that is not part of a log", "file", l.dir.path(name))
+		ld.dir.logger().Warn("skipping an entry that is not part of a log", "file", ld.dir.path(name))
 	}
 	return f, nil
 }
 
 // finishSwap puts a compacted segment in place of those it was made from.
-func (l *Log) finishSwap(base int64, f *listing) error {
-	disk, path := l.env.FS, l.dir.offsetPath(base, logSuffix+swapSuffix)
+func (ld *loader) finishSwap(base int64, f *listing) error {
+	disk, path := ld.env.FS, ld.dir.offsetPath(base, logSuffix+swapSuffix)
 	if cleaned := f.offsets[logSuffix+cleanedSuffix]; len(cleaned) > 0 && cleaned[0] <= base {
 		return disk.Remove(path) // Kafka was splitting a segment, and had not finished every part
 	}
-	s := l.newSegment(base)
+	s := newSegment(ld.dir, base)
 	s.file.name += swapSuffix
-	if err := l.measure(s); err != nil {
+	if err := s.measure(); err != nil {
 		return err
 	}
-	err := l.scan(s, nil)
+	err := ld.scan(s, nil)
 	s.file.closeIfUnused()
 	if s.end == base && (err == nil || asDamage(err) != nil) {
 		// Our compaction keeps a batch, and syncs it first. Kafka may keep none, and then loses nothing by a second try.
-		l.dir.logger().Warn("skipping an entry that is not part of a log", "file", path)
+		ld.dir.logger().Warn("skipping an entry that is not part of a log", "file", path)
 		return nil
 	}
 	if err == nil {
-		err = l.dir.sync() // the last process may have been killed before it did
+		err = ld.dir.sync() // the last process may have been killed before it did
 	}
 	for _, old := range append([]int64{base}, f.offsets[logSuffix]...) {
 		if err == nil && (old == base || old > base && old < s.end) {
-			err = l.dir.removeFiles(old, indexSuffix, timeIndexSuffix, logSuffix)
+			err = ld.dir.removeFiles(old, indexSuffix, timeIndexSuffix, logSuffix)
 		}
 	}
 	if err == nil {
-		err = l.dir.sync()
+		err = ld.dir.sync()
 	}
 	if err == nil {
-		err = disk.Rename(path, l.dir.offsetPath(base, logSuffix))
+		err = disk.Rename(path, ld.dir.offsetPath(base, logSuffix))
 	}
 	if err == nil && f.has(base, txnIndexSuffix+swapSuffix) {
-		err = disk.Rename(l.dir.offsetPath(base, txnIndexSuffix+swapSuffix), l.dir.offsetPath(base, txnIndexSuffix))
+		err = disk.Rename(ld.dir.offsetPath(base, txnIndexSuffix+swapSuffix), ld.dir.offsetPath(base, txnIndexSuffix))
 	}
 	if err != nil {
 		return err
 	}
-	l.dir.logger().Info("finished a compaction that was interrupted", "file", l.dir.offsetPath(base, logSuffix))
-	return l.dir.sync()
+	ld.dir.logger().Info("finished a compaction that was interrupted", "file", ld.dir.offsetPath(base, logSuffix))
+	return ld.dir.sync()
 }

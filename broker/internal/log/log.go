@@ -18,33 +18,17 @@ package log
 
 import (
 	"errors"
-	"log/slog"
+	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
-	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
-
-// Env is what the logs of one log directory share. Every field is required.
-type Env struct {
-	FS     vfs.FS
-	Logger *slog.Logger
-	// Schedule runs task once, later and on another goroutine.
-	Schedule func(name string, delay time.Duration, task func())
-	// OnFailure hears of each I/O error that shows the disk to be broken, or that has
-	// stopped a log. It is called with locks held, so it must not use a log.
-	OnFailure func(error)
-	// MaxOpenFiles is how many segment files may stay open between uses.
-	MaxOpenFiles int
-
-	openFiles   atomic.Int64
-	compressors [compress.Zstd + 1]atomic.Pointer[compress.Compressor]
-}
 
 // Offsets are what a log directory's checkpoint files remember of a log.
 type Offsets struct {
@@ -65,8 +49,6 @@ type Log struct {
 	// Written under mu, except highWatermark, and read without it.
 	start, end, highWatermark, flushed, cleaned atomic.Int64
 	unstable                                    atomic.Int64 // no record below it is in a transaction whose marker is still to be committed
-	abortsEnd                                   atomic.Int64 // the offset after the last marker in aborts
-	abortRemovals                               atomic.Int64 // counts the times that entries left aborts with their records
 
 	closing        atomic.Bool  // tells a compaction to give up
 	truncating     atomic.Bool  // so does this
@@ -89,7 +71,7 @@ type Log struct {
 	segments      []*segment // never empty; the last is active
 	foreign       []int64    // in the names of .log files that are not segments
 	producers     producers
-	aborts        aborts
+	aborts        abortIndex
 	epochs        epochs
 	dirChanges    syncState
 	flushTimerSet bool
@@ -127,6 +109,8 @@ func Create(env *Env, dir string, id metadata.TopicID) (*Log, error) {
 	}
 	return l, nil
 }
+
+func (l *Log) indexInterval() int { return l.config.Load().IndexIntervalBytes }
 
 func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
 
@@ -239,20 +223,6 @@ func (l *Log) Remove(trashDir string) (discard func(), err error) {
 	return l.settle, nil
 }
 
-// Discard removes a directory that is no longer needed, now or as soon as the disk allows it.
-func (e *Env) Discard(dir string) {
-	e.removeEventually(func() error { return vfs.RemoveAll(e.FS, dir) }, time.Second)
-}
-
-// removeEventually is only for names that are never used again.
-func (e *Env) removeEventually(remove func() error, pause time.Duration) {
-	const longestPause = 5 * time.Minute
-	if err := remove(); err != nil {
-		e.Logger.Warn("could not remove a file that is no longer needed; trying again", "error", err, "after", pause)
-		e.Schedule("log-removal", pause, func() { e.removeEventually(remove, min(2*pause, longestPause)) })
-	}
-}
-
 // exclude ends background work for good, and keeps it out until its result is called.
 func (l *Log) exclude() (unlock func()) {
 	l.closing.Store(true)
@@ -293,4 +263,65 @@ func (l *Log) settle() {
 	if l.lingering.Add(-1) == 0 {
 		l.env.Discard(l.dir.path(""))
 	}
+}
+
+func (l *Log) closedError() error {
+	return refuse(protocol.ErrNotLeaderOrFollower, "the log of %s is closed", l.dir.partition)
+}
+
+// writeFailed is storageError for a write. If the disk is at fault, nobody knows
+// what the files hold, so the log stops at once. The caller holds mu.
+func (l *Log) writeFailed(err error) error {
+	if breaksDisk(err) {
+		return l.fail(err)
+	}
+	return StorageError(err)
+}
+
+// fail stops the log. The caller holds mu.
+func (l *Log) fail(err error) error {
+	if l.unusable == nil {
+		l.unusable = StorageError(err)
+		l.failed = true
+		l.env.OnFailure(err)
+	}
+	return StorageError(err)
+}
+
+// checkWrite is writeFailed for a caller that does not hold mu, and whose err may be nil.
+func (l *Log) checkWrite(err error) error {
+	if err == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.writeFailed(err)
+}
+
+// Recover abandons the log and opens its files again, as a start after a kill would. It
+// returns a new log with the same settings and offsets, or fails if any record has gone.
+func (l *Log) Recover() (*Log, error) {
+	l.Abandon(errors.New("the log is being opened again after a failure"))
+	l.mu.Lock()
+	var unsynced []*segment
+	if l.failed {
+		unsynced = slices.DeleteFunc(slices.Clone(l.segments), func(s *segment) bool { return !s.writes.pending() })
+	}
+	l.mu.Unlock()
+	for _, s := range unsynced {
+		if err := writeAgain(l.env.FS, l.dir.offsetPath(s.base, logSuffix), s.syncedSize); err != nil {
+			return nil, l.env.storageError(err)
+		}
+	}
+	recovered, err := Adopt(l.env, l.dir.path(""), l.Offsets())
+	if err != nil {
+		return nil, err
+	}
+	if recovered.EndOffset() < l.EndOffset() {
+		err := fmt.Errorf("the log of %s ended at offset %d and now ends at %d: %w", l.dir.partition, l.EndOffset(), recovered.EndOffset(), errRecordsLost)
+		recovered.Abandon(err)
+		return nil, StorageError(err)
+	}
+	recovered.SetConfig(l.Config())
+	return recovered, nil
 }

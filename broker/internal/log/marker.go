@@ -64,19 +64,3 @@ func ReadMarker(batch wire.Batch) (*Marker, error) {
 	m.Commit, m.CoordinatorEpoch = kind == wire.CommitMarker, int32(binary.BigEndian.Uint32(record.Value[2:]))
 	return m, nil
 }
-
-// marker returns the current batch's, if it has one. It may set err.
-func (c *cursor) marker() *Marker {
-	if !c.header.Attributes.Has(wire.Control) {
-		return nil
-	}
-	batch := c.batch()
-	if batch == nil {
-		return nil
-	}
-	m, err := ReadMarker(batch)
-	if err != nil {
-		c.damaged("%v", err)
-	}
-	return m
-}

@@ -72,14 +72,14 @@ func (ld *loader) load(checkpoint Offsets) error {
 	}
 	ld.reportGaps(files, checkpoint)
 	ld.setOffsets(checkpoint)
-	return ld.readFirstTime(ld.active())
+	return ld.active().readFirstTime()
 }
 
 func (ld *loader) findSegments(files *listing, start int64) error {
 	for _, base := range files.offsets[logSuffix] {
-		s := ld.newSegment(base)
+		s := newSegment(ld.dir, base)
 		s.hasMarker = files.has(base, unflushedSuffix)
-		if err := ld.measure(s); err != nil {
+		if err := s.measure(); err != nil {
 			return err
 		}
 		switch foreign, err := ld.isForeign(s, files, start); {
@@ -152,7 +152,7 @@ func (ld *loader) recover() error {
 // offset on. The producer state holds those below snapshot already.
 func (ld *loader) replay(from, snapshot int64) error {
 	ld.unsnapshotted = 0
-	ld.aborts = nil
+	ld.aborts.list = nil
 	ld.replayedFrom = snapshot
 	visit := func(c *cursor) {
 		ld.epochs.begin(c.header.LeaderEpoch, c.header.BaseOffset)
@@ -186,7 +186,7 @@ func (ld *loader) replay(from, snapshot int64) error {
 
 // checkEmptyIndex spares an empty segment's index files a rewrite if they are empty too.
 func (ld *loader) checkEmptyIndex(s *segment) error {
-	x, err := ld.readIndex(s, s.base)
+	x, err := s.readIndex(s.base)
 	if x != nil {
 		s.index = x
 	}

@@ -130,17 +130,6 @@ func (ps *producers) lastOffsets() map[int64]bool {
 	return offsets
 }
 
-// MaxProducerID returns the largest id of a producer that the log remembers, or -1.
-func (l *Log) MaxProducerID() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	largest := int64(-1)
-	for id := range l.producers.byID {
-		largest = max(largest, id)
-	}
-	return largest
-}
-
 const (
 	snapshotVersion    = 1
 	snapshotCountAt    = 6 // after the version and the CRC
@@ -204,4 +193,15 @@ func decodeProducers(data []byte) (ps producers, ok bool) {
 		}
 	}
 	return ps, true
+}
+
+// reach reports whether the state may depend on a batch at or above offset.
+func (ps *producers) reach(offset int64) bool {
+	for _, p := range ps.byID {
+		hadMarker := p.coordinatorEpoch >= 0 // a snapshot does not say where
+		if hadMarker || len(p.batches) == 0 || p.batches[len(p.batches)-1].lastOffset >= offset {
+			return true
+		}
+	}
+	return false
 }

@@ -1,10 +1,11 @@
 package log
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"sort"
 
-	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -22,7 +23,7 @@ func (l *Log) Read(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, er
 		}
 		slice := c.slice(offset, upTo, int64(maxBytes), atLeastOne)
 		if slice.length > 0 {
-			l.audit(&c, slice)
+			c.verifyInherited(slice)
 			slice.file.pin()
 			c.close()
 			return slice, nil
@@ -85,22 +86,6 @@ func (l *Log) skipEmptyBatches(offset, upTo int64) (int64, error) {
 	}
 }
 
-// mayBeEmptyFrom reports whether compaction may have taken all of the current batch's records from an offset on.
-func (c *cursor) mayBeEmptyFrom(offset int64) bool {
-	return int64(c.header.Count) <= max(offset-c.header.BaseOffset, 0)
-}
-
-// hasRecordFrom reports whether the current batch has a record at or after an offset.
-// One that cannot be decoded counts as having one, so that it is never skipped.
-func (c *cursor) hasRecordFrom(offset int64) bool {
-	if !c.mayBeEmptyFrom(offset) {
-		return true
-	}
-	return c.header.Count > 0 && !c.eachRecord(func(record *wire.Record) bool {
-		return c.header.BaseOffset+int64(record.OffsetDelta) < offset
-	})
-}
-
 // cursorForRead returns no cursor if there is nothing to read, and then next is where to go on.
 func (l *Log) cursorForRead(offset, upTo int64) (c cursor, next int64, err error) {
 	l.mu.Lock()
@@ -130,7 +115,7 @@ func (l *Log) segmentsFrom(offset int64) []*segment {
 
 // indexedCursor opens a cursor that can seek. The caller holds mu.
 func (l *Log) indexedCursor(s *segment, chunk int) (c cursor, err error) {
-	err = l.loadIndex(s)
+	err = s.loadIndex(l.indexInterval())
 	if err == nil {
 		c, err = openCursor(s, chunk)
 	}
@@ -138,37 +123,6 @@ func (l *Log) indexedCursor(s *segment, chunk int) (c cursor, err error) {
 		return cursor{}, l.env.storageError(err)
 	}
 	return c, nil
-}
-
-// slice finds the batches for Read. If it meets damage after the first, it
-// returns those before, and the next Read reports it.
-func (c *cursor) slice(offset, upTo, maxBytes int64, atLeastOne bool) Slice {
-	if !c.seek(offset) || c.header.LastOffset() >= upTo || c.size > maxBytes && !atLeastOne {
-		return Slice{}
-	}
-	s := Slice{file: c.segment.file, position: c.position, length: c.size, next: c.header.LastOffset() + 1}
-	s.first = max(offset, c.header.BaseOffset)
-	s.mayStartEmpty = c.mayBeEmptyFrom(offset)
-	maxBytes = min(maxBytes, c.limit)
-	if c.endOffset <= upTo && c.limit-s.position <= maxBytes {
-		s.length, s.next = c.limit-s.position, c.endOffset
-		return s
-	}
-	// The batch of the last entry within the bounds may reach beyond them. That of the one before cannot.
-	within := c.offsets.countWhile(func(offset, position int64) bool {
-		return c.segment.base+offset < upTo && position-s.position <= maxBytes
-	})
-	ok := true
-	if within > 1 && c.offsets[:(within-1)*offsetEntrySize].lastPosition() > s.position {
-		ok = c.jump(within - 1)
-	}
-	if errors.Is(c.err, errStaleIndex) {
-		return s
-	}
-	for ; ok && c.header.LastOffset() < upTo && c.position+c.size-s.position <= maxBytes; ok = c.next() {
-		s.length, s.next = c.position+c.size-s.position, c.header.LastOffset()+1
-	}
-	return s
 }
 
 // repair deals with a cursor's error. It returns nil if it rebuilt the index, so that the caller should try again.
@@ -183,11 +137,216 @@ func (l *Log) repair(c *cursor, rebuiltBefore bool) error {
 		if s.retired {
 			return nil
 		}
-		if err := l.rebuildIndex(s); err != nil {
+		if err := s.rebuildIndex(l.indexInterval()); err != nil {
 			return l.env.storageError(err)
 		}
 		return nil
 	}
-	l.noteDamage(s, c.err)
+	s.noteDamage(c.err)
 	return l.env.storageError(c.err)
+}
+
+// Aborted is a transaction whose records a consumer must drop, from an offset to the producer's next marker.
+type Aborted struct{ ProducerID, FirstOffset int64 }
+
+// ReadCommitted is ReadUncommitted with the aborted transactions that overlap the slice. upTo must not be above the last stable offset.
+func (l *Log) ReadCommitted(offset, upTo int64, maxBytes int, atLeastOne bool) (Slice, []Aborted, error) {
+	for {
+		removals := l.aborts.removals.Load()
+		slice, err := l.ReadUncommitted(offset, upTo, maxBytes, atLeastOne)
+		var found []Aborted
+		if slice.length > 0 && offset < l.aborts.end.Load() {
+			found = l.abortedIn(slice.first, slice.next)
+		}
+		if l.aborts.removals.Load() == removals {
+			return slice, found, err
+		}
+		slice.Release() // it may be of a segment that has just gone, with its entries
+	}
+}
+
+func (l *Log) abortedIn(from, to int64) (found []Aborted) {
+	l.mu.Lock()
+	later := l.aborts.list.within(from, never)
+	l.mu.Unlock()
+	for _, a := range later {
+		if a.first < to {
+			found = append(found, Aborted{a.producerID, a.first})
+		}
+		if a.stable >= to {
+			break
+		}
+	}
+	return found
+}
+
+// Found is the record that a look-up by time found. If there is none, every field is -1.
+type Found struct {
+	Offset, Time int64
+	LeaderEpoch  int32
+}
+
+func notFound() Found { return Found{Offset: -1, Time: noTime, LeaderEpoch: -1} }
+
+// OffsetForTime returns the first record below upTo whose time is at or after the given one.
+func (l *Log) OffsetForTime(time, upTo int64) (Found, error) {
+	found := notFound()
+	err := l.searchByTime(&time, upTo, func(record Found) bool {
+		found = record
+		return false
+	})
+	return found, err
+}
+
+// LargestTime returns the first record below upTo with the largest time.
+func (l *Log) LargestTime(upTo int64) (Found, error) {
+	l.mu.Lock()
+	time := int64(0)
+	for _, s := range l.segments {
+		time = max(time, s.maxTime)
+	}
+	l.mu.Unlock()
+	found, err := l.OffsetForTime(time, upTo)
+	if err != nil || found.Offset >= 0 {
+		return found, err
+	}
+	// The largest time in the segments lies outside the range, so search for ever larger ones.
+	time = 0
+	err = l.searchByTime(&time, upTo, func(record Found) bool {
+		found, time = record, record.Time+1
+		return true
+	})
+	return found, err
+}
+
+// searchByTime calls visit, until it returns false, with each record below upTo
+// whose time is at least *time. visit may raise *time.
+func (l *Log) searchByTime(time *int64, upTo int64, visit func(Found) bool) error {
+	for from, rebuilt := l.start.Load(), false; from < upTo; {
+		c, err := l.cursorForTime(*time, from)
+		if c.file == nil {
+			return err
+		}
+		more := c.searchByTime(time, from, upTo, visit)
+		c.close()
+		switch {
+		case c.err != nil:
+			if err := l.repair(&c, rebuilt); err != nil {
+				return err
+			}
+			rebuilt = true
+		case !more:
+			return nil
+		default:
+			from, rebuilt = c.endOffset, false
+		}
+	}
+	return nil
+}
+
+func (l *Log) cursorForTime(time, from int64) (cursor, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unusable != nil {
+		return cursor{}, l.unusable
+	}
+	for _, s := range l.segmentsFrom(from) {
+		if s.size > 0 && s.maxTime >= time {
+			return l.indexedCursor(s, seekChunk)
+		}
+	}
+	return cursor{}, nil
+}
+
+// LatestEpoch returns the newest leader epoch that the log has seen, or -1.
+func (l *Log) LatestEpoch() int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epochs.latest()
+}
+
+// EpochAt returns the leader epoch that an offset belongs to, or -1.
+func (l *Log) EpochAt(offset int64) int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epochs.below(offset + 1).latest()
+}
+
+// EndOfEpoch answers OffsetForLeaderEpoch: the newest known epoch that is not
+// above the given one, and the offset at which it ends. For an epoch that is
+// beyond all, both are -1.
+func (l *Log) EndOfEpoch(epoch int32) (found int32, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	es := l.epochs
+	later := sort.Search(len(es), func(i int) bool { return es[i].epoch > epoch })
+	switch {
+	case epoch < 0 || epoch > es.latest():
+		return -1, -1
+	case later == len(es):
+		return epoch, l.end.Load()
+	case later == 0:
+		return epoch, es[0].offset
+	}
+	return es[later-1].epoch, es[later].offset
+}
+
+// LastRecordEpoch returns the leader epoch of the log's last batch, or -1 if it has none.
+func (l *Log) LastRecordEpoch() int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epochs.below(l.end.Load()).latest()
+}
+
+// StableOffset returns the last stable offset: below it every record is committed, and every transaction has ended.
+// A later call of HighWatermark returns no less.
+func (l *Log) StableOffset() int64 {
+	if committed := l.highWatermark.Load(); committed <= l.unstable.Load() {
+		return committed
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stableOffset()
+}
+
+func (l *Log) stableOffset() int64 {
+	l.updateUnstable()
+	return min(max(l.unstable.Load(), l.start.Load()), l.highWatermark.Load())
+}
+
+// Producer is what a log remembers of one.
+type Producer struct {
+	ID               int64
+	Epoch            int16
+	LastSequence     int32 // -1 if it has written nothing in this epoch
+	LastSeen         int64 // Unix milliseconds
+	CoordinatorEpoch int32 // of its last marker, or -1
+	TransactionStart int64 // -1 unless it has one open
+}
+
+// Producers returns them in the order of their ids.
+func (l *Log) Producers() []Producer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := make([]Producer, 0, len(l.producers.byID))
+	for id, p := range l.producers.byID {
+		described := Producer{id, p.epoch, -1, p.lastSeen, p.coordinatorEpoch, p.transactionStart}
+		if n := len(p.batches); n > 0 {
+			described.LastSequence = p.batches[n-1].lastSequence
+		}
+		all = append(all, described)
+	}
+	slices.SortFunc(all, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+	return all
+}
+
+// MaxProducerID returns the largest id of a producer that the log remembers, or -1.
+func (l *Log) MaxProducerID() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	largest := int64(-1)
+	for id := range l.producers.byID {
+		largest = max(largest, id)
+	}
+	return largest
 }

@@ -3,26 +3,27 @@ package log
 import (
 	"errors"
 
+	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 )
 
 // The ways in which loading learns a segment's end, times and index. Nobody
 // else uses the log yet, so they take no lock.
 
-func (l *Log) measure(s *segment) error {
-	info, err := l.env.FS.Stat(s.file.path())
+func (s *segment) measure() error {
+	info, err := s.dir.env.FS.Stat(s.file.path())
 	s.size, s.created = info.Size, info.ModTime.UnixMilli()
 	return err
 }
 
 // scan reads the whole segment, checks every CRC, and calls visit, if not nil, with each batch.
-func (l *Log) scan(s *segment, visit func(*cursor)) error {
+func (ld *loader) scan(s *segment, visit func(*cursor)) error {
 	s.forget()
-	return l.scanOn(s, s.base, visit)
+	return s.scanOn(s.base, ld.indexInterval(), visit)
 }
 
 // scanOn reads on from the last entry of s.index, and checks the CRCs of batches from an offset on.
-func (l *Log) scanOn(s *segment, from int64, visit func(*cursor)) error {
+func (s *segment) scanOn(from int64, interval int, visit func(*cursor)) error {
 	if s.size == 0 {
 		return nil
 	}
@@ -31,7 +32,6 @@ func (l *Log) scanOn(s *segment, from int64, visit func(*cursor)) error {
 		return err
 	}
 	defer c.close()
-	interval := l.config.Load().IndexIntervalBytes
 	for ok := c.jump(c.offsets.count()); ok; ok = c.next() {
 		if c.header.BaseOffset >= from {
 			c.chunk = scanChunk
@@ -49,8 +49,8 @@ func (l *Log) scanOn(s *segment, from int64, visit func(*cursor)) error {
 
 // resume is scan for a segment whose part below from is vouched for by a snapshot.
 // It visits only batches from there on, unless the index is of no use.
-func (l *Log) resume(s *segment, from int64, visit func(*cursor)) error {
-	x, err := l.readIndex(s, from)
+func (ld *loader) resume(s *segment, from int64, visit func(*cursor)) error {
+	x, err := s.readIndex(from)
 	if err != nil {
 		return err
 	}
@@ -59,19 +59,19 @@ func (l *Log) resume(s *segment, from int64, visit func(*cursor)) error {
 		s.index = x
 		time, offset := x.times.entry(x.times.count() - 1)
 		s.maxTime, s.maxTimeOffset = time, s.base+offset
-		err = l.scanOn(s, from, visit)
+		err = s.scanOn(from, ld.indexInterval(), visit)
 		if s.end >= from || !isMismatch(err) && err != nil {
 			return err
 		}
 	}
-	return l.rescan(s, visit)
+	return ld.rescan(s, visit)
 }
 
 // rescan is scan for a segment whose index should have made that needless.
-func (l *Log) rescan(s *segment, visit func(*cursor)) error {
-	err := l.scan(s, visit)
+func (ld *loader) rescan(s *segment, visit func(*cursor)) error {
+	err := ld.scan(s, visit)
 	if err == nil && s.maxTime != noTime { // without times an empty time index is right
-		l.warnOfRebuild(s)
+		s.warnOfRebuild()
 	}
 	return err
 }
@@ -80,26 +80,26 @@ func isMismatch(err error) bool { return asDamage(err) != nil || errors.Is(err, 
 
 // checkTail learns about a segment that a snapshot vouches for from the last
 // entry of each index and the few batches after it, and leaves the index unloaded.
-func (l *Log) checkTail(s *segment) error {
+func (ld *loader) checkTail(s *segment) error {
 	s.forget()
 	if s.size == 0 {
 		return nil
 	}
-	offsets, offsetsOK, offsetsErr := l.readLastEntry(l.dir.offsetPath(s.base, indexSuffix), offsetEntrySize)
-	times, timesOK, timesErr := l.readLastEntry(l.dir.offsetPath(s.base, timeIndexSuffix), timeEntrySize)
+	offsets, offsetsOK, offsetsErr := readLastEntry(ld.env.FS, ld.dir.offsetPath(s.base, indexSuffix), offsetEntrySize)
+	times, timesOK, timesErr := readLastEntry(ld.env.FS, ld.dir.offsetPath(s.base, timeIndexSuffix), timeEntrySize)
 	if err := errors.Join(offsetsErr, timesErr); err != nil {
 		return err
 	}
 	if offsetsOK && timesOK && len(times) > 0 && offsetIndex(offsets).isSound(s.size) {
 		s.index.offsets = offsets
 		time, offset := timeIndex(times).entry(0)
-		err := l.scanOn(s, never, nil)
+		err := s.scanOn(never, ld.indexInterval(), nil)
 		if err != nil && !isMismatch(err) {
 			return err
 		}
 		if err == nil && s.maxTime <= time && s.base+offset < s.end {
 			if len(s.index.offsets) > len(offsets) {
-				return l.resume(s, s.end, nil) // the offset index is sound but short, so extend it
+				return ld.resume(s, s.end, nil) // the offset index is sound but short, so extend it
 			}
 			s.maxTime = time
 			s.maxTimeOffset = s.base + offset
@@ -107,12 +107,12 @@ func (l *Log) checkTail(s *segment) error {
 			return nil
 		}
 	}
-	return l.rescan(s, nil)
+	return ld.rescan(s, nil)
 }
 
 // readLastEntry returns no entry for an empty file, and false for one that is missing or of an impossible size.
-func (l *Log) readLastEntry(path string, entrySize int64) (entry []byte, ok bool, err error) {
-	file, err := l.env.FS.Open(path)
+func readLastEntry(disk vfs.FS, path string, entrySize int64) (entry []byte, ok bool, err error) {
+	file, err := disk.Open(path)
 	if err != nil {
 		return nil, false, ignoreMissing(err)
 	}
@@ -127,7 +127,7 @@ func (l *Log) readLastEntry(path string, entrySize int64) (entry []byte, ok bool
 }
 
 // readFirstTime sets s.firstTime, which a resumed scan has not seen.
-func (l *Log) readFirstTime(s *segment) error {
+func (s *segment) readFirstTime() error {
 	if s.size == 0 || s.firstTime != noTime {
 		return nil
 	}

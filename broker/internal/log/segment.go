@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/wire"
 )
 
@@ -15,6 +14,7 @@ const noTime = -1
 // segment is one .log file and what is known of it. The log's mu guards its fields.
 type segment struct {
 	base int64 // constant
+	dir  *directory
 	file *segmentFile
 
 	end           int64 // the offset after its last batch; base if it is empty
@@ -37,8 +37,8 @@ type segment struct {
 	audited   atomic.Pointer[span] // the last run of those bytes that reads found whole
 }
 
-func (l *Log) newSegment(base int64) *segment {
-	s := &segment{base: base, file: &segmentFile{dir: l.dir, name: offsetName(base, logSuffix)}, created: time.Now().UnixMilli()}
+func newSegment(dir *directory, base int64) *segment {
+	s := &segment{base: base, dir: dir, file: &segmentFile{dir: dir, name: offsetName(base, logSuffix)}, created: time.Now().UnixMilli()}
 	s.forget()
 	return s
 }
@@ -50,24 +50,6 @@ func (s *segment) forget() {
 	s.maxTimeOffset = s.base
 	s.firstTime = noTime
 	s.index = &index{}
-}
-
-// addSegment starts an empty segment. The .log comes last, so that a failure
-// leaves only files that loading ignores. The caller holds mu.
-func (l *Log) addSegment(base int64) error {
-	if err := l.makeWay(base); err != nil {
-		return err
-	}
-	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, logSuffix} {
-		if err := vfs.WriteFile(l.env.FS, l.dir.offsetPath(base, suffix), nil); err != nil {
-			return err
-		}
-	}
-	s := l.newSegment(base)
-	s.index.filesMatch = true
-	l.segments = append(l.segments, s)
-	l.dirChanges.made++
-	return nil
 }
 
 // observe accounts for the batch at a position.

@@ -1,6 +1,8 @@
 package log
 
 import (
+	"errors"
+	"io"
 	"sync"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
@@ -119,4 +121,15 @@ func (f *segmentFile) rename(to string) error {
 		f.name = to
 	}
 	return err
+}
+
+// writeAgain writes a file's bytes from a position on over themselves. After a failed sync
+// the system may hold them only in its cache, and yet report the next sync as good.
+func writeAgain(disk vfs.FS, path string, from int64) error {
+	file, err := disk.Open(path)
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	_, err = io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, never-from))
+	return errors.Join(err, file.Close())
 }

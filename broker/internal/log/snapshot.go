@@ -43,7 +43,7 @@ func planSnapshot(l *Log) (*snapshotJob, error) {
 	if l.unusable != nil {
 		return nil, l.unusable
 	}
-	job := &snapshotJob{log: l, end: l.end.Load(), bytes: l.unsnapshotted, aborts: l.planAborts()}
+	job := &snapshotJob{log: l, end: l.end.Load(), bytes: l.unsnapshotted, aborts: l.aborts.unsaved(l.segments)}
 	job.epochs = l.epochs.below(job.end).encode()
 	if !slices.Contains(l.snapshots, job.end) {
 		job.producers = l.producers.encode()

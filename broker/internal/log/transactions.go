@@ -10,7 +10,6 @@ package log
 // the producer's epoch or voids the ticket, and the batch is refused.
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -51,38 +50,6 @@ func (ps *producers) end(p *producer, m *Marker, offset int64) *abortedTxn {
 	return aborted
 }
 
-// updateUnstable must follow every change to the open transactions, before the log's end shows it. The caller holds mu.
-func (l *Log) updateUnstable() {
-	ps, committed := &l.producers, l.highWatermark.Load()
-	for len(ps.endings) > 0 && ps.endings[0].offset < committed {
-		ps.endings = ps.endings[1:]
-	}
-	switch {
-	case len(ps.endings) > 0:
-		l.unstable.Store(ps.endings[0].unstable)
-	case len(ps.open) > 0:
-		l.unstable.Store(ps.open[0])
-	default:
-		l.unstable.Store(never)
-	}
-}
-
-// StableOffset returns the last stable offset: below it every record is committed, and every transaction has ended.
-// A later call of HighWatermark returns no less.
-func (l *Log) StableOffset() int64 {
-	if committed := l.highWatermark.Load(); committed <= l.unstable.Load() {
-		return committed
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.stableOffset()
-}
-
-func (l *Log) stableOffset() int64 {
-	l.updateUnstable()
-	return min(max(l.unstable.Load(), l.start.Load()), l.highWatermark.Load())
-}
-
 // Ticket lets a producer write in a transaction.
 type Ticket struct {
 	// Open says that the transaction has written here before, so that the coordinator need not be asked.
@@ -107,31 +74,6 @@ func (ps *producers) noteTry(id int64, try firstTry) {
 	if old, known := ps.tries[id]; !known || try.epoch > old.epoch || try.epoch == old.epoch && try.sequence < old.sequence {
 		ps.tries[id] = try
 	}
-}
-
-// Ticket returns one that is Open, or else holds if the coordinator vouches for the write afterwards.
-// The sequence is -1 for a write that has none.
-func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p := l.producers.byID[producerID]
-	if p == nil {
-		if sequence >= 0 {
-			l.producers.noteTry(producerID, firstTry{epoch, sequence, time.Now().UnixMilli()})
-		}
-		return Ticket{}
-	}
-	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, voided: p.voided}
-}
-
-// CheckTicket reports whether a producer may write with a ticket now.
-func (l *Log) CheckTicket(producerID int64, epoch int16, ticket Ticket) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.unusable != nil {
-		return l.unusable
-	}
-	return l.producers.byID[producerID].checkTicket(producerID, epoch, ticket)
 }
 
 // checkTicket takes a nil producer for one that the log has not seen.
@@ -169,13 +111,6 @@ func (ps *producers) checkTransaction(h *wire.BatchHeader, ticket *Ticket) error
 // ErrRepeatedMarker is for a marker that comes again after its producer has begun the next transaction.
 var ErrRepeatedMarker = errors.New("the marker has been written before")
 
-// AdmitMarker checks a marker that the caller is about to append with AppendOwn.
-func (l *Log) AdmitMarker(m Marker) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.producers.admitMarker(&m)
-}
-
 func (ps *producers) admitMarker(m *Marker) error {
 	p := ps.byID[m.ProducerID]
 	switch {
@@ -194,60 +129,4 @@ func (ps *producers) admitMarker(m *Marker) error {
 		p.voided++
 	}
 	return nil
-}
-
-// AppendMarker checks a marker and appends it.
-func (l *Log) AppendMarker(m Marker, leaderEpoch int32) (Appended, error) {
-	return l.appendOwn(m.Batch(time.Now().UnixMilli()), leaderEpoch, &m)
-}
-
-// AppendOwn appends a transactional batch that the broker has made, without a look at its producer.
-// The caller has used CheckTicket or AdmitMarker, and is the log's only writer.
-func (l *Log) AppendOwn(batch wire.Batch, leaderEpoch int32) (Appended, error) {
-	return l.appendOwn(batch, leaderEpoch, nil)
-}
-
-func (l *Log) appendOwn(batch wire.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
-	config, h := l.config.Load(), batch.Header()
-	h.LeaderEpoch = leaderEpoch
-	l.mu.Lock()
-	err := l.checkLeader(leaderEpoch)
-	if err == nil && unchecked != nil {
-		err = l.producers.admitMarker(unchecked)
-	}
-	var result Appended
-	if err == nil {
-		result, err = l.place(batch, &h, config, time.Now().UnixMilli())
-	}
-	l.mu.Unlock()
-	if err != nil {
-		return result, err
-	}
-	return result, l.flushIfDue(result, config)
-}
-
-// Producer is what a log remembers of one.
-type Producer struct {
-	ID               int64
-	Epoch            int16
-	LastSequence     int32 // -1 if it has written nothing in this epoch
-	LastSeen         int64 // Unix milliseconds
-	CoordinatorEpoch int32 // of its last marker, or -1
-	TransactionStart int64 // -1 unless it has one open
-}
-
-// Producers returns them in the order of their ids.
-func (l *Log) Producers() []Producer {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all := make([]Producer, 0, len(l.producers.byID))
-	for id, p := range l.producers.byID {
-		described := Producer{id, p.epoch, -1, p.lastSeen, p.coordinatorEpoch, p.transactionStart}
-		if n := len(p.batches); n > 0 {
-			described.LastSequence = p.batches[n-1].lastSequence
-		}
-		all = append(all, described)
-	}
-	slices.SortFunc(all, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
-	return all
 }

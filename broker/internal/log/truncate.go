@@ -54,9 +54,9 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 		l.end.Store(end)
 		return l.fail(err)
 	}
-	if len(l.aborts.within(end, never)) > 0 {
+	if len(l.aborts.list.within(end, never)) > 0 {
 		l.active().savedAborts = staleAborts
-		l.setAborts(l.aborts.within(0, end))
+		l.aborts.set(l.aborts.list.within(0, end))
 	}
 	l.updateUnstable()
 	l.end.Store(end)
@@ -106,7 +106,7 @@ func (l *Log) restartAt(offset int64, checkpoint func() error) error {
 	for _, mark := range []*atomic.Int64{&l.end, &l.flushed, &l.highWatermark, &l.start} {
 		mark.Store(offset)
 	}
-	l.setAborts(nil)
+	l.aborts.set(nil)
 	l.updateUnstable()
 	return nil
 }
@@ -212,21 +212,10 @@ func (l *Log) shortenActive(position, end int64) error {
 		time, last := s.index.times.entry(n - 1)
 		s.maxTime, s.maxTimeOffset = time, s.base+last
 	}
-	if err := l.scanOn(s, never, nil); err != nil {
+	if err := s.scanOn(never, l.indexInterval(), nil); err != nil {
 		return err
 	}
-	return l.readFirstTime(s)
-}
-
-// reach reports whether the state may depend on a batch at or above offset.
-func (ps *producers) reach(offset int64) bool {
-	for _, p := range ps.byID {
-		hadMarker := p.coordinatorEpoch >= 0 // a snapshot does not say where
-		if hadMarker || len(p.batches) == 0 || p.batches[len(p.batches)-1].lastOffset >= offset {
-			return true
-		}
-	}
-	return false
+	return s.readFirstTime()
 }
 
 // rebuildProducers derives the producers' state from the newest snapshot and the batch headers after it.

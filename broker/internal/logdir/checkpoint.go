@@ -34,10 +34,10 @@ func checkpointFiles() []checkpointFile {
 	}
 }
 
-func (m *Manager) readCheckpoints(d *directory) error {
+func (d *directory) readCheckpoints() error {
 	d.checkpoints = checkpoints{offsets: map[metadata.TopicPartition]log.Offsets{}}
 	for _, file := range checkpointFiles() {
-		data, err := vfs.ReadFile(m.options.FS, d.file(file.name))
+		data, err := vfs.ReadFile(d.env.FS, d.file(file.name))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -46,7 +46,7 @@ func (m *Manager) readCheckpoints(d *directory) error {
 		}
 		entries, ok := decodeCheckpoint(string(data))
 		if !ok {
-			m.options.Logger.Warn("rebuilding a checkpoint that cannot be read from the logs", "file", d.file(file.name))
+			d.env.Logger.Warn("rebuilding a checkpoint that cannot be read from the logs", "file", d.file(file.name))
 			d.checkpoints.stale = true
 		}
 		for name, offset := range entries {
@@ -86,14 +86,14 @@ func (f checkpointFile) encode(all map[metadata.TopicPartition]log.Offsets) stri
 	return fmt.Sprintf("0\n%d\n%s", len(lines), strings.Join(lines, ""))
 }
 
-// writeCheckpoints replaces the files whose content has changed. The caller holds mu.
-func (m *Manager) writeCheckpoints(d *directory) error { return m.writeOffsets(d, m.currentOffsets(d)) }
+// writeCheckpoints replaces the files whose content has changed. The caller holds the manager's mu.
+func (d *directory) writeCheckpoints() error { return d.writeOffsets(d.currentOffsets()) }
 
 // writeStarts is writeCheckpoints for the logs' starts alone. The other offsets move with every append, and can wait.
-func (m *Manager) writeStarts(d *directory) error {
-	now := m.currentOffsets(d)
+func (d *directory) writeStarts() error {
+	now := d.currentOffsets()
 	if d.checkpoints.stale {
-		return m.writeOffsets(d, now)
+		return d.writeOffsets(now)
 	}
 	next := maps.Clone(d.checkpoints.offsets)
 	for name, current := range now {
@@ -102,10 +102,10 @@ func (m *Manager) writeStarts(d *directory) error {
 			next[name] = saved
 		}
 	}
-	return m.writeOffsets(d, next)
+	return d.writeOffsets(next)
 }
 
-func (m *Manager) writeOffsets(d *directory, next map[metadata.TopicPartition]log.Offsets) error {
+func (d *directory) writeOffsets(next map[metadata.TopicPartition]log.Offsets) error {
 	saved := &d.checkpoints
 	if !saved.stale && maps.Equal(saved.offsets, next) {
 		return nil
@@ -113,17 +113,17 @@ func (m *Manager) writeOffsets(d *directory, next map[metadata.TopicPartition]lo
 	var err error
 	for _, file := range checkpointFiles() {
 		if err == nil && (saved.stale || !file.covers(saved.offsets, next) || !file.covers(next, saved.offsets)) {
-			err = vfs.SwapFile(m.options.FS, d.file(file.name), []byte(file.encode(next)))
+			err = vfs.SwapFile(d.env.FS, d.file(file.name), []byte(file.encode(next)))
 		}
 	}
 	if err == nil {
-		err = m.options.FS.SyncDir(d.path)
+		err = d.env.FS.SyncDir(d.path)
 	}
 	saved.stale = err != nil
 	if err == nil {
 		saved.offsets = next
 	}
-	return m.check(d, err)
+	return d.check(err)
 }
 
 // covers reports whether a has the file's offset of every partition in b.
@@ -138,20 +138,15 @@ func (f checkpointFile) covers(a, b map[metadata.TopicPartition]log.Offsets) boo
 	return true
 }
 
-func (m *Manager) currentOffsets(d *directory) map[metadata.TopicPartition]log.Offsets {
+func (d *directory) currentOffsets() map[metadata.TopicPartition]log.Offsets {
 	all := make(map[metadata.TopicPartition]log.Offsets, len(d.checkpoints.offsets))
-	for name, candidates := range m.partitions {
-		for _, p := range candidates {
-			if p.dir != d {
-				continue
-			}
-			offsets := d.checkpoints.offsets[name] // a damaged log keeps what it had
-			if p.log != nil {
-				offsets = p.log.Offsets()
-			}
-			if offsets != (log.Offsets{}) {
-				all[name] = offsets
-			}
+	for p := range d.partitions {
+		offsets := d.checkpoints.offsets[p.name] // A log that could not be loaded keeps what it had.
+		if p.log != nil {
+			offsets = p.log.Offsets()
+		}
+		if offsets != (log.Offsets{}) {
+			all[p.name] = offsets
 		}
 	}
 	return all

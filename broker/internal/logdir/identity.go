@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -77,22 +76,6 @@ func readIdentity(disk vfs.FS, path string) (*identity, error) {
 	return &identity{clusterID: get("cluster.id"), nodeID: int32(nodeID)}, nil
 }
 
-// adoptIdentity takes the first directory's ids, and holds the others to them.
-func (m *Manager) adoptIdentity(d *directory) error {
-	first := m.firstIdentified()
-	m.clusterID, m.nodeID = first.identity.clusterID, first.identity.nodeID
-	return d.checkIdentity(*first.identity, first.file(metaFile)+" has")
-}
-
-func (m *Manager) firstIdentified() *directory {
-	for _, d := range m.dirs {
-		if d.identity != nil {
-			return d
-		}
-	}
-	return nil
-}
-
 func (d *directory) checkIdentity(want identity, source string) error {
 	const advice = "correct the setting, or use directories that belong together"
 	switch have := d.identity; {
@@ -102,49 +85,4 @@ func (d *directory) checkIdentity(want identity, source string) error {
 		return fmt.Errorf("%s has node id %d, but %s node id %d: %s", d.file(metaFile), have.nodeID, source, want.nodeID, advice)
 	}
 	return nil
-}
-
-// Identity returns the ids in the directories, or "" and -1 if they are all new.
-func (m *Manager) Identity() (clusterID string, nodeID int32) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.clusterID, m.nodeID
-}
-
-// SetIdentity checks the ids against the directories, and writes them to those that are new.
-func (m *Manager) SetIdentity(clusterID string, nodeID int32) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if clusterID == "" || strings.ContainsFunc(clusterID, func(r rune) bool { return r <= ' ' || r > '~' || r == '\\' }) || nodeID < 0 {
-		return fmt.Errorf("cluster id %q and node id %d cannot be used: the one must be printable ASCII without spaces, and the other not negative", clusterID, nodeID)
-	}
-	want := identity{clusterID: clusterID, nodeID: nodeID}
-	if first := m.firstIdentified(); first != nil {
-		if err := first.checkIdentity(want, "this broker is to have"); err != nil {
-			return err
-		}
-	}
-	for _, d := range m.dirs {
-		if d.identity != nil || d.err() != nil {
-			continue
-		}
-		m.syncAncestors(d.path)
-		text := fmt.Appendf(nil, "version=%d\ncluster.id=%s\nnode.id=%d\ndirectory.id=%s\n%s=%d\n", metaVersion, clusterID, nodeID, NewID(), formatKey, formatVersion)
-		err := vfs.ReplaceFile(m.options.FS, d.file(metaFile), text)
-		if err != nil {
-			m.markOffline(d, err)
-			continue
-		}
-		d.identity = &want
-	}
-	m.clusterID, m.nodeID = clusterID, nodeID
-	return m.requireOnline()
-}
-
-// syncAncestors makes a new log directory itself survive a power cut. Those
-// that we may not open are not ones that we made, so errors are of no interest.
-func (m *Manager) syncAncestors(path string) {
-	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
-		_ = m.options.FS.SyncDir(parent)
-	}
 }

@@ -5,15 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/vfs"
-	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -119,7 +118,7 @@ func (m *Manager) prepare(d *directory) (found []*partition, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if err := m.readCheckpoints(d); err != nil {
+	if err := d.readCheckpoints(); err != nil {
 		return nil, err
 	}
 	entries, err := disk.ReadDir(d.path)
@@ -147,21 +146,122 @@ func (m *Manager) isDir(d *directory, entry vfs.Info) bool {
 	return entry.IsDir
 }
 
-func isOwnFile(name string) bool {
-	name = strings.TrimSuffix(name, vfs.TempSuffix)
-	const store, zooKeeperMark = "store", "zookeeper" // what a broker without a data directory keeps here
-	return name == lockFile || name == metaFile || name == store || name == zooKeeperMark ||
-		slices.ContainsFunc(checkpointFiles(), func(f checkpointFile) bool { return f.name == name })
+// adoptIdentity takes the first directory's ids, and holds the others to them.
+func (m *Manager) adoptIdentity(d *directory) error {
+	first := m.firstIdentified()
+	m.clusterID, m.nodeID = first.identity.clusterID, first.identity.nodeID
+	return d.checkIdentity(*first.identity, first.file(metaFile)+" has")
 }
 
-func partitionDir(name metadata.TopicPartition) string {
-	return name.Topic + "-" + strconv.Itoa(int(name.Partition))
+func (m *Manager) firstIdentified() *directory {
+	for _, d := range m.dirs {
+		if d.identity != nil {
+			return d
+		}
+	}
+	return nil
 }
 
-func parsePartitionDir(dir string) (name metadata.TopicPartition, ok bool) {
-	dash := strings.LastIndexByte(dir, '-')
-	number, err := strconv.ParseUint(dir[dash+1:], 10, 31)
-	name = metadata.TopicPartition{Topic: dir[:max(dash, 0)], Partition: int32(number)}
-	const kraftLog = "__cluster_metadata" // looks like a topic in Kafka's directories, but is none
-	return name, err == nil && wire.CheckTopicName(name.Topic) == nil && name.Topic != kraftLog && partitionDir(name) == dir
+// Identity returns the ids in the directories, or "" and -1 if they are all new.
+func (m *Manager) Identity() (clusterID string, nodeID int32) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.clusterID, m.nodeID
+}
+
+// SetIdentity checks the ids against the directories, and writes them to those that are new.
+func (m *Manager) SetIdentity(clusterID string, nodeID int32) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if clusterID == "" || strings.ContainsFunc(clusterID, func(r rune) bool { return r <= ' ' || r > '~' || r == '\\' }) || nodeID < 0 {
+		return fmt.Errorf("cluster id %q and node id %d cannot be used: the one must be printable ASCII without spaces, and the other not negative", clusterID, nodeID)
+	}
+	want := identity{clusterID: clusterID, nodeID: nodeID}
+	if first := m.firstIdentified(); first != nil {
+		if err := first.checkIdentity(want, "this broker is to have"); err != nil {
+			return err
+		}
+	}
+	for _, d := range m.dirs {
+		if d.identity != nil || d.err() != nil {
+			continue
+		}
+		m.syncAncestors(d.path)
+		text := fmt.Appendf(nil, "version=%d\ncluster.id=%s\nnode.id=%d\ndirectory.id=%s\n%s=%d\n", metaVersion, clusterID, nodeID, NewID(), formatKey, formatVersion)
+		err := vfs.ReplaceFile(m.options.FS, d.file(metaFile), text)
+		if err != nil {
+			m.markOffline(d, err)
+			continue
+		}
+		d.identity = &want
+	}
+	m.clusterID, m.nodeID = clusterID, nodeID
+	return m.requireOnline()
+}
+
+// syncAncestors makes a new log directory itself survive a power cut. Those
+// that we may not open are not ones that we made, so errors are of no interest.
+func (m *Manager) syncAncestors(path string) {
+	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
+		_ = m.options.FS.SyncDir(parent)
+	}
+}
+
+// Open creates and locks the directories and reads their ids. One that cannot
+// be read starts offline. Open fails if all do, if one is in use or of a newer
+// format, or if their ids disagree.
+func Open(options Options) (*Manager, error) {
+	if len(options.Dirs) == 0 {
+		return nil, errors.New("no log directory is given: set log.dirs")
+	}
+	options.setDefaults()
+	m := &Manager{options: options, partitions: map[metadata.TopicPartition][]*partition{}, nodeID: -1}
+	var err error
+	for _, path := range options.Dirs {
+		err = m.openDirectory(filepath.Clean(path))
+		if err != nil {
+			break
+		}
+	}
+	if err == nil {
+		err = m.requireOnline()
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.unlock())
+	}
+	return m, nil
+}
+
+func (m *Manager) openDirectory(path string) error {
+	if slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.path == path }) {
+		return fmt.Errorf("log directory %s is listed twice", path)
+	}
+	d, disk := &directory{path: path, partitions: map[*partition]struct{}{}, removals: map[metadata.TopicPartition]*partition{}}, m.options.FS
+	d.env = &log.Env{
+		FS: disk, Logger: m.options.Logger, Schedule: m.options.Schedule,
+		OnFailure:    func(cause error) { m.fail(d, cause) },
+		MaxOpenFiles: m.options.MaxOpenFiles / len(m.options.Dirs),
+	}
+	m.dirs = append(m.dirs, d)
+
+	err := disk.MkdirAll(path)
+	if err == nil {
+		d.lock, err = disk.Lock(d.file(lockFile))
+	}
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("log directory %s is in use by another broker: stop that one, or choose another directory: %w", path, vfs.ErrLocked)
+	}
+	if err == nil {
+		d.identity, err = readIdentity(disk, d.file(metaFile))
+	}
+	switch {
+	case errors.Is(err, errNewerFormat):
+		return err
+	case err != nil:
+		m.markOffline(d, err)
+	case d.identity != nil:
+		d.wasUnclean = !exists(disk, d.file(cleanFile))
+		return m.adoptIdentity(d)
+	}
+	return nil
 }

@@ -39,7 +39,7 @@ func (m *Manager) SaveStarts(names ...metadata.TopicPartition) []error {
 		p, err := m.online(name)
 		if err == nil && p.log.StartOffset() != p.dir.checkpoints.offsets[name].Start {
 			if _, tried := written[p.dir]; !tried {
-				written[p.dir] = m.writeStarts(p.dir)
+				written[p.dir] = p.dir.writeStarts()
 			}
 			err = written[p.dir]
 		}
@@ -99,8 +99,45 @@ func (m *Manager) checkpointAll() {
 		if d.err() != nil {
 			continue
 		}
-		if err := m.writeCheckpoints(d); err != nil {
+		if err := d.writeCheckpoints(); err != nil {
 			m.options.Logger.Warn("could not write the checkpoint files", "dir", d.path, "error", err)
 		}
 	}
+}
+
+// SaveOffsets writes the checkpoint files if they have changed.
+func (m *Manager) SaveOffsets() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.checkRunning() == nil {
+		m.checkpointAll()
+	}
+}
+
+// Truncate is log.Truncate, with the checkpoint files kept true through any crash.
+func (m *Manager) Truncate(name metadata.TopicPartition, offset int64) error {
+	return m.cut(name, offset, (*log.Log).Truncate)
+}
+
+// RestartAt is log.RestartAt, with the checkpoint files kept true through any crash.
+func (m *Manager) RestartAt(name metadata.TopicPartition, offset int64) error {
+	return m.cut(name, offset, (*log.Log).RestartAt)
+}
+
+func (m *Manager) cut(name metadata.TopicPartition, offset int64, cut func(*log.Log, int64, func() error) error) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p, err := m.online(name)
+	if err != nil {
+		return err
+	}
+	return cut(p.log, offset, func() error {
+		saved, now := p.dir.checkpoints.offsets[name], p.log.Offsets()
+		for _, file := range checkpointFiles() {
+			if p.dir.checkpoints.stale || *file.field(&saved) > *file.field(&now) {
+				return p.dir.writeCheckpoints()
+			}
+		}
+		return nil // the usual case in a failover, which so waits for no more syncs
+	})
 }

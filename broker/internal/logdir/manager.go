@@ -9,9 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -90,94 +88,6 @@ type Manager struct {
 	closed     bool
 }
 
-// directory is one log directory.
-type directory struct {
-	path          string
-	env           *log.Env
-	outage        atomic.Pointer[outage] // It is nil while the directory is online.
-	failureQueued atomic.Bool            // The scheduler has a task that stops its failed logs.
-
-	lock        io.Closer
-	identity    *identity // It is nil until the directory has a meta.properties.
-	wasUnclean  bool
-	listed      bool // Load has found all its partitions. Without that it cannot come back online.
-	partitions  int
-	checkpoints checkpoints
-	recovery    recovery
-	// removals are the partitions that are no longer held, and whose directories still have their names.
-	removals map[metadata.TopicPartition]*partition
-	// discards remove the files of deleted partitions. They wait until the new names are synced.
-	discards []func()
-}
-
-func (d *directory) err() error {
-	if current := d.outage.Load(); current != nil {
-		return fmt.Errorf("log directory %s is offline: %w", d.path, current.cause)
-	}
-	return nil
-}
-
-func (d *directory) file(name string) string { return filepath.Join(d.path, name) }
-
-// Open creates and locks the directories and reads their ids. One that cannot
-// be read starts offline. Open fails if all do, if one is in use or of a newer
-// format, or if their ids disagree.
-func Open(options Options) (*Manager, error) {
-	if len(options.Dirs) == 0 {
-		return nil, errors.New("no log directory is given: set log.dirs")
-	}
-	options.setDefaults()
-	m := &Manager{options: options, partitions: map[metadata.TopicPartition][]*partition{}, nodeID: -1}
-	var err error
-	for _, path := range options.Dirs {
-		err = m.openDirectory(filepath.Clean(path))
-		if err != nil {
-			break
-		}
-	}
-	if err == nil {
-		err = m.requireOnline()
-	}
-	if err != nil {
-		return nil, errors.Join(err, m.unlock())
-	}
-	return m, nil
-}
-
-func (m *Manager) openDirectory(path string) error {
-	if slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.path == path }) {
-		return fmt.Errorf("log directory %s is listed twice", path)
-	}
-	d, disk := &directory{path: path, removals: map[metadata.TopicPartition]*partition{}}, m.options.FS
-	d.env = &log.Env{
-		FS: disk, Logger: m.options.Logger, Schedule: m.options.Schedule,
-		OnFailure:    func(cause error) { m.fail(d, cause) },
-		MaxOpenFiles: m.options.MaxOpenFiles / len(m.options.Dirs),
-	}
-	m.dirs = append(m.dirs, d)
-
-	err := disk.MkdirAll(path)
-	if err == nil {
-		d.lock, err = disk.Lock(d.file(lockFile))
-	}
-	if errors.Is(err, vfs.ErrLocked) {
-		return fmt.Errorf("log directory %s is in use by another broker: stop that one, or choose another directory: %w", path, vfs.ErrLocked)
-	}
-	if err == nil {
-		d.identity, err = readIdentity(disk, d.file(metaFile))
-	}
-	switch {
-	case errors.Is(err, errNewerFormat):
-		return err
-	case err != nil:
-		m.markOffline(d, err)
-	case d.identity != nil:
-		d.wasUnclean = !exists(disk, d.file(cleanFile))
-		return m.adoptIdentity(d)
-	}
-	return nil
-}
-
 func (m *Manager) requireOnline() error {
 	var causes []error
 	for _, d := range m.dirs {
@@ -241,7 +151,7 @@ func (m *Manager) Close() error {
 	for _, d := range m.dirs {
 		err := firstFailure[d]
 		if m.loaded && d.err() == nil {
-			err = errors.Join(err, m.writeCheckpoints(d))
+			err = errors.Join(err, d.writeCheckpoints())
 			if err == nil {
 				err = vfs.WriteFile(m.options.FS, d.file(cleanFile), []byte(cleanContent))
 			}
@@ -301,9 +211,4 @@ func inParallel(n, workers int, do func(i int)) {
 	}
 	work()
 	group.Wait()
-}
-
-func exists(disk vfs.FS, path string) bool {
-	_, err := disk.Stat(path)
-	return err == nil
 }

@@ -2,8 +2,6 @@ package logdir
 
 import (
 	"cmp"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -98,11 +96,6 @@ func (m *Manager) Partitions() []Partition {
 	return all
 }
 
-// partitionsIn returns a directory's partitions that are in a state. The caller holds mu.
-func (m *Manager) partitionsIn(d *directory, state partitionState) []*partition {
-	return m.collect(func(p *partition) bool { return p.dir == d && p.state == state })
-}
-
 // collect returns partitions sorted by name. The caller holds mu.
 func (m *Manager) collect(wanted func(*partition) bool) (found []*partition) {
 	for _, candidates := range m.partitions {
@@ -112,15 +105,17 @@ func (m *Manager) collect(wanted func(*partition) bool) (found []*partition) {
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b *partition) int {
-		return cmp.Or(strings.Compare(a.name.Topic, b.name.Topic), cmp.Compare(a.name.Partition, b.name.Partition))
-	})
+	slices.SortFunc(found, compareNames)
 	return found
+}
+
+func compareNames(a, b *partition) int {
+	return cmp.Or(strings.Compare(a.name.Topic, b.name.Topic), cmp.Compare(a.name.Partition, b.name.Partition))
 }
 
 func (m *Manager) add(p *partition) {
 	m.partitions[p.name] = append(m.partitions[p.name], p)
-	p.dir.partitions++
+	p.dir.partitions[p] = struct{}{}
 }
 
 // drop forgets a partition, and leaves its directory to finishRemovals.
@@ -129,7 +124,7 @@ func (m *Manager) drop(p *partition, state partitionState) {
 	if len(m.partitions[p.name]) == 0 {
 		delete(m.partitions, p.name)
 	}
-	p.dir.partitions--
+	delete(p.dir.partitions, p)
 	p.setState(state, nil)
 	p.dir.removals[p.name] = p
 	if p.log != nil && (state == stray || p.dir.err() != nil) {
@@ -243,7 +238,7 @@ func (m *Manager) create(name metadata.TopicPartition, id metadata.TopicID) (*pa
 		return nil, &log.Error{Code: protocol.ErrInvalidTopic, Message: fmt.Sprintf("%.300q cannot be the name of a partition's directory", partitionDir(name)), Record: -1}
 	}
 	dirs := slices.Clone(m.dirs)
-	slices.SortStableFunc(dirs, func(a, b *directory) int { return cmp.Compare(a.partitions, b.partitions) })
+	slices.SortStableFunc(dirs, func(a, b *directory) int { return cmp.Compare(len(a.partitions), len(b.partitions)) })
 	var causes error
 	for _, d := range dirs {
 		p := &partition{name: name, dir: d}
@@ -271,11 +266,11 @@ func (m *Manager) createIn(p *partition, id metadata.TopicID) (err error) {
 	case err == nil:
 		return fmt.Errorf("%s is in the way: move it, unless the file system ignores case and it is another topic's", p.path())
 	case !errors.Is(err, fs.ErrNotExist):
-		return m.check(d, err)
+		return d.check(err)
 	}
 	// An earlier topic's offsets must not be taken for this one's.
 	if _, listed := d.checkpoints.offsets[p.name]; listed || d.checkpoints.stale {
-		if err := m.writeCheckpoints(d); err != nil {
+		if err := d.writeCheckpoints(); err != nil {
 			return err
 		}
 	}
@@ -342,7 +337,7 @@ func (m *Manager) finishRemovals(d *directory) (err error) {
 		inParallel(len(d.discards), syncWorkers, func(i int) { d.discards[i]() })
 		d.discards = nil
 	}
-	err = m.check(d, cmp.Or(err, syncErr))
+	err = d.check(cmp.Or(err, syncErr))
 	if err != nil {
 		m.scheduleRecovery(d)
 	}
@@ -363,18 +358,14 @@ func (m *Manager) renameAside(p *partition) (discard func(), err error) {
 	return func() { p.dir.env.Discard(trash) }, m.options.FS.Rename(p.path(), trash)
 }
 
-// asideName is Kafka's TOPIC-N.HEX-suffix, with the topic cut to fit a file name.
-func asideName(p *partition, suffix string) string {
-	var unique [16]byte
-	_, _ = rand.Read(unique[:]) // it cannot fail
-	tail := fmt.Sprintf("-%d.%x%s", p.name.Partition, unique, suffix)
-	return p.dir.file(p.name.Topic[:min(len(p.name.Topic), maxNameBytes-len(tail))] + tail)
-}
-
-func isSetAside(dir, suffix string) bool {
-	rest, ok := strings.CutSuffix(dir, suffix)
-	dot := strings.LastIndexByte(rest, '.')
-	unique, err := hex.DecodeString(rest[dot+1:])
-	_, isPartition := parsePartitionDir(rest[:max(dot, 0)])
-	return ok && err == nil && len(unique) == 16 && isPartition
+// online returns the partition with a name. The caller holds mu.
+func (m *Manager) online(name metadata.TopicPartition) (*partition, error) {
+	if err := m.checkRunning(); err != nil {
+		return nil, err
+	}
+	candidates := m.partitions[name]
+	if len(candidates) != 1 {
+		return nil, &log.Error{Code: protocol.ErrUnknownTopicOrPartition, Message: fmt.Sprintf("this node has no log of %s", name), Record: -1}
+	}
+	return candidates[0], candidates[0].err()
 }

@@ -59,17 +59,6 @@ func (m *Manager) fail(d *directory, cause error) {
 	}
 }
 
-// check returns err, which may be nil, as a storage error. It takes the directory offline unless err is a passing shortage.
-func (m *Manager) check(d *directory, err error) error {
-	if err == nil {
-		return nil
-	}
-	if !vfs.IsExhausted(err) {
-		m.fail(d, err)
-	}
-	return log.StorageError(err)
-}
-
 func (m *Manager) stopFailedLogs(d *directory, cause error) {
 	d.failureQueued.Store(false)
 	offline := d.err()
@@ -79,7 +68,7 @@ func (m *Manager) stopFailedLogs(d *directory, cause error) {
 	var names []metadata.TopicPartition
 	var logs []*log.Log
 	m.mu.Lock()
-	for _, p := range m.partitionsIn(d, loaded) {
+	for _, p := range d.partitionsIn(loaded) {
 		if !m.closed && (offline != nil || p.log.Err() != nil) {
 			p.setState(failed, cause)
 			names = append(names, p.name)
@@ -104,7 +93,7 @@ func (m *Manager) scheduleRecovery(d *directory) {
 	if r.scheduled || m.checkRunning() != nil || !d.listed {
 		return
 	}
-	if d.err() == nil && len(d.removals)+len(d.discards) == 0 && len(m.partitionsIn(d, failed)) == 0 {
+	if d.err() == nil && len(d.removals)+len(d.discards) == 0 && len(d.partitionsIn(failed)) == 0 {
 		return
 	}
 	if time.Since(r.lastAttempt) > healthyAfter {
@@ -140,7 +129,7 @@ func (m *Manager) tryRecovery(d *directory) (improved bool, err error) {
 	current := d.outage.Load()
 	var waiting []*partition
 	err = m.whileRunning(func() error {
-		waiting = m.partitionsIn(d, failed)
+		waiting = d.partitionsIn(failed)
 		if current != nil {
 			if err := m.probe(d); err != nil {
 				return err
@@ -196,7 +185,7 @@ func (m *Manager) probe(d *directory) error {
 		return fmt.Errorf("%s has gone or changed; if the disk was replaced, restart the broker", d.file(metaFile))
 	}
 	d.checkpoints.stale = true
-	return unlessExhausted(m.writeCheckpoints(d))
+	return unlessExhausted(d.writeCheckpoints())
 }
 
 // reopenAll returns how many of the partitions it loaded, and any error that shows the disk to be broken still.

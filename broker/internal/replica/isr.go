@@ -99,23 +99,6 @@ func (k *keeper) submit(ctx context.Context, batch []proposed) {
 	}
 }
 
-func (p *Partition) review(now time.Time) (result *proposed, again time.Time) {
-	p.role.RLock()
-	defer p.role.RUnlock()
-	if p.leadership == nil || len(p.state.Replicas) == 1 {
-		return nil, again
-	}
-	var next *proposal
-	p.lead(func(l *leadership) { next, again = l.review(now) })
-	if next == nil {
-		return nil, again
-	}
-	return &proposed{p, p.leadership, p.state.ISR, controller.ISRChange{
-		Topic: p.id.Topic, TopicID: p.topicID, Index: p.id.Partition,
-		LeaderEpoch: p.state.LeaderEpoch, Version: p.state.Version, ISR: next.isr, Joining: next.joining,
-	}}, again
-}
-
 // settle reports a proposal's failure, unless a newer state has made that moot.
 func (pr proposed) settle(outcome func(*leadership, time.Time)) {
 	p := pr.partition

@@ -265,3 +265,37 @@ func (p *Partition) await(ctx context.Context, done func() (bool, error)) error 
 		}
 	}
 }
+
+// Watch wakes w, until Unwatch, when the high watermark, the log's start or the replica's role changes.
+func (p *Partition) Watch(w Watcher) { p.commitWaiters.add(w) }
+
+// WatchAppends is Watch for a follower, which also wakes when the log grows.
+func (p *Partition) WatchAppends(w Watcher) { p.appendWaiters.add(w) }
+
+// Unwatch undoes Watch and WatchAppends.
+func (p *Partition) Unwatch(w Watcher) {
+	p.commitWaiters.remove(w)
+	p.appendWaiters.remove(w)
+}
+
+func (p *Partition) wake() {
+	p.appendWaiters.wake()
+	p.commitWaiters.wake()
+}
+
+func (p *Partition) review(now time.Time) (result *proposed, again time.Time) {
+	p.role.RLock()
+	defer p.role.RUnlock()
+	if p.leadership == nil || len(p.state.Replicas) == 1 {
+		return nil, again
+	}
+	var next *proposal
+	p.lead(func(l *leadership) { next, again = l.review(now) })
+	if next == nil {
+		return nil, again
+	}
+	return &proposed{p, p.leadership, p.state.ISR, controller.ISRChange{
+		Topic: p.id.Topic, TopicID: p.topicID, Index: p.id.Partition,
+		LeaderEpoch: p.state.LeaderEpoch, Version: p.state.Version, ISR: next.isr, Joining: next.joining,
+	}}, again
+}

@@ -22,23 +22,6 @@ func (w Waiter) Wake() {
 	}
 }
 
-// Watch wakes w, until Unwatch, when the high watermark, the log's start or the replica's role changes.
-func (p *Partition) Watch(w Watcher) { p.commitWaiters.add(w) }
-
-// WatchAppends is Watch for a follower, which also wakes when the log grows.
-func (p *Partition) WatchAppends(w Watcher) { p.appendWaiters.add(w) }
-
-// Unwatch undoes Watch and WatchAppends.
-func (p *Partition) Unwatch(w Watcher) {
-	p.commitWaiters.remove(w)
-	p.appendWaiters.remove(w)
-}
-
-func (p *Partition) wake() {
-	p.appendWaiters.wake()
-	p.commitWaiters.wake()
-}
-
 type waiters struct {
 	mu   sync.Mutex
 	list []Watcher

@@ -24,7 +24,7 @@ func (ld *loader) isForeign(s *segment, files *listing, start int64) (bool, erro
 	before := ld.active()
 	defer before.file.closeIfUnused()
 	before.forget()
-	if err := ld.scanOn(before, never, nil); err != nil && asDamage(err) == nil {
+	if err := before.scanOn(never, ld.indexInterval(), nil); err != nil && asDamage(err) == nil {
 		return false, err
 	}
 	return before.end != s.base, nil
@@ -43,21 +43,6 @@ func startsWithBatch(s *segment) (bool, error) {
 		return damage.cutShort && damage.lastOffset >= 0, nil
 	}
 	return found, c.err
-}
-
-// makeWay moves aside a foreign file that has the name of a segment about to be made. The caller holds mu.
-func (l *Log) makeWay(base int64) error {
-	i := slices.Index(l.foreign, base)
-	if i < 0 {
-		return nil
-	}
-	path := l.dir.offsetPath(base, logSuffix)
-	l.dir.logger().Warn("renaming a file that is not part of the log, as a new segment needs its name", "file", path, "to", path+straySuffix)
-	if err := ignoreMissing(l.env.FS.Rename(path, path+straySuffix)); err != nil {
-		return err
-	}
-	l.foreign = slices.Delete(l.foreign, i, i+1)
-	return nil
 }
 
 // reportGaps warns of offsets that no segment holds. Our compaction leaves none
@@ -90,7 +75,7 @@ type span struct{ from, to int64 }
 // audit checks the CRCs of the part of a slice that was on disk before the start,
 // as loading has not. It only logs damage: the bytes are still sent, so that
 // a client's own check fails at that batch and those after it stay in reach.
-func (l *Log) audit(c *cursor, slice Slice) {
+func (c *cursor) verifyInherited(slice Slice) {
 	s, inherited := c.segment, c.segment.inherited.Load()
 	if slice.position >= inherited || s.damageLogged.Load() {
 		return
@@ -111,7 +96,7 @@ func (l *Log) audit(c *cursor, slice Slice) {
 	for c.position+c.size < served.to {
 		if !c.next() || !c.verify() {
 			if c.position < s.inherited.Load() { // not truncated meanwhile
-				l.noteDamage(s, c.err)
+				s.noteDamage(c.err)
 			}
 			return
 		}
@@ -120,8 +105,8 @@ func (l *Log) audit(c *cursor, slice Slice) {
 }
 
 // noteDamage logs a segment's first damage, and ignores any other error.
-func (l *Log) noteDamage(s *segment, err error) {
+func (s *segment) noteDamage(err error) {
 	if asDamage(err) != nil && s.damageLogged.CompareAndSwap(false, true) {
-		l.dir.logger().Error("a segment is damaged", "error", err)
+		s.dir.logger().Error("a segment is damaged", "error", err)
 	}
 }

@@ -1,7 +1,9 @@
 package log
 
 import (
+	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -139,7 +141,7 @@ func (l *Log) deleteOldest(s *segment) error {
 	if err == nil {
 		l.segments = slices.Delete(l.segments, 0, 1)
 		l.raiseStart(l.segments[0].base)
-		l.dropAborts(0, l.segments[0].base)
+		l.aborts.drop(0, l.segments[0].base)
 		l.dirChanges.made++ // If the sync below fails, the next removal begins with one.
 		s.retired = true
 		defer l.closeAndRemove(s, name) // outside mu: removing a large file is slow
@@ -163,4 +165,46 @@ func (l *Log) unlink(s *segment) (name string, err error) {
 	l.retirements++
 	name = offsetName(s.base, fmt.Sprintf("%s.%d%s", logSuffix, l.retirements, deletedSuffix))
 	return name, s.file.rename(name)
+}
+
+// FollowStart raises the log's start to the leader's, as far as the high watermark.
+// Like DeleteBefore's, the start survives a restart only once it is in the checkpoint.
+func (l *Log) FollowStart(offset int64) (moved bool, err error) {
+	offset = min(offset, l.highWatermark.Load())
+	if offset <= l.start.Load() {
+		return false, nil
+	}
+	if err := l.flushTo(offset); err != nil {
+		return false, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.raiseStart(offset)
+	return true, l.unusable
+}
+
+// Compact compacts the log if its settings make that due, with at most
+// bufferBytes of memory for keys. If they do not suffice, the next call goes on.
+func (l *Log) Compact(ctx context.Context, bufferBytes int64) error {
+	config := l.config.Load()
+	if !config.Compact {
+		return nil
+	}
+	l.maintenanceMu.Lock()
+	defer l.maintenanceMu.Unlock()
+	c := &compaction{Log: l, ctx: ctx, config: config, now: time.Now().UnixMilli(), maxKeys: int(min(max(bufferBytes/keyBytes, 1), math.MaxInt32))}
+	if err := c.findHorizon(); err != nil {
+		return c.outcome(err)
+	}
+	segments, err := c.plan()
+	if err != nil || len(segments) == 0 {
+		return err
+	}
+	l.flushMu.Lock()
+	err = l.prepareRemoval()
+	l.flushMu.Unlock()
+	if err == nil {
+		err = c.run(segments)
+	}
+	return c.outcome(err)
 }
