@@ -28,7 +28,7 @@ const (
 type abortedTxn struct {
 	producerID    int64
 	first, marker int64
-	stable        int64 // every transaction that began below it had ended with this one
+	stable        int64 // Every transaction that began below stable had ended with this one.
 }
 
 // aborts are in the order of their markers. Entries are never changed in place, so a copy of the slice needs no lock.
@@ -45,7 +45,7 @@ func (as aborts) within(from, to int64) aborts {
 func (as aborts) encode() []byte {
 	data := make([]byte, 0, len(as)*abortEntrySize)
 	for _, a := range as {
-		data = append(data, 0, 0) // the version
+		data = append(data, 0, 0) // An entry starts with its version.
 		for _, field := range [...]int64{a.producerID, a.first, a.marker, a.stable} {
 			data = binary.BigEndian.AppendUint64(data, uint64(field))
 		}
@@ -69,8 +69,8 @@ func decodeAborts(data []byte, base int64) (as aborts, whole bool) {
 // abortIndex is a log's aborted transactions. The log's mu guards list, and readers load the other fields without it.
 type abortIndex struct {
 	list     aborts
-	end      atomic.Int64 // It is the offset after the last marker in list.
-	removals atomic.Int64 // It counts the times that entries left list with their records.
+	end      atomic.Int64 // end is the offset after the last marker in list.
+	removals atomic.Int64 // removals counts the times that entries left list with their records.
 }
 
 func (x *abortIndex) set(list aborts) {
@@ -203,7 +203,7 @@ func (ld *loader) rebuildAborts(saved aborts, below int64) (found aborts, err er
 			if aborted := state.observe(&c.header, c.marker(), 0); aborted != nil {
 				found = append(found, *aborted)
 			}
-			state.endings = state.endings[:0]
+			state.unreplicated = state.unreplicated[:0]
 		}
 		c.close()
 		s.file.closeIfUnused()

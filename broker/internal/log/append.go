@@ -15,8 +15,8 @@ import (
 // Appended says where a batch lies in the log.
 type Appended struct {
 	BaseOffset, LastOffset int64
-	LogAppendTime          int64 // -1 unless the topic stamps records
-	Duplicate              bool  // the batch was there already, and nothing was written
+	LogAppendTime          int64 // LogAppendTime is -1 unless the topic stamps records.
+	Duplicate              bool  // The batch was there already, and nothing was written.
 }
 
 // Append checks one batch from a producer and adds it to the log as its leader.
@@ -51,7 +51,7 @@ func (l *Log) flushIfDue(last Appended, config *Config) error {
 	return l.flushTo(last.LastOffset + 1)
 }
 
-// checkLeader needs mu.
+// checkLeader refuses a leader whose epoch has passed. The caller holds mu.
 func (l *Log) checkLeader(epoch int32) error {
 	if latest := l.epochs.latest(); l.unusable == nil && epoch < latest {
 		return refuse(protocol.ErrNotLeaderOrFollower, "the leader's epoch is %d, but the log has reached epoch %d", epoch, latest)
@@ -102,7 +102,7 @@ func (l *Log) add(batch wire.Batch, h *wire.BatchHeader, config *Config, now int
 	}
 	l.observe(h, marker, now)
 	if isTransactional(h) {
-		l.updateUnstable()
+		l.updateFirstUnstable()
 	}
 	l.epochs.begin(h.LeaderEpoch, h.BaseOffset)
 	l.unsnapshotted += int64(len(batch))
@@ -155,12 +155,12 @@ func (l *Log) write(batch wire.Batch, h *wire.BatchHeader, config *Config, now i
 }
 
 // roll starts a new segment, and leaves syncing the old one to the background.
-// Until then a marker tells a later start that the old one may be torn, even
+// Until then an .unflushed file tells a later start that the old one may be torn, even
 // if it ends neatly between two batches. The caller holds mu.
 func (l *Log) roll() error {
 	base := l.end.Load()
-	needsMarker := l.flushed.Load() < base || l.active().writes.pending()
-	if needsMarker {
+	unflushed := l.flushed.Load() < base || l.active().writes.pending()
+	if unflushed {
 		if err := vfs.WriteFile(l.env.FS, l.dir.offsetPath(base, unflushedSuffix), nil); err != nil {
 			return err
 		}
@@ -171,13 +171,13 @@ func (l *Log) roll() error {
 	if err := l.addSegment(base); err != nil {
 		return err
 	}
-	l.active().hasMarker = needsMarker
+	l.active().followsUnflushed = unflushed
 	l.scheduleSnapshot()
 	return nil
 }
 
-// makeWay moves aside a foreign file that has the name of a segment about to be made. The caller holds mu.
-func (l *Log) makeWay(base int64) error {
+// renameForeign moves aside a foreign file that has the name of a segment about to be made. The caller holds mu.
+func (l *Log) renameForeign(base int64) error {
 	i := slices.Index(l.foreign, base)
 	if i < 0 {
 		return nil
@@ -194,7 +194,7 @@ func (l *Log) makeWay(base int64) error {
 // addSegment starts an empty segment. The .log comes last, so that a failure
 // leaves only files that loading ignores. The caller holds mu.
 func (l *Log) addSegment(base int64) error {
-	if err := l.makeWay(base); err != nil {
+	if err := l.renameForeign(base); err != nil {
 		return err
 	}
 	for _, suffix := range [...]string{indexSuffix, timeIndexSuffix, logSuffix} {
@@ -209,22 +209,22 @@ func (l *Log) addSegment(base int64) error {
 	return nil
 }
 
-// AppendCopies adds batches from the partition's leader as they are, and obeys
+// AppendAsFollower adds batches from the partition's leader as they are, and obeys
 // flush.messages. Their offsets may have gaps, which compaction leaves.
 //
 // It stops at a batch that is cut short or newer than leaderEpoch: a deposed
 // leader's file can be truncated and written again while it is being sent.
-func (l *Log) AppendCopies(data []byte, leaderEpoch int32) error {
+func (l *Log) AppendAsFollower(data []byte, leaderEpoch int32) error {
 	config := l.config.Load()
-	err := l.appendCopies(data, leaderEpoch, config)
-	// Also after a failure, as the next fetch acknowledges the batches before it.
+	err := l.appendReplicated(data, leaderEpoch, config)
+	// The sync follows a failure too, as the next fetch acknowledges the batches before it.
 	if end := l.end.Load(); end-l.flushed.Load() >= config.FlushMessages {
 		err = cmp.Or(l.flushTo(end), err)
 	}
 	return err
 }
 
-func (l *Log) appendCopies(data []byte, leaderEpoch int32, config *Config) error {
+func (l *Log) appendReplicated(data []byte, leaderEpoch int32, config *Config) error {
 	for now := time.Now().UnixMilli(); ; {
 		batch, rest, err := wire.NextBatch(data)
 		if err != nil {
@@ -236,14 +236,14 @@ func (l *Log) appendCopies(data []byte, leaderEpoch int32, config *Config) error
 		if err := batch.CheckCRC(); err != nil {
 			return refusalOf(err)
 		}
-		if err := l.appendCopy(batch, config, now); err != nil {
+		if err := l.appendReplicatedBatch(batch, config, now); err != nil {
 			return err
 		}
 		data = rest
 	}
 }
 
-func (l *Log) appendCopy(batch wire.Batch, config *Config, now int64) error {
+func (l *Log) appendReplicatedBatch(batch wire.Batch, config *Config, now int64) error {
 	h := batch.Header()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -254,7 +254,7 @@ func (l *Log) appendCopy(batch wire.Batch, config *Config, now int64) error {
 	if h.BaseOffset < end || h.LastOffsetDelta < 0 || h.BaseOffset-end > int64(math.MaxInt32-h.LastOffsetDelta) {
 		return refuse(protocol.ErrCorruptMessage, "the leader sent the offsets %d to %d where %d comes next", h.BaseOffset, h.LastOffset(), end)
 	}
-	l.epochs = l.epochs.below(end) // one in which this node led, and wrote nothing, may be newer than the batch
+	l.epochs = l.epochs.below(end) // An epoch in which this node led, and wrote nothing, may be newer than the batch.
 	return l.add(batch, &h, config, now)
 }
 
@@ -266,11 +266,11 @@ func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
 	p := l.producers.byID[producerID]
 	if p == nil {
 		if sequence >= 0 {
-			l.producers.noteTry(producerID, firstTry{epoch, sequence, time.Now().UnixMilli()})
+			l.producers.noteSequence(producerID, lowestSequence{epoch, sequence, time.Now().UnixMilli()})
 		}
 		return Ticket{}
 	}
-	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, voided: p.voided}
+	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, markerCount: p.markerCount}
 }
 
 // CheckTicket reports whether a producer may write with a ticket now.
@@ -320,19 +320,19 @@ func (l *Log) appendOwn(batch wire.Batch, leaderEpoch int32, unchecked *Marker) 
 	return result, l.flushIfDue(result, config)
 }
 
-// updateUnstable must follow every change to the open transactions, before the log's end shows it. The caller holds mu.
-func (l *Log) updateUnstable() {
+// updateFirstUnstable must follow every change to the open transactions, before the log's end shows it. The caller holds mu.
+func (l *Log) updateFirstUnstable() {
 	ps, committed := &l.producers, l.highWatermark.Load()
-	for len(ps.endings) > 0 && ps.endings[0].offset < committed {
-		ps.endings = ps.endings[1:]
+	for len(ps.unreplicated) > 0 && ps.unreplicated[0].offset < committed {
+		ps.unreplicated = ps.unreplicated[1:]
 	}
 	switch {
-	case len(ps.endings) > 0:
-		l.unstable.Store(ps.endings[0].unstable)
+	case len(ps.unreplicated) > 0:
+		l.firstUnstable.Store(ps.unreplicated[0].firstUnstable)
 	case len(ps.open) > 0:
-		l.unstable.Store(ps.open[0])
+		l.firstUnstable.Store(ps.open[0])
 	default:
-		l.unstable.Store(never)
+		l.firstUnstable.Store(never)
 	}
 }
 

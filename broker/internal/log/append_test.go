@@ -230,10 +230,10 @@ func TestProducersExpireByTheBrokersClock(t *testing.T) {
 		repeated()
 		time.Sleep(59 * time.Minute)
 		f.restart()
-		f.Tidy(time.Hour)
+		f.Maintain(time.Hour)
 		wantEqual(t, "known after 59 minutes", repeated(), true)
 		time.Sleep(2 * time.Minute)
-		f.Tidy(time.Hour)
+		f.Maintain(time.Hour)
 		wantEqual(t, "known after 61 minutes", repeated(), false)
 	})
 }

@@ -24,7 +24,7 @@ func (l *Log) DeleteBefore(offset int64) (start int64, err error) {
 	if offset < 0 || offset > highWatermark {
 		return 0, refuse(protocol.ErrOffsetOutOfRange, "cannot delete the records before offset %d: use -1 or an offset up to the high watermark, %d", offset, highWatermark)
 	}
-	if err := l.flushTo(offset); err != nil { // or a power cut could leave the start beyond the end
+	if err := l.flushTo(offset); err != nil { // Without the sync, a power cut could leave the start beyond the end.
 		return 0, err
 	}
 	l.mu.Lock()
@@ -107,7 +107,7 @@ func (l *Log) findExpired() ([]*segment, error) {
 			if n == 1 || l.unusable != nil {
 				return nil, err
 			}
-			n-- // the others may make room for the roll
+			n-- // Deleting the other segments may make room for the roll.
 		}
 	}
 	return slices.Clone(l.segments[:n]), nil
@@ -137,14 +137,14 @@ func (l *Log) lastTime(s *segment) int64 {
 // deleteOldest syncs after each segment, so that a crash cannot bring one back without those after it.
 func (l *Log) deleteOldest(s *segment) error {
 	l.mu.Lock()
-	name, err := l.unlink(s)
+	name, err := l.renameDeleted(s)
 	if err == nil {
 		l.segments = slices.Delete(l.segments, 0, 1)
 		l.raiseStart(l.segments[0].base)
 		l.aborts.drop(0, l.segments[0].base)
 		l.dirChanges.made++ // If the sync below fails, the next removal begins with one.
-		s.retired = true
-		defer l.closeAndRemove(s, name) // outside mu: removing a large file is slow
+		s.dropped = true
+		defer l.closeAndRemove(s, name) // This runs outside mu, as removing a large file is slow.
 	}
 	l.mu.Unlock()
 	if err == nil {
@@ -156,14 +156,14 @@ func (l *Log) deleteOldest(s *segment) error {
 	return l.checkWrite(err)
 }
 
-// unlink takes away a segment's name, which is quick and safe under a reader.
+// renameDeleted takes away a segment's name, which is quick and safe under a reader.
 // The serial number keeps it apart from an earlier one that is still being read. The caller holds mu.
-func (l *Log) unlink(s *segment) (name string, err error) {
+func (l *Log) renameDeleted(s *segment) (name string, err error) {
 	if l.unusable != nil {
 		return "", l.unusable
 	}
-	l.retirements++
-	name = offsetName(s.base, fmt.Sprintf("%s.%d%s", logSuffix, l.retirements, deletedSuffix))
+	l.deletions++
+	name = offsetName(s.base, fmt.Sprintf("%s.%d%s", logSuffix, l.deletions, deletedSuffix))
 	return name, s.file.rename(name)
 }
 

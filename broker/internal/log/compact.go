@@ -35,13 +35,13 @@ type compaction struct {
 	maxKeys int
 
 	seeds        [2]maphash.Seed
-	lastOffsets  map[[2]uint64]int64 // by a key's 128-bit hash
-	mapEnd       int64               // the map covers the offsets below it
-	producerEnds map[int64]bool      // batches that end here hold a producer's sequence
+	lastOffsets  map[[2]uint64]int64 // lastOffsets has each key's last offset, by the key's 128-bit hash.
+	mapEnd       int64               // lastOffsets covers the offsets below mapEnd.
+	producerEnds map[int64]bool      // The batches that end at these offsets hold their producers' sequences.
 	firstHorizon int64
 	transactionFilter
-	records []byte // scratch
-	batch   []byte // scratch
+	records []byte // records is scratch space for a batch's records.
+	batch   []byte // batch is scratch space for a whole batch.
 }
 
 func (c *compaction) interrupted() bool {
@@ -126,7 +126,7 @@ func (c *compaction) overdue(s *segment) bool {
 		return false
 	}
 	if err := s.readFirstTime(); err != nil {
-		return true // the compaction will report it
+		return true // The compaction will meet the error again, and report it.
 	}
 	since := s.firstTime
 	if since < 0 {
@@ -152,7 +152,7 @@ func (c *compaction) run(segments []*segment) error {
 	c.cleaned.Store(c.mapEnd)
 	c.nextHorizon = c.firstHorizon
 	c.dir.logger().Info("compacted the log", "below_offset", c.mapEnd, "bytes_before", before, "bytes_after", after)
-	return c.Snapshot() // saves the new segments' indexes
+	return c.Snapshot() // The snapshot saves the new segments' indexes.
 }
 
 // eachBatch calls visit with a cursor on each of a segment's batches until it returns false.
@@ -299,10 +299,10 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 	for _, s := range group {
 		var name string
 		if err == nil {
-			name, err = c.unlink(s)
+			name, err = c.renameDeleted(s)
 		}
 		if err == nil {
-			s.retired = true
+			s.dropped = true
 			defer c.closeAndRemove(s, name)
 			err = c.dir.removeFiles(s.base, indexSuffix, timeIndexSuffix)
 		}
@@ -325,6 +325,6 @@ func (c *compaction) swapIn(group []*segment, fresh *segment) error {
 	if err != nil {
 		err = c.fail(err)
 	}
-	c.mu.Unlock() // before the deferred removals, which are slow
+	c.mu.Unlock() // The deferred removals are slow, so they run outside mu.
 	return err
 }

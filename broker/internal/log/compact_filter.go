@@ -22,7 +22,7 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch wire.Batch, same
 	expired := mayExpire && hasHorizon && h.BaseTime <= c.now
 	keeps := func(record *wire.Record) bool {
 		if aborted || record.Key == nil {
-			return !aborted // one without a key is from before the topic was compacted
+			return !aborted // A record without a key is from before the topic was compacted.
 		}
 		last, mapped := c.lastOffsets[c.hash(record.Key)]
 		superseded := mapped && last > h.BaseOffset+int64(record.OffsetDelta)
@@ -42,7 +42,7 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch wire.Batch, same
 		return nil, false
 	}
 	if kept > 0 && isTransactional(&h) {
-		c.living[h.ProducerID] = true
+		c.hasRecords[h.ProducerID] = true
 	}
 	if hasTombstone && mayExpire {
 		if !hasHorizon {
@@ -51,7 +51,7 @@ func (c *compaction) filter(cur *cursor, endsGroup bool) (batch wire.Batch, same
 		c.firstHorizon = earlierHorizon(c.firstHorizon, h.BaseTime)
 	}
 	if !hasTombstone && mayExpire {
-		h.Attributes &^= wire.DeleteHorizon // or each start would find a compaction due
+		h.Attributes &^= wire.DeleteHorizon // With the horizon left in, each start would find a compaction due.
 	}
 	h.Count = kept
 	if h == cur.header {

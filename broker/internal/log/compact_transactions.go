@@ -13,12 +13,12 @@ import (
 
 // transactionFilter is a compaction's knowledge of transactions.
 type transactionFilter struct {
-	aborted map[int64]aborts  // by producer
-	indexed map[*segment]bool // these have aborts, or a file that lists some
-	living  map[int64]bool    // producers with a record kept since their last marker
+	aborted    map[int64]aborts  // aborted has each producer's aborted transactions.
+	indexed    map[*segment]bool // These segments have aborted transactions, or a file that lists some.
+	hasRecords map[int64]bool    // These producers have a record kept since their last marker.
 }
 
-// newTransactionFilter needs mu.
+// newTransactionFilter copies what it needs of l. The caller holds mu.
 func newTransactionFilter(l *Log) transactionFilter {
 	f := transactionFilter{map[int64]aborts{}, map[*segment]bool{}, map[int64]bool{}}
 	for _, a := range l.aborts.list {
@@ -42,8 +42,8 @@ func (f *transactionFilter) isAborted(h *wire.BatchHeader) bool {
 // filterMarker is filter for a control batch.
 func (c *compaction) filterMarker(cur *cursor, endsGroup bool) (batch wire.Batch, same bool) {
 	h := cur.header
-	needed := c.living[h.ProducerID]
-	delete(c.living, h.ProducerID)
+	needed := c.hasRecords[h.ProducerID]
+	delete(c.hasRecords, h.ProducerID)
 	switch {
 	case needed || endsGroup:
 	case h.Count > 0 && !h.Attributes.Has(wire.DeleteHorizon):

@@ -14,13 +14,13 @@ import (
 	"github.com/ottla/ottla/internal/wire"
 )
 
-// How much a cursor reads at a time.
+// A cursor reads this much at a time.
 const (
-	seekChunk = 4096 + 2*wire.BatchHeaderSize // from one index entry to the next, by default
+	seekChunk = 4096 + 2*wire.BatchHeaderSize // By default this reaches from one index entry to the next.
 	scanChunk = 256 << 10
 )
 
-// The CRC's place in a batch. It covers all that follows it.
+// A batch's CRC lies between these positions. It covers all that follows it.
 const crcStart, crcEnd = 17, 21
 
 // buffers holds *[]byte.
@@ -39,18 +39,18 @@ func putBuffer(b *[]byte) {
 type cursor struct {
 	segment   *segment
 	file      vfs.File
-	limit     int64 // the segment's size
+	limit     int64 // limit is the segment's size.
 	endOffset int64
-	offsets   offsetIndex // nil unless the segment's index was loaded
+	offsets   offsetIndex // offsets is nil unless the segment's index was loaded.
 	times     timeIndex
 
-	// The current batch.
+	// These describe the current batch.
 	header   wire.BatchHeader
 	position int64
 	size     int64
 	err      error
 
-	minOffset int64 // the least base offset that the next batch may have
+	minOffset int64 // minOffset is the least base offset that the next batch may have.
 	chunk     int
 	buffer    *[]byte
 	bufferAt  int64

@@ -14,7 +14,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// The names in a partition's directory. All but abortsFile, unflushedSuffix and straySuffix are Kafka's.
+// These are the names in a partition's directory. All but abortsFile, unflushedSuffix and straySuffix are Kafka's.
 const (
 	topicIDFile = "partition.metadata"
 	epochFile   = "leader-epoch-checkpoint"
@@ -26,13 +26,13 @@ const (
 	timeIndexSuffix = ".timeindex"
 	txnIndexSuffix  = ".txnindex"
 	snapshotSuffix  = ".snapshot"
-	unflushedSuffix = ".unflushed" // the segment before this offset may be torn
+	unflushedSuffix = ".unflushed" // The segment before this offset may be torn.
 
 	// These follow a whole name.
 	deletedSuffix = ".deleted"
-	cleanedSuffix = ".cleaned" // compaction is writing it
-	swapSuffix    = ".swap"    // compaction has finished it
-	straySuffix   = ".stray"   // a foreign file that was in a segment's way
+	cleanedSuffix = ".cleaned" // Compaction is writing the file.
+	swapSuffix    = ".swap"    // Compaction has finished the file.
+	straySuffix   = ".stray"   // The file is foreign, and was in a segment's way.
 
 	offsetDigits = 20
 )

@@ -19,7 +19,7 @@ var ErrUnidentified = errors.New("the directory has no topic id, and a file in i
 type Error struct {
 	Code    protocol.Error
 	Message string
-	Record  int32 // the index in its batch of the record at fault, or -1
+	Record  int32 // Record is the index in its batch of the record at fault, or -1.
 	cause   error
 }
 
@@ -51,9 +51,9 @@ type DamageError struct {
 	Position int64
 	Reason   string
 
-	overlaps   bool  // the file before it reaches into its range
-	cutShort   bool  // the file ends inside the batch
-	lastOffset int64 // of that batch, or -1 if the file ends inside its header
+	overlaps   bool  // The segment before reaches into this one's range.
+	cutShort   bool  // The file ends inside the batch.
+	lastOffset int64 // lastOffset is that of the batch that is cut short, or -1 if its header is.
 }
 
 func (e *DamageError) Error() string {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// snapshotBytes is the growth at which Tidy takes a snapshot of a log that is never idle.
+	// snapshotBytes is the growth at which Maintain takes a snapshot of a log that is never idle.
 	snapshotBytes = 64 << 20
 	// flushRetryPause follows a failure of the sync that flush.ms asks for.
 	flushRetryPause = time.Second
@@ -32,10 +32,10 @@ func (l *Log) flushTo(offset int64) error {
 
 // flushJob is what a flush has to sync, as found under mu.
 type flushJob struct {
-	end        int64
-	segments   []segmentWrites
-	markers    []*segment
-	dirChanges syncState
+	end            int64
+	segments       []segmentWrites
+	afterUnflushed []*segment
+	dirChanges     syncState
 }
 
 type segmentWrites struct {
@@ -63,7 +63,7 @@ func (l *Log) runFlush(job flushJob, disk vfs.FS) error {
 	if err := l.syncDirectory(disk, job.dirChanges.pending()); err != nil {
 		return l.checkWrite(err)
 	}
-	for _, s := range job.markers {
+	for _, s := range job.afterUnflushed {
 		l.dir.removeLeftover(offsetName(s.base, unflushedSuffix))
 	}
 
@@ -73,8 +73,8 @@ func (l *Log) runFlush(job flushJob, disk vfs.FS) error {
 		w.segment.writes.synced = w.made
 		w.segment.syncedSize = w.size
 	}
-	for _, s := range job.markers {
-		s.hasMarker = false
+	for _, s := range job.afterUnflushed {
+		s.followsUnflushed = false
 	}
 	l.dirChanges.synced = job.dirChanges.made
 	l.flushed.Store(job.end)
@@ -89,8 +89,8 @@ func (l *Log) planFlush() (flushJob, error) {
 		if s.writes.pending() {
 			job.segments = append(job.segments, segmentWrites{s, s.writes.made, s.size})
 		}
-		if s.hasMarker {
-			job.markers = append(job.markers, s)
+		if s.followsUnflushed {
+			job.afterUnflushed = append(job.afterUnflushed, s)
 		}
 	}
 	return job, l.unusable
@@ -103,7 +103,7 @@ func (l *Log) syncSegment(s *segment) error {
 	}
 	defer s.file.release()
 	if err := file.Sync(); err != nil {
-		// Whatever the cause: the system may have dropped the pages, and would report the next sync as good.
+		// The log stops whatever the cause, as the system may have dropped the pages, and would report the next sync as good.
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		return l.fail(err)
@@ -208,10 +208,10 @@ func (l *Log) snapshot() error {
 	return nil
 }
 
-// Tidy is a log's periodic housekeeping. It forgets producers not seen for
+// Maintain is a log's periodic housekeeping. It forgets producers not seen for
 // producerExpiry, gives up the files and indexes not used since the last call,
 // and reports whether a Snapshot is due.
-func (l *Log) Tidy(producerExpiry time.Duration) (snapshotDue bool) {
+func (l *Log) Maintain(producerExpiry time.Duration) (snapshotDue bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.unusable != nil {

@@ -32,14 +32,14 @@ func history(n int) (batches []wire.Batch) {
 }
 
 func (f *fixture) copy(batches ...wire.Batch) {
-	Check(f.AppendCopies(slices.Concat(batches...), 100))
+	Check(f.AppendAsFollower(slices.Concat(batches...), 100))
 }
 
 func TestCopiesKeepTheirBytesAndTheirGaps(t *testing.T) {
 	f := newFixture()
 	batches := []wire.Batch{placed(0, 1, 10), placed(2, 1, 20), placed(50, 3, 30)}
 	data := slices.Concat(batches...)
-	Check(f.AppendCopies(slices.Concat(data, placed(52, 3, 40)[:70]), 3))
+	Check(f.AppendAsFollower(slices.Concat(data, placed(52, 3, 40)[:70]), 3))
 	f.killAndRestart()
 	if !bytes.Equal(Must(vfs.ReadFile(f.disk, segmentPath(0, ".log"))), data) {
 		t.Error("the segment differs from what the leader sent")
@@ -50,12 +50,12 @@ func TestCopiesKeepTheirBytesAndTheirGaps(t *testing.T) {
 func TestBadCopiesAreRefused(t *testing.T) {
 	f := newFixture()
 	f.copy(placed(0, 1, 10))
-	wantCode(t, f.AppendCopies(placed(1, 1, 10), 1), protocol.ErrCorruptMessage)
-	wantCode(t, f.AppendCopies(placed(1<<40, 1, 10), 1), protocol.ErrCorruptMessage)
+	wantCode(t, f.AppendAsFollower(placed(1, 1, 10), 1), protocol.ErrCorruptMessage)
+	wantCode(t, f.AppendAsFollower(placed(1<<40, 1, 10), 1), protocol.ErrCorruptMessage)
 	flipped := placed(2, 1, 10)
 	flipped[len(flipped)-1]++
-	wantCode(t, f.AppendCopies(flipped, 1), protocol.ErrCorruptMessage)
-	Check(f.AppendCopies(placed(2, 2, 10), 1)) // from an epoch after the fetch's
+	wantCode(t, f.AppendAsFollower(flipped, 1), protocol.ErrCorruptMessage)
+	Check(f.AppendAsFollower(placed(2, 2, 10), 1)) // from an epoch after the fetch's
 	wantEqual(t, "end", f.EndOffset(), 2)
 }
 
@@ -72,7 +72,7 @@ func TestCopiesObeyFlushMessages(t *testing.T) {
 	f := newFixture("flush.messages=1")
 	f.copy(history(2)...)
 	wantEqual(t, "synced", f.Offsets().RecoveryPoint, 4)
-	wantCode(t, f.AppendCopies(slices.Concat(placed(4, 0, 10), placed(0, 0, 10)), 0), protocol.ErrCorruptMessage)
+	wantCode(t, f.AppendAsFollower(slices.Concat(placed(4, 0, 10), placed(0, 0, 10)), 0), protocol.ErrCorruptMessage)
 	wantEqual(t, "synced before a bad batch", f.Offsets().RecoveryPoint, 6)
 	f.disk = f.disk.Crash(1)
 	Check(f.open(log.Offsets{}))

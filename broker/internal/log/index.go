@@ -20,7 +20,7 @@ type index struct {
 	offsets offsetIndex
 	times   timeIndex
 
-	filesMatch               bool // the files hold exactly the saved bytes
+	filesMatch               bool // The files hold exactly the saved bytes.
 	savedOffsets, savedTimes int
 }
 

@@ -12,7 +12,7 @@ import (
 // isForeign reports whether a file only has a segment's name: it has no companion
 // file, starts with no batch, and does not continue the segments found so far.
 func (ld *loader) isForeign(s *segment, files *listing, start int64) (bool, error) {
-	if s.hasMarker || files.has(s.base, indexSuffix) || files.has(s.base, timeIndexSuffix) {
+	if s.followsUnflushed || files.has(s.base, indexSuffix) || files.has(s.base, timeIndexSuffix) {
 		return false, nil
 	}
 	if found, err := startsWithBatch(s); found || err != nil {
@@ -23,7 +23,7 @@ func (ld *loader) isForeign(s *segment, files *listing, start int64) (bool, erro
 	}
 	before := ld.active()
 	defer before.file.closeIfUnused()
-	before.forget()
+	before.reset()
 	if err := before.scanOn(never, ld.indexInterval(), nil); err != nil && asDamage(err) == nil {
 		return false, err
 	}
@@ -82,7 +82,7 @@ func (c *cursor) verifyInherited(slice Slice) {
 	}
 	served := span{slice.position, min(slice.position+slice.length, inherited)}
 	from := served.from
-	if known := s.audited.Load(); known != nil && known.from <= from && from <= known.to {
+	if known := s.verified.Load(); known != nil && known.from <= from && from <= known.to {
 		from, served.from = known.to, known.from
 	}
 	if from >= served.to {
@@ -95,13 +95,13 @@ func (c *cursor) verifyInherited(slice Slice) {
 	c.err = nil
 	for c.position+c.size < served.to {
 		if !c.next() || !c.verify() {
-			if c.position < s.inherited.Load() { // not truncated meanwhile
+			if c.position < s.inherited.Load() { // Otherwise a truncation has taken the bytes meanwhile.
 				s.noteDamage(c.err)
 			}
 			return
 		}
 	}
-	s.audited.Store(&served)
+	s.verified.Store(&served)
 }
 
 // noteDamage logs a segment's first damage, and ignores any other error.

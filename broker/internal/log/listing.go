@@ -9,11 +9,11 @@ import (
 
 // listing is a partition's directory, sorted by what its names mean.
 type listing struct {
-	offsets     map[string][]int64 // by suffix, ascending
-	leftovers   []string           // of interrupted work
+	offsets     map[string][]int64 // offsets has the offsets in the names with each suffix, ascending.
+	leftovers   []string           // Interrupted work has left these files.
 	unexplained []string
-	swapped     bool    // an interrupted compaction was found
-	removed     []int64 // segments that left their indexes behind, and no sign that we deleted them
+	swapped     bool    // An interrupted compaction was found.
+	removed     []int64 // These segments left their indexes behind, and no sign that the broker deleted them.
 }
 
 func (f *listing) has(offset int64, suffix string) bool {
@@ -81,8 +81,8 @@ func isLeftoverSuffix(suffix string) bool {
 	return false
 }
 
-// tidyDirectory finishes or undoes what a crash interrupted, and returns what is there then.
-func (ld *loader) tidyDirectory() (*listing, error) {
+// cleanDirectory finishes or undoes what a crash interrupted, and returns what is there then.
+func (ld *loader) cleanDirectory() (*listing, error) {
 	f, err := ld.list()
 	if err != nil {
 		return nil, err
@@ -121,11 +121,11 @@ func (ld *loader) tidyDirectory() (*listing, error) {
 func (ld *loader) finishSwap(base int64, f *listing) error {
 	disk, path := ld.env.FS, ld.dir.offsetPath(base, logSuffix+swapSuffix)
 	if cleaned := f.offsets[logSuffix+cleanedSuffix]; len(cleaned) > 0 && cleaned[0] <= base {
-		return disk.Remove(path) // Kafka was splitting a segment, and had not finished every part
+		return disk.Remove(path) // Kafka was splitting a segment, and had not finished every part.
 	}
 	s := newSegment(ld.dir, base)
 	s.file.name += swapSuffix
-	if err := s.measure(); err != nil {
+	if err := s.stat(); err != nil {
 		return err
 	}
 	err := ld.scan(s, nil)
@@ -136,7 +136,7 @@ func (ld *loader) finishSwap(base int64, f *listing) error {
 		return nil
 	}
 	if err == nil {
-		err = ld.dir.sync() // the last process may have been killed before it did
+		err = ld.dir.sync() // The last process may have been killed before it synced the rename.
 	}
 	for _, old := range append([]int64{base}, f.offsets[logSuffix]...) {
 		if err == nil && (old == base || old > base && old < s.end) {

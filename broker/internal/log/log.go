@@ -9,7 +9,7 @@
 //  1. A snapshot at offset S is written only after the records, indexes and
 //     epochs below S are synced. Loading trusts those and scans the rest.
 //  2. Only the last segment can be torn, or one whose successor has an
-//     .unflushed marker. A bad batch anywhere else is damage, and is never cut.
+//     .unflushed file. A bad batch anywhere else is damage, and is never cut.
 //  3. Retention and compaction touch only segments that are synced.
 //
 // The locks are taken in the order maintenanceMu, flushMu, mu. None is shared
@@ -32,10 +32,10 @@ import (
 
 // Offsets are what a log directory's checkpoint files remember of a log.
 type Offsets struct {
-	Start         int64 // the first offset that readers may ask for
+	Start         int64 // Start is the first offset that readers may ask for.
 	HighWatermark int64
-	RecoveryPoint int64 // everything below it is synced
-	Cleaned       int64 // everything below it has been compacted
+	RecoveryPoint int64 // Everything below RecoveryPoint is synced.
+	Cleaned       int64 // Everything below Cleaned has been compacted.
 }
 
 // Log is one partition's log. It is safe for concurrent use.
@@ -46,38 +46,38 @@ type Log struct {
 	// cutShort is set by Open alone.
 	cutShort bool
 
-	// Written under mu, except highWatermark, and read without it.
+	// These are read without a lock. All but highWatermark are written under mu.
 	start, end, highWatermark, flushed, cleaned atomic.Int64
-	unstable                                    atomic.Int64 // no record below it is in a transaction whose marker is still to be committed
+	firstUnstable                               atomic.Int64 // No record below firstUnstable is in a transaction whose marker is still to be committed.
 
-	closing        atomic.Bool  // tells a compaction to give up
-	truncating     atomic.Bool  // so does this
-	snapshotQueued atomic.Bool  // the scheduler has a task for it
-	lingering      atomic.Int32 // retired files that readers still hold, plus one until Remove
+	closing        atomic.Bool  // The log is being closed, so a compaction gives up.
+	truncating     atomic.Bool  // A truncation is waiting, so a compaction gives up.
+	snapshotQueued atomic.Bool  // The scheduler has a task that takes a snapshot.
+	references     atomic.Int32 // references counts the dropped segments that readers still hold, plus one until Remove.
 
-	maintenanceMu sync.Mutex // one retention or compaction at a time; guards:
-	nextHorizon   int64      // when the first kept tombstone may go; 0 if there is none
+	maintenanceMu sync.Mutex // maintenanceMu admits one retention or compaction at a time, and guards the fields below.
+	nextHorizon   int64      // nextHorizon is when the first kept tombstone may go, or 0 if there is none.
 	horizonKnown  bool
 
-	flushMu     sync.Mutex // one flush, snapshot or change of segment files at a time; guards:
-	isNew       bool       // the directory and its partition.metadata were never synced
-	snapshots   []int64    // offsets of the snapshot files, ascending
-	savedEpochs string     // the content of leader-epoch-checkpoint
+	flushMu     sync.Mutex // flushMu admits one flush, snapshot or change of segment files at a time, and guards the fields below.
+	isNew       bool       // The directory and its partition.metadata were never synced.
+	snapshots   []int64    // snapshots has the offsets of the snapshot files, ascending.
+	savedEpochs string     // savedEpochs is the content of leader-epoch-checkpoint.
 
-	mu            sync.Mutex // guards the rest, and the segments' fields
-	unusable      error      // why the log refuses all work: closed or failed
+	mu            sync.Mutex // mu guards the fields below, and those of the segments.
+	unusable      error      // unusable says why a closed or failed log refuses all work.
 	failed        bool       // A write or a sync of its own has failed.
 	topicID       metadata.TopicID
-	segments      []*segment // never empty; the last is active
-	foreign       []int64    // in the names of .log files that are not segments
+	segments      []*segment // There is always a segment, and the last is the active one.
+	foreign       []int64    // The .log files named after these offsets are not segments.
 	producers     producers
 	aborts        abortIndex
 	epochs        epochs
 	dirChanges    syncState
 	flushTimerSet bool
-	unsnapshotted int64 // bytes that a start after a crash would scan
-	appended      bool  // since the last Tidy
-	retirements   int
+	unsnapshotted int64 // unsnapshotted counts the bytes that a start after a crash would scan.
+	appended      bool  // A batch has been appended since the last Maintain.
+	deletions     int
 }
 
 // syncState counts changes, so that a sync running outside the lock covers only those it saw.
@@ -88,8 +88,8 @@ func (s syncState) pending() bool { return s.made != s.synced }
 func newLog(env *Env, dir string) *Log {
 	l := &Log{env: env, dir: &directory{env: env, partition: filepath.Base(dir), location: dir}}
 	l.SetConfig(DefaultConfig())
-	l.lingering.Store(1)
-	l.unstable.Store(never)
+	l.references.Store(1)
+	l.firstUnstable.Store(never)
 	return l
 }
 
@@ -125,7 +125,7 @@ func (l *Log) SetConfig(config Config) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.flushTimerSet = false // the old timer may be far off
+	l.flushTimerSet = false // The old timer may be far off.
 	l.setFlushTimer(&config)
 }
 
@@ -193,12 +193,12 @@ func (l *Log) SetTopicID(id metadata.TopicID) error {
 // Close takes a snapshot, so that the next Open scans nothing, and closes the
 // files. Reading a Slice that is still held may fail afterwards.
 func (l *Log) Close() error {
-	defer l.exclude()()
+	defer l.stopMaintenance()()
 	err := l.snapshot()
-	l.shut(l.closedError())
+	l.closeSegments(l.closedError())
 	l.dir.close()
 	if errors.Is(err, protocol.ErrNotLeaderOrFollower) {
-		return nil // closed before
+		return nil // The log was closed before.
 	}
 	return err
 }
@@ -206,8 +206,8 @@ func (l *Log) Close() error {
 // Abandon closes the log without writing. From then on every call fails with
 // a storage error that names cause.
 func (l *Log) Abandon(cause error) {
-	defer l.exclude()()
-	l.shut(StorageError(cause))
+	defer l.stopMaintenance()()
+	l.closeSegments(StorageError(cause))
 	l.dir.close()
 }
 
@@ -215,16 +215,16 @@ func (l *Log) Abandon(cause error) {
 // the caller calls discard, and the files go as soon as the last Slice has been released.
 // After an error it may be called again.
 func (l *Log) Remove(trashDir string) (discard func(), err error) {
-	defer l.exclude()()
-	l.shut(l.closedError())
+	defer l.stopMaintenance()()
+	l.closeSegments(l.closedError())
 	if err := l.dir.moveTo(trashDir); err != nil {
 		return nil, err
 	}
-	return l.settle, nil
+	return l.dropReference, nil
 }
 
-// exclude ends background work for good, and keeps it out until its result is called.
-func (l *Log) exclude() (unlock func()) {
+// stopMaintenance ends background work for good, and keeps it out until its result is called.
+func (l *Log) stopMaintenance() (unlock func()) {
 	l.closing.Store(true)
 	l.maintenanceMu.Lock()
 	l.flushMu.Lock()
@@ -234,14 +234,14 @@ func (l *Log) exclude() (unlock func()) {
 	}
 }
 
-func (l *Log) shut(reason error) {
+func (l *Log) closeSegments(reason error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Readers that hold a slice may still ask for aborts and the stable offset.
 	l.unusable, l.producers.byID = reason, nil
 	for _, s := range l.segments {
-		if !s.retired {
-			s.index, s.retired = nil, true
+		if !s.dropped {
+			s.index, s.dropped = nil, true
 			l.closeAndRemove(s, "")
 		}
 	}
@@ -249,18 +249,18 @@ func (l *Log) shut(reason error) {
 
 // closeAndRemove closes a retired segment's file once no reader holds it, and then removes the file of that name, if any.
 func (l *Log) closeAndRemove(s *segment, name string) {
-	l.lingering.Add(1)
+	l.references.Add(1)
 	s.file.closeWhenReleased(func() {
 		if name != "" {
 			path := l.dir.path(name)
 			l.env.removeEventually(func() error { return vfs.RemoveIfExists(l.env.FS, path) }, time.Second)
 		}
-		l.settle()
+		l.dropReference()
 	})
 }
 
-func (l *Log) settle() {
-	if l.lingering.Add(-1) == 0 {
+func (l *Log) dropReference() {
+	if l.references.Add(-1) == 0 {
 		l.env.Discard(l.dir.path(""))
 	}
 }

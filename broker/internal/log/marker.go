@@ -18,7 +18,7 @@ type Marker struct {
 	Bumped bool
 }
 
-const markerValueSize = 6 // a version, and the coordinator's epoch
+const markerValueSize = 6 // The value has a version and the coordinator's epoch.
 
 // Batch returns the marker as a control batch with a time in Unix milliseconds.
 func (m Marker) Batch(time int64) wire.Batch {
@@ -44,7 +44,7 @@ func ReadMarker(batch wire.Batch) (*Marker, error) {
 	case !h.Attributes.Has(wire.Transactional):
 		return nil, nil
 	case h.Count == 0:
-		return m, nil // Kafka's compaction emptied it, after the transaction's records
+		return m, nil // Kafka's compaction emptied the marker, after the transaction's records.
 	}
 	var record wire.Record
 	records, err := batch.Records(nil)

@@ -37,7 +37,7 @@ func open(env *Env, dir string, checkpoint Offsets, adopted bool) (*Log, error) 
 	if err != nil {
 		return nil, l.env.storageError(err)
 	}
-	if slices.ContainsFunc(l.segments, func(s *segment) bool { return s.hasMarker }) {
+	if slices.ContainsFunc(l.segments, func(s *segment) bool { return s.followsUnflushed }) {
 		l.scheduleSnapshot()
 	}
 	return l, nil
@@ -46,13 +46,13 @@ func open(env *Env, dir string, checkpoint Offsets, adopted bool) (*Log, error) 
 // loader is a log that nobody else has yet.
 type loader struct {
 	*Log
-	synced       int64 // the recovery point, or the newest snapshot if that is later
+	synced       int64 // synced is the recovery point, or the newest snapshot's offset if that is later.
 	adopted      bool
-	replayedFrom int64 // the offset of the snapshot in use, or 0
+	replayedFrom int64 // replayedFrom is the offset of the snapshot in use, or 0.
 }
 
 func (ld *loader) load(checkpoint Offsets) error {
-	files, err := ld.tidyDirectory()
+	files, err := ld.cleanDirectory()
 	if err != nil {
 		return err
 	}
@@ -78,8 +78,8 @@ func (ld *loader) load(checkpoint Offsets) error {
 func (ld *loader) findSegments(files *listing, start int64) error {
 	for _, base := range files.offsets[logSuffix] {
 		s := newSegment(ld.dir, base)
-		s.hasMarker = files.has(base, unflushedSuffix)
-		if err := s.measure(); err != nil {
+		s.followsUnflushed = files.has(base, unflushedSuffix)
+		if err := s.stat(); err != nil {
 			return err
 		}
 		switch foreign, err := ld.isForeign(s, files, start); {
@@ -161,7 +161,7 @@ func (ld *loader) replay(from, snapshot int64) error {
 			ld.unsnapshotted += c.size
 		}
 	}
-	for i := 0; i < len(ld.segments); i++ { // a cut shortens the list
+	for i := 0; i < len(ld.segments); i++ { // A cut shortens the list.
 		s := ld.segments[i]
 		var err error
 		switch {
@@ -172,10 +172,10 @@ func (ld *loader) replay(from, snapshot int64) error {
 		case s.size > 0:
 			err = ld.scan(s, visit)
 		default:
-			s.forget()
+			s.reset()
 			err = ld.checkEmptyIndex(s)
 		}
-		err = ld.judge(i, err)
+		err = ld.checkSegment(i, err)
 		if err != nil {
 			return err
 		}
@@ -193,8 +193,8 @@ func (ld *loader) checkEmptyIndex(s *segment) error {
 	return err
 }
 
-// judge decides whether the ith segment, whose scan ended with err, is whole, torn by a crash, or damaged.
-func (ld *loader) judge(i int, err error) error {
+// checkSegment decides whether the ith segment, whose scan ended with err, is whole, torn by a crash, or damaged.
+func (ld *loader) checkSegment(i int, err error) error {
 	s, damage := ld.segments[i], asDamage(err)
 	if err != nil && damage == nil {
 		return err
@@ -203,7 +203,7 @@ func (ld *loader) judge(i int, err error) error {
 	if i+1 < len(ld.segments) {
 		next = ld.segments[i+1]
 	}
-	mayBeTorn := s.end >= ld.synced && (next == nil || next.hasMarker)
+	mayBeTorn := s.end >= ld.synced && (next == nil || next.followsUnflushed)
 	switch {
 	case damage != nil && !ld.adopted && ld.synced == 0 && ld.topicID == metadata.TopicID{}:
 		return ErrUnidentified
@@ -271,7 +271,7 @@ func (ld *loader) setOffsets(checkpoint Offsets) {
 		ld.cleaned.Store(checkpoint.Cleaned)
 	}
 	ld.epochs.trim(start)
-	ld.updateUnstable()
+	ld.updateFirstUnstable()
 
 	// What a killed process wrote may still be only in the system's cache.
 	ld.isNew = ld.synced == 0

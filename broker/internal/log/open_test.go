@@ -289,12 +289,12 @@ func TestUnexplainedEntriesAreKeptAndLeftoversRemoved(t *testing.T) {
 func TestIdleLogTakesASnapshotAndGivesUpItsFiles(t *testing.T) {
 	f := newFixture("segment.bytes=400")
 	records := f.fill(10)
-	wantEqual(t, "snapshot due while busy", f.Tidy(time.Hour), false)
-	wantEqual(t, "snapshot due when idle", f.Tidy(time.Hour), true)
+	wantEqual(t, "snapshot due while busy", f.Maintain(time.Hour), false)
+	wantEqual(t, "snapshot due when idle", f.Maintain(time.Hour), true)
 	wantEqual(t, "open files", f.disk.OpenFiles(), 0)
 	Check(f.Snapshot())
-	wantEqual(t, "snapshot due again", f.Tidy(time.Hour), false)
-	f.Tidy(time.Hour)
+	wantEqual(t, "snapshot due again", f.Maintain(time.Hour), false)
+	f.Maintain(time.Hour)
 	wantEqual(t, "records", f.fill(1)[:10], records)
 	wantEqual(t, "warnings", f.messages.Take(), "")
 }

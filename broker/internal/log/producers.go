@@ -16,33 +16,33 @@ const rememberedBatches = 5
 
 // producers is what idempotence and transactions need to know.
 type producers struct {
-	byID    map[int64]*producer
-	open    []int64            // the first offsets of the open transactions, ascending
-	endings []ending           // oldest first
-	tries   map[int64]firstTry // of producers that are not in byID
+	byID            map[int64]*producer
+	open            []int64                  // open has the first offsets of the open transactions, ascending.
+	unreplicated    []unreplicatedTxn        // The oldest transaction comes first.
+	lowestSequences map[int64]lowestSequence // lowestSequences has only producers that are not in byID.
 }
 
 type producer struct {
 	epoch    int16
-	lastSeen int64       // by the broker's clock, so that old record times do not expire it
-	batches  []sentBatch // of this epoch, oldest first
+	lastSeen int64           // lastSeen is by the broker's clock, so that old record times do not expire the producer.
+	batches  []batchMetadata // batches has the last batches of this epoch, oldest first.
 
-	coordinatorEpoch int32  // of its last marker, or -1
-	transactionStart int64  // -1 unless it has one open
-	voided           uint32 // counts the markers that voided its tickets
+	coordinatorEpoch int32  // coordinatorEpoch is that of the producer's last marker, or -1.
+	transactionStart int64  // transactionStart is -1 unless the producer has a transaction open.
+	markerCount      uint32 // markerCount counts the markers that did not raise the epoch, each of which voids the earlier guards.
 }
 
-type sentBatch struct {
+type batchMetadata struct {
 	lastSequence, offsetDelta int32
 	lastOffset                int64
-	time                      int64 // when it was appended
+	time                      int64 // time is when the batch was appended.
 }
 
 // check returns the batch that h repeats, or nil if h comes next, or else an error.
-func (ps *producers) check(h *wire.BatchHeader) (*sentBatch, error) {
+func (ps *producers) check(h *wire.BatchHeader) (*batchMetadata, error) {
 	p := ps.byID[h.ProducerID]
 	if p == nil {
-		return nil, nil // not idempotent, new, or expired: any sequence will do
+		return nil, nil // Any sequence will do for a producer that is not idempotent, is new or has expired.
 	}
 	if h.ProducerEpoch < p.epoch {
 		return nil, p.fenced(h.ProducerID, h.ProducerEpoch)
@@ -75,7 +75,7 @@ func (ps *producers) observe(h *wire.BatchHeader, marker *Marker, now int64) *ab
 	if h.Attributes.Has(wire.LogAppendTime) {
 		now = h.MaxTime
 	}
-	p := ps.enter(h.ProducerID, h.ProducerEpoch, now)
+	p := ps.getOrCreate(h.ProducerID, h.ProducerEpoch, now)
 	if marker != nil {
 		return ps.end(p, marker, h.BaseOffset)
 	}
@@ -83,11 +83,11 @@ func (ps *producers) observe(h *wire.BatchHeader, marker *Marker, now int64) *ab
 	if h.Attributes.Has(wire.Transactional) && p.transactionStart < 0 && h.Count > 0 {
 		ps.begin(p, h.BaseOffset)
 	}
-	p.remember(sentBatch{lastSequence: h.LastSequence(), offsetDelta: h.LastOffsetDelta, lastOffset: h.LastOffset(), time: now})
+	p.remember(batchMetadata{lastSequence: h.LastSequence(), offsetDelta: h.LastOffsetDelta, lastOffset: h.LastOffset(), time: now})
 	return nil
 }
 
-func (ps *producers) enter(id int64, epoch int16, now int64) *producer {
+func (ps *producers) getOrCreate(id int64, epoch int16, now int64) *producer {
 	p := ps.byID[id]
 	if p == nil {
 		if ps.byID == nil {
@@ -95,7 +95,7 @@ func (ps *producers) enter(id int64, epoch int16, now int64) *producer {
 		}
 		p = &producer{coordinatorEpoch: -1, transactionStart: -1}
 		ps.byID[id] = p
-		delete(ps.tries, id)
+		delete(ps.lowestSequences, id)
 	}
 	if p.epoch != epoch {
 		p.epoch, p.batches = epoch, p.batches[:0]
@@ -104,7 +104,7 @@ func (ps *producers) enter(id int64, epoch int16, now int64) *producer {
 	return p
 }
 
-func (p *producer) remember(sent sentBatch) {
+func (p *producer) remember(sent batchMetadata) {
 	if sent.lastSequence < 0 {
 		return
 	}
@@ -116,7 +116,7 @@ func (p *producer) remember(sent sentBatch) {
 
 func (ps *producers) expire(before int64) {
 	maps.DeleteFunc(ps.byID, func(_ int64, p *producer) bool { return p.lastSeen < before && p.transactionStart < 0 })
-	maps.DeleteFunc(ps.tries, func(_ int64, try firstTry) bool { return try.at < before })
+	maps.DeleteFunc(ps.lowestSequences, func(_ int64, lowest lowestSequence) bool { return lowest.at < before })
 }
 
 // lastOffsets returns the set of the last offsets of each producer's last batch.
@@ -132,7 +132,7 @@ func (ps *producers) lastOffsets() map[int64]bool {
 
 const (
 	snapshotVersion    = 1
-	snapshotCountAt    = 6 // after the version and the CRC
+	snapshotCountAt    = 6 // The count follows the version and the CRC.
 	snapshotHeaderSize = 10
 	snapshotEntrySize  = 46
 )
@@ -147,7 +147,7 @@ func (ps *producers) encode() []byte {
 		p := ps.byID[id]
 		batches := p.batches
 		if len(batches) == 0 {
-			batches = []sentBatch{{lastSequence: -1, lastOffset: -1, time: p.lastSeen}}
+			batches = []batchMetadata{{lastSequence: -1, lastOffset: -1, time: p.lastSeen}}
 		}
 		for _, sent := range batches {
 			data = be.AppendUint64(data, uint64(id))
@@ -177,13 +177,13 @@ func decodeProducers(data []byte) (ps producers, ok bool) {
 		return ps, false
 	}
 	for e := range slices.Chunk(data[snapshotHeaderSize:], snapshotEntrySize) {
-		sent := sentBatch{
+		sent := batchMetadata{
 			lastSequence: int32(be.Uint32(e[10:])),
 			lastOffset:   int64(be.Uint64(e[14:])),
 			offsetDelta:  int32(be.Uint32(e[22:])),
 			time:         int64(be.Uint64(e[26:])),
 		}
-		p := ps.enter(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), sent.time)
+		p := ps.getOrCreate(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), sent.time)
 		p.coordinatorEpoch, p.transactionStart = int32(be.Uint32(e[34:])), int64(be.Uint64(e[38:]))
 		p.remember(sent)
 	}
@@ -198,7 +198,7 @@ func decodeProducers(data []byte) (ps producers, ok bool) {
 // reach reports whether the state may depend on a batch at or above offset.
 func (ps *producers) reach(offset int64) bool {
 	for _, p := range ps.byID {
-		hadMarker := p.coordinatorEpoch >= 0 // a snapshot does not say where
+		hadMarker := p.coordinatorEpoch >= 0 // A snapshot does not say where a marker is.
 		if hadMarker || len(p.batches) == 0 || p.batches[len(p.batches)-1].lastOffset >= offset {
 			return true
 		}

@@ -105,7 +105,7 @@ func (l *Log) cursorForRead(offset, upTo int64) (c cursor, next int64, err error
 			return c, offset, err
 		}
 	}
-	return c, min(upTo, end), nil // Kafka's compaction left nothing up to the end
+	return c, min(upTo, end), nil // Kafka's compaction left nothing up to the end.
 }
 
 // segmentsFrom returns the segments that end after an offset. The caller holds mu.
@@ -134,7 +134,7 @@ func (l *Log) repair(c *cursor, rebuiltBefore bool) error {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if s.retired {
+		if s.dropped {
 			return nil
 		}
 		if err := s.rebuildIndex(l.indexInterval()); err != nil {
@@ -161,7 +161,7 @@ func (l *Log) ReadCommitted(offset, upTo int64, maxBytes int, atLeastOne bool) (
 		if l.aborts.removals.Load() == removals {
 			return slice, found, err
 		}
-		slice.Release() // it may be of a segment that has just gone, with its entries
+		slice.Release() // The slice may be of a segment that has just gone, with its aborted transactions.
 	}
 }
 
@@ -301,7 +301,7 @@ func (l *Log) LastRecordEpoch() int32 {
 // StableOffset returns the last stable offset: below it every record is committed, and every transaction has ended.
 // A later call of HighWatermark returns no less.
 func (l *Log) StableOffset() int64 {
-	if committed := l.highWatermark.Load(); committed <= l.unstable.Load() {
+	if committed := l.highWatermark.Load(); committed <= l.firstUnstable.Load() {
 		return committed
 	}
 	l.mu.Lock()
@@ -310,18 +310,18 @@ func (l *Log) StableOffset() int64 {
 }
 
 func (l *Log) stableOffset() int64 {
-	l.updateUnstable()
-	return min(max(l.unstable.Load(), l.start.Load()), l.highWatermark.Load())
+	l.updateFirstUnstable()
+	return min(max(l.firstUnstable.Load(), l.start.Load()), l.highWatermark.Load())
 }
 
 // Producer is what a log remembers of one.
 type Producer struct {
 	ID               int64
 	Epoch            int16
-	LastSequence     int32 // -1 if it has written nothing in this epoch
-	LastSeen         int64 // Unix milliseconds
-	CoordinatorEpoch int32 // of its last marker, or -1
-	TransactionStart int64 // -1 unless it has one open
+	LastSequence     int32 // LastSequence is -1 if the producer has written nothing in this epoch.
+	LastSeen         int64 // LastSeen is in Unix milliseconds.
+	CoordinatorEpoch int32 // CoordinatorEpoch is that of the producer's last marker, or -1.
+	TransactionStart int64 // TransactionStart is -1 unless the producer has a transaction open.
 }
 
 // Producers returns them in the order of their ids.

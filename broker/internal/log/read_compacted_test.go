@@ -34,7 +34,7 @@ func TestAConsumersReadStartsWithARecordWhereverOneFollows(t *testing.T) {
 			}
 		}
 		f.compact()
-		f.Tidy(time.Hour)
+		f.Maintain(time.Hour)
 
 		upTo := rapid.Int64Range(1, f.EndOffset()).Draw(t, "upTo")
 		batches := slices.DeleteFunc(Batches(f.Log), func(b wire.Batch) bool { return new(b.Header()).LastOffset() >= upTo })

@@ -40,8 +40,8 @@ func randomLog(t *rapid.T) (*fixture, []wire.Batch) {
 			f.killAndRestart()
 		case 20:
 			f.tasks.Run()
-			f.Tidy(time.Hour)
-			f.Tidy(time.Hour)
+			f.Maintain(time.Hour)
+			f.Maintain(time.Hour)
 		}
 	}
 	return f, batches
@@ -230,7 +230,7 @@ func TestReadersAppendersAndMaintenanceRunTogether(t *testing.T) {
 		read, read,
 		func() { Check(f.EnforceRetention()) },
 		func() { Check(f.Compact(t.Context(), 1<<20)) },
-		func() { f.tasks.Run(); f.Tidy(time.Hour) },
+		func() { f.tasks.Run(); f.Maintain(time.Hour) },
 	} {
 		others.Go(func() {
 			for work(); f.EndOffset() < 3*perProducer; {

@@ -7,10 +7,10 @@ import (
 	"github.com/ottla/ottla/internal/wire"
 )
 
-// The ways in which loading learns a segment's end, times and index. Nobody
-// else uses the log yet, so they take no lock.
+// These functions learn a segment's end, times and index from its files. While
+// a log is loaded nobody else uses it, so they take no lock.
 
-func (s *segment) measure() error {
+func (s *segment) stat() error {
 	info, err := s.dir.env.FS.Stat(s.file.path())
 	s.size, s.created = info.Size, info.ModTime.UnixMilli()
 	return err
@@ -18,7 +18,7 @@ func (s *segment) measure() error {
 
 // scan reads the whole segment, checks every CRC, and calls visit, if not nil, with each batch.
 func (ld *loader) scan(s *segment, visit func(*cursor)) error {
-	s.forget()
+	s.reset()
 	return s.scanOn(s.base, ld.indexInterval(), visit)
 }
 
@@ -55,7 +55,7 @@ func (ld *loader) resume(s *segment, from int64, visit func(*cursor)) error {
 		return err
 	}
 	if x != nil && len(x.times) > 0 {
-		s.forget()
+		s.reset()
 		s.index = x
 		time, offset := x.times.entry(x.times.count() - 1)
 		s.maxTime, s.maxTimeOffset = time, s.base+offset
@@ -70,7 +70,7 @@ func (ld *loader) resume(s *segment, from int64, visit func(*cursor)) error {
 // rescan is scan for a segment whose index should have made that needless.
 func (ld *loader) rescan(s *segment, visit func(*cursor)) error {
 	err := ld.scan(s, visit)
-	if err == nil && s.maxTime != noTime { // without times an empty time index is right
+	if err == nil && s.maxTime != noTime { // Without times an empty time index is right.
 		s.warnOfRebuild()
 	}
 	return err
@@ -81,7 +81,7 @@ func isMismatch(err error) bool { return asDamage(err) != nil || errors.Is(err, 
 // checkTail learns about a segment that a snapshot vouches for from the last
 // entry of each index and the few batches after it, and leaves the index unloaded.
 func (ld *loader) checkTail(s *segment) error {
-	s.forget()
+	s.reset()
 	if s.size == 0 {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (ld *loader) checkTail(s *segment) error {
 		}
 		if err == nil && s.maxTime <= time && s.base+offset < s.end {
 			if len(s.index.offsets) > len(offsets) {
-				return ld.resume(s, s.end, nil) // the offset index is sound but short, so extend it
+				return ld.resume(s, s.end, nil) // The offset index is sound but short, so it is extended.
 			}
 			s.maxTime = time
 			s.maxTimeOffset = s.base + offset

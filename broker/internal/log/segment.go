@@ -13,38 +13,38 @@ const noTime = -1
 
 // segment is one .log file and what is known of it. The log's mu guards its fields.
 type segment struct {
-	base int64 // constant
+	base int64 // base never changes, and needs no lock.
 	dir  *directory
 	file *segmentFile
 
-	end           int64 // the offset after its last batch; base if it is empty
+	end           int64 // end is the offset after the last batch, or base if there is none.
 	size          int64
 	maxTime       int64
-	maxTimeOffset int64  // the last offset of the first batch with maxTime
-	index         *index // nil until needed, and again when idle
+	maxTimeOffset int64  // maxTimeOffset is the last offset of the first batch with maxTime.
+	index         *index // index is nil until it is needed, and again when the segment is idle.
 
-	firstTime int64 // of its first batch; kept up for the active segment only
-	created   int64 // stands in for a missing firstTime
+	firstTime int64 // firstTime is the first batch's largest time, and is kept up for the active segment only.
+	created   int64 // created stands in for a missing firstTime.
 
-	writes       syncState
-	syncedSize   int64 // At least this much of the file is synced.
-	hasMarker    bool  // an .unflushed file has its base offset
-	savedAborts  int   // the number of entries in its .txnindex, or staleAborts
-	retired      bool
-	damageLogged atomic.Bool
+	writes           syncState
+	syncedSize       int64 // At least this much of the file is synced.
+	followsUnflushed bool  // An .unflushed file has this segment's base offset.
+	savedAborts      int   // savedAborts is the number of entries in the .txnindex file, or staleAborts.
+	dropped          bool
+	damageLogged     atomic.Bool
 
-	inherited atomic.Int64         // how many of its bytes are from before the start
-	audited   atomic.Pointer[span] // the last run of those bytes that reads found whole
+	inherited atomic.Int64         // inherited counts the bytes that are from before the start.
+	verified  atomic.Pointer[span] // verified is the last run of inherited bytes that reads found whole.
 }
 
 func newSegment(dir *directory, base int64) *segment {
 	s := &segment{base: base, dir: dir, file: &segmentFile{dir: dir, name: offsetName(base, logSuffix)}, created: time.Now().UnixMilli()}
-	s.forget()
+	s.reset()
 	return s
 }
 
-// forget prepares the segment to observe its batches from the first.
-func (s *segment) forget() {
+// reset prepares the segment to observe its batches from the first.
+func (s *segment) reset() {
 	s.end = s.base
 	s.maxTime = noTime
 	s.maxTimeOffset = s.base

@@ -19,7 +19,7 @@ type segmentFile struct {
 	users    int      // Each user needs the file to stay open.
 	pins     int      // Each pin needs it only to exist.
 	used     bool     // Somebody has used it since the last closeIfIdle.
-	onClosed func()   // It is set by closeWhenReleased.
+	onClosed func()   // onClosed is set by closeWhenReleased.
 }
 
 // acquire returns the open file, which stays open until release.

@@ -12,7 +12,7 @@ import (
 // caller's plain copy, which also finds out whether the file or the socket failed.
 // It names the position, as io.Copy would use the one that all readers of the file share.
 func sendfile(w io.Writer, file vfs.File, position, length int64) (written int64, err error) {
-	// Not any syscall.Conn: a wrapper that embeds a connection may change what is written.
+	// Only a TCPConn will do, as a wrapper that embeds a connection may change what is written.
 	conn, isSocket := w.(*net.TCPConn)
 	source, isFile := file.(interface{ Fd() uintptr })
 	if !isSocket || !isFile {
@@ -22,7 +22,7 @@ func sendfile(w io.Writer, file vfs.File, position, length int64) (written int64
 	if err != nil {
 		return 0, err
 	}
-	from := int(source.Fd()) // valid while the caller holds the file
+	from := int(source.Fd()) // The descriptor is valid while the caller holds the file.
 	err = socket.Write(func(to uintptr) (done bool) {
 		for written < length {
 			at := position + written

@@ -18,7 +18,7 @@ type snapshotJob struct {
 	indexes    []indexCopy
 	aborts     []abortsCopy
 	epochs     string
-	producers  []byte // It is nil if there is a snapshot at end already.
+	producers  []byte // producers is nil if there is a snapshot at end already.
 
 	staged    []string // These paths have their new content in a temporary file.
 	obsolete  []string // These paths are to be removed.

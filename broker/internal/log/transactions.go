@@ -18,10 +18,10 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// ending is a marker that may not be committed yet.
-type ending struct {
-	offset   int64
-	unstable int64 // the start of the oldest transaction that was open just before it
+// unreplicatedTxn is a marker that may not be committed yet.
+type unreplicatedTxn struct {
+	offset        int64
+	firstUnstable int64 // firstUnstable is the start of the oldest transaction that was open just before the marker.
 }
 
 func (ps *producers) begin(p *producer, offset int64) {
@@ -38,7 +38,7 @@ func (ps *producers) end(p *producer, m *Marker, offset int64) *abortedTxn {
 	if !open {
 		return nil
 	}
-	ps.endings = append(ps.endings, ending{offset, ps.open[0]})
+	ps.unreplicated = append(ps.unreplicated, unreplicatedTxn{offset, ps.open[0]})
 	ps.open = slices.Delete(ps.open, i, i+1)
 	if m.Commit {
 		return nil
@@ -55,24 +55,24 @@ type Ticket struct {
 	// Open says that the transaction has written here before, so that the coordinator need not be asked.
 	Open bool
 	// FromZero says that each of the producer's transactions starts at sequence 0.
-	FromZero bool
-	voided   uint32
+	FromZero    bool
+	markerCount uint32
 }
 
-// firstTry is the lowest sequence that a producer which the log does not know has asked to write. Any
+// lowestSequence is the lowest sequence that a producer which the log does not know has asked to write. Any
 // sequence would do, so if that batch has to be sent again, one behind it could otherwise get in first.
-type firstTry struct {
+type lowestSequence struct {
 	epoch    int16
 	sequence int32
-	at       int64 // Unix milliseconds
+	at       int64 // at is in Unix milliseconds.
 }
 
-func (ps *producers) noteTry(id int64, try firstTry) {
-	if ps.tries == nil {
-		ps.tries = map[int64]firstTry{}
+func (ps *producers) noteSequence(id int64, lowest lowestSequence) {
+	if ps.lowestSequences == nil {
+		ps.lowestSequences = map[int64]lowestSequence{}
 	}
-	if old, known := ps.tries[id]; !known || try.epoch > old.epoch || try.epoch == old.epoch && try.sequence < old.sequence {
-		ps.tries[id] = try
+	if old, known := ps.lowestSequences[id]; !known || lowest.epoch > old.epoch || lowest.epoch == old.epoch && lowest.sequence < old.sequence {
+		ps.lowestSequences[id] = lowest
 	}
 }
 
@@ -85,7 +85,7 @@ func (p *producer) checkTicket(id int64, epoch int16, ticket Ticket) error {
 		return p.fenced(id, epoch)
 	case p != nil && p.transactionStart >= 0 && epoch == p.epoch:
 		return nil
-	case p == nil || ticket.Open || ticket.voided != p.voided:
+	case p == nil || ticket.Open || ticket.markerCount != p.markerCount:
 		// The client tries again, and then hears from the coordinator.
 		return refuse(protocol.ErrNotEnoughReplicas, "a transaction of producer %d ended while this write was being verified", id)
 	}
@@ -101,7 +101,7 @@ func (ps *producers) checkTransaction(h *wire.BatchHeader, ticket *Ticket) error
 	case ticket == nil:
 		return nil
 	case p == nil:
-		if try, tried := ps.tries[h.ProducerID]; ticket.FromZero && h.BaseSequence > 0 || tried && try.epoch == h.ProducerEpoch && h.BaseSequence > try.sequence {
+		if lowest, known := ps.lowestSequences[h.ProducerID]; ticket.FromZero && h.BaseSequence > 0 || known && lowest.epoch == h.ProducerEpoch && h.BaseSequence > lowest.sequence {
 			return refuse(protocol.ErrOutOfOrderSequenceNumber, "producer %d sent sequence %d ahead of its transaction's first batch", h.ProducerID, h.BaseSequence)
 		}
 	}
@@ -117,7 +117,7 @@ func (ps *producers) admitMarker(m *Marker) error {
 	case m.ProducerID < 0 || m.ProducerEpoch < 0:
 		return refuse(protocol.ErrInvalidRequest, "the marker is for producer %d in epoch %d", m.ProducerID, m.ProducerEpoch)
 	case p == nil:
-		p = ps.enter(m.ProducerID, m.ProducerEpoch, time.Now().UnixMilli())
+		p = ps.getOrCreate(m.ProducerID, m.ProducerEpoch, time.Now().UnixMilli())
 	case m.ProducerEpoch < p.epoch:
 		return p.fenced(m.ProducerID, m.ProducerEpoch)
 	case m.CoordinatorEpoch < p.coordinatorEpoch:
@@ -126,7 +126,7 @@ func (ps *producers) admitMarker(m *Marker) error {
 		return ErrRepeatedMarker
 	}
 	if !m.Bumped {
-		p.voided++
+		p.markerCount++
 	}
 	return nil
 }

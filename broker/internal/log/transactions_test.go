@@ -280,7 +280,7 @@ func TestRetentionAndExpiryStopAtAnOpenTransaction(t *testing.T) {
 		f.inTransaction(2, "a=2")
 		f.put("a=3")
 		time.Sleep(time.Hour)
-		f.Tidy(time.Minute)
+		f.Maintain(time.Minute)
 		Check(f.EnforceRetention())
 		wantEqual(t, "start and stable offset", []int64{f.StartOffset(), f.StableOffset()}, []int64{2, 2})
 		wantEqual(t, "abort indexes", f.files(".txnindex"), nil)

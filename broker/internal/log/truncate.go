@@ -22,7 +22,7 @@ import (
 // calls checkpoint, which must save Offsets and use the log in no other way.
 // The caller keeps appends and reads out. A Slice that is still held may lose its bytes.
 func (l *Log) Truncate(offset int64, checkpoint func() error) error {
-	defer l.pauseUpkeep()()
+	defer l.pauseMaintenance()()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
@@ -39,7 +39,7 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 	if err != nil {
 		return l.env.storageError(err)
 	}
-	if err := l.disown(end, checkpoint); err != nil {
+	if err := l.lowerCheckpoints(end, checkpoint); err != nil {
 		return err
 	}
 	err = l.dropSegments(kept)
@@ -58,7 +58,7 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 		l.active().savedAborts = staleAborts
 		l.aborts.set(l.aborts.list.within(0, end))
 	}
-	l.updateUnstable()
+	l.updateFirstUnstable()
 	l.end.Store(end)
 	l.epochs = l.epochs.below(end)
 	l.scheduleSnapshot()
@@ -67,7 +67,7 @@ func (l *Log) Truncate(offset int64, checkpoint func() error) error {
 
 // RestartAt empties the log and makes offset its start and end, on Truncate's terms.
 func (l *Log) RestartAt(offset int64, checkpoint func() error) error {
-	defer l.pauseUpkeep()()
+	defer l.pauseMaintenance()()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.unusable != nil {
@@ -77,7 +77,7 @@ func (l *Log) RestartAt(offset int64, checkpoint func() error) error {
 }
 
 func (l *Log) restartAt(offset int64, checkpoint func() error) error {
-	if err := l.disown(min(offset, l.start.Load()), checkpoint); err != nil {
+	if err := l.lowerCheckpoints(min(offset, l.start.Load()), checkpoint); err != nil {
 		return err
 	}
 	if err := l.dropSnapshots(-1); err != nil {
@@ -107,12 +107,12 @@ func (l *Log) restartAt(offset int64, checkpoint func() error) error {
 		mark.Store(offset)
 	}
 	l.aborts.set(nil)
-	l.updateUnstable()
+	l.updateFirstUnstable()
 	return nil
 }
 
-// pauseUpkeep interrupts a compaction, and keeps background work out until its result is called.
-func (l *Log) pauseUpkeep() (resume func()) {
+// pauseMaintenance interrupts a compaction, and keeps background work out until its result is called.
+func (l *Log) pauseMaintenance() (resume func()) {
 	l.truncating.Store(true)
 	l.maintenanceMu.Lock()
 	l.truncating.Store(false)
@@ -133,7 +133,7 @@ func (l *Log) findCut(s *segment, offset int64) (position, end int64, err error)
 	end = s.base
 	ok := c.jump(c.offsets.countWhile(func(last, _ int64) bool { return s.base+last < offset }))
 	if errors.Is(c.err, errStaleIndex) {
-		s.index, c.err = &index{}, nil // shortenActive builds it again
+		s.index, c.err = &index{}, nil // shortenActive builds the index again.
 		ok = c.jump(0)
 	}
 	for ; ok && c.header.LastOffset() < offset; ok = c.next() {
@@ -142,8 +142,8 @@ func (l *Log) findCut(s *segment, offset int64) (position, end int64, err error)
 	return position, end, c.err
 }
 
-// disown makes the checkpoint files and the snapshots say nothing of the records from end on.
-func (l *Log) disown(end int64, checkpoint func() error) error {
+// lowerCheckpoints makes the checkpoint files and the snapshots say nothing of the records from end on.
+func (l *Log) lowerCheckpoints(end int64, checkpoint func() error) error {
 	for _, mark := range []*atomic.Int64{&l.start, &l.highWatermark, &l.flushed, &l.cleaned} {
 		mark.Store(min(mark.Load(), end))
 	}
@@ -172,14 +172,14 @@ func (l *Log) dropSnapshots(above int64) error {
 func (l *Log) dropSegments(kept int) error {
 	for len(l.segments) > kept {
 		s := l.active()
-		name, err := l.unlink(s)
+		name, err := l.renameDeleted(s)
 		if err != nil {
 			return err
 		}
-		l.segments, s.retired = l.segments[:len(l.segments)-1], true
+		l.segments, s.dropped = l.segments[:len(l.segments)-1], true
 		err = l.dir.sync()
 		l.closeAndRemove(s, name)
-		if err == nil { // the marker has to outlast its segment
+		if err == nil { // The .unflushed file has to outlast its segment.
 			err = l.dir.removeFiles(s.base, indexSuffix, timeIndexSuffix, txnIndexSuffix, unflushedSuffix)
 		}
 		if err != nil {
@@ -203,7 +203,7 @@ func (l *Log) shortenActive(position, end int64) error {
 		return err
 	}
 	offsets, times := s.index.offsets, s.index.times
-	s.forget()
+	s.reset()
 	s.size = position
 	s.syncedSize = position
 	s.index.offsets = slices.Clone(offsets[:offsetEntrySize*offsets.countWhile(func(_, at int64) bool { return at < position })])

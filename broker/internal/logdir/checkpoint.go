@@ -17,7 +17,7 @@ import (
 // checkpoints is what a directory's four checkpoint files hold. A missing entry means zero.
 type checkpoints struct {
 	offsets map[metadata.TopicPartition]log.Offsets
-	stale   bool // the files may hold something else
+	stale   bool // The files may hold something other than offsets.
 }
 
 type checkpointFile struct {

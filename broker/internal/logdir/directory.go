@@ -16,11 +16,11 @@ import (
 type directory struct {
 	path          string
 	env           *log.Env
-	outage        atomic.Pointer[outage] // It is nil while the directory is online.
+	outage        atomic.Pointer[outage] // outage is nil while the directory is online.
 	failureQueued atomic.Bool            // The scheduler has a task that stops its failed logs.
 
 	lock        io.Closer
-	identity    *identity // It is nil until the directory has a meta.properties.
+	identity    *identity // identity is nil until the directory has a meta.properties.
 	wasUnclean  bool
 	listed      bool // Load has found all its partitions. Without that it cannot come back online.
 	partitions  map[*partition]struct{}

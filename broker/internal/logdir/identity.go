@@ -35,7 +35,7 @@ type identity struct {
 func NewID() string {
 	for {
 		var id [16]byte
-		_, _ = rand.Read(id[:]) // it cannot fail
+		_, _ = rand.Read(id[:]) // Read cannot fail.
 		id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
 		// A leading dash would look like a flag on a command line.
 		if text := base64.RawURLEncoding.EncodeToString(id[:]); text[0] != '-' {
@@ -61,7 +61,7 @@ func readIdentity(disk vfs.FS, path string) (*identity, error) {
 	values := parsed.Map()
 	get := func(key string) string { return strings.TrimSpace(values[key]) }
 
-	format, formatErr := strconv.Atoi(cmp.Or(get(formatKey), "1")) // Kafka's own file has none
+	format, formatErr := strconv.Atoi(cmp.Or(get(formatKey), "1")) // Kafka's own file has no format version.
 	if format > formatVersion {
 		return nil, fmt.Errorf("%s has data format version %d, and this broker reads up to version %d: %w", path, format, formatVersion, errNewerFormat)
 	}

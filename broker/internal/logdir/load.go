@@ -68,7 +68,7 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		return fmt.Errorf("loading the logs: %w", context.Cause(ctx))
 	}
 	m.loaded = true
-	m.checkpointAll() // recovery may have moved offsets back
+	m.checkpointAll() // Recovery may have moved offsets back.
 	for _, d := range m.dirs {
 		m.scheduleRecovery(d)
 	}
@@ -138,7 +138,7 @@ func (m *Manager) prepare(d *directory) (found []*partition, err error) {
 	return found, err
 }
 
-// isDir follows a link.
+// isDir follows a symbolic link.
 func (m *Manager) isDir(d *directory, entry vfs.Info) bool {
 	if !entry.IsDir {
 		entry, _ = m.options.FS.Stat(d.file(entry.Name))

@@ -62,7 +62,7 @@ func (m *Manager) serving(wanted func(*log.Log) bool) (found []partition) {
 }
 
 func (m *Manager) report(p partition, message string, err error) {
-	if err != nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) { // not closed or deleted meanwhile
+	if err != nil && !errors.Is(err, protocol.ErrNotLeaderOrFollower) { // A log that was closed or deleted meanwhile is no failure.
 		m.options.Logger.Warn(message, "partition", p.name.String(), "error", err)
 	}
 }
@@ -87,7 +87,7 @@ func (m *Manager) Compact(ctx context.Context) {
 // Checkpoint forgets expired producers, closes idle files, takes the snapshots
 // that are due, and writes the checkpoint files if they have changed.
 func (m *Manager) Checkpoint() {
-	due := slices.DeleteFunc(m.serving(nil), func(p partition) bool { return !p.log.Tidy(m.options.ProducerExpiry) })
+	due := slices.DeleteFunc(m.serving(nil), func(p partition) bool { return !p.log.Maintain(m.options.ProducerExpiry) })
 	syncTogether(len(due), func(i int) {
 		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
 	})
@@ -138,6 +138,6 @@ func (m *Manager) cut(name metadata.TopicPartition, offset int64, cut func(*log.
 				return p.dir.writeCheckpoints()
 			}
 		}
-		return nil // the usual case in a failover, which so waits for no more syncs
+		return nil // This is the usual case in a failover, which so waits for no more syncs.
 	})
 }

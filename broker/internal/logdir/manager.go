@@ -80,8 +80,8 @@ type Manager struct {
 	options Options
 	dirs    []*directory
 
-	mu         sync.Mutex                               // guards the rest, the directories' fields and the checkpoint files
-	partitions map[metadata.TopicPartition][]*partition // more than one only if several directories have the name
+	mu         sync.Mutex                               // mu guards the fields below, those of the directories and the checkpoint files.
+	partitions map[metadata.TopicPartition][]*partition // A name has more than one partition only if several directories have it.
 	clusterID  string
 	nodeID     int32
 	loaded     bool

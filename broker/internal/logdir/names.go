@@ -15,7 +15,7 @@ import (
 
 func isOwnFile(name string) bool {
 	name = strings.TrimSuffix(name, vfs.TempSuffix)
-	const store, zooKeeperMark = "store", "zookeeper" // what a broker without a data directory keeps here
+	const store, zooKeeperMark = "store", "zookeeper" // A broker without a data directory keeps these here.
 	return name == lockFile || name == metaFile || name == store || name == zooKeeperMark ||
 		slices.ContainsFunc(checkpointFiles(), func(f checkpointFile) bool { return f.name == name })
 }
@@ -28,14 +28,14 @@ func parsePartitionDir(dir string) (name metadata.TopicPartition, ok bool) {
 	dash := strings.LastIndexByte(dir, '-')
 	number, err := strconv.ParseUint(dir[dash+1:], 10, 31)
 	name = metadata.TopicPartition{Topic: dir[:max(dash, 0)], Partition: int32(number)}
-	const kraftLog = "__cluster_metadata" // looks like a topic in Kafka's directories, but is none
+	const kraftLog = "__cluster_metadata" // This looks like a topic in Kafka's directories, but is none.
 	return name, err == nil && wire.CheckTopicName(name.Topic) == nil && name.Topic != kraftLog && partitionDir(name) == dir
 }
 
 // asideName is Kafka's TOPIC-N.HEX-suffix, with the topic cut to fit a file name.
 func asideName(p *partition, suffix string) string {
 	var unique [16]byte
-	_, _ = rand.Read(unique[:]) // it cannot fail
+	_, _ = rand.Read(unique[:]) // Read cannot fail.
 	tail := fmt.Sprintf("-%d.%x%s", p.name.Partition, unique, suffix)
 	return p.dir.file(p.name.Topic[:min(len(p.name.Topic), maxNameBytes-len(tail))] + tail)
 }

@@ -42,9 +42,9 @@ type partition struct {
 	name    metadata.TopicPartition
 	dir     *directory
 	state   partitionState
-	cause   error            // It says why the partition is failed or damaged.
-	log     *log.Log         // It is nil until the partition has been loaded, and works only while it is.
-	foundID metadata.TopicID // It stands in for the id of a log that is nil.
+	cause   error            // cause says why the partition is failed or damaged.
+	log     *log.Log         // log is nil until the partition has been loaded, and works only while it is.
+	foundID metadata.TopicID // foundID stands in for the id of a log that is nil.
 	claimed bool             // The log has been given its topic's settings.
 }
 
@@ -75,9 +75,9 @@ func (p *partition) err() error {
 // Partition is a partition found on disk or created since.
 type Partition struct {
 	metadata.TopicPartition
-	TopicID metadata.TopicID // zero if unknown
-	Dir     string           // the log directory
-	Log     *log.Log         // nil if Err is set
+	TopicID metadata.TopicID // TopicID is zero if it is not known.
+	Dir     string           // Dir is the log directory.
+	Log     *log.Log         // Log is nil if Err is set.
 	Err     error
 }
 

@@ -45,7 +45,7 @@ func crashInTruncation(at int64, point int, seed uint64) (done bool, err error) 
 	n := startNode("/logs")
 	l, old, fresh := n.ensure(orders0, settings...), copies(0, 20, 1), copies(at, at+22, 2)
 	for part := range slices.Chunk(old, 10) {
-		Check(errors.Join(l.AppendCopies(slices.Concat(part...), 1), l.Snapshot()))
+		Check(errors.Join(l.AppendAsFollower(slices.Concat(part...), 1), l.Snapshot()))
 	}
 	l.SetHighWatermark(20)
 	n.SaveOffsets()
@@ -64,7 +64,7 @@ func crashInTruncation(at int64, point int, seed uint64) (done bool, err error) 
 		cut, wanted = n.RestartAt, fresh
 	}
 	cutDone := cut(orders0, at) == nil
-	if cutDone && l.AppendCopies(slices.Concat(fresh...), 2) == nil {
+	if cutDone && l.AppendAsFollower(slices.Concat(fresh...), 2) == nil {
 		_ = l.Snapshot() // it may be stopped too
 	}
 	if n.tasks = (Tasks{}); seed == 0 {

@@ -34,19 +34,19 @@ const (
 type fetcher struct {
 	manager *Manager
 	leader  int32
-	changed Waiter // a partition was added, or either node has registered again
+	changed Waiter // changed is woken when a partition is added, or either node registers again.
 
-	mu      sync.Mutex
-	added   []*Partition
-	dialled controller.Broker
-	hangUp  context.CancelFunc // ends the work with dialled
+	mu          sync.Mutex
+	added       []*Partition
+	connectedTo controller.Broker
+	disconnect  context.CancelFunc // disconnect ends the connection to connectedTo.
 
-	// Owned by run: see fetch_plan.go.
-	known   map[followedKey]*followed
-	due     []*followed // those whose position may differ from the leader's idea of it
-	session struct{ id, epoch int32 }
-	listed  int // how many the leader has been asked for
-	turns   uint64
+	// The goroutine of run owns these.
+	known        map[partitionKey]*fetchState
+	due          []*fetchState // The positions of these partitions may differ from the leader's idea of them.
+	fetchSession struct{ id, epoch int32 }
+	listed       int // listed counts the partitions that the leader has been asked for.
+	lastOrder    uint64
 }
 
 func (f *fetcher) add(p *Partition) {
@@ -60,9 +60,9 @@ func (f *fetcher) add(p *Partition) {
 func (f *fetcher) checkLeader() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if now, _ := f.manager.broker(f.leader); !now.Equal(f.dialled) {
-		if f.hangUp != nil {
-			f.hangUp()
+	if now, _ := f.manager.broker(f.leader); !now.Equal(f.connectedTo) {
+		if f.disconnect != nil {
+			f.disconnect()
 		}
 		f.changed.Wake()
 	}
@@ -71,7 +71,7 @@ func (f *fetcher) checkLeader() {
 func (f *fetcher) run(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil; {
 		var retry <-chan time.Time
-		if worked, err := f.visit(ctx); err != nil {
+		if worked, err := f.connectAndFetch(ctx); err != nil {
 			if worked {
 				failures = 0
 			}
@@ -104,16 +104,16 @@ func (f *fetcher) pause(failures int) time.Duration {
 	return backoff.Backoff{Min: min(firstRetry, longest), Max: longest}.Delay(failures)
 }
 
-// visit fetches over one connection. It returns no error once there is nothing to fetch or nobody to fetch from.
-func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
+// connectAndFetch fetches over one connection. It returns no error once there is nothing to fetch or nobody to fetch from.
+func (f *fetcher) connectAndFetch(ctx context.Context) (worked bool, err error) {
+	ctx, disconnect := context.WithCancel(ctx)
+	defer disconnect()
 	m := f.manager
 	f.mu.Lock()
 	leader, live := m.broker(f.leader)
-	f.dialled, f.hangUp = leader, hangUp
+	f.connectedTo, f.disconnect = leader, disconnect
 	f.mu.Unlock()
-	f.endSession()
+	f.endFetchSession()
 	f.plan()
 	if !live || len(f.known) == 0 {
 		return false, nil
@@ -129,11 +129,11 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 			return worked, nil
 		}
 		if !worked {
-			req.MaxWaitMillis = 0 // the leader's last reply may have been lost with the last connection
+			req.MaxWaitMillis = 0 // The leader's last reply may have been lost with the last connection.
 		}
 		if f.listed == 0 {
-			f.endSession()
-			err = f.rest(ctx)
+			f.endFetchSession()
+			err = f.backOff(ctx)
 		} else {
 			err = f.fetch(ctx, c, req)
 			worked = worked || err == nil
@@ -144,7 +144,7 @@ func (f *fetcher) visit(ctx context.Context) (worked bool, err error) {
 	}
 }
 
-func (f *fetcher) rest(ctx context.Context) error {
+func (f *fetcher) backOff(ctx context.Context) error {
 	select {
 	case <-time.After(f.untilRetry()):
 	case <-f.changed:
@@ -173,12 +173,12 @@ func (f *fetcher) fetch(ctx context.Context, c *conn.Conn, req *kmsg.FetchReques
 			if err != nil {
 				return err
 			}
-			err = f.absorb(resp)
+			err = f.processResponse(resp)
 			f.manager.frames.Put(frame)
 			return err
 		case <-changed:
-			nudge := kmsg.NewPtrApiVersionsRequest()
-			if err := f.send(ctx, c, nudge, nudge.ResponseKind(), nil, func(error) {}); err != nil {
+			interruption := kmsg.NewPtrApiVersionsRequest()
+			if err := f.send(ctx, c, interruption, interruption.ResponseKind(), nil, func(error) {}); err != nil {
 				return err
 			}
 		case <-ctx.Done():
@@ -195,16 +195,16 @@ func (f *fetcher) send(ctx context.Context, c *conn.Conn, req kmsg.Request, resp
 	return c.SendLending(ctx, net.Buffers{frame}, resp, lend, done)
 }
 
-// note leaves a partition that has failed out of the next fetches, so that it holds up no other.
-func (f *fetcher) note(fp *followed, err error) {
+// noteResult leaves a partition that has failed out of the next fetches, so that it holds up no other.
+func (f *fetcher) noteResult(fs *fetchState, err error) {
 	if err == nil {
-		fp.failures = 0
+		fs.failures = 0
 		return
 	}
-	fp.retryAt = time.Now().Add(f.pause(fp.failures))
-	fp.failures++
-	if (fp.failures > quietRetries || errors.Is(err, protocol.ErrCorruptMessage)) && f.manager.warnings.Allow() {
-		id := fp.partition.id
+	fs.retryAt = time.Now().Add(f.pause(fs.failures))
+	fs.failures++
+	if (fs.failures > quietRetries || errors.Is(err, protocol.ErrCorruptMessage)) && f.manager.warnings.Allow() {
+		id := fs.partition.id
 		f.manager.logger.Warn("cannot copy a partition from its leader; trying again", "topic", id.Topic, "partition", id.Partition, "leader", f.leader, "error", err)
 	}
 }

@@ -37,16 +37,16 @@ func (p *Partition) isAt(leader int32, want *kmsg.FetchRequestTopicPartition) bo
 	return p.failure == nil && p.state.Leader == leader && p.state.LeaderEpoch == want.CurrentLeaderEpoch && p.log.EndOffset() == want.FetchOffset
 }
 
-// absorb acts on the leader's answer to want.
-func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) error {
+// processPartitionData acts on the leader's answer to want.
+func (p *Partition) processPartitionData(leader int32, want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) error {
 	code := protocol.Error(got.ErrorCode)
 	switch {
 	case code != 0 && code != protocol.ErrOffsetOutOfRange:
 		return code
 	case code != 0 || got.DivergingEpoch.EndOffset >= 0:
-		return p.realign(leader, want, got)
+		return p.truncateToLeader(leader, want, got)
 	case beginsInsideBatch(want, got):
-		if err := p.realign(leader, want, got); err != nil {
+		if err := p.truncateToLeader(leader, want, got); err != nil {
 			return err
 		}
 		// The batch has to go in now, as the leader refuses a fetch from below its start.
@@ -58,11 +58,11 @@ func (p *Partition) absorb(leader int32, want *kmsg.FetchRequestTopicPartition, 
 		return nil
 	}
 	if len(got.RecordBatches) > 0 {
-		if err := p.log.AppendCopies(got.RecordBatches, want.CurrentLeaderEpoch); err != nil {
+		if err := p.log.AppendAsFollower(got.RecordBatches, want.CurrentLeaderEpoch); err != nil {
 			return err
 		}
 	}
-	p.agreed.Store(true)
+	p.matchesLeader.Store(true)
 	p.commit(min(got.HighWatermark, p.log.EndOffset()))
 	moved, err := p.log.FollowStart(got.LogStartOffset)
 	if moved {
@@ -79,8 +79,8 @@ func beginsInsideBatch(want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchRes
 		wire.Batch(got.RecordBatches).Header().BaseOffset < want.FetchOffset
 }
 
-// realign cuts or empties a log that the leader cannot go on from. The next fetch shows whether that was enough.
-func (p *Partition) realign(leader int32, want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) error {
+// truncateToLeader cuts or empties a log that the leader cannot go on from. The next fetch shows whether that was enough.
+func (p *Partition) truncateToLeader(leader int32, want *kmsg.FetchRequestTopicPartition, got *kmsg.FetchResponseTopicPartition) error {
 	defer p.wake()
 	p.role.Lock()
 	defer p.role.Unlock()

@@ -12,41 +12,41 @@ import (
 // maxISRChanges bounds one write to the store.
 const maxISRChanges = 500
 
-// keeper reviews the ISRs of the partitions that the node leads, and has their
+// isrManager reviews the ISRs of the partitions that the node leads, and has their
 // changes stored. It sleeps for as long as no follower is behind.
-type keeper struct {
+type isrManager struct {
 	manager *Manager
-	urgent  Waiter      // a follower may join, or the live nodes have changed
-	behind  Waiter      // a follower may have fallen behind
-	timing  atomic.Bool // a review is due within the longest lag, so behind needs no waking
+	urgent  Waiter      // urgent is woken when a follower may join, or the live nodes change.
+	behind  Waiter      // behind is woken when a follower may have fallen behind.
+	timing  atomic.Bool // A review is due within the longest lag, so behind needs no waking.
 }
 
 // watchLag makes sure of a review by the time that a follower which falls behind now has to leave.
-func (k *keeper) watchLag() {
-	if !k.timing.Load() && !k.timing.Swap(true) {
-		k.behind.Wake()
+func (im *isrManager) watchLag() {
+	if !im.timing.Load() && !im.timing.Swap(true) {
+		im.behind.Wake()
 	}
 }
 
-func (k *keeper) run(ctx context.Context) {
-	maxLag := k.manager.settings.MaxLag
+func (im *isrManager) run(ctx context.Context) {
+	maxLag := im.manager.settings.MaxLag
 	var due <-chan time.Time
 	for {
 		select {
-		case <-k.behind:
+		case <-im.behind:
 			if due == nil {
 				due = time.After(maxLag)
 			}
 			continue
-		case <-k.urgent:
+		case <-im.urgent:
 		case <-due:
 		case <-ctx.Done():
 			return
 		}
-		k.timing.Store(false)
+		im.timing.Store(false)
 		due = nil
-		if again := k.review(ctx); !again.IsZero() {
-			k.timing.Store(true)
+		if again := im.review(ctx); !again.IsZero() {
+			im.timing.Store(true)
 			due = time.After(min(max(time.Until(again), min(maxLag/10, proposalPause)), maxLag))
 		}
 	}
@@ -60,10 +60,10 @@ type proposed struct {
 	change     controller.ISRChange
 }
 
-func (k *keeper) review(ctx context.Context) (again time.Time) {
+func (im *isrManager) review(ctx context.Context) (again time.Time) {
 	var proposals []proposed
 	now := time.Now()
-	for _, p := range k.manager.all() {
+	for _, p := range im.manager.all() {
 		proposal, next := p.review(now)
 		again = earlier(again, next)
 		if proposal != nil {
@@ -71,14 +71,14 @@ func (k *keeper) review(ctx context.Context) (again time.Time) {
 		}
 	}
 	for batch := range slices.Chunk(proposals, maxISRChanges) {
-		k.submit(ctx, batch)
+		im.submit(ctx, batch)
 		again = earlier(again, time.Now().Add(proposalPause))
 	}
 	return again
 }
 
-func (k *keeper) submit(ctx context.Context, batch []proposed) {
-	m := k.manager
+func (im *isrManager) submit(ctx context.Context, batch []proposed) {
+	m := im.manager
 	changes := make([]controller.ISRChange, len(batch))
 	for i, p := range batch {
 		changes[i] = p.change
@@ -90,17 +90,17 @@ func (k *keeper) submit(ctx context.Context, batch []proposed) {
 	for i, p := range batch {
 		switch {
 		case err != nil:
-			p.settle((*leadership).lost)
+			p.reportFailure((*leadership).lost)
 		case refusals[i] != nil:
-			p.settle((*leadership).refused)
+			p.reportFailure((*leadership).refused)
 		default:
 			m.logger.Info("in-sync replicas changed", "topic", p.change.Topic, "partition", p.change.Index, "from", p.was, "to", p.change.ISR)
 		}
 	}
 }
 
-// settle reports a proposal's failure, unless a newer state has made that moot.
-func (pr proposed) settle(outcome func(*leadership, time.Time)) {
+// reportFailure reports a proposal's failure, unless a newer state has made that moot.
+func (pr proposed) reportFailure(outcome func(*leadership, time.Time)) {
 	p := pr.partition
 	p.role.RLock()
 	defer p.role.RUnlock()

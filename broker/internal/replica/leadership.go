@@ -30,7 +30,7 @@ const proposalPause = 250 * time.Millisecond
 
 type leadership struct {
 	self       int32
-	epochStart int64 // the log's end when the epoch began
+	epochStart int64 // epochStart is where the log ended when the epoch began.
 	maxLag     time.Duration
 	// eligible reports whether the controller would let a node join, going by this node's view.
 	eligible func(node int32, brokerEpoch int64) bool
@@ -41,34 +41,54 @@ type leadership struct {
 	highWatermark int64
 	followers     []follower
 
-	proposing bool      // a proposal is on its way, or is stored and not yet seen
-	inDoubt   bool      // an earlier one may have been stored, or may yet be
-	pauseEnd  time.Time // of proposalPause
+	proposing bool      // A proposal is on its way, or is stored and not yet seen.
+	inDoubt   bool      // An earlier proposal may have been stored, or may yet be.
+	pauseEnd  time.Time // No proposal is made before pauseEnd.
 }
+
+// followerState is where a follower stands with the ISR.
+//
+//	outOfSync → awaited     A fetch shows that it keeps up.
+//	awaited   → turnedDown  The store has refused a proposal.
+//	turnedDown → awaited    Another fetch shows that it keeps up.
+//	awaited, turnedDown → outOfSync  It has lagged for too long.
+//	any       → inSync      The stored ISR has it.
+//	inSync    → outOfSync   The stored ISR no longer has it.
+type followerState int
+
+const (
+	outOfSync  followerState = iota
+	awaited                  // It may join, and the high watermark waits for it so that it can.
+	turnedDown               // It may join, but the high watermark does not wait for it.
+	inSync
+)
 
 // follower is what the leader knows of another replica from its fetches.
 type follower struct {
 	id          int32
+	state       followerState
+	joining     bool // The follower is in a proposal that may be stored, whatever its state.
 	brokerEpoch int64
-	start, end  int64     // of its log; -1 until it has fetched
-	caughtUp    time.Time // when the leader last had nothing that the follower has not got now
-
-	lastFetch    time.Time
-	endAtFetch   int64 // the leader's, at lastFetch
-	told         marks // in the last reply
-	inSync       bool  // in the stored ISR
-	joining      bool  // in a proposal that may be stored
-	candidate    bool  // outside the ISR, and has kept up since it left
-	worthWaiting bool  // a candidate that the controller has not turned down since its last fetch
+	start, end  int64     // These are its log's, and -1 until it has fetched.
+	caughtUp    time.Time // The follower now has all that the leader had at this time.
+	lastFetch   time.Time
+	endAtFetch  int64         // The leader's log ended here at lastFetch.
+	sent        leaderOffsets // The last reply had these.
 }
 
-// marks are the offsets that a follower takes over from its leader.
-type marks struct{ start, highWatermark int64 }
+// isCandidate reports whether the follower is outside the ISR, and has kept up since it left.
+func (f *follower) isCandidate() bool { return f.state == awaited || f.state == turnedDown }
+
+// mayBeListed reports whether the ISR in the store may have the follower.
+func (f *follower) mayBeListed() bool { return f.state == inSync || f.joining }
+
+// leaderOffsets are the offsets that a follower takes over from its leader.
+type leaderOffsets struct{ start, highWatermark int64 }
 
 // proposal is an ISR to store over stored.Version.
 type proposal struct {
 	isr     []int32
-	joining map[int32]int64 // the broker epochs of the new members
+	joining map[int32]int64 // joining has the broker epochs of the new members.
 }
 
 // store takes the partition's state, at the start and after each change within the epoch.
@@ -85,15 +105,16 @@ func (l *leadership) store(state controller.Partition, minInSync int, now time.T
 		if id == l.self {
 			continue
 		}
-		f := follower{id: id, brokerEpoch: -1, start: -1, end: -1, caughtUp: now, told: marks{-1, -1}}
+		f := follower{id: id, brokerEpoch: -1, start: -1, end: -1, caughtUp: now, sent: leaderOffsets{-1, -1}}
 		if known := l.follower(id); known != nil {
 			f = *known
 		}
-		inSync := slices.Contains(state.ISR, id)
-		if inSync || f.inSync {
-			f.candidate, f.worthWaiting = false, false
+		if slices.Contains(state.ISR, id) {
+			f.state = inSync
+		} else if f.state == inSync {
+			f.state = outOfSync
 		}
-		f.inSync, f.joining = inSync, f.joining && !newVersion
+		f.joining = f.joining && !newVersion
 		followers = append(followers, f)
 	}
 	l.followers = followers
@@ -116,7 +137,7 @@ func (l *leadership) appended(end int64, now time.Time) {
 	}
 	for i := range l.followers {
 		if f := &l.followers[i]; f.end >= l.end {
-			f.caughtUp = now // however long ago it fetched
+			f.caughtUp = now // The follower had everything until now, however long ago it fetched.
 		}
 	}
 	l.end = end
@@ -126,7 +147,7 @@ func (l *leadership) appended(end int64, now time.Time) {
 // fetched takes a follower's word that its log agrees with the leader's from start to end.
 func (l *leadership) fetched(f *follower, brokerEpoch, start, end int64, now time.Time) {
 	if brokerEpoch < f.brokerEpoch {
-		return // from an earlier life of the node
+		return // The fetch is from an earlier life of the node.
 	}
 	keptUp := false
 	if end >= l.end {
@@ -137,11 +158,11 @@ func (l *leadership) fetched(f *follower, brokerEpoch, start, end int64, now tim
 	f.brokerEpoch = brokerEpoch
 	f.start, f.end = start, end
 	f.lastFetch, f.endAtFetch = now, l.end
-	if !f.inSync && !f.candidate && l.hasAllCommitted(f) {
+	if f.state == outOfSync && l.hasAllCommitted(f) {
 		f.caughtUp, keptUp = now, true
 	}
-	if !f.inSync && keptUp {
-		f.candidate, f.worthWaiting = true, true
+	if f.state != inSync && keptUp {
+		f.state = awaited
 	}
 	l.advance()
 }
@@ -163,7 +184,7 @@ func (l *leadership) isEligible(f *follower) bool {
 }
 
 func (l *leadership) mayJoin(f *follower) bool {
-	return f.candidate && l.hasAllCommitted(f) && l.isEligible(f)
+	return f.isCandidate() && l.hasAllCommitted(f) && l.isEligible(f)
 }
 
 func (l *leadership) hasQuorum() bool { return len(l.stored.ISR) >= l.minInSync }
@@ -175,7 +196,7 @@ func (l *leadership) advance() {
 	}
 	least := l.end
 	for i := range l.followers {
-		if f := &l.followers[i]; f.inSync || f.joining || f.worthWaiting && l.isEligible(f) {
+		if f := &l.followers[i]; f.mayBeListed() || f.state == awaited && l.isEligible(f) {
 			least = min(least, f.end)
 		}
 	}
@@ -203,11 +224,13 @@ func (l *leadership) review(now time.Time) (_ *proposal, again time.Time) {
 		f := &l.followers[i]
 		behind, deadline := f.end < l.end, f.caughtUp.Add(l.maxLag)
 		if behind && !now.Before(deadline) {
-			f.candidate, f.worthWaiting = false, false
+			if f.isCandidate() {
+				f.state = outOfSync
+			}
 			next.isr = slices.DeleteFunc(next.isr, func(id int32) bool { return id == f.id })
 			continue
 		}
-		if behind && (f.inSync || f.joining || f.candidate) {
+		if behind && (f.mayBeListed() || f.isCandidate()) {
 			again = earlier(again, deadline)
 		}
 		if l.mayJoin(f) {
@@ -219,7 +242,7 @@ func (l *leadership) review(now time.Time) (_ *proposal, again time.Time) {
 	}
 	var chosen *proposal
 	switch {
-	case slices.Equal(next.isr, l.stored.ISR) && !l.inDoubt: // storing the same ISR again ends a doubt
+	case slices.Equal(next.isr, l.stored.ISR) && !l.inDoubt: // Storing the same ISR again ends a doubt.
 	case l.proposing:
 		again = earlier(again, now.Add(proposalPause))
 	case now.Before(l.pauseEnd):
@@ -247,7 +270,10 @@ func (l *leadership) refused(now time.Time) {
 	l.proposing, l.pauseEnd = false, now.Add(proposalPause)
 	for i := range l.followers {
 		f := &l.followers[i]
-		f.joining, f.worthWaiting = f.joining && l.inDoubt, false
+		f.joining = f.joining && l.inDoubt
+		if f.state == awaited {
+			f.state = turnedDown
+		}
 	}
 	l.advance()
 }

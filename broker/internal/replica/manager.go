@@ -48,19 +48,19 @@ type Manager struct {
 	settings Settings
 	logger   *slog.Logger
 
-	ctx      context.Context // ends at Close
-	stop     context.CancelFunc
-	running  sync.WaitGroup
-	keeper   *keeper
-	unsaved  atomic.Bool // a high watermark has moved since the last checkpoint
-	moved    Waiter      // unsaved has become true
-	brokers  atomic.Pointer[[]controller.Broker]
-	warnings backoff.Throttle
-	frames   sync.Pool // of *[]byte, for the replies to fetches
+	ctx        context.Context // ctx ends at Close.
+	stop       context.CancelFunc
+	running    sync.WaitGroup
+	isrManager *isrManager
+	unsaved    atomic.Bool // A high watermark has moved since the last checkpoint.
+	moved      Waiter      // moved is woken when unsaved becomes true.
+	brokers    atomic.Pointer[[]controller.Broker]
+	warnings   backoff.Throttle
+	frames     sync.Pool // frames holds *[]byte, for the replies to fetches.
 
 	mu         sync.RWMutex
 	partitions map[metadata.TopicPartition]*Partition
-	fetchers   map[int32]*fetcher // by leader
+	fetchers   map[int32]*fetcher // fetchers has one for each leader.
 }
 
 // NewManager returns a manager without replicas. It works until ctx ends or Close is called.
@@ -70,10 +70,10 @@ func NewManager(ctx context.Context, node int32, logs *logdir.Manager, cluster C
 		moved: NewWaiter(), partitions: map[metadata.TopicPartition]*Partition{}, fetchers: map[int32]*fetcher{},
 	}
 	m.ctx, m.stop = context.WithCancel(ctx)
-	m.keeper = &keeper{manager: m, urgent: NewWaiter(), behind: NewWaiter()}
+	m.isrManager = &isrManager{manager: m, urgent: NewWaiter(), behind: NewWaiter()}
 	m.frames.New = func() any { return new([]byte) }
 	m.brokers.Store(new([]controller.Broker))
-	m.running.Go(func() { m.keeper.run(m.ctx) })
+	m.running.Go(func() { m.isrManager.run(m.ctx) })
 	m.running.Go(m.saveWatermarks)
 	return m
 }
@@ -147,13 +147,13 @@ func (m *Manager) SetBrokers(live []controller.Broker) {
 		return
 	}
 	self, _ := m.broker(m.node)
-	m.keeper.urgent.Wake()
+	m.isrManager.urgent.Wake()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, f := range m.fetchers {
 		f.checkLeader()
 		if self.Epoch != before.Epoch {
-			f.changed.Wake() // a fetch from the last registration cannot get the node back into an ISR
+			f.changed.Wake() // A fetch from the last registration cannot get the node back into an ISR.
 		}
 	}
 }
@@ -181,7 +181,7 @@ func (m *Manager) follow(leader int32, p *Partition) {
 	}
 	f := m.fetchers[leader]
 	if f == nil {
-		f = &fetcher{manager: m, leader: leader, changed: NewWaiter(), known: map[followedKey]*followed{}}
+		f = &fetcher{manager: m, leader: leader, changed: NewWaiter(), known: map[partitionKey]*fetchState{}}
 		m.fetchers[leader] = f
 		m.running.Go(func() { f.run(m.ctx) })
 	}

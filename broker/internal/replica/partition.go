@@ -20,21 +20,21 @@ type Partition struct {
 	manager *Manager
 	id      metadata.TopicPartition
 	topicID [16]byte
-	existed bool        // before the node started
-	online  atomic.Bool // log is set, and failure is not
+	existed bool        // The node had this replica before it started.
+	online  atomic.Bool // The replica is online while log is set and failure is not.
 
 	// role is read-locked across each use of the log, so that none spans a change of leader or a truncation.
-	role       sync.RWMutex
-	state      controller.Partition
-	config     log.Config
-	log        *log.Log    // It is nil until it could be opened, and is replaced after a failure.
-	failure    error       // It says why log cannot be used: the replica is deleted, or its disk has failed.
-	removed    bool        // The replica is deleted, so failure is final.
-	leadership *leadership // nil unless the node leads; leading guards its fields
-	suspended  *leadership // It is the leadership that the node had when log failed, if any.
-	agreed     atomic.Bool // a follower's log is known to be a prefix of its present leader's
+	role          sync.RWMutex
+	state         controller.Partition
+	config        log.Config
+	log           *log.Log    // log is nil until it could be opened, and is replaced after a failure.
+	failure       error       // failure says why log cannot be used: the replica is deleted, or its disk has failed.
+	removed       bool        // The replica is deleted, so failure is final.
+	leadership    *leadership // leadership is nil unless the node leads, and leading guards its fields.
+	suspended     *leadership // suspended is the leadership that the node had when log failed, if any.
+	matchesLeader atomic.Bool // A follower's log is known to be a prefix of its present leader's.
 
-	startMoved atomic.Bool // the checkpoint may lack the log's start, which no leader is told until it has it
+	startMoved atomic.Bool // The checkpoint may lack the log's start, which no leader is told until it has it.
 
 	leading sync.Mutex
 
@@ -73,7 +73,7 @@ func (p *Partition) update(state controller.Partition, config log.Config) error 
 	if !p.online.Load() {
 		err := p.open()
 		if err != nil {
-			p.follow() // the fetcher tries again, as no client will
+			p.follow() // The fetcher tries again, as no client will.
 		}
 		return err
 	}
@@ -81,7 +81,7 @@ func (p *Partition) update(state controller.Partition, config log.Config) error 
 	if newRole {
 		p.takeRole()
 	} else if p.leadership != nil {
-		p.tellState()
+		p.updateLeadership()
 	}
 	return nil
 }
@@ -129,15 +129,15 @@ func (p *Partition) resume(l *leadership) {
 	if l.proposing {
 		l.lost(now)
 	}
-	p.tellState()
+	p.updateLeadership()
 	p.lead(func(l *leadership) { l.appended(p.log.EndOffset(), now) })
-	p.manager.keeper.urgent.Wake()
+	p.manager.isrManager.urgent.Wake()
 }
 
 func (p *Partition) takeRole() {
 	m := p.manager
 	p.leadership = nil
-	p.agreed.Store(false)
+	p.matchesLeader.Store(false)
 	if p.state.Leader != m.node {
 		p.follow()
 		return
@@ -148,7 +148,7 @@ func (p *Partition) takeRole() {
 		self: m.node, epochStart: end, maxLag: m.settings.MaxLag, eligible: m.isEligible,
 		end: end, highWatermark: p.log.HighWatermark(),
 	}
-	p.tellState()
+	p.updateLeadership()
 }
 
 func (p *Partition) follow() {
@@ -157,16 +157,16 @@ func (p *Partition) follow() {
 	}
 }
 
-func (p *Partition) tellState() {
+func (p *Partition) updateLeadership() {
 	now := time.Now()
 	p.lead(func(l *leadership) {
 		l.store(p.state, p.config.MinInSyncReplicas, now)
 		if l.wantsReview(now) {
-			p.manager.keeper.urgent.Wake()
+			p.manager.isrManager.urgent.Wake()
 		}
 	})
 	if len(p.state.Replicas) > 1 {
-		p.manager.keeper.watchLag()
+		p.manager.isrManager.watchLag()
 	}
 }
 
@@ -186,7 +186,7 @@ func (p *Partition) commit(offset int64) {
 	}
 	p.log.SetHighWatermark(offset)
 	p.wake()
-	if len(p.state.Replicas) > 1 { // a lone replica starts with all of its log committed
+	if len(p.state.Replicas) > 1 { // A lone replica starts with all of its log committed.
 		p.manager.saveWatermarksSoon()
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// The times that have a special meaning in ListOffsets.
+// These times have a special meaning in ListOffsets.
 const (
 	latestOffset   = -1
 	earliestOffset = -2
@@ -23,19 +23,19 @@ const replayChunk = 1 << 20
 // Fetch is a request for the records of one partition.
 type Fetch struct {
 	Offset           int64
-	LeaderEpoch      int32 // the one the client believes current, or AnyEpoch
-	LastFetchedEpoch int32 // of the record before Offset, or AnyEpoch
+	LeaderEpoch      int32 // LeaderEpoch is the one that the client believes current, or AnyEpoch.
+	LastFetchedEpoch int32 // LastFetchedEpoch is that of the record before Offset, or AnyEpoch.
 	MaxBytes         int
-	AtLeastOne       bool // a whole batch, even if it exceeds MaxBytes
+	AtLeastOne       bool // The first batch is returned even if it exceeds MaxBytes.
 	// Led says that an earlier read for the same request found the node leading.
 	Led bool
 }
 
 // Consumer is what a consumer's fetch says of its sender.
 type Consumer struct {
-	AnyReplica bool // it can read from a follower
+	AnyReplica bool // The consumer can read from a follower.
 	Rack       string
-	Committed  bool // it reads up to the last stable offset, and drops aborted records
+	Committed  bool // The consumer reads up to the last stable offset, and drops aborted records.
 }
 
 // Follower is what a follower's fetch says of its sender.
@@ -54,12 +54,12 @@ type EpochEnd struct {
 // Fetched answers a Fetch. The caller releases Records.
 type Fetched struct {
 	Records       log.Slice
-	Aborted       []log.Aborted // in Records, for a consumer that asks
+	Aborted       []log.Aborted // Aborted has the aborted transactions in Records, for a consumer of committed records.
 	HighWatermark int64
-	Stable        int64 // the last stable offset
+	Stable        int64 // Stable is the last stable offset.
 	LogStart      int64
-	Led           bool // the node is the leader
-	More          bool // there is more to read than Records
+	Led           bool // The node is the leader.
+	More          bool // There is more to read than Records.
 	// Diverging is set, in place of Records, if the client has records that this log lacks.
 	Diverging *EpochEnd
 	// Preferred is the replica that a consumer should read from instead, or controller.NoNode.
@@ -78,7 +78,7 @@ func unfetched() Fetched {
 func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 	p.role.RLock()
 	defer p.role.RUnlock()
-	got, err := p.beginRead(f, from.AnyReplica && p.agreed.Load())
+	got, err := p.beginRead(f, from.AnyReplica && p.matchesLeader.Load())
 	if err != nil || got.Diverging != nil {
 		return got, err
 	}
@@ -113,31 +113,31 @@ func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
 	p.lead(func(l *leadership) {
 		follower := l.follower(from.Node)
 		if follower == nil {
-			err = protocol.ErrUnknownLeaderEpoch // as Kafka says it: one of the two has not heard of a reassignment
+			err = protocol.ErrUnknownLeaderEpoch // Kafka answers so when one of the two nodes has not heard of a reassignment.
 			return
 		}
 		if !f.Led {
 			p.acknowledge(l, follower, from, f.Offset)
 		}
 		got.HighWatermark = l.highWatermark
-		got.News = follower.told != marks{got.LogStart, got.HighWatermark}
-		inStep = follower.inSync && follower.end == f.Offset
+		got.News = follower.sent != leaderOffsets{got.LogStart, got.HighWatermark}
+		inStep = follower.state == inSync && follower.end == f.Offset
 	})
 	if err == nil {
 		err = got.fill(p.log.Read, f, end)
 	}
-	got.Settled = got.Settled && inStep // any other follower has yet to earn its place with each fetch
+	got.Settled = got.Settled && inStep // Any other follower has yet to earn its place with each fetch.
 	return got, err
 }
 
 func (p *Partition) acknowledge(l *leadership, f *follower, from Follower, offset int64) {
 	now := time.Now()
 	startMoved := from.LogStart != f.start
-	wasCandidate := f.candidate
-	l.appended(p.log.EndOffset(), now) // the follower may have an append that has not been reported yet
+	wasCandidate := f.isCandidate()
+	l.appended(p.log.EndOffset(), now) // The follower may have an append that has not been reported yet.
 	l.fetched(f, from.BrokerEpoch, from.LogStart, offset, now)
-	if l.wantsReview(now) || f.candidate != wasCandidate {
-		p.manager.keeper.urgent.Wake()
+	if l.wantsReview(now) || f.isCandidate() != wasCandidate {
+		p.manager.isrManager.urgent.Wake()
 	}
 	if startMoved {
 		p.commitWaiters.wake()
@@ -151,7 +151,7 @@ func (p *Partition) Told(node int32, logStart, highWatermark int64) {
 	if p.leadership != nil {
 		p.lead(func(l *leadership) {
 			if f := l.follower(node); f != nil {
-				f.told = marks{logStart, highWatermark}
+				f.sent = leaderOffsets{logStart, highWatermark}
 			}
 		})
 	}
@@ -218,7 +218,7 @@ func (p *Partition) nearest(rack string, offset int64) int32 {
 	p.leading.Lock()
 	defer p.leading.Unlock()
 	for _, f := range p.leadership.followers {
-		if b, _ := p.manager.broker(f.id); f.inSync && b.Rack == rack && !b.Draining && f.start <= offset && f.end > bestEnd {
+		if b, _ := p.manager.broker(f.id); f.state == inSync && b.Rack == rack && !b.Draining && f.start <= offset && f.end > bestEnd {
 			best, bestEnd = f.id, f.end
 		}
 	}

@@ -33,12 +33,12 @@ func (p *Partition) checkQuorum(code protocol.Error) error {
 
 // Appended says where a batch went.
 type Appended struct {
-	Base, End     int64 // End is the offset after its last record
+	Base, End     int64 // End is the offset after the batch's last record.
 	LogAppendTime int64
 	LogStart      int64
 	LeaderEpoch   int32
-	Duplicate     bool // the log already had the batch
-	Committed     bool // there is no need to wait
+	Duplicate     bool // The log already had the batch.
+	Committed     bool // The high watermark has passed the batch already.
 }
 
 // Append writes a batch, which it patches in place, as the leader in epoch.
@@ -62,7 +62,7 @@ func (p *Partition) write(epoch int32, appendToLog func() (log.Appended, error))
 	var now time.Time
 	if len(p.state.Replicas) > 1 {
 		now = time.Now()
-		defer p.manager.keeper.watchLag()
+		defer p.manager.isrManager.watchLag()
 		p.appendWaiters.wake()
 	}
 	p.lead(func(l *leadership) { l.appended(end, now) })
@@ -100,7 +100,7 @@ type Deletion struct {
 	Partition *Partition
 	Offset    int64
 
-	// Set by DeleteRecords.
+	// DeleteRecords sets these.
 	Start int64
 	Err   error
 }
@@ -124,7 +124,7 @@ func (m *Manager) DeleteRecords(deletions []Deletion) {
 	for i, err := range m.logs.SaveStarts(names...) {
 		d := &deletions[i]
 		d.Err = cmp.Or(d.Err, err)
-		d.Partition.wake() // only now, so that a follower hears of many in one fetch
+		d.Partition.wake() // Waking comes last, so that a follower hears of many starts in one fetch.
 	}
 }
 
@@ -134,7 +134,7 @@ func (p *Partition) deleteBefore(offset int64) (start int64, err error) {
 	if err := p.checkLeader(AnyEpoch); err != nil {
 		return -1, err
 	}
-	p.startMoved.Store(true) // the node may be a follower before that is saved
+	p.startMoved.Store(true) // The node may be a follower before the new start is saved.
 	return p.log.DeleteBefore(offset)
 }
 
@@ -149,7 +149,7 @@ func (p *Partition) AwaitStart(ctx context.Context, start int64) error {
 		p.leading.Lock()
 		defer p.leading.Unlock()
 		return !slices.ContainsFunc(p.leadership.followers, func(f follower) bool {
-			return (f.inSync || f.joining) && f.start < start
+			return f.mayBeListed() && f.start < start
 		}), nil
 	})
 }

@@ -19,15 +19,15 @@ type Embedded struct {
 	logger *slog.Logger
 
 	mu       sync.Mutex
-	journal  *journal // nil once closed
+	journal  *journal // journal is nil once the store is closed.
 	dirs     map[string]map[string]stored
-	liveSize int64 // roughly what the persistent entries would take in a new journal
+	liveSize int64 // liveSize is roughly what the persistent entries would take in a new journal.
 	sessions map[*session]struct{}
 }
 
 type stored struct {
 	Entry
-	owner *session // nil unless ephemeral
+	owner *session // owner is nil unless the entry is ephemeral.
 }
 
 // OpenEmbedded loads the store kept in dir, or starts an empty one.
@@ -254,7 +254,7 @@ type watch struct {
 	session *session
 	dirs    []string
 	ready   chan struct{}
-	changed map[string]struct{} // guarded by the store's mu
+	changed map[string]struct{} // The store's mu guards changed.
 }
 
 func (w *watch) mark(key string) {
@@ -272,7 +272,7 @@ func (w *watch) Take(ctx context.Context) (entries []Entry, err error) {
 		for key := range maps.Keys(w.changed) {
 			entries = append(entries, s.get(key).Entry)
 		}
-		w.changed = map[string]struct{}{} // clear would keep the buckets of the first, full Take
+		w.changed = map[string]struct{}{} // Clearing the map would keep the buckets of the first, full Take.
 		return nil
 	})
 	return sorted(entries), err

@@ -43,10 +43,10 @@ type journal struct {
 	logger   *slog.Logger
 	path     string
 	lock     io.Closer
-	file     vfs.File // nil when it must be opened, and its tail checked, before the next append
-	size     int64    // of the whole records
-	torn     int64    // the bytes behind them that may not be zeros
-	reserved int64    // the size of the file
+	file     vfs.File // file is nil when it must be opened, and its tail checked, before the next append.
+	size     int64    // size is where the whole records end.
+	torn     int64    // torn counts the bytes behind size that may not be zeros.
+	reserved int64    // reserved is the size of the file.
 }
 
 func openJournal(disk vfs.FS, dir string, logger *slog.Logger, apply func(Entry)) (*journal, error) {
@@ -185,7 +185,7 @@ func (j *journal) rewrite(entries []Entry) error {
 	for chunk := range slices.Chunk(entries, 1024) {
 		data = appendRecord(data, chunk)
 	}
-	// An empty record last, so that damage to the others is not taken for a torn write.
+	// An empty record comes last, so that damage to the others is not taken for a torn write.
 	data = appendRecord(data, nil)
 
 	// Windows cannot rename a file over an open one.

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// The ways in which a write is refused. Nothing of a refused write is stored.
+// These are the ways in which a write is refused. Nothing of a refused write is stored.
 var (
 	ErrConflict = errors.New("the entry has changed since it was read")
 	ErrFenced   = errors.New("another controller has been elected")

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// syncAll calls syncfs once for each file system, as a link may lead to another.
+// syncAll calls syncfs once for each file system, as a symbolic link may lead to another.
 func (o osFS) syncAll(dirs []string) error {
 	if o.noSync {
 		return errors.ErrUnsupported

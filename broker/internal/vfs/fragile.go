@@ -14,10 +14,10 @@ import (
 // lose what was not synced. Mem has a harsher power cut, but only for all its files at once.
 type Fragile struct {
 	FS
-	refused atomic.Pointer[func()] // nil unless full
+	refused atomic.Pointer[func()] // refused is nil unless the disk is full.
 
 	mu     sync.Mutex
-	synced map[string]*atomic.Int64 // the size, at its last Sync, of each file that has been opened
+	synced map[string]*atomic.Int64 // synced has the size, at its last Sync, of each file that has been opened.
 }
 
 // NewFragile wraps disk, and takes the files that it has as synced.
@@ -89,7 +89,7 @@ func (d *Fragile) Create(name string) (File, error) {
 func (d *Fragile) wrap(file File, name string) File {
 	wrapped := &fragileFile{File: file, disk: d, name: name, synced: d.synced[name]}
 	if system, ok := file.(descriptor); ok {
-		return struct { // so that sendfile still works
+		return struct { // The descriptor is passed on, so that sendfile still works.
 			File
 			descriptor
 		}{wrapped, system}

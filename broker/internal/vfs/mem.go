@@ -15,11 +15,11 @@ import (
 // Op names an operation for a fault function.
 type Op string
 
-// The operations of a Mem and its files.
+// These are the operations of a Mem and its files.
 const (
 	OpOpen     Op = "open"
 	OpRead     Op = "read"
-	OpStat     Op = "stat" // Stat, Size and ReadDir
+	OpStat     Op = "stat" // This covers Stat, Size and ReadDir.
 	OpCreate   Op = "create"
 	OpWrite    Op = "write"
 	OpTruncate Op = "truncate"
@@ -44,10 +44,10 @@ var (
 // Mem is a file system in memory. It starts no goroutine and waits for nothing,
 // so it works inside testing/synctest.
 type Mem struct {
-	mu       sync.Mutex // guards every field, and every node
+	mu       sync.Mutex // mu guards every field, and every node.
 	root     *node
 	fault    func(Op, string) error
-	capacity int64 // negative: no limit
+	capacity int64 // A negative capacity is no limit.
 	used     int64
 	open     int
 	gone     bool
@@ -56,15 +56,15 @@ type Mem struct {
 // node is a file or, if it has entries, a directory.
 type node struct {
 	data        []byte
-	syncedSize  int64   // as of the last Sync
-	overwritten []patch // the synced bytes changed since, oldest change first
+	syncedSize  int64   // syncedSize is the size at the last Sync.
+	overwritten []patch // overwritten has the synced bytes that have changed since, oldest change first.
 	modTime     time.Time
 	open        int
 	locked      bool
 
 	entries        map[string]*node
-	durableEntries map[string]*node // as of the last SyncDir
-	changes        []change         // since then
+	durableEntries map[string]*node // durableEntries are the entries at the last SyncDir.
+	changes        []change         // changes are those since the last SyncDir.
 }
 
 type patch struct {
@@ -393,7 +393,7 @@ func (m *Mem) Lock(name string) (lock io.Closer, err error) {
 
 type memLock struct {
 	disk *Mem
-	node *node // nil once closed
+	node *node // node is nil once the lock is closed.
 }
 
 func (l *memLock) Close() error {

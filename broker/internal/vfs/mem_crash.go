@@ -77,7 +77,7 @@ func (c copier) copy(n *node) *node {
 
 func (c copier) copyEntries(entries map[string]*node) map[string]*node {
 	copies := make(map[string]*node, len(entries))
-	for _, name := range slices.Sorted(maps.Keys(entries)) { // sorted, so that a seed repeats
+	for _, name := range slices.Sorted(maps.Keys(entries)) { // The names are sorted so that a seed repeats.
 		copies[name] = c.copy(entries[name])
 	}
 	return copies
@@ -85,7 +85,7 @@ func (c copier) copyEntries(entries map[string]*node) map[string]*node {
 
 func (c copier) survivingEntries(dir *node) map[string]*node {
 	entries := maps.Clone(dir.durableEntries)
-	keep := c.random.IntN(4) // in thirds: none, some or all
+	keep := c.random.IntN(4) // Of the changes, this many thirds survive.
 	for _, step := range dir.changes {
 		if c.random.IntN(3) >= keep {
 			continue
@@ -114,7 +114,7 @@ func (c copier) survivingBytes(file *node) []byte {
 	case 2:
 		prefix := slices.Clone(file.data[:same+c.random.IntN(len(file.data)-same+1)])
 		if len(prefix) < len(synced) && len(synced) <= len(file.data) {
-			return append(prefix, synced[len(prefix):]...) // what the writes did not reach
+			return append(prefix, synced[len(prefix):]...) // The writes did not reach the rest.
 		}
 		return prefix
 	}

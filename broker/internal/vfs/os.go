@@ -16,7 +16,7 @@ func NoSync(disk FS) FS {
 	if _, ok := disk.(osFS); ok {
 		return osFS{noSync: true}
 	}
-	return disk // in memory a sync costs nothing
+	return disk // In memory a sync costs nothing.
 }
 
 type osFS struct{ noSync bool }
@@ -36,7 +36,7 @@ func (o osFS) open(name string, flags int) (File, error) {
 	return &osFile{File: file, noSync: o.noSync}, nil
 }
 
-// ReadDir does not follow links, so that RemoveAll cannot leave the directory it was given.
+// ReadDir does not follow symbolic links, so that RemoveAll cannot leave the directory it was given.
 func (osFS) ReadDir(dir string) ([]Info, error) {
 	entries, err := os.ReadDir(dir)
 	infos := make([]Info, len(entries))

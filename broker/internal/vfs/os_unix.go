@@ -53,7 +53,7 @@ func syncDir(dir string) error {
 	}
 	err = file.Sync()
 	if errors.Is(err, syscall.EINVAL) {
-		err = nil // this file system cannot sync a directory, as some shared folders cannot
+		err = nil // This file system cannot sync a directory, as some shared folders cannot.
 	}
 	return errors.Join(err, file.Close())
 }

@@ -129,7 +129,7 @@ func SwapFile(disk FS, name string, data []byte) error {
 		err = disk.Rename(temp, name)
 	}
 	if err != nil {
-		_ = disk.Remove(temp) // the next attempt overwrites it
+		_ = disk.Remove(temp) // The next attempt overwrites it.
 	}
 	return err
 }

@@ -168,6 +168,6 @@ func concurrentUpdatesAreNeverMissed(t *testing.T, a, b client) {
 		})
 	}
 	wg.Wait()
-	a.write(nil, store.AnyEpoch, put("sync/a", "", store.Absent)) // a session reads at least up to its own last write
+	a.write(nil, store.AnyEpoch, put("sync/a", "", store.Absent)) // A session reads at least up to its own last write.
 	a.holds("d", "d/count=100@100")
 }

@@ -19,7 +19,7 @@ func largeWritesAreSeenWhole(t *testing.T, a, b client) {
 	ops, random := make([]store.Op, 2000), rand.NewChaCha8([32]byte{})
 	for i := range ops {
 		ops[i] = store.Op{Key: fmt.Sprintf("d/topic/%05d", i), Value: make([]byte, 700)}
-		_, _ = random.Read(ops[i].Value) // never fails
+		_, _ = random.Read(ops[i].Value) // Read cannot fail.
 	}
 	a.write(nil, store.AnyEpoch, ops...)
 	<-w.Ready()

@@ -26,14 +26,14 @@ const (
 type dialer struct {
 	ctx      context.Context
 	servers  []string
-	attempts int // since the last handshake
+	attempts int // attempts counts the dials since the last handshake.
 	next     int
 	// roundFailed receives each time that every server has failed in turn.
 	roundFailed chan struct{}
 
 	mu      sync.Mutex
 	conn    net.Conn
-	granted time.Duration // the session timeout, once a server has granted one
+	granted time.Duration // granted is the session timeout, once a server has granted one.
 	lastErr error
 }
 
@@ -55,7 +55,7 @@ func (d *dialer) Next() (server string, restart bool) {
 		signal(d.roundFailed)
 		time.Sleep(roundPause)
 	} else if d.ctx.Err() != nil {
-		time.Sleep(roundPause) // lets its Close queue the request that it would wait a second for
+		time.Sleep(roundPause) // The pause lets the library's Close queue the request that it would wait a second for.
 	}
 	d.attempts++
 	d.next = (d.next + 1) % len(d.servers)
@@ -63,23 +63,23 @@ func (d *dialer) Next() (server string, restart bool) {
 }
 
 func (d *dialer) dial(network, address string, _ time.Duration) (net.Conn, error) {
-	patience := firstAttemptTimeout
+	limit := firstAttemptTimeout
 	if granted, _ := d.status(); granted > 0 {
-		patience = granted / time.Duration(len(d.servers)+1) // a silent server leaves time for the others
+		limit = granted / time.Duration(len(d.servers)+1) // A silent server leaves time for the others.
 	}
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(limit)
 	conn, err := (&net.Dialer{Deadline: deadline}).DialContext(d.ctx, network, address)
 	if err != nil {
 		return nil, d.failed(err)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.ctx.Err(); err != nil { // hangUp may have been and gone
+	if err := d.ctx.Err(); err != nil { // The session may have ended, and disconnect run, during the dial.
 		conn.Close()
 		return nil, err
 	}
 	d.conn = conn
-	return &greetedConn{Conn: conn, dialer: d, deadline: deadline}, nil
+	return &handshakeConn{Conn: conn, dialer: d, deadline: deadline}, nil
 }
 
 func (d *dialer) failed(err error) error {
@@ -97,7 +97,7 @@ func (d *dialer) status() (granted time.Duration, lastErr error) {
 	return d.granted, d.lastErr
 }
 
-func (d *dialer) hangUp() {
+func (d *dialer) disconnect() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.conn != nil {
@@ -105,20 +105,20 @@ func (d *dialer) hangUp() {
 	}
 }
 
-// greetedConn reads the server's handshake ahead of the library, which neither
+// handshakeConn reads the server's handshake ahead of the library, which neither
 // tells the granted timeout nor checks that it is talking to ZooKeeper.
-type greetedConn struct {
+type handshakeConn struct {
 	net.Conn
-	dialer   *dialer
-	deadline time.Time
-	greeted  bool
-	unread   []byte
+	dialer     *dialer
+	deadline   time.Time
+	shookHands bool
+	unread     []byte
 }
 
-func (c *greetedConn) Read(p []byte) (int, error) {
-	if !c.greeted {
-		c.greeted = true
-		if err := c.readGreeting(); err != nil {
+func (c *handshakeConn) Read(p []byte) (int, error) {
+	if !c.shookHands {
+		c.shookHands = true
+		if err := c.readHandshake(); err != nil {
 			return 0, c.dialer.failed(fmt.Errorf("%s did not answer as ZooKeeper does: %w", c.RemoteAddr(), err))
 		}
 	}
@@ -130,8 +130,8 @@ func (c *greetedConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// readGreeting reads a frame that starts with the protocol version and the timeout in milliseconds.
-func (c *greetedConn) readGreeting() error {
+// readHandshake reads a frame that starts with the protocol version and the timeout in milliseconds.
+func (c *handshakeConn) readHandshake() error {
 	const smallest, largest = 20, 256
 	if err := c.SetReadDeadline(c.deadline); err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 
 // FuzzZnodeRecords reads the data of a znode, and the gzipped parts that it may refer to.
 func FuzzZnodeRecords(f *testing.F) {
-	entries := marshal([]storedEntry{{Key: "topics/a", Version: 2, Text: "{}"}, {Key: "brokers/1", Version: 1, Bytes: []byte{0xff}, Lease: "7"}})
+	entries := marshal([]storedEntry{{Key: "topics/a", Version: 2, Text: "{}"}, {Key: "brokers/1", Version: 1, Bytes: []byte{0xff}, Ephemeral: "7"}})
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, _ = w.Write(entries)
@@ -43,7 +43,7 @@ func FuzzZnodeRecords(f *testing.F) {
 
 func values(entries []entry) (all [][4]any) {
 	for _, e := range entries {
-		all = append(all, [4]any{e.Key, e.Version, string(e.Value), e.lease})
+		all = append(all, [4]any{e.Key, e.Version, string(e.Value), e.ephemeral})
 	}
 	return all
 }

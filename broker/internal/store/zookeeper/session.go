@@ -2,7 +2,11 @@ package zookeeper
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/go-zookeeper/zk"
 
@@ -10,121 +14,121 @@ import (
 )
 
 // session runs one job at a time on its own goroutine, which alone changes the
-// mirror. A caller that gives up leaves its job running, so whatever it does
+// cache. A caller that gives up leaves its job running, so whatever it does
 // next sees the outcome.
 type session struct {
 	store  *Store
-	link   *link
+	client *client
 	paths  paths
-	mirror *mirror
+	cache  *cache
 	jobs   chan func()
 	// compact receives when it is this session's turn to take a snapshot.
 	compact chan struct{}
 
-	// Owned by the session's goroutine.
+	// The session's goroutine owns these.
 	opened      bool
-	onWrite     <-chan zk.Event // nil unless the watch is set
-	onEphemeral <-chan zk.Event // likewise
+	onWrite     <-chan zk.Event // onWrite is nil unless that watch is set.
+	onEphemeral <-chan zk.Event // onEphemeral is nil unless that watch is set.
 }
 
-func newSession(s *Store, l *link) *session {
-	c := &session{store: s, link: l, paths: pathsUnder(s.root), mirror: newMirror(), jobs: make(chan func()), compact: make(chan struct{}, 1)}
-	l.running.Go(c.run)
-	l.running.Go(c.compactWhenAsked)
+func newSession(s *Store, client *client) *session {
+	c := &session{store: s, client: client, paths: pathsUnder(s.root), cache: newCache(), jobs: make(chan func()), compact: make(chan struct{}, 1)}
+	client.running.Go(c.run)
+	client.running.Go(c.compactWhenAsked)
 	return c
 }
 
-func (c *session) run() {
+func (s *session) run() {
 	for {
 		select {
-		case job := <-c.jobs:
+		case job := <-s.jobs:
 			job()
 			continue
-		case <-c.onWrite:
-			c.onWrite = nil
-		case <-c.onEphemeral:
-			c.onEphemeral = nil
-		case <-c.link.recheck:
-		case <-c.link.ctx.Done():
+		case <-s.onWrite:
+			s.onWrite = nil
+		case <-s.onEphemeral:
+			s.onEphemeral = nil
+		case <-s.client.recheck:
+		case <-s.client.ctx.Done():
 			return
 		}
-		if !c.opened {
+		if !s.opened {
 			continue
 		}
-		if err := c.catchUp(); err != nil {
-			c.link.end(err) // a node must not go on with a view that has stopped
+		if err := s.catchUp(); err != nil {
+			s.client.end(err) // A node must not go on with a view that has stopped.
 		}
 	}
 }
 
-func (c *session) do(ctx context.Context, job func() error) error {
+func (s *session) do(ctx context.Context, job func() error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	result := make(chan error, 1)
 	select {
-	case c.jobs <- func() { result <- job() }:
-	case <-c.link.ctx.Done():
-		return context.Cause(c.link.ctx)
+	case s.jobs <- func() { result <- job() }:
+	case <-s.client.ctx.Done():
+		return context.Cause(s.client.ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	select {
-	case err := <-result: // the end of the session ends the job too
+	case err := <-result: // The end of the session ends the job too.
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// refresh brings the mirror up to every write that anyone has completed.
-func (c *session) refresh() error {
-	err := c.link.sync()
+// refresh brings the cache up to every write that anyone has completed.
+func (s *session) refresh() error {
+	err := s.client.sync()
 	if err == nil {
-		err = c.catchUp()
+		err = s.catchUp()
 	}
 	if err != nil {
-		c.link.end(err)
-		return context.Cause(c.link.ctx)
+		s.client.end(err)
+		return context.Cause(s.client.ctx)
 	}
 	return nil
 }
 
-func (c *session) Get(ctx context.Context, key string) (store.Entry, error) {
-	if err := c.do(ctx, c.refresh); err != nil {
+func (s *session) Get(ctx context.Context, key string) (store.Entry, error) {
+	if err := s.do(ctx, s.refresh); err != nil {
 		return store.Entry{}, err
 	}
-	return c.mirror.get(key).Entry, nil
+	return s.cache.get(key).Entry, nil
 }
 
-func (c *session) List(ctx context.Context, dir string) ([]store.Entry, error) {
-	if err := c.do(ctx, c.refresh); err != nil {
+func (s *session) List(ctx context.Context, dir string) ([]store.Entry, error) {
+	if err := s.do(ctx, s.refresh); err != nil {
 		return nil, err
 	}
-	return c.mirror.list(dir), nil
+	return s.cache.list(dir), nil
 }
 
-func (c *session) Write(ctx context.Context, epoch store.Epoch, ops ...store.Op) error {
+func (s *session) Write(ctx context.Context, epoch store.Epoch, ops ...store.Op) error {
 	ops, err := ownCopy(ops)
 	if err != nil {
 		return err
 	}
-	if err := c.do(ctx, func() error { return c.write(epoch, ops) }); err != nil {
+	if err := s.do(ctx, func() error { return s.write(epoch, ops) }); err != nil {
 		return fmt.Errorf("write to ZooKeeper: %w", err)
 	}
 	return nil
 }
 
-func (c *session) Watch(ctx context.Context, dirs ...string) (store.Watch, error) {
-	if err := c.do(ctx, c.refresh); err != nil {
+func (s *session) Watch(ctx context.Context, dirs ...string) (store.Watch, error) {
+	if err := s.do(ctx, s.refresh); err != nil {
 		return nil, err
 	}
-	return watch{c, c.mirror.follow(dirs)}, nil
+	return watch{s, s.cache.follow(dirs)}, nil
 }
 
-func (c *session) Done() <-chan struct{} { return c.link.done() }
+func (s *session) Done() <-chan struct{} { return s.client.done() }
 
-func (c *session) Close() { c.link.close() }
+func (s *session) Close() { s.client.close() }
 
 type watch struct {
 	session *session
@@ -137,5 +141,78 @@ func (w watch) Take(ctx context.Context) ([]store.Entry, error) {
 	if err := w.session.do(ctx, w.session.refresh); err != nil {
 		return nil, err
 	}
-	return w.session.mirror.take(w.changes), nil
+	return w.session.cache.take(w.changes), nil
+}
+
+type format struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+}
+
+var errLostData = errors.New("it has lost state that this node has seen; restore its data")
+
+// open checks or makes the tree, and fills the cache.
+func (s *session) open() error {
+	s.store.mu.Lock()
+	knownID, seen := s.store.id, s.store.seen
+	s.store.mu.Unlock()
+
+	if err := s.client.sync(); err != nil {
+		return err
+	}
+	data, _, err := s.client.get(s.paths.format)
+	if errors.Is(err, zk.ErrNoNode) && knownID != "" {
+		return errLostData
+	} else if errors.Is(err, zk.ErrNoNode) {
+		data, err = s.makeTree()
+	}
+	if err != nil {
+		return err
+	}
+	var f format
+	if json.Unmarshal(data, &f) != nil || f.ID == "" {
+		return fmt.Errorf("%s was not written by Ottla; choose another chroot", s.paths.format)
+	}
+	if f.Version != formatVersion {
+		return fmt.Errorf("its state has format %d, and this broker reads format %d; run the version of Ottla that wrote it", f.Version, formatVersion)
+	}
+	if err := s.catchUp(); err != nil {
+		return err
+	}
+	if knownID != "" && (f.ID != knownID || s.cache.last < seen) {
+		return errLostData
+	}
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.store.id = f.ID
+	s.store.granted, _ = s.client.dialer.status()
+	return nil
+}
+
+// makeTree returns the format znode of whichever node got there first.
+func (s *session) makeTree() ([]byte, error) {
+	var path string
+	for name := range strings.SplitSeq(s.store.root[1:], "/") {
+		path += "/" + name
+		// Looking first lets an ancestor be one that we may not write to.
+		_, _, err := s.client.get(path)
+		if errors.Is(err, zk.ErrNoNode) {
+			err = s.client.multi(create(path, nil))
+		}
+		if err != nil && !errors.Is(err, zk.ErrNodeExists) {
+			return nil, fmt.Errorf("create %s: %w", path, err)
+		}
+	}
+	err := s.client.multi(
+		create(s.paths.format, marshal(format{formatVersion, rand.Text()})),
+		create(s.paths.live, nil), create(s.paths.log, nil), create(s.paths.snapshot, marshal(record{Entries: []byte("[]")})),
+	)
+	if err != nil && !errors.Is(err, zk.ErrNodeExists) {
+		return nil, fmt.Errorf("create the znodes under %s: %w", path, err)
+	}
+	data, _, err := s.client.get(s.paths.format)
+	if errors.Is(err, zk.ErrNoNode) {
+		err = fmt.Errorf("%s holds znodes that Ottla did not make; choose another chroot", path)
+	}
+	return data, err
 }

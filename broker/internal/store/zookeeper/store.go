@@ -3,7 +3,7 @@
 // A znode for each key would not do. ZooKeeper takes 1 MB in a request, less
 // than one write of a large topic, and cannot read several znodes as of one
 // moment. So ZooKeeper holds a log of writes, and each session replays the log
-// into a mirror in memory:
+// into a cache in memory:
 //
 //	format           the layout's version, and a random id
 //	live             its data version is the number of the last write
@@ -12,17 +12,15 @@
 //	log/N.ID.PART    the entries of a write or snapshot too large for one znode
 //	snapshot         every entry as of some write; older writes are deleted
 //
-// A writer checks its conditions against its mirror, then creates log/N and
+// A writer checks its conditions against its cache, then creates log/N and
 // bumps live in one transaction, which fails if anyone has written since. One
 // read of live gives both the last write and the surviving ephemeral entries,
-// so a mirror only ever shows a state that the cluster really was in. After a
+// so a cache only ever shows a state that the cluster really was in. After a
 // lost connection, the id in the log tells a writer whether it succeeded.
 package zookeeper
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,8 +30,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/go-zookeeper/zk"
 
 	"github.com/ottla/ottla/broker/internal/store"
 )
@@ -63,8 +59,8 @@ type Store struct {
 	root    string
 
 	mu      sync.Mutex
-	id      string // of the tree; "" before the first session
-	seen    int32  // the last write that a session has read
+	id      string // id is the tree's, and empty before the first session.
+	seen    int32  // seen is the last write that a session has read.
 	granted time.Duration
 }
 
@@ -123,10 +119,10 @@ func (s *Store) SessionTimeout() time.Duration {
 // Connect starts a session, and makes the tree if this is the cluster's first.
 // An error that wraps store.ErrUnreachable may pass; the others will not.
 func (s *Store) Connect(ctx context.Context) (store.Session, error) {
-	l, err := dial(ctx, s.servers, s.config)
+	client, err := dial(ctx, s.servers, s.config)
 	var c *session
 	if err == nil {
-		c = newSession(s, l)
+		c = newSession(s, client)
 		err = c.do(ctx, c.open)
 		if err != nil {
 			c.Close()
@@ -141,79 +137,6 @@ func (s *Store) Connect(ctx context.Context) (store.Session, error) {
 		return nil, fmt.Errorf("%w: no session with ZooKeeper at %s; start it or correct the address: %v", store.ErrUnreachable, s, err) //nolint:errorlint // ErrExpired would be wrong: the caller has no session
 	}
 	return nil, fmt.Errorf("ZooKeeper at %s: %w", s, err)
-}
-
-type format struct {
-	Version int    `json:"version"`
-	ID      string `json:"id"`
-}
-
-var errLostData = errors.New("it has lost state that this node has seen; restore its data")
-
-// open checks or makes the tree, and fills the mirror.
-func (c *session) open() error {
-	c.store.mu.Lock()
-	knownID, seen := c.store.id, c.store.seen
-	c.store.mu.Unlock()
-
-	if err := c.link.sync(); err != nil {
-		return err
-	}
-	data, _, err := c.link.get(c.paths.format)
-	if errors.Is(err, zk.ErrNoNode) && knownID != "" {
-		return errLostData
-	} else if errors.Is(err, zk.ErrNoNode) {
-		data, err = c.makeTree()
-	}
-	if err != nil {
-		return err
-	}
-	var f format
-	if json.Unmarshal(data, &f) != nil || f.ID == "" {
-		return fmt.Errorf("%s was not written by Ottla; choose another chroot", c.paths.format)
-	}
-	if f.Version != formatVersion {
-		return fmt.Errorf("its state has format %d, and this broker reads format %d; run the version of Ottla that wrote it", f.Version, formatVersion)
-	}
-	if err := c.catchUp(); err != nil {
-		return err
-	}
-	if knownID != "" && (f.ID != knownID || c.mirror.last < seen) {
-		return errLostData
-	}
-	c.store.mu.Lock()
-	defer c.store.mu.Unlock()
-	c.store.id = f.ID
-	c.store.granted, _ = c.link.dialer.status()
-	return nil
-}
-
-// makeTree returns the format znode of whichever node got there first.
-func (c *session) makeTree() ([]byte, error) {
-	var path string
-	for name := range strings.SplitSeq(c.store.root[1:], "/") {
-		path += "/" + name
-		// Looking first lets an ancestor be one that we may not write to.
-		_, _, err := c.link.get(path)
-		if errors.Is(err, zk.ErrNoNode) {
-			err = c.link.multi(create(path, nil))
-		}
-		if err != nil && !errors.Is(err, zk.ErrNodeExists) {
-			return nil, fmt.Errorf("create %s: %w", path, err)
-		}
-	}
-	err := c.link.multi(
-		create(c.paths.format, marshal(format{formatVersion, rand.Text()})),
-		create(c.paths.live, nil), create(c.paths.log, nil), create(c.paths.snapshot, marshal(record{Entries: []byte("[]")})),
-	)
-	if err != nil && !errors.Is(err, zk.ErrNodeExists) {
-		return nil, fmt.Errorf("create the znodes under %s: %w", path, err)
-	}
-	data, _, err := c.link.get(c.paths.format)
-	if errors.Is(err, zk.ErrNoNode) {
-		err = fmt.Errorf("%s holds znodes that Ottla did not make; choose another chroot", path)
-	}
-	return data, err
 }
 
 func (s *Store) noteSeen(write int32) {

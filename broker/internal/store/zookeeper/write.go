@@ -1,6 +1,8 @@
 package zookeeper
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -34,13 +36,13 @@ func ownCopy(ops []store.Op) ([]store.Op, error) {
 	return ops, nil
 }
 
-// write starts from the mirror as it is, which is nearly always current. Only a
-// refreshed mirror is reason to refuse.
-func (c *session) write(epoch store.Epoch, ops []store.Op) error {
+// write starts from the cache as it is, which is nearly always current. Only a
+// refreshed cache is reason to refuse.
+func (s *session) write(epoch store.Epoch, ops []store.Op) error {
 	for fresh := false; ; fresh = true {
-		entries, leaseOps, err := c.plan(epoch, ops)
+		entries, ephemeralOps, err := s.plan(epoch, ops)
 		if err == nil && len(entries) > 0 {
-			if stored, err := c.commit(entries, leaseOps); stored || err != nil {
+			if stored, err := s.commit(entries, ephemeralOps); stored || err != nil {
 				return err
 			}
 			continue
@@ -48,34 +50,34 @@ func (c *session) write(epoch store.Epoch, ops []store.Op) error {
 		if fresh {
 			return err
 		}
-		if err := c.refresh(); err != nil {
+		if err := s.refresh(); err != nil {
 			return err
 		}
 	}
 }
 
-// plan checks ops against the mirror. It returns the entries that they lead to,
-// and what must happen to leases in the same transaction.
-func (c *session) plan(epoch store.Epoch, ops []store.Op) (entries []entry, leaseOps []any, err error) {
-	if epoch != store.AnyEpoch && store.Version(epoch) != c.mirror.get(store.EpochKey).Version {
+// plan checks ops against the cache. It returns the entries that they lead to,
+// and what must happen to ephemeral znodes in the same transaction.
+func (s *session) plan(epoch store.Epoch, ops []store.Op) (entries []entry, ephemeralOps []any, err error) {
+	if epoch != store.AnyEpoch && store.Version(epoch) != s.cache.get(store.EpochKey).Version {
 		return nil, nil, store.ErrFenced
 	}
 	for _, op := range ops {
-		e := c.mirror.get(op.Key)
+		e := s.cache.get(op.Key)
 		if e.Version != op.Version || (op.Delete || op.Check) && e.Version == store.Absent {
 			return nil, nil, fmt.Errorf("%s: %w", op.Key, store.ErrConflict)
 		}
-		// A lease can end without a write, so the transaction has to look at it.
-		switch path := c.paths.live + "/"; {
-		case e.lease != "" && op.Delete:
-			leaseOps = append(leaseOps, &zk.DeleteRequest{Path: path + e.lease, Version: anyVersion})
-		case e.lease != "":
-			leaseOps = append(leaseOps, &zk.CheckVersionRequest{Path: path + e.lease, Version: anyVersion})
+		// An ephemeral znode can end without a write, so the transaction has to look at it.
+		switch path := s.paths.live + "/"; {
+		case e.ephemeral != "" && op.Delete:
+			ephemeralOps = append(ephemeralOps, &zk.DeleteRequest{Path: path + e.ephemeral, Version: anyVersion})
+		case e.ephemeral != "":
+			ephemeralOps = append(ephemeralOps, &zk.CheckVersionRequest{Path: path + e.ephemeral, Version: anyVersion})
 		case e.Version == store.Absent && op.Ephemeral:
-			e.lease = fmt.Sprintf("%s@%d", url.QueryEscape(op.Key), c.mirror.last+1)
-			lease := create(path+e.lease, nil)
-			lease.Flags = zk.FlagEphemeral
-			leaseOps = append(leaseOps, lease)
+			e.ephemeral = fmt.Sprintf("%s@%d", url.QueryEscape(op.Key), s.cache.last+1)
+			ephemeral := create(path+e.ephemeral, nil)
+			ephemeral.Flags = zk.FlagEphemeral
+			ephemeralOps = append(ephemeralOps, ephemeral)
 		}
 		if op.Check {
 			continue
@@ -86,35 +88,35 @@ func (c *session) plan(epoch store.Epoch, ops []store.Op) (entries []entry, leas
 		}
 		entries = append(entries, e)
 	}
-	return entries, leaseOps, nil
+	return entries, ephemeralOps, nil
 }
 
-// commit tries to make entries the write after the mirror's last. If the mirror
+// commit tries to make entries the write after the cache's last. If the cache
 // turns out to be behind, it is refreshed and nothing is stored.
-func (c *session) commit(entries []entry, leaseOps []any) (stored bool, err error) {
-	last := c.mirror.last
-	leases := len(c.mirror.leases)
+func (s *session) commit(entries []entry, ephemeralOps []any) (stored bool, err error) {
+	last := s.cache.last
+	ephemerals := len(s.cache.ephemerals)
 	id := rand.Text()
 	if last == math.MaxInt32 {
 		return false, fmt.Errorf("the store has taken the %d writes that ZooKeeper can count", last)
 	}
-	data, err := c.stage(last+1, id, entries)
+	data, err := s.stage(last+1, id, entries)
 	if err != nil {
 		return false, err
 	}
-	ops := append([]any{&zk.SetDataRequest{Path: c.paths.live, Version: last}, create(c.paths.write(last+1), data)}, leaseOps...)
+	ops := append([]any{&zk.SetDataRequest{Path: s.paths.live, Version: last}, create(s.paths.write(last+1), data)}, ephemeralOps...)
 	sends := 0
-	refusal := c.link.call(func() error {
+	refusal := s.client.call(func() error {
 		sends++
-		_, err := c.link.conn.Multi(ops...)
+		_, err := s.client.conn.Multi(ops...)
 		return err
 	})
 	if errors.Is(refusal, zk.ErrBadVersion) && sends > 1 {
 		// The write that came first may be this one, whose answer was lost.
-		first, _, err := c.read(c.paths.write(last + 1))
+		first, _, err := s.read(s.paths.write(last + 1))
 		if err != nil {
-			c.link.end(fmt.Errorf("cannot learn whether a write was stored: %w", err))
-			return false, context.Cause(c.link.ctx)
+			s.client.end(fmt.Errorf("cannot learn whether a write was stored: %w", err))
+			return false, context.Cause(s.client.ctx)
 		}
 		if first.ID == id {
 			refusal = nil
@@ -122,24 +124,54 @@ func (c *session) commit(entries []entry, leaseOps []any) (stored bool, err erro
 	}
 	switch {
 	case refusal == nil:
-		c.committed()
+		s.committed()
 		return true, nil
 	case !errors.Is(refusal, zk.ErrBadVersion) && !errors.Is(refusal, zk.ErrNoNode):
 		return false, refusal
 	}
-	err = c.refresh()
-	if err == nil && c.mirror.last == last && len(c.mirror.leases) == leases {
-		err = refusal // nothing has changed that another try could get past
+	err = s.refresh()
+	if err == nil && s.cache.last == last && len(s.cache.ephemerals) == ephemerals {
+		err = refusal // Nothing has changed that another try could get past.
 	}
 	return false, err
 }
 
 // committed follows a write that is stored, whatever happens now.
-func (c *session) committed() {
-	snapshotDue := (c.mirror.last+1)%snapshotInterval == 0
-	if err := c.catchUp(); err != nil {
-		c.link.end(err)
+func (s *session) committed() {
+	snapshotDue := (s.cache.last+1)%snapshotInterval == 0
+	if err := s.catchUp(); err != nil {
+		s.client.end(err)
 	} else if snapshotDue {
-		signal(c.compact)
+		signal(s.compact)
 	}
+}
+
+// stage stores the parts that entries need, if any, and returns the record that
+// stands for them. Nobody looks at the parts until the record is stored.
+func (s *session) stage(number int32, id string, entries []entry) ([]byte, error) {
+	stored := make([]storedEntry, len(entries))
+	for i, e := range entries {
+		stored[i] = storedEntry{Key: e.Key, Version: e.Version, Ephemeral: e.ephemeral}
+		if utf8.Valid(e.Value) {
+			stored[i].Text = string(e.Value)
+		} else {
+			stored[i].Bytes = e.Value
+		}
+	}
+	r, plain := record{Number: number, ID: id}, marshal(stored)
+	if len(plain) <= maxInline {
+		r.Entries = plain
+		return marshal(r), nil
+	}
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = w.Write(plain) // A buffer takes everything.
+	_ = w.Close()
+	for part := range slices.Chunk(packed.Bytes(), partSize) {
+		if err := s.client.multi(create(s.paths.part(r, r.Parts), part)); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+			return nil, err
+		}
+		r.Parts++
+	}
+	return marshal(r), nil
 }
