@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -58,6 +59,9 @@ func (l *loader) takeOAuth() oauthSettings {
 }
 
 func (l *loader) oauthBearer(o oauthSettings) sasl.Mechanism {
+	if host, _, err := net.SplitHostPort(o.grant.TokenURL); err == nil && (host == "localhost" || net.ParseIP(host).IsLoopback()) {
+		o.grant.TokenURL = "http://" + o.grant.TokenURL // So librdkafka reads it, and Google's guide relies on that.
+	}
 	endpoint, err := url.Parse(o.grant.TokenURL)
 	switch {
 	case err == nil && endpoint.Scheme == "file":
@@ -79,7 +83,7 @@ func (l *loader) oauthBearer(o oauthSettings) sasl.Mechanism {
 			l.fail("the identity provider's trust store", "%w", err)
 		}
 	}
-	p := &provider{grant: &o.grant, client: &http.Client{Transport: transport}, turn: make(chan struct{}, 1)}
+	p := &provider{grant: &o.grant, client: &http.Client{Transport: wholeSeconds{transport}}, turn: make(chan struct{}, 1)}
 	return sasl.OAuthBearer(p.token, o.extensions)
 }
 
