@@ -58,6 +58,8 @@ type Op struct {
 	Check bool
 	// Ephemeral makes a new key last only as long as the session that writes it.
 	Ephemeral bool
+	// Secret marks a value that decides who may do what. A store that strangers can reach refuses it.
+	Secret bool
 }
 
 // Store gives out sessions.

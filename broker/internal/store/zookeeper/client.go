@@ -33,6 +33,7 @@ type client struct {
 	logger *slog.Logger
 	dialer *dialer
 	conn   *zk.Conn
+	acl    []zk.ACL // Every znode that the client makes gets this ACL.
 	// recheck receives after each handshake and heartbeat. The library can miss
 	// a watch event while it reconnects, so these are the times to look anyway.
 	recheck chan struct{}
@@ -43,7 +44,7 @@ type client struct {
 }
 
 func dial(ctx context.Context, servers []string, config Config) (*client, error) {
-	c := &client{logger: config.Logger, recheck: make(chan struct{}, 1)}
+	c := &client{logger: config.Logger, acl: config.acl(), recheck: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.dialer = newDialer(c.ctx, servers)
 	conn, events, err := zk.Connect(servers, min(config.SessionTimeout, maxSessionTimeout),
@@ -72,6 +73,11 @@ func dial(ctx context.Context, servers []string, config Config) (*client, error)
 	c.expires.Store(new(time.Now().Add(timeout)))
 	c.running.Go(func() { c.keepAlive(timeout) })
 	return c, nil
+}
+
+// logIn needs doing only once, as the library repeats it on each new connection.
+func (c *client) logIn(user, password string) error {
+	return c.call(func() error { return c.conn.AddAuth("digest", []byte(user+":"+password)) })
 }
 
 func (c *client) awaitSession(ctx context.Context, limit time.Duration) error {
@@ -235,6 +241,6 @@ func (c *client) multi(ops ...any) error {
 	})
 }
 
-func create(path string, data []byte) *zk.CreateRequest {
-	return &zk.CreateRequest{Path: path, Data: data, Acl: zk.WorldACL(zk.PermAll)}
+func (c *client) create(path string, data []byte) *zk.CreateRequest {
+	return &zk.CreateRequest{Path: path, Data: data, Acl: c.acl}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-zookeeper/zk"
@@ -109,6 +110,11 @@ func (s *session) List(ctx context.Context, dir string) ([]store.Entry, error) {
 }
 
 func (s *session) Write(ctx context.Context, epoch store.Epoch, ops ...store.Op) error {
+	if slices.ContainsFunc(ops, func(op store.Op) bool { return op.Secret }) {
+		if err := s.store.CheckSecrets(); err != nil {
+			return err
+		}
+	}
 	ops, err := ownCopy(ops)
 	if err != nil {
 		return err
@@ -157,6 +163,12 @@ func (s *session) open() error {
 	knownID, seen := s.store.id, s.store.seen
 	s.store.mu.Unlock()
 
+	config := &s.store.config
+	if config.User != "" {
+		if err := s.client.logIn(config.User, config.Password); err != nil {
+			return fmt.Errorf("log in: %w", err)
+		}
+	}
 	if err := s.client.sync(); err != nil {
 		return err
 	}
@@ -175,6 +187,11 @@ func (s *session) open() error {
 	}
 	if f.Version != formatVersion {
 		return fmt.Errorf("its state has format %d, and this broker reads format %d; run the version of Ottla that wrote it", f.Version, formatVersion)
+	}
+	if config.SetACL && knownID == "" {
+		if err := s.client.restrict(s.store.root); err != nil {
+			return err
+		}
 	}
 	if err := s.catchUp(); err != nil {
 		return err
@@ -197,15 +214,19 @@ func (s *session) makeTree() ([]byte, error) {
 		// Looking first lets an ancestor be one that we may not write to.
 		_, _, err := s.client.get(path)
 		if errors.Is(err, zk.ErrNoNode) {
-			err = s.client.multi(create(path, nil))
+			request := s.client.create(path, nil)
+			if path != s.store.root {
+				request.Acl = zk.WorldACL(zk.PermAll) // Other clusters may share an ancestor, which holds no data.
+			}
+			err = s.client.multi(request)
 		}
 		if err != nil && !errors.Is(err, zk.ErrNodeExists) {
 			return nil, fmt.Errorf("create %s: %w", path, err)
 		}
 	}
 	err := s.client.multi(
-		create(s.paths.format, marshal(format{formatVersion, rand.Text()})),
-		create(s.paths.live, nil), create(s.paths.log, nil), create(s.paths.snapshot, marshal(record{Entries: []byte("[]")})),
+		s.client.create(s.paths.format, marshal(format{formatVersion, rand.Text()})),
+		s.client.create(s.paths.live, nil), s.client.create(s.paths.log, nil), s.client.create(s.paths.snapshot, marshal(record{Entries: []byte("[]")})),
 	)
 	if err != nil && !errors.Is(err, zk.ErrNodeExists) {
 		return nil, fmt.Errorf("create the znodes under %s: %w", path, err)

@@ -48,7 +48,13 @@ type Config struct {
 	SessionTimeout time.Duration
 	// ConnectTimeout is how long Connect keeps trying. With zero it tries each server once.
 	ConnectTimeout time.Duration
-	Logger         *slog.Logger
+	// User and Password, unless empty, are a login in ZooKeeper's digest scheme.
+	User, Password string
+	// SetACL opens the chroot and every znode in it to that login alone.
+	SetACL bool
+	// AllowOpen lets secrets be kept without SetACL, though a server is beyond loopback.
+	AllowOpen bool
+	Logger    *slog.Logger
 }
 
 // Store is a store.Store. It remembers how far its sessions have read, and
@@ -67,6 +73,9 @@ type Store struct {
 // New checks a configuration. It does no I/O.
 func New(config Config) (*Store, error) {
 	servers, root, err := parseConnect(config.Connect)
+	if err == nil {
+		err = config.checkLogin()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +145,7 @@ func (s *Store) Connect(ctx context.Context) (store.Session, error) {
 	case c == nil || errors.Is(err, store.ErrExpired):
 		return nil, fmt.Errorf("%w: no session with ZooKeeper at %s; start it or correct the address: %v", store.ErrUnreachable, s, err) //nolint:errorlint // ErrExpired would be wrong: the caller has no session
 	}
-	return nil, fmt.Errorf("ZooKeeper at %s: %w", s, err)
+	return nil, fmt.Errorf("ZooKeeper at %s: %w", s, s.config.explainRefusal(err))
 }
 
 func (s *Store) noteSeen(write int32) {

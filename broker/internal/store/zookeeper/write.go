@@ -75,7 +75,7 @@ func (s *session) plan(epoch store.Epoch, ops []store.Op) (entries []entry, ephe
 			ephemeralOps = append(ephemeralOps, &zk.CheckVersionRequest{Path: path + e.ephemeral, Version: anyVersion})
 		case e.Version == store.Absent && op.Ephemeral:
 			e.ephemeral = fmt.Sprintf("%s@%d", url.QueryEscape(op.Key), s.cache.last+1)
-			ephemeral := create(path+e.ephemeral, nil)
+			ephemeral := s.client.create(path+e.ephemeral, nil)
 			ephemeral.Flags = zk.FlagEphemeral
 			ephemeralOps = append(ephemeralOps, ephemeral)
 		}
@@ -104,7 +104,7 @@ func (s *session) commit(entries []entry, ephemeralOps []any) (stored bool, err 
 	if err != nil {
 		return false, err
 	}
-	ops := append([]any{&zk.SetDataRequest{Path: s.paths.live, Version: last}, create(s.paths.write(last+1), data)}, ephemeralOps...)
+	ops := append([]any{&zk.SetDataRequest{Path: s.paths.live, Version: last}, s.client.create(s.paths.write(last+1), data)}, ephemeralOps...)
 	sends := 0
 	refusal := s.client.call(func() error {
 		sends++
@@ -168,7 +168,7 @@ func (s *session) stage(number int32, id string, entries []entry) ([]byte, error
 	_, _ = w.Write(plain) // A buffer takes everything.
 	_ = w.Close()
 	for part := range slices.Chunk(packed.Bytes(), partSize) {
-		if err := s.client.multi(create(s.paths.part(r, r.Parts), part)); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+		if err := s.client.multi(s.client.create(s.paths.part(r, r.Parts), part)); err != nil && !errors.Is(err, zk.ErrNodeExists) {
 			return nil, err
 		}
 		r.Parts++
