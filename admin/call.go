@@ -13,11 +13,9 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -63,7 +61,7 @@ func send[R kmsg.Response, K comparable, V any](ctx context.Context, x *exchange
 	if err != nil {
 		return resp, transient(err)
 	}
-	reply, err := to.Do(ctx, req, conn.Options{})
+	reply, err := x.admin.client.Do(ctx, to, req, conn.Options{})
 	switch {
 	case err == nil:
 		return reply.(R), nil
@@ -90,25 +88,18 @@ func (p passing) Unwrap() error { return p.error }
 
 // transient marks the failure of a connection.
 func transient(err error) error {
-	if conn.IsFatal(err) || errors.Is(err, metadata.ErrClusterChanged) {
+	if !core.Retriable(err) {
 		return err
 	}
 	return passing{err}
 }
 
-// mayPass is narrower than protocol.Error.Retriable, by which a missing topic is worth waiting for.
 func mayPass(err error) bool {
 	if _, ok := errors.AsType[passing](err); ok {
 		return true
 	}
-	switch code, _ := errors.AsType[protocol.Error](err); code {
-	case protocol.ErrNotController, protocol.ErrRequestTimedOut, protocol.ErrNetworkException, protocol.ErrThrottlingQuotaExceeded,
-		protocol.ErrNotLeaderOrFollower, protocol.ErrLeaderNotAvailable, protocol.ErrReplicaNotAvailable, protocol.ErrKafkaStorageError,
-		protocol.ErrFencedLeaderEpoch, protocol.ErrUnknownLeaderEpoch, protocol.ErrOffsetNotAvailable,
-		protocol.ErrNotCoordinator, protocol.ErrCoordinatorNotAvailable, protocol.ErrCoordinatorLoadInProgress:
-		return true
-	}
-	return false
+	code, _ := errors.AsType[protocol.Error](err)
+	return core.RetriableForAdmin(code)
 }
 
 // leavesDoubt reports whether a controller may answer with err for a change that is made all the same.
@@ -122,9 +113,11 @@ func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, 
 	defer cancel()
 	done, failed = map[K]V{}, map[K]error{}
 	unsure := map[K]bool{}
-	pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
-	left := distinct(keys)
-	for round := 0; len(left) > 0 && ctx.Err() == nil && a.life.Err() == nil; round++ {
+	left := core.Distinct(keys)
+	_ = core.Retry{Rule: mayPass}.Do(ctx, func(ctx context.Context) error { // Each key keeps its own error.
+		if len(left) == 0 || a.life.Err() != nil {
+			return nil
+		}
 		for _, x := range c.round(ctx, a, left) {
 			for _, key := range x.keys {
 				err := x.failed[key]
@@ -139,11 +132,12 @@ func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, 
 			}
 		}
 		left = slices.DeleteFunc(left, func(key K) bool { return !mayPass(failed[key]) })
-		if len(left) > 0 {
-			a.client.RequestRefresh() // which leaves a broker that has stopped hearing news
-			_ = core.Sleep(ctx, pause.Delay(round))
+		if len(left) == 0 {
+			return nil
 		}
-	}
+		a.client.RequestRefresh() // Refreshes without news move the client off a broker that is cut off.
+		return failed[left[0]]
+	})
 	for _, key := range left {
 		failed[key] = a.gaveUp(ctx, failed[key])
 	}
@@ -220,21 +214,11 @@ func askOnce[V any](ctx context.Context, a *Admin, op string, route router[none]
 	return done[none{}], nil
 }
 
-// distinct returns a copy without repeats, which brokers refuse.
-func distinct[K comparable](keys []K) []K {
-	seen := make(map[K]bool, len(keys))
-	return slices.DeleteFunc(slices.Clone(keys), func(key K) bool {
-		again := seen[key]
-		seen[key] = true
-		return again
-	})
-}
-
 func keysOf[K comparable, V any](m map[K]V) []K { return slices.Collect(maps.Keys(m)) }
 
 // inOrder returns the values that m has for keys.
 func inOrder[K comparable, V any](m map[K]V, keys []K) (values []V) {
-	for _, key := range distinct(keys) {
+	for _, key := range core.Distinct(keys) {
 		if value, ok := m[key]; ok {
 			values = append(values, value)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -96,7 +97,7 @@ func (a *Admin) elect(ctx context.Context, kind int8, partitions []metadata.Topi
 		route: toController[metadata.TopicPartition],
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, bool]) error {
 			req := &kmsg.ElectLeadersRequest{ElectionType: kind}
-			for topic, numbers := range byTopic(x.keys) {
+			for topic, numbers := range core.ByTopic(slices.Values(x.keys)) {
 				req.Topics = append(req.Topics, kmsg.ElectLeadersRequestTopic{Topic: topic, Partitions: numbers})
 			}
 			resp, err := send[*kmsg.ElectLeadersResponse](ctx, x, req)
@@ -116,7 +117,7 @@ func (a *Admin) elect(ctx context.Context, kind int8, partitions []metadata.Topi
 		},
 	}.run(ctx, a, partitions)
 	maps.DeleteFunc(moved, func(_ metadata.TopicPartition, changed bool) bool { return !changed })
-	return slices.SortedFunc(maps.Keys(moved), comparePartitions), report("elect leaders", failed)
+	return slices.SortedFunc(maps.Keys(moved), core.ComparePartitions), report("elect leaders", failed)
 }
 
 // Reassign starts to move each partition to the nodes given, its preferred leader
@@ -126,7 +127,7 @@ func (a *Admin) Reassign(ctx context.Context, replicas map[metadata.TopicPartiti
 		route: toController[metadata.TopicPartition],
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
 			req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-			for name, numbers := range byTopic(x.keys) {
+			for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
 				topic := kmsg.AlterPartitionAssignmentsRequestTopic{Topic: name}
 				for _, number := range numbers {
 					topic.Partitions = append(topic.Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: number, Replicas: replicas[partitionOf(name, number)]})
@@ -171,7 +172,7 @@ func (a *Admin) ListReassignments(ctx context.Context) ([]Reassignment, error) {
 				moves = append(moves, Reassignment{partitionOf(topic.Topic, p.Partition), p.Replicas, p.AddingReplicas, p.RemovingReplicas})
 			}
 		}
-		slices.SortFunc(moves, func(a, b Reassignment) int { return comparePartitions(a.TopicPartition, b.TopicPartition) })
+		slices.SortFunc(moves, func(a, b Reassignment) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
 		return moves, refusal(resp.ErrorCode, resp.ErrorMessage)
 	})
 }

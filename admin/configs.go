@@ -90,7 +90,7 @@ func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope
 		for _, r := range resp.Resources {
 			var configs []ConfigEntry
 			for _, c := range r.Configs {
-				configs = append(configs, ConfigEntry{Name: c.Name, Value: text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
+				configs = append(configs, ConfigEntry{Name: c.Name, Value: wire.Text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
 			}
 			slices.SortFunc(configs, func(a, b ConfigEntry) int { return cmp.Compare(a.Name, b.Name) })
 			x.settle(Scope{r.ResourceType, r.ResourceName}, configs, refusal(r.ErrorCode, r.ErrorMessage))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -67,7 +68,7 @@ func report[K comparable](op string, failed map[K]error) error {
 
 // refusal returns the error for a code and the broker's own words, or nil for 0.
 func refusal(code int16, message *string) error {
-	if code == 0 || text(message) == "" {
+	if code == 0 || wire.Text(message) == "" {
 		return protocol.ErrorFor(code)
 	}
 	return explained{protocol.Error(code), *message}
@@ -88,10 +89,3 @@ func (e explained) Error() string {
 }
 
 func (e explained) Unwrap() error { return e.code }
-
-func text(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
-}

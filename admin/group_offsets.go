@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -19,7 +21,7 @@ func (a *Admin) SetOffsets(ctx context.Context, group string, offsets map[metada
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
 			req := kmsg.NewPtrOffsetCommitRequest()
 			req.Group = group
-			for name, numbers := range byTopic(x.keys) {
+			for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
 				topic := kmsg.OffsetCommitRequestTopic{Topic: name}
 				for _, number := range numbers {
 					p := kmsg.NewOffsetCommitRequestTopicPartition()
@@ -64,7 +66,7 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...m
 		route: toCoordinatorOf[metadata.TopicPartition](group),
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
 			req := &kmsg.OffsetDeleteRequest{Group: group}
-			for name, numbers := range byTopic(x.keys) {
+			for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
 				topic := kmsg.OffsetDeleteRequestTopic{Topic: name}
 				for _, number := range numbers {
 					topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: number})

@@ -10,6 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -78,7 +80,7 @@ func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, err
 	defer cancel()
 	first, cancelFirst := leavingTime(ctx)
 	defer cancelFirst()
-	done, failed := call[string, Group]{route: toCoordinators(ofGroups), ask: describeGroups}.run(first, a, ids)
+	done, failed := call[string, Group]{route: toCoordinators(core.OfGroup), ask: describeGroups}.run(first, a, ids)
 	groups := inOrder(done, ids)
 	maps.Copy(failed, a.measureLag(ctx, groups))
 	return groups, report("describe groups", failed)
@@ -130,7 +132,7 @@ func describeConsumerGroups(ctx context.Context, x *exchange[string, Group]) (ma
 		}
 		group := Group{ID: g.Group, Type: consumerGroup, State: g.State, Assignor: g.AssignorName}
 		for _, m := range g.Members {
-			member := Member{ID: m.MemberID, InstanceID: text(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
+			member := Member{ID: m.MemberID, InstanceID: wire.Text(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
 			for _, topic := range m.Assignment.TopicPartitions {
 				member.Partitions = appendPartitions(member.Partitions, topic.Topic, topic.Partitions)
 			}
@@ -161,7 +163,7 @@ func describeClassicGroups(ctx context.Context, x *exchange[string, Group], grou
 		}
 		group := Group{ID: g.Group, Type: classicGroup, State: g.State, Assignor: g.Protocol}
 		for _, m := range g.Members {
-			member := Member{ID: m.MemberID, InstanceID: text(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
+			member := Member{ID: m.MemberID, InstanceID: wire.Text(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
 			// Members that are not consumers, such as Connect's workers, are assigned other things.
 			var assignment kmsg.ConsumerMemberAssignment
 			if g.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
@@ -193,12 +195,12 @@ func (g *Group) arrange(committed map[metadata.TopicPartition]int64) {
 	for i := range g.Members {
 		m := &g.Members[i]
 		m.Host = strings.TrimPrefix(m.Host, "/") // as Java prints an address
-		slices.SortFunc(m.Partitions, comparePartitions)
+		slices.SortFunc(m.Partitions, core.ComparePartitions)
 		for _, tp := range m.Partitions {
 			owners[tp] = m.ID
 		}
 	}
-	for _, tp := range slices.SortedFunc(maps.Keys(owners), comparePartitions) {
+	for _, tp := range slices.SortedFunc(maps.Keys(owners), core.ComparePartitions) {
 		offset, ok := committed[tp]
 		if !ok {
 			offset = -1
@@ -213,7 +215,7 @@ func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 	defer cancel()
 	deleted := a.watchDeletion(ctx, ids)
 	return call[string, none]{
-		route: toCoordinators(ofGroups),
+		route: toCoordinators(core.OfGroup),
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
 			resp, err := send[*kmsg.DeleteGroupsResponse](ctx, x, &kmsg.DeleteGroupsRequest{Groups: x.keys})
 			if err != nil {
@@ -233,7 +235,7 @@ func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 func (a *Admin) watchDeletion(ctx context.Context, ids []string) func(id string, err error) bool {
 	ctx, cancel := leavingTime(ctx)
 	defer cancel()
-	_, absent := call[string, Group]{route: toCoordinators(ofGroups), ask: func(ctx context.Context, x *exchange[string, Group]) error {
+	_, absent := call[string, Group]{route: toCoordinators(core.OfGroup), ask: func(ctx context.Context, x *exchange[string, Group]) error {
 		groups, err := describeMembers(ctx, x)
 		maps.Copy(x.done, groups)
 		return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -76,5 +77,5 @@ func (g *Group) addUnreadPartitions(topics map[string]Topic) {
 			}
 		}
 	}
-	slices.SortFunc(g.Offsets, func(a, b GroupOffset) int { return comparePartitions(a.TopicPartition, b.TopicPartition) })
+	slices.SortFunc(g.Offsets, func(a, b GroupOffset) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
 }

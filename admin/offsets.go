@@ -3,10 +3,12 @@ package admin
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -80,7 +82,7 @@ func queryOffsets[V any](ctx context.Context, a *Admin, partitions []metadata.To
 func listOffsets[V any](ctx context.Context, x *exchange[metadata.TopicPartition, V], q query) (map[metadata.TopicPartition]int64, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.IsolationLevel = q.isolation
-	for name, numbers := range byTopic(x.keys) {
+	for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
 		topic := kmsg.ListOffsetsRequestTopic{Topic: name}
 		for _, number := range numbers {
 			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: number, CurrentLeaderEpoch: -1, Timestamp: q.time})
@@ -110,7 +112,7 @@ func (a *Admin) DeleteRecords(ctx context.Context, before map[metadata.TopicPart
 		route: refusingNegative(before, toLeaders),
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
 			req := kmsg.NewPtrDeleteRecordsRequest()
-			for name, numbers := range byTopic(x.keys) {
+			for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
 				topic := kmsg.DeleteRecordsRequestTopic{Topic: name}
 				for _, number := range numbers {
 					topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: number, Offset: before[partitionOf(name, number)]})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -33,7 +34,7 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	if topics != nil {
 		req.Topics = []kmsg.MetadataRequestTopic{}
 	}
-	for _, topic := range distinct(topics) {
+	for _, topic := range core.Distinct(topics) {
 		if wire.CheckTopicName(topic) == nil {
 			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 		}
@@ -57,13 +58,13 @@ func (a *Admin) look(ctx context.Context, topics []string) (view, error) {
 }
 
 func newView(resp *kmsg.MetadataResponse) view {
-	v := view{Cluster: Cluster{ID: text(resp.ClusterID), Controller: resp.ControllerID}, topics: map[string]Topic{}, refusals: map[string]error{}}
+	v := view{Cluster: Cluster{ID: wire.Text(resp.ClusterID), Controller: resp.ControllerID}, topics: map[string]Topic{}, refusals: map[string]error{}}
 	for _, b := range resp.Brokers {
-		v.Nodes = append(v.Nodes, metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: text(b.Rack)})
+		v.Nodes = append(v.Nodes, metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: wire.Text(b.Rack)})
 	}
 	slices.SortFunc(v.Nodes, func(a, b metadata.Node) int { return cmp.Compare(a.ID, b.ID) })
 	for _, t := range resp.Topics {
-		topic := Topic{Name: text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
+		topic := Topic{Name: wire.Text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
 		if t.ErrorCode != 0 {
 			v.refusals[topic.Name] = protocol.Error(t.ErrorCode)
 			continue
@@ -135,7 +136,7 @@ func toController[K comparable](ctx context.Context, a *Admin, _ []K) func(K) (m
 }
 
 func toLeaders(ctx context.Context, a *Admin, partitions []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {
-	return byView(ctx, a, keysOf(byTopic(partitions)), view.leader)
+	return byView(ctx, a, keysOf(core.ByTopic(slices.Values(partitions))), view.leader)
 }
 
 // fromLeader is refusal for a node that Metadata has just named as the leader.
@@ -152,24 +153,23 @@ func nowhere[K comparable](context.Context, *Admin, []K) func(K) (metadata.Node,
 	return func(K) (metadata.Node, error) { return metadata.Node{}, nil }
 }
 
-// The kinds of coordinator.
-const (
-	ofGroups       int8 = 0
-	ofTransactions int8 = 1
-)
-
 // maxID is the longest string that every version of a request can carry.
 const maxID = 1<<15 - 1
 
-func toCoordinators(kind int8) router[string] {
+func toCoordinators(kind core.CoordinatorType) router[string] {
 	return func(ctx context.Context, a *Admin, ids []string) func(string) (metadata.Node, error) {
 		ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return len(id) > maxID })
 		found := map[string]kmsg.FindCoordinatorResponseCoordinator{}
 		var err error
 		for len(ids) > 0 && err == nil {
-			var answered int
-			answered, err = a.findCoordinators(ctx, kind, ids[:min(len(ids), maxKeys)], found)
-			ids = ids[answered:]
+			answers, asked, failure := a.client.FindCoordinators(ctx, kind, ids[:min(len(ids), maxKeys)])
+			if failure != nil {
+				err = transient(failure)
+			}
+			for _, answer := range answers {
+				found[answer.Key] = answer
+			}
+			ids = ids[asked:]
 		}
 		return func(id string) (metadata.Node, error) {
 			c, ok := found[id]
@@ -178,35 +178,16 @@ func toCoordinators(kind int8) router[string] {
 				return metadata.Node{}, fmt.Errorf("the id has %d bytes and the limit is %d: %w", len(id), maxID, protocol.ErrInvalidRequest)
 			case !ok:
 				return metadata.Node{}, cmp.Or(err, errUnanswered)
-			case c.ErrorCode == 0 && c.Host == "":
-				return metadata.Node{}, protocol.ErrCoordinatorNotAvailable
 			}
 			return metadata.Node{ID: c.NodeID, Host: c.Host, Port: c.Port}, refusal(c.ErrorCode, c.ErrorMessage)
 		}
 	}
 }
 
-// findCoordinators returns how many of ids it has asked about: brokers before 3.0 take one at a time.
-func (a *Admin) findCoordinators(ctx context.Context, kind int8, ids []string, found map[string]kmsg.FindCoordinatorResponseCoordinator) (int, error) {
-	reply, err := a.client.DoAny(ctx, &kmsg.FindCoordinatorRequest{CoordinatorType: kind, CoordinatorKey: ids[0], CoordinatorKeys: ids})
-	if err != nil {
-		return 0, transient(err)
-	}
-	resp := reply.(*kmsg.FindCoordinatorResponse)
-	if len(resp.Coordinators) == 0 {
-		found[ids[0]] = kmsg.FindCoordinatorResponseCoordinator{NodeID: resp.NodeID, Host: resp.Host, Port: resp.Port, ErrorCode: resp.ErrorCode, ErrorMessage: resp.ErrorMessage}
-		return 1, nil
-	}
-	for _, c := range resp.Coordinators {
-		found[c.Key] = c
-	}
-	return len(ids), nil
-}
-
 // toCoordinatorOf sends every key to one group's coordinator.
 func toCoordinatorOf[K comparable](group string) router[K] {
 	return func(ctx context.Context, a *Admin, _ []K) func(K) (metadata.Node, error) {
-		nodeOf := toCoordinators(ofGroups)(ctx, a, []string{group})
+		nodeOf := toCoordinators(core.OfGroup)(ctx, a, []string{group})
 		return func(K) (metadata.Node, error) { return nodeOf(group) }
 	}
 }
@@ -252,16 +233,4 @@ func (a *Admin) await(ctx context.Context, op string, topics []string) (view, er
 
 func partitionOf(topic string, number int32) metadata.TopicPartition {
 	return metadata.TopicPartition{Topic: topic, Partition: number}
-}
-
-func byTopic(partitions []metadata.TopicPartition) map[string][]int32 {
-	numbers := map[string][]int32{}
-	for _, tp := range partitions {
-		numbers[tp.Topic] = append(numbers[tp.Topic], tp.Partition)
-	}
-	return numbers
-}
-
-func comparePartitions(a, b metadata.TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }

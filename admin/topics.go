@@ -204,7 +204,7 @@ func deleteTopics(ctx context.Context, x *exchange[string, none], ids map[string
 		if errors.Is(err, protocol.ErrUnknownTopicID) {
 			err = protocol.ErrUnknownTopicOrPartition
 		}
-		x.settle(cmp.Or(nameOf[t.TopicID], text(t.Topic)), none{}, err)
+		x.settle(cmp.Or(nameOf[t.TopicID], wire.Text(t.Topic)), none{}, err)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -45,7 +46,7 @@ func (a *Admin) ListTransactions(ctx context.Context) ([]Transaction, error) {
 
 // DescribeTransactions returns the transactions of ids, in the order given.
 func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Transaction, error) {
-	done, failed := call[string, Transaction]{route: toCoordinators(ofTransactions), ask: func(ctx context.Context, x *exchange[string, Transaction]) error {
+	done, failed := call[string, Transaction]{route: toCoordinators(core.OfTransaction), ask: func(ctx context.Context, x *exchange[string, Transaction]) error {
 		resp, err := send[*kmsg.DescribeTransactionsResponse](ctx, x, &kmsg.DescribeTransactionsRequest{TransactionalIDs: x.keys})
 		if err != nil {
 			return err
@@ -58,7 +59,7 @@ func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Tran
 			for _, topic := range s.Topics {
 				t.Partitions = appendPartitions(t.Partitions, topic.Topic, topic.Partitions)
 			}
-			slices.SortFunc(t.Partitions, comparePartitions)
+			slices.SortFunc(t.Partitions, core.ComparePartitions)
 			x.settle(t.ID, t, protocol.ErrorFor(s.ErrorCode))
 		}
 		return nil
@@ -81,7 +82,7 @@ type Producer struct {
 func (a *Admin) DescribeProducers(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition][]Producer, error) {
 	done, failed := call[metadata.TopicPartition, []Producer]{route: toLeaders, ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, []Producer]) error {
 		req := kmsg.NewPtrDescribeProducersRequest()
-		for topic, numbers := range byTopic(x.keys) {
+		for topic, numbers := range core.ByTopic(slices.Values(x.keys)) {
 			req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: topic, Partitions: numbers})
 		}
 		resp, err := send[*kmsg.DescribeProducersResponse](ctx, x, req)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/keystore"
 	"github.com/ottla/ottla/internal/properties"
 	"github.com/ottla/ottla/protocol"
@@ -83,7 +84,7 @@ func (l *loader) oauthBearer(o oauthSettings) sasl.Mechanism {
 			l.fail("the identity provider's trust store", "%w", err)
 		}
 	}
-	p := &provider{grant: &o.grant, client: &http.Client{Transport: wholeSeconds{transport}}, turn: make(chan struct{}, 1)}
+	p := &provider{grant: &o.grant, client: &http.Client{Transport: wholeSeconds{transport}}, turn: core.NewLock()}
 	return sasl.OAuthBearer(p.token, o.extensions)
 }
 
@@ -119,18 +120,16 @@ type provider struct {
 	grant  *clientcredentials.Config
 	client *http.Client
 
-	turn      chan struct{} // its holder owns the fields below
+	turn      core.Lock // Its holder owns the fields below.
 	current   *oauth2.Token
 	refreshAt time.Time
 }
 
 func (p *provider) token(ctx context.Context) (string, error) {
-	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
-	case <-ctx.Done():
-		return "", ctx.Err()
+	if err := p.turn.Lock(ctx); err != nil {
+		return "", err
 	}
+	defer p.turn.Unlock()
 	if time.Now().Before(p.refreshAt) {
 		return p.current.AccessToken, nil
 	}

@@ -1,12 +1,12 @@
 package group
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -53,7 +53,5 @@ func (e *OffsetError) Unwrap() []error {
 }
 
 func (e *OffsetError) partitions() []metadata.TopicPartition {
-	return slices.SortedFunc(maps.Keys(e.Failed), func(a, b metadata.TopicPartition) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
+	return slices.SortedFunc(maps.Keys(e.Failed), core.ComparePartitions)
 }

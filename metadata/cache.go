@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -53,7 +54,7 @@ func (c *Cache) merge(reply *kmsg.MetadataResponse, keep func(topic string) bool
 		return protocol.Error(reply.ErrorCode)
 	case len(reply.Brokers) == 0:
 		return errNoBrokers
-	case reply.ClusterID != nil && *reply.ClusterID != "":
+	case wire.Text(reply.ClusterID) != "":
 		if next.id != "" && next.id != *reply.ClusterID {
 			return fmt.Errorf("cluster id was %q and is now %q: %w", next.id, *reply.ClusterID, ErrClusterChanged)
 		}
@@ -62,10 +63,7 @@ func (c *Cache) merge(reply *kmsg.MetadataResponse, keep func(topic string) bool
 	next.controller = reply.ControllerID
 	clear(next.nodes)
 	for _, b := range reply.Brokers {
-		node := Node{ID: b.NodeID, Host: b.Host, Port: b.Port}
-		if b.Rack != nil {
-			node.Rack = *b.Rack
-		}
+		node := Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: wire.Text(b.Rack)}
 		if node.ID >= 0 {
 			next.nodes[node.ID] = node
 		}
@@ -95,7 +93,7 @@ func (c *Cache) mergeTopic(next *Cluster, reply *kmsg.MetadataResponseTopic, tru
 	merged := decodeTopic(reply, trustEpochs)
 	if merged.code != 0 {
 		if last.id == (TopicID{}) {
-			delete(c.described, name) // without ids, this is the only sign that a topic was made anew
+			delete(c.described, name) // Without ids, this is the only sign that a topic was made anew.
 		}
 		next.topics[name] = merged
 		return

@@ -41,15 +41,17 @@ func (id TopicID) String() string { return base64.RawURLEncoding.EncodeToString(
 // Partition says which nodes hold a partition.
 type Partition struct {
 	TopicPartition
-	Leader      int32 // -1 while there is none
-	LeaderEpoch int32 // -1 if the broker does not say
+	Leader      int32 // Leader is -1 while there is none.
+	LeaderEpoch int32 // LeaderEpoch is -1 if the broker does not say.
 	Replicas    []int32
 	InSync      []int32
 	Offline     []int32
 }
 
 func (p Partition) clone() Partition {
-	p.Replicas, p.InSync, p.Offline = slices.Clone(p.Replicas), slices.Clone(p.InSync), slices.Clone(p.Offline)
+	p.Replicas = slices.Clone(p.Replicas)
+	p.InSync = slices.Clone(p.InSync)
+	p.Offline = slices.Clone(p.Offline)
 	return p
 }
 
@@ -62,8 +64,8 @@ func (p Partition) equal(q Partition) bool {
 type topic struct {
 	id         TopicID
 	internal   bool
-	code       protocol.Error // when not 0, there are no partitions
-	partitions []Partition    // indexed by number
+	code       protocol.Error // Unless it is 0, there are no partitions.
+	partitions []Partition    // Each partition is at the index of its number.
 }
 
 func (t topic) equal(u topic) bool {

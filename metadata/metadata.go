@@ -26,7 +26,7 @@ type Metadata struct {
 	cluster atomic.Pointer[Cluster]
 	needs   chan struct{}
 
-	mu       sync.Mutex // guards everything below
+	mu       sync.Mutex // It guards the fields below.
 	cache    Cache
 	disputes map[TopicPartition]dispute
 	topics   map[string]*topicUse
@@ -38,20 +38,29 @@ type Metadata struct {
 
 type topicUse struct {
 	holds     int
-	idleSince time.Time // when holds fell to 0
-	invalid   bool      // never sent: one bad name must not spoil a shared request
-	isNew     bool      // no reply has covered it
-	create    bool      // a producer wants it made
+	idleSince time.Time // It is when holds fell to 0.
+	state     topicState
+	create    bool // A producer wants the topic made.
 }
+
+type topicState int8
+
+const (
+	// unanswered means that no reply has covered the topic yet.
+	unanswered topicState = iota
+	answered
+	// invalid topics are never asked about, since one bad name must not spoil a shared request.
+	invalid
+)
 
 // Status is the state of refreshing.
 type Status struct {
-	LastRefresh    time.Time // when the last attempt ended, well or badly
+	LastRefresh    time.Time // LastRefresh is when the last attempt ended, well or badly.
 	LastSuccess    time.Time
-	UpdateVersion  uint64 // counts replies taken in
-	RequestVersion uint64 // counts topics that came into use
-	LastErr        error  // why the last attempt failed; nil after a success
-	Fatal          bool   // whether LastErr is one that waiting will not mend
+	UpdateVersion  uint64 // UpdateVersion counts the replies taken in.
+	RequestVersion uint64 // RequestVersion counts the topics that came into use.
+	LastErr        error  // LastErr says why the last attempt failed, and is nil after a success.
+	Fatal          bool   // Fatal says that waiting will not mend LastErr.
 	// Disputed says that replies keep contradicting the snapshot, and that the driver should ask another node.
 	Disputed bool
 }
@@ -104,22 +113,22 @@ func (m *Metadata) Hold(topics ...string) {
 func (m *Metadata) use(topic string) *topicUse {
 	use := m.topics[topic]
 	if use != nil {
-		if use.holds == 0 && !use.invalid && m.cache.Cluster().TopicErr(topic) != nil {
-			use.isNew = true // an old refusal must not fail a new user
+		if use.holds == 0 && use.state != invalid && m.cache.Cluster().TopicErr(topic) != nil {
+			use.state = unanswered // An old refusal must not fail a new user.
 			m.cache.forgetRefusal(topic)
 			m.announce()
 			m.wakeDriver()
 		}
 		return use
 	}
-	use = &topicUse{invalid: wire.CheckTopicName(topic) != nil}
+	use = new(topicUse)
 	m.topics[topic] = use
 	m.status.RequestVersion++
-	if use.invalid {
+	if wire.CheckTopicName(topic) != nil {
+		use.state = invalid
 		m.cache.markInvalid(topic)
 		m.announce()
 	} else {
-		use.isNew = true
 		m.wakeDriver()
 	}
 	return use
@@ -142,7 +151,8 @@ func (m *Metadata) Release(now time.Time, topics ...string) {
 func (m *Metadata) HoldAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.allHolds++; m.allHolds == 1 {
+	m.allHolds++
+	if m.allHolds == 1 {
 		m.status.RequestVersion++
 		m.schedule.full = pace{wanted: true}
 		m.wakeDriver()
@@ -184,7 +194,7 @@ func (m *Metadata) Fresh(ticket uint64) bool {
 func (m *Metadata) RequestCreation(topic string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if use := m.use(topic); !use.invalid && m.cache.Cluster().PartitionCount(topic) == 0 {
+	if use := m.use(topic); use.state != invalid && m.cache.Cluster().PartitionCount(topic) == 0 {
 		use.create = true
 		m.wakeDriver()
 	}

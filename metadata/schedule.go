@@ -35,7 +35,7 @@ type schedule struct {
 	full, creation         pace
 	failures               int
 	retryAt                time.Time
-	expiresAt              time.Time // zero until the first success
+	expiresAt              time.Time // It is zero until the first success.
 	fullSent, fullAnswered uint64
 }
 
@@ -43,17 +43,17 @@ type schedule struct {
 type pace struct {
 	wanted    bool
 	notBefore time.Time
-	fruitless int
+	unchanged int
 }
 
 func (p *pace) answered(now time.Time, news bool, b backoff.Backoff) {
 	if news || now.Sub(p.notBefore) > b.Max {
-		p.fruitless = 0
+		p.unchanged = 0
 	}
 	// The brokers are answering, and someone waits for a leader: do not be late to see it.
 	b.Max /= 2
-	p.notBefore = now.Add(b.Delay(p.fruitless))
-	p.fruitless++
+	p.notBefore = now.Add(b.Delay(p.unchanged))
+	p.unchanged++
 }
 
 // Request says what one Metadata request must ask.
@@ -65,7 +65,7 @@ type Request struct {
 	AnsweredBy string
 
 	kind  requestKind
-	asked bool // by RequestUpdate, not by expiry
+	asked bool // RequestUpdate, and not expiry, led to the request.
 }
 
 // Needs signals that Next may have a request sooner than it last said.
@@ -89,9 +89,9 @@ func (m *Metadata) Next(now time.Time) (req *Request, wait time.Duration) {
 		return !now.Before(at)
 	}
 	toCreate := m.topicsWhere(func(u *topicUse) bool { return u.create })
-	createsNew := slices.ContainsFunc(toCreate, func(name string) bool { return m.topics[name].isNew })
+	createsNew := slices.ContainsFunc(toCreate, func(name string) bool { return m.topics[name].state == unanswered })
 	// A repeated creation comes last, so that it cannot starve the others.
-	switch newTopics := m.topicsWhere(func(u *topicUse) bool { return u.isNew }); {
+	switch newTopics := m.topicsWhere(func(u *topicUse) bool { return u.state == unanswered }); {
 	case createsNew:
 		s.out = &Request{kind: creation, Topics: toCreate, AllowCreate: true}
 	case s.full.wanted && due(s.full.notBefore), !s.expiresAt.IsZero() && due(s.expiresAt) && len(newTopics) == 0:
@@ -113,8 +113,8 @@ func (m *Metadata) fullRequest(now time.Time) *Request {
 		}
 	}
 	req := &Request{kind: full, asked: m.schedule.full.wanted, AllTopics: m.allHolds > 0}
-	req.Topics = m.topicsWhere(func(u *topicUse) bool { return !u.invalid })
-	m.schedule.full.wanted = false // a call of RequestUpdate from here on needs a later request
+	req.Topics = m.topicsWhere(func(u *topicUse) bool { return u.state != invalid })
+	m.schedule.full.wanted = false // A call of RequestUpdate from here on needs a later request.
 	m.schedule.fullSent++
 	return req
 }
@@ -146,7 +146,7 @@ func (m *Metadata) Update(now time.Time, req *Request, reply *kmsg.MetadataRespo
 	m.disputes = hearing.remaining(reply, m.cache.described)
 	for _, name := range req.Topics {
 		if use := m.topics[name]; use != nil {
-			use.isNew = false
+			use.state = answered
 			use.create = use.create && !req.AllowCreate && m.cache.Cluster().PartitionCount(name) == 0
 		}
 	}

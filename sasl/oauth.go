@@ -31,7 +31,8 @@ func OAuthBearer(token func(context.Context) (string, error), extensions map[str
 			return nil, fmt.Errorf("get a token: %w", err)
 		}
 		// A token read from a file tends to end in a newline.
-		if value = strings.TrimSpace(value); value == "" || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		value = strings.TrimSpace(value)
+		if value == "" || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
 			return nil, unusable(`the token is empty, or has spaces or characters outside ASCII; give it without "Bearer "`)
 		}
 		return bearerExchange("n,," + separator + "auth=Bearer " + value + separator + suffix + separator), nil

@@ -17,7 +17,7 @@ type Mechanism interface {
 	// Name is what the broker calls it, such as "SCRAM-SHA-512".
 	Name() string
 	// Start begins an exchange with the broker at addr, a host:port. It is called
-	// for each new connection, and again whenever a session must be renewed.
+	// for each new connection, and again whenever a login must be renewed.
 	//
 	// After an error the client tries again on a new connection, unless it has never
 	// logged in and the error matches [protocol.ErrSASLAuthenticationFailed], which
@@ -42,7 +42,8 @@ func (c Credentials) get(ctx context.Context) (user, password string, err error)
 	if c == nil {
 		return "", "", unusable("the function that gives the credentials is nil")
 	}
-	switch user, password, err = c(ctx); {
+	user, password, err = c(ctx)
+	switch {
 	case err != nil:
 		return "", "", fmt.Errorf("get the credentials: %w", err)
 	case user == "":

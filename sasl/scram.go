@@ -34,7 +34,7 @@ func newScram(name string, hash scram.HashGeneratorFcn, credentials Credentials)
 		if err != nil {
 			return nil, err
 		}
-		client, err := hash.NewClientUnprepped(user, password, "") // Kafka skips SASLprep
+		client, err := hash.NewClientUnprepped(user, password, "") // Kafka skips SASLprep.
 		if err != nil {
 			return nil, err
 		}

@@ -15,10 +15,10 @@ import (
 // test ends, the test fails, since it did not test what it meant to.
 type Fault struct {
 	cluster *Cluster
-	call    string // as the test made it
-	place   string // and where
-	limit   int64  // the hits after which it is used up; 0 for no limit
-	fills   int32  // the node whose disk it fills, or -1
+	call    string // This is the call as the test wrote it.
+	place   string // This is the file and line of that call.
+	limit   int64  // The fault is used up after so many hits, unless that is 0.
+	fills   int32  // The fault fills this node's disk, unless it is -1.
 
 	hits     atomic.Int64
 	optional atomic.Bool

@@ -30,8 +30,8 @@ func sender(clientID string) int32 {
 // obstacle holds up the traffic of some connections.
 type obstacle struct {
 	*Fault
-	affects func(from, to int32) bool // from opened the connection
-	delay   time.Duration             // of each reply; 0 holds everything until the fault ends
+	affects func(from, to int32) bool // The first argument is who opened the connection.
+	delay   time.Duration             // Each reply waits this long. At 0, everything waits until the fault ends.
 }
 
 // CutLink silences the network between two nodes, in both directions. Both stay

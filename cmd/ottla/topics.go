@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/cmd/ottla/internal/overview"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -225,7 +225,7 @@ func deleteTopicsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "delete TOPIC...", Short: "Delete topics and their records", Example: "  ottla topics delete orders", Args: takes(1, -1)}
 	ifExists := cmd.Flags().Bool("if-exists", false, "take a topic that does not exist for no error")
 	return destroying(cmd, func(s *session, names []string) error {
-		names = slices.Compact(slices.Sorted(slices.Values(names)))
+		names = core.SortedDistinct(names)
 		if err := s.confirm("delete %s with every record", some(names)); err != nil {
 			return err
 		}

@@ -13,14 +13,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 const (
 	// No mechanism needs this many messages; one that never ends must not spin.
 	maxSASLMessages = 32
-	// A longer session never ends, and sums with it must not overflow.
-	longestSession = 365 * 24 * time.Hour
+	// A longer login never ends, and sums with it must not overflow.
+	longestLogin = 365 * 24 * time.Hour
 )
 
 // startError is the failure of a mechanism to get its credentials, for which the broker is not to blame.
@@ -99,7 +100,8 @@ func (c *Conn) authenticate(ctx context.Context) error {
 		if done {
 			return nil
 		}
-		if answer, err = c.sendSASL(ctx, name, message); err != nil {
+		answer, err = c.sendSASL(ctx, name, message)
+		if err != nil {
 			return err
 		}
 	}
@@ -136,22 +138,22 @@ func (c *Conn) proposeMechanism(ctx context.Context, name string) (code protocol
 func (c *Conn) sendSASL(ctx context.Context, name string, message []byte) (answer []byte, err error) {
 	req := kmsg.NewPtrSASLAuthenticateRequest()
 	req.SASLAuthBytes = message
-	sent := time.Now() // the session cannot have begun earlier
+	sent := time.Now() // The login cannot have begun earlier.
 	reply, err := c.doInTurn(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	resp := reply.(*kmsg.SASLAuthenticateResponse)
 	if code := protocol.Error(resp.ErrorCode); code != 0 {
-		if resp.ErrorMessage == nil || *resp.ErrorMessage == "" {
+		if wire.Text(resp.ErrorMessage) == "" {
 			return nil, fmt.Errorf("%s refuses the %s credentials: %w", c.addr, name, code)
 		}
 		return nil, fmt.Errorf("%s refuses the %s credentials: %w: %.300q", c.addr, name, code, *resp.ErrorMessage)
 	}
 	c.renewAt = time.Time{}
 	if millis := resp.SessionLifetimeMillis; millis > 0 {
-		lifetime := time.Duration(min(millis, longestSession.Milliseconds())) * time.Millisecond
-		// The rest of the session is for the requests that are on their way. Jitter spreads a client's renewals.
+		lifetime := time.Duration(min(millis, longestLogin.Milliseconds())) * time.Millisecond
+		// The rest of the login is for the requests that are on their way. Jitter spreads a client's renewals.
 		c.renewAt = sent.Add(lifetime*3/4 + rand.N(lifetime/10))
 	}
 	return resp.SASLAuthBytes, nil
@@ -170,9 +172,9 @@ func (c *Conn) doInTurn(ctx context.Context, req kmsg.Request) (kmsg.Response, e
 	})
 }
 
-// renewIfDue keeps the session alive for the request whose turn it is (KIP-368).
+// renewIfDue keeps the login alive for the request whose turn it is (KIP-368).
 //
-// A broker hangs up on a request that it reads after the session's end, but
+// A broker hangs up on a request that it reads after the login's end, but
 // takes a renewal at any time, so an idle connection needs none. The calls under
 // way are answered first: if the renewal is refused, no request is lost with the connection.
 func (c *Conn) renewIfDue(ctx context.Context) error {
@@ -193,7 +195,7 @@ func (c *Conn) renewIfDue(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", c.addr, ctx.Err())
 	}
 	// A new connection may yet be accepted, so the cause is only quoted: it must not count as fatal.
-	return c.end(errors.New("the session was not renewed: " + err.Error()))
+	return c.end(errors.New("the login was not renewed: " + err.Error()))
 }
 
 // parkedTime is how long the broker may leave a new request unread while it parks earlier ones.

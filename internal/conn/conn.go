@@ -57,28 +57,28 @@ type Conn struct {
 	addr     string
 	cfg      Config
 	socket   net.Conn
-	tls      *tls.Conn // on top of socket, or nil
+	tls      *tls.Conn // It runs on top of socket, and is nil without TLS.
 	versions wire.Versions
 	features []kmsg.ApiVersionsResponseFinalizedFeature
-	slots    chan struct{} // one token for each pending call
-	turn     chan struct{} // held across a write; a channel so that a wait can be cancelled
-	ended    chan struct{} // closed at the first error
-	drained  chan struct{} // closed when the reader has answered every call
-	replied  chan struct{} // signalled after each reply
+	slots    chan struct{} // It holds a token for each pending call.
+	turn     chan struct{} // It is held across a write, and is a channel so that a wait can be cancelled.
+	ended    chan struct{} // It is closed at the first error.
+	drained  chan struct{} // It is closed when the reader has answered every call.
+	replied  chan struct{} // It is signalled after each reply.
 
-	replies   atomic.Int64
-	greetings int64 // how many of the replies agreed the versions
+	replies          atomic.Int64
+	handshakeReplies int64 // So many of the replies went to agreeing on versions.
 
 	// These belong to whoever has the turn.
-	renewAt time.Time     // when to authenticate again; zero for never
-	gather  *bufio.Writer // in front of tls
+	renewAt time.Time     // The login is renewed from then on, unless that is zero.
+	gather  *bufio.Writer // It buffers the writes to tls.
 	// piece is the part of a frame that is being written, in the memory of pieceParts.
 	piece, pieceParts net.Buffers
 
 	// firstUnanswered is the id after that of the last reply. It belongs to the reader.
 	firstUnanswered int32
 
-	mu             sync.Mutex // guards the fields below
+	mu             sync.Mutex // It guards the fields below.
 	pending        []call
 	nextID         int32
 	throttledUntil time.Time
@@ -88,13 +88,13 @@ type Conn struct {
 
 type call struct {
 	id       int32
-	wait     time.Duration // how long the broker may park the request
-	timeout  time.Duration // how long nothing may move beyond that
+	wait     time.Duration // The broker may park the request for this long.
+	timeout  time.Duration // The call fails if nothing moves for this long, on top of wait.
 	onReply  func(size int, took time.Duration)
 	resp     kmsg.Response
 	done     func(error)
 	slotless bool
-	lend     func() *[]byte // if not nil, gives the memory for the reply
+	lend     func() *[]byte // Unless it is nil, it gives the memory for the reply.
 }
 
 // Options adjusts one request.
@@ -217,7 +217,7 @@ func (c *Conn) end(cause error) error {
 			c.cfg.OnLoss(err)
 		}
 		close(c.ended)
-		_ = c.socket.Close() // the connection has already failed
+		_ = c.socket.Close() // The connection has already failed.
 	}
 	return err
 }

@@ -66,7 +66,7 @@ func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	c, err := dial(limited, addr, cfg)
-	if err != nil && ctx.Err() == nil && limited.Err() != nil && !isHangUp(err) { // after a hang-up, only a probe has timed out
+	if err != nil && ctx.Err() == nil && limited.Err() != nil && !isHangUp(err) { // After a hang-up, only a probe has timed out.
 		// The caller must not take this for the end of its own context.
 		if slow, ok := errors.AsType[startError](err); ok {
 			return nil, fmt.Errorf("%s: gave up after %v; if that is too short, raise ConnectTimeout", slow.Error(), limit)
@@ -84,8 +84,8 @@ func dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.greet(ctx); err != nil {
-		return nil, c.explainGreeting(ctx, err)
+	if err := c.handshake(ctx); err != nil {
+		return nil, c.explainHandshake(ctx, err)
 	}
 	if cfg.SASL != nil {
 		if err := c.logIn(ctx); err != nil {
@@ -111,12 +111,12 @@ func open(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 	}, nil
 }
 
-// greet does the TLS handshake, if any, and agrees on versions. If it fails, c is closed.
-func (c *Conn) greet(ctx context.Context) error {
+// handshake does the TLS handshake, if any, and agrees on versions. If it fails, c is closed.
+func (c *Conn) handshake(ctx context.Context) error {
 	var in io.Reader = c.socket
 	if c.cfg.TLS != nil {
 		if err := c.secure(ctx); err != nil {
-			_ = c.socket.Close() // the connection has already failed
+			_ = c.socket.Close() // The connection has already failed.
 			return err
 		}
 		in = c.tls
@@ -126,7 +126,7 @@ func (c *Conn) greet(ctx context.Context) error {
 		c.Close()
 		return err
 	}
-	c.greetings = c.replies.Load()
+	c.handshakeReplies = c.replies.Load()
 	return nil
 }
 

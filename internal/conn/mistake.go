@@ -45,8 +45,8 @@ const (
 // Mistake is a failure to connect that lasts until somebody changes a setting.
 type Mistake struct {
 	Kind  MistakeKind
-	Text  string // what is wrong, and how to mend it
-	Cause error  // may be nil
+	Text  string // Text says what is wrong, and how to mend it.
+	Cause error  // Cause may be nil.
 }
 
 func (m *Mistake) Error() string { return m.Text }
@@ -59,8 +59,8 @@ func mistake(kind MistakeKind, cause error, format string, args ...any) error {
 	return &Mistake{kind, fmt.Sprintf(format, args...), cause}
 }
 
-// explainGreeting says why a connection failed before the broker's first reply.
-func (c *Conn) explainGreeting(ctx context.Context, err error) error {
+// explainHandshake says why a connection failed before the broker's first reply.
+func (c *Conn) explainHandshake(ctx context.Context, err error) error {
 	if c.cfg.TLS != nil {
 		if found := c.explainTLS(err); found != nil {
 			return found
@@ -80,9 +80,9 @@ func (c *Conn) explainGreeting(ctx context.Context, err error) error {
 	return err
 }
 
-// explainFirstRequest looks into a hang-up on the first request after the greeting.
+// explainFirstRequest looks into a hang-up on the first request after the handshake.
 func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
-	if c.cfg.SASL != nil || c.replies.Load() != c.greetings || !isHangUp(err) {
+	if c.cfg.SASL != nil || c.replies.Load() != c.handshakeReplies || !isHangUp(err) {
 		return err
 	}
 	if _, absent := c.Version(kmsg.SASLHandshake); absent != nil {
@@ -122,7 +122,7 @@ func (c *Conn) probe(ctx context.Context, secure *tls.Config) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := probe.greet(ctx); err != nil {
+	if err := probe.handshake(ctx); err != nil {
 		return nil, err
 	}
 	return probe, nil

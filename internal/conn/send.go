@@ -52,7 +52,7 @@ func (c *Conn) write(ctx context.Context, parts net.Buffers, call call) error {
 	stop := context.AfterFunc(ctx, c.abandon)
 	err = c.writeFrame(id, parts)
 	if err != nil && c.tls != nil && c.replies.Load() == 0 {
-		<-c.ended // in TLS 1.3 a client certificate is refused after the handshake, and the reader has the reason
+		<-c.ended // In TLS 1.3 a client certificate is refused after the handshake, and the reader has the reason.
 	}
 	stop()
 	if err != nil {

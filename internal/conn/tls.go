@@ -14,9 +14,9 @@ import (
 func (c *Conn) secure(ctx context.Context) error {
 	cfg := c.cfg.TLS.Clone()
 	if cfg.ServerName == "" {
-		cfg.ServerName, _, _ = net.SplitHostPort(c.addr) // it has been dialled, so it is well formed
+		cfg.ServerName, _, _ = net.SplitHostPort(c.addr) // The address has been dialled, so it is well formed.
 	}
-	cfg.DynamicRecordSizingDisabled = true // a broker can do nothing with part of a request
+	cfg.DynamicRecordSizingDisabled = true // A broker can do nothing with part of a request.
 	c.tls = tls.Client(c.socket, cfg)
 	if err := c.tls.HandshakeContext(ctx); err != nil {
 		return fmt.Errorf("TLS handshake with %s: %w", c.addr, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -26,28 +27,41 @@ import (
 //     under another name, takes a new connection and lists the same addresses.
 
 const (
-	advertisedPatience = 2 * time.Second // before the question is asked at all
+	advertisedPatience = 2 * time.Second // The addresses are not doubted until a dial has had this long.
 	advertisedDialTime = 2 * time.Second
 )
 
 // advertised is what a client knows of the nodes' advertised addresses.
 type advertised struct {
-	reached   atomic.Bool
-	confirmed atomic.Bool // one of them has led to the seed's cluster
+	state     atomic.Int32
 	firstDial atomic.Pointer[time.Time]
 }
+
+// The states of advertised only move forwards.
+const (
+	neverReached = iota
+	// reached means that a broker has answered at one of the addresses.
+	reached
+	// confirmed means that one of them has led to the seed's own cluster.
+	confirmed
+)
+
+func (a *advertised) noteReached()      { a.state.CompareAndSwap(neverReached, reached) }
+func (a *advertised) noteConfirmed()    { a.state.Store(confirmed) }
+func (a *advertised) isReached() bool   { return a.state.Load() >= reached }
+func (a *advertised) isConfirmed() bool { return a.state.Load() == confirmed }
 
 // dialNode is conn.Dial with an error that says where the address came from.
 func (c *Client) dialNode(ctx context.Context, node metadata.Node, cfg conn.Config) (*conn.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	seedIfWrong := func() string { return "" }
-	if !c.advertised.reached.Load() {
+	if !c.advertised.isReached() {
 		seedIfWrong = c.doubtAdvertised(ctx, cancel)
 	}
 	to, err := conn.Dial(ctx, node.Addr(), cfg)
 	if err == nil {
-		c.advertised.reached.Store(true)
+		c.advertised.noteReached()
 		cancel()
 	}
 	seed := seedIfWrong()
@@ -98,11 +112,11 @@ func (c *Client) doubtAdvertised(ctx context.Context, giveUp func()) func() stri
 // seedOfWrongAddresses returns the seed if the addresses that it advertises are wrong, and otherwise "".
 func (c *Client) seedOfWrongAddresses(ctx context.Context) string {
 	source := c.source.Load()
-	if source == nil || c.advertised.reached.Load() || ctx.Err() != nil {
+	if source == nil || c.advertised.isReached() || ctx.Err() != nil {
 		return ""
 	}
 	if c.isAdvertised(*source) {
-		c.advertised.reached.Store(true)
+		c.advertised.noteReached()
 		return ""
 	}
 	addrs := c.addrsListedBy(ctx, *source)
@@ -120,7 +134,7 @@ func (c *Client) isAdvertised(addr string) bool {
 // its own cluster, and otherwise "". A container's localhost:9092 may be another broker's here.
 func (c *Client) unconfirmedSeed(dialled string) string {
 	source := c.source.Load()
-	if source == nil || c.advertised.confirmed.Load() || c.isAdvertised(*source) || slices.Contains(c.cfg.Seeds, dialled) {
+	if source == nil || c.advertised.isConfirmed() || c.isAdvertised(*source) || slices.Contains(c.cfg.Seeds, dialled) {
 		return ""
 	}
 	return *source
@@ -145,7 +159,7 @@ func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string
 		return nil
 	}
 	defer to.Close()
-	_, nodes, _ := ListNodes(ctx, to) // no list, no verdict
+	_, nodes, _ := ListNodes(ctx, to) // After an error the list is empty, which proves nothing.
 	for _, node := range nodes {
 		addrs = append(addrs, node.Addr())
 	}
@@ -156,19 +170,16 @@ func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string
 // ListNodes asks one broker for the cluster's id and nodes.
 func ListNodes(ctx context.Context, to *conn.Conn) (clusterID string, nodes []metadata.Node, err error) {
 	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{} // nil would mean all
+	req.Topics = []kmsg.MetadataRequestTopic{} // A nil list would mean all topics.
 	reply, err := to.Do(ctx, req, conn.Options{})
 	if err != nil {
 		return "", nil, err
 	}
 	resp := reply.(*kmsg.MetadataResponse)
-	if resp.ClusterID != nil {
-		clusterID = *resp.ClusterID
-	}
 	for _, broker := range resp.Brokers {
 		nodes = append(nodes, metadata.Node{ID: broker.NodeID, Host: broker.Host, Port: broker.Port})
 	}
-	return clusterID, nodes, nil
+	return wire.Text(resp.ClusterID), nodes, nil
 }
 
 func (c *Client) reachesAny(ctx context.Context, addrs []string) bool {
@@ -178,13 +189,13 @@ func (c *Client) reachesAny(ctx context.Context, addrs []string) bool {
 	for _, addr := range addrs {
 		dials.Go(func() {
 			if c.mayBeBroker(ctx, addr) {
-				c.advertised.reached.Store(true)
+				c.advertised.noteReached()
 				cancel()
 			}
 		})
 	}
 	dials.Wait()
-	return c.advertised.reached.Load()
+	return c.advertised.isReached()
 }
 
 // mayBeBroker is not content with a connection, which a port forwarder with nothing

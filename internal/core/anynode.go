@@ -34,7 +34,7 @@ type anyNode struct {
 	// seedsOnly is set when a broker has told the client to bootstrap again.
 	seedsOnly atomic.Bool
 
-	mu sync.Mutex // guards avoided
+	mu sync.Mutex // It guards avoided.
 	// avoided holds the addresses to try last, the worst at the end, until a refresh
 	// succeeds. With only the latest, two brokers that shake hands and
 	// then fail would take turns, and no third be tried.
@@ -49,14 +49,14 @@ func (a *anyNode) conn(ctx context.Context) (*conn.Conn, error) {
 
 func (a *anyNode) close() { a.redialer.drop() }
 
-// distrust has the next request use a new connection, to another address if one answers.
-func (a *anyNode) distrust(c *conn.Conn) {
+// replace has the next request use a new connection, to another address if one answers.
+func (a *anyNode) replace(c *conn.Conn) {
 	a.avoid(c.Addr())
 	a.suspect.Store(c)
 }
 
-// moveOn is distrust for a connection that works, and so spares the calls on it.
-func (a *anyNode) moveOn(from *conn.Conn) {
+// replaceIfIdle is replace for a connection that works, and so spares the calls on it.
+func (a *anyNode) replaceIfIdle(from *conn.Conn) {
 	if from.CloseIfIdle() {
 		a.avoid(from.Addr())
 	}
@@ -74,7 +74,7 @@ func (a *anyNode) countAvoided() int {
 	return len(a.avoided)
 }
 
-func (a *anyNode) forgive() {
+func (a *anyNode) clearAvoided() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.avoided = nil
@@ -125,7 +125,9 @@ func (a *anyNode) dial(ctx context.Context) (*conn.Conn, error) {
 				c, err := conn.Dial(ctx, addr, cfg)
 				outcomes <- outcome{c, err}
 			}(addrs[0])
-			running, addrs, stagger = running+1, addrs[1:], time.After(dialStagger)
+			running = running + 1
+			addrs = addrs[1:]
+			stagger = time.After(dialStagger)
 		}
 		select {
 		case <-stagger:
@@ -137,7 +139,8 @@ func (a *anyNode) dial(ctx context.Context) (*conn.Conn, error) {
 			switch {
 			case o.err != nil && graceOver != nil && errors.Is(o.err, context.Canceled):
 			case o.err != nil:
-				if failures = append(failures, o.err); graceOver == nil && conn.IsFatal(o.err) {
+				failures = append(failures, o.err)
+				if graceOver == nil && conn.IsFatal(o.err) {
 					graceOver = time.After(mistakeGrace)
 				}
 			case winner != nil:
@@ -177,7 +180,7 @@ func (u unreachableError) Unwrap() []error { return u }
 // DoAny sends one request that any broker can answer. It never sends it twice.
 func (c *Client) DoAny(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	resp, err := c.any.do(ctx, req)
-	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // the connection ended just as it was handed over
+	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // The connection ended just as it was handed over.
 		return c.any.do(ctx, req)
 	}
 	return resp, err
@@ -190,9 +193,9 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 	}
 	resp, err := a.client.Do(ctx, to, req, conn.Options{})
 	if err != nil && (to.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
-		a.distrust(to)
+		a.replace(to)
 	}
-	if err == nil && a.client.source.Load() == nil { // the reply may name a node before any metadata has
+	if err == nil && a.client.source.Load() == nil { // The reply may name a node before any metadata has.
 		a.client.source.CompareAndSwap(nil, new(to.Addr()))
 	}
 	return resp, err

@@ -57,10 +57,10 @@ type Client struct {
 	loggedIn   atomic.Bool
 	silence    silence
 	advertised advertised
-	// fruitless counts the refreshes since the last with news. It belongs to whoever runs them.
-	fruitless int
+	// unchanged counts the refreshes since the last with news. It belongs to whoever runs them.
+	unchanged int
 
-	mu       sync.Mutex // guards the fields below
+	mu       sync.Mutex // It guards the fields below.
 	attached map[*func()]struct{}
 	closed   bool
 }

@@ -11,7 +11,7 @@ import (
 type Lease struct {
 	meta *metadata.Metadata
 
-	mu     sync.Mutex // guards the fields below
+	mu     sync.Mutex // It guards the fields below.
 	topics []string
 	all    bool
 	closed bool

@@ -19,5 +19,23 @@ func (l Lock) Lock(ctx context.Context) error {
 	}
 }
 
+// TryLock takes the lock if it is free, and reports whether it did.
+func (l Lock) TryLock() bool {
+	select {
+	case l <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 // Unlock frees the lock.
 func (l Lock) Unlock() { <-l }
+
+// Signal wakes whoever reads c, which must have room for one signal. Signals that have not been read count as one.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -23,7 +23,7 @@ type Pool struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	mu     sync.Mutex // guards byNode
+	mu     sync.Mutex // It guards byNode.
 	byNode map[int32]*redialer
 }
 
@@ -76,13 +76,16 @@ func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error)
 // checkCluster keeps a connection from writing to another cluster: one that has taken over the
 // address before a refresh has noticed, or one that was there all along. Brokers before 2.8 cannot be asked.
 func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
-	known, seed, reconnecting := c.Cluster().ID(), c.unconfirmedSeed(to.Addr()), c.lostConn.Load()
+	known := c.Cluster().ID()
+	seed := c.unconfirmedSeed(to.Addr())
+	reconnecting := c.lostConn.Load()
 	if _, err := to.Version(kmsg.DescribeCluster); err != nil || seed == "" && (known == "" || !reconnecting) {
 		return nil
 	}
 	if known == "" {
 		var err error
-		if known, err = c.askClusterID(ctx); err != nil || known == "" {
+		known, err = c.askClusterID(ctx)
+		if err != nil || known == "" {
 			return err
 		}
 	}
@@ -92,7 +95,7 @@ func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
 	}
 	id := resp.(*kmsg.DescribeClusterResponse).ClusterID
 	if id == "" || id == known {
-		c.advertised.confirmed.Store(true)
+		c.advertised.noteConfirmed()
 		return nil
 	}
 	c.RequestRefresh()
@@ -107,7 +110,7 @@ func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
 // Do sends one request to node. It never sends it twice.
 func (p *Pool) Do(ctx context.Context, node metadata.Node, req kmsg.Request, opts conn.Options) (kmsg.Response, error) {
 	resp, err := p.do(ctx, node, req, opts)
-	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // as when the broker would not renew the session
+	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // This happens when the broker will not renew the login.
 		return p.do(ctx, node, req, opts)
 	}
 	return resp, err

@@ -22,7 +22,7 @@ const (
 	// A broker that is cut off from its controller answers with what it last knew.
 	// After this many refreshes in a row with no news, which is some seven seconds
 	// if a caller is waiting for some, another broker is asked.
-	fruitlessRefreshes = 10
+	maxUnchangedRefreshes = 10
 )
 
 func (c *Client) bootstrap(ctx context.Context) error {
@@ -48,9 +48,10 @@ func (c *Client) bootstrap(ctx context.Context) error {
 		case status.Fatal:
 			return err
 		case c.any.countAvoided() > tried && tried+1 < len(c.cfg.Seeds):
-			continue // one seed shook hands and then failed, and the others must have their turn
+			continue // One seed shook hands and then failed, and the others must have their turn.
 		}
-		if failures++; failures == bootstrapAttempts || time.Now().Add(c.cfg.Metadata.RefreshBackoff).After(giveUp) {
+		failures++
+		if failures == bootstrapAttempts || time.Now().Add(c.cfg.Metadata.RefreshBackoff).After(giveUp) {
 			return err
 		}
 	}
@@ -76,7 +77,8 @@ func (c *Client) refreshLoop() {
 			failures = 0
 		case err != nil && c.ctx.Err() == nil:
 			// One failure is routine, as when a broker closes an idle connection.
-			if failures++; failures > 1 {
+			failures++
+			if failures > 1 {
 				c.faults.Warn("cannot refresh Kafka metadata; still trying", telemetry.Subject{}, "error", err)
 			}
 		}
@@ -103,35 +105,36 @@ func (c *Client) askAnyNode(ctx context.Context, req *metadata.Request) (lost bo
 	}
 	before := c.Cluster()
 	if err := c.fetchMetadata(ctx, to, req); err != nil {
-		c.any.distrust(to)
+		c.any.replace(to)
 		c.any.seedsOnly.Store(errors.Is(err, protocol.ErrRebootstrapRequired))
 		return to.Err() != nil, err
 	}
-	c.any.forgive()
-	c.countFruitless(to, c.Cluster() != before)
+	c.any.clearAvoided()
+	c.countUnchanged(to, c.Cluster() != before)
 	return false, nil
 }
 
-func (c *Client) countFruitless(from *conn.Conn, news bool) {
-	if c.fruitless++; news {
-		c.fruitless = 0
+func (c *Client) countUnchanged(from *conn.Conn, news bool) {
+	c.unchanged++
+	if news {
+		c.unchanged = 0
 	}
-	if (c.fruitless >= fruitlessRefreshes || c.meta.Status().Disputed) && len(c.Cluster().Nodes()) > 1 {
-		c.fruitless = 0
-		c.any.moveOn(from)
+	if (c.unchanged >= maxUnchangedRefreshes || c.meta.Status().Disputed) && len(c.Cluster().Nodes()) > 1 {
+		c.unchanged = 0
+		c.any.replaceIfIdle(from)
 	}
 }
 
 func (c *Client) fetchMetadata(ctx context.Context, from *conn.Conn, req *metadata.Request) error {
-	wire := kmsg.NewPtrMetadataRequest()
-	wire.AllowAutoTopicCreation = req.AllowCreate
+	ask := kmsg.NewPtrMetadataRequest()
+	ask.AllowAutoTopicCreation = req.AllowCreate
 	if !req.AllTopics {
-		wire.Topics = make([]kmsg.MetadataRequestTopic, len(req.Topics)) // never nil, which would mean all
+		ask.Topics = make([]kmsg.MetadataRequestTopic, len(req.Topics)) // A nil list would mean all topics.
 		for i := range req.Topics {
-			wire.Topics[i].Topic = &req.Topics[i]
+			ask.Topics[i].Topic = &req.Topics[i]
 		}
 	}
-	resp, err := c.Do(ctx, from, wire, conn.Options{})
+	resp, err := c.Do(ctx, from, ask, conn.Options{})
 	if err != nil {
 		return err
 	}

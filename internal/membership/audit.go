@@ -18,7 +18,7 @@ import (
 // process stopped between the two rounds of a cooperative rebalance.
 type audit struct {
 	pending    bool
-	partitions map[string]int32 // nil until counted
+	partitions map[string]int32 // It is nil until the partitions have been counted.
 }
 
 func (c *classic) nextAuditStep() *call {
@@ -36,7 +36,7 @@ func (c *classic) nextAuditStep() *call {
 			}
 			// In any other state a rebalance is under way, and will see to it.
 			if described.State == "Stable" && hasOrphans(described.Members, c.audit.partitions) {
-				c.restless = true
+				c.requestRejoin(ownReason)
 			}
 		}
 		c.audit = audit{}
@@ -47,7 +47,7 @@ func (c *classic) nextAuditStep() *call {
 func hasOrphans(members []kmsg.DescribeGroupsResponseGroupMember, partitions map[string]int32) bool {
 	owned := partitionSet{}
 	for _, member := range members {
-		assigned, _ := DecodeAssignment(member.MemberAssignment) // what cannot be read is not being read
+		assigned, _ := DecodeAssignment(member.MemberAssignment) // An assignment that cannot be decoded counts as empty.
 		for tp := range assigned {
 			owned.add(tp)
 		}

@@ -4,42 +4,44 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
 // classic speaks the protocol of JoinGroup, SyncGroup and Heartbeat.
 //
-//	joining ─► (counting, if it leads) ─► syncing ─► beating ─► joining …
+//	joining ─► (counting, if it leads) ─► syncing ─► heartbeating ─► joining …
 //
 // The member goes back to joining when the group asks it to, or when it has a
 // reason of its own. An eager member first waits for all its partitions to be
 // released. A cooperative one never keeps the group waiting: it joins with
 // whatever it still holds, and once more when the last release is in.
 type classic struct {
-	*session
+	*memberState
 	phase   phase
 	probeAt time.Time
-	// calmAt is the latest time known to precede the coordinator's present or
+	// roundNotBefore is the latest time known to precede the coordinator's present or
 	// next wait for a join or sync.
-	calmAt time.Time
+	roundNotBefore time.Time
 
-	summoned bool // the group is rebalancing
-	restless bool // the member has a reason of its own to rejoin
+	rejoin rejoinReason
 
 	// What the last join said.
-	joinedEdition int
-	claimed       partitionSet
+	joinedSubscription int
+	claimed            partitionSet
 
-	last           group.Assignment // the latest assignment; nil before the first
+	last           group.Assignment // It is the latest assignment, or nil before the first.
 	lastGeneration int32
 
-	members        []group.Subscription // while leading a rebalance
+	members        []group.Subscription // It is set while the member leads a rebalance.
 	skipAssignment bool
 	watch          watch
 	audit          audit
@@ -47,18 +49,33 @@ type classic struct {
 
 const firstStaticJoinVersion = 5
 
+// rejoinReason says why a member that has its assignment must join again. A later one outranks an earlier.
+type rejoinReason int
+
+const (
+	noRejoin rejoinReason = iota
+	// ownReason is one that the group does not know of, such as a topic that has grown.
+	ownReason
+	// groupRebalancing means that the coordinator is waiting for the member.
+	groupRebalancing
+)
+
+func (c *classic) requestRejoin(why rejoinReason) { c.rejoin = max(c.rejoin, why) }
+
 type phase int
 
 const (
 	joining phase = iota
 	counting
 	syncing
-	beating
+	heartbeating
 )
 
 func (c *classic) reset() {
-	*c = classic{session: c.session, lastGeneration: noGeneration}
-	c.memberID, c.assignor, c.leader = "", "", false
+	*c = classic{memberState: c.memberState, lastGeneration: noGeneration}
+	c.memberID = ""
+	c.assignor = ""
+	c.leader = false
 	c.enterGeneration(noGeneration)
 }
 
@@ -66,7 +83,7 @@ func (c *classic) state() group.State {
 	switch {
 	case c.last == nil:
 		return group.Joining
-	case c.phase != beating || c.mustRejoin():
+	case c.phase != heartbeating || c.mustRejoin():
 		return group.Rebalancing
 	}
 	return group.Stable
@@ -80,23 +97,23 @@ func (c *classic) cooperative() bool {
 }
 
 func (c *classic) mustRejoin() bool {
-	return c.summoned || c.restless || c.joinedEdition != c.edition
+	return c.rejoin != noRejoin || c.joinedSubscription != c.subscriptionVersion
 }
 
 func (c *classic) roundStart() time.Time {
-	if c.phase == beating && !c.summoned {
+	if c.phase == heartbeating && c.rejoin != groupRebalancing {
 		return time.Time{}
 	}
-	return c.calmAt
+	return c.roundNotBefore
 }
 
 func (c *classic) next(now time.Time) (*call, time.Time) {
-	if c.phase == beating && c.mustRejoin() {
+	if c.phase == heartbeating && c.mustRejoin() {
 		if !c.cooperative() {
 			c.ledger.revokeAll(now)
 		}
-		if c.ledger.leaving == 0 || c.summoned && c.cooperative() {
-			c.phase, c.probeAt = joining, c.contact.Add(c.interval())
+		if c.ledger.leaving == 0 || c.rejoin == groupRebalancing && c.cooperative() {
+			c.phase, c.probeAt = joining, c.lastContact.Add(c.interval())
 		}
 	}
 	switch {
@@ -106,29 +123,32 @@ func (c *classic) next(now time.Time) (*call, time.Time) {
 		return c.countForAssignment(), time.Time{}
 	case c.phase == syncing:
 		return c.sync(now), time.Time{}
-	case c.pulse.isDue(now):
+	case c.pacer.isDue(now):
 		return c.heartbeat(now), time.Time{}
 	case c.audit.pending:
 		return c.nextAuditStep(), time.Time{}
-	case c.watch.armed && c.watch.pulse.isDue(now):
+	case c.watch.armed && c.watch.pacer.isDue(now):
 		return c.recount(), time.Time{}
 	case c.watch.armed:
-		return nil, earliest(c.pulse.due, c.watch.pulse.due)
+		return nil, earliest(c.pacer.due, c.watch.pacer.due)
 	}
-	return nil, c.pulse.due
+	return nil, c.pacer.due
 }
 
 func (c *classic) join(sent time.Time) *call {
-	c.joinedEdition, c.claimed = c.edition, c.ledger.owned()
-	c.summoned, c.restless = false, false
+	c.joinedSubscription, c.claimed = c.subscriptionVersion, c.ledger.owned()
+	c.rejoin = noRejoin
 
 	request := kmsg.NewPtrJoinGroupRequest()
-	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
+	request.Group, request.MemberID = c.group, c.memberID
+	request.InstanceID = wire.Nullable(c.cfg.InstanceID)
 	request.SessionTimeoutMillis, request.RebalanceTimeoutMillis = millis(c.cfg.SessionTimeout), millis(c.cfg.RebalanceTimeout)
 	request.ProtocolType = protocolType
 
-	subscription := group.Subscription{Rack: c.cfg.Rack, Topics: c.topics, Owned: byTopic(c.claimed), Generation: c.generation}
-	assignors, last, lastGeneration := c.cfg.Assignors, c.last, c.lastGeneration
+	subscription := group.Subscription{Rack: c.cfg.Rack, Topics: c.topics, Owned: core.ByTopic(maps.Keys(c.claimed)), Generation: c.generation}
+	assignors := c.cfg.Assignors
+	last := c.last
+	lastGeneration := c.lastGeneration
 	finish := func() error {
 		for _, assignor := range assignors {
 			subscription.UserData = nil
@@ -141,9 +161,9 @@ func (c *classic) join(sent time.Time) *call {
 		return nil
 	}
 	// A first join is answered at once with an id, except a static member's.
-	admits := c.memberID == "" && !c.static()
+	createsMember := c.memberID == "" && !c.static()
 	handle := func(now time.Time, r kmsg.Response) error { return c.joined(sent, now, r) }
-	return &call{request: request, finish: finish, handle: handle, parked: true, admits: admits}
+	return &call{request: request, finish: finish, handle: handle, parked: true, createsMember: createsMember}
 }
 
 func (c *classic) joined(sent, now time.Time, r kmsg.Response) error {
@@ -160,13 +180,14 @@ func (c *classic) joined(sent, now time.Time, r kmsg.Response) error {
 	if c.static() && c.memberID == "" {
 		c.audit = audit{pending: true}
 	}
-	c.memberID, c.assignor, c.leader = response.MemberID, text(response.Protocol), response.LeaderID == response.MemberID
+	c.memberID, c.assignor = response.MemberID, wire.Text(response.Protocol)
+	c.leader = response.LeaderID == response.MemberID
 	if response.Generation != c.generation {
-		c.calmAt = c.contact // the wait for syncs began after the old generation's last heartbeat
+		c.roundNotBefore = c.lastContact // The wait for syncs began after the old generation's last heartbeat.
 	}
 	c.enterGeneration(response.Generation)
 	c.heard(sent)
-	c.probeAt = c.contact.Add(c.interval())
+	c.probeAt = c.lastContact.Add(c.interval())
 	if c.static() && response.Version < firstStaticJoinVersion {
 		return fatalError{errors.New("the broker is too old for static membership: use Kafka 2.3 or later, or no InstanceID")}
 	}
@@ -192,9 +213,10 @@ func (c *classic) assignorNames() []string {
 
 func (c *classic) sync(sent time.Time) *call {
 	request := kmsg.NewPtrSyncGroupRequest()
-	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
+	request.Group, request.MemberID = c.group, c.memberID
+	request.InstanceID = wire.Nullable(c.cfg.InstanceID)
 	request.Generation = c.generation
-	request.ProtocolType, request.Protocol = optional(protocolType), optional(c.assignor)
+	request.ProtocolType, request.Protocol = wire.Nullable(protocolType), wire.Nullable(c.assignor)
 
 	handle := func(now time.Time, r kmsg.Response) error { return c.synced(sent, now, r) }
 	sync := &call{request: request, handle: handle, unanswered: c.startOver, parked: true}
@@ -225,16 +247,18 @@ func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 	assigned := partitionSet(share)
 	wanted := assigned.within(c.topics)
 	c.ledger.want(now, wanted)
-	c.last, c.lastGeneration = byTopic(assigned), c.generation
+	c.last, c.lastGeneration = core.ByTopic(maps.Keys(assigned)), c.generation
 	// What the member claimed and did not get was held back from its next owner
 	// too. And a static member may inherit a topic that it no longer reads.
-	c.restless = !assigned.covers(c.claimed) || len(wanted) < len(assigned)
+	if !assigned.covers(c.claimed) || len(wanted) < len(assigned) {
+		c.requestRejoin(ownReason)
+	}
 
-	c.phase, c.calmAt = beating, sent
+	c.phase, c.roundNotBefore = heartbeating, sent
 	c.heard(sent)
 	c.turn++
-	c.pulse.hurry()
-	c.pulse.rest(now, c.interval())
+	c.pacer.restart()
+	c.pacer.schedule(now, c.interval())
 	c.logger.Debug("received an assignment", "generation", c.generation, "partitions", len(wanted), "leader", c.leader)
 	return nil
 }
@@ -245,7 +269,8 @@ func (c *classic) interval() time.Duration {
 
 func (c *classic) heartbeatRequest() *kmsg.HeartbeatRequest {
 	request := kmsg.NewPtrHeartbeatRequest()
-	request.Group, request.MemberID, request.InstanceID = c.group, c.memberID, optional(c.cfg.InstanceID)
+	request.Group, request.MemberID = c.group, c.memberID
+	request.InstanceID = wire.Nullable(c.cfg.InstanceID)
 	request.Generation = c.generation
 	return request
 }
@@ -256,11 +281,14 @@ func (c *classic) heartbeat(sent time.Time) *call {
 		if err != nil && err != protocol.ErrRebalanceInProgress {
 			return err
 		}
-		if c.summoned = c.summoned || err != nil; !c.summoned {
-			c.calmAt = sent
+		if err != nil {
+			c.requestRejoin(groupRebalancing)
+		}
+		if c.rejoin != groupRebalancing {
+			c.roundNotBefore = sent
 		}
 		c.heard(sent)
-		c.pulse.rest(now, c.interval())
+		c.pacer.schedule(now, c.interval())
 		return nil
 	}}
 }
@@ -282,19 +310,19 @@ func (c *classic) probe(now time.Time) (*call, time.Time) {
 			c.heard(now)
 			return nil
 		case protocol.ErrIllegalGeneration:
-			return nil // the join's answer should be on its way, but this does not extend the session
+			return nil // The join's answer should be on its way, but this does not extend the session.
 		default:
 			return err
 		}
 	}}, time.Time{}
 }
 
-func (c *classic) leave(keepSeat bool) kmsg.Request {
-	if c.memberID == "" || keepSeat && c.static() {
+func (c *classic) leave(keepInstance bool) kmsg.Request {
+	if c.memberID == "" || keepInstance && c.static() {
 		return nil
 	}
 	request := kmsg.NewPtrLeaveGroupRequest()
 	request.Group, request.MemberID = c.group, c.memberID
-	request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: c.memberID, InstanceID: optional(c.cfg.InstanceID)}}
+	request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: c.memberID, InstanceID: wire.Nullable(c.cfg.InstanceID)}}
 	return request
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -45,7 +46,7 @@ func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPa
 		if e.blockedBy(isOutOfStep) {
 			// Only a heartbeat can tell a generation that is about to arrive
 			// from one that has gone on without this member.
-			m.update(func(time.Time) { m.machine.pulse.fire() })
+			m.update(func(time.Time) { m.machine.pacer.makeDue() })
 		}
 		return nextTurn
 	})
@@ -81,12 +82,11 @@ func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition
 		}
 	}
 	if len(e.pending) > 0 {
-		select {
-		case m.commitTurn <- struct{}{}:
+		if err := m.commitTurn.Lock(ctx); err != nil {
+			e.giveUp(core.WithCause(err, m.Status().LastErr))
+		} else {
 			m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} { return attempt(ctx, e) })
-			<-m.commitTurn
-		case <-ctx.Done():
-			e.giveUp(core.WithCause(ctx.Err(), m.Status().LastErr))
+			m.commitTurn.Unlock()
 		}
 	}
 	return e.result(m.name, "commit")
@@ -104,7 +104,7 @@ func (m *Member) authorise(request *kmsg.OffsetCommitRequest, tenures map[metada
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	request.MemberID, request.Generation = m.machine.memberID, m.machine.generation
-	request.InstanceID = optional(m.cfg.InstanceID)
+	request.InstanceID = wire.Nullable(m.cfg.InstanceID)
 	for tp, cause := range e.pending {
 		if h, held := m.machine.ledger.held[tp]; !held || h.grant != tenures[tp] {
 			e.fail(tp, core.WithCause(ErrNotOwned, cause))
@@ -117,14 +117,15 @@ func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 	if len(e.pending) == 0 {
 		return
 	}
-	for topic, numbers := range byTopic(e.pending) {
+	for topic, numbers := range core.ByTopic(maps.Keys(e.pending)) {
 		entry := kmsg.NewOffsetCommitRequestTopic()
 		entry.Topic = topic
 		for _, number := range numbers {
 			offset := offsets[metadata.TopicPartition{Topic: topic, Partition: number}]
 			partition := kmsg.NewOffsetCommitRequestTopicPartition()
 			partition.Partition, partition.Offset = number, offset.Offset
-			if partition.Metadata = &offset.Metadata; offset.HasEpoch {
+			partition.Metadata = &offset.Metadata
+			if offset.HasEpoch {
 				partition.LeaderEpoch = offset.LeaderEpoch
 			}
 			entry.Partitions = append(entry.Partitions, partition)

@@ -2,11 +2,14 @@ package membership
 
 import (
 	"context"
+	"maps"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -21,7 +24,7 @@ func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicParti
 	offsets := make(map[metadata.TopicPartition]ottla.Offset, len(partitions))
 	e := newErrand(partitions)
 	m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} {
-		if response, ok := m.sendErrand(ctx, offsetFetchRequest(m.name, byTopic(e.pending)), e); ok {
+		if response, ok := m.sendErrand(ctx, offsetFetchRequest(m.name, core.ByTopic(maps.Keys(e.pending))), e); ok {
 			e.settle(readOffsets(response.(*kmsg.OffsetFetchResponse), e, offsets), isPassing)
 		}
 		return nil
@@ -33,7 +36,9 @@ func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicParti
 func offsetFetchRequest(name string, partitions group.Assignment) *kmsg.OffsetFetchRequest {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	entry := kmsg.NewOffsetFetchRequestGroup()
-	request.Group, entry.Group, request.RequireStable = name, name, true
+	request.Group = name
+	entry.Group = name
+	request.RequireStable = true
 	for topic, numbers := range partitions {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: numbers})
 		entry.Topics = append(entry.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, Partitions: numbers})
@@ -57,7 +62,7 @@ func readOffsets(response *kmsg.OffsetFetchResponse, e *errand, found map[metada
 			tp := metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}
 			codes[tp] = protocol.Error(p.ErrorCode)
 			if _, asked := e.pending[tp]; asked && p.ErrorCode == 0 && p.Offset >= 0 {
-				found[tp] = ottla.Offset{Offset: p.Offset, LeaderEpoch: max(p.LeaderEpoch, 0), HasEpoch: p.LeaderEpoch >= 0, Metadata: text(p.Metadata)}
+				found[tp] = ottla.Offset{Offset: p.Offset, LeaderEpoch: max(p.LeaderEpoch, 0), HasEpoch: p.LeaderEpoch >= 0, Metadata: wire.Text(p.Metadata)}
 			}
 		}
 	}

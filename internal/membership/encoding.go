@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -23,22 +24,22 @@ const (
 
 // EncodeSubscription returns the metadata that a member sends in JoinGroup for one assignor.
 func EncodeSubscription(assignor string, s group.Subscription) []byte {
-	wire := kmsg.NewConsumerMemberMetadata()
-	wire.Version = protocolVersion
+	message := kmsg.NewConsumerMemberMetadata()
+	message.Version = protocolVersion
 	if len(s.Owned) == 0 && (assignor == "range" || assignor == "roundrobin") {
 		// kafka-go offers these two, and as the leader it fails on any byte after
 		// the fields of version 0. Neither assignor needs more than those.
-		wire.Version = 0
+		message.Version = 0
 	}
-	wire.Topics = s.Topics
-	wire.UserData = s.UserData
-	wire.Generation = s.Generation
-	wire.Rack = optional(s.Rack)
+	message.Topics = s.Topics
+	message.UserData = s.UserData
+	message.Generation = s.Generation
+	message.Rack = wire.Nullable(s.Rack)
 	for _, topic := range slices.Sorted(maps.Keys(s.Owned)) {
-		wire.OwnedPartitions = append(wire.OwnedPartitions,
+		message.OwnedPartitions = append(message.OwnedPartitions,
 			kmsg.ConsumerMemberMetadataOwnedPartition{Topic: topic, Partitions: s.Owned[topic]})
 	}
-	return wire.AppendTo(nil)
+	return message.AppendTo(nil)
 }
 
 // readSubscription reads the newest version, up to the one stated, whose fields
@@ -51,26 +52,26 @@ func readSubscription(encoded []byte) (kmsg.ConsumerMemberMetadata, error) {
 	encoded = slices.Clone(encoded)
 	for version := min(binary.BigEndian.Uint16(encoded), protocolVersion); ; version-- {
 		binary.BigEndian.PutUint16(encoded, version)
-		wire := kmsg.NewConsumerMemberMetadata()
-		if err := wire.ReadFrom(encoded); err == nil || version == 0 {
-			return wire, err
+		message := kmsg.NewConsumerMemberMetadata()
+		if err := message.ReadFrom(encoded); err == nil || version == 0 {
+			return message, err
 		}
 	}
 }
 
 // DecodeSubscription names the member even when it returns an error.
 func DecodeSubscription(member kmsg.JoinGroupResponseMember) (group.Subscription, error) {
-	s := group.Subscription{MemberID: member.MemberID, InstanceID: text(member.InstanceID), Generation: -1}
-	wire, err := readSubscription(member.ProtocolMetadata)
+	s := group.Subscription{MemberID: member.MemberID, InstanceID: wire.Text(member.InstanceID), Generation: -1}
+	message, err := readSubscription(member.ProtocolMetadata)
 	if err != nil {
 		return s, fmt.Errorf("member %q sent a malformed subscription: %w", member.MemberID, err)
 	}
-	s.Topics = wire.Topics
-	s.UserData = wire.UserData
-	s.Generation = wire.Generation
-	s.Rack = text(wire.Rack)
-	s.Owned = make(group.Assignment, len(wire.OwnedPartitions))
-	for _, owned := range wire.OwnedPartitions {
+	s.Topics = message.Topics
+	s.UserData = message.UserData
+	s.Generation = message.Generation
+	s.Rack = wire.Text(message.Rack)
+	s.Owned = make(group.Assignment, len(message.OwnedPartitions))
+	for _, owned := range message.OwnedPartitions {
 		s.Owned[owned.Topic] = append(s.Owned[owned.Topic], owned.Partitions...)
 	}
 	return s, nil
@@ -78,12 +79,12 @@ func DecodeSubscription(member kmsg.JoinGroupResponseMember) (group.Subscription
 
 // EncodeAssignment returns a member's share for SyncGroup.
 func EncodeAssignment(a group.Assignment) []byte {
-	wire := kmsg.NewConsumerMemberAssignment()
-	wire.Version = protocolVersion
+	message := kmsg.NewConsumerMemberAssignment()
+	message.Version = protocolVersion
 	for _, topic := range slices.Sorted(maps.Keys(a)) {
-		wire.Topics = append(wire.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: topic, Partitions: a[topic]})
+		message.Topics = append(message.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: topic, Partitions: a[topic]})
 	}
-	return wire.AppendTo(nil)
+	return message.AppendTo(nil)
 }
 
 // DecodeAssignment returns the set of partitions in a member's share.
@@ -92,26 +93,12 @@ func DecodeAssignment(encoded []byte) (map[metadata.TopicPartition]struct{}, err
 	if len(encoded) == 0 { // the leader left this member out
 		return set, nil
 	}
-	wire := kmsg.NewConsumerMemberAssignment()
-	if err := wire.ReadFrom(encoded); err != nil {
+	message := kmsg.NewConsumerMemberAssignment()
+	if err := message.ReadFrom(encoded); err != nil {
 		return nil, fmt.Errorf("the group's leader sent a malformed assignment: %w", err)
 	}
-	for _, topic := range wire.Topics {
+	for _, topic := range message.Topics {
 		set.addTopic(topic.Topic, topic.Partitions)
 	}
 	return set, nil
-}
-
-func optional(s string) *string {
-	if s == "" {
-		return nil
-	}
-	return &s
-}
-
-func text(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
 }

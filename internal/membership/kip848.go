@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -21,30 +23,37 @@ import (
 // The coordinator sends the partitions that the member may have, and the member
 // reports those it has; one that drops out of the report is free to move.
 type kip848 struct {
-	*session
-	interval time.Duration // as the broker asks
+	*memberState
+	interval time.Duration // The broker asks for heartbeats this often.
 
-	target     map[metadata.TopicID][]int32 // nil before the first assignment
-	ids        map[string]metadata.TopicID  // of the topics, as last looked up
-	ownedIDs   map[string]metadata.TopicID  // of the topics, as they are in the ledger
-	unresolved bool                         // target has an id that ids lacks
-	lookup     pulse
-	reconciled int // the ledger's version when target was last applied to it
+	target     map[metadata.TopicID][]int32 // It is nil before the first assignment.
+	ids        map[string]metadata.TopicID  // These are the topics' ids at the last look-up.
+	ownedIDs   map[string]metadata.TopicID  // These are the ids of the topics in the ledger.
+	unresolved bool                         // It is set while target has an id that ids lacks.
+	lookup     pacer
+	reconciled int // The ledger had this version when target was last applied to it.
 
 	// What the coordinator is known to have heard.
-	reportedEdition int
-	reportedVersion int
-	// unconfirmed is set from a heartbeat until its success. After a failure the
-	// next one says everything again, and so is told the assignment again.
-	unconfirmed bool
+	reportedSubscription int
+	reportedLedger       int
+	lastHeartbeat        heartbeatFate
 	// askedAt is when the first heartbeat since the last success was sent. The
 	// coordinator may have been timing a revocation since then.
 	askedAt time.Time
-
-	// seatInDoubt says that a static member's join went unanswered. If it did
-	// arrive, a second one would be refused as a rival for the instance id.
-	seatInDoubt bool
 }
+
+// heartbeatFate is what is known of the latest heartbeat.
+type heartbeatFate int
+
+const (
+	confirmed heartbeatFate = iota
+	// unconfirmed holds from a heartbeat until its success. After a failure the
+	// next one says everything again, and so is told the assignment again.
+	unconfirmed
+	// staticJoinUnanswered means that the join may have arrived. If it did, a
+	// second one would be refused as a rival for the instance id.
+	staticJoinUnanswered
+)
 
 // Member epochs with a meaning of their own.
 const (
@@ -54,7 +63,7 @@ const (
 )
 
 func (k *kip848) reset() {
-	*k = kip848{session: k.session, ownedIDs: map[string]metadata.TopicID{}}
+	*k = kip848{memberState: k.memberState, ownedIDs: map[string]metadata.TopicID{}}
 	k.memberID = ""
 	k.enterGeneration(noGeneration)
 }
@@ -70,32 +79,34 @@ func (k *kip848) state() group.State {
 }
 
 func (k *kip848) hasNews() bool {
-	return k.reportedVersion != k.ledger.version || k.reportedEdition != k.edition
+	return k.reportedLedger != k.ledger.version || k.reportedSubscription != k.subscriptionVersion
 }
 
 func (k *kip848) next(now time.Time) (*call, time.Time) {
 	// After a failed heartbeat, target may list what the coordinator has given away.
-	if k.target != nil && !k.unconfirmed && k.reconciled != k.ledger.version {
+	if k.target != nil && k.lastHeartbeat == confirmed && k.reconciled != k.ledger.version {
 		k.reconcile(now)
 	}
 	switch {
-	case k.seatInDoubt:
-		return k.vacateSeat(), time.Time{}
-	case k.generation == noGeneration || k.hasNews() || k.pulse.isDue(now):
+	case k.lastHeartbeat == staticJoinUnanswered:
+		return k.releaseInstanceID(), time.Time{}
+	case k.generation == noGeneration || k.hasNews() || k.pacer.isDue(now):
 		return k.heartbeat(now), time.Time{}
 	case k.unresolved && k.lookup.isDue(now):
 		return k.resolve(), time.Time{}
 	case k.unresolved:
-		return nil, earliest(k.pulse.due, k.lookup.due)
+		return nil, earliest(k.pacer.due, k.lookup.due)
 	}
-	return nil, k.pulse.due
+	return nil, k.pacer.due
 }
 
 func (k *kip848) request(epoch int32) *kmsg.ConsumerGroupHeartbeatRequest {
 	request := kmsg.NewPtrConsumerGroupHeartbeatRequest()
-	request.Group, request.MemberID, request.MemberEpoch = k.group, k.memberID, epoch
-	request.InstanceID = optional(k.cfg.InstanceID)
-	request.RebalanceTimeoutMillis = -1 // unchanged
+	request.Group = k.group
+	request.MemberID = k.memberID
+	request.MemberEpoch = epoch
+	request.InstanceID = wire.Nullable(k.cfg.InstanceID)
+	request.RebalanceTimeoutMillis = -1 // This value means no change.
 	return request
 }
 
@@ -105,26 +116,31 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 	}
 	joining := k.generation == noGeneration
 	request := k.request(max(k.generation, epochJoin))
-	edition, version := k.edition, k.ledger.version
-	if joining || k.unconfirmed || k.hasNews() {
+	subscriptionVersion, version := k.subscriptionVersion, k.ledger.version
+	if joining || k.lastHeartbeat != confirmed || k.hasNews() {
 		request.RebalanceTimeoutMillis = millis(k.cfg.RebalanceTimeout)
-		request.RackID, request.ServerAssignor = optional(k.cfg.Rack), optional(k.cfg.ServerAssignor)
-		request.SubscribedTopicNames = append([]string{}, k.topics...) // nil would mean unchanged
+		request.RackID, request.ServerAssignor = wire.Nullable(k.cfg.Rack), wire.Nullable(k.cfg.ServerAssignor)
+		request.SubscribedTopicNames = append([]string{}, k.topics...) // A nil list would mean no change.
 		request.Topics = k.ownedByID()
 	}
-	if !k.unconfirmed {
-		k.unconfirmed, k.askedAt = true, sent
+	if k.lastHeartbeat == confirmed {
+		k.lastHeartbeat, k.askedAt = unconfirmed, sent
 	}
 	return &call{
-		request:    request,
-		admits:     joining,
-		unanswered: func() { k.seatInDoubt = joining && k.static() },
+		request:       request,
+		createsMember: joining,
+		unanswered: func() {
+			if joining && k.static() {
+				k.lastHeartbeat = staticJoinUnanswered
+			}
+		},
 		handle: func(now time.Time, r kmsg.Response) error {
 			response := r.(*kmsg.ConsumerGroupHeartbeatResponse)
 			if err := k.refusal(response); err != nil {
 				return err
 			}
-			k.reportedEdition, k.reportedVersion, k.unconfirmed, k.contact = edition, version, false, sent
+			k.reportedSubscription, k.reportedLedger = subscriptionVersion, version
+			k.lastHeartbeat, k.lastContact = confirmed, sent
 			k.accept(now, response)
 			return nil
 		},
@@ -138,8 +154,8 @@ func newMemberID() string {
 }
 
 func (k *kip848) ownedByID() []kmsg.ConsumerGroupHeartbeatRequestTopic {
-	owned := byTopic(k.ledger.owned())
-	topics := make([]kmsg.ConsumerGroupHeartbeatRequestTopic, 0, len(owned)) // nil would mean unchanged
+	owned := core.ByTopic(maps.Keys(k.ledger.owned()))
+	topics := make([]kmsg.ConsumerGroupHeartbeatRequestTopic, 0, len(owned)) // A nil list would mean no change.
 	for _, topic := range slices.Sorted(maps.Keys(owned)) {
 		topics = append(topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: k.ownedIDs[topic], Partitions: owned[topic]})
 	}
@@ -158,13 +174,13 @@ func (k *kip848) refusal(response *kmsg.ConsumerGroupHeartbeatResponse) error {
 }
 
 func (k *kip848) accept(now time.Time, response *kmsg.ConsumerGroupHeartbeatResponse) {
-	k.memberID = cmp.Or(text(response.MemberID), k.memberID)
+	k.memberID = cmp.Or(wire.Text(response.MemberID), k.memberID)
 	k.interval = time.Duration(response.HeartbeatIntervalMillis) * time.Millisecond
 	if response.MemberEpoch != k.generation {
 		k.enterGeneration(response.MemberEpoch)
-		k.pulse.hurry() // partitions that others must first give up come later
+		k.pacer.restart() // Partitions that others must first give up come later.
 	}
-	k.pulse.rest(now, k.longestGap())
+	k.pacer.schedule(now, k.longestGap())
 	if response.Assignment == nil {
 		return
 	}
@@ -205,9 +221,10 @@ func (k *kip848) reconcile(now time.Time) {
 	}
 	k.unresolved = named < len(k.target)
 	if !k.unresolved {
-		k.lookup = pulse{}
+		k.lookup = pacer{}
 	}
-	if wanted = wanted.within(k.topics); !maps.Equal(wanted, k.ledger.wanted) {
+	wanted = wanted.within(k.topics)
+	if !maps.Equal(wanted, k.ledger.wanted) {
 		k.ledger.want(now, wanted)
 		k.logger.Debug("received an assignment", "epoch", k.generation, "partitions", len(wanted))
 	}
@@ -218,19 +235,19 @@ func (k *kip848) resolve() *call {
 	return describeTopics(k.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
 		ids := make(map[string]metadata.TopicID, len(topics))
 		for _, topic := range topics {
-			if name := text(topic.Topic); topic.TopicID != (metadata.TopicID{}) {
+			if name := wire.Text(topic.Topic); topic.TopicID != (metadata.TopicID{}) {
 				ids[name] = topic.TopicID
 			} else if previous, known := k.ids[name]; known {
 				ids[name] = previous
 			}
 		}
 		k.ids = ids
-		k.lookup.rest(now, k.longestGap())
+		k.lookup.schedule(now, k.longestGap())
 		k.reconcile(now)
 	})
 }
 
-func (k *kip848) vacateSeat() *call {
+func (k *kip848) releaseInstanceID() *call {
 	return &call{request: k.request(epochPause), handle: func(_ time.Time, r kmsg.Response) error {
 		if code := protocol.Error(r.(*kmsg.ConsumerGroupHeartbeatResponse).ErrorCode); code.Retriable() {
 			return code
@@ -240,11 +257,11 @@ func (k *kip848) vacateSeat() *call {
 	}}
 }
 
-func (k *kip848) leave(keepSeat bool) kmsg.Request {
+func (k *kip848) leave(keepInstance bool) kmsg.Request {
 	switch {
 	case k.memberID == "":
 		return nil
-	case keepSeat && k.static():
+	case keepInstance && k.static():
 		return k.request(epochPause)
 	}
 	return k.request(epochLeave)

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -26,7 +27,7 @@ type watch struct {
 	snapshot map[string]int32
 	// armed is true while another count is planned.
 	armed bool
-	pulse pulse
+	pacer pacer
 }
 
 // expectsMore reports whether a topic is missing, or larger in the snapshot.
@@ -52,7 +53,7 @@ func (c *classic) observe(cluster *metadata.Cluster) {
 		w.snapshot[topic] = count
 		if count != w.assigned[topic] && (count > 0 || cluster.TopicErr(topic) != nil) {
 			w.armed = true
-			w.pulse.fire()
+			w.pacer.makeDue()
 		}
 	}
 }
@@ -77,7 +78,7 @@ func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 			c.watch.topics = append(c.watch.topics, topic)
 		}
 	}
-	c.watch.topics = sortedSet(c.watch.topics)
+	c.watch.topics = core.SortedDistinct(c.watch.topics)
 }
 
 func (c *classic) countForAssignment() *call {
@@ -95,14 +96,15 @@ func (c *classic) recount() *call {
 		if maps.Equal(partitionCounts(topics, c.watch.assigned), c.watch.assigned) {
 			c.planRecount(now)
 		} else {
-			c.restless, c.watch.armed = true, false
+			c.requestRejoin(ownReason)
+			c.watch.armed = false
 		}
 	})
 }
 
 func (c *classic) planRecount(now time.Time) {
 	c.watch.armed = c.watch.expectsMore()
-	c.watch.pulse.rest(now, c.interval())
+	c.watch.pacer.schedule(now, c.interval())
 }
 
 // assignInto returns a function that puts every member's assignment into request.
@@ -148,7 +150,7 @@ func describeTopics(topics []string, handle func(time.Time, []kmsg.MetadataRespo
 func partitionCounts(topics []kmsg.MetadataResponseTopic, previous map[string]int32) map[string]int32 {
 	counts := make(map[string]int32, len(topics))
 	for _, topic := range topics {
-		name, code := text(topic.Topic), protocol.Error(topic.ErrorCode)
+		name, code := wire.Text(topic.Topic), protocol.Error(topic.ErrorCode)
 		if len(topic.Partitions) > 0 {
 			counts[name] = int32(len(topic.Partitions))
 		} else if previous[name] > 0 && code.Retriable() && code != protocol.ErrUnknownTopicOrPartition {

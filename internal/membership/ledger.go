@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -62,7 +63,9 @@ type holding struct {
 // want sets the partitions that the member should end up with.
 func (l *ledger) want(now time.Time, wanted partitionSet) {
 	before := l.leaving
-	l.wanted, l.leaving, l.eager = wanted, 0, false
+	l.wanted = wanted
+	l.leaving = 0
+	l.eager = false
 	for tp, h := range l.held {
 		if h.revoked || !wanted.has(tp) {
 			l.leaving++
@@ -87,7 +90,9 @@ func (l *ledger) loseAll(cause error) {
 	if len(l.held) > 0 {
 		l.lost, l.cause = sortedPartitions(l.held), cause
 	}
-	l.wanted, l.held, l.leaving = nil, nil, 0
+	l.wanted = nil
+	l.held = nil
+	l.leaving = 0
 	l.news = true
 	l.version++
 }
@@ -107,7 +112,9 @@ func (l *ledger) take() (Change, bool) {
 		return Change{}, false
 	}
 	change := Change{Lost: l.lost, Cause: l.cause}
-	l.lost, l.cause, l.news = nil, nil, false
+	l.lost = nil
+	l.cause = nil
+	l.news = false
 
 	for tp, h := range l.held {
 		if !h.revoked && !l.wanted.has(tp) {
@@ -120,8 +127,8 @@ func (l *ledger) take() (Change, bool) {
 			change.Assigned = append(change.Assigned, tp)
 		}
 	}
-	slices.SortFunc(change.Revoked, comparePartitions)
-	slices.SortFunc(change.Assigned, comparePartitions)
+	slices.SortFunc(change.Revoked, core.ComparePartitions)
+	slices.SortFunc(change.Assigned, core.ComparePartitions)
 	change.Tenure = l.grant(change.Assigned)
 	return change, len(change.Lost)+len(change.Revoked)+len(change.Assigned) > 0
 }

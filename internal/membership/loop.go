@@ -22,7 +22,7 @@ func (m *Member) run() {
 		close(m.ended)
 	}()
 
-	main, side := lane{pool: m.membership}, lane{pool: m.offsets}
+	main, side := callRunner{pool: m.membership}, callRunner{pool: m.offsets}
 	refreshed := m.client.Changed()
 	var leased [2][]string
 	for {
@@ -33,13 +33,13 @@ func (m *Member) run() {
 		m.apply(func(now time.Time) {
 			wake, done = m.machine.advance(now), m.machine.done()
 			current, probing = m.machine.current, m.machine.probing
-			topics = [2][]string{m.machine.topics, m.machine.dialect.watched()}
+			topics = [2][]string{m.machine.topics, m.machine.proto.watched()}
 		})
 		if done {
 			return
 		}
 		if !slices.Equal(topics[0], leased[0]) || !slices.Equal(topics[1], leased[1]) {
-			lease.Set(sortedSet(slices.Concat(topics[0], topics[1])))
+			lease.Set(core.SortedDistinct(slices.Concat(topics[0], topics[1])))
 			leased = topics
 		}
 		m.keepRunning(&main, current, &requests)
@@ -68,31 +68,34 @@ func (m *Member) observeCluster() <-chan struct{} {
 		m.apply(func(time.Time) { m.machine.fail(err) })
 		return nil
 	}
-	m.apply(func(time.Time) { m.machine.dialect.observe(cluster) })
+	m.apply(func(time.Time) { m.machine.proto.observe(cluster) })
 	return next
 }
 
-// A lane carries out one call at a time. It belongs to the loop.
-type lane struct {
+// A callRunner carries out one call at a time. It belongs to the loop.
+type callRunner struct {
 	pool   *core.Pool
 	call   *call
 	cancel context.CancelFunc
-	free   chan struct{} // closed when the last call's goroutine is off the connection
+	free   chan struct{} // It is closed when the last call's goroutine is off the connection.
 }
 
-// keepRunning makes c, which may be nil, the call that the lane works on.
-func (m *Member) keepRunning(l *lane, c *call, requests *sync.WaitGroup) {
+// keepRunning makes c, which may be nil, the call that the callRunner works on.
+func (m *Member) keepRunning(l *callRunner, c *call, requests *sync.WaitGroup) {
 	if l.call == c {
 		return
 	}
 	if l.call != nil {
 		l.cancel()
 	}
-	if l.call = c; c == nil {
+	l.call = c
+	if c == nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
-	pool, previous, free := l.pool, l.free, make(chan struct{})
+	pool := l.pool
+	previous := l.free
+	free := make(chan struct{})
 	l.cancel, l.free = cancel, free
 	requests.Go(func() {
 		defer close(free)
@@ -106,7 +109,7 @@ func (m *Member) keepRunning(l *lane, c *call, requests *sync.WaitGroup) {
 func (m *Member) perform(ctx context.Context, pool *core.Pool, c *call) {
 	response, err := m.send(ctx, pool, c)
 	if ctx.Err() != nil {
-		return // the machine has moved on
+		return // The machine has moved on.
 	}
 	m.update(func(now time.Time) {
 		if err != nil {

@@ -7,7 +7,7 @@ package membership
 //
 // The machine holds what both protocols have in common: retries, the deadlines,
 // losing partitions and leaving. What to say to the coordinator in between is up
-// to a dialect: classic or kip848.
+// to a groupProtocol: classic or kip848.
 //
 // Each of the coordinator's timers that can evict a member has a deadline here
 // that passes no later. So they count from when a request was sent, never from
@@ -33,7 +33,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-type dialect interface {
+type groupProtocol interface {
 	// next returns the call that is due, or else when one will be; the zero
 	// time if that depends on an event.
 	next(now time.Time) (*call, time.Time)
@@ -45,8 +45,8 @@ type dialect interface {
 	// known to be waiting.
 	roundStart() time.Time
 	// leave returns the request that ends the membership, or nil if none is
-	// needed. With keepSeat, a static member expects to be back.
-	leave(keepSeat bool) kmsg.Request
+	// needed. With keepInstance, a static member expects to be back.
+	leave(keepInstance bool) kmsg.Request
 	// reset forgets the membership.
 	reset()
 	// observe is told of each new snapshot of the cluster.
@@ -64,30 +64,30 @@ const (
 )
 
 type machine struct {
-	session
-	dialect dialect
+	memberState
+	proto groupProtocol
 
-	current *call // under way on the membership connection
-	probing *call // under way beside a parked current
+	current *call // This call is under way on the membership connection.
+	probing *call // This call is under way beside a current one that is parked.
 
-	failures int // in a row
+	failures int // It counts the failures since the last success.
 	retryAt  time.Time
 	lastErr  error
 
-	farewell kmsg.Request // a leave to be sent before anything else
-	stopping bool
-	err      error // why it is stopping
-	leaveErr error
+	leaveRequest kmsg.Request // Unless it is nil, it is sent before anything else.
+	stopping     bool
+	err          error // It says why the member is stopping.
+	leaveErr     error
 }
 
 func newMachine(name string, cfg group.Config, logger *slog.Logger) *machine {
-	m := &machine{session: session{group: name, cfg: cfg, logger: logger}}
+	m := &machine{memberState: memberState{group: name, cfg: cfg, logger: logger}}
 	if cfg.Protocol == group.Consumer {
-		m.dialect = &kip848{session: &m.session}
+		m.proto = &kip848{memberState: &m.memberState}
 	} else {
-		m.dialect = &classic{session: &m.session}
+		m.proto = &classic{memberState: &m.memberState}
 	}
-	m.dialect.reset()
+	m.proto.reset()
 	return m
 }
 
@@ -103,7 +103,7 @@ func (m *machine) advance(now time.Time) time.Time {
 		m.current, wake = m.nextCall(now)
 	}
 	if m.current != nil && m.current.parked && m.probing == nil {
-		m.probing, wake = m.dialect.probe(now)
+		m.probing, wake = m.proto.probe(now)
 	}
 	return earliest(wake, m.sessionDeadline(), m.roundDeadline(), m.releaseDeadline())
 }
@@ -113,12 +113,12 @@ func (m *machine) nextCall(now time.Time) (*call, time.Time) {
 		m.leave()
 	}
 	switch {
-	case m.farewell != nil:
-		return &call{request: m.farewell, handle: m.left, leaves: true}, time.Time{}
+	case m.leaveRequest != nil:
+		return &call{request: m.leaveRequest, handle: m.left, leaves: true}, time.Time{}
 	case m.stopping, len(m.ledger.lost) > 0, len(m.topics) == 0 && m.ledger.leaving == 0:
 		return nil, time.Time{}
 	}
-	return m.dialect.next(now)
+	return m.proto.next(now)
 }
 
 func (m *machine) sessionDeadline() time.Time {
@@ -127,14 +127,14 @@ func (m *machine) sessionDeadline() time.Time {
 	}
 	// Just ahead of the coordinator, which may hand the partitions on the moment that its own timer ends.
 	const headStart = 10 * time.Millisecond
-	return m.contact.Add(m.cfg.SessionTimeout - min(headStart, m.cfg.SessionTimeout/100))
+	return m.lastContact.Add(m.cfg.SessionTimeout - min(headStart, m.cfg.SessionTimeout/100))
 }
 
 // roundDeadline is when a member stops reading through a rebalance that does not
 // end. Its join or sync may never have arrived, which no heartbeat reveals, and
 // then the rebalance timeout evicts it. The last tenth is for finishing work.
 func (m *machine) roundDeadline() time.Time {
-	start := m.dialect.roundStart()
+	start := m.proto.roundStart()
 	if start.IsZero() || len(m.ledger.wanted) == 0 {
 		return time.Time{}
 	}
@@ -145,7 +145,7 @@ func (m *machine) releaseDeadline() time.Time {
 	if m.ledger.leaving == 0 {
 		return time.Time{}
 	}
-	return earliest(m.ledger.leavingSince, m.dialect.roundStart()).Add(m.cfg.RebalanceTimeout)
+	return earliest(m.ledger.leavingSince, m.proto.roundStart()).Add(m.cfg.RebalanceTimeout)
 }
 
 func (m *machine) enforceDeadlines(now time.Time) {
@@ -197,7 +197,7 @@ func (m *machine) unanswered(now time.Time, c *call, err error) {
 	if c.unanswered != nil {
 		c.unanswered()
 	}
-	m.abandon() // after a failed probe, the parked call is no better off
+	m.abandon() // After a failed probe, the parked call is no better off.
 	m.failed(now, err)
 }
 
@@ -234,15 +234,15 @@ func (m *machine) failed(now time.Time, err error) {
 	m.failures++
 	m.lastErr = err
 	switch {
-	case m.stopping && m.farewell != nil:
+	case m.stopping && m.leaveRequest != nil:
 		if isFatal(err) || m.failures >= leaveAttempts {
-			m.farewell, m.leaveErr = nil, err
+			m.leaveRequest, m.leaveErr = nil, err
 		}
 	case m.stopping:
 		m.retryAt = time.Time{}
 	case isEviction(err):
 		if errors.Is(err, protocol.ErrUnknownMemberID) {
-			m.dialect.reset() // there is nothing to leave
+			m.proto.reset() // There is nothing to leave.
 		}
 		m.lose(err)
 	case m.cfg.Protocol == group.Consumer && errors.Is(err, protocol.ErrUnsupportedVersion):
@@ -265,8 +265,8 @@ func (m *machine) lose(cause error) {
 }
 
 func (m *machine) leave() {
-	m.farewell = m.dialect.leave(m.stopping)
-	m.dialect.reset()
+	m.leaveRequest = m.proto.leave(m.stopping)
+	m.proto.reset()
 }
 
 func (m *machine) left(_ time.Time, response kmsg.Response) error {
@@ -280,7 +280,7 @@ func (m *machine) left(_ time.Time, response kmsg.Response) error {
 	if protocol.Error(code).Retriable() {
 		return protocol.Error(code)
 	}
-	m.farewell = nil // any other refusal means that the member is not in the group
+	m.leaveRequest = nil // Any other refusal means that the member is not in the group.
 	return nil
 }
 
@@ -295,7 +295,7 @@ func (m *machine) subscribe(now time.Time, topics []string) {
 		}
 	}
 	m.topics = topics
-	m.edition++
+	m.subscriptionVersion++
 	m.ledger.want(now, m.ledger.wanted.within(topics))
 	if len(topics) == 0 && m.ledger.leaving == 0 {
 		m.interrupt()
@@ -325,13 +325,13 @@ func (m *machine) stop(err error) {
 
 // interrupt makes way for a leave.
 func (m *machine) interrupt() {
-	if m.current != nil && !m.current.admits && m.farewell == nil {
+	if m.current != nil && !m.current.createsMember && m.leaveRequest == nil {
 		m.abandon()
 	}
 }
 
 func (m *machine) done() bool {
-	return m.stopping && m.current == nil && m.farewell == nil && m.memberID == ""
+	return m.stopping && m.current == nil && m.leaveRequest == nil && m.memberID == ""
 }
 
 func (m *machine) state() group.State {
@@ -343,7 +343,7 @@ func (m *machine) state() group.State {
 	case m.ledger.leaving > 0:
 		return group.Rebalancing
 	}
-	return m.dialect.state()
+	return m.proto.state()
 }
 
 func (m *machine) named(err error) error { return fmt.Errorf("group %q: %w", m.group, err) }

@@ -31,7 +31,7 @@ type Member struct {
 	coordinator *core.Coordinator
 	membership  *core.Pool
 	offsets     *core.Pool
-	commitTurn  chan struct{} // holds a token while a commit is under way
+	commitTurn  core.Lock // It is held while a commit is under way.
 
 	changed chan struct{} // to the caller
 	wake    chan struct{} // to the loop
@@ -67,7 +67,7 @@ func NewMember(client *ottla.Client, name string, cfg group.Config) (*Member, er
 		name:       name,
 		cfg:        cfg,
 		clientID:   cmp.Or(c.ClientID(), core.NewClientID(name)),
-		commitTurn: make(chan struct{}, 1),
+		commitTurn: core.NewLock(),
 		changed:    make(chan struct{}, 1),
 		wake:       make(chan struct{}, 1),
 		ended:      make(chan struct{}),
@@ -104,7 +104,7 @@ func (m *Member) RebalanceTimeout() time.Duration { return m.cfg.RebalanceTimeou
 // exist yet. With none, the member's partitions are revoked and it leaves the
 // group until the next Subscribe.
 func (m *Member) Subscribe(topics []string) {
-	topics = sortedSet(topics)
+	topics = core.SortedDistinct(topics)
 	m.update(func(now time.Time) { m.machine.subscribe(now, topics) })
 }
 
@@ -119,7 +119,7 @@ func (m *Member) Take() (change Change, ok bool) {
 	change, ok = m.machine.ledger.take()
 	m.mu.Unlock()
 	if len(change.Lost) > 0 {
-		signal(m.wake)
+		core.Signal(m.wake)
 	}
 	return change, ok
 }
@@ -174,7 +174,7 @@ func (m *Member) Status() group.Status {
 }
 
 // Close gives up all partitions without committing, and leaves the group so that
-// the others can take them at once. A static member keeps its seat.
+// the others can take them at once. A static member keeps its place.
 //
 // It waits for the coordinator until ctx ends, and five seconds at most. An error
 // means only that the group will need a session timeout to notice; the member
@@ -198,7 +198,7 @@ func (m *Member) Close(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := m.machine.leaveErr
-	if m.machine.farewell != nil {
+	if m.machine.leaveRequest != nil {
 		err = core.WithCause(cmp.Or(ctx.Err(), ottla.ErrClosed), m.machine.lastErr)
 	}
 	if !first || !inGroup || err == nil {
@@ -210,7 +210,7 @@ func (m *Member) Close(ctx context.Context) error {
 // update applies an event to the machine, and has the loop act on the result.
 func (m *Member) update(event func(now time.Time)) {
 	m.apply(event)
-	signal(m.wake)
+	core.Signal(m.wake)
 }
 
 // apply runs event under the lock, and tells those who wait what came of it.
@@ -228,13 +228,6 @@ func (m *Member) apply(event func(now time.Time)) {
 		m.turn, m.nextTurn = m.machine.turn, make(chan struct{})
 	}
 	if m.machine.ledger.news || m.machine.stopping {
-		signal(m.changed)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		core.Signal(m.changed)
 	}
 }

@@ -1,11 +1,10 @@
 package membership
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
-	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -44,24 +43,6 @@ func (s partitionSet) within(topics []string) partitionSet {
 	return kept
 }
 
-// byTopic groups the keys of m, with each topic's numbers in ascending order.
-func byTopic[V any](m map[metadata.TopicPartition]V) group.Assignment {
-	grouped := group.Assignment{}
-	for _, tp := range sortedPartitions(m) {
-		grouped[tp.Topic] = append(grouped[tp.Topic], tp.Partition)
-	}
-	return grouped
-}
-
 func sortedPartitions[V any](m map[metadata.TopicPartition]V) []metadata.TopicPartition {
-	return slices.SortedFunc(maps.Keys(m), comparePartitions)
-}
-
-func comparePartitions(a, b metadata.TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-}
-
-// sortedSet returns the distinct strings of a list in ascending order.
-func sortedSet(list []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(list)))
+	return slices.SortedFunc(maps.Keys(m), core.ComparePartitions)
 }

@@ -56,7 +56,7 @@ func (m *Member) sendParked(ctx context.Context, pool *core.Pool, c *call) (kmsg
 		var response kmsg.Response
 		to, err := pool.Conn(ctx, node)
 		if err == nil {
-			if version, _ := to.Version(kmsg.JoinGroup); c.admits && version < firstTwoStepJoinVersion {
+			if version, _ := to.Version(kmsg.JoinGroup); c.createsMember && version < firstTwoStepJoinVersion {
 				options.Timeout = longest // Each copy would add a member.
 			}
 			response, err = pool.Do(ctx, node, c.request, options)

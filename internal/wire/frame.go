@@ -28,7 +28,9 @@ const (
 	trustedSize  = 256 << 10
 	growthFactor = 16
 
-	tlsAlert, tlsHandshake, tlsMajorVersion = 0x15, 0x16, 0x03
+	tlsAlert        = 0x15
+	tlsHandshake    = 0x16
+	tlsMajorVersion = 0x03
 )
 
 // ReadFrameSize reads the four bytes that begin a frame, and fails if they
@@ -112,7 +114,7 @@ func (h RequestHeader) AppendTo(dst []byte, flexible bool) []byte {
 	dst = be.AppendUint32(dst, uint32(h.CorrelationID))
 	dst = append(be.AppendUint16(dst, uint16(len(h.ClientID))), h.ClientID...)
 	if flexible {
-		dst = append(dst, 0) // no tagged fields
+		dst = append(dst, 0) // The header has no tagged fields.
 	}
 	return dst
 }
@@ -132,7 +134,8 @@ func ParseRequestHeader(frame []byte) (header RequestHeader, req kmsg.Request, b
 		return header, nil, nil, fmt.Errorf("%w: the client id runs past the end of the request", protocol.ErrMalformed)
 	}
 	header.ClientID, body = string(body[:idLength]), body[idLength:]
-	if req = kmsg.RequestForKey(header.Key); req == nil {
+	req = kmsg.RequestForKey(header.Key)
+	if req == nil {
 		return header, nil, body, nil
 	}
 	req.SetVersion(header.Version)
@@ -168,7 +171,8 @@ func ParseResponse(frame []byte, resp kmsg.Response, correlationID int32) (err e
 	}
 	body := frame[4:]
 	if hasHeaderTags(resp) {
-		if body, err = skipTags(body); err != nil {
+		body, err = skipTags(body)
+		if err != nil {
 			return err
 		}
 	}

@@ -12,9 +12,9 @@ import (
 
 // Record is one record of a batch, decoded in place: its slices point into the batch.
 type Record struct {
-	TimeDelta   int64 // milliseconds after the batch's BaseTime
+	TimeDelta   int64 // TimeDelta is in milliseconds after the batch's BaseTime.
 	OffsetDelta int32
-	Key, Value  []byte // nil when null
+	Key, Value  []byte // Each is nil if it is null.
 	HeaderCount int
 	headers     []byte
 }
@@ -38,7 +38,7 @@ func AppendRecord(dst []byte, offsetDelta int32, timeDelta int64, key, value []b
 	start := len(dst)
 	dst = appendVarint(dst, int64(len(key)+len(value)))
 	body := len(dst)
-	dst = append(dst, 0) // attributes, which Kafka does not use
+	dst = append(dst, 0) // Kafka does not use a record's attributes.
 	dst = appendVarint(dst, timeDelta)
 	dst = appendVarint(dst, int64(offsetDelta))
 	dst = append(appendVarint(dst, nullableLength(key)), key...)
@@ -86,8 +86,9 @@ func (r *Record) Decode(data []byte) (rest []byte, err error) {
 	}
 	r.HeaderCount, r.headers = int(count), data[at:]
 	for ; count > 0; count-- {
-		if length, at = varint.At(data, at); length < 0 {
-			return nil, errMalformedRecord // a header's key is never null
+		length, at = varint.At(data, at)
+		if length < 0 {
+			return nil, errMalformedRecord // A header's key is never null.
 		}
 		_, at = fieldAt(data, at, length)
 		length, at = varint.At(data, at)

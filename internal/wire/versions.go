@@ -14,10 +14,10 @@ type versionRange struct{ oldest, newest int16 }
 // hand because kmsg's maxima move with every upgrade, and sending a version
 // promises its behaviour.
 var spoken = map[kmsg.Key]versionRange{
-	kmsg.Produce:                      {3, 12}, // 13 replaces names with ids
+	kmsg.Produce:                      {3, 12}, // Version 13 replaces names with ids.
 	kmsg.Fetch:                        {4, 17},
 	kmsg.ListOffsets:                  {1, 7},
-	kmsg.Metadata:                     {4, 13}, // 4 is the first that can decline to create a topic
+	kmsg.Metadata:                     {4, 13}, // Version 4 is the first that can decline to create a topic.
 	kmsg.OffsetCommit:                 {2, 9},
 	kmsg.OffsetFetch:                  {1, 9},
 	kmsg.FindCoordinator:              {0, 6},
@@ -27,7 +27,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.SyncGroup:                    {0, 5},
 	kmsg.DescribeGroups:               {0, 6},
 	kmsg.ListGroups:                   {0, 5},
-	kmsg.SASLHandshake:                {1, 1}, // after 0, tokens travel without Kafka's framing
+	kmsg.SASLHandshake:                {1, 1}, // After version 0, tokens travel without Kafka's framing.
 	kmsg.SASLAuthenticate:             {0, 2},
 	kmsg.ApiVersions:                  {0, 3},
 	kmsg.CreateTopics:                 {2, 7},
@@ -35,7 +35,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.DeleteRecords:                {0, 2},
 	kmsg.InitProducerID:               {0, 5},
 	kmsg.OffsetForLeaderEpoch:         {2, 4},
-	kmsg.AddPartitionsToTxn:           {0, 3}, // later ones are for brokers
+	kmsg.AddPartitionsToTxn:           {0, 3}, // Later versions are for brokers.
 	kmsg.AddOffsetsToTxn:              {0, 4},
 	kmsg.EndTxn:                       {0, 5},
 	kmsg.TxnOffsetCommit:              {0, 5},
@@ -50,7 +50,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.CreateACLs:                   {1, 3},
 	kmsg.DeleteACLs:                   {1, 3},
 	kmsg.DescribeLogDirs:              {1, 4},
-	kmsg.ElectLeaders:                 {1, 2}, // 0 cannot say which kind
+	kmsg.ElectLeaders:                 {1, 2}, // Version 0 cannot say which kind of election is meant.
 	kmsg.AlterPartitionAssignments:    {0, 1},
 	kmsg.ListPartitionReassignments:   {0, 0},
 	kmsg.DescribeUserSCRAMCredentials: {0, 0},

@@ -50,7 +50,7 @@ var layers = map[string]layer{
 	"internal/core": {sdk, 4},
 	".":             {sdk, 5},
 	"admin":         {sdk, 6},
-	"group":         {sdk, 4},
+	"group":         {sdk, 5},
 	"producer":      {sdk, 6},
 	"consumer":      {sdk, 7},
 

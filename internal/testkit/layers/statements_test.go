@@ -18,15 +18,9 @@ var notYetChecked = []string{
 	"compress",
 	"consumer",
 	"group",
-	"internal/conn",
-	"internal/core",
-	"internal/membership",
 	"internal/testkit/checker",
 	"internal/uncleared",
-	"internal/wire",
-	"metadata",
 	"producer",
-	"sasl",
 }
 
 // The walk covers the interop and bench modules too, and files for every platform.

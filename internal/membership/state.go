@@ -10,24 +10,25 @@ import (
 
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
-// session is the part of the machine's state that both protocols work on.
-type session struct {
+// memberState is the part of the machine's state that both protocols work on.
+type memberState struct {
 	group  string
 	cfg    group.Config
 	logger *slog.Logger
 
-	topics []string // sorted; replaced, never changed in place
-	// edition counts changes of topics. One that is undone at once still counts,
+	topics []string // The list is sorted, and is never changed in place.
+	// subscriptionVersion counts changes of topics. One that is undone at once still counts,
 	// since it may have revoked partitions.
-	edition int
-	ledger  ledger
+	subscriptionVersion int
+	ledger              ledger
 
 	memberID   string
-	rebalanced func() // called for each generation that the member enters, if not nil
-	generation int32  // or member epoch; noGeneration while outside the group
+	rebalanced func() // Unless it is nil, it is called for each generation that the member enters.
+	generation int32  // Under KIP-848 it is the member epoch. Outside the group it is noGeneration.
 	assignor   string
 	leader     bool
 	// unreadable counts the subscriptions that the member could not read when it last led.
@@ -35,22 +36,22 @@ type session struct {
 	// turn rises whenever a commit that the group refused may fare better.
 	turn int
 
-	contact time.Time // the coordinator's session timer last restarted no earlier than this
-	pulse   pulse
+	lastContact time.Time // The coordinator's session timer last restarted no earlier than this.
+	pacer       pacer
 }
 
 const noGeneration int32 = -1
 
-func (s *session) static() bool { return s.cfg.InstanceID != "" }
+func (s *memberState) static() bool { return s.cfg.InstanceID != "" }
 
 // heard notes that the coordinator has accepted a request sent at the given time.
-func (s *session) heard(sent time.Time) {
-	if sent.After(s.contact) {
-		s.contact = sent
+func (s *memberState) heard(sent time.Time) {
+	if sent.After(s.lastContact) {
+		s.lastContact = sent
 	}
 }
 
-func (s *session) enterGeneration(generation int32) {
+func (s *memberState) enterGeneration(generation int32) {
 	if generation != s.generation && generation != noGeneration && s.rebalanced != nil {
 		s.rebalanced()
 	}
@@ -69,32 +70,32 @@ type call struct {
 	// unanswered, if set, is told that the request may or may not have arrived.
 	unanswered func()
 
-	parked bool // the coordinator may hold it for a whole rebalance
-	// admits marks a request that may create a member which no other request
-	// can yet remove. Abandoning it would leave the group waiting for a ghost.
-	admits bool
-	leaves bool // It ends the membership.
+	parked bool // The coordinator may hold it for a whole rebalance.
+	// createsMember marks a request that may create a member which no other request
+	// can yet remove. Abandoning it would leave the group waiting for that member.
+	createsMember bool
+	leaves        bool // It ends the membership.
 
 	overdue error // It says how long a parked call has waited, once that is long.
 }
 
 func (c *call) name() string { return kmsg.NameForKey(c.request.Key()) }
 
-// pulse spaces out a repeated request. After hurry it starts with short gaps and
+// pacer spaces out a repeated request. After restart it starts with short gaps and
 // doubles them: one change in a group is usually followed by another, such as
 // the second round of a cooperative rebalance, and only asking reveals it.
-type pulse struct {
+type pacer struct {
 	due time.Time
 	gap time.Duration
 }
 
 const shortestGap = 10 * time.Millisecond
 
-func (p *pulse) hurry()                   { p.gap = 0 }
-func (p *pulse) fire()                    { p.due = time.Time{} }
-func (p *pulse) isDue(now time.Time) bool { return !now.Before(p.due) }
+func (p *pacer) restart()                 { p.gap = 0 }
+func (p *pacer) makeDue()                 { p.due = time.Time{} }
+func (p *pacer) isDue(now time.Time) bool { return !now.Before(p.due) }
 
-func (p *pulse) rest(now time.Time, longest time.Duration) {
+func (p *pacer) schedule(now time.Time, longest time.Duration) {
 	p.gap = min(max(2*p.gap, shortestGap), longest)
 	p.due = now.Add(p.gap)
 }
@@ -122,7 +123,7 @@ func isEviction(err error) bool {
 // codeError returns the error of a response, with the broker's explanation.
 func codeError(code int16, message *string) error {
 	err := protocol.ErrorFor(code)
-	if err != nil && text(message) != "" {
+	if err != nil && wire.Text(message) != "" {
 		return fmt.Errorf("%w: %q", err, *message)
 	}
 	return err
