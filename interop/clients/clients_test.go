@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -31,23 +32,61 @@ func TestMain(m *testing.M) {
 			os.Exit(1)
 		}
 	}
+	for _, install := range []func(context.Context) (string, error){installKafkaPython, installKafkaJS} {
+		if _, err := install(context.Background()); err != nil {
+			fmt.Fprintln(os.Stderr, "installing a client:", err)
+			os.Exit(1)
+		}
+	}
 	m.Run()
+	if kafkaNode.cluster != nil {
+		kafkaNode.cluster.Close()
+	}
 }
 
-// job asks a client to produce each value with itself as the key, consume as many records in a group
-// that has the topic's name, commit, and return what it read. A client changes none of its defaults
-// but how it connects, and that a new group starts at the beginning.
+// kafkaNode is the one Apache Kafka that tests share. It starts when the first asks for it.
+var kafkaNode struct {
+	once    sync.Once
+	cluster *kafkatest.Cluster
+	err     error
+}
+
+func sharedKafka(t *testing.T) (addrs []string) {
+	kafkaNode.once.Do(func() {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		kafkaNode.cluster, kafkaNode.err = kafkatest.Start(ctx, kafkatest.Config{Settings: quickCleaning()})
+	})
+	check(t, kafkaNode.err)
+	return kafkaNode.cluster.Addrs()
+}
+
+// job asks a client to produce each value with itself as the key, consume count records in a group,
+// commit, and return what it read. A client changes none of its defaults but how it connects, and
+// that a new group starts at the beginning.
 type job struct {
 	*cluster
-	topic  string
-	values []string
+	topic, group string
+	values       []string
+	count        int
+}
+
+type client struct {
+	run            func(*testing.T, context.Context, job) []string
+	readsCommitted bool // By default it drops aborted records.
+}
+
+func everyClient() map[string]client {
+	return map[string]client{
+		"java-4.4": {run: javaClient(kafkatest.Version)}, "java-4.0": {run: javaClient(kafkatest.Version40)},
+		"kcat": {kcat, true}, "confluent-kafka-go": {confluent, true},
+		"sarama": {run: saramaClient}, "kafka-go": {run: kafkaGo}, "franz-go": {run: franz},
+		"kafka-python": {run: kafkaPython}, "kafkajs": {kafkaJS, true},
+	}
 }
 
 func TestEveryClientProducesConsumesInAGroupAndCommits(t *testing.T) {
-	clients := map[string]func(*testing.T, context.Context, job) []string{
-		"java-4.4": javaClient(kafkatest.Version), "java-4.0": javaClient(kafkatest.Version40), "kcat": kcat,
-		"confluent-kafka-go": confluent, "sarama": saramaClient, "kafka-go": kafkaGo, "franz-go": franz,
-	}
+	clients := everyClient()
 	topics := map[string]int{}
 	for name := range clients {
 		topics[name] = 6
@@ -57,12 +96,12 @@ func TestEveryClientProducesConsumesInAGroupAndCommits(t *testing.T) {
 		values = append(values, fmt.Sprintf("order-%03d", i))
 	}
 	plainAndSecured(t, brokertest.Config{Topics: topics}, func(t *testing.T, c *cluster) {
-		for name, run := range clients {
+		for name, client := range clients {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
-				if read := run(t, ctx, job{c, name, values}); !slices.Equal(slices.Sorted(slices.Values(read)), values) {
+				if read := client.run(t, ctx, job{c, name, name, values, len(values)}); !slices.Equal(slices.Sorted(slices.Values(read)), values) {
 					t.Errorf("it read %d records: %q", len(read), read)
 				}
 				c.checkStored(t, name, values)
@@ -140,7 +179,7 @@ func (c *cluster) librdkafkaSettings() map[string]string {
 
 func javaClient(version string) func(*testing.T, context.Context, job) []string {
 	return func(t *testing.T, ctx context.Context, j job) []string {
-		out, err := kafkatest.JVM{Version: version}.Run(ctx, strings.Join(j.values, "\n"), "testdata/RoundTrip.java", j.javaSettings(t), j.topic)
+		out, err := kafkatest.JVM{Version: version}.Run(ctx, strings.Join(j.values, "\n"), "testdata/RoundTrip.java", j.javaSettings(t), j.topic, j.group, strconv.Itoa(j.count))
 		check(t, err)
 		return strings.Fields(out)
 	}
@@ -163,7 +202,7 @@ func kcat(t *testing.T, ctx context.Context, j job) []string {
 		fmt.Fprintf(&lines, "%s:%s\n", value, value)
 	}
 	run(lines.String(), "-P", "-K:", "-t", j.topic)
-	return strings.Fields(run("", "-X", "auto.offset.reset=earliest", "-c", strconv.Itoa(len(j.values)), "-G", j.topic, j.topic))
+	return strings.Fields(run("", "-X", "auto.offset.reset=earliest", "-c", strconv.Itoa(j.count), "-G", j.group, j.topic))
 }
 
 func check(t *testing.T, err error) {

@@ -1,6 +1,7 @@
 package clients_test
 
 import (
+	"bytes"
 	"context"
 	"sync"
 	"testing"
@@ -15,7 +16,7 @@ import (
 )
 
 func franz(t *testing.T, ctx context.Context, j job) (read []string) {
-	options := []kgo.Opt{kgo.SeedBrokers(j.Addrs()...), kgo.ConsumerGroup(j.topic), kgo.ConsumeTopics(j.topic)}
+	options := []kgo.Opt{kgo.SeedBrokers(j.Addrs()...), kgo.ConsumerGroup(j.group), kgo.ConsumeTopics(j.topic)}
 	if j.tls != nil {
 		options = append(options, kgo.DialTLSConfig(j.tls), kgo.SASL(franzscram.Auth{User: j.User, Pass: j.Password}.AsSha512Mechanism()))
 	}
@@ -27,7 +28,7 @@ func franz(t *testing.T, ctx context.Context, j job) (read []string) {
 		records = append(records, &kgo.Record{Topic: j.topic, Key: []byte(value), Value: []byte(value)})
 	}
 	check(t, client.ProduceSync(ctx, records...).FirstErr())
-	for len(read) < len(j.values) {
+	for len(read) < j.count {
 		fetches := client.PollFetches(ctx)
 		check(t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { read = append(read, string(r.Value)) })
@@ -38,7 +39,7 @@ func franz(t *testing.T, ctx context.Context, j job) (read []string) {
 
 func kafkaGo(t *testing.T, ctx context.Context, j job) (read []string) {
 	writer := &kafkago.Writer{Addr: kafkago.TCP(j.Addrs()...), Topic: j.topic}
-	config := kafkago.ReaderConfig{Brokers: j.Addrs(), GroupID: j.topic, Topic: j.topic}
+	config := kafkago.ReaderConfig{Brokers: j.Addrs(), GroupID: j.group, Topic: j.topic}
 	if j.tls != nil {
 		login, err := kafkagoscram.Mechanism(kafkagoscram.SHA512, j.User, j.Password)
 		check(t, err)
@@ -52,10 +53,13 @@ func kafkaGo(t *testing.T, ctx context.Context, j job) (read []string) {
 	check(t, writer.WriteMessages(ctx, messages...))
 	reader := kafkago.NewReader(config)
 	defer reader.Close()
-	for len(read) < len(j.values) {
+	for len(read) < j.count {
 		m, err := reader.ReadMessage(ctx) // which commits
 		check(t, err)
-		read = append(read, string(m.Value))
+		// On any broker, kafka-go delivers transaction markers too. Their keys start with a version of zero.
+		if !bytes.HasPrefix(m.Key, []byte{0, 0}) {
+			read = append(read, string(m.Value))
+		}
 	}
 	return read
 }
@@ -77,11 +81,11 @@ func confluent(t *testing.T, ctx context.Context, j job) (read []string) {
 		check(t, (<-delivered).(*kafka.Message).TopicPartition.Error)
 	}
 
-	config["group.id"], config["auto.offset.reset"] = j.topic, "earliest"
+	config["group.id"], config["auto.offset.reset"] = j.group, "earliest"
 	consumer, err := kafka.NewConsumer(&config)
 	check(t, err)
 	check(t, consumer.Subscribe(j.topic, nil))
-	for len(read) < len(j.values) && ctx.Err() == nil {
+	for len(read) < j.count && ctx.Err() == nil {
 		switch event := consumer.Poll(100).(type) {
 		case *kafka.Message:
 			read = append(read, string(event.Value))
@@ -112,12 +116,12 @@ func saramaClient(t *testing.T, ctx context.Context, j job) []string {
 	}
 	check(t, producer.SendMessages(messages))
 
-	group, err := sarama.NewConsumerGroup(j.Addrs(), j.topic, config)
+	group, err := sarama.NewConsumerGroup(j.Addrs(), j.group, config)
 	check(t, err)
 	defer group.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	handler := &saramaHandler{want: len(j.values), stop: stop}
+	handler := &saramaHandler{want: j.count, stop: stop}
 	for ctx.Err() == nil {
 		check(t, group.Consume(ctx, []string{j.topic}, handler)) // commits as it returns
 	}

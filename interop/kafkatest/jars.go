@@ -38,7 +38,7 @@ func JarsOf(ctx context.Context, version string) (string, error) {
 }
 
 func fetchJars(ctx context.Context, name string, pom []byte, flags ...string) (string, error) {
-	return cached(name, pom, func(dir string) error {
+	return Cached(name, pom, func(dir string) error {
 		pomFile := filepath.Join(dir, "pom.xml")
 		if err := os.WriteFile(pomFile, pom, 0o644); err != nil {
 			return err
@@ -54,16 +54,16 @@ func compile(ctx context.Context, sourceFile, version, classpath string) (string
 	if err != nil {
 		return "", err
 	}
-	return cached("classes-"+version, source, func(dir string) error {
+	return Cached("classes-"+version, source, func(dir string) error {
 		return build(ctx, "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC",
 			"-proc:none", "-encoding", "UTF-8", "-cp", classpath, "-d", dir, sourceFile)
 	})
 }
 
-// cached returns the cache directory for this name and input, and has fill
+// Cached returns the cache directory for this name and input, and has fill
 // make its contents if it is not there. The directory appears by a rename, so
 // processes that race, or die half-way, never leave a partial one in use.
-func cached(name string, input []byte, fill func(dir string) error) (string, error) {
+func Cached(name string, input []byte, fill func(dir string) error) (string, error) {
 	root, err := os.UserCacheDir()
 	if err != nil {
 		return "", err

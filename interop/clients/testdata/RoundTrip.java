@@ -10,7 +10,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Produces the lines of its input, then prints them as a group reads them, and commits. Arguments: SETTINGS TOPIC. */
+/** Produces the lines of its input, then prints COUNT records as a group reads them, and commits. Arguments: SETTINGS TOPIC GROUP COUNT. */
 public class RoundTrip {
     public static void main(String[] args) throws Exception {
         Properties settings = new Properties();
@@ -24,11 +24,11 @@ public class RoundTrip {
             for (Future<?> result : sent) result.get();
         }
 
-        settings.put("group.id", topic);
+        settings.put("group.id", args[2]);
         settings.put("auto.offset.reset", "earliest");
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             consumer.subscribe(List.of(topic));
-            for (int read = 0; read < values.size(); ) {
+            for (int read = 0; read < Integer.parseInt(args[3]); ) {
                 for (var record : consumer.poll(Duration.ofSeconds(1))) {
                     System.out.println(record.value());
                     read++;
