@@ -17,7 +17,8 @@ import (
 const firstTwoStepJoinVersion = 4
 
 // send makes one attempt at a call. If the machine moves on meanwhile, the
-// connection is closed, so that the next call does not queue behind this one.
+// membership connection is closed, so that the next call does not queue behind
+// this one. A probe's connection is left open, since commits are on it too.
 func (m *Member) send(ctx context.Context, pool *core.Pool, c *call) (kmsg.Response, error) {
 	if c.finish != nil {
 		if err := c.finish(); err != nil {
@@ -34,7 +35,7 @@ func (m *Member) send(ctx context.Context, pool *core.Pool, c *call) (kmsg.Respo
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	response, err := m.coordinator.Do(limited, pool, c.request, conn.Options{CloseOnCancel: true})
+	response, err := m.coordinator.Do(limited, pool, c.request, conn.Options{CloseOnCancel: pool == m.membership})
 	if err != nil && limited.Err() != nil {
 		return nil, fmt.Errorf("gave up after %v: %w", limit, err)
 	}
