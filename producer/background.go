@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/telemetry"
 )
 
 const (
-	tidyInterval  = time.Minute
-	topicIdleTime = 5 * time.Minute
+	cleanupInterval = time.Minute
+	topicIdleTime   = 5 * time.Minute
 	// Deadlines are checked at most this often, since each check visits every partition.
 	deadlineGrain = 5 * time.Millisecond
 	// Trouble is logged once it has lasted warnAfter, and then once every warnEvery.
@@ -18,149 +19,156 @@ const (
 	warnEvery = time.Minute
 )
 
-// runSteward does what no call and no reply triggers: it follows metadata, fails
-// records at their deadline, forgets what is idle, and at the end winds up.
-func (p *Producer) runSteward() {
-	var nextTidy time.Duration
+// backgroundLoop does what no call and no response triggers. It follows metadata, fails
+// records at their deadline, logs, forgets what is idle, and at the end shuts down.
+// The producer's lock guards it.
+type backgroundLoop struct {
+	p           *Producer
+	alarm       alarm
+	nextCleanup time.Duration
+	quietUntil  time.Duration // No warning of lasting trouble is logged before this.
+}
+
+func (l *backgroundLoop) run() {
+	p := l.p
 	for p.ctx.Err() == nil {
 		changed := p.client.Changed()
 		p.mu.Lock()
 		now := p.clock.now()
-		p.followMetadata()
-		wakeAt := p.expire(now)
-		if now >= nextTidy {
-			p.tidy(now)
-			nextTidy = now + tidyInterval
-		}
-		if len(p.topics) > 0 {
-			wakeAt = min(wakeAt, nextTidy)
-		}
-		warning, nextWarning := p.lastingTrouble(now)
-		wakeAt = min(wakeAt, nextWarning)
-		p.steward.at = wakeAt
+		l.followMetadata()
+		nextDeadline := l.expire(now)
+		nextCleanup := l.cleanUp(now)
+		trouble, nextWarning := l.lastingTrouble(now)
+		wakeAt := min(nextDeadline, nextCleanup, nextWarning)
+		l.alarm.at = wakeAt
 		p.mu.Unlock()
 
-		if warning != nil {
-			p.client.Faults().Warn("records cannot be delivered to Kafka; still trying", telemetry.Subject{}, "topic", warning.Topic, "error", warning.Err)
+		if trouble != nil {
+			p.client.Faults().Warn("records cannot be delivered to Kafka; still trying", telemetry.Subject{}, "topic", trouble.Topic, "error", trouble.Err)
 		}
-		p.steward.sleep(p.ctx, max(wakeAt-now, deadlineGrain), changed)
+		l.alarm.sleep(p.ctx, max(wakeAt-now, deadlineGrain), changed)
 	}
-	p.windUp()
+	l.shutDown()
 }
 
-func (p *Producer) followMetadata() {
+// watch has the loop wake in time for a record of b that was taken at created, or never.
+func (l *backgroundLoop) watch(b backlog, created time.Duration) {
+	if created != never {
+		l.alarm.ringBy(min(created+l.p.cfg.DeliveryTimeout, l.warningTime(b)))
+	}
+}
+
+func (l *backgroundLoop) followMetadata() {
+	p := l.p
 	p.follow(p.client.Cluster())
-	if p.fatal = p.client.Err(); p.fatal != nil {
-		p.announceRoom()
+	p.fatal = p.client.Err()
+	if p.fatal != nil {
+		p.budget.wakeWaiters()
 	}
-	for part := range p.queuedPartitions() {
-		switch {
+	for b := range p.backlogs() {
+		switch t, part := b.location(); {
 		case p.fatal != nil:
-			p.failQueued(part, never, p.fatal)
-		case part.topic.refused: // followTopic has had to leave a batch that was being written
-			p.failQueued(part, never, part.topic.err)
-		case part.sender == nil:
-			// A topic's first wait for metadata is no failure.
-			if t := part.topic; t.err != nil || len(t.partitions) > 0 || p.client.LastRefreshErr() != nil {
-				p.lastErr = p.whyWaiting(part)
+			b.failOlder(never, p.fatal)
+		case t.refused: // The topic's update has had to leave a batch whose buffer was in use.
+			b.failOlder(never, t.err)
+		case part == nil || part.sender == nil:
+			if !t.awaitsFirstMetadata() {
+				p.lastErr = b.whyWaiting()
 			}
-			p.askForLeader(part)
+			t.askForLeaders()
 		}
 	}
 }
 
-// expire fails the batches whose time is up, and returns the next deadline.
-func (p *Producer) expire(now time.Duration) (next time.Duration) {
+// expire fails the records whose time is up, and returns the next deadline.
+func (l *backgroundLoop) expire(now time.Duration) (next time.Duration) {
 	next = never
-	timeout := p.cfg.DeliveryTimeout
-	for part := range p.queuedPartitions() {
-		if part.head.created+timeout <= now {
-			p.abandonQueued(part, now-timeout, fmt.Errorf("%w after %v", ErrDeliveryTimeout, timeout))
+	timeout := l.p.cfg.DeliveryTimeout
+	for b := range l.p.backlogs() {
+		if b.oldest() <= now-timeout {
+			b.failOlder(now-timeout, core.WithCause(fmt.Errorf("%w after %v", ErrDeliveryTimeout, timeout), b.whyWaiting()))
 		}
-		if part.head != nil {
-			next = min(next, part.head.created+timeout)
+		if oldest := b.oldest(); oldest != never {
+			next = min(next, oldest+timeout)
 		}
 	}
 	return next
 }
 
 // lastingTrouble returns the warning to log now, if there is one, and when to look again.
-func (p *Producer) lastingTrouble(now time.Duration) (warning *Error, next time.Duration) {
+func (l *backgroundLoop) lastingTrouble(now time.Duration) (warning *Error, next time.Duration) {
 	next = never
-	for part := range p.queuedPartitions() {
-		if next = min(next, p.warningTime(part)); next <= now {
-			p.quietTill = now + warnEvery
-			return part.failure(p.whyWaiting(part), false), p.quietTill
+	for b := range l.p.backlogs() {
+		next = min(next, l.warningTime(b))
+		if next <= now {
+			l.quietUntil = now + warnEvery
+			return errorIn(b, b.whyWaiting(), false), l.quietUntil
 		}
 	}
 	return nil, next
 }
 
-func (p *Producer) warningTime(part *partition) time.Duration {
-	if part.head == nil || !part.inTrouble() {
+// warningTime is for a backlog that has records.
+func (l *backgroundLoop) warningTime(b backlog) time.Duration {
+	if !b.isFailing() {
 		return never
 	}
-	return max(part.head.created+warnAfter, p.quietTill)
+	return max(b.oldest()+warnAfter, l.quietUntil)
 }
 
-// tidy forgets idle topics, departed nodes and spare buffers.
-func (p *Producer) tidy(now time.Duration) {
+// cleanUp forgets idle topics, departed nodes and spare buffers, if it is time to, and returns when to do so again.
+func (l *backgroundLoop) cleanUp(now time.Duration) (next time.Duration) {
+	if now >= l.nextCleanup {
+		l.forgetIdle(now)
+		l.nextCleanup = now + cleanupInterval
+	}
+	if len(l.p.topics) == 0 {
+		return never
+	}
+	return l.nextCleanup
+}
+
+func (l *backgroundLoop) forgetIdle(now time.Duration) {
+	p := l.p
 	busy := false
 	for _, t := range p.topics {
-		busy = busy || now-t.lastUsed < tidyInterval
-		if now-t.lastUsed >= topicIdleTime && t.isEmpty() && !p.txn.needs(t) {
+		busy = busy || now-t.lastUsed < cleanupInterval
+		if now-t.lastUsed < topicIdleTime || !t.isEmpty() {
+			continue
+		}
+		if forgotten := p.sequencer.forget(t); forgotten {
 			p.dropTopic(t, now)
 		}
 	}
 	if !busy {
-		p.memory.shed(0)
-		p.scratch = scratch{}
+		p.buffers.shrink(0)
+		p.partitioner.freeMemory()
 	}
 	for id, s := range p.senders {
-		if _, live := p.cluster.Node(id); !live && len(s.idle) == maxInFlight {
-			s.stop()
-			delete(p.senders, id)
+		if _, live := p.cluster.Node(id); !live && s.inFlight == 0 {
+			p.dropSender(s)
 		}
 	}
 }
 
-func (t *topic) isEmpty() bool {
-	for _, part := range t.created {
-		if part.head != nil || part.inFlight > 0 {
-			return false
-		}
-	}
-	return t.waiting.head == nil
-}
-
-func (p *Producer) dropTopic(t *topic, now time.Duration) {
-	// Its sequences start from 0 if it comes back, which takes an epoch that it has not used.
-	for _, part := range t.created {
-		if used := part.upcoming.identity; used.id == p.identity.id && used.epoch >= p.identity.epoch {
-			p.identity = used.bumped()
-		}
-	}
-	delete(p.topics, t.name)
-	p.lastTopic = nil
-	p.client.Metadata().Release(time.Now().Add(t.lastUsed-now), t.name)
-}
-
-func (p *Producer) windUp() {
+// shutDown closes the connections, and then fails whatever has no answer.
+func (l *backgroundLoop) shutDown() {
+	p := l.p
 	p.mu.Lock()
-	p.closing = true // from here on no sender starts
-	p.announceRoom()
+	p.closing = true
+	p.budget.wakeWaiters()
 	p.mu.Unlock()
 	p.pool.Close()
-	p.sending.Wait()
+	p.workers.Wait()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for part := range p.queuedPartitions() {
-		p.abandonQueued(part, never, context.Cause(p.ctx))
+	for b := range p.backlogs() {
+		b.failOlder(never, core.WithCause(context.Cause(p.ctx), b.whyWaiting()))
 	}
 	for _, t := range p.topics {
 		p.dropTopic(t, p.clock.now())
 	}
-	p.memory.shed(0)
-	close(p.answers.dueAdded)
+	p.buffers.shrink(0)
+	p.notifier.stop()
 }

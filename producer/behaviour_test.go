@@ -254,7 +254,7 @@ func TestBehaviourAnInvalidTopicFailsOnlyItsOwnCalls(t *testing.T) {
 
 func TestBehaviourNamedPartitionsAndNewOnes(t *testing.T) {
 	f := setUp(t, producer.Config{Partitioner: producer.RoundRobin()}, 2)
-	for range 2 { // once from the waiting room, and once directly
+	for range 2 { // once from the waiting queue, and once directly
 		_, err := f.SendTo(t.Context(), 3, f.padded(0, 0))
 		wantError(t, err, protocol.ErrUnknownTopicOrPartition, producer.ErrNotWritten, "partition 3")
 	}

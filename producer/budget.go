@@ -1,77 +1,151 @@
 package producer
 
-import "math/bits"
+// A budget accounts for Config.BufferBytes. It is a state machine without I/O or
+// clocks. Each byte is charged to one account, and the budget alone keeps the
+// totals for the producer, for each node and for what is failing.
+//
+// It admits a claim by these rules, so that trouble in one place cannot stop the rest:
+//
+//  1. The total stays within the limit.
+//  2. Failing accounts hold at most half. A node that holds nothing may pass that, to
+//     be tried again. So may a topic that nothing is known of, up to three quarters,
+//     as there can be any number of those.
+//  3. One node of several leaves as much free as it holds. A node that has gone
+//     silent could otherwise fill the buffer long before a timeout gives it away.
+//  4. Room is reserved for the caller that has waited longest, whom smaller
+//     records would otherwise starve.
+type budget struct {
+	limit   int
+	used    int // This counts records that have no answer, or whose callback has not run.
+	failing int // This is the part of used that failing accounts hold.
+	nodes   int
 
+	reserved    int
+	reservedFor ticket
+	lastTicket  ticket
+
+	changed chan struct{} // It is closed when there may be more room, and is nil while nobody waits.
+}
+
+// What a batch, a waiting record and a listener cost beside the bytes of the records.
 const (
-	smallestBufferBits = 8
-	// What a batch and a callback cost beside the bytes of the records.
 	batchOverhead    = 256
-	callbackOverhead = 40
+	waitingOverhead  = 128
+	listenerOverhead = 40
 )
 
-// memory accounts for Config.BufferBytes, and keeps spare buffers within it: a
-// sync.Pool would hold them outside the bound.
-type memory struct {
-	limit  int
-	used   int // by records that have no answer, or whose callback has not run
-	stuck  int // the part of used that belongs to partitions in trouble
-	spare  int
-	spares [2 * 32][][]byte // by size class
-
-	// Room is set aside for the caller that has waited longest, whom smaller records would otherwise starve.
-	reserved             int
-	reservedFor, tickets uint64
+// account is the memory of one partition, of one topic's waiting records, or of the callbacks that are due.
+type account struct {
+	bytes   int
+	node    *nodeAccount // It is nil while there is no leader.
+	failing bool
 }
 
-// sizeClass rounds up to a power of two, or to three quarters of one.
-func sizeClass(size int) (class, rounded int) {
-	power := max(bits.Len(uint(size-1)), smallestBufferBits)
-	if threeQuarters := 3 << (power - 2); size <= threeQuarters {
-		return 2 * power, threeQuarters
+// nodeAccount is the sum of the accounts of the partitions that one node leads.
+type nodeAccount struct{ bytes int }
+
+// ticket is a caller's place in line. A lower one has waited longer, and zero means none.
+type ticket uint64
+
+// claim asks for more memory in an account.
+type claim struct {
+	bytes    int
+	failing  bool // An empty account's own flag can be out of date, so the claim has one.
+	newTopic bool // The cluster has not yet been asked about the topic.
+}
+
+// admission is the answer to a claim.
+type admission int8
+
+const (
+	admitted admission = iota
+	overShare
+	overLimit
+)
+
+func (m *budget) admit(a *account, c claim) admission {
+	free := m.limit - m.used - c.bytes
+	untried := a.node != nil && a.node.bytes == 0 || c.newTopic && a.bytes == 0 && m.failing+c.bytes <= m.limit/4*3
+	switch {
+	case c.failing && !untried && m.failing > 0 && m.failing+c.bytes > m.limit/2:
+		return overShare
+	case a.node != nil && m.nodes > 1 && a.node.bytes > 0 && a.node.bytes+c.bytes > free:
+		return overShare
+	case free < 0:
+		return overLimit
+	case free < m.reserved && (m.reserved <= m.limit-m.failing || c.failing):
+		// A reservation that failing accounts keep from being met holds up only them.
+		return overShare
 	}
-	return 2*power + 1, 1 << power
+	return admitted
 }
 
-// capacityFor is the capacity that take gives. A record close to the limit is not rounded past it.
-func (m *memory) capacityFor(size int) int {
-	if _, rounded := sizeClass(size); rounded <= m.limit/2 {
-		return rounded
+// charge adds to an account, whether or not a claim was admitted.
+func (m *budget) charge(a *account, bytes int) {
+	a.bytes += bytes
+	m.used += bytes
+	if a.failing {
+		m.failing += bytes
 	}
-	return size
-}
-
-// take returns an empty buffer, which the caller has already added to used.
-func (m *memory) take(capacity int) []byte {
-	class, rounded := sizeClass(capacity)
-	if rounded == capacity && len(m.spares[class]) > 0 {
-		return m.pop(class)
-	}
-	m.shed(m.limit - m.used)
-	return make([]byte, 0, capacity)
-}
-
-// give takes back a buffer, which the caller has already removed from used.
-func (m *memory) give(buf []byte) {
-	if class, rounded := sizeClass(max(cap(buf), 1)); rounded == cap(buf) && m.used+m.spare+rounded <= m.limit {
-		m.spares[class] = append(m.spares[class], buf[:0])
-		m.spare += rounded
+	if a.node != nil {
+		a.node.bytes += bytes
 	}
 }
 
-// shed drops spare buffers until they hold at most keep bytes.
-func (m *memory) shed(keep int) {
-	for class := len(m.spares) - 1; class >= 0 && m.spare > keep; class-- {
-		for len(m.spares[class]) > 0 && m.spare > keep {
-			m.pop(class)
-		}
+func (m *budget) release(a *account, bytes int) {
+	m.charge(a, -bytes)
+	m.wakeWaiters()
+}
+
+func (m *budget) setFailing(a *account, failing bool) {
+	switch {
+	case failing && !a.failing:
+		m.failing += a.bytes
+	case !failing && a.failing:
+		m.failing -= a.bytes
+		m.wakeWaiters()
+	}
+	a.failing = failing
+}
+
+func (m *budget) setNode(a *account, node *nodeAccount) {
+	if a.node != nil {
+		a.node.bytes -= a.bytes
+	}
+	a.node = node
+	if node != nil {
+		node.bytes += a.bytes
 	}
 }
 
-func (m *memory) pop(class int) []byte {
-	last := len(m.spares[class]) - 1
-	buf := m.spares[class][last]
-	m.spares[class][last] = nil
-	m.spares[class] = m.spares[class][:last]
-	m.spare -= cap(buf)
-	return buf
+func (m *budget) newTicket() ticket {
+	m.lastTicket++
+	return m.lastTicket
+}
+
+// beginWait returns a channel that is closed when a refused claim is worth making
+// again. It reserves so many bytes, unless an earlier ticket has the reservation.
+func (m *budget) beginWait(t ticket, reserve int) <-chan struct{} {
+	if reserve > 0 && (m.reserved == 0 || t < m.reservedFor) {
+		m.reserved, m.reservedFor = reserve, t
+	}
+	if m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	return m.changed
+}
+
+// endWait gives up a ticket's reservation. It wakes those whom that held back, as it may not be renewed.
+func (m *budget) endWait(t ticket) {
+	if m.reservedFor == t {
+		m.reserved, m.reservedFor = 0, 0
+		m.wakeWaiters()
+	}
+}
+
+func (m *budget) wakeWaiters() {
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
 }

@@ -3,7 +3,6 @@ package producer
 import (
 	"context"
 	"math"
-	"sync/atomic"
 	"time"
 )
 
@@ -11,68 +10,44 @@ const (
 	never = time.Duration(math.MaxInt64)
 	// wallCheck is how soon a step of the wall clock shows in records' times.
 	wallCheck = 10 * time.Millisecond
-
-	// While records come less than burstGap apart, burstRun of them share a
-	// reading of the clock, unless burstLife passes first.
-	burstGap  = time.Microsecond
-	burstRun  = 16
-	burstLife = 500 * time.Microsecond
+	// The two clocks are compared only from readings that are this close together.
+	wallPrecision = 20 * time.Microsecond
 )
 
 // clock counts from the producer's start. Reading it costs half of time.Now,
 // which reads two clocks, and that matters once a record.
 type clock struct {
 	start     time.Time
-	wallStart int64 // Unix nanoseconds, as the wall clock last saw it
-	checked   time.Duration
-
-	last     time.Duration // the latest reading for a record
-	uses     int           // how many records have had it
-	inBurst  bool
-	trusted  *atomic.Bool // cleared by distrust, in case the burst has ended
-	distrust *time.Timer
-}
-
-func newClock() clock {
-	start := time.Now()
-	return clock{start: start, wallStart: start.UnixNano(), trusted: new(atomic.Bool)}
+	wallStart int64 // This is the start in Unix nanoseconds, by the last reading of the wall clock.
+	nextCheck time.Duration
 }
 
 // now needs no lock.
 func (c *clock) now() time.Duration { return time.Since(c.start) }
 
-// forRecord is now, but in a burst of a million records a second it may be a few microseconds old: reading the
-// clock would take a fifth of each call. The first records after a burst may get a time that is burstLife old.
-func (c *clock) forRecord(mayShare bool) time.Duration {
-	if mayShare && c.inBurst && c.uses < burstRun && c.trusted.Load() {
-		c.uses++
-		return c.last
-	}
-	now := c.now()
-	c.inBurst = mayShare && now > c.last && now-c.last < time.Duration(c.uses)*burstGap
-	if c.last, c.uses = now, 1; c.inBurst && !c.trusted.Swap(true) {
-		if c.distrust == nil {
-			c.distrust = time.AfterFunc(burstLife, func() { c.trusted.Store(false) })
-		} else {
-			c.distrust.Reset(burstLife)
-		}
-	}
-	return now
-}
-
+// unixMilli returns the wall clock's time at a reading that has just been taken.
 func (c *clock) unixMilli(now time.Duration) int64 {
-	if now-c.checked >= wallCheck {
-		wall := time.Now()
-		c.wallStart, c.checked = wall.UnixNano()-int64(wall.Sub(c.start)), now
+	if now >= c.nextCheck {
+		c.readWallClock(now)
 	}
 	return (c.wallStart + int64(now)) / int64(time.Millisecond)
+}
+
+// readWallClock reads it after now was read, so that no record is dated early. If
+// this goroutine was held up in between, the result serves for this record alone.
+func (c *clock) readWallClock(now time.Duration) {
+	wall := time.Now()
+	c.wallStart = wall.UnixNano() - int64(now)
+	if wall.Sub(c.start)-now < wallPrecision {
+		c.nextCheck = now + wallCheck
+	}
 }
 
 // alarm lets a goroutine sleep until a time that others can bring forward.
 type alarm struct {
 	rung  chan struct{}
 	timer *time.Timer
-	at    time.Duration // when the sleeper wakes anyway; under the producer's lock
+	at    time.Duration // The sleeper wakes then anyway. The producer's lock guards this.
 }
 
 func newAlarm() alarm { return alarm{rung: make(chan struct{}, 1)} }

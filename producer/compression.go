@@ -1,46 +1,69 @@
 package producer
 
-import "github.com/ottla/ottla/compress"
+import (
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/wire"
+)
 
-// assistAbove is the backlog at which callers begin to compress.
-const assistAbove = 2 << 20
+// callersCompressAbove is the backlog of a node at which callers begin to compress.
+const callersCompressAbove = 2 << 20
 
-// assistance lets a caller that has outrun compression do some of it, in place
-// of filling the buffer and then waiting. Two cores then share the work, and a
-// batch is compressed while it is still in the cache.
-type assistance struct {
-	busy    bool // one caller at a time, so that there is one scratch buffer
-	scratch []byte
+// batchCompressor compresses batches for senders and, one at a time, for callers.
+//
+// A caller that has outrun compression does some of it, in place of filling the
+// buffer and then waiting. Two cores then share the work, and a batch is
+// compressed while it is still in the cache.
+type batchCompressor struct {
+	codec      compress.Codec
+	compressor *compress.Compressor
+	maxScratch int
+
+	// The producer's lock guards callerBusy, and the caller that has set it owns the scratch space.
+	callerBusy    bool
+	callerScratch []byte
 }
 
-// assist may compress a batch that the caller has just filled. It is called with the lock held, and lets go of it meanwhile.
-func (p *Producer) assist(b *batch) {
-	part, a := b.part, &p.assistance
-	switch {
-	case p.cfg.Compression == compress.None || a.busy || b.writing || b.packed || b.numbered || b.settled:
-		return
-	case part.inTrouble() || part.sender.bytes < assistAbove:
-		return
-	case p.txn != nil: // an abort drops what is queued, and could not drop this
-		return
+// compress shrinks, in place and once, a batch whose buffer the caller has. It returns the scratch space to keep.
+func (c *batchCompressor) compress(b *batch, scratch []byte) []byte {
+	if b.triedCompression || c.codec == compress.None {
+		return scratch
 	}
-	a.busy, b.writing, part.lastSize = true, true, len(b.buf)
-	p.sending.Add(1)
-	defer p.sending.Done()
-	p.mu.Unlock()
-	a.scratch = p.pack(b, a.scratch)
-	p.mu.Lock()
-	a.busy = false
-	p.endWriting(b)
-	if part.sender != nil {
-		part.sender.alarm.ringBy(0)
+	b.triedCompression = true
+	records := b.buf[wire.BatchHeaderSize:]
+	compressed, err := c.compressor.Compress(scratch[:0], records)
+	// After an error the batch is still valid as it stands.
+	if err == nil && len(compressed) < len(records) {
+		b.buf = append(b.buf[:wire.BatchHeaderSize], compressed...)
+		b.codec = c.codec
 	}
-}
-
-// pack compresses a batch whose writing flag the caller has set, and returns the scratch space to keep.
-func (p *Producer) pack(b *batch, scratch []byte) []byte {
-	if scratch = b.pack(p.cfg.Compression, p.compressor, scratch); cap(scratch) > 2*p.cfg.BatchBytes+minBufferBytes {
+	if cap(compressed) > c.maxScratch {
 		return nil
 	}
-	return scratch
+	return compressed
+}
+
+// compressInCaller may compress a batch that the caller has just filled. It is
+// called with the producer's lock held, and lets go of it meanwhile.
+func (c *batchCompressor) compressInCaller(b *batch) {
+	part := b.part
+	p := part.p
+	switch {
+	case c.codec == compress.None || c.callerBusy:
+		return
+	case b.activity != idle || b.triedCompression || b.isNumbered() || b.state == batchSettled:
+		return
+	case part.isFailing() || part.sender.account.bytes < callersCompressAbove:
+		return
+	}
+	c.callerBusy = true
+	b.activity = compressing
+	part.lastSize = len(b.buf)
+	p.workers.Add(1)
+	defer p.workers.Done()
+	p.mu.Unlock()
+	c.callerScratch = c.compress(b, c.callerScratch)
+	p.mu.Lock()
+	c.callerBusy = false
+	part.returnBuffer(b, idle)
+	part.wakeSender(0)
 }

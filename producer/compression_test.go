@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
@@ -40,29 +39,6 @@ func TestABacklogToCompressArrivesWholeAndInOrder(t *testing.T) {
 			r.wantLog(partition, append([]int{0}, upTo(each)...))
 		}
 	})
-}
-
-// A burst shares readings of the clock, but none from before it began, and Send shares none.
-func TestRecordsInABurstAreDatedWithinIt(t *testing.T) {
-	client := connect(t, brokertest.Start(t, brokertest.Config{Topics: map[string]int{"t": 1}}).ClientConfig())
-	p := newProducer(t, client, producer.Config{})
-	began := time.Now().Truncate(time.Millisecond)
-	for range 20_000 {
-		must(t, p.Enqueue(t.Context(), ottla.Record{Topic: "t"}, nil))
-	}
-	ended := time.Now()
-	_, err := p.Send(t.Context(), ottla.Record{Topic: "t"})
-	must(t, err)
-	const rounding = time.Millisecond
-	log := readLog(t, client, "t", 0)
-	for _, record := range log[:len(log)-1] {
-		if record.Time.Before(began.Add(-rounding)) || record.Time.After(ended.Add(rounding)) {
-			t.Fatalf("a record of the burst from %v to %v is dated %v", began, ended, record.Time)
-		}
-	}
-	if last := log[len(log)-1].Time; last.Before(ended.Add(-2 * rounding)) {
-		t.Errorf("a record sent after %v is dated %v", ended, last)
-	}
 }
 
 // For the race detector: a batch is opened while the sender compresses the one before.

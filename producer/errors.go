@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/protocol"
 )
 
 // Every Error matches exactly one of the first two.
@@ -27,6 +28,39 @@ var (
 	errInCallback = errors.New("a delivery callback cannot wait for the producer, which is waiting for it; make this call from another goroutine")
 )
 
+var errIdempotenceDenied = advise(protocol.ErrClusterAuthorizationFailed,
+	"an idempotent producer needs the permission IDEMPOTENT_WRITE on the cluster or, from Kafka 2.8, WRITE on any topic; "+
+		"grant one, or set DisableIdempotence, which is enable.idempotence=false in a file")
+
+// advisedError is one of Kafka's codes, for a case in which that code's usual advice cannot help.
+type advisedError struct {
+	code   protocol.Error
+	advice string
+}
+
+func advise(code protocol.Error, advice string) error { return advisedError{code, advice} }
+
+func (e advisedError) Error() string { return e.code.Name() + " (" + e.advice + ")" }
+
+func (e advisedError) Unwrap() error { return e.code }
+
+// errRecordTooLarge is for a limit of the producer's own, which has one name in Config and another in files.
+func errRecordTooLarge(size int, field, property string, limit int) error {
+	advice := fmt.Sprintf("send less, or raise %s, which is %s in a file", field, property)
+	if size > largestRecord {
+		advice = fmt.Sprintf("send less, as no setting allows more than %d bytes", largestRecord)
+	}
+	return fmt.Errorf("the record takes %d bytes and the producer's %s is %d: %w", size, field, limit, advise(protocol.ErrMessageTooLarge, advice))
+}
+
+func errNoSuchPartition(number int32, count int) error {
+	advice := fmt.Sprintf("choose one from 0 to %d", count-1)
+	if number > 0 {
+		advice += ", or add partitions and then Refresh the client"
+	}
+	return fmt.Errorf("there is no partition %d, as the topic has %d: %w", number, count, advise(protocol.ErrUnknownTopicOrPartition, advice))
+}
+
 // closedEarlyError fails the records that Close ran out of time for. It matches ottla.ErrClosed.
 type closedEarlyError struct{ ctxErr error }
 
@@ -39,7 +73,7 @@ func (e closedEarlyError) Unwrap() []error { return []error{ottla.ErrClosed, e.c
 // Error is the failure of a record.
 type Error struct {
 	Topic     string
-	Partition int32 // -1 if none had been chosen
+	Partition int32 // It is -1 if none had been chosen.
 	Err       error
 
 	maybeWritten bool
@@ -71,7 +105,8 @@ func (e *Error) Unwrap() error { return e.Err }
 // left no record without an answer. Otherwise it matches ErrMaybeWritten, and
 // errors.As finds an *Error that does too. It also matches the causes in First.
 type FlushError struct {
-	Failed int // how many records
+	// Failed is the number of records.
+	Failed int
 	// First has the first few failures; one may stand for a whole batch. If any
 	// failed record may have been written, so may one of these.
 	First []error
@@ -141,8 +176,11 @@ func (e *FlushError) Unwrap() []error {
 // unansweredError says that a flush ran out of time, and what the oldest record was waiting for.
 type unansweredError struct{ oldest *Error }
 
-func (e unansweredError) Error() string {
-	return fmt.Sprintf("flush: records for topic %.300q have no answer: %v", e.oldest.Topic, e.oldest.Err)
+func (e unansweredError) Error() string { return e.withoutOutcome().Error() }
+
+// withoutOutcome returns the same error, except that it does not match ErrMaybeWritten.
+func (e unansweredError) withoutOutcome() error {
+	return fmt.Errorf("flush: records for topic %.300q have no answer: %w", e.oldest.Topic, e.oldest.Err)
 }
 
 func (e unansweredError) Unwrap() error { return e.oldest }

@@ -8,11 +8,11 @@ func (p *Producer) SetSequence(topic string, partition, sequence int32) {
 	t.partitions[partition].upcoming.sequence = sequence
 }
 
-// Cohorts returns how many cohorts the producer keeps.
-func (p *Producer) Cohorts() int {
+// FlushGroups returns how many flush groups the producer keeps.
+func (p *Producer) FlushGroups() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.answers.closed) + 1
+	return len(p.flushes.closed) + 1
 }
 
 // FollowsKIP890 says which transaction protocol the producer has chosen.

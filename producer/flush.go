@@ -2,136 +2,118 @@ package producer
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/ottla/ottla/internal/core"
 )
 
-// A cohort is the batches opened between two flushes. A flush waits for the
-// cohorts before it, so records that keep coming cannot hold it up.
-type cohort struct {
+// A flushGroup is the batches and waiting records that were begun between two flushes.
+// A flush waits for the groups before it, so records that keep coming cannot hold it up.
+type flushGroup struct {
 	id      uint64
 	pending int
 }
 
-type cohorts struct {
-	current *cohort
-	closed  []*cohort // those that still have batches, oldest first
-	flushes map[*flush]struct{}
-}
+// flushTracker knows what each flush waits for, and which failures it must report.
+// The producer's lock guards it.
+type flushTracker struct {
+	current *flushGroup
+	closed  []*flushGroup // These still have something pending. The oldest is first.
+	active  map[*flush]struct{}
 
-func newCohorts() cohorts { return cohorts{current: new(cohort), flushes: map[*flush]struct{}{}} }
-
-// cut closes the current cohort, and reports whether there was anything in it.
-func (c *cohorts) cut() bool {
-	if c.current.pending == 0 {
-		return false
-	}
-	c.closed = append(c.closed, c.current)
-	c.current = &cohort{id: c.current.id + 1}
-	return true
-}
-
-func (c *cohorts) move(b *batch, to *cohort) {
-	to.pending++
-	c.leave(b.cohort)
-	b.cohort = to
-}
-
-// leave forgets a closed cohort as soon as it is empty, so that they cannot pile up behind a stuck one.
-func (c *cohorts) leave(from *cohort) {
-	if from.pending--; from.pending > 0 || from == c.current {
-		return
-	}
-	at, _ := slices.BinarySearchFunc(c.closed, from.id, func(c *cohort, id uint64) int { return cmp.Compare(c.id, id) })
-	if at > 0 {
-		c.closed = slices.Delete(c.closed, at, at+1)
-		return
-	}
-	c.closed = c.closed[1:]
-	for f := range c.flushes {
-		if from.id < f.before && (len(c.closed) == 0 || c.closed[0].id >= f.before) {
-			close(f.done)
-		}
-	}
-}
-
-// hurry ends the lingering of every batch that exists now.
-func (p *Producer) hurry() {
-	if p.answers.cut() {
-		for _, s := range p.senders {
-			s.alarm.ringBy(0)
-		}
-	}
+	unreported FlushError // No Flush or Close outside a scope has returned these yet.
+	scoped     failureLog
 }
 
 // flush is one call of Flush or Close. Each has its own list of failures, so
 // that of two at once, neither can return nil because the other took the error.
 type flush struct {
-	before   uint64        // it waits for the cohorts with lower ids
-	done     chan struct{} // nil if there is nothing to wait for
+	before   uint64        // It waits for the groups with lower ids.
+	done     chan struct{} // It is nil if there is nothing to wait for.
 	failures FlushError
 
-	// A flush under a scope reports the failures from an epoch on, and not those above.
+	// A flush under a scope takes its failures from the failureLog instead, from an epoch on.
 	scope     *core.FlushScope
 	fromEpoch uint64
 }
 
-func (p *Producer) beginFlush(closing bool, scope *core.FlushScope) (*flush, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	a := &p.answers
-	switch {
-	case a.inCallback():
-		return nil, fmt.Errorf("producer: %w", errInCallback)
-	case closing:
-		p.closing = true
-		p.announceRoom()
-	case p.closing:
-		return nil, errClosed
+func newFlushTracker() flushTracker {
+	return flushTracker{current: new(flushGroup), active: map[*flush]struct{}{}}
+}
+
+// closeGroup begins a new group, unless the current one is empty, and reports whether it did.
+func (t *flushTracker) closeGroup() bool {
+	if t.current.pending == 0 {
+		return false
 	}
-	p.hurry()
+	t.closed = append(t.closed, t.current)
+	t.current = &flushGroup{id: t.current.id + 1}
+	return true
+}
+
+func (t *flushTracker) move(b *batch, to *flushGroup) {
+	to.pending++
+	t.leave(b.group)
+	b.group = to
+}
+
+// leave forgets a closed group as soon as it is empty, so that they cannot pile up behind a stuck one.
+func (t *flushTracker) leave(from *flushGroup) {
+	from.pending--
+	if from.pending > 0 || from == t.current {
+		return
+	}
+	at, _ := slices.BinarySearchFunc(t.closed, from.id, func(g *flushGroup, id uint64) int { return cmp.Compare(g.id, id) })
+	if at > 0 {
+		t.closed = slices.Delete(t.closed, at, at+1)
+		return
+	}
+	t.closed = t.closed[1:]
+	for f := range t.active {
+		if from.id < f.before && (len(t.closed) == 0 || t.closed[0].id >= f.before) {
+			close(f.done)
+		}
+	}
+}
+
+// recordFailure notes the failed records whose callers have no other way to hear of it.
+func (t *flushTracker) recordFailure(r *recipients) {
+	records := int(r.count) - r.toCallers
+	if records == 0 {
+		return
+	}
+	t.unreported.add(records, r.err)
+	for f := range t.active {
+		f.failures.add(records, r.err)
+	}
+	if records > r.toConsumers {
+		t.scoped.add(records-r.toConsumers, r.err)
+	}
+}
+
+// begin starts a flush that waits for the closed groups. The scope may be nil.
+func (t *flushTracker) begin(scope *core.FlushScope) *flush {
 	f := &flush{scope: scope}
 	if scope != nil {
-		f.fromEpoch = a.scoped.firstUnreported(scope)
+		f.fromEpoch = t.scoped.firstUnreported(scope)
 	} else {
-		f.failures.merge(&a.unreported)
+		f.failures.merge(&t.unreported)
 	}
-	if len(a.closed) > 0 {
-		f.before, f.done = a.current.id, make(chan struct{})
+	if len(t.closed) > 0 {
+		f.before, f.done = t.current.id, make(chan struct{})
 	}
-	a.flushes[f] = struct{}{}
-	return f, nil
+	t.active[f] = struct{}{}
+	return f
 }
 
-func (p *Producer) awaitFlush(ctx context.Context, f *flush) error {
-	if f.done == nil {
-		return nil
-	}
-	select {
-	case <-f.done:
-		return nil
-	case <-ctx.Done():
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if part := p.oldest(); part != nil {
-		return unansweredError{part.failure(core.WithCause(ctx.Err(), p.whyWaiting(part)), true)}
-	}
-	return fmt.Errorf("flush: %w", ctx.Err())
-}
-
-func (p *Producer) endFlush(f *flush, waitErr error) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.answers.flushes, f)
+// end returns the result of a flush, whose wait has ended with waitErr.
+func (t *flushTracker) end(f *flush, waitErr error) error {
+	delete(t.active, f)
 	if f.scope != nil {
-		f.failures = p.answers.scoped.report(f.scope, f.fromEpoch)
+		f.failures = t.scoped.report(f.scope, f.fromEpoch)
 	} else {
-		p.answers.unreported = FlushError{}
+		t.unreported = FlushError{}
 	}
 	switch {
 	case f.failures.Failed == 0:

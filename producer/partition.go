@@ -2,129 +2,281 @@ package producer
 
 import (
 	"cmp"
-	"fmt"
-	"iter"
 	"time"
 
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/internal/wire"
 )
 
-// partition is a queue, and where its batches go.
+// partition is a queue, and where its batches go. The producer's lock guards it.
 type partition struct {
 	queue
+	p           *Producer
 	topic       *topic
-	number      int32   // -1 for the topic's waiting room
-	sender      *sender // nil while there is no leader
+	number      int32
+	sender      *sender // It is nil while there is no leader.
 	leaderEpoch int32
 
-	bytes    int  // the memory of its batches
-	stuck    bool // whether bytes counts towards memory.stuck
-	lastSize int  // of its last batch, as a guess for the next
+	account  account
+	lastSize int // The size of the last batch is the guess for the next.
 
-	lastErr  error // of the last attempt, while batches are queued
+	lastErr  error // This is the last attempt's, while batches are queued.
 	failures int
 	retryAt  time.Duration
 	lastAck  time.Duration
 }
 
-func (part *partition) isWaitingRoom() bool { return part.number < 0 }
-
-func (part *partition) inTrouble() bool {
-	return part.sender == nil || part.lastErr != nil || part.sender.lastErr != nil
-}
-
-func (part *partition) failure(err error, maybeWritten bool) *Error {
-	return &Error{Topic: part.topic.name, Partition: part.number, Err: err, maybeWritten: maybeWritten}
-}
-
-// charge changes the memory that a batch holds, in every account that includes it.
-func (p *Producer) charge(b *batch, bytes int) {
-	part := b.part
-	b.charged += bytes
-	part.bytes += bytes
-	p.memory.used += bytes
-	if part.stuck {
-		p.memory.stuck += bytes
+// append adds a record to the open batch or to a new one, if the budget allows.
+func (part *partition) append(e *entry, l *listener, from arrival) shortage {
+	p, t := part.p, part.topic
+	b, size := part.tail, e.size+deltaSlack
+	// A batch expires as one, so a record does not join one that has used much of its time.
+	if b == nil || b.state != batchOpen || len(b.buf)+size > t.batchSize || from.at-b.created > p.cfg.DeliveryTimeout/16 {
+		b = nil
 	}
+	if listening := l.memory(); b == nil || len(b.buf)+size > cap(b.buf) || listening > 0 {
+		capacity, growth := part.growth(b, e)
+		if !from.admitted {
+			c := claim{bytes: growth + listening, failing: part.isFailing()}
+			if answer := p.budget.admit(&part.account, c); answer != admitted {
+				return shortage{answer, c.bytes}
+			}
+		}
+		p.budget.charge(&part.account, growth+listening)
+		if b == nil {
+			b = part.open(capacity, e.time, from)
+		} else if growth > 0 {
+			old := b.buf
+			b.buf = append(p.buffers.get(capacity), old...)
+			p.buffers.put(old)
+		}
+	}
+	if part == t.sticky {
+		t.stickyBytes += size
+	}
+	b.add(e, l)
+	flushing := from.group.id < b.group.id
+	if flushing {
+		p.flushes.move(b, from.group)
+	}
+	if flushing || l.waiter != nil || len(b.buf) >= t.batchSize {
+		part.wakeSender(0)
+	}
+	return shortage{}
+}
+
+// growth returns the capacity that b, or a new batch if b is nil, must have to
+// take e, and how much more memory that is.
+func (part *partition) growth(b *batch, e *entry) (capacity, growth int) {
+	p, full := part.p, part.topic.batchSize
+	if b == nil {
+		size := wire.BatchHeaderSize + e.size
+		// Starting large saves the copying as it grows.
+		switch tail := part.tail; {
+		case tail != nil && !tail.bufferInUse() && len(tail.buf) > full/2 && full <= p.budget.limit/64 && !part.isFailing():
+			size = max(size, full) // The partition has a backlog, so the batch will fill.
+		case p.budget.used < p.budget.limit/4:
+			size = max(size, min(part.lastSize, full))
+		}
+		capacity = p.buffers.capacityFor(size)
+		return capacity, capacity + batchOverhead
+	}
+	size := len(b.buf) + e.size + deltaSlack
+	if size <= cap(b.buf) {
+		return cap(b.buf), 0
+	}
+	capacity = p.buffers.capacityFor(max(size, min(2*cap(b.buf), full)))
+	return capacity, capacity - cap(b.buf)
+}
+
+// open queues a new batch, which the caller has charged to the account.
+func (part *partition) open(capacity int, baseTime int64, from arrival) *batch {
+	p := part.p
+	b := p.newBatch(part.topic.name, part.number, from)
+	b.part, b.baseTime = part, baseTime
+	b.buf = p.buffers.get(capacity)[:wire.BatchHeaderSize]
+	first := part.tail == nil
+	part.push(b)
+
+	p.background.watch(part, b.created)
+	switch s := part.sender; {
+	case s == nil:
+		part.topic.askForLeaders()
+	case first:
+		s.queued[part] = struct{}{}
+		part.updateFailing()
+		s.alarm.ringBy(s.firstLook(b))
+	default:
+		s.alarm.ringBy(0)
+	}
+	return b
+}
+
+func (part *partition) wakeSender(at time.Duration) {
 	if part.sender != nil {
-		part.sender.bytes += bytes
+		part.sender.alarm.ringBy(at)
 	}
 }
 
-// reassess must follow any change to what inTrouble reads.
-func (p *Producer) reassess(part *partition) {
-	if part.stuck == part.inTrouble() {
-		return
-	}
-	if part.stuck = !part.stuck; part.stuck {
-		p.memory.stuck += part.bytes
-		part.topic.unstick(part)
-		p.steward.ringBy(p.warningTime(part))
-	} else {
-		p.memory.stuck -= part.bytes
-		p.announceRoom()
+// returnBuffer ends the use of a batch's buffer. It brings the background loop back, as failOlder may have left the batch.
+func (part *partition) returnBuffer(b *batch, next batchActivity) {
+	b.activity = next
+	if part.p.fatal != nil || part.topic.refused {
+		part.p.background.alarm.ringBy(0)
 	}
 }
 
-// setLeader moves a partition to the sender of its leader, or to none.
-func (p *Producer) setLeader(part *partition, to *sender, epoch int32) {
+// endAttempt settles a batch that was in flight, or arranges another attempt.
+func (part *partition) endAttempt(sent sentBatch, a attempt, now time.Duration) {
+	p := part.p
+	switch reaction := part.complete(sent.batch, a); {
+	case a.err == nil:
+		part.lastErr, part.failures = nil, 0
+		part.lastAck = max(now, 1)
+	case reaction == splitUp:
+		part.split(sent, a)
+	case reaction == backOff && p.ctx.Err() == nil: // A connection that was closed on purpose is not the cause of anything.
+		part.lastErr, p.lastErr = a.err, a.err
+		p.report.Retried(part.topic.name, a.err)
+		if part.retryAt <= now { // The requests behind fail with the first, and count as one.
+			part.retryAt = now + retryDelay(part.failures)
+			part.failures++
+		}
+	}
+	part.answerSettled()
+	p.sequencer.attemptEnded(sent, a, now)
+	if part.head != nil {
+		part.wakeSender(part.retryAt) // The leader may have moved, and its sender be waiting for this.
+	}
+}
+
+// split cuts the records that the broker blamed out of a batch. If it blamed
+// none in particular, the batch is halved until the one at fault stands alone.
+func (part *partition) split(sent sentBatch, a attempt) {
+	b := sent.batch
+	blamed := map[int32]bool{}
+	for _, record := range sent.response.ErrorRecords {
+		if 0 <= record.RelativeOffset && record.RelativeOffset < b.count {
+			blamed[record.RelativeOffset] = true
+		}
+	}
+	pieces := b.split(func(i int32) bool {
+		if len(blamed) == 0 {
+			return i == b.count/2
+		}
+		return blamed[i] != blamed[i-1]
+	})
+	part.replace(b, pieces)
+	first, size := int32(0), 0
+	for _, piece := range pieces {
+		piece.group.pending++
+		part.p.budget.charge(&part.account, piece.memory())
+		if blamed[first] {
+			part.fail(piece, a.err)
+		}
+		first += piece.count
+		size += len(piece.buf)
+	}
+	if a.tooLarge() {
+		part.topic.batchSize = min(part.topic.batchSize, size/2)
+	}
+	part.release(b)
+	part.p.notifier.finish(b)
+}
+
+// answerSettled answers the settled batches at the front of the queue.
+func (part *partition) answerSettled() {
+	for b := part.pop(); b != nil; b = part.pop() {
+		if b.err == nil {
+			part.p.report.Delivered(part.topic.name, len(b.buf))
+		}
+		part.release(b)
+		part.p.notifier.answer(b)
+	}
+	if part.head == nil {
+		part.lastErr, part.failures = nil, 0
+		if part.sender != nil {
+			delete(part.sender.queued, part)
+		}
+	}
+	part.updateFailing()
+}
+
+func (part *partition) release(b *batch) {
+	part.p.budget.release(&part.account, b.memory())
+	part.p.buffers.put(b.buf)
+	b.buf = nil
+}
+
+// setLeader moves the partition to the sender of its leader, or to none.
+func (part *partition) setLeader(to *sender, epoch int32) {
 	if to == part.sender && epoch == part.leaderEpoch {
 		return
 	}
-	if from := part.sender; from != nil {
-		from.bytes -= part.bytes
-		delete(from.queued, part)
+	if part.sender != nil {
+		delete(part.sender.queued, part)
 	}
-	part.sender, part.leaderEpoch, part.confirmed, part.retryAt = to, epoch, false, 0
+	part.sender, part.leaderEpoch = to, epoch
+	part.retryAt = 0
+	part.unconfirm()
+	var node *nodeAccount
 	if to != nil {
-		to.bytes += part.bytes
+		node = &to.account
 		if part.head != nil {
 			to.queued[part] = struct{}{}
 			to.alarm.ringBy(0)
 		}
 	}
-	p.reassess(part)
+	part.p.budget.setNode(&part.account, node)
+	part.updateFailing()
 }
 
-// whyWaiting returns the last real reason that a partition's records have no answer.
-func (p *Producer) whyWaiting(part *partition) error {
-	s := part.sender
+// updateFailing must follow any change to what isFailing reads, for a partition that has batches.
+func (part *partition) updateFailing() {
+	failing := part.isFailing()
+	if failing == part.account.failing {
+		return
+	}
+	part.p.budget.setFailing(&part.account, failing)
+	if failing {
+		part.topic.unstick(part)
+		part.p.background.watch(part, part.oldest())
+	}
+}
+
+func (part *partition) isFailing() bool {
+	return part.sender == nil || part.lastErr != nil || part.sender.lastErr != nil
+}
+
+func (part *partition) location() (*topic, *partition) { return part.topic, part }
+
+func (part *partition) oldest() time.Duration {
+	if part.head == nil {
+		return never
+	}
+	return part.head.created
+}
+
+// failOlder leaves a batch whose buffer is in use, and those behind it, for the background loop to come back to.
+func (part *partition) failOlder(createdBy time.Duration, err error) {
+	for b := part.head; b != nil && b.created <= createdBy && !b.bufferInUse(); b = b.next {
+		if b.state != batchSettled {
+			part.fail(b, err)
+		}
+	}
+	part.answerSettled()
+}
+
+func (part *partition) whyWaiting() error {
+	s, t := part.sender, part.topic
 	switch {
 	case s != nil && s.lastErr != nil:
 		return s.lastErr
 	case s != nil && part.lastErr != nil:
 		return part.lastErr
 	case s != nil:
-		return fmt.Errorf("no answer yet from node %d at %s", s.node.ID, s.node.Addr())
-	case part.topic.err != nil:
-		return cmp.Or(p.client.LastRefreshErr(), part.topic.err)
-	case len(part.topic.partitions) == 0:
-		return p.client.RefreshTrouble()
+		return s.silence()
+	case len(t.partitions) > 0 && int(part.number) >= len(t.partitions):
+		return cmp.Or(part.p.client.LastRefreshErr(), errNoSuchPartition(part.number, len(t.partitions)))
 	}
-	return cmp.Or(p.client.LastRefreshErr(), error(protocol.ErrLeaderNotAvailable))
-}
-
-// queuedPartitions yields every partition and waiting room that has batches.
-func (p *Producer) queuedPartitions() iter.Seq[*partition] {
-	return func(yield func(*partition) bool) {
-		for _, t := range p.topics {
-			for _, part := range t.created {
-				if part.head != nil && !yield(part) {
-					return
-				}
-			}
-			if t.waiting.head != nil && !yield(t.waiting) {
-				return
-			}
-		}
-	}
-}
-
-func (p *Producer) oldest() (oldest *partition) {
-	for part := range p.queuedPartitions() {
-		if oldest == nil || part.head.created < oldest.head.created {
-			oldest = part
-		}
-	}
-	return oldest
+	return t.whyNoLeader()
 }

@@ -5,6 +5,9 @@ import (
 	"hash/crc32"
 	"hash/fnv"
 	"math"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/metadata"
@@ -63,7 +66,7 @@ func (b builtin) place(key []byte, partitions int32) int32 {
 		return int32(crc32.ChecksumIEEE(key) % uint32(partitions))
 	case b == fnv1aKeys:
 		hash := fnv.New32a()
-		_, _ = hash.Write(key) // a hash never fails
+		_, _ = hash.Write(key) // A hash never fails.
 		remainder := int32(hash.Sum32()) % partitions
 		return max(remainder, -remainder)
 	}
@@ -76,7 +79,11 @@ func javaPartition(key []byte, partitions int32) int32 {
 
 // murmur2 is MurmurHash2 with Kafka's seed.
 func murmur2(data []byte) uint32 {
-	const seed, multiplier, shift = 0x9747b28c, 0x5bd1e995, 24
+	const (
+		seed       = 0x9747b28c
+		multiplier = 0x5bd1e995
+		shift      = 24
+	)
 	hash := seed ^ uint32(len(data))
 	for ; len(data) >= 4; data = data[4:] {
 		word := binary.LittleEndian.Uint32(data) * multiplier
@@ -91,3 +98,54 @@ func murmur2(data []byte) uint32 {
 	hash = (hash ^ hash>>13) * multiplier
 	return hash ^ hash>>15
 }
+
+// partitionerAdapter gives a Partitioner a copy of each record. Handing over the
+// caller's slices would make them escape to the heap under every partitioner.
+type partitionerAdapter struct {
+	partitioner Partitioner
+	bytes       []byte
+	headers     []ottla.Header
+}
+
+func (a *partitionerAdapter) partition(t *topic, e *entry) int32 {
+	count := int32(len(t.partitions))
+	switch kind, isBuiltin := a.partitioner.(builtin); {
+	case !isBuiltin:
+		return a.partitioner.Partition(a.copyRecord(t.name, e), t.p.cluster)
+	case e.key == nil:
+		return kind.place(nil, count)
+	case kind == murmur2Keys:
+		return javaPartition(e.key, count)
+	default:
+		a.bytes = a.bytes[:0]
+		return kind.place(a.copyBytes(e.key), count)
+	}
+}
+
+func (a *partitionerAdapter) copyRecord(topic string, e *entry) ottla.Record {
+	a.bytes = slices.Grow(a.bytes[:0], e.size)
+	a.headers = slices.Grow(a.headers[:0], len(e.headers))[:len(e.headers)]
+	for i, h := range e.headers {
+		// A string must never change, so a key has memory of its own. It is most often the same as the last record's.
+		if a.headers[i].Key != h.Key {
+			a.headers[i].Key = strings.Clone(h.Key)
+		}
+		a.headers[i].Value = a.copyBytes(h.Value)
+	}
+	return ottla.Record{Topic: topic, Key: a.copyBytes(e.key), Value: a.copyBytes(e.value), Headers: a.headers, Time: time.UnixMilli(e.time)}
+}
+
+// copyBytes keeps nil apart from empty.
+func (a *partitionerAdapter) copyBytes(b []byte) []byte {
+	switch {
+	case b == nil:
+		return nil
+	case len(b) == 0:
+		return []byte{}
+	}
+	start := len(a.bytes)
+	a.bytes = append(a.bytes, b...)
+	return slices.Clip(a.bytes[start:])
+}
+
+func (a *partitionerAdapter) freeMemory() { a.bytes, a.headers = nil, nil }

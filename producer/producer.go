@@ -5,12 +5,14 @@
 // A [Transactional] producer writes several records as one: all of them, or none.
 package producer
 
-// A call encodes its record straight into the open batch of its partition
-// (accept.go), whose queue decides what may be sent (queue.go). A sender for each
-// node writes requests (sender.go), and the connection's reader lands the replies
-// (flight.go). The steward follows metadata and deadlines (steward.go), and one
-// goroutine runs callbacks (answer.go). All state is under one lock, which is
-// never held across I/O, compression, a callback or a wait.
+// A call encodes its record straight into the open batch of its partition (send.go,
+// partition.go), within one budget of memory (budget.go). While a topic has no leader,
+// its records wait in a plain queue (waiting.go). A partition's queue decides what may
+// be sent (queue.go), under the identity that a sequencer provides (sequencer.go).
+// A sender for each node writes requests (sender.go), and the connection's reader takes
+// in the responses (request.go). One goroutine follows metadata and deadlines
+// (background.go), and another runs callbacks (callbacks.go). All state is under one
+// lock, which is never held across I/O, compression, a callback or a wait.
 
 import (
 	"context"
@@ -28,36 +30,36 @@ import (
 
 // Producer sends records. Those given to one partition by one goroutine are stored in that order.
 type Producer struct {
-	client     *core.Client
-	cfg        Config
-	report     *telemetry.Reporter
-	compressor *compress.Compressor
-	pool       *core.Pool
-	ctx        context.Context // ends when what is left must be given up
-	stop       context.CancelCauseFunc
-	sending    sync.WaitGroup
-	done       chan struct{} // closed after the last callback
-	batches    sync.Pool
-	waiters    sync.Pool
-	steward    alarm
+	client  *core.Client
+	cfg     Config
+	report  *telemetry.Reporter
+	pool    *core.Pool
+	ctx     context.Context // It ends when what is left must be given up.
+	stop    context.CancelCauseFunc
+	workers sync.WaitGroup // These are the goroutines that may still settle a batch.
+	done    chan struct{}  // It is closed after the last callback.
+	batches sync.Pool
+	waiters sync.Pool
+	// requestRoom is how many bytes of a request are left for batches and their framing.
+	requestRoom int
 
-	mu         sync.Mutex // guards everything below, and all that it leads to
-	clock      clock
-	cluster    *metadata.Cluster // the snapshot that topics reflects
-	topics     map[string]*topic
-	lastTopic  *topic
-	senders    map[int32]*sender
-	identity   identity       // for partitions that have none yet
-	txn        *Transactional // nil unless this producer is the inside of one
-	memory     memory
-	room       chan struct{} // closed when there may be more; nil while nobody waits
-	answers    answers
-	scratch    scratch
-	assistance assistance
-	closing    bool
-	fatal      error
-	lastErr    error
-	quietTill  time.Duration // no warning is logged before this
+	mu          sync.Mutex // It guards everything below, and all that it leads to.
+	clock       clock
+	cluster     *metadata.Cluster // The topics reflect this snapshot.
+	topics      map[string]*topic
+	lastTopic   *topic
+	senders     map[int32]*sender
+	sequencer   sequencer
+	partitioner partitionerAdapter
+	compressor  batchCompressor
+	budget      budget
+	buffers     bufferPool
+	flushes     flushTracker
+	notifier    notifier
+	background  backgroundLoop
+	closing     bool
+	fatal       error
+	lastErr     error
 }
 
 // Receipt says where a record was stored.
@@ -84,10 +86,19 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 	}
 	c := (*core.Client)(client)
 	p := &Producer{
-		client: c, cfg: cfg, report: c.Reporter(), compressor: compressor, done: make(chan struct{}), steward: newAlarm(),
-		clock: newClock(), cluster: c.Cluster(), topics: map[string]*topic{}, senders: map[int32]*sender{},
-		identity: unnumbered.identity, memory: memory{limit: cfg.BufferBytes}, answers: newAnswers(),
+		client: c, cfg: cfg, report: c.Reporter(), done: make(chan struct{}),
+		requestRoom: cfg.MaxRequestBytes - requestFraming - len(c.ClientID()),
+		clock:       clock{start: time.Now()},
+		cluster:     c.Cluster(), topics: map[string]*topic{}, senders: map[int32]*sender{},
+		partitioner: partitionerAdapter{partitioner: cfg.Partitioner},
+		compressor:  batchCompressor{codec: cfg.Compression, compressor: compressor, maxScratch: 2*cfg.BatchBytes + minBufferBytes},
+		budget:      budget{limit: cfg.BufferBytes},
+		flushes:     newFlushTracker(),
 	}
+	p.sequencer = &plainSequencer{p: p, identity: noIdentity}
+	p.buffers = bufferPool{budget: &p.budget}
+	p.notifier = notifier{p: p, dueAdded: make(chan struct{}, 1)}
+	p.background = backgroundLoop{p: p, alarm: newAlarm()}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	detach, err := c.Attach(p.clientClosed)
 	if err != nil {
@@ -98,8 +109,8 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 	unwatch := p.report.WatchProducer(cfg.BufferBytes, p.bufferedBytes)
 	go func() {
 		var callbacks sync.WaitGroup
-		callbacks.Go(p.runCallbacks)
-		p.runSteward()
+		callbacks.Go(p.notifier.run)
+		p.background.run()
 		callbacks.Wait()
 		unwatch()
 		detach()
@@ -114,12 +125,12 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 // If ctx ends first, Send returns, and its error says whether the record may
 // still be written. It is done with the record's slices when it returns.
 func (p *Producer) Send(ctx context.Context, record ottla.Record) (Receipt, error) {
-	return p.send(ctx, &record, target{})
+	return p.send(ctx, &record, &call{})
 }
 
 // SendTo is Send to a partition of the caller's choice.
 func (p *Producer) SendTo(ctx context.Context, partition int32, record ottla.Record) (Receipt, error) {
-	return p.send(ctx, &record, target{partition: partition, named: true})
+	return p.send(ctx, &record, &call{choice: toPartition(partition)})
 }
 
 // Enqueue copies a record into the buffer and returns; ctx bounds only the wait for room.
@@ -135,66 +146,17 @@ func (p *Producer) SendTo(ctx context.Context, partition int32, record ottla.Rec
 // that message's work: the message is not committed until the record has its
 // answer. If the record fails and has no callback, Run returns the error.
 func (p *Producer) Enqueue(ctx context.Context, record ottla.Record, callback func(Receipt, error)) error {
-	return p.accept(ctx, &record, target{}, listener{callback: callback, hold: core.HoldWork(ctx)}, true)
+	return p.accept(ctx, &record, &call{listener: listener{callback: callback, hold: core.HoldWork(ctx)}})
 }
 
 // EnqueueTo is Enqueue to a partition of the caller's choice.
 func (p *Producer) EnqueueTo(ctx context.Context, partition int32, record ottla.Record, callback func(Receipt, error)) error {
-	return p.accept(ctx, &record, target{partition: partition, named: true}, listener{callback: callback, hold: core.HoldWork(ctx)}, true)
+	return p.accept(ctx, &record, &call{choice: toPartition(partition), listener: listener{callback: callback, hold: core.HoldWork(ctx)}})
 }
 
 // TryEnqueue is Enqueue that never waits: without room, its error matches ErrBufferFull.
 func (p *Producer) TryEnqueue(record ottla.Record, callback func(Receipt, error)) error {
-	return p.accept(context.Background(), &record, target{}, listener{callback: callback}, false)
-}
-
-// waiter carries one answer to a Send.
-type waiter struct {
-	answered chan struct{}
-	part     *partition
-	receipt  Receipt
-	err      error
-	span     telemetry.Span
-}
-
-func (p *Producer) send(ctx context.Context, record *ottla.Record, to target) (receipt Receipt, err error) {
-	w, _ := p.waiters.Get().(*waiter)
-	if w == nil {
-		w = &waiter{answered: make(chan struct{}, 1)}
-	}
-	if err = ctx.Err(); err != nil {
-		err = refusal(record, to, err)
-	} else {
-		err = p.accept(ctx, record, to, listener{waiter: w}, true)
-	}
-	span := w.span
-	defer func() { endSend(span, receipt, err) }()
-	if err != nil {
-		return Receipt{Partition: -1, Offset: -1}, err
-	}
-	select {
-	case <-w.answered:
-	case <-ctx.Done():
-		if err := p.giveUp(w, ctx.Err()); err != nil {
-			return Receipt{Topic: err.Topic, Partition: err.Partition, Offset: -1}, err
-		}
-	}
-	receipt, err = w.receipt, w.err
-	w.part, w.err, w.span = nil, nil, telemetry.Span{}
-	p.waiters.Put(w)
-	return receipt, err
-}
-
-// giveUp returns nil if the answer has come after all.
-func (p *Producer) giveUp(w *waiter, err error) *Error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	select {
-	case <-w.answered:
-		return nil
-	default:
-		return w.part.failure(core.WithCause(err, p.whyWaiting(w.part)), true)
-	}
+	return p.accept(context.Background(), &record, &call{listener: listener{callback: callback}, noWait: true})
 }
 
 // Flush sends what is buffered without lingering, and waits until each record
@@ -207,45 +169,113 @@ func (p *Producer) giveUp(w *waiter, err error) *Error {
 //
 // If ctx ends while records have no answer, the error matches ErrMaybeWritten.
 func (p *Producer) Flush(ctx context.Context) error {
-	report, err := p.beginFlush(false, core.FlushScopeOf(ctx))
+	f, err := p.beginFlush(core.FlushScopeOf(ctx))
 	if err != nil {
 		return err
 	}
-	return p.endFlush(report, p.awaitFlush(ctx, report))
+	return p.endFlush(f, p.awaitFlush(ctx, f))
 }
 
 // Close refuses new records and flushes until ctx ends. Then it fails what is
 // left, runs the last callbacks, and reports like Flush. It is safe to call twice.
 func (p *Producer) Close(ctx context.Context) error {
-	report, err := p.beginFlush(true, nil)
-	if err != nil {
+	if err := p.refuseCallback(); err != nil {
 		return err
 	}
-	err = p.awaitFlush(ctx, report)
+	p.mu.Lock()
+	p.closing = true
+	p.budget.wakeWaiters()
+	p.endLingering()
+	f := p.flushes.begin(nil)
+	p.mu.Unlock()
+
+	err := p.awaitFlush(ctx, f)
 	if err != nil {
 		p.stop(closedEarlyError{ctx.Err()})
 	}
 	if unanswered, ok := errors.AsType[unansweredError](err); ok {
 		// Those records are about to get their answers, which say whether they may have been written.
-		err = fmt.Errorf("flush: records for topic %.300q have no answer: %w", unanswered.oldest.Topic, unanswered.oldest.Err)
+		err = unanswered.withoutOutcome()
 	}
 	p.stop(errClosed)
 	<-p.done
-	return p.endFlush(report, err)
+	return p.endFlush(f, err)
+}
+
+// refuseCallback refuses a call that would wait for the callback that it is made in.
+func (p *Producer) refuseCallback() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.notifier.inCallback() {
+		return fmt.Errorf("producer: %w", errInCallback)
+	}
+	return nil
+}
+
+// endLingering makes every batch that exists now ready to send. The caller holds the lock.
+func (p *Producer) endLingering() {
+	if closed := p.flushes.closeGroup(); closed {
+		p.wakeSenders()
+	}
+}
+
+func (p *Producer) beginFlush(scope *core.FlushScope) (*flush, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.notifier.inCallback():
+		return nil, fmt.Errorf("producer: %w", errInCallback)
+	case p.closing:
+		return nil, errClosed
+	}
+	p.endLingering()
+	return p.flushes.begin(scope), nil
+}
+
+func (p *Producer) awaitFlush(ctx context.Context, f *flush) error {
+	if f.done == nil {
+		return nil
+	}
+	select {
+	case <-f.done:
+		return nil
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if oldest := p.oldestBacklog(); oldest != nil {
+		return unansweredError{errorIn(oldest, core.WithCause(ctx.Err(), oldest.whyWaiting()), true)}
+	}
+	return fmt.Errorf("flush: %w", ctx.Err())
+}
+
+func (p *Producer) endFlush(f *flush, waitErr error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.flushes.end(f, waitErr)
+}
+
+// spawn starts a goroutine that Close waits for, unless it is too late. The caller holds the lock.
+func (p *Producer) spawn(work func()) bool {
+	if p.ctx.Err() != nil {
+		return false
+	}
+	p.workers.Go(work)
+	return true
 }
 
 func (p *Producer) clientClosed() {
 	p.stop(fmt.Errorf("the client was closed before its producer: %w", ottla.ErrClosed))
 	p.mu.Lock()
 	p.closing = true
-	fromCallback := p.answers.inCallback()
+	fromCallback := p.notifier.inCallback()
 	p.mu.Unlock()
 	if fromCallback {
 		return
 	}
 	<-p.done
 	p.mu.Lock()
-	lost := p.answers.unreported
+	lost := p.flushes.unreported
 	p.mu.Unlock()
 	if lost.Failed > 0 {
 		p.client.Logger().Error("a Kafka client was closed before its producer; close the producer first", "error", &lost)
@@ -254,18 +284,27 @@ func (p *Producer) clientClosed() {
 
 // Status is a producer's state at one moment.
 type Status struct {
-	BufferedBytes int           // of Config.BufferBytes
-	OldestAge     time.Duration // of the oldest record without an answer, or 0
-	LastErr       error         // the latest failure, retried or not; it stays after a success
+	// BufferedBytes is how much of Config.BufferBytes is in use.
+	BufferedBytes int
+	// OldestAge is the age of the oldest record without an answer, or 0.
+	OldestAge time.Duration
+	// LastErr is the latest failure, retried or not. It stays after a success.
+	LastErr error
 }
 
 // Status reports on the producer without I/O.
 func (p *Producer) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := Status{BufferedBytes: p.memory.used, LastErr: p.lastErr}
-	if part := p.oldest(); part != nil {
-		status.OldestAge = p.clock.now() - part.head.created
+	status := Status{BufferedBytes: p.budget.used, LastErr: p.lastErr}
+	if oldest := p.oldestBacklog(); oldest != nil {
+		status.OldestAge = p.clock.now() - oldest.oldest()
 	}
 	return status
+}
+
+func (p *Producer) bufferedBytes() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.budget.used
 }

@@ -15,9 +15,9 @@ import (
 //     producer's last five batches and no more.
 //  3. One batch is in flight until the broker has acknowledged one. A broker
 //     that does not know a producer takes any sequence number, so a second
-//     batch could land although the first had failed. Any trouble returns to this.
-//  4. A batch in doubt is only ever sent again under the same numbers, where
-//     the broker can tell a repeat. If those numbers are refused, it fails.
+//     batch could be stored although the first had failed. Any trouble returns to this.
+//  4. A batch that may have been stored is only ever sent again under the same numbers,
+//     where the broker can tell a repeat. If those numbers are refused, it fails.
 //  5. A failed batch leaves a gap in the sequence. Once nothing is in flight,
 //     the rest is numbered from 0 under a new epoch.
 //
@@ -27,12 +27,23 @@ type queue struct {
 	idempotent bool
 	head, tail *batch
 	inFlight   int
-	confirmed  bool
-	gap        bool
-	upcoming   numbering // for the next batch
+	state      sequenceState
+	upcoming   numbering // The next batch gets these numbers.
 }
 
 const maxInFlight = 5
+
+// sequenceState is what a queue knows of the broker's view of its sequence.
+type sequenceState int8
+
+const (
+	// unconfirmed allows one batch in flight, and its acknowledgement confirms the sequence.
+	unconfirmed sequenceState = iota
+	// confirmed allows five. Any failed attempt makes the sequence unconfirmed again.
+	confirmed
+	// broken follows the failure of a numbered batch, and lasts until a new epoch begins.
+	broken
+)
 
 // identity is a producer id and epoch. An id below 0 means none.
 type identity struct {
@@ -45,25 +56,30 @@ type numbering struct {
 	sequence int32
 }
 
-var unnumbered = numbering{identity{-1, -1}, -1}
+var (
+	noIdentity = identity{-1, -1}
+	unnumbered = numbering{noIdentity, -1}
+)
 
 // bumped returns the next epoch, or no identity when the id has run out of them.
 func (i identity) bumped() identity {
 	if i.id < 0 || i.epoch >= math.MaxInt16-1 {
-		return unnumbered.identity
+		return noIdentity
 	}
 	return identity{i.id, i.epoch + 1}
 }
 
 func newQueue(idempotent bool) queue {
-	return queue{idempotent: idempotent, upcoming: numbering{identity: unnumbered.identity}}
+	return queue{idempotent: idempotent, upcoming: numbering{identity: noIdentity}}
 }
 
 func (q *queue) push(b *batch) {
+	b.number = unnumbered
 	if q.tail == nil {
 		q.head = b
 	} else {
-		q.tail.closed, q.tail.next = true, b
+		q.tail.close()
+		q.tail.next = b
 	}
 	q.tail = b
 }
@@ -71,10 +87,11 @@ func (q *queue) push(b *batch) {
 // pop removes the oldest batch if it is settled.
 func (q *queue) pop() *batch {
 	b := q.head
-	if b == nil || !b.settled {
+	if b == nil || b.state != batchSettled {
 		return nil
 	}
-	if q.head, b.next = b.next, nil; q.head == nil {
+	q.head, b.next = b.next, nil
+	if q.head == nil {
 		q.tail = nil
 	}
 	return b
@@ -83,7 +100,7 @@ func (q *queue) pop() *batch {
 // sendable returns the batch that may be sent now, if there is one.
 func (q *queue) sendable() *batch {
 	window := maxInFlight
-	if !q.confirmed {
+	if q.state != confirmed {
 		if q.inFlight > 0 {
 			return nil
 		}
@@ -91,8 +108,8 @@ func (q *queue) sendable() *batch {
 	}
 	for b := q.head; b != nil && window > 0; b, window = b.next, window-1 {
 		switch {
-		case b.inFlight || b.settled:
-		case b.writing: // a caller is compressing it
+		case b.inFlight() || b.state == batchSettled:
+		case b.activity == compressing:
 			return nil
 		default:
 			return b
@@ -105,59 +122,63 @@ func (q *queue) sendable() *batch {
 // no identity adopts the one in shared. If it cannot, shared is left empty, and
 // send reports false until the caller has put a new one there.
 func (q *queue) send(b *batch, shared *identity) bool {
-	if q.gap && !b.doubt {
+	if q.state == broken && !b.maybeStored {
 		q.renumber(shared)
 	}
-	switch {
-	case !q.idempotent:
-		b.number = unnumbered
-	case !b.numbered:
+	if q.idempotent && !b.isNumbered() {
 		if q.upcoming.id < 0 {
 			if shared.id < 0 {
 				return false
 			}
 			q.upcoming.identity = *shared
 		}
-		b.number, b.numbered = q.upcoming, true
+		b.number = q.upcoming
 		q.upcoming.sequence = wire.AddSequence(q.upcoming.sequence, b.count)
 	}
-	b.closed, b.inFlight = true, true
+	b.close()
+	b.activity = writing
 	q.inFlight++
 	return true
 }
 
+// renumber begins a new epoch.
 func (q *queue) renumber(shared *identity) {
 	for b := q.head; b != nil; b = b.next {
-		if b.doubt && !b.settled {
+		if b.maybeStored && b.state != batchSettled {
 			q.fail(b, protocol.ErrOutOfOrderSequenceNumber)
 		}
-		b.numbered = false
+		b.number = unnumbered
 	}
 	next := q.upcoming.bumped()
 	if next.id < 0 && shared.id == q.upcoming.id {
-		*shared = unnumbered.identity
+		*shared = noIdentity
 	}
-	q.upcoming, q.gap = numbering{identity: next}, false
+	q.upcoming = numbering{identity: next}
+	q.state = unconfirmed
 }
 
-// restart gives up the numbering, as when the topic has been made anew.
-func (q *queue) restart() { q.confirmed, q.gap = false, q.upcoming.id >= 0 }
+func (q *queue) unconfirm() {
+	if q.state == confirmed {
+		q.state = unconfirmed
+	}
+}
+
+// breakSequence gives up the numbering, as when the topic has been made anew.
+func (q *queue) breakSequence() {
+	q.state = unconfirmed
+	if q.upcoming.id >= 0 {
+		q.state = broken
+	}
+}
 
 // fail settles a batch, in flight or not, with an error.
 func (q *queue) fail(b *batch, err error) {
-	b.doubt = b.doubt || b.inFlight
-	b.closed, b.settled, b.offset, b.err = true, true, -1, err
-	if b.numbered {
-		q.restart()
+	b.maybeStored = b.maybeStored || b.inFlight()
+	b.state = batchSettled
+	b.offset, b.err = -1, err
+	if b.isNumbered() {
+		q.breakSequence()
 	}
-}
-
-// attempt is how one sending of a batch ended.
-type attempt struct {
-	offset  int64
-	err     error          // nil if stored
-	code    protocol.Error // 0 if there was no reply
-	notSent bool
 }
 
 // reaction is what the queue's owner must do after an attempt.
@@ -170,23 +191,22 @@ const (
 	splitUp
 )
 
-// land takes in the end of an attempt. Attempts of one queue land in the order sent.
-func (q *queue) land(b *batch, a attempt) reaction {
-	b.inFlight = false
+// complete takes in the end of an attempt. The attempts of one queue end in the order sent.
+func (q *queue) complete(b *batch, a attempt) reaction {
+	b.activity = idle
 	q.inFlight--
 	switch {
-	case b.settled: // it ran out of time
+	case b.state == batchSettled: // It has run out of time.
 		return carryOn
-	case a.err == nil, a.code == protocol.ErrDuplicateSequenceNumber:
-		b.settled, b.offset = true, a.offset
-		if a.err != nil {
-			b.offset = -1
-		}
-		q.confirmed = q.idempotent && !q.gap && (q.confirmed || q.inFlight == 0)
+	case a.err == nil:
+		q.acknowledge(b, a.offset)
+		return carryOn
+	case a.code == protocol.ErrDuplicateSequenceNumber:
+		q.acknowledge(b, -1)
 		return carryOn
 	}
-	q.confirmed = false
-	b.doubt = b.doubt || a.mayHaveStored()
+	q.unconfirm()
+	b.maybeStored = b.maybeStored || a.mayHaveStored()
 	switch {
 	case a.code == 0, a.code.Retriable():
 		return backOff
@@ -199,17 +219,24 @@ func (q *queue) land(b *batch, a attempt) reaction {
 	return carryOn
 }
 
+func (q *queue) acknowledge(b *batch, offset int64) {
+	b.state, b.offset = batchSettled, offset
+	if q.idempotent && q.state == unconfirmed && q.inFlight == 0 {
+		q.state = confirmed
+	}
+}
+
 func (q *queue) numbersRefused(b *batch, a attempt) reaction {
 	for earlier := q.head; earlier != b; earlier = earlier.next {
-		if !earlier.settled {
-			return carryOn // it only arrived before its turn
+		if earlier.state != batchSettled {
+			return carryOn // It only arrived before its turn.
 		}
 	}
 	if a.code != protocol.ErrOutOfOrderSequenceNumber && a.code != protocol.ErrUnknownProducerID {
-		q.upcoming.epoch = math.MaxInt16 // the id itself is no good
+		q.upcoming.epoch = math.MaxInt16 // The id itself is no good.
 	}
-	q.restart()
-	if b.doubt {
+	q.breakSequence()
+	if b.maybeStored {
 		q.fail(b, a.err)
 	}
 	return backOff
@@ -223,43 +250,15 @@ func (q *queue) replace(b *batch, pieces []*batch) {
 	}
 	number := b.number
 	for _, piece := range pieces {
-		piece.number, piece.numbered, piece.doubt = number, b.numbered, b.doubt
-		number.sequence = wire.AddSequence(number.sequence, piece.count)
-		*link, link = piece, &piece.next
+		piece.number, piece.maybeStored = number, b.maybeStored
+		if b.isNumbered() {
+			number.sequence = wire.AddSequence(number.sequence, piece.count)
+		}
+		*link = piece
+		link = &piece.next
 	}
-	if *link = b.next; q.tail == b {
+	*link = b.next
+	if q.tail == b {
 		q.tail = pieces[len(pieces)-1]
 	}
-}
-
-// mayHaveStored lists the errors that come before the append, and doubts the rest.
-func (a attempt) mayHaveStored() bool {
-	switch a.code {
-	case 0:
-		return !a.notSent
-	case protocol.ErrUnknownTopicOrPartition, protocol.ErrUnknownTopicID, protocol.ErrLeaderNotAvailable,
-		protocol.ErrNotEnoughReplicas, protocol.ErrCorruptMessage, protocol.ErrInvalidTopic, protocol.ErrInvalidRequiredAcks,
-		protocol.ErrTopicAuthorizationFailed, protocol.ErrClusterAuthorizationFailed, protocol.ErrPolicyViolation,
-		protocol.ErrUnsupportedCompressionType, protocol.ErrUnsupportedForMessageFormat, protocol.ErrUnsupportedVersion,
-		protocol.ErrConcurrentTransactions, protocol.ErrInvalidTxnState, protocol.ErrTransactionAbortable:
-		return false
-	}
-	return !a.refusesNumbers() && !a.blamesRecords()
-}
-
-func (a attempt) refusesNumbers() bool {
-	switch a.code {
-	case protocol.ErrOutOfOrderSequenceNumber, protocol.ErrUnknownProducerID,
-		protocol.ErrInvalidProducerEpoch, protocol.ErrInvalidProducerIDMapping, protocol.ErrProducerFenced:
-		return true
-	}
-	return false
-}
-
-func (a attempt) tooLarge() bool {
-	return a.code == protocol.ErrMessageTooLarge || a.code == protocol.ErrRecordListTooLarge
-}
-
-func (a attempt) blamesRecords() bool {
-	return a.tooLarge() || a.code == protocol.ErrInvalidRecord || a.code == protocol.ErrInvalidTimestamp
 }

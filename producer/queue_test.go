@@ -60,6 +60,10 @@ func (m *modelBroker) append(a modelAppend) attempt {
 	return attempt{offset: offset}
 }
 
+func modelBatch(count int32, first int64) *batch {
+	return &batch{recipients: recipients{count: count}, baseTime: first}
+}
+
 // simulation is a queue, one connection and a broker.
 type simulation struct {
 	queue
@@ -81,8 +85,8 @@ func (s *simulation) sendOne(t *rapid.T) {
 		s.lastID++
 		s.shared = identity{id: s.lastID}
 	}
-	if s.wire = append(s.wire, b); b.doubt && b.number != before || len(s.wire) > maxInFlight {
-		t.Fatalf("with %d in flight, a batch went from %+v to %+v (in doubt: %v)", len(s.wire), before, b.number, b.doubt)
+	if s.wire = append(s.wire, b); b.maybeStored && b.number != before || len(s.wire) > maxInFlight {
+		t.Fatalf("with %d in flight, a batch went from %+v to %+v (in doubt: %v)", len(s.wire), before, b.number, b.maybeStored)
 	}
 }
 
@@ -93,9 +97,9 @@ func (s *simulation) store() attempt {
 
 func (s *simulation) reply(a attempt) {
 	b := s.wire[0]
-	if s.wire = s.wire[1:]; s.land(b, a) == splitUp {
+	if s.wire = s.wire[1:]; s.complete(b, a) == splitUp {
 		half := b.count / 2
-		s.replace(b, []*batch{{count: half, baseTime: b.baseTime}, {count: b.count - half, baseTime: b.baseTime + int64(half)}})
+		s.replace(b, []*batch{modelBatch(half, b.baseTime), modelBatch(b.count-half, b.baseTime+int64(half))})
 	}
 }
 
@@ -122,7 +126,7 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 		"push": func(t *rapid.T) {
 			for range rapid.IntRange(1, 7).Draw(t, "batches") {
 				count := rapid.Int32Range(1, 4).Draw(t, "count")
-				s.push(&batch{count: count, baseTime: s.pushed})
+				s.push(modelBatch(count, s.pushed))
 				s.pushed += int64(count)
 			}
 		},
@@ -189,7 +193,7 @@ func TestQueueStoresEachRecordOnceInOrderAndTellsTheTruth(t *testing.T) {
 					t.Fatalf("record %d was answered in the turn of %d", b.baseTime+i, next)
 				case b.err == nil && (!stored || int64(offset) != b.offset+i):
 					t.Fatalf("record %d was acknowledged at %d, and the log is %v", next, b.offset+i, log)
-				case b.err != nil && !b.doubt && stored:
+				case b.err != nil && !b.maybeStored && stored:
 					t.Fatalf("record %d was certainly not written, and the log is %v", next, log)
 				}
 				next++

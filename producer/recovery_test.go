@@ -132,8 +132,8 @@ func TestAStuckRecordDoesNotMakeLaterFlushesPileUp(t *testing.T) {
 			must(t, r.Enqueue(t.Context(), numbered(n), nil))
 			wantError(t, r.Flush(within(t, time.Millisecond)), context.DeadlineExceeded)
 		}
-		if kept := r.Cohorts(); kept > 2 {
-			t.Errorf("%d cohorts are kept for one record", kept)
+		if kept := r.FlushGroups(); kept > 2 {
+			t.Errorf("%d flush groups are kept for one record", kept)
 		}
 		wantError(t, r.Flush(t.Context()), producer.ErrDeliveryTimeout)
 	})

@@ -1,13 +1,14 @@
 package producer
 
-// This is the path of every record. Nothing here may store a pointer from the
-// caller's record or pass one to an interface: the compiler would then move the
+// This is the path of every record. Nothing on it may store a pointer from the
+// caller's record or pass one to an interface. The compiler would then move the
 // caller's slices to the heap, at the cost of an allocation a record.
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -17,265 +18,227 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// target is the partition that a call named, if it named one, and its transaction.
-type target struct {
-	partition int32
-	named     bool
-	tx        *Tx // that the record must join, or nil
+// call is what one call of Send, Enqueue or their like asks for, beside its record.
+type call struct {
+	choice   partitionChoice
+	tx       *Tx // The record must join this transaction, unless it is nil.
+	listener listener
+	noWait   bool
+}
+
+func toPartition(partition int32) partitionChoice { return partitionChoice{partition, true} }
+
+func (c *call) refusal(record *ottla.Record, err error) error {
+	refusal := &Error{Topic: strings.Clone(record.Topic), Partition: -1, Err: err}
+	if c.choice.named {
+		refusal.Partition = c.choice.partition
+	}
+	return refusal
+}
+
+// arrival says when a record was taken.
+type arrival struct {
+	at    time.Duration
+	group *flushGroup
+	// admitted says that the record has waited for metadata. It has had its room, and cannot be refused.
+	admitted bool
 }
 
 // shortage says why a record does not fit now. The zero value means that it does.
 type shortage struct {
-	part *partition
-	need int // when the buffer as a whole is short, and not just part's share
+	admission admission
+	bytes     int
 }
 
-func refusal(record *ottla.Record, to target, err error) error {
-	if !to.named {
-		to.partition = -1
+func (p *Producer) send(ctx context.Context, record *ottla.Record, c *call) (receipt Receipt, err error) {
+	w, _ := p.waiters.Get().(*waiter)
+	if w == nil {
+		w = &waiter{answered: make(chan struct{}, 1)}
 	}
-	return &Error{Topic: strings.Clone(record.Topic), Partition: to.partition, Err: err}
+	c.listener.waiter = w
+	if ctx.Err() != nil {
+		err = c.refusal(record, ctx.Err())
+	} else {
+		err = p.accept(ctx, record, c)
+	}
+	span := w.span
+	defer func() { endSend(span, receipt, err) }()
+	if err != nil {
+		return Receipt{Partition: -1, Offset: -1}, err
+	}
+	select {
+	case <-w.answered:
+	case <-ctx.Done():
+		if err := p.giveUp(w, ctx.Err()); err != nil {
+			return Receipt{Topic: err.Topic, Partition: err.Partition, Offset: -1}, err
+		}
+	}
+	receipt, err = w.receipt, w.err
+	*w = waiter{answered: w.answered}
+	p.waiters.Put(w)
+	return receipt, err
 }
 
-func (p *Producer) buffer(ctx context.Context, record *ottla.Record, to target, l listener, wait bool) error {
-	var e entry // a literal would be built and then copied, which stalls the processor for a tenth of the call
-	e.key, e.value, e.headers = record.Key, record.Value, record.Headers
+// giveUp returns nil if the answer has come after all.
+func (p *Producer) giveUp(w *waiter, err error) *Error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	select {
+	case <-w.answered:
+		return nil
+	default:
+	}
+	var where backlog
+	if w.waiting != nil {
+		where = w.waiting.queue
+	} else {
+		where = w.batch.part
+	}
+	return errorIn(where, core.WithCause(err, where.whyWaiting()), true)
+}
+
+// accept takes a record, with its span if there is tracing.
+func (p *Producer) accept(ctx context.Context, record *ottla.Record, c *call) (err error) {
+	if p.report.Tracing() {
+		err = p.bufferTraced(ctx, record, c)
+	} else {
+		err = p.buffer(ctx, record, c)
+	}
+	if err == nil {
+		return nil
+	}
+	if c.listener.hold != nil {
+		c.listener.hold.Release(nil)
+	}
+	if refused, ok := errors.AsType[*Error](err); ok {
+		p.report.Sent(refused.Topic, 1, err)
+	}
+	return err
+}
+
+func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) error {
+	var e entry // A literal would be built and then copied, which stalls the processor for a tenth of the call.
+	e.key, e.value = record.Key, record.Value
+	e.headers = record.Headers
 	e.size = wire.RecordSize(0, 0, e.key, e.value, e.headers)
-	if err := p.check(e.size, l.cost(), record.Time, to); err != nil {
-		return refusal(record, to, err)
+	if err := p.check(e.size, record.Time, c); err != nil {
+		return c.refusal(record, err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var ticket uint64 // its place in line, once it has had to wait
+	var place ticket
 	for {
-		if to.tx != nil && to.tx.phase != open {
-			return refusal(record, to, errCommitBegun)
+		if c.tx != nil && c.tx.phase != open {
+			return c.refusal(record, errCommitBegun)
 		}
 		t, err := p.topicFor(record.Topic)
 		if err != nil {
-			return refusal(record, to, err)
+			return c.refusal(record, err)
 		}
-		now := p.clock.forRecord(l.waiter == nil && ticket == 0)
-		if t.lastUsed = now; record.Time.IsZero() {
-			e.time = p.clock.unixMilli(now)
+		from := arrival{at: p.clock.now(), group: p.flushes.current}
+		t.lastUsed = from.at
+		if record.Time.IsZero() {
+			e.time = p.clock.unixMilli(from.at)
 		} else {
 			e.time = record.Time.UnixMilli()
 		}
-		part, err := p.choose(t, &e, to)
-		if err != nil {
-			return refusal(record, to, err)
-		}
-		last := part.tail
-		short := p.place(part, &e, to, l, arrival{now, p.answers.current, false})
-		switch {
-		case short.part == nil:
-			if last != part.tail && last != nil && wait && l.waiter == nil {
-				p.assist(last)
+
+		var short shortage
+		var full backlog
+		if len(t.available) == 0 {
+			short, full = t.waiting.append(&e, c.choice, &c.listener, from), &t.waiting
+		} else {
+			part, err := t.choose(&e, c.choice)
+			if err != nil {
+				return c.refusal(record, err)
 			}
+			last := part.tail
+			short, full = part.append(&e, &c.listener, from), part
+			if last != part.tail && last != nil && c.mayCompress() {
+				p.compressor.compressInCaller(last)
+			}
+			if short.admission != admitted && t.unstick(part) {
+				continue
+			}
+		}
+		if short.admission == admitted {
 			return nil
-		case t.unstick(part):
-			continue
 		}
-		if ticket == 0 {
-			p.memory.tickets++
-			ticket = p.memory.tickets
+		if place == 0 {
+			place = p.budget.newTicket()
 		}
-		if err := p.awaitRoom(ctx, short, ticket, wait); err != nil {
-			return refusal(record, to, err)
+		if err := p.awaitRoom(ctx, c, full, short, place); err != nil {
+			return c.refusal(record, err)
 		}
 	}
 }
 
-func (p *Producer) check(size, listening int, at time.Time, to target) error {
+// mayCompress leaves out calls that must be quick. It leaves out transactions too, as an
+// abort drops what is queued, and could not drop a batch that is being compressed.
+func (c *call) mayCompress() bool { return !c.noWait && c.listener.waiter == nil && c.tx == nil }
+
+func (p *Producer) check(size int, at time.Time, c *call) error {
 	size += wire.BatchHeaderSize
-	memory := size + batchOverhead + max(listening, callbackOverhead)
+	memory := size + batchOverhead + max(c.listener.memory(), listenerOverhead)
 	switch {
 	case size > p.cfg.MaxRecordBytes:
-		return fmt.Errorf("the record takes %d bytes and the producer's MaxRecordBytes is %d: %w", size, p.cfg.MaxRecordBytes, protocol.ErrMessageTooLarge)
+		return errRecordTooLarge(size, "MaxRecordBytes", "max.request.size", p.cfg.MaxRecordBytes)
 	case memory > p.cfg.BufferBytes:
-		return fmt.Errorf("the record takes %d bytes and the producer's BufferBytes is %d: %w", memory, p.cfg.BufferBytes, protocol.ErrMessageTooLarge)
+		return errRecordTooLarge(memory, "BufferBytes", "buffer.memory", p.cfg.BufferBytes)
 	case !at.IsZero() && at.UnixMilli() < 0:
 		return errors.New("the record's Time is before 1970, which Kafka cannot store")
-	case to.named && (to.partition < 0 || to.partition > maxPartition):
-		return fmt.Errorf("no topic has a partition %d: %w", to.partition, protocol.ErrUnknownTopicOrPartition)
+	case c.choice.named && (c.choice.partition < 0 || c.choice.partition == math.MaxInt32):
+		return fmt.Errorf("no topic has a partition %d: %w", c.choice.partition, advise(protocol.ErrUnknownTopicOrPartition, "partitions are numbered from 0"))
 	}
 	return nil
 }
 
-// arrival says when a record was taken. One that was taken earlier, and has
-// waited for metadata, has had its room and cannot be refused.
-type arrival struct {
-	at       time.Duration
-	cohort   *cohort
-	admitted bool
-}
-
-// place adds a record to the partition's open batch, or to a new one.
-func (p *Producer) place(part *partition, e *entry, to target, l listener, from arrival) shortage {
-	b, size := part.tail, e.size+deltaSlack
-	// A batch fails as one, so a record does not join one that has used much of its time.
-	if b == nil || b.closed || len(b.buf)+size > part.topic.batchSize || from.at-b.created > p.cfg.DeliveryTimeout/16 {
-		b = nil
-	}
-	extra := l.cost()
-	if b == nil || len(b.buf)+size > cap(b.buf) || extra > 0 {
-		capacity, need := p.growth(part, b, e, extra)
-		if !from.admitted {
-			if short := p.admit(part, need+extra); short.part != nil {
-				return short
-			}
-		}
-		if b == nil {
-			b = p.open(part, capacity, from)
-		} else if need > 0 {
-			p.regrow(b, capacity)
-		}
-		p.charge(b, extra)
-	}
-	offsetDelta := b.count
-	if part.isWaitingRoom() {
-		offsetDelta = to.encode()
-	} else if part == part.topic.sticky {
-		part.topic.stickyBytes += size
-	}
-	b.add(e, offsetDelta, l)
-	flushing := from.cohort.id < b.cohort.id
-	if flushing {
-		p.answers.move(b, from.cohort)
-	}
-	if (flushing || l.waiter != nil || len(b.buf) >= part.topic.batchSize) && part.sender != nil {
-		part.sender.alarm.ringBy(0)
-	}
-	return shortage{}
-}
-
-// growth returns the capacity that b, or a new batch if b is nil, must have to
-// take e, and how much more memory that is.
-func (p *Producer) growth(part *partition, b *batch, e *entry, listening int) (capacity, need int) {
-	if b == nil {
-		size := wire.BatchHeaderSize + e.size
-		if part.isWaitingRoom() {
-			size = min(size+deltaSlack, p.memory.limit-batchOverhead-max(listening, callbackOverhead))
-		}
-		// Starting large saves the copying as it grows.
-		switch full := part.topic.batchSize; {
-		case part.tail != nil && !part.tail.writing && len(part.tail.buf) > full/2 && full <= p.memory.limit/64 && !part.inTrouble():
-			size = max(size, full) // the partition has a backlog, so the batch will fill
-		case p.memory.used < p.memory.limit/4:
-			size = max(size, min(part.lastSize, full))
-		}
-		capacity = p.memory.capacityFor(size)
-		return capacity, capacity + batchOverhead
-	}
-	size := len(b.buf) + e.size + deltaSlack
-	if size <= cap(b.buf) {
-		return cap(b.buf), 0
-	}
-	capacity = p.memory.capacityFor(max(size, min(2*cap(b.buf), part.topic.batchSize)))
-	return capacity, capacity - cap(b.buf)
-}
-
-// admit applies the bound, and two rules that keep trouble in one place from
-// stopping the rest: partitions in trouble hold at most half, and one node of
-// several leaves as much free as it holds. The second covers a node that has
-// gone silent, which can fill the buffer long before a timeout gives it away.
-func (p *Producer) admit(part *partition, need int) shortage {
-	m, s := &p.memory, part.sender
-	free := m.limit - m.used - need
-	// A node with nothing queued deserves a try. So does a topic not yet asked
-	// about, but there may be any number of those.
-	untried := s != nil && s.bytes == 0 ||
-		part.isWaitingRoom() && part.bytes == 0 && part.topic.err == nil && m.stuck+need <= m.limit/4*3
+// awaitRoom is called with the lock held, and lets go of it while it waits.
+func (p *Producer) awaitRoom(ctx context.Context, c *call, full backlog, short shortage, place ticket) error {
+	p.endLingering() // Lingering batches hold room too.
 	switch {
-	case part.inTrouble() && !untried && m.stuck > 0 && m.stuck+need > m.limit/2:
-		return shortage{part: part}
-	case s != nil && len(p.senders) > 1 && s.bytes > 0 && s.bytes+need > free:
-		return shortage{part: part}
-	case free < 0:
-		return shortage{part: part, need: need}
-	case free < m.reserved && (m.reserved <= m.limit-m.stuck || part.inTrouble()):
-		return shortage{part: part}
+	case c.noWait:
+		return core.WithCause(ErrBufferFull, p.whyFull(full))
+	case p.notifier.inCallback():
+		return fmt.Errorf("%w, and %w", ErrBufferFull, errInCallback)
 	}
-	return shortage{}
+	reserve := 0
+	if short.admission == overLimit {
+		reserve = short.bytes
+	}
+	changed := p.budget.beginWait(place, reserve)
+	p.mu.Unlock()
+	select {
+	case <-changed:
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	p.budget.endWait(place)
+	if err := ctx.Err(); err != nil {
+		return core.WithCause(fmt.Errorf("%w: %w", ErrBufferFull, err), p.whyFull(full))
+	}
+	return nil
 }
 
-func (p *Producer) open(part *partition, capacity int, from arrival) *batch {
+func (p *Producer) whyFull(full backlog) error {
+	if full.isFailing() {
+		return full.whyWaiting()
+	}
+	if oldest := p.oldestBacklog(); oldest != nil {
+		return oldest.whyWaiting()
+	}
+	return errors.New("delivery callbacks have yet to run")
+}
+
+// newBatch returns an empty batch without a buffer, which a flush waits for from now on.
+func (p *Producer) newBatch(topic string, partition int32, from arrival) *batch {
 	b, _ := p.batches.Get().(*batch)
 	if b == nil {
 		b = new(batch)
 	}
-	*b = batch{part: part, created: from.at, cohort: from.cohort, listeners: b.listeners[:0]}
-	from.cohort.pending++
-	p.charge(b, capacity+batchOverhead)
-	b.buf = p.memory.take(capacity)[:wire.BatchHeaderSize]
-	previous := part.tail
-	part.push(b)
-
-	p.steward.ringBy(min(b.created+p.cfg.DeliveryTimeout, p.warningTime(part)))
-	switch s := part.sender; {
-	case s == nil:
-		p.askForLeader(part)
-	case previous == nil:
-		s.queued[part] = struct{}{}
-		p.reassess(part)
-		s.alarm.ringBy(s.firstLook(b))
-	default:
-		s.alarm.ringBy(0)
-	}
+	*b = batch{number: unnumbered, recipients: recipients{
+		topic: topic, partition: partition, created: from.at, group: from.group, listeners: b.listeners[:0],
+	}}
+	from.group.pending++
 	return b
-}
-
-func (p *Producer) regrow(b *batch, capacity int) {
-	old := b.buf
-	p.charge(b, capacity-cap(old))
-	b.buf = append(p.memory.take(capacity), old...)
-	p.memory.give(old)
-}
-
-// awaitRoom is called with the lock held, and lets go of it while it waits.
-func (p *Producer) awaitRoom(ctx context.Context, short shortage, ticket uint64, wait bool) error {
-	p.hurry() // lingering batches hold room too
-	switch {
-	case !wait:
-		return core.WithCause(ErrBufferFull, p.whyFull(short.part))
-	case p.answers.inCallback():
-		return fmt.Errorf("%w, and %w", ErrBufferFull, errInCallback)
-	}
-	if p.room == nil {
-		p.room = make(chan struct{})
-	}
-	room, m := p.room, &p.memory
-	if short.need > 0 && (m.reserved == 0 || ticket < m.reservedFor) {
-		m.reserved, m.reservedFor = short.need, ticket
-	}
-	p.mu.Unlock()
-	select {
-	case <-room:
-	case <-ctx.Done():
-	}
-	p.mu.Lock()
-	if m.reservedFor == ticket {
-		m.reserved, m.reservedFor = 0, 0
-		p.announceRoom() // for those whom the reservation held back, as it may not be renewed
-	}
-	if err := ctx.Err(); err != nil {
-		return core.WithCause(fmt.Errorf("%w: %w", ErrBufferFull, err), p.whyFull(short.part))
-	}
-	return nil
-}
-
-func (p *Producer) announceRoom() {
-	if p.room != nil {
-		close(p.room)
-		p.room = nil
-	}
-}
-
-func (p *Producer) whyFull(part *partition) error {
-	if !part.inTrouble() {
-		if part = p.oldest(); part == nil {
-			return errors.New("delivery callbacks have yet to run")
-		}
-	}
-	return p.whyWaiting(part)
 }

@@ -19,6 +19,11 @@ import (
 )
 
 const (
+	// A connection has five requests in flight, and later records gather into larger batches
+	// meanwhile. When requests are full that gains nothing, and a distant broker needs more of them.
+	maxRequests     = 5
+	maxFullRequests = 20
+
 	// After this long without an acknowledgement a broker may have forgotten the producer.
 	confirmationLife = 30 * time.Second
 	// A write gets this long even if its records have less time left.
@@ -38,34 +43,27 @@ type sender struct {
 	stop  context.CancelFunc
 	alarm alarm
 
-	// Under the producer's lock.
-	node    metadata.Node
-	queued  map[*partition]struct{} // those with batches; a map's random order makes the turns fair
-	bytes   int
-	idle    []*flight // the free slots of the connection
-	lastErr error     // why there is no connection
-	probing bool      // connect, even with nothing queued
+	// The producer's lock guards these.
+	node         metadata.Node
+	queued       map[*partition]struct{} // These partitions have batches.
+	account      nodeAccount
+	inFlight     int // This counts requests.
+	mostInFlight int
+	spare        []*request
+	lastErr      error // This is why there is no connection.
+	probing      bool  // This has it connect, even with nothing queued.
 
 	// The sender's goroutine alone uses these.
-	conn     *conn.Conn
-	connNode metadata.Node
-	request  request
-	scratch  []byte
+	conn       *conn.Conn
+	connNode   metadata.Node
+	encoder    requestEncoder
+	candidates []candidate
+	scratch    []byte
 }
 
-func (p *Producer) senderFor(node metadata.Node) *sender {
-	s := p.senders[node.ID]
-	if s == nil {
-		s = &sender{p: p, node: node, alarm: newAlarm(), queued: map[*partition]struct{}{}}
-		s.ctx, s.stop = context.WithCancel(p.ctx)
-		for range maxInFlight {
-			s.idle = append(s.idle, newFlight(s))
-		}
-		p.senders[node.ID] = s
-		if p.ctx.Err() == nil {
-			p.sending.Go(s.run)
-		}
-	}
+func newSender(p *Producer, node metadata.Node) *sender {
+	s := &sender{p: p, node: node, alarm: newAlarm(), queued: map[*partition]struct{}{}, mostInFlight: maxRequests}
+	s.ctx, s.stop = context.WithCancel(p.ctx)
 	return s
 }
 
@@ -78,7 +76,12 @@ func (s *sender) probe() {
 	}
 }
 
-// firstLook is when the sender must see a partition's only batch: at once if
+// silence explains a wait when nothing has failed.
+func (s *sender) silence() error {
+	return fmt.Errorf("no answer yet from node %d at %s", s.node.ID, s.node.Addr())
+}
+
+// firstLook is when the sender must see a partition's only batch. That is at once if
 // there may be no connection, so that dialling overlaps lingering.
 func (s *sender) firstLook(b *batch) time.Duration {
 	if b.part.lastAck == 0 {
@@ -88,7 +91,7 @@ func (s *sender) firstLook(b *batch) time.Duration {
 }
 
 func (s *sender) readyAt(b *batch) time.Duration {
-	if b.closed || b.urgent || b.cohort != s.p.answers.current || len(b.buf) >= b.part.topic.batchSize {
+	if b.state != batchOpen || b.waiters > 0 || b.group != s.p.flushes.current || len(b.buf) >= b.part.topic.batchSize {
 		return b.part.retryAt
 	}
 	return max(b.created+s.p.cfg.Linger, b.part.retryAt)
@@ -100,7 +103,7 @@ func (s *sender) run() {
 		p.mu.Lock()
 		node, hasWork := s.node, len(s.queued) > 0 || s.probing
 		s.alarm.at, s.probing = never, false
-		needsIdentity := p.cfg.idempotent() && p.identity.id < 0 && p.txn == nil
+		needsIdentity := p.sequencer.needsIdentity()
 		p.mu.Unlock()
 		if !hasWork {
 			s.alarm.sleep(s.ctx, time.Hour, nil)
@@ -108,13 +111,13 @@ func (s *sender) run() {
 		}
 		if err := s.prepare(node, needsIdentity); err != nil {
 			s.cannotSend(err)
-			_ = core.Sleep(s.ctx, retryDelay(failures)) // the loop sees if it was cut short
+			_ = core.Sleep(s.ctx, retryDelay(failures)) // The loop sees if it was cut short.
 			failures++
 			continue
 		}
 		failures = 0
-		if f, wait := s.board(); f != nil {
-			s.write(f)
+		if r, wait := s.nextRequest(); r != nil {
+			s.write(r)
 		} else if wait > 0 {
 			s.alarm.sleep(s.ctx, wait, nil)
 		}
@@ -126,20 +129,20 @@ func (s *sender) run() {
 
 // prepare returns nil once a request can be written.
 func (s *sender) prepare(node metadata.Node, needsIdentity bool) error {
-	if s.conn == nil || s.conn.Err() != nil || node != s.connNode {
-		if s.conn != nil {
-			s.conn.Close() // its flights land before any leaves on the next
-			if s.p.cfg.Acks == AcksNone {
-				s.p.client.RequestRefresh() // hanging up is the only way that a broker can refuse
-			}
-			s.conn = nil
+	if s.conn != nil && (s.conn.Err() != nil || node != s.connNode) {
+		s.conn.Close() // Its requests end before any leaves on the next connection.
+		s.conn = nil
+		if s.p.cfg.Acks == AcksNone {
+			s.p.client.RequestRefresh() // Hanging up is the only way that a broker can refuse.
 		}
+	}
+	if s.conn == nil {
 		if err := s.connect(node); err != nil {
 			return err
 		}
 	}
 	if needsIdentity {
-		if err := s.fetchIdentity(); err != nil {
+		if err := s.p.sequencer.fetchIdentity(s.ctx, s.conn); err != nil {
 			return err
 		}
 	}
@@ -147,51 +150,25 @@ func (s *sender) prepare(node metadata.Node, needsIdentity bool) error {
 }
 
 func (s *sender) connect(node metadata.Node) error {
-	c, err := s.p.pool.Conn(s.ctx, node)
+	p := s.p
+	c, err := p.pool.Conn(s.ctx, node)
 	if err != nil {
 		return err
 	}
 	version, err := c.Version(kmsg.Produce)
-	if err == nil && s.p.cfg.Compression == compress.Zstd && version < firstZstdVersion {
-		err = fmt.Errorf("%s: zstd needs Kafka 2.1 or later: %w", c.Addr(), protocol.ErrUnsupportedCompressionType)
-	}
-	s.request.template.Version, s.request.template.Acks = version, s.p.cfg.Acks.wire()
-	if err == nil && s.p.txn != nil {
-		err = s.p.txn.shape(&s.request)
-	}
 	if err != nil {
+		return err
+	}
+	if p.cfg.Compression == compress.Zstd && version < firstZstdVersion {
+		return fmt.Errorf("%s: zstd needs Kafka 2.1 or later: %w", c.Addr(), protocol.ErrUnsupportedCompressionType)
+	}
+	// The broker should give up on its replicas, and say so, before this side gives up on the broker.
+	timeout := min(p.client.RequestTimeout()*9/10, 24*time.Hour)
+	s.encoder.template = kmsg.ProduceRequest{Version: version, Acks: p.cfg.Acks.wire(), TimeoutMillis: int32(timeout.Milliseconds())}
+	if err := p.sequencer.configure(&s.encoder); err != nil {
 		return err
 	}
 	s.conn, s.connNode = c, node
-	// The broker should give up on its replicas, and say so, before this side gives up on the broker.
-	s.request.template.TimeoutMillis = int32(min(s.p.client.RequestTimeout()*9/10, 24*time.Hour).Milliseconds())
-	return nil
-}
-
-// fetchIdentity asks this node, since any can answer and this one is known to be needed.
-func (s *sender) fetchIdentity() error {
-	req := kmsg.NewPtrInitProducerIDRequest()
-	req.TransactionTimeoutMillis = -1
-	reply, err := s.conn.Do(s.ctx, req, conn.Options{})
-	if err != nil {
-		return err
-	}
-	resp := reply.(*kmsg.InitProducerIDResponse)
-	if err = protocol.ErrorFor(resp.ErrorCode); err == nil && resp.ProducerID < 0 {
-		err = protocol.ErrMalformed
-	}
-	if errors.Is(err, protocol.ErrClusterAuthorizationFailed) {
-		err = fmt.Errorf("%w: an idempotent producer needs the permission IDEMPOTENT_WRITE on the cluster or, from Kafka 2.8, WRITE on any topic; "+
-			"grant one, or set DisableIdempotence (enable.idempotence=false)", err)
-	}
-	if err != nil {
-		return fmt.Errorf("get a producer id from %s: %w", s.conn.Addr(), err)
-	}
-	s.p.mu.Lock()
-	defer s.p.mu.Unlock()
-	if s.p.identity.id < 0 {
-		s.p.identity = identity{resp.ProducerID, resp.ProducerEpoch}
-	}
 	return nil
 }
 
@@ -207,84 +184,132 @@ func (s *sender) cannotSend(err error) {
 	defer p.mu.Unlock()
 	s.lastErr, p.lastErr = err, err
 	for part := range s.queued {
-		if p.reassess(part); final {
-			p.failQueued(part, never, err)
+		part.updateFailing()
+		if final {
+			part.failOlder(never, err)
 		}
 	}
 }
 
-// board fills a flight if any batch is ready, or says how long to wait. Batches
-// that are still lingering come along, since the request is going anyway.
-func (s *sender) board() (*flight, time.Duration) {
+// nextRequest returns a request if any batch is ready, or else how long to wait.
+func (s *sender) nextRequest() (*request, time.Duration) {
 	p := s.p
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s.lastErr != nil {
 		s.lastErr = nil
 		for part := range s.queued {
-			p.reassess(part)
+			part.updateFailing()
 		}
 	}
 	now := p.clock.now()
-	if s.alarm.at = s.nextReady(now); s.alarm.at > now {
+	s.alarm.at = s.nextReady(now)
+	if s.alarm.at > now {
 		return nil, s.alarm.at - now
 	}
-	if p.txn != nil && !p.txn.clears(s) {
+	if !p.sequencer.mayWrite(s) {
 		s.alarm.at = never
 		return nil, time.Hour
 	}
-	f, size := s.idle[len(s.idle)-1], 0
-	for part := range s.queued {
-		if now-part.lastAck > confirmationLife {
-			part.confirmed = false
+	defer func() { clear(s.candidates) }()
+	chosen := s.chooseBatches(now)
+	r := s.takeRequest()
+	for _, c := range chosen {
+		if numbered := p.sequencer.send(c.batch); numbered {
+			r.add(c.batch)
 		}
-		b := part.sendable()
-		if b == nil || part.retryAt > now {
-			continue
-		}
-		size += len(b.buf) + batchFraming(part.topic.name)
-		if size > p.requestRoom() && len(f.seats) > 0 {
-			break
-		}
-		if !part.send(b, &p.identity) {
-			continue
-		}
-		if b.writing = true; !b.packed {
-			part.lastSize = len(b.buf)
-		}
-		f.seats = append(f.seats, seat{batch: b, part: part, number: b.number})
 	}
-	if len(f.seats) == 0 {
-		return nil, 0 // something changed, such as the need for a new identity
+	if len(r.batches) == 0 { // Something has changed, such as the need for a new identity.
+		s.putRequest(r)
+		return nil, 0
 	}
-	s.idle = s.idle[:len(s.idle)-1]
-	f.conn, f.legs = s.conn, 2
-	return f, 0
+	return r, 0
 }
 
 func (s *sender) nextReady(now time.Duration) time.Duration {
 	next := never
-	if len(s.idle) == 0 {
+	if s.inFlight >= s.mostInFlight {
 		return next
 	}
 	for part := range s.queued {
 		if b := part.sendable(); b != nil {
-			if next = min(next, s.readyAt(b)); next <= now {
-				break
-			}
+			next = min(next, s.readyAt(b))
+		}
+		if next <= now {
+			break
 		}
 	}
 	return next
 }
 
-func (s *sender) write(f *flight) {
+// candidate is a batch that could go in the next request.
+type candidate struct {
+	batch *batch
+	size  int
+	rank  time.Duration // The lowest goes first.
+}
+
+// chooseBatches returns those that go in the next request. Batches that are still lingering
+// come along, since the request is going anyway. If not all fit, the oldest go, so that
+// none expires while the link carries younger ones. A Send has a head start on those.
+func (s *sender) chooseBatches(now time.Duration) []candidate {
+	s.candidates = s.candidates[:0]
+	total := 0
+	for part := range s.queued {
+		if now-part.lastAck > confirmationLife {
+			part.unconfirm()
+		}
+		b := part.sendable()
+		if b == nil || part.retryAt > now {
+			continue
+		}
+		c := candidate{batch: b, size: len(b.buf) + batchFraming(b.topic), rank: b.created}
+		if b.waiters > 0 {
+			c.rank -= s.p.cfg.DeliveryTimeout / 8
+		}
+		s.candidates = append(s.candidates, c)
+		total += c.size
+	}
+	room := s.p.requestRoom
+	s.mostInFlight = maxRequests
+	if total <= room || len(s.candidates) < 2 {
+		return s.candidates
+	}
+	s.mostInFlight = maxFullRequests
+	slices.SortFunc(s.candidates, func(a, b candidate) int { return cmp.Compare(a.rank, b.rank) })
+	fit := 1
+	room -= s.candidates[0].size
+	for ; s.candidates[fit].size <= room; fit++ {
+		room -= s.candidates[fit].size
+	}
+	return s.candidates[:fit]
+}
+
+func (s *sender) takeRequest() *request {
+	if len(s.spare) == 0 {
+		s.spare = append(s.spare, newRequest(s))
+	}
+	last := len(s.spare) - 1
+	r := s.spare[last]
+	s.spare = s.spare[:last]
+	s.inFlight++
+	r.reset(s.conn.Addr())
+	return r
+}
+
+func (s *sender) putRequest(r *request) {
+	s.inFlight--
+	s.spare = append(s.spare, r)
+}
+
+func (s *sender) write(r *request) {
 	p := s.p
-	slices.SortFunc(f.seats, func(a, b seat) int { return a.compare(b.part.topic.name, b.part.number) })
+	slices.SortFunc(r.batches, func(a, b sentBatch) int { return a.compare(b.part.topic.name, b.part.number) })
 	oldest := never
-	for _, seat := range f.seats {
-		s.scratch = p.pack(seat.batch, s.scratch)
-		seat.batch.seal(seat.number, s.request.attributes)
-		oldest = min(oldest, seat.batch.created)
+	for _, sent := range r.batches {
+		s.scratch = p.compressor.compress(sent.batch, s.scratch)
+		sent.batch.seal(sent.number, s.encoder.attributes)
+		oldest = min(oldest, sent.batch.created)
 	}
 	// A write that is stuck holds its batches, and must not do so past their deadline.
 	ctx := s.ctx
@@ -293,18 +318,14 @@ func (s *sender) write(f *flight) {
 		ctx, cancel = context.WithTimeout(ctx, max(left, shortestWrite))
 		defer cancel()
 	}
-	var resp kmsg.Response
+	var response kmsg.Response
 	if p.cfg.Acks != AcksNone {
-		f.resp = kmsg.ProduceResponse{Version: s.request.template.Version}
-		resp = &f.resp
+		r.response = kmsg.ProduceResponse{Version: s.encoder.template.Version}
+		response = &r.response
 	}
-	if err := s.conn.Send(ctx, s.request.encode(s.conn.AppendHeader, f.seats), resp, f.replied); err != nil {
-		f.replied(err)
+	if err := s.conn.Send(ctx, s.encoder.encode(s.conn.AppendHeader, r.batches), response, r.onResponse); err != nil {
+		r.onResponse(err)
 	}
-	s.request.forget()
-	f.written()
-}
-
-func (s seat) compare(topic string, partition int32) int {
-	return cmp.Or(cmp.Compare(s.part.topic.name, topic), cmp.Compare(s.part.number, partition))
+	s.encoder.forget()
+	r.written()
 }

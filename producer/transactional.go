@@ -3,14 +3,14 @@ package producer
 // How transactions work.
 //
 // A Transactional is a Producer whose batches all carry the identity that the
-// coordinator gave it. One Tx at a time has the turn. It is open until Commit,
-// or until anything dooms it: Abort, a failed record, its timeout, Close. Either
+// coordinator gave it. One Tx at a time has the turn. It is open until Commit, or
+// until anything starts its abort: Abort, a failed record, its timeout, Close. Either
 // starts one goroutine (tx_finish.go) that sees it through, whether or not the
 // caller waits, and only then passes the turn on. So the identity changes only
 // while no record is queued, and a commit that may have been sent is only ever
 // repeated as a commit.
 //
-// The senders meet all this in tx_write.go, and the coordinators in tx_requests.go.
+// The senders meet all this in tx_sequencer.go, and the coordinators in tx_requests.go.
 
 import (
 	"cmp"
@@ -33,19 +33,19 @@ type Transactional struct {
 	p       *Producer
 	id      string
 	timeout time.Duration
-	pool    *core.Pool    // to coordinators, so that their requests do not queue behind records
-	turn    chan struct{} // holds a token from Begin until that transaction is over
+	pool    *core.Pool    // Coordinators have connections of their own, so that their requests do not queue behind records.
+	turn    chan struct{} // It holds a token from Begin until that transaction is over.
 
-	// Fixed once NewTransactional returns.
-	v2       bool // KIP-890: the broker enlists partitions, and each transaction has its own epoch
-	canRenew bool // KIP-360: the epoch can be raised without taking the id from a successor
+	// These are fixed once NewTransactional returns.
+	v2           bool // Under KIP-890 the broker adds partitions, and each transaction has its own epoch.
+	canBumpEpoch bool // Under KIP-360 the epoch can be raised without taking the id from a successor.
 
-	// Under the producer's lock.
+	// The producer's lock guards these.
 	identity     identity
 	current      *Tx
 	coordinators map[coordinatorKey]metadata.Node
-	trouble      error // why the last request to a coordinator failed, if it did
-	unusable     error // why no transaction can begin
+	trouble      error // This is why the last request to a coordinator failed, if it did.
+	unusable     error // This is why no transaction can begin.
 }
 
 // NewTransactional claims a transactional id and returns its producer. Any earlier
@@ -70,31 +70,24 @@ func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg 
 	}
 	t := &Transactional{
 		p: p, id: id, timeout: timeout, pool: p.client.NewPool(p.client.ClientID()), turn: make(chan struct{}, 1),
-		identity: unnumbered.identity, coordinators: map[coordinatorKey]metadata.Node{},
+		identity: noIdentity, coordinators: map[coordinatorKey]metadata.Node{},
 	}
 	p.mu.Lock()
-	p.txn, err = t, errClosed
-	started := t.spawn(t.endWithProducer)
+	p.sequencer = txSequencer{t}
+	p.requestRoom -= len(id)
+	started := p.spawn(t.endWithProducer)
 	p.mu.Unlock()
+	err = errClosed
 	if started {
 		limited, cancel := context.WithTimeout(ctx, p.cfg.DeliveryTimeout)
 		defer cancel()
 		err = t.claimID(limited)
 	}
 	if err != nil {
-		_ = p.Close(ctx) // it holds no records
+		_ = p.Close(ctx) // It holds no records.
 		return nil, fmt.Errorf("producer: claim the transactional id %.300q: %w", id, err)
 	}
 	return t, nil
-}
-
-// spawn starts a goroutine that Close waits for, unless it is too late. The caller holds the lock.
-func (t *Transactional) spawn(work func()) bool {
-	if t.p.ctx.Err() != nil {
-		return false
-	}
-	t.p.sending.Go(work)
-	return true
 }
 
 func (t *Transactional) endWithProducer() {
@@ -103,12 +96,13 @@ func (t *Transactional) endWithProducer() {
 	t.pool.Close()
 }
 
-// refuseMore dooms the open transaction, and lets no other begin.
+// refuseMore aborts the open transaction, and lets no other begin.
 func (t *Transactional) refuseMore(why error) {
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
-	if t.unusable = why; t.current != nil {
-		t.current.doom(why)
+	t.unusable = why
+	if t.current != nil {
+		t.current.startAbort(why)
 	}
 }
 
@@ -137,20 +131,21 @@ func (t *Transactional) Transact(ctx context.Context, work func(context.Context,
 	returned := false
 	defer func() {
 		if !returned {
-			_ = tx.abort(ctx, errPanicked) // the panic says more than this could
+			_ = tx.abort(ctx, errPanicked) // The panic says more than this could.
 		}
 	}()
 	err = work(inside, tx)
-	if returned = true; err == nil {
+	returned = true
+	if err == nil {
 		return tx.Commit(ctx)
 	}
-	outcome, failed := tx.abort(ctx, err).(*txError) //nolint:errorlint // it is not wrapped
+	outcome, failed := tx.abort(ctx, err).(*txError) //nolint:errorlint // It is not wrapped.
 	switch {
-	case !failed: // work has committed by itself
+	case !failed: // The function has committed by itself.
 		return err
 	case errors.Is(outcome.cause, err):
 		return outcome
-	case errors.Is(err, outcome.cause): // its text would repeat the cause
+	case errors.Is(err, outcome.cause): // Its text would repeat the cause.
 		return &txError{id: t.id, class: outcome.class, cause: outcome.cause, returned: err}
 	}
 	return tx.report(outcome.class, fmt.Errorf("%w; its function returned: %w", outcome.cause, err))
@@ -190,15 +185,6 @@ func (t *Transactional) checkCaller(ctx context.Context) error {
 	return t.p.refuseCallback()
 }
 
-func (p *Producer) refuseCallback() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.answers.inCallback() {
-		return fmt.Errorf("producer: %w", errInCallback)
-	}
-	return nil
-}
-
 func (t *Transactional) awaitTurn(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -222,8 +208,9 @@ func (t *Transactional) awaitTurn(ctx context.Context) error {
 
 // explain adds to the error that ended a wait whatever was in the way. The caller holds the lock.
 func (t *Transactional) explain(err error) error {
-	if part := t.p.oldest(); part != nil && t.trouble == nil {
-		return core.WithCause(err, fmt.Errorf("topic %.300q: %w", part.topic.name, t.p.whyWaiting(part)))
+	if oldest := t.p.oldestBacklog(); oldest != nil && t.trouble == nil {
+		topic, _ := oldest.location()
+		return core.WithCause(err, fmt.Errorf("topic %.300q: %w", topic.name, oldest.whyWaiting()))
 	}
 	return core.WithCause(err, t.trouble)
 }
@@ -245,7 +232,8 @@ func (t *Transactional) Close(ctx context.Context) error {
 	t.p.mu.Unlock()
 	var err error
 	if tx != nil {
-		if err = t.await(ctx, tx.over); err != nil {
+		err = t.await(ctx, tx.over)
+		if err != nil {
 			t.p.mu.Lock()
 			err = fmt.Errorf("producer: closed before its last transaction was over: %w", t.explain(err))
 			t.p.mu.Unlock()

@@ -39,78 +39,89 @@ var (
 // or not the caller looks at that error.
 type Tx struct {
 	owner     *Transactional
-	ctx       context.Context // of requests that prepare a commit; it ends when the transaction is doomed
+	ctx       context.Context // The requests that prepare a commit use it, and it ends when an abort starts.
 	cancel    context.CancelFunc
-	interrupt context.CancelCauseFunc // tells Transact's function
+	interrupt context.CancelCauseFunc // It tells Transact's function of an abort.
 	deadline  *time.Timer
-	enlisters sync.WaitGroup
-	settled   chan struct{} // closed when outcome is final
-	over      chan struct{} // closed when the next transaction can begin
+	adders    sync.WaitGroup // This waits for a request that adds partitions.
+	settled   chan struct{}  // It is closed when outcome is final.
+	over      chan struct{}  // It is closed when the next transaction can begin.
 
-	// Under the producer's lock.
+	// The producer's lock guards these.
 	phase     phase
-	cause     error // of the abort
-	outcome   error // nil after a commit
+	cause     error // This is why it aborts.
+	outcome   error // It is nil after a commit.
 	offsets   []GroupOffsets
-	enlisted  map[*partition]bool
-	enlisting bool
-	begun     bool // the coordinator may know of it
-	gap       bool // a sequence is broken, so the next transaction must have a new epoch
-	stray     bool // a request may still be on its way, so the next one had better
+	added     map[*partition]bool // The coordinator has these partitions in the transaction.
+	adding    bool                // A request to add more is under way.
+	begun     bool                // The coordinator may know of the transaction.
+	nextEpoch epochNeed
 }
 
+// phase goes from open through preparing to committing, or from any of them to aborting.
+// From committing it does so only when the coordinator has refused the commit.
 type phase int8
 
 const (
 	open       phase = iota
-	preparing        // Commit has been called, and records and offsets are on their way
-	committing       // there is no way back
+	preparing        // Commit has been called, and records and offsets are on their way.
+	committing       // The producer can no longer decide to abort.
 	aborting
 )
 
+// epochNeed says whether the next transaction may have the same epoch as this one.
+type epochNeed int8
+
+const (
+	sameEpoch         epochNeed = iota
+	newEpochPreferred           // A request may still be on its way, and could turn up in the next transaction.
+	newEpochRequired            // A sequence has a gap.
+)
+
 func newTx(t *Transactional, interrupt context.CancelCauseFunc) *Tx {
-	tx := &Tx{owner: t, interrupt: interrupt, settled: make(chan struct{}), over: make(chan struct{}), enlisted: map[*partition]bool{}}
+	tx := &Tx{owner: t, interrupt: interrupt, settled: make(chan struct{}), over: make(chan struct{}), added: map[*partition]bool{}}
 	tx.ctx, tx.cancel = context.WithCancel(t.p.ctx)
 	// The coordinator starts its clock later. If it gets there first, the older protocol fences the producer.
 	tx.deadline = time.AfterFunc(t.timeout, func() {
 		t.p.mu.Lock()
 		defer t.p.mu.Unlock()
-		tx.doom(t.explain(fmt.Errorf("it outlasted the TransactionTimeout of %v: %w", t.timeout, context.DeadlineExceeded)))
+		tx.startAbort(t.explain(fmt.Errorf("it outlasted the TransactionTimeout of %v: %w", t.timeout, context.DeadlineExceeded)))
 	})
 	return tx
 }
 
 // Send is [Producer.Send] in the transaction. Readers of committed records see the record after the commit.
 func (tx *Tx) Send(ctx context.Context, record ottla.Record) (Receipt, error) {
-	receipt, err := tx.owner.p.send(ctx, &record, target{tx: tx})
+	receipt, err := tx.owner.p.send(ctx, &record, &call{tx: tx})
 	return receipt, tx.check(err)
 }
 
 // SendTo is Send to a partition of the caller's choice.
 func (tx *Tx) SendTo(ctx context.Context, partition int32, record ottla.Record) (Receipt, error) {
-	receipt, err := tx.owner.p.send(ctx, &record, target{partition: partition, named: true, tx: tx})
+	receipt, err := tx.owner.p.send(ctx, &record, &call{choice: toPartition(partition), tx: tx})
 	return receipt, tx.check(err)
 }
 
 // Enqueue is [Producer.Enqueue] in the transaction. The callback is rarely
 // needed, as Commit waits for every record and fails if one has.
 func (tx *Tx) Enqueue(ctx context.Context, record ottla.Record, callback func(Receipt, error)) error {
-	return tx.check(tx.owner.p.accept(ctx, &record, target{tx: tx}, listener{callback: callback}, true))
+	return tx.check(tx.owner.p.accept(ctx, &record, &call{tx: tx, listener: listener{callback: callback}}))
 }
 
 // EnqueueTo is Enqueue to a partition of the caller's choice.
 func (tx *Tx) EnqueueTo(ctx context.Context, partition int32, record ottla.Record, callback func(Receipt, error)) error {
-	return tx.check(tx.owner.p.accept(ctx, &record, target{partition: partition, named: true, tx: tx}, listener{callback: callback}, true))
+	return tx.check(tx.owner.p.accept(ctx, &record, &call{choice: toPartition(partition), tx: tx, listener: listener{callback: callback}}))
 }
 
-// check dooms the transaction if a call in it has failed, and returns the error for that call.
+// check aborts the transaction if a call in it has failed, and returns the error for that call.
 func (tx *Tx) check(err error) error {
 	if err == nil {
 		return nil
 	}
 	tx.owner.p.mu.Lock()
 	defer tx.owner.p.mu.Unlock()
-	if tx.doom(err); tx.phase == aborting {
+	tx.startAbort(err)
+	if tx.phase == aborting {
 		return tx.report(ErrAborted, tx.cause)
 	}
 	return err
@@ -156,7 +167,8 @@ func (tx *Tx) AddOffsets(offsets GroupOffsets) error {
 	tx.owner.p.mu.Lock()
 	if tx.phase != open {
 		err = errCommitBegun
-	} else if offsets.Offsets = maps.Clone(offsets.Offsets); err == nil && len(offsets.Offsets) > 0 {
+	} else if err == nil && len(offsets.Offsets) > 0 {
+		offsets.Offsets = maps.Clone(offsets.Offsets)
 		tx.offsets = append(tx.offsets, offsets)
 	}
 	tx.owner.p.mu.Unlock()
@@ -177,7 +189,7 @@ func (tx *Tx) Commit(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	if err := ctx.Err(); err != nil {
-		tx.doom(err)
+		tx.startAbort(err)
 	} else if tx.phase == open {
 		tx.leaveOpen(preparing)
 	}
@@ -200,7 +212,8 @@ func (tx *Tx) Abort(ctx context.Context) error {
 	default:
 		return err
 	}
-	switch err = tx.result(nil); {
+	err = tx.result(nil)
+	switch {
 	case err == nil:
 		return errCommitBegun
 	case errors.Is(err, ErrAborted):
@@ -213,7 +226,7 @@ func (tx *Tx) Abort(ctx context.Context) error {
 func (tx *Tx) abort(ctx context.Context, cause error) error {
 	p := tx.owner.p
 	p.mu.Lock()
-	tx.doom(cause)
+	tx.startAbort(cause)
 	p.mu.Unlock()
 	return tx.result(tx.owner.await(ctx, tx.settled))
 }
@@ -227,7 +240,8 @@ func (tx *Tx) result(cutShort error) error {
 		return tx.outcome
 	}
 	cutShort = t.explain(cutShort)
-	if tx.doom(cutShort); tx.phase == aborting {
+	tx.startAbort(cutShort)
+	if tx.phase == aborting {
 		return tx.report(ErrAborted, tx.cause)
 	}
 	return tx.report(ErrOutcomeUnknown, cutShort)
@@ -241,7 +255,7 @@ func (tx *Tx) report(class, cause error) error {
 type txError struct {
 	id           string
 	class, cause error
-	returned     error // what Transact's function has made of the cause, or nil
+	returned     error // This is what Transact's function has made of the cause, or nil.
 }
 
 func (e *txError) Error() string {

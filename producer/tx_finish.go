@@ -8,8 +8,8 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// doom decides to abort, unless it is too late. The caller holds the lock.
-func (tx *Tx) doom(cause error) {
+// startAbort decides to abort, unless it is too late. The caller holds the lock.
+func (tx *Tx) startAbort(cause error) {
 	if tx.phase >= committing {
 		return
 	}
@@ -19,16 +19,26 @@ func (tx *Tx) doom(cause error) {
 	tx.leaveOpen(aborting)
 }
 
+// abortForGap is for trouble that a plain producer mends by raising its own epoch. The caller holds the lock.
+func (tx *Tx) abortForGap(cause error) {
+	tx.begun, tx.nextEpoch = true, newEpochRequired
+	tx.startAbort(cause)
+}
+
 // leaveOpen moves to a later phase, and sees to it that the transaction is finished. The caller holds the lock.
 func (tx *Tx) leaveOpen(next phase) {
-	t, wasOpen := tx.owner, tx.phase == open
+	p, wasOpen := tx.owner.p, tx.phase == open
 	tx.phase = next
-	t.p.announceRoom() // those who wait for it are refused now
-	if !wasOpen || t.spawn(tx.finish) {
+	p.budget.wakeWaiters() // Those who wait for room are refused now.
+	if !wasOpen {
 		return
 	}
-	if tx.phase = aborting; tx.cause == nil {
-		tx.cause = context.Cause(t.p.ctx)
+	if started := p.spawn(tx.finish); started {
+		return
+	}
+	tx.phase = aborting
+	if tx.cause == nil {
+		tx.cause = context.Cause(p.ctx)
 	}
 	tx.settle(tx.report(ErrAborted, tx.cause))
 	tx.passTurn()
@@ -42,80 +52,88 @@ func (tx *Tx) settle(outcome error) {
 func (tx *Tx) passTurn() {
 	tx.deadline.Stop()
 	tx.cancel()
-	tx.offsets, tx.owner.current = nil, nil // enlisted stays: if the producer has stopped, an enlister may still write to it
+	// The map of added partitions stays, since after the producer has stopped a request may still write to it.
+	tx.offsets, tx.owner.current = nil, nil
 	close(tx.over)
 	<-tx.owner.turn
 }
 
-// finish takes the transaction from Commit, or from its doom, to its end. Only the producer's own end cuts it short.
+// finish takes the transaction from Commit, or from the start of its abort, to its end. Only the producer's own end cuts it short.
 func (tx *Tx) finish() {
 	t, p := tx.owner, tx.owner.p
-	var verdict verdict
-	if tx.prepare() {
-		verdict = tx.commit()
+	var end ending
+	if commit := tx.prepare(); commit {
+		end = tx.commit()
 	} else {
 		tx.dropRecords()
-		verdict = tx.rollBack()
+		end = tx.rollBack()
 	}
-	if verdict.committed { // the caller need not wait for a new epoch
+	if end.result == committed { // The caller need not wait for a new epoch.
 		p.mu.Lock()
 		tx.settle(nil)
 		p.mu.Unlock()
 	}
-	if verdict.fatal == nil {
-		verdict.fatal = tx.renewEpoch()
+	if end.fatal == nil {
+		end.fatal = tx.bumpEpoch()
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	fenced := verdict.fatal != nil && p.ctx.Err() == nil && p.client.Context().Err() == nil
+	fenced := end.fatal != nil && p.ctx.Err() == nil && p.client.Context().Err() == nil
 	if fenced && t.unusable == nil {
-		t.unusable = tx.report(ErrFenced, verdict.fatal)
+		t.unusable = tx.report(ErrFenced, end.fatal)
 	}
 	switch {
-	case verdict.committed:
-	case verdict.inDoubt:
+	case end.result == committed:
+	case end.result == maybeCommitted:
 		tx.settle(tx.report(ErrOutcomeUnknown, tx.cause))
-	case fenced && errors.Is(verdict.fatal, tx.cause):
-		tx.settle(tx.report(ErrFenced, verdict.fatal))
+	case fenced && errors.Is(end.fatal, tx.cause):
+		tx.settle(tx.report(ErrFenced, end.fatal))
 	case fenced:
-		tx.settle(tx.report(ErrFenced, fmt.Errorf("%w; it was being aborted because of: %w", verdict.fatal, tx.cause)))
+		tx.settle(tx.report(ErrFenced, fmt.Errorf("%w; it was being aborted because of: %w", end.fatal, tx.cause)))
 	default:
 		tx.settle(tx.report(ErrAborted, tx.cause))
 	}
 	tx.passTurn()
 }
 
-// verdict is what came of telling the coordinator to end a transaction.
-type verdict struct {
-	committed bool
-	inDoubt   bool  // it may have committed
-	aborted   bool  // and the coordinator has said so
-	fatal     error // why the producer cannot go on
+// ending is what came of telling the coordinator to end a transaction.
+type ending struct {
+	result endResult
+	fatal  error // This is why the producer cannot go on, if it cannot.
 }
+
+type endResult int8
+
+const (
+	notCommitted endResult = iota
+	abortConfirmed
+	maybeCommitted
+	committed
+)
 
 // prepare gets the records and the offsets written, side by side, and reports whether to commit.
 func (tx *Tx) prepare() bool {
 	p := tx.owner.p
-	flush, err := p.beginFlush(false, nil)
+	flush, err := p.beginFlush(nil)
 	if err == nil {
-		for i := 0; i < len(tx.offsets) && err == nil; i++ { // they no longer change
+		for i := 0; i < len(tx.offsets) && err == nil; i++ { // They no longer change.
 			err = tx.sendOffsets(&tx.offsets[i])
 		}
 		if err == nil {
 			err = p.awaitFlush(tx.ctx, flush)
 		}
-		_ = p.endFlush(flush, nil) // a failed record has doomed the transaction already
+		_ = p.endFlush(flush, nil) // A failed record has started the abort already.
 	}
 	p.mu.Lock()
 	if err != nil {
-		tx.doom(err)
+		tx.startAbort(err)
 	} else if tx.phase == preparing {
 		tx.phase = committing
 	}
 	commit := tx.phase == committing
 	p.mu.Unlock()
-	tx.enlisters.Wait()
+	tx.adders.Wait()
 	return commit
 }
 
@@ -123,52 +141,56 @@ func (tx *Tx) prepare() bool {
 func (tx *Tx) dropRecords() {
 	p := tx.owner.p
 	p.mu.Lock()
-	for part := range p.queuedPartitions() {
-		tx.drop(part)
+	for b := range p.backlogs() {
+		tx.drop(b)
 	}
 	p.mu.Unlock()
-	if flush, err := p.beginFlush(false, nil); err == nil {
-		_ = p.endFlush(flush, p.awaitFlush(p.ctx, flush)) // they fail because of the abort, which is reported
+	if flush, err := p.beginFlush(nil); err == nil {
+		_ = p.endFlush(flush, p.awaitFlush(p.ctx, flush)) // They fail because of the abort, which is reported.
 	}
 }
 
-func (tx *Tx) drop(part *partition) {
-	tx.owner.p.failQueued(part, never, tx.report(ErrAborted, tx.cause))
-}
+func (tx *Tx) drop(b backlog) { b.failOlder(never, tx.report(ErrAborted, tx.cause)) }
 
-func (tx *Tx) commit() verdict {
+func (tx *Tx) commit() ending {
 	if !tx.wasBegun() {
-		return verdict{committed: true}
+		return ending{result: committed}
 	}
-	doubt, err := tx.end(true)
+	inDoubt, err := tx.end(true)
 	if err == nil {
-		return verdict{committed: true}
+		return ending{result: committed}
 	}
 	p := tx.owner.p
 	p.mu.Lock()
-	if tx.cause = err; !doubt {
+	tx.cause = err
+	if !inDoubt {
 		tx.phase = aborting
 	}
 	p.mu.Unlock()
-	if !errors.Is(err, protocol.ErrInvalidTxnState) && !errors.Is(err, protocol.ErrTransactionAbortable) {
-		return verdict{inDoubt: doubt, fatal: err}
+	end := ending{fatal: err}
+	if errors.Is(err, protocol.ErrInvalidTxnState) || errors.Is(err, protocol.ErrTransactionAbortable) {
+		end = tx.rollBack()
 	}
 	// A coordinator refuses to abort what has committed, so its consent ends any doubt.
-	v := tx.rollBack()
-	v.inDoubt = doubt && !v.aborted
-	return v
+	if inDoubt && end.result != abortConfirmed {
+		end.result = maybeCommitted
+	}
+	return end
 }
 
-func (tx *Tx) rollBack() verdict {
+func (tx *Tx) rollBack() ending {
 	if !tx.wasBegun() {
-		return verdict{}
+		return ending{}
 	}
 	_, err := tx.end(false)
-	if errors.Is(err, protocol.ErrInvalidTxnState) { // it never began, after all
-		tx.note(&tx.stray)
-		return verdict{}
+	switch {
+	case err == nil:
+		return ending{result: abortConfirmed}
+	case errors.Is(err, protocol.ErrInvalidTxnState): // It never began, after all.
+		tx.preferNewEpoch()
+		return ending{}
 	}
-	return verdict{aborted: err == nil, fatal: err}
+	return ending{fatal: err}
 }
 
 func (tx *Tx) wasBegun() bool {
@@ -177,25 +199,30 @@ func (tx *Tx) wasBegun() bool {
 	return tx.begun
 }
 
-// note sets one of the transaction's flags.
-func (tx *Tx) note(flag *bool) {
+func (tx *Tx) markBegun() {
 	tx.owner.p.mu.Lock()
 	defer tx.owner.p.mu.Unlock()
-	*flag = true
+	tx.begun = true
 }
 
-// renewEpoch keeps what is left of this transaction out of the next. It must follow
-// an EndTxn that found the epoch current: Kafka lets a fenced producer's
+func (tx *Tx) preferNewEpoch() {
+	tx.owner.p.mu.Lock()
+	defer tx.owner.p.mu.Unlock()
+	tx.nextEpoch = max(tx.nextEpoch, newEpochPreferred)
+}
+
+// bumpEpoch keeps what is left of this transaction out of the next. It must follow
+// an EndTxn that found the epoch current, because Kafka lets a fenced producer's
 // InitProducerId abort its successor's transaction.
-func (tx *Tx) renewEpoch() error {
+func (tx *Tx) bumpEpoch() error {
 	t := tx.owner
 	t.p.mu.Lock()
-	gap, stray := tx.gap, tx.stray
+	need := tx.nextEpoch
 	t.p.mu.Unlock()
 	switch {
-	case t.canRenew && (gap || stray):
+	case need != sameEpoch && t.canBumpEpoch:
 		return t.initIdentity(t.p.ctx)
-	case gap:
+	case need == newEpochRequired:
 		return fmt.Errorf("before Kafka 2.5 a producer cannot go on after records have failed; make a new one: %w", protocol.ErrUnsupportedVersion)
 	}
 	return nil

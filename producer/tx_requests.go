@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	firstRenewingInit  = 3 // InitProducerId
-	firstFencedOffsets = 3 // TxnOffsetCommit
+	firstBumpingInit   = 3 // This is a version of InitProducerId.
+	firstFencedOffsets = 3 // This is a version of TxnOffsetCommit.
 	versionFeature     = "transaction.version"
 )
 
@@ -38,7 +38,8 @@ func (t *Transactional) pursue(ctx context.Context, key coordinatorKey, try exch
 	var trouble error
 	for failures, busy := 0, 0; ctx.Err() == nil; {
 		var c *conn.Conn
-		if c, err = t.connect(ctx, key); err == nil {
+		c, err = t.connect(ctx, key)
+		if err == nil {
 			err = try(ctx, c)
 			doubt = doubt || leavesDoubt(err)
 		}
@@ -110,7 +111,8 @@ const maxCoordinators = 1024
 func (t *Transactional) noteTrouble(key coordinatorKey, err error) {
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
-	if t.trouble = err; err != nil && !errors.Is(err, protocol.ErrConcurrentTransactions) {
+	t.trouble = err
+	if err != nil && !errors.Is(err, protocol.ErrConcurrentTransactions) {
 		t.p.lastErr = err
 		delete(t.coordinators, key)
 	}
@@ -137,7 +139,7 @@ func (t *Transactional) claimID(ctx context.Context) error {
 			return err
 		}
 		init, err := c.Version(kmsg.InitProducerID)
-		t.v2, t.canRenew = end > lastOlderEnd && c.Feature(versionFeature) >= 2, init >= firstRenewingInit
+		t.v2, t.canBumpEpoch = end > lastOlderEnd && c.Feature(versionFeature) >= 2, init >= firstBumpingInit
 		return err
 	})
 	if err != nil {
@@ -172,8 +174,9 @@ func (t *Transactional) adopt(from *conn.Conn, next identity) error {
 	}
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
-	if t.identity = next; t.current != nil {
-		t.current.gap, t.current.stray = false, false
+	t.identity = next
+	if t.current != nil {
+		t.current.nextEpoch = sameEpoch
 	}
 	return nil
 }
@@ -188,10 +191,10 @@ func (t *Transactional) endOptions() conn.Options {
 // pursue is the owner's, for a request that must not turn up in a later transaction.
 func (tx *Tx) pursue(ctx context.Context, key coordinatorKey, try exchange) (doubt bool, err error) {
 	return tx.owner.pursue(ctx, key, func(ctx context.Context, c *conn.Conn) error {
-		tx.note(&tx.begun)
+		tx.markBegun()
 		err := try(ctx, c)
 		if leavesDoubt(err) {
-			tx.note(&tx.stray)
+			tx.preferNewEpoch()
 		}
 		return err
 	})
@@ -213,6 +216,46 @@ func (tx *Tx) end(commit bool) (doubt bool, err error) {
 	})
 }
 
+// startAddingPartitions has the coordinator told of every partition that has records, for
+// all senders at once, and then wakes them. The caller holds the lock.
+func (tx *Tx) startAddingPartitions() {
+	if tx.adding {
+		return
+	}
+	tx.adders.Add(1)
+	tx.adding = tx.owner.p.spawn(tx.addQueuedPartitions)
+	if !tx.adding {
+		tx.adders.Done()
+	}
+}
+
+func (tx *Tx) addQueuedPartitions() {
+	defer tx.adders.Done()
+	p := tx.owner.p
+	var parts []*partition
+	p.mu.Lock()
+	for b := range p.backlogs() {
+		if _, part := b.location(); part != nil && !tx.added[part] {
+			parts = append(parts, part)
+		}
+	}
+	p.mu.Unlock()
+
+	err := tx.addPartitions(parts)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	tx.adding = false
+	if err != nil {
+		tx.startAbort(err)
+		return
+	}
+	for _, part := range parts {
+		tx.added[part] = true
+	}
+	p.wakeSenders()
+}
+
 // addPartitions takes partitions that are grouped by topic.
 func (tx *Tx) addPartitions(parts []*partition) error {
 	if len(parts) == 0 {
@@ -232,7 +275,7 @@ func (tx *Tx) addPartitions(parts []*partition) error {
 		if err != nil {
 			return err
 		}
-		var answers tally
+		var answers partitionErrors
 		for _, topic := range reply.(*kmsg.AddPartitionsToTxnResponse).Topics {
 			for _, p := range topic.Partitions {
 				answers.add(topic.Topic, p.Partition, p.ErrorCode)
@@ -283,7 +326,7 @@ func (tx *Tx) commitOffsets(g *GroupOffsets) error {
 		if err != nil {
 			return err
 		}
-		var answers tally
+		var answers partitionErrors
 		for _, topic := range reply.(*kmsg.TxnOffsetCommitResponse).Topics {
 			for _, p := range topic.Partitions {
 				answers.add(topic.Topic, p.Partition, p.ErrorCode)
@@ -296,7 +339,8 @@ func (tx *Tx) commitOffsets(g *GroupOffsets) error {
 
 func (g *GroupOffsets) request(transactionalID string, self identity) *kmsg.TxnOffsetCommitRequest {
 	req := kmsg.NewPtrTxnOffsetCommitRequest()
-	req.TransactionalID, req.ProducerID, req.ProducerEpoch, req.Group = transactionalID, self.id, self.epoch, g.Group
+	req.TransactionalID, req.Group = transactionalID, g.Group
+	req.ProducerID, req.ProducerEpoch = self.id, self.epoch
 	if g.MemberID != "" {
 		req.MemberID, req.Generation = g.MemberID, g.Generation
 		if g.InstanceID != "" {
@@ -317,14 +361,14 @@ func (g *GroupOffsets) request(transactionalID string, self identity) *kmsg.TxnO
 	return req
 }
 
-// tally finds, among the partitions of a reply, the error that says most.
-type tally struct {
+// partitionErrors finds, among the partitions of a reply, the error that says most.
+type partitionErrors struct {
 	answered int
 	code     protocol.Error
 	where    metadata.TopicPartition
 }
 
-func (t *tally) add(topic string, partition int32, code int16) {
+func (t *partitionErrors) add(topic string, partition int32, code int16) {
 	t.answered++
 	next := protocol.Error(code)
 	if next == 0 || t.code != 0 && next == protocol.ErrOperationNotAttempted {
@@ -335,7 +379,7 @@ func (t *tally) add(topic string, partition int32, code int16) {
 	}
 }
 
-func (t *tally) err(c *conn.Conn, req kmsg.Request, asked int) error {
+func (t *partitionErrors) err(c *conn.Conn, req kmsg.Request, asked int) error {
 	switch {
 	case t.code != 0:
 		return fmt.Errorf("%v: %w", t.where, refused(c, req, int16(t.code)))

@@ -1,13 +1,13 @@
 package producer
 
-// What a transaction changes on the way of a batch. The callers hold the lock.
-
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -15,116 +15,90 @@ import (
 // Later versions of these APIs tell the broker that the producer follows KIP-890.
 const (
 	lastOlderProduce = 11
-	lastOlderEnd     = 4 // EndTxn and TxnOffsetCommit
+	lastOlderEnd     = 4 // This is for EndTxn and TxnOffsetCommit.
 )
 
 var errSequenceLost = fmt.Errorf("the topic was made anew, or has lost the producer's records: %w", protocol.ErrOutOfOrderSequenceNumber)
 
-// clears reports whether a sender may write what it has queued. If not, the sender is woken when it may.
-func (t *Transactional) clears(s *sender) bool {
-	tx := t.current
-	if tx == nil || tx.phase == aborting {
-		return false
-	}
-	cleared := true
-	for part := range s.queued {
-		if part.upcoming.identity != t.identity {
-			part.confirmed = part.confirmed && part.upcoming.id == t.identity.id // the id changes when its epochs run out
-			part.upcoming, part.gap = numbering{identity: t.identity}, false
-		}
-		if part.gap {
-			tx.breakSequence(part.failure(errSequenceLost, false))
-			return false
-		}
-		cleared = cleared && (t.v2 || tx.enlisted[part])
-	}
-	if tx.begun = true; !cleared && !tx.enlisting {
-		tx.enlisters.Add(1)
-		if tx.enlisting = t.spawn(tx.enlistQueued); !tx.enlisting {
-			tx.enlisters.Done()
-		}
-	}
-	return cleared
-}
+// txSequencer writes every batch under the identity that the coordinator gave. Only
+// the coordinator can raise that epoch, so a gap in a sequence aborts the transaction.
+type txSequencer struct{ t *Transactional }
 
-// enlistQueued tells the coordinator of every partition that has records, for all senders at once.
-func (tx *Tx) enlistQueued() {
-	defer tx.enlisters.Done()
-	p := tx.owner.p
-	var parts []*partition
-	p.mu.Lock()
-	for part := range p.queuedPartitions() {
-		if !part.isWaitingRoom() && !tx.enlisted[part] {
-			parts = append(parts, part)
-		}
-	}
-	p.mu.Unlock()
+func (txSequencer) needsIdentity() bool                             { return false }
+func (txSequencer) fetchIdentity(context.Context, *conn.Conn) error { return nil }
 
-	err := tx.addPartitions(parts)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if tx.enlisting = false; err != nil {
-		tx.doom(err)
-		return
-	}
-	for _, part := range parts {
-		tx.enlisted[part] = true
-	}
-	for _, s := range p.senders {
-		if len(s.queued) > 0 {
-			s.alarm.ringBy(0)
-		}
-	}
-}
-
-// breakSequence is for trouble that an idempotent producer mends by raising its own epoch.
-func (tx *Tx) breakSequence(cause error) {
-	tx.begun, tx.gap = true, true
-	tx.doom(cause)
-}
-
-// landed follows the end of an attempt, which may belong to a transaction that is over.
-func (t *Transactional) landed(s seat, a attempt, now time.Duration) {
-	tx, part := t.current, s.part
-	switch {
-	case tx == nil || s.number.identity != t.identity:
-	case tx.phase == aborting:
-		tx.drop(part) // these were being written when the rest were dropped
-		tx.gap = tx.gap || part.gap
-	case part.gap:
-		tx.breakSequence(part.failure(cmp.Or(a.err, errSequenceLost), false))
-	case a.code == protocol.ErrConcurrentTransactions && part.head != nil:
-		part.retryAt = now + busyDelay(part.failures-1)
-		if part.sender != nil {
-			part.sender.alarm.ringBy(part.retryAt)
-		}
-	}
-}
-
-// failed dooms the transaction of a batch.
-func (t *Transactional) failed(b *batch) {
-	switch tx := t.current; {
-	case tx == nil:
-	case b.numbered:
-		tx.breakSequence(b.err)
-	default:
-		tx.doom(b.err)
-	}
-}
-
-// needs reports whether a topic has sequence numbers that must not start again.
-func (t *Transactional) needs(topic *topic) bool {
-	return t != nil && slices.ContainsFunc(topic.created, func(part *partition) bool { return part.upcoming.identity == t.identity })
-}
-
-// shape fits a sender's requests to the protocol in use. It needs no lock.
-func (t *Transactional) shape(r *request) error {
-	r.template.TransactionID, r.attributes = &t.id, wire.Transactional
-	if !t.v2 {
-		r.template.Version = min(r.template.Version, lastOlderProduce)
-	} else if r.template.Version <= lastOlderProduce {
+func (s txSequencer) configure(e *requestEncoder) error {
+	e.template.TransactionID, e.attributes = &s.t.id, wire.Transactional
+	if !s.t.v2 {
+		e.template.Version = min(e.template.Version, lastOlderProduce)
+	} else if e.template.Version <= lastOlderProduce {
 		return fmt.Errorf("the cluster has transaction.version 2, but a node lacks its Produce request: %w", protocol.ErrUnsupportedVersion)
 	}
 	return nil
+}
+
+func (s txSequencer) mayWrite(from *sender) bool {
+	t, tx := s.t, s.t.current
+	if tx == nil || tx.phase == aborting {
+		return false
+	}
+	allAdded := true
+	for part := range from.queued {
+		if part.upcoming.identity != t.identity {
+			// The id changes when its epochs run out, and the broker has not seen the new one.
+			if part.state == broken || part.upcoming.id != t.identity.id {
+				part.state = unconfirmed
+			}
+			part.upcoming = numbering{identity: t.identity}
+		}
+		if part.state == broken {
+			tx.abortForGap(errorIn(part, errSequenceLost, false))
+			return false
+		}
+		allAdded = allAdded && (t.v2 || tx.added[part])
+	}
+	tx.begun = true
+	if !allAdded {
+		tx.startAddingPartitions()
+	}
+	return allAdded
+}
+
+// send never lets the queue choose an identity, as mayWrite has given it the current one.
+func (s txSequencer) send(b *batch) bool {
+	current := s.t.identity
+	return b.part.send(b, &current)
+}
+
+// attemptEnded may hear of an attempt that belongs to a transaction that is over.
+func (s txSequencer) attemptEnded(sent sentBatch, a attempt, now time.Duration) {
+	tx, part := s.t.current, sent.part
+	switch {
+	case tx == nil || sent.number.identity != s.t.identity:
+	case tx.phase == aborting:
+		tx.drop(part) // These were being written when the rest were dropped.
+		if part.state == broken {
+			tx.nextEpoch = newEpochRequired
+		}
+	case part.state == broken:
+		tx.abortForGap(errorIn(part, cmp.Or(a.err, errSequenceLost), false))
+	case a.code == protocol.ErrConcurrentTransactions && part.head != nil:
+		part.retryAt = now + busyDelay(part.failures-1)
+		part.wakeSender(part.retryAt)
+	}
+}
+
+func (s txSequencer) recordsFailed(err error, leavesGap bool) {
+	switch tx := s.t.current; {
+	case tx == nil:
+	case leavesGap:
+		tx.abortForGap(err)
+	default:
+		tx.startAbort(err)
+	}
+}
+
+// forget keeps a topic whose sequence numbers, under the current epoch, must not start again.
+func (s txSequencer) forget(t *topic) bool {
+	return !slices.ContainsFunc(t.known, func(part *partition) bool { return part.upcoming.identity == s.t.identity })
 }

@@ -20,7 +20,6 @@ var notYetChecked = []string{
 	"group",
 	"internal/testkit/checker",
 	"internal/uncleared",
-	"producer",
 }
 
 // The walk covers the interop and bench modules too, and files for every platform.

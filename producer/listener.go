@@ -1,0 +1,104 @@
+package producer
+
+import (
+	"time"
+
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
+)
+
+// listener is who waits for one record: a callback, a Send, a consumer, or nobody.
+type listener struct {
+	callback func(Receipt, error)
+	waiter   *waiter
+	hold     core.Hold // It keeps a consumer from committing the message that the record came from.
+	index    int32     // This is the record's place in its batch.
+	origin   callbackOrigin
+}
+
+// callbackOrigin says whose a listener's callback is.
+type callbackOrigin int8
+
+const (
+	fromCaller callbackOrigin = iota
+	fromTracer                // The callback only ends a span.
+	fromBoth                  // The callback ends a span, and then calls the caller's.
+)
+
+// spanOverhead is about what a span holds until it ends. It counts against the buffer.
+const spanOverhead = 1 << 10
+
+func (l *listener) isNobody() bool { return l.callback == nil && l.waiter == nil && l.hold == nil }
+
+func (l *listener) hasCallersCallback() bool { return l.callback != nil && l.origin != fromTracer }
+
+func (l *listener) memory() int {
+	switch {
+	case l.origin != fromCaller:
+		return listenerOverhead + spanOverhead
+	case l.callback != nil || l.hold != nil:
+		return listenerOverhead
+	}
+	return 0
+}
+
+// waiter carries one answer to a Send.
+type waiter struct {
+	answered chan struct{}
+	receipt  Receipt
+	err      error
+	span     telemetry.Span
+
+	// Until the answer, one of these says where the record is.
+	batch   *batch
+	waiting *waitingRecord
+}
+
+// recipients is a run of records that have one outcome, and who must be told of it.
+type recipients struct {
+	topic     string
+	partition int32 // It is -1 if none was chosen.
+	count     int32
+	created   time.Duration // This is on the producer's clock.
+	group     *flushGroup
+
+	listeners     []listener // They are in order of index.
+	listenerBytes int
+	callbacks     int
+	waiters       int
+	// A failure reaches the callers of so many records, and for so many of the others a consumer.
+	toCallers, toConsumers int
+
+	offset int64 // It is that of the first record, or -1.
+	err    error
+}
+
+// listen notes who waits for the record that is about to be counted.
+func (r *recipients) listen(l *listener) {
+	r.listeners = append(r.listeners, *l)
+	r.listeners[len(r.listeners)-1].index = r.count
+	r.listenerBytes += l.memory()
+	switch {
+	case l.callback != nil:
+		r.callbacks++
+	case l.waiter != nil:
+		r.waiters++
+	}
+	switch {
+	case l.waiter != nil || l.hasCallersCallback():
+		r.toCallers++
+	case l.hold != nil:
+		r.toConsumers++
+	}
+}
+
+// memory is what a batch holds beside its buffer, and keeps until its callbacks have run.
+func (r *recipients) memory() int { return batchOverhead + r.listenerBytes }
+
+func (r *recipients) receipt(index int32) Receipt {
+	receipt := Receipt{Topic: r.topic, Partition: r.partition, Offset: -1}
+	if r.offset >= 0 {
+		receipt.Offset = r.offset + int64(index)
+	}
+	return receipt
+}
