@@ -1,0 +1,14 @@
+package broker
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+func guardDeleteGroups(c call, req *kmsg.DeleteGroupsRequest) kmsg.Response {
+	allowed, rest := c.screenGroups(opDelete, req.Groups)
+	own := *req
+	own.Groups = allowed
+	return amend(c, &own, func(resp *kmsg.DeleteGroupsResponse) {
+		for _, r := range rest {
+			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: r.item, ErrorCode: r.code})
+		}
+	})
+}

@@ -1,0 +1,19 @@
+package broker
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+func guardDescribeGroups(c call, req *kmsg.DescribeGroupsRequest) kmsg.Response {
+	allowed, rest := c.screenGroups(opDescribe, req.Groups)
+	own := *req
+	own.Groups = allowed
+	return amend(c, &own, func(resp *kmsg.DescribeGroupsResponse) {
+		for i, g := range resp.Groups {
+			c.narrow(&resp.Groups[i].AuthorizedOperations, kmsg.ACLResourceTypeGroup, g.Group)
+		}
+		for _, r := range rest {
+			g := kmsg.NewDescribeGroupsResponseGroup()
+			g.Group, g.ErrorCode = r.item, r.code
+			resp.Groups = append(resp.Groups, g)
+		}
+	})
+}

@@ -1,0 +1,22 @@
+package broker
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+func guardOffsetDelete(c call, req *kmsg.OffsetDeleteRequest) kmsg.Response {
+	if !c.group(opDelete, req.Group) {
+		return &kmsg.OffsetDeleteResponse{Version: req.Version, ErrorCode: groupDenied}
+	}
+	allowed, rest := screen(req.Topics, named(c, opRead, func(t kmsg.OffsetDeleteRequestTopic) string { return t.Topic }))
+	own := *req
+	own.Topics = allowed
+	return amend(c, &own, func(resp *kmsg.OffsetDeleteResponse) {
+		for _, r := range rest {
+			resp.Topics = append(resp.Topics, kmsg.OffsetDeleteResponseTopic{
+				Topic: r.item.Topic,
+				Partitions: each(r.item.Partitions, func(p kmsg.OffsetDeleteRequestTopicPartition) kmsg.OffsetDeleteResponseTopicPartition {
+					return kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: r.code}
+				}),
+			})
+		}
+	})
+}

@@ -1,0 +1,104 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/broker/internal/txn"
+	"github.com/ottla/ottla/internal/wire"
+	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
+)
+
+const (
+	firstProduceWithAbortable = 11
+	firstProduceThatEnlists   = 12
+	firstCommitWithAbortable  = 4
+	firstCommitThatEnlists    = 5
+
+	// markerTimeout is how long a request waits for its markers to be replicated.
+	markerTimeout = 25 * time.Second
+)
+
+// clearance says whether a transactional batch may be appended.
+type clearance struct {
+	ticket replica.Ticket
+	err    error
+}
+
+// clearBatches asks the coordinator, once, about each partition in which a request's
+// transaction has not written yet. It returns an entry for each transactional batch.
+func (n *node) clearBatches(ctx context.Context, from *caller, req *kmsg.ProduceRequest) map[*kmsg.ProduceRequestTopicPartition]*clearance {
+	if req.TransactionID == nil {
+		return nil
+	}
+	enlists := req.Version >= firstProduceThatEnlists && n.settings.transactions.Version >= bumpingTransactions
+	e := txn.Enlistment{ID: *req.TransactionID, VerifyOnly: !enlists}
+	all := map[*kmsg.ProduceRequestTopicPartition]*clearance{}
+	var asked []*clearance
+	for _, topic := range req.Topics {
+		ref := n.resolve(topicRef{topic.Topic, topic.TopicID, req.Version >= firstProduceWithIDs})
+		for i, part := range topic.Partitions {
+			p, err := n.replica(ref, part.Partition)
+			h, transactional := transactionalHeader(part.Records)
+			if !transactional || isInternal(ref.name) {
+				continue
+			}
+			c := &clearance{err: err}
+			if all[&topic.Partitions[i]] = c; err == nil {
+				c.ticket, c.err = p.Ticket(h.ProducerID, h.ProducerEpoch, h.BaseSequence)
+			}
+			switch c.ticket.FromZero = enlists; {
+			case c.err != nil || c.ticket.Open:
+			case len(asked) > 0 && (h.ProducerID != e.ProducerID || h.ProducerEpoch != e.ProducerEpoch):
+				c.err = fmt.Errorf("the batches of one request have different producer ids or epochs: %w", protocol.ErrInvalidProducerIDMapping)
+			default:
+				e.ProducerID, e.ProducerEpoch = h.ProducerID, h.ProducerEpoch
+				e.Partitions, asked = append(e.Partitions, metadata.TopicPartition{Topic: ref.name, Partition: part.Partition}), append(asked, c)
+			}
+		}
+	}
+	if len(asked) > 0 {
+		for i, code := range n.enlistPartitions(ctx, from.parking, e) {
+			asked[i].err = produceError(code, req.Version)
+		}
+	}
+	return all
+}
+
+// transactionalHeader leaves a malformed batch to the log, which says what is wrong with it.
+func transactionalHeader(data []byte) (h wire.BatchHeader, ok bool) {
+	batch, _, err := wire.NextBatch(data)
+	if err != nil || batch == nil {
+		return h, false
+	}
+	h = batch.Header()
+	return h, h.Attributes.Has(wire.Transactional) && !h.Attributes.Has(wire.Control) && h.ProducerID >= 0
+}
+
+// produceError turns the coordinator's answer into what a producer understands.
+func produceError(code protocol.Error, version int16) error {
+	switch code {
+	case 0:
+		return nil
+	case protocol.ErrProducerFenced:
+		return fmt.Errorf("the transaction's coordinator has another epoch for this producer: %w", protocol.ErrInvalidProducerEpoch)
+	case protocol.ErrTransactionAbortable:
+		if version < firstProduceWithAbortable {
+			code = protocol.ErrInvalidTxnState
+		}
+		return fmt.Errorf("the partition is not part of an open transaction of this producer: %w", code)
+	case protocol.ErrInvalidProducerIDMapping, protocol.ErrInvalidRequest:
+		return code
+	case protocol.ErrConcurrentTransactions:
+		if version >= firstProduceThatEnlists {
+			return code
+		}
+	}
+	// Producers retry this one, and know that nothing was written.
+	return fmt.Errorf("the transaction's coordinator cannot vouch for the write yet (%s): %w", code.Error(), protocol.ErrNotEnoughReplicas)
+}

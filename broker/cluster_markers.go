@@ -1,0 +1,86 @@
+package broker
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/broker/internal/txn"
+	"github.com/ottla/ottla/protocol"
+)
+
+// writeTxnMarkers appends every marker before it waits for any, so that they are replicated together.
+func (n *node) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, markerTimeout)
+	defer cancel()
+	resp := req.ResponseKind().(*kmsg.WriteTxnMarkersResponse)
+	var rest []func()
+	for _, asked := range req.Markers {
+		marker := log.Marker{
+			ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch,
+			Commit: asked.Committed, Bumped: asked.TransactionVersion >= bumpingTransactions,
+		}
+		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
+		for _, topic := range asked.Topics {
+			results := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(topic.Partitions))
+			answer.Topics = append(answer.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: results})
+			for i, index := range topic.Partitions {
+				finish, err := n.beginMarker(ctx, topic.Topic, index, marker)
+				if results[i].Partition, results[i].ErrorCode = index, errorCode(err); finish != nil {
+					rest = append(rest, func() { results[i].ErrorCode = errorCode(finish()) })
+				}
+			}
+		}
+		resp.Markers = append(resp.Markers, answer)
+	}
+	for _, finish := range rest {
+		finish()
+	}
+	return resp
+}
+
+// beginMarker does what needs no wait, and returns the rest, if there is any.
+func (n *node) beginMarker(ctx context.Context, topic string, index int32, marker log.Marker) (finish func() error, err error) {
+	if topic == txn.StateTopic {
+		return nil, protocol.ErrInvalidTopic
+	}
+	p, err := n.replica(topicRef{name: topic}, index)
+	if err == nil {
+		err = p.CheckInSync() // or each retry would add a marker
+	}
+	if err != nil {
+		return nil, err
+	}
+	if topic == offsetsTopic {
+		return func() error { return n.writeOffsetsMarker(ctx, p, index, marker) }, nil
+	}
+	appended, err := p.AppendMarker(marker)
+	if errors.Is(err, log.ErrRepeatedMarker) {
+		return nil, nil
+	}
+	if n.noteStorageError(topic, index, err); err != nil || appended.Committed {
+		return nil, err
+	}
+	return func() error { return p.AwaitAcks(ctx, appended.End, appended.LeaderEpoch) }, nil
+}
+
+// writeOffsetsMarker goes through the group coordinator, which has offsets to settle.
+func (n *node) writeOffsetsMarker(ctx context.Context, p *replica.Partition, index int32, marker log.Marker) error {
+	const repeated = protocol.ErrDuplicateSequenceNumber
+	switch code := n.groups.coordinator.WriteMarker(ctx, index, marker, func() protocol.Error {
+		if err := p.AdmitMarker(marker); !errors.Is(err, log.ErrRepeatedMarker) {
+			return replica.Code(err)
+		}
+		return repeated
+	}); code {
+	case 0, repeated:
+		return nil
+	case protocol.ErrNotCoordinator, protocol.ErrCoordinatorNotAvailable, protocol.ErrCoordinatorLoadInProgress:
+		return protocol.ErrNotLeaderOrFollower
+	default:
+		return code
+	}
+}

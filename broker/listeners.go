@@ -1,0 +1,26 @@
+package broker
+
+import "crypto/tls"
+
+// Listener says how a client in the same program reaches one of a Broker's listeners.
+type Listener struct {
+	Name string
+	// Addrs has each node's advertised address.
+	Addrs []string
+	// TLS is a client's configuration that trusts the cluster's nodes, or nil
+	// for a listener without TLS. It holds no certificate of its own.
+	TLS *tls.Config
+	// NeedsCertificate says that clients must present one.
+	NeedsCertificate bool
+	// Mechanisms are the SASL mechanisms with which clients must log in, if any.
+	Mechanisms []string
+}
+
+// Listeners returns the listeners in the order of their setting, or nil unless the broker is Running.
+func (b *Broker) Listeners() []Listener {
+	state, life := b.snapshot()
+	if state != Running {
+		return nil
+	}
+	return life.host.describeListeners()
+}
