@@ -57,7 +57,8 @@ func setCredential(user *controller.User, asked kmsg.AlterUserSCRAMCredentialsRe
 	if err != nil {
 		return err
 	}
-	if user.Credentials[mechanism], err = auth.FromSalted(mechanism, asked.Salt, asked.SaltedPassword, asked.Iterations); err != nil {
+	user.Credentials[mechanism], err = auth.FromSalted(mechanism, asked.Salt, asked.SaltedPassword, asked.Iterations)
+	if err != nil {
 		return fmt.Errorf("%w: %w", err, protocol.ErrUnacceptableCredential)
 	}
 	return nil

@@ -321,7 +321,8 @@ func (c *connection) readdress(resp kmsg.Response) {
 func (c *connection) locate(node int32, host *string, port *int32) bool {
 	b, _ := c.node.view.Broker(node)
 	at, ok := b.Listeners[c.from.listener.name]
-	if *host, *port = at.Host, at.Port; !ok {
+	*host, *port = at.Host, at.Port
+	if !ok {
 		*port = -1
 	}
 	return ok

@@ -17,13 +17,15 @@ func (n *node) createACLs(ctx context.Context, from *caller, req *kmsg.CreateACL
 			Kind: c.ResourceType, Name: c.ResourceName, Pattern: c.ResourcePatternType,
 			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 		}
-		if refusals[i] = n.checkACLRequest(b.Check()); refusals[i] == nil {
+		refusals[i] = n.checkACLRequest(b.Check())
+		if refusals[i] == nil {
 			valid = append(valid, b)
 		}
 	}
 	var failure error
 	if valid != nil {
-		if failure = n.decided(n.editor().CreateACLs(ctx, valid)); failure == nil {
+		failure = n.decided(n.editor().CreateACLs(ctx, valid))
+		if failure == nil {
 			n.logger.Info("ACLs created", "count", len(valid), "by", from.Principal)
 		}
 	}

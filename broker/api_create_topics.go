@@ -80,7 +80,10 @@ func guardCreateTopics(c call, req *kmsg.CreateTopicsRequest) kmsg.Response {
 	return amend(c, &own, func(resp *kmsg.CreateTopicsResponse) {
 		for i := range resp.Topics {
 			if t := &resp.Topics[i]; t.ErrorCode == 0 && !c.quietly().topic(opDescribeConfigs, t.Topic) {
-				t.ConfigErrorCode, t.Configs, t.NumPartitions, t.ReplicationFactor = topicDenied, nil, -1, -1
+				t.ConfigErrorCode = topicDenied
+				t.Configs = nil
+				t.NumPartitions = -1
+				t.ReplicationFactor = -1
 			}
 		}
 		for _, r := range rest {

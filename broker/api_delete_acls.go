@@ -39,7 +39,8 @@ func (n *node) deleteACLs(ctx context.Context, from *caller, req *kmsg.DeleteACL
 	deleted, err := n.editor().DeleteACLs(ctx, valid)
 	err = n.decided(err)
 	for i, result := range results {
-		if result.ErrorCode, result.ErrorMessage = errorCode(err), errorMessage(err); err != nil || deleted[i] == nil {
+		result.ErrorCode, result.ErrorMessage = errorCode(err), errorMessage(err)
+		if err != nil || deleted[i] == nil {
 			continue
 		}
 		n.logger.Info("ACLs deleted", "count", len(deleted[i]), "by", from.Principal)

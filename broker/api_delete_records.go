@@ -35,7 +35,8 @@ func (n *node) deleteRecords(ctx context.Context, _ *caller, req *kmsg.DeleteRec
 		if d.Err == nil {
 			d.Err = d.Partition.AwaitStart(ctx, d.Start) // or a failover could bring the records back
 		}
-		if answers[i].ErrorCode = errorCode(d.Err); d.Err == nil {
+		answers[i].ErrorCode = errorCode(d.Err)
+		if d.Err == nil {
 			answers[i].LowWatermark = d.Start
 		}
 	}

@@ -48,11 +48,13 @@ func (n *node) deleteTopic(ctx context.Context, asked kmsg.DeleteTopicsRequestTo
 	case byID == (asked.Topic != nil):
 		return nil, fmt.Errorf("give either a topic's name or its id: %w", protocol.ErrInvalidRequest)
 	case byID:
-		if topic = n.view.TopicByID(asked.TopicID); topic == nil {
+		topic = n.view.TopicByID(asked.TopicID)
+		if topic == nil {
 			return nil, protocol.ErrUnknownTopicID
 		}
 	default:
-		if topic = n.view.Topic(*asked.Topic); topic == nil {
+		topic = n.view.Topic(*asked.Topic)
+		if topic == nil {
 			return nil, errNoTopic(*asked.Topic)
 		}
 	}

@@ -38,7 +38,8 @@ func (n *node) describeConfigs(_ context.Context, _ *caller, req *kmsg.DescribeC
 	for _, asked := range req.Resources {
 		r := resource{asked.ResourceType, asked.ResourceName}
 		configs, err := []describedConfig(nil), errRepeated
-		if asks[r]++; asks[r] <= maxRepeats {
+		asks[r]++
+		if asks[r] <= maxRepeats {
 			configs, err = n.configsOf(r)
 		}
 		if len(asked.ConfigNames) > 0 {
@@ -201,7 +202,9 @@ func conceal(config *describedConfig) {
 	if !isSecret(config.Name) {
 		return
 	}
-	config.Value, config.IsSensitive, config.ConfigType = nil, true, kmsg.ConfigTypePassword
+	config.Value = nil
+	config.IsSensitive = true
+	config.ConfigType = kmsg.ConfigTypePassword
 	for i := range config.ConfigSynonyms {
 		config.ConfigSynonyms[i].Value = nil
 	}

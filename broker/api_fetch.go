@@ -67,7 +67,8 @@ func (t *fetchTarget) watch() {
 	if t.watching || t.partition == nil {
 		return
 	}
-	if t.watching = true; t.session.reader.isFollower() {
+	t.watching = true
+	if t.session.reader.isFollower() {
 		t.partition.WatchAppends(t)
 	} else {
 		t.partition.Watch(t)
@@ -137,13 +138,20 @@ func (c *fetchCall) find(t *fetchTarget) {
 	if partition != t.partition {
 		t.unwatch()
 	}
-	t.found, t.topic, t.partition, t.refusal = true, c.resolved.name, partition, c.refusal
+	t.found = true
+	t.topic = c.resolved.name
+	t.partition = partition
+	t.refusal = c.refusal
 	if c.id != 0 {
 		t.watch()
 	}
-	t.err, t.news, t.settled = nil, false, false
+	t.err = nil
+	t.news = false
+	t.settled = false
 	t.result = kmsg.NewFetchResponseTopicPartition()
-	t.result.Partition, t.result.ErrorCode, t.result.HighWatermark = t.want.Partition, code, -1
+	t.result.Partition = t.want.Partition
+	t.result.ErrorCode = code
+	t.result.HighWatermark = -1
 	t.result.RecordBatches = []byte{} // librdkafka cannot parse a null
 	if c.reader.consumer.Committed || code != 0 {
 		t.result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
@@ -154,7 +162,8 @@ func (c *fetchCall) find(t *fetchTarget) {
 func (c *fetchCall) read() (ready, news bool) {
 	size, maxBytes := 0, min(int(c.req.MaxBytes), c.node.settings.maxFetchBytes)
 	for _, t := range c.due() {
-		if t.release(); !t.found {
+		t.release()
+		if !t.found {
 			c.find(t)
 		}
 		// Waiting cannot add to a partition that already has more than was read.
@@ -178,8 +187,13 @@ func (t *fetchTarget) read(maxBytes int, atLeastOne bool) (more bool) {
 	} else {
 		got, t.err = t.partition.Read(f, reader.consumer)
 	}
-	t.records, t.led, t.news, t.settled = got.Records, t.led || got.Led, got.News, got.Settled
-	t.result.ErrorCode, t.result.LogStartOffset, t.result.PreferredReadReplica = errorCode(t.err), got.LogStart, got.Preferred
+	t.records = got.Records
+	t.led = t.led || got.Led
+	t.news = got.News
+	t.settled = got.Settled
+	t.result.ErrorCode = errorCode(t.err)
+	t.result.LogStartOffset = got.LogStart
+	t.result.PreferredReadReplica = got.Preferred
 	t.result.HighWatermark, t.result.LastStableOffset = got.HighWatermark, got.Stable
 	t.result.AbortedTransactions = t.result.AbortedTransactions[:0]
 	for _, a := range got.Aborted {
@@ -187,7 +201,9 @@ func (t *fetchTarget) read(maxBytes int, atLeastOne bool) (more bool) {
 	}
 	// Only a follower is told where the log lies, which spares it a ListOffsets.
 	if t.err != nil && (!reader.isFollower() || !errors.Is(t.err, protocol.ErrOffsetOutOfRange)) {
-		t.result.LogStartOffset, t.result.HighWatermark, t.result.LastStableOffset = -1, -1, -1
+		t.result.LogStartOffset = -1
+		t.result.HighWatermark = -1
+		t.result.LastStableOffset = -1
 	}
 	if got.Diverging != nil {
 		t.result.DivergingEpoch.Epoch, t.result.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End
@@ -285,8 +301,10 @@ func guardFetch(c call, req *kmsg.FetchRequest) kmsg.Response {
 
 // interceptFetch allows no session while a hook is set, so that the hook sees, and can fail, every partition.
 func (c *connection) interceptFetch(req *kmsg.FetchRequest, intercept seam.Interceptor) seam.Interceptor {
-	if c.from.mayKeepSession = intercept == nil; intercept != nil && c.from.fetchSession != nil {
-		if c.node.endSession(&c.from); isIncremental(req) {
+	c.from.mayKeepSession = intercept == nil
+	if intercept != nil && c.from.fetchSession != nil {
+		c.node.endSession(&c.from)
+		if isIncremental(req) {
 			return nil // its refusal brings a full request
 		}
 	}

@@ -54,7 +54,8 @@ func (r *fetchReply) materialise() kmsg.Response {
 	for i, t := range r.targets {
 		if t.records.Len() > 0 {
 			records, err := t.records.AppendTo(nil)
-			if r.results[i].ErrorCode = errorCode(err); err == nil {
+			r.results[i].ErrorCode = errorCode(err)
+			if err == nil {
 				r.results[i].RecordBatches = records
 			}
 		}
@@ -85,7 +86,8 @@ func (r *fetchReply) writeTo(socket io.Writer, buffer *[]byte, correlationID int
 	for _, g := range gaps {
 		out, sent = append(out, outline[sent:g.at]...), g.at
 		if g.records.Len() >= sendfileThreshold {
-			if err = flush(); err == nil {
+			err = flush()
+			if err == nil {
 				_, err = g.records.WriteTo(socket)
 			}
 		} else if out, err = g.records.AppendTo(out); err == nil && len(out)-len(outline) >= copyLimit {
@@ -95,7 +97,8 @@ func (r *fetchReply) writeTo(socket io.Writer, buffer *[]byte, correlationID int
 			return err
 		}
 	}
-	if out = append(out, outline[sent:]...); len(out) == len(outline) {
+	out = append(out, outline[sent:]...)
+	if len(out) == len(outline) {
 		return nil
 	}
 	return flush()
@@ -128,7 +131,8 @@ func (r *fetchReply) appendOutline(dst []byte) ([]byte, []gap) {
 		for i := range topic.Partitions {
 			t, result := targets[i], &topic.Partitions[i]
 			e.partitionHeader(result, r.Version)
-			if e.length(t.records.Len()); t.records.Len() > 0 {
+			e.length(t.records.Len())
+			if t.records.Len() > 0 {
 				gaps = append(gaps, gap{len(e.dst), &t.records})
 			}
 			e.partitionTags(result)

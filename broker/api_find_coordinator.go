@@ -32,7 +32,11 @@ func (n *node) findCoordinator(ctx context.Context, from *caller, req *kmsg.Find
 	}
 	if req.Version < firstBatchedFindCoordinator {
 		c := n.coordinatorOf(topic, req.CoordinatorKey, failure)
-		resp.NodeID, resp.Host, resp.Port, resp.ErrorCode, resp.ErrorMessage = c.NodeID, c.Host, c.Port, c.ErrorCode, c.ErrorMessage
+		resp.NodeID = c.NodeID
+		resp.Host = c.Host
+		resp.Port = c.Port
+		resp.ErrorCode = c.ErrorCode
+		resp.ErrorMessage = c.ErrorMessage
 	}
 	return resp
 }
@@ -42,9 +46,13 @@ func (n *node) coordinatorTopic(ctx context.Context, keyType int8) (topic string
 	var settings string
 	switch keyType {
 	case groupKey:
-		topic, settings, err = coordinator.OffsetsTopic, "offsets.topic.*", n.ensureOffsetsTopic(ctx)
+		topic = coordinator.OffsetsTopic
+		settings = "offsets.topic.*"
+		err = n.ensureOffsetsTopic(ctx)
 	case transactionKey:
-		topic, settings, err = txn.StateTopic, "transaction.state.log.*", n.ensureStateTopic(ctx)
+		topic = txn.StateTopic
+		settings = "transaction.state.log.*"
+		err = n.ensureStateTopic(ctx)
 	default: // clients would retry COORDINATOR_NOT_AVAILABLE for ever
 		return "", fmt.Errorf("this broker coordinates consumer groups and transactions, but not share groups: %w", protocol.ErrInvalidRequest)
 	}

@@ -130,7 +130,9 @@ func (n *node) describeTopic(topic *controller.Topic, req *kmsg.MetadataRequest)
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
 	for i, state := range topic.Partitions {
 		p := &described.Partitions[i]
-		p.Partition, p.Leader, p.LeaderEpoch = int32(i), state.Leader, state.LeaderEpoch
+		p.Partition = int32(i)
+		p.Leader = state.Leader
+		p.LeaderEpoch = state.LeaderEpoch
 		p.Replicas, p.ISR = slices.Clone(state.Replicas), slices.Clone(state.ISR) // a test's hook may edit them
 		if state.Leader == controller.NoNode {
 			p.ErrorCode = int16(protocol.ErrLeaderNotAvailable)
@@ -176,7 +178,9 @@ func guardMetadata(c call, req *kmsg.MetadataRequest) kmsg.Response {
 			if ref := metadataRef(r.item, req.Version); !seen[ref] {
 				seen[ref] = true
 				t := kmsg.NewMetadataResponseTopic()
-				t.Topic, t.TopicID, t.ErrorCode = r.item.Topic, ref.id, r.code
+				t.Topic = r.item.Topic
+				t.TopicID = ref.id
+				t.ErrorCode = r.code
 				resp.Topics = append(resp.Topics, t)
 			}
 		}

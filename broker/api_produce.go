@@ -69,7 +69,9 @@ func (n *node) produce(ctx context.Context, from *caller, req *kmsg.ProduceReque
 				n.failProduce(resp, ref.name, result, err)
 				continue
 			}
-			result.BaseOffset, result.LogAppendTime, result.LogStartOffset = appended.Base, appended.LogAppendTime, appended.LogStart
+			result.BaseOffset = appended.Base
+			result.LogAppendTime = appended.LogAppendTime
+			result.LogStartOffset = appended.LogStart
 			if req.Acks == acksAll && !appended.Committed {
 				waiting = append(waiting, uncommitted{p, appended, result, ref.name})
 			}
@@ -132,7 +134,9 @@ func isZstd(data []byte) bool {
 }
 
 func (n *node) failProduce(resp *kmsg.ProduceResponse, topic string, result *kmsg.ProduceResponseTopicPartition, err error) {
-	result.BaseOffset, result.LogAppendTime, result.LogStartOffset = -1, -1, -1
+	result.BaseOffset = -1
+	result.LogAppendTime = -1
+	result.LogStartOffset = -1
 	result.ErrorCode = errorCode(err)
 	if _, bare := err.(protocol.Error); !bare { //nolint:errorlint // a bare code has nothing to add
 		result.ErrorMessage = errorMessage(err)
@@ -198,7 +202,9 @@ func guardProduce(c call, req *kmsg.ProduceRequest) kmsg.Response {
 			Topic: r.item.Topic, TopicID: r.item.TopicID,
 			Partitions: each(r.item.Partitions, func(p kmsg.ProduceRequestTopicPartition) kmsg.ProduceResponseTopicPartition {
 				result := kmsg.NewProduceResponseTopicPartition()
-				result.Partition, result.ErrorCode, result.BaseOffset = p.Partition, r.code, -1
+				result.Partition = p.Partition
+				result.ErrorCode = r.code
+				result.BaseOffset = -1
 				return result
 			}),
 		})

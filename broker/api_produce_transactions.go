@@ -49,10 +49,12 @@ func (n *node) clearBatches(ctx context.Context, from *caller, req *kmsg.Produce
 				continue
 			}
 			c := &clearance{err: err}
-			if all[&topic.Partitions[i]] = c; err == nil {
+			all[&topic.Partitions[i]] = c
+			if err == nil {
 				c.ticket, c.err = p.Ticket(h.ProducerID, h.ProducerEpoch, h.BaseSequence)
 			}
-			switch c.ticket.FromZero = enlists; {
+			c.ticket.FromZero = enlists
+			switch {
 			case c.err != nil || c.ticket.Open:
 			case len(asked) > 0 && (h.ProducerID != e.ProducerID || h.ProducerEpoch != e.ProducerEpoch):
 				c.err = fmt.Errorf("the batches of one request have different producer ids or epochs: %w", protocol.ErrInvalidProducerIDMapping)

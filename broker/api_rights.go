@@ -84,7 +84,8 @@ func (r rights) cluster(op kmsg.ACLOperation) bool {
 // topicCode is 0 if the operation is allowed. An id that is not known is refused
 // here, since the handler might know it a moment later.
 func (r rights) topicCode(op kmsg.ACLOperation, ref topicRef) int16 {
-	if ref = r.node.resolve(ref); ref.byID && ref.name == "" {
+	ref = r.node.resolve(ref)
+	if ref.byID && ref.name == "" {
 		return int16(protocol.ErrUnknownTopicID)
 	}
 	return unless(r.topic(op, ref.name), topicDenied)

@@ -29,7 +29,8 @@ func (n *node) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersReq
 			answer.Topics = append(answer.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: results})
 			for i, index := range topic.Partitions {
 				finish, err := n.beginMarker(ctx, topic.Topic, index, marker)
-				if results[i].Partition, results[i].ErrorCode = index, errorCode(err); finish != nil {
+				results[i].Partition, results[i].ErrorCode = index, errorCode(err)
+				if finish != nil {
 					rest = append(rest, func() { results[i].ErrorCode = errorCode(finish()) })
 				}
 			}
@@ -61,7 +62,8 @@ func (n *node) beginMarker(ctx context.Context, topic string, index int32, marke
 	if errors.Is(err, log.ErrRepeatedMarker) {
 		return nil, nil
 	}
-	if n.noteStorageError(topic, index, err); err != nil || appended.Committed {
+	n.noteStorageError(topic, index, err)
+	if err != nil || appended.Committed {
 		return nil, err
 	}
 	return func() error { return p.AwaitAcks(ctx, appended.End, appended.LeaderEpoch) }, nil

@@ -55,7 +55,8 @@ func (ps *peers) do(ctx context.Context, id int32, req kmsg.Request, resp kmsg.R
 	if err != nil {
 		return err
 	}
-	if err = ps.exchange(ctx, c, req, resp); err != nil || !ps.keep(p, c) {
+	err = ps.exchange(ctx, c, req, resp)
+	if err != nil || !ps.keep(p, c) {
 		c.Close()
 	}
 	return err

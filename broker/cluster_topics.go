@@ -60,7 +60,8 @@ func (n *node) topicConfig(topic *controller.Topic) log.Config {
 		// Another node checked them, against its own defaults.
 		n.logger.Error("a topic's settings do not go with this node's, so the built-in defaults apply", "topic", topic.Name, "error", err)
 		builtIn := settings{log: log.DefaultConfig()}
-		if config, err = builtIn.topicDefaults(topic).WithTopicSettings(topic.Configs); err != nil {
+		config, err = builtIn.topicDefaults(topic).WithTopicSettings(topic.Configs)
+		if err != nil {
 			n.fail(fmt.Errorf("the stored settings of topic %q: %w", topic.Name, err))
 			config = builtIn.log
 			config.Delete = false // nothing may expire in the moment before the node stops

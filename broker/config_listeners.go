@@ -95,7 +95,8 @@ func endpointList(field *endpoints) parser {
 		for _, item := range splitList(value) {
 			name, address, _ := strings.Cut(item, "://")
 			e, err := parseAddress(address)
-			if e.name = strings.ToUpper(name); err != nil || name == "" || len(name) > maxHostName {
+			e.name = strings.ToUpper(name)
+			if err != nil || name == "" || len(name) > maxHostName {
 				return errors.New("it must be a list of NAME://HOST:PORT, such as PLAINTEXT://127.0.0.1:9092")
 			}
 			if field.index(e.name) >= 0 {

@@ -293,7 +293,8 @@ func (s *accessSettings) addInitialUser(name, password string) error {
 
 func (s *accessSettings) superPrincipals() (principals []string) {
 	for principal := range strings.SplitSeq(s.superUsers, ";") {
-		if principal = strings.TrimSpace(principal); principal != "" {
+		principal = strings.TrimSpace(principal)
+		if principal != "" {
 			principals = append(principals, principal)
 		}
 	}

@@ -207,7 +207,8 @@ func parseRows(rows []setting, given map[string]string) error {
 		if !ok {
 			value = row.byDefault
 		}
-		if value = strings.TrimSpace(value); value == "" && row.byDefault == "" {
+		value = strings.TrimSpace(value)
+		if value == "" && row.byDefault == "" {
 			continue
 		}
 		if err := row.parse(value); err != nil && mayHoldSecret(row.name) {
@@ -272,7 +273,8 @@ func millis(field *time.Duration, least int64) parser {
 
 func boolean(field *bool) parser {
 	return parser{kmsg.ConfigTypeBoolean, func(value string) error {
-		if *field = strings.EqualFold(value, "true"); !*field && !strings.EqualFold(value, "false") {
+		*field = strings.EqualFold(value, "true")
+		if !*field && !strings.EqualFold(value, "false") {
 			return errors.New("it must be true or false")
 		}
 		return nil
@@ -281,7 +283,8 @@ func boolean(field *bool) parser {
 
 func text(field *string) parser {
 	return parser{kmsg.ConfigTypeString, func(value string) error {
-		if *field = value; len(value) > math.MaxInt16 {
+		*field = value
+		if len(value) > math.MaxInt16 {
 			return fmt.Errorf("it must be at most %d bytes", math.MaxInt16)
 		}
 		return nil
@@ -331,7 +334,8 @@ func replicationTable(s *replica.Settings) []setting {
 		{"replica.socket.timeout.ms", "30000", millis(&s.SocketTimeout, 1)},
 		{"replica.high.watermark.checkpoint.interval.ms", "5000", millis(&s.CheckpointInterval, 1)},
 		{"replica.selector.class", "", parser{kmsg.ConfigTypeString, func(value string) error {
-			if s.RackAware = value == rackAwareSelector; !s.RackAware {
+			s.RackAware = value == rackAwareSelector
+			if !s.RackAware {
 				return errors.New("it must be " + rackAwareSelector + ", or empty to read from leaders only")
 			}
 			return nil

@@ -61,7 +61,8 @@ func (nodeLogin) Name() string { return auth.NodeMechanism }
 func (l nodeLogin) Start(context.Context, string) (sasl.Exchange, error) {
 	step := 0
 	return func(_ context.Context, answer []byte) ([]byte, bool, error) {
-		switch step++; step {
+		step++
+		switch step {
 		case 1:
 			return []byte(strconv.Itoa(int(l.from.id))), false, nil
 		case 2:

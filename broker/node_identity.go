@@ -69,7 +69,8 @@ func (n *node) settleZooKeeperIdentity() error {
 	id := n.settings.nodeID
 	switch {
 	case id == controller.NoNode && dirsNode == controller.NoNode:
-		if id, err = controller.GenerateNodeID(n.ctx, n.session); err != nil {
+		id, err = controller.GenerateNodeID(n.ctx, n.session)
+		if err != nil {
 			return err
 		}
 	case id == controller.NoNode:

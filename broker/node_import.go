@@ -57,7 +57,8 @@ func importTopics(group []*node) error {
 		case err == nil && (first.host.embedded == nil || len(group) < len(first.host.nodes)):
 			err = errors.New("topics are imported only when all nodes start in one process")
 		case err == nil:
-			if err = abortOpenTransactions(topic, unknown[name], first.host.logger); err == nil {
+			err = abortOpenTransactions(topic, unknown[name], first.host.logger)
+			if err == nil {
 				err = editor.ImportTopic(first.ctx, topic)
 			}
 		}

@@ -21,14 +21,16 @@ func (n *node) listen() error {
 	for i := range n.settings.listeners {
 		l := &listener{listenerSettings: &n.settings.listeners[i]}
 		var err error
-		if l.tlsConfig, err = n.serverTLS(l); err == nil {
+		l.tlsConfig, err = n.serverTLS(l)
+		if err == nil {
 			l.mechanisms, err = n.serverSASL(l)
 		}
 		if err != nil {
 			return fmt.Errorf("the listener %s: %w", l.name, err)
 		}
 		address := n.bindAddress(l)
-		if l.socket, err = n.bind(address); err != nil {
+		l.socket, err = n.bind(address)
+		if err != nil {
 			return fmt.Errorf("cannot serve on %s; free the port or choose another address: %w", address, err)
 		}
 		n.listeners = append(n.listeners, l)
@@ -60,7 +62,8 @@ func (n *node) bind(address string) (net.Listener, error) {
 // advertise describes the node as the others are to know it.
 func (n *node) advertise() (err error) {
 	var public ed25519.PublicKey
-	if public, n.key, err = ed25519.GenerateKey(nil); err != nil {
+	public, n.key, err = ed25519.GenerateKey(nil)
+	if err != nil {
 		return err
 	}
 	n.self = controller.Broker{ID: n.id, Rack: n.settings.rack, Listeners: map[string]controller.Address{}, Key: public}
@@ -127,7 +130,8 @@ func (h *host) verifyNode(index int, chain []*x509.Certificate) (err error) {
 	get := func(name string) string { return l.tls.given[name] }
 	options := x509.VerifyOptions{Intermediates: x509.NewCertPool()}
 	if get("ssl.truststore.location")+get("ssl.truststore.certificates") != "" {
-		if options.Roots, err = keystore.TrustStore(get).Roots(); err != nil {
+		options.Roots, err = keystore.TrustStore(get).Roots()
+		if err != nil {
 			return err
 		}
 	}
@@ -136,8 +140,10 @@ func (h *host) verifyNode(index int, chain []*x509.Certificate) (err error) {
 	}
 	err = errors.New("no node has the listener")
 	for _, peer := range nodes[0].view.Brokers() {
-		if options.DNSName = peer.Listeners[l.name].Host; options.DNSName != "" {
-			if _, err = chain[0].Verify(options); err == nil {
+		options.DNSName = peer.Listeners[l.name].Host
+		if options.DNSName != "" {
+			_, err = chain[0].Verify(options)
+			if err == nil {
 				return nil
 			}
 		}

@@ -117,7 +117,8 @@ func (n *node) follow() error {
 	m.editor = controller.NewEditor(m.session, n.view, func(context.Context) error { return n.refresh() })
 	m.editor.CheckRoom = n.checkRoom
 	return n.refreshing.take(n.ctx, func() (err error) {
-		if m.changes, err = n.view.Follow(n.ctx, m.session); err != nil {
+		m.changes, err = n.view.Follow(n.ctx, m.session)
+		if err != nil {
 			return err
 		}
 		if err := n.catchUp(); err != nil {
@@ -168,7 +169,8 @@ func (n *node) rejoin() {
 	for attempt := 0; n.ctx.Err() == nil; attempt++ {
 		var err error
 		for _, step := range []func() error{n.connect, n.enlist, func() error { return returnTogether([]*node{n}) }, n.register, n.follow} {
-			if err = step(); err != nil {
+			err = step()
+			if err != nil {
 				break
 			}
 		}

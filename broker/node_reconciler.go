@@ -148,7 +148,8 @@ func (n *node) govern(m *membership, topics []string) error {
 			if err := n.refresh(); err != nil || n.view.Controller() != controller.NoNode {
 				return err
 			}
-			if m.controller, err = m.editor.Campaign(n.ctx, n.id); errors.Is(err, store.ErrConflict) {
+			m.controller, err = m.editor.Campaign(n.ctx, n.id)
+			if errors.Is(err, store.ErrConflict) {
 				return nil
 			} else if err != nil {
 				return err

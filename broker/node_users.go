@@ -42,7 +42,8 @@ func (n *node) addInitialUsers() error {
 func saltForAll(password string) (credentials map[string]auth.Credential, err error) {
 	credentials = map[string]auth.Credential{}
 	for _, mechanism := range scramMechanisms() {
-		if credentials[mechanism], err = auth.NewCredential(mechanism, password); err != nil {
+		credentials[mechanism], err = auth.NewCredential(mechanism, password)
+		if err != nil {
 			return nil, err
 		}
 	}

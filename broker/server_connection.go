@@ -126,7 +126,8 @@ func (c *connection) serveRequest() error {
 		frame = c.takeBuffer()
 		defer c.returnBuffer(frame)
 	}
-	if *frame, err = wire.ReadFrameBody(c.reader, *frame, size); err != nil {
+	*frame, err = wire.ReadFrameBody(c.reader, *frame, size)
+	if err != nil {
 		return err
 	}
 	header, req, err := api.decode(*frame)

@@ -30,7 +30,8 @@ func (s *server) leave(from netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.node.connections.Add(-1)
-	if s.byAddress[from]--; s.byAddress[from] == 0 {
+	s.byAddress[from]--
+	if s.byAddress[from] == 0 {
 		delete(s.byAddress, from)
 	}
 }

@@ -61,7 +61,8 @@ func (n *node) serverSASL(l *listener) (map[string]mechanism, error) {
 			tokens := settings.tokens
 			if settings.validator != unsignedValidator {
 				var err error
-				if tokens.Keys, err = auth.LoadKeySet(n.ctx, settings.keySource, settings.keyMaxAge, n.logger); err != nil {
+				tokens.Keys, err = auth.LoadKeySet(n.ctx, settings.keySource, settings.keyMaxAge, n.logger)
+				if err != nil {
 					return nil, err
 				}
 			}
@@ -135,7 +136,10 @@ func (n *node) stepLogin(ctx context.Context, from *caller, message []byte) []by
 		}
 		if err == nil {
 			n.identify(from, principal, proved.Node)
-			l.due, l.conversation, l.bare, l.expires = time.Time{}, nil, false, proved.Expires
+			l.due = time.Time{}
+			l.conversation = nil
+			l.bare = false
+			l.expires = proved.Expires
 			if limit := time.Now().Add(l.maxLifetime); l.maxLifetime > 0 && (l.expires.IsZero() || limit.Before(l.expires)) {
 				l.expires = limit
 			}

@@ -24,7 +24,8 @@ func (n *node) serverTLS(l *listener) (_ *tls.Config, err error) {
 	}
 	// Without tickets, a connection cannot outlive the trust in its certificate.
 	config := &tls.Config{Certificates: []tls.Certificate{identity}, SessionTicketsDisabled: true}
-	if config.MinVersion, config.MaxVersion, err = keystore.Versions(splitList(cmp.Or(get("ssl.enabled.protocols"), defaultTLSVersions))); err != nil {
+	config.MinVersion, config.MaxVersion, err = keystore.Versions(splitList(cmp.Or(get("ssl.enabled.protocols"), defaultTLSVersions)))
+	if err != nil {
 		return nil, fmt.Errorf("ssl.enabled.protocols: %w", err)
 	}
 	if suites := splitList(get("ssl.cipher.suites")); suites != nil {
@@ -38,11 +39,13 @@ func (n *node) serverTLS(l *listener) (_ *tls.Config, err error) {
 	if l.tls.clientAuth == "none" {
 		return config, nil
 	}
-	if config.ClientCAs, err = keystore.TrustStore(get).Roots(); err != nil {
+	config.ClientCAs, err = keystore.TrustStore(get).Roots()
+	if err != nil {
 		return nil, fmt.Errorf("its trust store (ssl.truststore.*): %w", err)
 	}
 	// crypto/tls would check every certificate against ClientCAs, a node's too.
-	if config.ClientAuth = tls.RequestClientCert; l.tls.clientAuth == "required" {
+	config.ClientAuth = tls.RequestClientCert
+	if l.tls.clientAuth == "required" {
 		config.ClientAuth = tls.RequireAnyClientCert
 	}
 	config.VerifyConnection = func(state tls.ConnectionState) error {

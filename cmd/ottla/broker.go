@@ -34,7 +34,8 @@ go to standard error. Settings have Kafka's names.`,
 			if cfg.Nodes < 1 {
 				return fmt.Errorf("--nodes is %d; a cluster has at least one node", cfg.Nodes)
 			}
-			if cfg.Settings, err = loadSettings(file, overrides); err != nil {
+			cfg.Settings, err = loadSettings(file, overrides)
+			if err != nil {
 				return err
 			}
 			if zookeeper != "" {
@@ -64,7 +65,8 @@ func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err 
 	var b *broker.Broker
 	if pageCfg != nil {
 		var page *web.Server
-		if b, page, err = startWithPage(ctx, cfg, *pageCfg); err == nil {
+		b, page, err = startWithPage(ctx, cfg, *pageCfg)
+		if err == nil {
 			defer page.Close() // last, so that /readyz tells of the shutdown
 		}
 	} else if b, err = broker.New(cfg); err == nil {
@@ -73,7 +75,8 @@ func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err 
 	if err != nil {
 		return unlessInterrupted(ctx, err)
 	}
-	if _, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ",")); err == nil {
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ","))
+	if err == nil {
 		err = unlessInterrupted(ctx, b.Wait(ctx))
 	}
 	// No deadline: a large flush takes what it takes, and a second signal cuts it short.

@@ -87,8 +87,10 @@ func (s Set) AllowsSome(who Subject, op kmsg.ACLOperation, kind kmsg.ACLResource
 			continue
 		}
 		t := tally{who: who, op: op}
-		if t.count(rules); t.allowed {
-			if s.countWider(&t, kind, p.name); !t.denied {
+		t.count(rules)
+		if t.allowed {
+			s.countWider(&t, kind, p.name)
+			if !t.denied {
 				return true
 			}
 		}

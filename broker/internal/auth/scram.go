@@ -146,7 +146,8 @@ func (c *scramConversation) challenge(first string) (string, error) {
 	}
 	c.user = unescapeName(name)
 	var known bool
-	if c.credential, known = c.lookUp(c.user); !known {
+	c.credential, known = c.lookUp(c.user)
+	if !known {
 		// An unknown user fails where a wrong password does, and with the same salt each time.
 		c.credential = Credential{Salt: keyed(c.hash, c.decoyKey, c.user)[:saltSize], Iterations: MinIterations}
 	}

@@ -35,7 +35,8 @@ func ParseNameRules(text string) (rules NameRules, _ error) {
 		rule := nameRule{replacement: goReplacement(found[3]), letterCase: found[4]}
 		if found[1] != "" {
 			var err error
-			if rule.pattern, err = regexp.Compile("^(?:" + found[2] + ")$"); err != nil {
+			rule.pattern, err = regexp.Compile("^(?:" + found[2] + ")$")
+			if err != nil {
 				return nil, err
 			}
 		}

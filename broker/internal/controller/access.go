@@ -82,10 +82,12 @@ func aclKey(b acl.Binding) string {
 func (d *draft) applyAccess(entries []store.Entry) (err error) {
 	next := *d.nodes.access
 	var usersChanged bool
-	if next.acls, d.ACLsChanged, err = withEntries(next.acls, aclsDir, entries); err != nil {
+	next.acls, d.ACLsChanged, err = withEntries(next.acls, aclsDir, entries)
+	if err != nil {
 		return err
 	}
-	if next.users, usersChanged, err = withEntries(next.users, usersDir, entries); err != nil {
+	next.users, usersChanged, err = withEntries(next.users, usersDir, entries)
+	if err != nil {
 		return err
 	}
 	if d.ACLsChanged {
@@ -111,7 +113,8 @@ func withEntries[T any](known map[string]versioned[T], dir string, entries []sto
 		if err != nil {
 			return nil, false, err
 		}
-		if known[e.Key] = (versioned[T]{value, e.Version}); e.Version == store.Absent {
+		known[e.Key] = (versioned[T]{value, e.Version})
+		if e.Version == store.Absent {
 			delete(known, e.Key)
 		}
 	}

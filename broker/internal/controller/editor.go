@@ -131,7 +131,8 @@ func (e *Editor) AlterNodeSettings(ctx context.Context, scope string, edit Edit,
 		if err != nil {
 			return nil, err
 		}
-		if settings, err = edit.appliedTo(settings); err != nil || dryRun {
+		settings, err = edit.appliedTo(settings)
+		if err != nil || dryRun {
 			return nil, err
 		}
 		return []store.Op{put(key, version, settings)}, nil

@@ -84,7 +84,8 @@ func awaitAbsent(ctx context.Context, session store.Session, node int32, patienc
 			return err
 		}
 		if watch == nil {
-			if watch, err = session.Watch(ctx, brokersDir); err != nil {
+			watch, err = session.Watch(ctx, brokersDir)
+			if err != nil {
 				return err
 			}
 			continue

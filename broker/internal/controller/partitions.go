@@ -155,7 +155,8 @@ func (b *batch) add(name string, index int32, change func(*Topic, Partition) (Pa
 	default:
 		b.seen[tp] = true
 		var next Partition
-		if next, err = change(topic, topic.Partitions[index]); err == nil {
+		next, err = change(topic, topic.Partitions[index])
+		if err == nil {
 			b.ops = append(b.ops, topic.put(int(index), next))
 		}
 	}

@@ -70,7 +70,8 @@ func (p Partition) ledBy(node int32) Partition {
 func (p Partition) settled(live liveNodes, unclean bool) Partition {
 	p = p.withMoveFinished(live)
 	if inSync := p.fit(p.ISR, live); len(inSync) > 0 {
-		if p.ISR = inSync; slices.Contains(inSync, p.Leader) {
+		p.ISR = inSync
+		if slices.Contains(inSync, p.Leader) {
 			return p
 		}
 		return p.ledBy(p.firstOf(inSync))
@@ -223,7 +224,8 @@ func (p Partition) afterReturn(copies map[int32]Copy) Partition {
 // withOffline records whether a node's copy is out of reach on its disk.
 func (p Partition) withOffline(node int32, offline bool) Partition {
 	if offline != slices.Contains(p.Offline, node) {
-		if p.Offline = without(p.Offline, node); offline {
+		p.Offline = without(p.Offline, node)
+		if offline {
 			p.Offline = append(p.Offline, node)
 		}
 	}

@@ -48,7 +48,8 @@ func (e *Editor) CreateTopic(ctx context.Context, spec TopicSpec, dryRun bool) (
 		if spec.Assignment != nil {
 			want.count = len(spec.Assignment)
 		}
-		if topic.Partitions, err = e.place(spec.Name, want); err != nil || dryRun {
+		topic.Partitions, err = e.place(spec.Name, want)
+		if err != nil || dryRun {
 			return nil, err
 		}
 		return topic.putFrom(0), nil
@@ -135,7 +136,8 @@ func (e *Editor) GrowTopic(ctx context.Context, name string, total int32, assign
 // AlterTopic edits a topic's settings.
 func (e *Editor) AlterTopic(ctx context.Context, name string, edit Edit, dryRun bool) error {
 	return e.changeTopic(ctx, name, func(topic Topic) (_ []store.Op, err error) {
-		if topic.Configs, err = edit.appliedTo(topic.Configs); err != nil || dryRun {
+		topic.Configs, err = edit.appliedTo(topic.Configs)
+		if err != nil || dryRun {
 			return nil, err
 		}
 		return topic.putFrom(len(topic.Partitions)), nil
@@ -188,7 +190,8 @@ func (e *Editor) ForgetLeftovers(ctx context.Context, node int32, ids map[[16]by
 			if _, done := ids[deleted.ID]; !done || !slices.Contains(deleted.Nodes, node) {
 				continue
 			}
-			if deleted.Nodes = without(deleted.Nodes, node); len(deleted.Nodes) > 0 {
+			deleted.Nodes = without(deleted.Nodes, node)
+			if len(deleted.Nodes) > 0 {
 				ops = append(ops, put(key, deleted.version, deleted))
 			} else {
 				ops = append(ops, store.Op{Key: key, Version: deleted.version, Delete: true})

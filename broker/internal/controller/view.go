@@ -185,7 +185,8 @@ func applyNode[T any](nodes map[int32]T, name string, e store.Entry) error {
 	if err != nil {
 		return fmt.Errorf("the cluster store has the malformed key %q", e.Key)
 	}
-	if nodes[int32(id)], err = decode[T](e); e.Version == store.Absent {
+	nodes[int32(id)], err = decode[T](e)
+	if e.Version == store.Absent {
 		delete(nodes, int32(id))
 	}
 	return err
@@ -194,7 +195,8 @@ func applyNode[T any](nodes map[int32]T, name string, e store.Entry) error {
 func (d *draft) applyTombstone(e store.Entry) error {
 	deleted, err := decode[tombstone](e)
 	deleted.version, d.LeftoversChanged = e.Version, true
-	if d.nodes.deleted[e.Key] = deleted; e.Version == store.Absent {
+	d.nodes.deleted[e.Key] = deleted
+	if e.Version == store.Absent {
 		delete(d.nodes.deleted, e.Key)
 	}
 	return err

@@ -24,7 +24,9 @@ func (m *machine) listGroups(req *kmsg.ListGroupsRequest) kmsg.Response {
 		if g.consumer != nil {
 			listed.GroupType, listed.ProtocolType, listed.GroupState = "consumer", consumerProtocolType, g.consumer.state()
 		} else {
-			listed.GroupType, listed.ProtocolType, listed.GroupState = "classic", g.classic.protocolType, string(g.classic.state)
+			listed.GroupType = "classic"
+			listed.ProtocolType = g.classic.protocolType
+			listed.GroupState = string(g.classic.state)
 		}
 		if passes(req.StatesFilter, listed.GroupState) && passes(req.TypesFilter, listed.GroupType) {
 			resp.Groups = append(resp.Groups, listed)

@@ -191,7 +191,9 @@ func (m *machine) applyClassic(owner *group, r record) {
 		owner.classic = g
 	}
 	g.protocolType, g.protocol, g.leader = s.ProtocolType, text(s.Protocol), text(s.Leader)
-	g.generation, g.stateSince, g.state = s.Generation, s.CurrentStateTimestamp, empty
+	g.generation = s.Generation
+	g.stateSince = s.CurrentStateTimestamp
+	g.state = empty
 	known := g.members
 	g.members = make(map[string]*classicMember, len(s.Members))
 	for _, stored := range s.Members {

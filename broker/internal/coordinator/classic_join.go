@@ -198,7 +198,9 @@ func (m *machine) parkJoin(member *classicMember, c *call) {
 
 func (g *classicGroup) joinResponse(req kmsg.Request, to *classicMember) *kmsg.JoinGroupResponse {
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
-	resp.Generation, resp.LeaderID, resp.MemberID = g.generation, g.leader, to.id
+	resp.Generation = g.generation
+	resp.LeaderID = g.leader
+	resp.MemberID = to.id
 	resp.ProtocolType, resp.Protocol = new(g.protocolType), new(g.protocol)
 	if to.id == g.leader {
 		for _, member := range byKey(g.members) {

@@ -66,7 +66,9 @@ func (m *machine) acceptAssignment(g *classicGroup, req *kmsg.SyncGroupRequest) 
 
 func (m *machine) answerSync(g *classicGroup, member *classicMember) {
 	resp := member.syncing.Request.ResponseKind().(*kmsg.SyncGroupResponse)
-	resp.ProtocolType, resp.Protocol, resp.MemberAssignment = new(g.protocolType), new(g.protocol), member.assignment
+	resp.ProtocolType = new(g.protocolType)
+	resp.Protocol = new(g.protocol)
+	resp.MemberAssignment = member.assignment
 	m.reply(member.syncing, resp)
 	member.syncing = nil
 	m.renewSession(g, member)

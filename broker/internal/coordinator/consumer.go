@@ -110,7 +110,8 @@ func (m *machine) applyConsumerMember(g *consumerGroup, r record) {
 		member.ownership = valueOf[ownership](r)
 		g.countHolder(member, +1)
 	}
-	if member.stored.note(r); member.stored == 0 {
+	member.stored.note(r)
+	if member.stored == 0 {
 		m.timers.Stop(&member.session)
 		m.timers.Stop(&member.revocation)
 		delete(g.members, member.id)
@@ -128,7 +129,8 @@ func valueOf[T any](r record) (value T) {
 func (g *consumerGroup) countHolder(member *consumerMember, delta int) {
 	for _, set := range []partitionSet{member.assigned, member.revoking} {
 		for p := range set {
-			if g.holders[p] += delta; g.holders[p] == 0 {
+			g.holders[p] += delta
+			if g.holders[p] == 0 {
 				delete(g.holders, p)
 			}
 		}

@@ -187,7 +187,9 @@ func (m *machine) admitConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consu
 
 // succeed hands a paused static member's place to its next process, without disturbing the others.
 func (m *machine) succeed(g *consumerGroup, old *consumerMember, id string) *consumerMember {
-	said, aim, held := old.profile, old.target, old.assigned
+	said := old.profile
+	aim := old.target
+	held := old.assigned
 	m.forgetConsumer(g, old)
 	m.write(g.key(profileRecord, id), &said)
 	m.write(g.key(targetRecord, id), target(aim))
@@ -198,7 +200,9 @@ func (m *machine) succeed(g *consumerGroup, old *consumerMember, id string) *con
 // updateProfile stores what the member says of itself, and reports whether the group needs new targets for it.
 // Null means unchanged, except in a join.
 func (m *machine) updateProfile(g *consumerGroup, member *consumerMember, client Client, req *kmsg.ConsumerGroupHeartbeatRequest) bool {
-	old, next, isNew := member.profile, member.profile, !member.stored.has(profileRecord)
+	old := member.profile
+	next := member.profile
+	isNew := !member.stored.has(profileRecord)
 	if req.MemberEpoch == joinEpoch {
 		next = profile{instanceID: text(req.InstanceID)}
 	}

@@ -34,7 +34,8 @@ func (m *machine) applyOffset(g *group, r record) {
 	delete(m.pending.byKey, r.key)
 	if old := g.offsets[p]; old != nil {
 		ref := topicRef{p.topic, old.topicID}
-		if m.committed[ref]--; m.committed[ref] == 0 {
+		m.committed[ref]--
+		if m.committed[ref] == 0 {
 			delete(m.committed, ref)
 		}
 		delete(g.offsets, p)

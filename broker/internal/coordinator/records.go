@@ -166,7 +166,9 @@ func encodeBatches(records []record) []wire.Batch {
 			ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
 		}
 		if p := records[0].producer; p != nil {
-			header.Attributes, header.ProducerID, header.ProducerEpoch = wire.Transactional, p.id, p.epoch
+			header.Attributes = wire.Transactional
+			header.ProducerID = p.id
+			header.ProducerEpoch = p.epoch
 		}
 		batch.Seal(header)
 		batches, records = append(batches, batch), records[count:]
@@ -178,7 +180,8 @@ func encodeBatches(records []record) []wire.Batch {
 func decodeBatch(batch wire.Batch, yield func(record)) error {
 	header := batch.Header()
 	data, err := batch.Records(nil)
-	if err = errors.Join(batch.CheckCRC(), err); err != nil {
+	err = errors.Join(batch.CheckCRC(), err)
+	if err != nil {
 		return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
 	}
 	if header.Attributes.Has(wire.Control) {
@@ -194,11 +197,13 @@ func decodeBatch(batch wire.Batch, yield func(record)) error {
 	}
 	for range header.Count {
 		var raw wire.Record
-		if data, err = raw.Decode(data); err != nil {
+		data, err = raw.Decode(data)
+		if err != nil {
 			return fmt.Errorf("the batch at offset %d: %w", header.BaseOffset, err)
 		}
 		r := record{time: header.RecordTime(&raw), producer: writer}
-		if r.key, err = decodeKey(raw.Key); err == nil && r.key.kind != unknownRecord && raw.Value != nil {
+		r.key, err = decodeKey(raw.Key)
+		if err == nil && r.key.kind != unknownRecord && raw.Value != nil {
 			r.value, err = decodeValue(r.key.kind, raw.Value)
 		}
 		if err != nil {

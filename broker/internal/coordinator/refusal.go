@@ -65,7 +65,9 @@ func refusal(request kmsg.Request, err protocol.Error) kmsg.Response {
 
 func joinRefusal(req *kmsg.JoinGroupRequest, err protocol.Error) *kmsg.JoinGroupResponse {
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
-	resp.ErrorCode, resp.Generation, resp.MemberID = int16(err), -1, req.MemberID
+	resp.ErrorCode = int16(err)
+	resp.Generation = -1
+	resp.MemberID = req.MemberID
 	if err == protocol.ErrGroupMaxSizeReached {
 		resp.MemberID = ""
 	}

@@ -133,7 +133,8 @@ func (m *machine) applyMarker(marker *log.Marker) {
 		default:
 			waiting = slices.Delete(waiting, i, i+1)
 		}
-		if m.pending.byKey[key] = waiting; len(waiting) == 0 {
+		m.pending.byKey[key] = waiting
+		if len(waiting) == 0 {
 			delete(m.pending.byKey, key)
 		}
 	}

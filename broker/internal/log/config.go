@@ -238,7 +238,8 @@ func either(kind kmsg.ConfigType, no, yes string, place func(*Config) *bool) fie
 			return no
 		},
 		parse: func(c *Config, text string) error {
-			if *place(c) = strings.EqualFold(text, yes); !*place(c) && !strings.EqualFold(text, no) {
+			*place(c) = strings.EqualFold(text, yes)
+			if !*place(c) && !strings.EqualFold(text, no) {
 				return fmt.Errorf("use %s or %s", no, yes)
 			}
 			return nil
@@ -293,7 +294,8 @@ func compressionType() field {
 			if !c.Recompress || text == "uncompressed" {
 				return nil
 			}
-			if c.Codec, err = compress.Parse(text); err != nil || c.Codec == compress.None {
+			c.Codec, err = compress.Parse(text)
+			if err != nil || c.Codec == compress.None {
 				return errors.New("use producer, uncompressed, gzip, snappy, lz4 or zstd")
 			}
 			return nil

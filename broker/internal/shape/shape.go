@@ -69,7 +69,8 @@ func (s *skipper) length(width int64) int64 {
 		return s.uvarint() - 1
 	}
 	field := s.data
-	if s.skip(width); s.err != nil {
+	s.skip(width)
+	if s.err != nil {
 		return 0
 	}
 	if width == 2 {
@@ -79,7 +80,8 @@ func (s *skipper) length(width int64) int64 {
 }
 
 func (s *skipper) count(entries int64) int64 {
-	if s.entries += max(0, entries); s.entries > maxProduceEntries {
+	s.entries += max(0, entries)
+	if s.entries > maxProduceEntries {
 		s.err = fmt.Errorf("the request states more than %d topics and partitions", maxProduceEntries)
 	}
 	return entries

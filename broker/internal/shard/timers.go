@@ -23,7 +23,9 @@ type Timers struct {
 func (ts *Timers) Set(t *Timer, at time.Time, fire func()) {
 	ts.Stop(t)
 	ts.count++
-	t.at, t.order, t.fire = at, ts.count, fire
+	t.at = at
+	t.order = ts.count
+	t.fire = fire
 	heap.Push(&ts.queue, t)
 }
 

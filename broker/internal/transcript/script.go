@@ -281,7 +281,8 @@ func (s *Script) beat(who identity, enter bool, f fields) kmsg.Request {
 	if enter {
 		who.generation = 0
 		for key, usual := range map[string]string{"topics": "orders", "owned": "", "rebalance": "10m", "assignor": "range"} {
-			if f[key] = f.get(key, usual); slices.Contains(list(f["omit"], ","), key) {
+			f[key] = f.get(key, usual)
+			if slices.Contains(list(f["omit"], ","), key) {
 				delete(f, key)
 			}
 		}

@@ -122,7 +122,8 @@ func (e Enlistment) Codes(resp *kmsg.AddPartitionsToTxnResponse) (codes []protoc
 			}
 		}
 	}
-	if err = protocol.ErrorFor(resp.ErrorCode); err == nil && len(codes) != len(e.Partitions) {
+	err = protocol.ErrorFor(resp.ErrorCode)
+	if err == nil && len(codes) != len(e.Partitions) {
 		err = protocol.ErrMalformed
 	}
 	return codes, err

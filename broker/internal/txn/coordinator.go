@@ -55,7 +55,8 @@ type Settings struct {
 
 // Topic returns how to create the state topic in a cluster of so many nodes.
 func (s *Settings) Topic(nodes int) (partitions int32, replicationFactor int16, configs map[string]string) {
-	if replicationFactor = s.ReplicationFactor; replicationFactor == 0 {
+	replicationFactor = s.ReplicationFactor
+	if replicationFactor == 0 {
 		replicationFactor = int16(min(3, nodes))
 	}
 	configs = map[string]string{
@@ -146,7 +147,8 @@ func (c *Coordinator) route(ctx context.Context, request kmsg.Request, o order) 
 // routeWithSpare gives the machine a producer id, which it cannot fetch when it finds that it needs one.
 func (c *Coordinator) routeWithSpare(ctx context.Context, request kmsg.Request, o order) kmsg.Response {
 	var err error
-	if o.spareID, err = c.cluster.NewProducerID(ctx); err != nil {
+	o.spareID, err = c.cluster.NewProducerID(ctx)
+	if err != nil {
 		return refusal(request, protocol.ErrCoordinatorLoadInProgress)
 	}
 	return c.route(ctx, request, o)

@@ -165,7 +165,8 @@ func (m *machine) park(t *transaction, c *call) {
 		m.answer(c, protocol.ErrConcurrentTransactions)
 		return
 	}
-	if t.parked = append(t.parked, c); t.deadline.Running() {
+	t.parked = append(t.parked, c)
+	if t.deadline.Running() {
 		return
 	}
 	m.timers.Set(&t.deadline, m.now.Add(markerPatience), func() {

@@ -46,7 +46,8 @@ func (c courier) deliver(ctx context.Context, d delivery) bool {
 	pause, warned := backoff.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}, time.Now()
 	for missing, attempt := d.decision.partitions, 0; ; attempt++ {
 		var cause error
-		if missing, cause = c.try(ctx, &d, missing); len(missing) == 0 {
+		missing, cause = c.try(ctx, &d, missing)
+		if len(missing) == 0 {
 			return true
 		}
 		if time.Since(warned) >= warnAfter {

@@ -103,9 +103,14 @@ const (
 
 func (s *state) encode() []byte {
 	value := kmsg.NewTxnMetadataValue()
-	value.Version, value.ProducerID, value.ProducerEpoch, value.NextProducerID = valueVersion, s.producer.id, s.producer.epoch, s.nextID
+	value.Version = valueVersion
+	value.ProducerID = s.producer.id
+	value.ProducerEpoch = s.producer.epoch
+	value.NextProducerID = s.nextID
 	value.State, value.Topics = s.phase, byTopic[kmsg.TxnMetadataValueTopic](s.partitions)
-	value.TimeoutMillis, value.StartTimestamp, value.LastUpdateTimestamp = s.timeoutMillis, s.started, s.updated
+	value.TimeoutMillis = s.timeoutMillis
+	value.StartTimestamp = s.started
+	value.LastUpdateTimestamp = s.updated
 	if s.bumped {
 		value.ClientTransactionVersion = bumpingVersion
 	}
@@ -160,12 +165,14 @@ func (r record) batch(time int64) wire.Batch {
 func decodeBatch(batch wire.Batch, yield func(record)) error {
 	header := batch.Header()
 	data, err := batch.Records(nil)
-	if err = errors.Join(batch.CheckCRC(), err); header.Attributes.Has(wire.Control) {
+	err = errors.Join(batch.CheckCRC(), err)
+	if header.Attributes.Has(wire.Control) {
 		data = nil
 	}
 	for err == nil && len(data) > 0 {
 		var raw wire.Record
-		if data, err = raw.Decode(data); err == nil {
+		data, err = raw.Decode(data)
+		if err == nil {
 			err = decodeRecord(raw.Key, raw.Value, yield)
 		}
 	}
@@ -181,7 +188,8 @@ func decodeRecord(rawKey, value []byte, yield func(record)) (err error) {
 	}
 	var key kmsg.TxnMetadataKey
 	var s *state
-	if err = key.ReadFrom(rawKey); err == nil && value != nil {
+	err = key.ReadFrom(rawKey)
+	if err == nil && value != nil {
 		s, err = decodeState(value)
 	}
 	if err == nil {

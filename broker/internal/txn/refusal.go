@@ -13,9 +13,13 @@ func refusal(request kmsg.Request, err protocol.Error) kmsg.Response {
 	response, code := request.ResponseKind(), wireCode(request, err)
 	switch resp := response.(type) {
 	case *kmsg.InitProducerIDResponse:
-		resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = code, -1, -1
+		resp.ErrorCode = code
+		resp.ProducerID = -1
+		resp.ProducerEpoch = -1
 	case *kmsg.EndTxnResponse:
-		resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = code, -1, -1
+		resp.ErrorCode = code
+		resp.ProducerID = -1
+		resp.ProducerEpoch = -1
 	case *enlistResponse:
 		resp.ErrorCode = int16(err)
 	case *kmsg.AddOffsetsToTxnResponse:

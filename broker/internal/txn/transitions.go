@@ -100,7 +100,8 @@ func (m *machine) endTransaction(c *call, t *transaction, req *kmsg.EndTxnReques
 	switch {
 	case decided && (bumps && t.bumped && from == t.former && t.successor().epoch < maxEpoch || !bumps && code == noError):
 		// It has been decided before, by an earlier try or by the timeout.
-		if code = noError; req.Commit != t.committed() {
+		code = noError
+		if req.Commit != t.committed() {
 			code = protocol.ErrInvalidTxnState
 		}
 	case code != noError:
@@ -122,7 +123,8 @@ func (m *machine) endTransaction(c *call, t *transaction, req *kmsg.EndTxnReques
 // decide ends a transaction as its producer asks.
 func (m *machine) decide(t *transaction, commit, bump bool, spareID int64) {
 	next := t.state
-	if next.phase, next.bumped, next.former = prepareAbort, bump, nobody(); commit {
+	next.phase, next.bumped, next.former = prepareAbort, bump, nobody()
+	if commit {
 		next.phase = prepareCommit
 	}
 	if t.phase != ongoing {
@@ -142,7 +144,9 @@ func (m *machine) decide(t *transaction, commit, bump bool, spareID int64) {
 // and is open to heir, if that is anybody.
 func (m *machine) abort(t *transaction, heir producer) {
 	next := t.state
-	next.phase, next.bumped, next.former = prepareAbort, true, heir
+	next.phase = prepareAbort
+	next.bumped = true
+	next.former = heir
 	next.producer.epoch++
 	m.write(t.id, next)
 }
