@@ -14,35 +14,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 
-	"go.opentelemetry.io/otel/metric"
+	"github.com/ottla/ottla/broker/internal/config"
+	"github.com/ottla/ottla/broker/internal/node"
 )
-
-// Config describes a broker. The zero value listens on 127.0.0.1:9092 and
-// keeps nothing after it stops.
-type Config struct {
-	// Listen is the host and port to serve on. Port 0 picks a free one. It
-	// replaces the address of the first of the setting listeners, which keeps its security.
-	Listen string
-	// DataDir keeps topics, records and committed offsets across restarts.
-	// Without it they live in a temporary directory that Shutdown removes.
-	DataDir string
-	// Nodes is how many nodes to run, on consecutive ports from Listen's. Zero
-	// means 1. A DataDir can gain nodes from one start to the next, but not lose any.
-	Nodes int
-	// Settings are broker settings under Kafka's names, such as
-	// "log.retention.hours". One of Kafka's that this broker lacks is logged and
-	// ignored, unless that would weaken security or durability. Any other is an error.
-	Settings map[string]string
-	// Logger defaults to slog.Default().
-	Logger *slog.Logger `json:"-"`
-	// MeterProvider gets the broker's metrics. Nil means that nothing is measured,
-	// not the global provider. Shutdown flushes it, if it has ForceFlush, and leaves
-	// it running. Series differ only by node id, so give each cluster its own.
-	MeterProvider metric.MeterProvider `json:"-"`
-}
 
 // maxNodes is how many nodes one process runs at most. Each has a connection to every other.
 const maxNodes = 64
@@ -73,67 +49,78 @@ var ErrShutdown = errors.New("the broker was shut down")
 
 // Broker is safe for concurrent use. It can be started again after it has stopped.
 type Broker struct {
-	dataDir  string
-	settings *settings
-	logger   *slog.Logger
-	meters   metric.MeterProvider // nil if nothing is measured
+	// startHost is node.Start with the broker's configuration.
+	startHost func(ctx context.Context, progress node.Progress, allFailed func()) (host, error)
 
 	mu    sync.Mutex
 	state State
-	life  *life // the present or the last one; nil before the first Start
+	run   *run // This is the present or the last one, and nil before the first Start.
 }
 
-// life lasts from a Start to the end of the shutdown.
-type life struct {
-	stop    context.CancelCauseFunc
-	serving chan struct{} // closed once the start has succeeded
-	ended   chan struct{}
-	orders  chan func()
-	host    hostHandle // set before the state is Running
-	err     error      // set before ended is closed
+// host is a *node.Host. Go compiles all the generic code that it can reach from Broker's fields
+// again in each package that imports this one, and an interface keeps the nodes out of that reach.
+type host interface {
+	ClusterID() string
+	Nodes() []node.Status
+	Listeners() []node.Listener
+	StopNode(id int32) error
+	StartNode(id int32) error
+	Stop() error
+}
 
-	// Guarded by Broker.mu.
-	addrs         []string
-	clusterID     string
-	loaded, found int
+// run lasts from a Start to the end of the shutdown.
+type run struct {
+	stop     context.CancelCauseFunc
+	serving  chan struct{} // It is closed once the start has succeeded.
+	ended    chan struct{}
+	commands chan func() // The run's goroutine carries them out, one at a time.
+	host     host        // It is set before the state is Running.
+	err      error       // It is set before ended is closed.
+
+	loaded, found int // They are guarded by Broker.mu.
 }
 
 // New checks a configuration. It does no I/O.
-func New(config Config) (*Broker, error) {
-	if config.Nodes < 0 || config.Nodes > maxNodes {
-		return nil, fmt.Errorf("cannot run %d nodes in one process: ask for 1 to %d", config.Nodes, maxNodes)
+func New(c Config) (*Broker, error) {
+	if c.Nodes < 0 || c.Nodes > maxNodes {
+		return nil, fmt.Errorf("cannot run %d nodes in one process: ask for 1 to %d", c.Nodes, maxNodes)
 	}
-	settings, err := newSettings(config)
+	nodes, logger := max(1, c.Nodes), cmp.Or(c.Logger, slog.Default())
+	settings, err := config.Parse(config.Input{Listen: c.Listen, Nodes: nodes, Settings: c.Settings})
 	if err != nil {
 		return nil, err
 	}
-	return &Broker{dataDir: config.DataDir, settings: settings, logger: cmp.Or(config.Logger, slog.Default()), meters: config.MeterProvider}, nil
+	return &Broker{startHost: func(ctx context.Context, progress node.Progress, allFailed func()) (host, error) {
+		return node.Start(ctx, node.Config{
+			Nodes: nodes, Settings: settings, DataDir: c.DataDir, Logger: logger, Meters: c.MeterProvider, Progress: progress, AllFailed: allFailed,
+		})
+	}}, nil
 }
 
 // Start returns once the broker serves, at once if it already does. If it
 // fails, or ctx ends first, it undoes what it had done. Once it has returned,
 // ctx has no effect on the broker.
 func (b *Broker) Start(ctx context.Context) error {
-	l, ours, err := b.begin(ctx)
+	r, ours, err := b.begin(ctx)
 	if err != nil {
 		return err
 	}
 	select {
-	case <-l.serving:
+	case <-r.serving:
 		return nil
-	case <-l.ended:
-		return cmp.Or(l.err, ErrShutdown)
+	case <-r.ended:
+		return cmp.Or(r.err, ErrShutdown)
 	case <-ctx.Done():
 		if ours {
-			b.askToStop(l)
-			<-l.ended
+			b.askToStop(r)
+			<-r.ended
 		}
 		return fmt.Errorf("start the broker: %w", ctx.Err())
 	}
 }
 
-// begin returns the life that is starting or running, and whether this call began it.
-func (b *Broker) begin(ctx context.Context) (l *life, ours bool, err error) {
+// begin returns the run that is starting or running, and whether this call began it.
+func (b *Broker) begin(ctx context.Context) (r *run, ours bool, err error) {
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, false, fmt.Errorf("start the broker: %w", err)
@@ -141,54 +128,51 @@ func (b *Broker) begin(ctx context.Context) (l *life, ours bool, err error) {
 		b.mu.Lock()
 		state := b.state
 		if state == NotRunning {
-			lifeCtx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
-			b.state, b.life = Starting, &life{stop: stop, serving: make(chan struct{}), ended: make(chan struct{}), orders: make(chan func())}
-			go b.live(lifeCtx, b.life)
+			runCtx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+			b.state, b.run = Starting, &run{stop: stop, serving: make(chan struct{}), ended: make(chan struct{}), commands: make(chan func())}
+			go b.runHost(runCtx, b.run)
 		}
-		l = b.life
+		r = b.run
 		b.mu.Unlock()
 		if state != ShuttingDown {
-			return l, state == NotRunning, nil
+			return r, state == NotRunning, nil
 		}
 		select {
-		case <-l.ended:
+		case <-r.ended:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// live runs the nodes from start to stop, so that nothing else has to order the two.
-func (b *Broker) live(ctx context.Context, l *life) {
-	h := newHost(ctx, b, l.stop)
-	l.host = h
-	err := h.start(ctx, func(recovering bool, loaded, found int) {
+// runHost runs the nodes from start to stop, so that nothing else has to order the two.
+func (b *Broker) runHost(ctx context.Context, r *run) {
+	progress := func(recovering bool, loaded, found int) {
 		b.advance(func() {
-			l.loaded, l.found = loaded, found
+			r.loaded, r.found = loaded, found
 			if recovering {
 				b.state = Recovering
 			}
 		})
-	})
+	}
+	h, err := b.startHost(ctx, progress, func() { r.stop(ErrShutdown) })
 	if err == nil {
+		r.host = h
 		b.advance(func() {
-			b.state, l.addrs, l.clusterID = Running, h.addrs(), h.started()[0].clusterID
-			close(l.serving)
+			b.state = Running
+			close(r.serving)
 		})
-		l.obey(ctx)
+		r.serveCommands(ctx)
+		b.askToStop(r)
+		err = h.Stop()
+	} else if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = nil // A shutdown has interrupted the start.
 	}
-	if cause := context.Cause(ctx); cause != nil && (err == nil || errors.Is(err, context.Canceled)) {
-		err = cause
-	}
-	if errors.Is(err, ErrShutdown) {
-		err = nil
-	}
-	b.askToStop(l)
-	err = errors.Join(err, h.stop())
+	r.stop(ErrShutdown)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.state, l.err = NotRunning, err
-	close(l.ended)
+	b.state, r.err = NotRunning, err
+	close(r.ended)
 }
 
 // advance makes a change unless a shutdown has begun.
@@ -200,49 +184,49 @@ func (b *Broker) advance(change func()) {
 	}
 }
 
-func (b *Broker) askToStop(l *life) {
+func (b *Broker) askToStop(r *run) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.life == l && b.state != NotRunning {
+	if b.run == r && b.state != NotRunning {
 		b.state = ShuttingDown
 	}
-	l.stop(ErrShutdown)
+	r.stop(ErrShutdown)
 }
 
 // Shutdown closes the connections, writes everything to disk and releases the
 // port and the directories. If ctx ends first, the shutdown goes on without the
 // caller. On a broker that is not running it does nothing.
 func (b *Broker) Shutdown(ctx context.Context) error {
-	state, l := b.snapshot()
+	state, r := b.snapshot()
 	if state == NotRunning {
 		return nil
 	}
-	b.askToStop(l)
-	return l.wait(ctx)
+	b.askToStop(r)
+	return r.wait(ctx)
 }
 
 // Wait returns once the broker is not running. Its error says why, if the
 // broker failed to start, stopped by itself or could not stop cleanly.
 func (b *Broker) Wait(ctx context.Context) error {
-	if _, l := b.snapshot(); l != nil {
-		return l.wait(ctx)
+	if _, r := b.snapshot(); r != nil {
+		return r.wait(ctx)
 	}
 	return nil
 }
 
-func (l *life) wait(ctx context.Context) error {
+func (r *run) wait(ctx context.Context) error {
 	select {
-	case <-l.ended:
-		return l.err
+	case <-r.ended:
+		return r.err
 	case <-ctx.Done():
 		return fmt.Errorf("wait for the broker to stop: %w", ctx.Err())
 	}
 }
 
-func (b *Broker) snapshot() (State, *life) {
+func (b *Broker) snapshot() (State, *run) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.state, b.life
+	return b.state, b.run
 }
 
 // State returns the stage that the broker is in.
@@ -256,28 +240,26 @@ func (b *Broker) State() State {
 func (b *Broker) Progress() (done, total int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.life == nil {
+	if b.run == nil {
 		return 0, 0
 	}
-	return b.life.loaded, b.life.found
+	return b.run.loaded, b.run.found
 }
 
 // Addrs returns the address of each node on the first listener, or nil unless the broker is Running.
 func (b *Broker) Addrs() []string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.state != Running {
-		return nil
+	var addrs []string
+	for _, n := range b.Nodes() {
+		addrs = append(addrs, n.Addr)
 	}
-	return slices.Clone(b.life.addrs)
+	return addrs
 }
 
 // ClusterID returns the cluster's id, or "" unless the broker is Running.
 func (b *Broker) ClusterID() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.state != Running {
+	state, r := b.snapshot()
+	if state != Running {
 		return ""
 	}
-	return b.life.clusterID
+	return r.host.ClusterID()
 }

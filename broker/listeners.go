@@ -18,9 +18,13 @@ type Listener struct {
 
 // Listeners returns the listeners in the order of their setting, or nil unless the broker is Running.
 func (b *Broker) Listeners() []Listener {
-	state, life := b.snapshot()
+	state, r := b.snapshot()
 	if state != Running {
 		return nil
 	}
-	return life.host.describeListeners()
+	var listeners []Listener
+	for _, described := range r.host.Listeners() {
+		listeners = append(listeners, Listener(described))
+	}
+	return listeners
 }

@@ -18,56 +18,51 @@ type Node struct {
 	Ready bool
 }
 
-// hostHandle is a *host. Go compiles all the generic code that it can reach from Broker's fields
-// again in each package that imports this one, and an interface keeps the nodes out of that reach.
-type hostHandle interface {
-	describeNodes() []Node
-	describeListeners() []Listener
-	stopUnlessLast(id int32) error
-	startAndSettle(id int32) error
-}
-
 // Nodes returns the nodes of this process, or nil unless the broker is Running.
 func (b *Broker) Nodes() []Node {
-	state, l := b.snapshot()
+	state, r := b.snapshot()
 	if state != Running {
 		return nil
 	}
-	return l.host.describeNodes()
+	var nodes []Node
+	for _, status := range r.host.Nodes() {
+		nodes = append(nodes, Node(status))
+	}
+	return nodes
 }
 
 // StopNode hands a node's leaderships to the others and stops it. It refuses
 // to stop the last one that runs: that is for Shutdown. If ctx ends first, the
 // stop may go on without the caller.
 func (b *Broker) StopNode(ctx context.Context, id int32) error {
-	return b.order(ctx, "stop", id, hostHandle.stopUnlessLast)
+	return b.changeNode(ctx, "stop", id, host.StopNode)
 }
 
 // StartNode starts a stopped node again, on the address that it had. If ctx
 // ends first, the start may go on without the caller.
 func (b *Broker) StartNode(ctx context.Context, id int32) error {
-	return b.order(ctx, "start", id, hostHandle.startAndSettle)
+	return b.changeNode(ctx, "start", id, host.StartNode)
 }
 
-// order has the broker's own goroutine change a node, so that changes overlap neither each other nor the shutdown.
-func (b *Broker) order(ctx context.Context, verb string, id int32, change func(hostHandle, int32) error) (err error) {
+// changeNode has the broker's own goroutine change a node, so that changes overlap neither each other nor the shutdown.
+func (b *Broker) changeNode(ctx context.Context, verb string, id int32, change func(host, int32) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("%s node %d: %w", verb, id, err)
 		}
 	}()
-	state, l := b.snapshot()
+	state, r := b.snapshot()
 	if state != Running {
 		return errNotRunning
 	}
 	done := make(chan error, 1)
-	run := func() { done <- change(l.host, id) }
-	for orders := l.orders; ; orders = nil {
+	command := func() { done <- change(r.host, id) }
+	for commands := r.commands; ; commands = nil {
 		select {
-		case orders <- run:
+		case commands <- command:
 		case err := <-done:
 			return err
-		case <-l.ended:
+		case <-r.ended:
 			return errNotRunning
 		case <-ctx.Done():
 			return ctx.Err()
@@ -75,12 +70,12 @@ func (b *Broker) order(ctx context.Context, verb string, id int32, change func(h
 	}
 }
 
-// obey carries out orders until ctx ends.
-func (l *life) obey(ctx context.Context) {
+// serveCommands carries them out until ctx ends.
+func (r *run) serveCommands(ctx context.Context) {
 	for {
 		select {
-		case run := <-l.orders:
-			run()
+		case command := <-r.commands:
+			command()
 		case <-ctx.Done():
 			return
 		}

@@ -142,7 +142,7 @@ func TestSecretsShowNeitherInDescriptionsNorInAPrintedConfig(t *testing.T) {
 }
 
 func TestNoImplementedSettingIsListedAsKafkasAlone(t *testing.T) {
-	theirs, err := os.ReadFile("kafka_settings.txt")
+	theirs, err := os.ReadFile("internal/config/kafka_settings.txt")
 	check(t, err)
 	_, w := startRig(t)
 	both := slices.DeleteFunc(w.brokerSettings(), func(name string) bool { return !slices.Contains(strings.Fields(string(theirs)), name) })

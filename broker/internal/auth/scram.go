@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/xdg-go/scram"
 )
@@ -180,4 +181,16 @@ func (c *scramConversation) verify(final string) ([]byte, *Identity, error) {
 	}
 	signature := keyed(c.hash, c.credential.ServerKey, transcript)
 	return []byte("v=" + base64.StdEncoding.EncodeToString(signature)), &Identity{User: c.user}, nil
+}
+
+// SCRAMMechanisms returns their names in the order of their numbers on the wire, which start at 1.
+func SCRAMMechanisms() []string { return []string{SCRAMSHA256, SCRAMSHA512} }
+
+// CheckUserName refuses a name that no SCRAM user may have.
+func CheckUserName(name string) error {
+	const limit = 1024
+	if name == "" || len(name) > limit || !utf8.ValidString(name) {
+		return fmt.Errorf("a user's name is UTF-8 text of 1 to %d bytes", limit)
+	}
+	return nil
 }

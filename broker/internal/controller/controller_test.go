@@ -43,7 +43,7 @@ func join(ctx context.Context, racks ...string) (s *store.Embedded, nodes []memb
 	s = must(store.OpenEmbedded(vfs.NewMem(), "/store", slog.Default()))
 	for id, rack := range racks {
 		session, self := must(s.Connect(ctx)), controller.Broker{ID: int32(id), Rack: rack}
-		self.Epoch = must(controller.Enlist(ctx, session, self, nil))
+		self.Epoch = must(controller.ClaimEpoch(ctx, session, self, nil))
 		noError(controller.Register(ctx, session, self))
 		editor, view := controller.Snapshot(session)
 		nodes = append(nodes, member{editor, session, view})
@@ -78,11 +78,11 @@ func TestANodeWaitsOutItsOldRegistration(t *testing.T) {
 		ctx := t.Context()
 		s, nodes := join(ctx, "")
 		session := must(s.Connect(ctx))
-		if _, err := controller.Enlist(ctx, session, controller.Broker{}, time.After(time.Second)); !errors.Is(err, controller.ErrIDTaken) {
+		if _, err := controller.ClaimEpoch(ctx, session, controller.Broker{}, time.After(time.Second)); !errors.Is(err, controller.ErrIDTaken) {
 			t.Fatalf("while the id is held: %v", err)
 		}
 		time.AfterFunc(time.Minute, nodes[0].session.Close)
-		if epoch := must(controller.Enlist(ctx, session, controller.Broker{}, nil)); epoch != 2 {
+		if epoch := must(controller.ClaimEpoch(ctx, session, controller.Broker{}, nil)); epoch != 2 {
 			t.Fatalf("broker epoch %d", epoch)
 		}
 	})

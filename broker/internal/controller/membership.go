@@ -53,10 +53,10 @@ func Slots(ctx context.Context, session store.Session) (int, error) {
 // ErrIDTaken says that a live node, or the last life of this one, holds the id.
 var ErrIDTaken = errors.New("another live node has the id")
 
-// Enlist is the first step of a node's return. It gives the node a new broker
+// ClaimEpoch is the first step of a node's return. It gives the node a new broker
 // epoch, after which no leader can add it to an ISR for what it fetched before.
 // It waits for an earlier registration of the id to go until patience receives.
-func Enlist(ctx context.Context, session store.Session, node Broker, patience <-chan time.Time) (epoch int64, err error) {
+func ClaimEpoch(ctx context.Context, session store.Session, node Broker, patience <-chan time.Time) (epoch int64, err error) {
 	if err := awaitAbsent(ctx, session, node.ID, patience); err != nil {
 		return 0, err
 	}

@@ -90,7 +90,7 @@ func (s *simulation) bringBack(group ...*simNode) {
 	var ids []int32
 	for _, n := range group {
 		s.connect(n)
-		n.epoch, ids = must(controller.Enlist(s.ctx, n.session, controller.Broker{ID: n.id}, nil)), append(ids, n.id)
+		n.epoch, ids = must(controller.ClaimEpoch(s.ctx, n.session, controller.Broker{ID: n.id}, nil)), append(ids, n.id)
 	}
 	editor, _ := controller.Snapshot(group[0].session)
 	noError(editor.Return(s.ctx, ids, func(id int32, _ *controller.Topic, _ int32) controller.Copy {

@@ -65,6 +65,9 @@ const NoNode int32 = -1
 // AllNodes is the scope of the dynamic settings that apply to every node.
 const AllNodes = "default"
 
+// ScopeOf returns the scope of one node's own dynamic settings.
+func ScopeOf(node int32) string { return strconv.Itoa(int(node)) }
+
 // Broker is a live node.
 type Broker struct {
 	ID int32 `json:"id"`

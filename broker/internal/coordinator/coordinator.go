@@ -46,10 +46,10 @@ type Coordinator struct {
 	topics Topics
 }
 
-// New returns a coordinator that leads nothing yet.
-func New(settings Settings, topics Topics, logger *slog.Logger) *Coordinator {
+// New returns a coordinator that leads nothing yet. deposed is as in shard.Config.
+func New(settings Settings, topics Topics, deposed func() bool, logger *slog.Logger) *Coordinator {
 	return &Coordinator{topics: topics, Set: shard.NewSet(shard.Config[Client]{
-		Logger: logger.With("topic", OffsetsTopic), CommitTimeout: settings.commitTimeout, Refusal: refusal,
+		Logger: logger.With("topic", OffsetsTopic), CommitTimeout: settings.commitTimeout, Refusal: refusal, Deposed: deposed,
 		NewMachine: func(int32) shard.Machine[Client] { return driven{newMachine(&settings, topics, uuid.NewString)} },
 	})}
 }

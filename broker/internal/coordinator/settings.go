@@ -2,12 +2,15 @@ package coordinator
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/config/setting"
 )
 
 // Settings configure groups and the offsets topic. Start from [DefaultSettings].
@@ -35,103 +38,36 @@ type Settings struct {
 
 // DefaultSettings returns Kafka's defaults, except that a new group does not wait for more members
 // and that the offsets topic is small.
-func DefaultSettings() Settings {
-	return Settings{
-		minSession:       6 * time.Second,
-		maxSession:       30 * time.Minute,
-		classicMaxSize:   math.MaxInt32,
-		session:          45 * time.Second,
-		sessionCeiling:   math.MaxInt32 * time.Millisecond,
-		heartbeat:        5 * time.Second,
-		heartbeatCeiling: math.MaxInt32 * time.Millisecond,
-		consumerMaxSize:  math.MaxInt32,
-		assignors:        []string{uniformAssignor, rangeAssignor},
-		maxGroups:        100_000,
-		maxMetadataBytes: 4096,
-		retention:        7 * 24 * time.Hour,
-		retentionCheck:   10 * time.Minute,
-		commitTimeout:    5 * time.Second,
-		partitions:       3,
-		segmentBytes:     100 << 20,
+func DefaultSettings() (s Settings) {
+	s.Table().Reset()
+	return s
+}
+
+// Table binds the coordinator's broker settings to s.
+func (s *Settings) Table() setting.Table {
+	const most, mostText = math.MaxInt32, "2147483647"
+	return setting.Table{
+		setting.Millis("group.min.session.timeout.ms", "6000", &s.minSession, 0, most),
+		setting.Millis("group.max.session.timeout.ms", "1800000", &s.maxSession, 1, most),
+		setting.Millis("group.initial.rebalance.delay.ms", "0", &s.initialRebalanceDelay, 0, most),
+		setting.Int("group.max.size", mostText, &s.classicMaxSize, 1, most),
+		setting.Millis("group.consumer.session.timeout.ms", "45000", &s.session, 1, most),
+		setting.Millis("group.consumer.min.session.timeout.ms", "0", &s.sessionFloor, 0, most),
+		setting.Millis("group.consumer.max.session.timeout.ms", mostText, &s.sessionCeiling, 1, most),
+		setting.Millis("group.consumer.heartbeat.interval.ms", "5000", &s.heartbeat, 1, most),
+		setting.Millis("group.consumer.min.heartbeat.interval.ms", "0", &s.heartbeatFloor, 0, most),
+		setting.Millis("group.consumer.max.heartbeat.interval.ms", mostText, &s.heartbeatCeiling, 1, most),
+		setting.Int("group.consumer.max.size", mostText, &s.consumerMaxSize, 1, most),
+		setting.Func("group.consumer.assignors", uniformAssignor+","+rangeAssignor, kmsg.ConfigTypeList, s.setAssignors, nil),
+		setting.Int("max.groups.per.partition", "100000", &s.maxGroups, 1, most),
+		setting.Int("offset.metadata.max.bytes", "4096", &s.maxMetadataBytes, 0, maxStringBytes),
+		setting.Scaled("offsets.retention.minutes", "10080", &s.retention, 1, most, time.Minute),
+		setting.Millis("offsets.retention.check.interval.ms", "600000", &s.retentionCheck, 1, most),
+		setting.Millis("offsets.commit.timeout.ms", "5000", &s.commitTimeout, 1, most),
+		setting.Int("offsets.topic.num.partitions", "3", &s.partitions, 1, 10_000),
+		setting.Int("offsets.topic.replication.factor", "", &s.replicationFactor, 1, math.MaxInt16),
+		setting.Int("offsets.topic.segment.bytes", "104857600", &s.segmentBytes, 1<<20, most),
 	}
-}
-
-// Set changes the setting that has Kafka's name, and reports whether the name is one of the coordinator's.
-func (s *Settings) Set(name, value string) (known bool, err error) {
-	field, known := s.fields()[name]
-	if !known {
-		return false, nil
-	}
-	if err := field.set(strings.TrimSpace(value)); err != nil {
-		return true, fmt.Errorf("%s=%q: %w", name, value, err)
-	}
-	return true, nil
-}
-
-// Names returns those of the coordinator's settings.
-func (s *Settings) Names() []string { return slices.Sorted(maps.Keys(s.fields())) }
-
-// Values returns every setting as text, by Kafka's name.
-func (s *Settings) Values() map[string]string {
-	values := map[string]string{}
-	for name, field := range s.fields() {
-		values[name] = field.text
-	}
-	return values
-}
-
-type settingField struct {
-	text string
-	set  func(string) error
-}
-
-func (s *Settings) fields() map[string]settingField {
-	const ms = time.Millisecond
-	return map[string]settingField{
-		"group.min.session.timeout.ms":             duration(&s.minSession, 0, ms),
-		"group.max.session.timeout.ms":             duration(&s.maxSession, 1, ms),
-		"group.initial.rebalance.delay.ms":         duration(&s.initialRebalanceDelay, 0, ms),
-		"group.max.size":                           number(&s.classicMaxSize, 1, math.MaxInt32),
-		"group.consumer.session.timeout.ms":        duration(&s.session, 1, ms),
-		"group.consumer.min.session.timeout.ms":    duration(&s.sessionFloor, 1, ms),
-		"group.consumer.max.session.timeout.ms":    duration(&s.sessionCeiling, 1, ms),
-		"group.consumer.heartbeat.interval.ms":     duration(&s.heartbeat, 1, ms),
-		"group.consumer.min.heartbeat.interval.ms": duration(&s.heartbeatFloor, 1, ms),
-		"group.consumer.max.heartbeat.interval.ms": duration(&s.heartbeatCeiling, 1, ms),
-		"group.consumer.max.size":                  number(&s.consumerMaxSize, 1, math.MaxInt32),
-		"max.groups.per.partition":                 number(&s.maxGroups, 1, math.MaxInt32),
-		"group.consumer.assignors":                 {strings.Join(s.assignors, ","), s.setAssignors},
-		"offset.metadata.max.bytes":                number(&s.maxMetadataBytes, 0, maxStringBytes),
-		"offsets.retention.minutes":                duration(&s.retention, 1, time.Minute),
-		"offsets.retention.check.interval.ms":      duration(&s.retentionCheck, 1, ms),
-		"offsets.commit.timeout.ms":                duration(&s.commitTimeout, 1, ms),
-		"offsets.topic.num.partitions":             number(&s.partitions, 1, 10_000),
-		"offsets.topic.replication.factor":         number(&s.replicationFactor, 1, math.MaxInt16),
-		"offsets.topic.segment.bytes":              number(&s.segmentBytes, 1<<20, math.MaxInt32),
-	}
-}
-
-func number(field *int, least, most int) settingField {
-	return settingField{strconv.Itoa(*field), func(text string) error {
-		n, err := strconv.Atoi(text)
-		if err != nil || n < least || n > most {
-			return fmt.Errorf("want a whole number from %d to %d", least, most)
-		}
-		*field = n
-		return nil
-	}}
-}
-
-func duration(field *time.Duration, least int, unit time.Duration) settingField {
-	return settingField{strconv.FormatInt(int64(*field/unit), 10), func(text string) error {
-		var n int
-		if err := number(&n, least, math.MaxInt32).set(text); err != nil {
-			return err
-		}
-		// 2147483647 minutes, the usual way to say "for ever", is beyond a Duration.
-		*field = time.Duration(min(int64(n), math.MaxInt64/int64(unit))) * unit
-		return nil
-	}}
 }
 
 func (s *Settings) setAssignors(text string) error {
@@ -171,8 +107,8 @@ func (s *Settings) Validate() error {
 	return nil
 }
 
-// OffsetsTopic returns how to create the offsets topic in a cluster of so many nodes.
-func (s *Settings) OffsetsTopic(nodes int) (partitions int32, replicationFactor int16, configs map[string]string) {
+// Topic returns how to create the offsets topic in a cluster of so many nodes.
+func (s *Settings) Topic(nodes int) (partitions int32, replicationFactor int16, configs map[string]string) {
 	replicas := s.replicationFactor
 	if replicas == 0 {
 		replicas = min(3, nodes)

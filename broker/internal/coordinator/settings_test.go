@@ -12,8 +12,8 @@ func TestSettingsNameTheirFault(t *testing.T) {
 		"offsets.retention.minutes=2147483647":          "",
 		"group.consumer.heartbeat.interval.ms=50":       "",
 		"group.consumer.assignors=range, uniform":       "",
-		"group.max.size=0":                              `group.max.size="0": want a whole number from 1 to`,
-		"offsets.commit.timeout.ms=5s":                  "want a whole number",
+		"group.max.size=0":                              `group.max.size is "0": it must be a whole number from 1 to`,
+		"offsets.commit.timeout.ms=5s":                  "must be a whole number",
 		"offset.metadata.max.bytes=40000":               "to 32767",
 		"group.consumer.assignors=sticky":               "want uniform, range, or both",
 		"group.max.session.timeout.ms=100":              "group.min.session.timeout.ms (6000) must not be above group.max.session.timeout.ms (100)",
@@ -22,7 +22,7 @@ func TestSettingsNameTheirFault(t *testing.T) {
 	} {
 		settings := coordinator.DefaultSettings()
 		name, value, _ := strings.Cut(setting, "=")
-		known, err := settings.Set(name, value)
+		known, err := settings.Table().Has(name), settings.Table().Apply(map[string]string{name: value})
 		if err == nil {
 			err = settings.Validate()
 		}
@@ -31,7 +31,7 @@ func TestSettingsNameTheirFault(t *testing.T) {
 		}
 	}
 	settings := coordinator.DefaultSettings()
-	if known, err := settings.Set("log.dirs", "x"); known || err != nil {
+	if known, err := settings.Table().Has("log.dirs"), settings.Table().Apply(map[string]string{"log.dirs": "x"}); known || err != nil {
 		t.Errorf("another component's setting: known=%v, error %v", known, err)
 	}
 }

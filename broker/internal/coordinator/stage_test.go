@@ -34,7 +34,7 @@ func (s *memoryStage) restart() {
 	if s.Coordinator != nil {
 		s.Close()
 	}
-	s.Coordinator = coordinator.New(s.settings, &s.topics, slog.New(slog.DiscardHandler))
+	s.Coordinator = coordinator.New(s.settings, &s.topics, func() bool { return false }, slog.New(slog.DiscardHandler))
 	s.Lead(0, 0, &s.log)
 	synctest.Wait()
 }
@@ -73,7 +73,7 @@ func (s *memoryStage) Send(client string, req kmsg.Request) func() kmsg.Response
 func (s *memoryStage) Control(words []string) (answer string, ok bool) {
 	switch words[0] {
 	case "set":
-		known, err := s.settings.Set(words[1], words[2])
+		known, err := s.settings.Table().Has(words[1]), s.settings.Table().Apply(map[string]string{words[1]: words[2]})
 		if !known || err != nil {
 			s.t.Fatalf("%v: known=%v, %v", words, known, err)
 		}

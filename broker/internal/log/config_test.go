@@ -10,24 +10,31 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
+func withBrokerSettings(values map[string]string) (log.Config, error) {
+	var config log.Config
+	err := config.BrokerTable().Parse(values)
+	return config, err
+}
+
 func TestSettingsReadBackAsTheyWereSet(t *testing.T) {
 	special := map[string]string{
 		"cleanup.policy": "compact,delete", "compression.type": "lz4", "message.timestamp.type": "LogAppendTime",
 		"min.cleanable.dirty.ratio": "0.25", "unclean.leader.election.enable": "true",
 	}
-	for _, setting := range log.Settings() {
+	defaults := log.DefaultConfig()
+	for _, setting := range defaults.Table() {
 		value := special[setting.Name]
 		if value == "" {
 			value = "777"
 		}
 		config := Config(setting.Name + "=" + value)
-		wantEqual(t, setting.BrokerName, Must(log.DefaultConfig().WithBrokerSettings(map[string]string{setting.BrokerName: value})), config)
-		for _, other := range log.Settings() {
-			want := other.Value(log.DefaultConfig())
+		wantEqual(t, setting.BrokerNames[0], Must(withBrokerSettings(map[string]string{setting.BrokerNames[0]: value})), config)
+		for _, other := range config.Table() {
+			want := other.Default
 			if other.Name == setting.Name {
 				want = value
 			}
-			wantEqual(t, other.Name+" after setting "+setting.Name, other.Value(config), want)
+			wantEqual(t, other.Name+" after setting "+setting.Name, other.Value(), want)
 		}
 	}
 }
@@ -39,10 +46,10 @@ func TestFinestBrokerUnitWins(t *testing.T) {
 		want        int64
 	}{{"log.retention.hours", "-1", -1}, {"log.retention.hours", "2", 7_200_000}, {"log.retention.minutes", "1", 60_000}, {"log.retention.ms", "5", 5}} {
 		values[step.name] = step.value
-		wantEqual(t, step.name, Must(log.DefaultConfig().WithBrokerSettings(values)).RetentionMillis, step.want)
-		wantEqual(t, "known", log.IsBrokerSetting(step.name), true)
+		wantEqual(t, step.name, Must(withBrokerSettings(values)).RetentionMillis, step.want)
+		wantEqual(t, "known", new(log.Config).BrokerTable().Has(step.name), true)
 	}
-	wantEqual(t, "known", log.IsBrokerSetting("num.partitions"), false)
+	wantEqual(t, "known", new(log.Config).BrokerTable().Has("num.partitions"), false)
 }
 
 func TestBadSettingsNameTheCauseAndTheFix(t *testing.T) {
@@ -65,8 +72,8 @@ func TestBadSettingsNameTheCauseAndTheFix(t *testing.T) {
 
 func TestTheManualListsEverySetting(t *testing.T) {
 	manual := string(Must(os.ReadFile("../../../docs/storage.md")))
-	for _, setting := range log.Settings() {
-		if row := "| `" + setting.Name + "` | `" + setting.BrokerName + "`"; !strings.Contains(manual, row) {
+	for _, setting := range new(log.Config).Table() {
+		if row := "| `" + setting.Name + "` | `" + setting.BrokerNames[0] + "`"; !strings.Contains(manual, row) {
 			t.Errorf("docs/storage.md has no row %s", row)
 		}
 	}

@@ -92,15 +92,14 @@ type Config[F any] struct {
 	Refusal func(kmsg.Request, protocol.Error) kmsg.Response
 	// CommitTimeout is how long a reply waits for replication.
 	CommitTimeout time.Duration
-	Logger        *slog.Logger
+	// Deposed reports that others may have taken over every partition. After
+	// a pause a request can come before Resign does, and would read old state.
+	Deposed func() bool
+	Logger *slog.Logger
 }
 
 // Set has a shard for each partition that the node leads.
 type Set[F any] struct {
-	// Deposed, if set before the first request, reports that others may have taken over every
-	// partition. After a pause a request can come before Resign does, and would read old state.
-	Deposed func() bool
-
 	config  Config[F]
 	running sync.WaitGroup
 
@@ -174,7 +173,7 @@ func (set *Set[F]) Call(ctx context.Context, partition int32, c *Call[F]) kmsg.R
 	set.mu.RLock()
 	s := set.shards[partition]
 	set.mu.RUnlock()
-	if s == nil || set.Deposed != nil && set.Deposed() {
+	if s == nil || set.config.Deposed() {
 		return set.config.Refusal(c.Request, protocol.ErrNotCoordinator)
 	}
 	return s.serve(ctx, c)

@@ -12,8 +12,8 @@ import (
 // firstAddBetweenNodes is the first version of AddPartitionsToTxn that leaders send, for their producers.
 const firstAddBetweenNodes = 4
 
-// Enlistment asks that partitions be part of a producer's transaction.
-type Enlistment struct {
+// Verification asks that partitions be part of a producer's transaction.
+type Verification struct {
 	ID            string
 	ProducerID    int64
 	ProducerEpoch int16
@@ -22,8 +22,8 @@ type Enlistment struct {
 	VerifyOnly bool
 }
 
-// Enlist returns a code for each partition. It adds all or none.
-func (c *Coordinator) Enlist(ctx context.Context, e Enlistment) []protocol.Error {
+// Verify returns a code for each partition. It adds all or none.
+func (c *Coordinator) Verify(ctx context.Context, e Verification) []protocol.Error {
 	codes, valid := make([]protocol.Error, len(e.Partitions)), true
 	for i, tp := range e.Partitions {
 		switch {
@@ -50,7 +50,7 @@ func (c *Coordinator) Enlist(ctx context.Context, e Enlistment) []protocol.Error
 	return codes
 }
 
-// enlistRequest is an Enlistment in the shape of a call.
+// enlistRequest is an Verification in the shape of a call.
 type enlistRequest struct {
 	kmsg.AddPartitionsToTxnRequest
 	verifyOnly bool
@@ -88,13 +88,13 @@ func (c *Coordinator) AddPartitions(ctx context.Context, req *kmsg.AddPartitions
 }
 
 func (c *Coordinator) addToOne(ctx context.Context, req kmsg.Request, asked kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
-	e := Enlistment{ID: asked.TransactionalID, ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, VerifyOnly: asked.VerifyOnly}
+	e := Verification{ID: asked.TransactionalID, ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, VerifyOnly: asked.VerifyOnly}
 	for _, t := range asked.Topics {
 		for _, index := range t.Partitions {
 			e.Partitions = append(e.Partitions, metadata.TopicPartition{Topic: t.Topic, Partition: index})
 		}
 	}
-	codes, answer := c.Enlist(ctx, e), kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: e.ID}
+	codes, answer := c.Verify(ctx, e), kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: e.ID}
 	for _, t := range asked.Topics {
 		topic := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
@@ -107,14 +107,14 @@ func (c *Coordinator) addToOne(ctx context.Context, req kmsg.Request, asked kmsg
 }
 
 // Request returns the enlistment as one node sends it to another. The reply has its partitions in the same order.
-func (e Enlistment) Request() *kmsg.AddPartitionsToTxnRequest {
+func (e Verification) Request() *kmsg.AddPartitionsToTxnRequest {
 	asked := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: e.ID, ProducerID: e.ProducerID, ProducerEpoch: e.ProducerEpoch, VerifyOnly: e.VerifyOnly}
 	asked.Topics = byTopic[kmsg.AddPartitionsToTxnRequestTransactionTopic](e.Partitions)
 	return &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []kmsg.AddPartitionsToTxnRequestTransaction{asked}}
 }
 
-// Codes returns what Enlist did, given the reply to Request.
-func (e Enlistment) Codes(resp *kmsg.AddPartitionsToTxnResponse) (codes []protocol.Error, err error) {
+// Codes returns what Verify did, given the reply to Request.
+func (e Verification) Codes(resp *kmsg.AddPartitionsToTxnResponse) (codes []protocol.Error, err error) {
 	for _, answer := range resp.Transactions {
 		for _, t := range answer.Topics {
 			for _, p := range t.Partitions {

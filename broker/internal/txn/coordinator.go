@@ -21,7 +21,6 @@ import (
 	"log/slog"
 	"math"
 	"regexp"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -42,33 +41,6 @@ const (
 	maxIDBytes = math.MaxInt16
 )
 
-// Settings are the broker settings of transactions.
-type Settings struct {
-	Version           int16         // transaction.version
-	MaxTimeout        time.Duration // transaction.max.timeout.ms
-	IDExpiry          time.Duration // transactional.id.expiration.ms
-	Partitions        int32         // transaction.state.log.num.partitions
-	ReplicationFactor int16         // transaction.state.log.replication.factor; 0 for up to three
-	MinInSync         int16         // transaction.state.log.min.isr; 0 for the default of other topics
-	SegmentBytes      int           // transaction.state.log.segment.bytes
-}
-
-// Topic returns how to create the state topic in a cluster of so many nodes.
-func (s *Settings) Topic(nodes int) (partitions int32, replicationFactor int16, configs map[string]string) {
-	replicationFactor = s.ReplicationFactor
-	if replicationFactor == 0 {
-		replicationFactor = int16(min(3, nodes))
-	}
-	configs = map[string]string{
-		"cleanup.policy": "compact", "compression.type": "uncompressed", "unclean.leader.election.enable": "false",
-		"segment.bytes": strconv.Itoa(s.SegmentBytes), "max.message.bytes": strconv.Itoa(64 << 20),
-	}
-	if s.MinInSync > 0 {
-		configs["min.insync.replicas"] = strconv.Itoa(int(s.MinInSync))
-	}
-	return s.Partitions, replicationFactor, configs
-}
-
 // Cluster is the rest of the cluster, safe for concurrent use.
 type Cluster interface {
 	// Partitions returns how many a topic has, or 0. Like Leader it does no I/O, and is no older than the leadership given to Lead.
@@ -88,11 +60,11 @@ type Coordinator struct {
 	cluster  Cluster
 }
 
-// New returns a coordinator that leads nothing yet.
-func New(settings Settings, cluster Cluster, logger *slog.Logger) *Coordinator {
+// New returns a coordinator that leads nothing yet. deposed is as in shard.Config.
+func New(settings Settings, cluster Cluster, deposed func() bool, logger *slog.Logger) *Coordinator {
 	logger = logger.With("topic", StateTopic)
 	return &Coordinator{settings: settings, cluster: cluster, Set: shard.NewSet(shard.Config[order]{
-		Logger: logger, CommitTimeout: commitTimeout, Refusal: refusal,
+		Logger: logger, CommitTimeout: commitTimeout, Refusal: refusal, Deposed: deposed,
 		NewMachine: func(leaderEpoch int32) shard.Machine[order] {
 			return driven{newMachine(settings.IDExpiry, leaderEpoch), courier{cluster, logger}}
 		},
@@ -105,10 +77,13 @@ type driven struct {
 	courier courier
 }
 
-func (d driven) Replay(batch wire.Batch) error            { return decodeBatch(batch, d.apply) }
-func (d driven) Deadline() (time.Time, bool)              { return d.timers.Next() }
+func (d driven) Replay(batch wire.Batch) error { return decodeBatch(batch, d.apply) }
+
+func (d driven) Deadline() (time.Time, bool) { return d.timers.Next() }
+
 func (d driven) Resume(now time.Time) shard.Output[order] { return d.encode(now, d.resume(now)) }
-func (d driven) Tick(now time.Time) shard.Output[order]   { return d.encode(now, d.tick(now)) }
+
+func (d driven) Tick(now time.Time) shard.Output[order] { return d.encode(now, d.tick(now)) }
 
 // TopicsChanged has nothing to do: couriers skip a partition that has gone.
 func (d driven) TopicsChanged(time.Time) shard.Output[order] { return shard.Output[order]{} }

@@ -21,7 +21,7 @@ type plant struct {
 
 func plants() []plant {
 	return []plant{{
-		"acknowledging before replication", "broker/api_produce.go",
+		"acknowledging before replication", "broker/internal/api/produce.go",
 		"req.Acks == acksAll && !appended.Committed", "req.Acks == acksAll && !appended.Committed && !PLANTED", lost,
 	}, {
 		"no sequence check", "broker/internal/log/producers.go",

@@ -1,0 +1,99 @@
+// Package api answers Kafka's requests. Each API has a file with its versions, traits, guard, handler
+// and refusal, and registers itself from there. So adding an API touches no other file here.
+//
+// A handler is built with the few [Services] that it uses, and knows nothing of ACLs: see guard.go.
+package api
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/broker/internal/cluster"
+	"github.com/ottla/ottla/broker/internal/coordinator"
+	"github.com/ottla/ottla/broker/internal/logdir"
+	"github.com/ottla/ottla/broker/internal/metrics"
+	"github.com/ottla/ottla/broker/internal/server"
+)
+
+// Services is all that a node offers to handlers. No handler keeps the whole of it.
+type Services struct {
+	cluster.Env
+	ClusterID    string
+	Coordinators *cluster.Coordinators
+	Logs         *logdir.Manager
+	Metrics      *metrics.Node
+	// InOneProcess says that the whole cluster runs in this process.
+	InOneProcess bool
+	// FinishDeletions removes the files of deleted topics.
+	FinishDeletions func()
+
+	authorizer *authorizer // It is nil if ACLs are not enforced.
+	rows       []row       // They are complete before the first request.
+}
+
+// row is all that the broker knows of one API.
+type row struct {
+	server.API
+	guard func(call, kmsg.Request) kmsg.Response
+	// advertisedOldest is what ApiVersions gives as the oldest version.
+	advertisedOldest int16
+}
+
+// registry has a function for each API that makes its row for a node. Only init functions add to it.
+var registry []func(*Services) row
+
+func register(makeRow func(*Services) row) { registry = append(registry, makeRow) }
+
+// serves returns the row of the API whose request is R. Listing a version promises its behaviour.
+func serves[R kmsg.Request](oldest, newest int16, guard func(call, R) kmsg.Response, handle func(context.Context, *server.Client, R) kmsg.Response) row {
+	var none R // Key does not read its receiver.
+	return row{
+		API: server.API{
+			Key: kmsg.Key(none.Key()), Oldest: oldest, Newest: newest,
+			Serve: func(ctx context.Context, from *server.Client, req kmsg.Request) kmsg.Response {
+				return handle(ctx, from, req.(R))
+			},
+		},
+		guard:            func(c call, req kmsg.Request) kmsg.Response { return guard(c, req.(R)) },
+		advertisedOldest: oldest,
+	}
+}
+
+// servesGroups is serves for a request that the group coordinator answers.
+func servesGroups[R kmsg.Request](s *Services, oldest, newest int16, guard func(call, R) kmsg.Response) row {
+	groups, authorizer := s.Coordinators.Groups, s.authorizer
+	return serves(oldest, newest, guard, func(ctx context.Context, from *server.Client, req R) kmsg.Response {
+		return groups.Serve(ctx, coordinator.Client{ID: from.ID, Host: "/" + from.Host, MayDescribe: authorizer.visibleTopics(from)}, req)
+	})
+}
+
+// forAnyClient adapts a handler that does not care who asks.
+func forAnyClient[R kmsg.Request](handle func(context.Context, R) kmsg.Response) func(context.Context, *server.Client, R) kmsg.Response {
+	return func(ctx context.Context, _ *server.Client, req R) kmsg.Response { return handle(ctx, req) }
+}
+
+func (r row) with(traits server.Traits) row {
+	r.Traits = traits
+	return r
+}
+
+// smallRequestBytes bounds the requests of APIs that carry no list of any length.
+const smallRequestBytes = 256 << 10
+
+// Table returns every API for one node's server, in the order of their keys.
+func Table(s *Services) []server.API {
+	s.authorizer = newAuthorizer(s)
+	for _, makeRow := range registry {
+		s.rows = append(s.rows, makeRow(s))
+	}
+	slices.SortFunc(s.rows, func(a, b row) int { return cmp.Compare(a.Key, b.Key) })
+	return each(s.rows, func(r row) server.API {
+		if s.authorizer != nil {
+			r.Serve = guarded(s.authorizer, r)
+		}
+		return r.API
+	})
+}

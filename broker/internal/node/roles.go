@@ -1,0 +1,93 @@
+package node
+
+import (
+	"fmt"
+
+	"github.com/ottla/ottla/broker/internal/cluster"
+	"github.com/ottla/ottla/broker/internal/config"
+	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/metrics"
+	"github.com/ottla/ottla/broker/internal/replica"
+)
+
+// roles makes a node's replicas, coordinators and settings follow the cluster's state.
+// The methods apply and resign need the membership's refreshing lock.
+type roles struct {
+	lifetime
+	id           int32
+	view         *controller.View
+	settings     *config.Live
+	storage      *storage
+	replicas     *replica.Manager
+	topics       *cluster.Topics
+	coordinators *cluster.Coordinators
+	sensors      *metrics.Node
+	pending      *pendingChanges
+
+	started bool // The first change, which has all that there is, has been applied.
+}
+
+// apply publishes a change only once the replicas are ready for it, so that no client hears of a partition before it is served.
+func (r *roles) apply(delta controller.Delta) error {
+	atStart := !r.started
+	r.started = true
+	for _, topic := range delta.Deleted {
+		if err := r.replicas.Remove(topic); err != nil {
+			r.storage.filesLeft.Store(true)
+			r.logger.Error("could not delete a topic's files; the next start tries again", "topic", topic.Name, "error", err)
+		}
+		r.sensors.Forget(topic.Name)
+	}
+	if delta.SettingsChanged {
+		if err := r.settings.Update(delta.NodeSettings(controller.AllNodes), delta.NodeSettings(controller.ScopeOf(r.id))); err != nil {
+			return fmt.Errorf("the dynamic settings in the cluster store: %w", err)
+		}
+		r.scheduler.Resize(r.settings.Current().BackgroundThreads)
+	}
+	r.applyTopics(delta.Changed, atStart)
+	r.view.Publish(delta)
+	r.replicas.SetBrokers(r.view.Brokers())
+	r.coordinators.Apply(delta)
+	if delta.SettingsChanged && !atStart {
+		r.applyTopics(r.view.Topics(), false)
+	}
+	r.pending.add(delta)
+	return nil
+}
+
+func (r *roles) applyTopics(topics []*controller.Topic, atStart bool) {
+	for _, topic := range topics {
+		r.replicas.Apply(topic, r.topics.Config(topic), atStart)
+	}
+}
+
+// resign gives up every leadership, without waiting to hear who has it now.
+func (r *roles) resign() error {
+	var led []*controller.Topic
+	for _, topic := range r.view.Topics() {
+		if resigned := topic.WithoutLeader(r.id); resigned != nil {
+			led = append(led, resigned)
+		}
+	}
+	r.applyTopics(led, false)
+	r.coordinators.Apply(controller.Delta{Changed: led})
+	return nil
+}
+
+// watchStorage takes the replicas of each failed log directory offline, and stops the node when it has none left.
+func (r *roles) watchStorage() {
+	for {
+		select {
+		case failed := <-r.storage.failures:
+			for _, tp := range failed.partitions {
+				r.replicas.SetOffline(tp, fmt.Errorf("log directory %s is offline: %w", failed.dir, failed.cause))
+			}
+			r.pending.addAll()
+			if r.storage.offlineDirs() == len(r.storage.logs.Dirs()) {
+				r.fail(fmt.Errorf("every log directory has failed, last %s: %w", failed.dir, failed.cause))
+			}
+		case <-r.ctx.Done():
+			return
+		}
+	}
+}
