@@ -70,7 +70,7 @@ func (b *Broker) changeNode(ctx context.Context, verb string, id int32, change f
 	}
 }
 
-// serveCommands carries them out until ctx ends.
+// serveCommands runs each command that arrives until ctx ends.
 func (r *run) serveCommands(ctx context.Context) {
 	for {
 		select {

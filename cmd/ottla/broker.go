@@ -67,10 +67,13 @@ func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err 
 		var page *web.Server
 		b, page, err = startWithPage(ctx, cfg, *pageCfg)
 		if err == nil {
-			defer page.Close() // last, so that /readyz tells of the shutdown
+			defer page.Close() // It closes last, so that /readyz tells of the shutdown.
 		}
-	} else if b, err = broker.New(cfg); err == nil {
-		err = b.Start(ctx)
+	} else {
+		b, err = broker.New(cfg)
+		if err == nil {
+			err = b.Start(ctx)
+		}
 	}
 	if err != nil {
 		return unlessInterrupted(ctx, err)
@@ -79,7 +82,7 @@ func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err 
 	if err == nil {
 		err = unlessInterrupted(ctx, b.Wait(ctx))
 	}
-	// No deadline: a large flush takes what it takes, and a second signal cuts it short.
+	// There is no deadline, as a large flush takes what it takes, and a second signal cuts it short.
 	if stopErr := b.Shutdown(context.WithoutCancel(ctx)); !errors.Is(err, stopErr) {
 		err = errors.Join(err, stopErr)
 	}

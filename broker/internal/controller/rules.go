@@ -282,7 +282,9 @@ func (p Partition) dropping(nodes []int32, live liveNodes) (Partition, bool) {
 	if len(nodes) > 0 && len(successors) == 0 {
 		return p, false
 	}
-	p.Replicas, p.ISR, p.Offline = without(p.Replicas, nodes...), without(p.ISR, nodes...), without(p.Offline, nodes...)
+	p.Replicas = without(p.Replicas, nodes...)
+	p.ISR = without(p.ISR, nodes...)
+	p.Offline = without(p.Offline, nodes...)
 	p.Adding, p.Removing = without(p.Adding, nodes...), without(p.Removing, nodes...)
 	p.Excused = slices.DeleteFunc(slices.Clone(p.Excused), func(e Excused) bool { return slices.Contains(nodes, e.Node) })
 	if slices.Contains(nodes, p.Leader) {

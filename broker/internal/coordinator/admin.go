@@ -22,7 +22,9 @@ func (m *machine) listGroups(req *kmsg.ListGroupsRequest) kmsg.Response {
 	for _, g := range byKey(m.groups) {
 		listed := kmsg.ListGroupsResponseGroup{Group: g.id}
 		if g.consumer != nil {
-			listed.GroupType, listed.ProtocolType, listed.GroupState = "consumer", consumerProtocolType, g.consumer.state()
+			listed.GroupType = "consumer"
+			listed.ProtocolType = consumerProtocolType
+			listed.GroupState = g.consumer.state()
 		} else {
 			listed.GroupType = "classic"
 			listed.ProtocolType = g.classic.protocolType

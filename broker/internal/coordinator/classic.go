@@ -190,7 +190,9 @@ func (m *machine) applyClassic(owner *group, r record) {
 		g = newClassicGroup(owner.id)
 		owner.classic = g
 	}
-	g.protocolType, g.protocol, g.leader = s.ProtocolType, text(s.Protocol), text(s.Leader)
+	g.protocolType = s.ProtocolType
+	g.protocol = text(s.Protocol)
+	g.leader = text(s.Leader)
 	g.generation = s.Generation
 	g.stateSince = s.CurrentStateTimestamp
 	g.state = empty

@@ -99,7 +99,9 @@ func decodeConsumerValue(kind recordKind, data []byte) (recordValue, error) {
 		for range r.length() {
 			p.topics = append(p.topics, r.string())
 		}
-		p.pattern, p.rebalanceTimeoutMillis, p.assignor = r.string(), r.int32(), r.string()
+		p.pattern = r.string()
+		p.rebalanceTimeoutMillis = r.int32()
+		p.assignor = r.string()
 		value = p
 	default:
 		value = &ownership{

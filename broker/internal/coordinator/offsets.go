@@ -186,7 +186,9 @@ func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, stable b
 				continue
 			} else if offset != nil {
 				shown[offset] = true
-				p.Offset, p.LeaderEpoch, *p.Metadata = offset.offset, offset.leaderEpoch, offset.metadata
+				p.Offset = offset.offset
+				p.LeaderEpoch = offset.leaderEpoch
+				*p.Metadata = offset.metadata
 			}
 			topic.Partitions = append(topic.Partitions, p)
 		}

@@ -79,7 +79,10 @@ func decodeKey(data []byte) (recordKey, error) {
 	k := recordKey{kind: recordKind(r.int16())}
 	switch k.kind {
 	case legacyOffsetRecord, offsetRecord:
-		k.kind, k.group, k.name, k.partition = offsetRecord, r.plainString(), r.plainString(), r.int32()
+		k.kind = offsetRecord
+		k.group = r.plainString()
+		k.name = r.plainString()
+		k.partition = r.int32()
 	case profileRecord, targetRecord, ownershipRecord:
 		k.group, k.name = r.plainString(), r.plainString()
 	case classicGroupRecord, groupEpochRecord, targetEpochRecord:

@@ -25,7 +25,8 @@ func (e *Env) admit(data []byte, config *Config, now int64) (wire.Batch, wire.Ba
 	}
 	received := h
 	h.Attributes &^= wire.LogAppendTime // the topic decides that
-	if h.MaxTime, err = checkRecords(records, &h, config, now); err != nil {
+	h.MaxTime, err = checkRecords(records, &h, config, now)
+	if err != nil {
 		return nil, h, err
 	}
 	if config.LogAppendTime {
@@ -33,7 +34,8 @@ func (e *Env) admit(data []byte, config *Config, now int64) (wire.Batch, wire.Ba
 	}
 	if config.Recompress && config.Codec != h.Attributes.Codec() {
 		h.Attributes = withCodec(h.Attributes, config.Codec)
-		if batch, err = e.encodeBatch(nil, &h, records); err == nil {
+		batch, err = e.encodeBatch(nil, &h, records)
+		if err == nil {
 			err = checkSize(batch, config)
 		}
 		return batch, h, err
@@ -98,7 +100,8 @@ func checkRecords(records []byte, h *wire.BatchHeader, config *Config, now int64
 	maxTime = noTime
 	var record wire.Record
 	for i := range h.Count {
-		if records, err = record.Decode(records); err != nil {
+		records, err = record.Decode(records)
+		if err != nil {
 			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has lengths that do not fit its bytes")
 		}
 		time := h.BaseTime + record.TimeDelta
@@ -157,8 +160,11 @@ func (e *Env) encodeBatch(buffer []byte, h *wire.BatchHeader, records []byte) (b
 	batch = append(buffer[:0], make([]byte, wire.BatchHeaderSize)...)
 	if codec := h.Attributes.Codec(); codec == compress.None {
 		batch = append(batch, records...)
-	} else if batch, err = e.compress(codec, batch, records); err != nil {
-		return nil, refusalOf(err)
+	} else {
+		batch, err = e.compress(codec, batch, records)
+		if err != nil {
+			return nil, refusalOf(err)
+		}
 	}
 	batch.Seal(*h)
 	return batch, nil
@@ -167,7 +173,8 @@ func (e *Env) encodeBatch(buffer []byte, h *wire.BatchHeader, records []byte) (b
 func (e *Env) compress(codec compress.Codec, dst, src []byte) (_ []byte, err error) {
 	compressor := e.compressors[codec].Load()
 	if compressor == nil {
-		if compressor, err = compress.NewCompressor(codec, 0); err != nil {
+		compressor, err = compress.NewCompressor(codec, 0)
+		if err != nil {
 			return nil, err
 		}
 		e.compressors[codec].Store(compressor)

@@ -14,9 +14,17 @@ const maxProduceEntries = 200_000
 // be 100 MiB, and kmsg sizes arrays from their stated counts, so only a request
 // that holds what it states, and not too much of it, may reach kmsg.
 func CheckProduce(body []byte, version int16) error {
-	const firstFlexible, firstWithIDs, acksAndTimeout, topicIDSize, partitionIndex = 9, 13, 6, 16, 4
+	const (
+		firstFlexible = 9
+		firstWithIDs  = 13
+
+		// These are sizes in bytes.
+		acksAndTimeout = 6
+		topicIDSize    = 16
+		partitionIndex = 4
+	)
 	s := skipper{data: body, flexible: version >= firstFlexible}
-	s.skip(s.length(2)) // transactional id
+	s.skip(s.length(2)) // This is the transactional id.
 	s.skip(acksAndTimeout)
 	for topics := s.count(s.length(4)); topics > 0 && s.err == nil; topics-- {
 		if version >= firstWithIDs {

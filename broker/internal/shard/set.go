@@ -95,7 +95,7 @@ type Config[F any] struct {
 	// Deposed reports that others may have taken over every partition. After
 	// a pause a request can come before Resign does, and would read old state.
 	Deposed func() bool
-	Logger *slog.Logger
+	Logger  *slog.Logger
 }
 
 // Set has a shard for each partition that the node leads.

@@ -68,7 +68,9 @@ func (m *machine) addPartitions(c *call, t *transaction) {
 	case slices.ContainsFunc(c.From.partitions, func(tp metadata.TopicPartition) bool { return !t.has(tp) }):
 		next := t.state
 		if t.phase != ongoing {
-			next.phase, next.started, next.partitions = ongoing, m.now.UnixMilli(), nil
+			next.phase = ongoing
+			next.started = m.now.UnixMilli()
+			next.partitions = nil
 		}
 		next.partitions = slices.Concat(next.partitions, c.From.partitions)
 		slices.SortFunc(next.partitions, comparePartitions)
@@ -123,7 +125,9 @@ func (m *machine) endTransaction(c *call, t *transaction, req *kmsg.EndTxnReques
 // decide ends a transaction as its producer asks.
 func (m *machine) decide(t *transaction, commit, bump bool, spareID int64) {
 	next := t.state
-	next.phase, next.bumped, next.former = prepareAbort, bump, nobody()
+	next.phase = prepareAbort
+	next.bumped = bump
+	next.former = nobody()
 	if commit {
 		next.phase = prepareCommit
 	}
@@ -153,7 +157,10 @@ func (m *machine) abort(t *transaction, heir producer) {
 
 func (m *machine) complete(t *transaction) {
 	next := t.state
-	next.phase, next.partitions, next.producer, next.nextID = completeAbort, nil, t.successor(), -1
+	next.phase = completeAbort
+	next.partitions = nil
+	next.producer = t.successor()
+	next.nextID = -1
 	if t.committed() {
 		next.phase = completeCommit
 	}

@@ -13,8 +13,7 @@ import (
 
 // notYetChecked lists the files and directories that still have packed statements. It may only shrink.
 var notYetChecked = []string{
-	"broker",
-	"cmd/ottla/broker.go",
+	"broker/brokertest",
 	"compress",
 	"consumer",
 	"group",

@@ -73,11 +73,15 @@ func Float(name, byDefault string, field *float64, least, most float64) Setting 
 	}, func() string { return strconv.FormatFloat(*field, 'f', -1, 64) })
 }
 
-// Bool is true or false.
+// Bool is true or false, in any case of letters.
 func Bool(name, byDefault string, field *bool) Setting {
-	s := Either(name, byDefault, field, "false", "true")
-	s.Type = kmsg.ConfigTypeBoolean
-	return s
+	return Func(name, byDefault, kmsg.ConfigTypeBoolean, func(text string) error {
+		if !strings.EqualFold(text, "true") && !strings.EqualFold(text, "false") {
+			return errors.New("it must be true or false")
+		}
+		*field = strings.EqualFold(text, "true")
+		return nil
+	}, func() string { return strconv.FormatBool(*field) })
 }
 
 // Either is one of two words, in any case of letters. The field is true for the second.
