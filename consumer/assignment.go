@@ -10,8 +10,12 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/handlers"
+	"github.com/ottla/ottla/consumer/internal/ledger"
+	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/protocol"
 )
 
 const noOffset = -1
@@ -22,25 +26,32 @@ type tenure struct {
 	*fetch.Partition
 	grant uint64 // the group's name for the tenure, or 0 if no group gave it
 
-	ended     atomic.Bool
-	committed atomic.Int64
+	lost  *atomic.Bool // set as soon as the member knows of the loss
+	ended atomic.Bool
 
 	// The reader's own.
 	leaving      bool
 	missingSince time.Time
 
 	committedPart uint64 // the newest part committed; Consumer.committing guards it
+	retryWarnings backoff.Throttle
 
 	// Consumer.mu guards these.
-	lent     *part
-	progress *progress // of Run
-	problem  error     // what Run is retrying or stuck on
+	ledger  ledger.Ledger
+	topicID metadata.TopicID    // of the last chunk that was taken
+	missed  int64               // see PartitionStatus
+	lent    *part               // of Poll
+	work    *handlers.Partition // of Run, which alone changes it
 }
+
+// Lost reports that the partition may have another owner, even before the reader has heard.
+func (t *tenure) Lost() bool { return t.lost.Load() }
 
 // arrival is a partition that is about to be assigned.
 type arrival struct {
 	metadata.TopicPartition
 	grant uint64
+	lost  *atomic.Bool
 	start Position
 }
 
@@ -55,6 +66,9 @@ func (ch *change) empty() bool { return len(ch.lost)+len(ch.revoked)+len(ch.assi
 
 // nextChange returns what has happened to the assignment since the last call.
 func (c *Consumer) nextChange() change {
+	if c.strayCommit.Load() && c.transacts {
+		return c.rejoin()
+	}
 	member := c.currentMember()
 	if c.follow() {
 		// A consumer that changes between a subscription and an assignment by
@@ -81,6 +95,19 @@ func (c *Consumer) nextChange() change {
 	return c.groupChange(member)
 }
 
+// rejoin gives up the group's partitions and joins as a new member. A renewal that got
+// no answer may still arrive, and would undo the offsets of the transactions after it.
+func (c *Consumer) rejoin() change {
+	c.strayCommit.Store(false)
+	ch := change{cause: errStrayCommit}
+	ch.lost = slices.DeleteFunc(c.held(), func(t *tenure) bool { return t.grant == 0 })
+	if len(ch.lost) == 0 {
+		return c.nextChange()
+	}
+	_ = c.leaveGroup(c.ctx) // if the group has not heard, it moves the partitions only once the old member is gone
+	return ch
+}
+
 func (c *Consumer) localChange(grouped bool) (ch change) {
 	var wanted map[metadata.TopicPartition]Position
 	if !grouped {
@@ -99,7 +126,7 @@ func (c *Consumer) localChange(grouped bool) (ch change) {
 	}
 	for _, tp := range slices.SortedFunc(maps.Keys(wanted), compareTopicPartitions) {
 		if c.tenure(tp) == nil {
-			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, start: wanted[tp]})
+			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, lost: new(atomic.Bool), start: wanted[tp]})
 		}
 	}
 	return ch
@@ -126,7 +153,7 @@ func (c *Consumer) groupChange(member *membership.Member) change {
 	}
 	if c.follower.subscription.byHand == nil {
 		for _, tp := range taken.Assigned {
-			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, grant: taken.Tenure})
+			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, grant: taken.Tenure, lost: taken.TenureLost})
 		}
 	}
 	return ch
@@ -140,7 +167,7 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 	tenures := make([]*tenure, len(arrivals))
 	fallbacks := map[*tenure]Position{}
 	for i, a := range arrivals {
-		tenures[i] = c.beginTenure(a.TopicPartition, a.grant)
+		tenures[i] = c.beginTenure(a)
 	}
 	if err := c.callHook(ctx, "Assigned", c.cfg.Hooks.Assigned, tenures); err != nil {
 		return tenures, err
@@ -159,12 +186,11 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 	return tenures, nil
 }
 
-func (c *Consumer) beginTenure(tp metadata.TopicPartition, grant uint64) *tenure {
-	t := &tenure{Partition: c.fetcher.Add(tp), grant: grant}
-	t.committed.Store(noOffset)
+func (c *Consumer) beginTenure(a arrival) *tenure {
+	t := &tenure{Partition: c.fetcher.Add(a.TopicPartition), grant: a.grant, lost: a.lost}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.tenures[tp] = t
+	c.tenures[t.TopicPartition] = t
 	return t
 }
 
@@ -205,8 +231,11 @@ func (c *Consumer) lose(ctx context.Context, ch change) error {
 func (c *Consumer) end(tenures []*tenure) {
 	for _, t := range tenures {
 		t.ended.Store(true)
-		c.fetcher.Remove(t.Partition)
 		c.mu.Lock()
+		if last, begun := c.ledgerOf(t).Fallback(); begun {
+			c.former[t.TopicPartition] = ledger.Progress{Topic: cmp.Or(last.Topic, t.topicID), Position: last.Position}
+		}
+		c.fetcher.Remove(t.Partition)
 		delete(c.tenures, t.TopicPartition)
 		t.lent = nil
 		c.mu.Unlock()
@@ -243,12 +272,24 @@ func (c *Consumer) callBack(ctx context.Context, name string, hook func(context.
 }
 
 // inspect returns a chunk's error, and reports the jump that came before it, if any.
-func (c *Consumer) inspect(ctx context.Context, chunk *fetch.Chunk) error {
-	tp := chunk.Partition.TopicPartition
+func (c *Consumer) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) error {
+	tp := t.TopicPartition
 	if chunk.Err != nil {
 		return &Error{TopicPartition: tp, Offset: chunk.Records.Position().Offset, Err: chunk.Err}
 	}
-	jump := chunk.Jump
+	jump, missed := chunk.Jump, int64(0)
+	if jump != nil && jump.Cause == protocol.ErrOffsetOutOfRange && jump.To > jump.From {
+		missed = jump.To - jump.From
+		c.report.Missed(c.subject(tp.Topic), missed)
+	}
+	c.mu.Lock()
+	t.topicID = chunk.Topic
+	t.missed += missed
+	c.missed += missed
+	if chunk.Moved && c.ledgerOf(t).Uncommitted() {
+		c.renewAt = time.Time{}
+	}
+	c.mu.Unlock()
 	if jump == nil {
 		return nil
 	}

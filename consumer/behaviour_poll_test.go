@@ -76,7 +76,7 @@ func TestBehaviourCommitCoversOnlyWhatAllHasYielded(t *testing.T) {
 
 	unread := r.poll(c)
 	r.must(c.Commit(r.ctx, unread))
-	r.expectCommitted(name, tp(topic, 0), -1)
+	r.expectCommitted(name, tp(topic, 0), 0)
 
 	first := r.expect(c, 0, 1, 2)
 	if got := slices.Collect(unread.All()); len(got) > 0 {

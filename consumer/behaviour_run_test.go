@@ -123,7 +123,7 @@ func TestBehaviourCommitNeverPassesAnUnfinishedRecord(t *testing.T) {
 	r.await("the unbroken run is committed", func() bool { return r.committed(cfg.Group, tp(topic, 0)) >= 5 })
 
 	report, ok := errors.AsType[*consumer.DrainError](running.stop())
-	if want := []consumer.Repeat{{TopicPartition: tp(topic, 0), From: 5, Through: 99}}; !ok || !slices.Equal(report.Repeats, want) {
+	if want := []consumer.Repeat{{TopicPartition: tp(topic, 0), From: 5, Through: 5}}; !ok || !slices.Equal(report.Repeats, want) {
 		t.Errorf("Run: %v", running.err)
 	}
 	r.expectCommitted(cfg.Group, tp(topic, 0), 5)

@@ -140,7 +140,7 @@ func TestBehaviourTransactCommitsWhatWasYieldedOrGivesItAgain(t *testing.T) {
 			t.Fatalf("Transact returned %v", err)
 		}
 		r.expectMentions(c.Commit(r.ctx, batch), "given to Transact")
-		r.expectCommitted(in, tp(in, 0), -1)
+		r.expectCommitted(in, tp(in, 0), 0)
 		batch = r.poll(c)
 		r.must(upTo(batch, 2, nil))
 		r.expectCommitted(in, tp(in, 0), 3)

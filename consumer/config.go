@@ -52,15 +52,18 @@ type Config struct {
 	// two calls of Poll may last before it is reported. The default is a minute.
 	StuckAfter time.Duration
 
+	// MaxPollRecords is the most messages in one batch of Poll. By default only the pace of the loop limits them.
+	MaxPollRecords int
+
 	// The rest concerns only Run, RunBatch and RunTransactions.
 
 	// Concurrency is how many handler calls run at once. The default is 1.
 	Concurrency int
-	// Order says which records must not overtake each other.
+	// Order says which records must not overtake each other. The default is
+	// ByKey, or ByPartition if Offsets is set.
 	Order Order
-	// Window is how many unfinished records of one partition are looked through
-	// for one that can start. Nothing starts more than 16 windows past the oldest
-	// of them. The default is 2,048, or twice what the handlers can hold if that is more.
+	// Window is how many unfinished records of one partition are looked through for one
+	// that can start. The default is 2,048, or twice what the handlers can hold if that is more.
 	Window int
 	// Failure says what follows a handler's error. By default Run stops.
 	Failure FailurePolicy
@@ -70,7 +73,8 @@ type Config struct {
 	// it cancels them. The default is 30 seconds, or half the rebalance timeout if that is less.
 	DrainTimeout time.Duration
 	// BeforeCommit runs after the offsets of a commit are chosen and before they
-	// are sent; a producer's Flush fits. If it fails, Run commits nothing more and stops.
+	// are sent. If it fails, Run commits nothing more and stops. A producer's Flush
+	// fits, and then reports every failure since Run began, whoever else has flushed.
 	BeforeCommit func(context.Context) error
 }
 
@@ -108,7 +112,7 @@ type Order int
 const (
 	// ByKey keeps the records of one key in order. Those without a key are in
 	// order only if Concurrency is 1.
-	ByKey Order = iota
+	ByKey Order = iota + 1
 	// ByPartition handles the records of a partition one call at a time.
 	ByPartition
 	// Unordered lets any record overtake any other.
@@ -145,7 +149,7 @@ func (c *Config) check() error {
 		return errors.New("there is nothing to read: set Topics, Pattern or Partitions")
 	case c.Partitions != nil && (len(c.Topics) > 0 || c.Pattern != nil):
 		return errors.New("set Partitions, or Topics and Pattern, not both")
-	case c.Order < ByKey || c.Order > Unordered:
+	case c.Order < 0 || c.Order > Unordered:
 		return fmt.Errorf("unknown Order %d", c.Order)
 	case c.OutOfRange < ResetToEarliest || c.OutOfRange > ResetToStart:
 		return fmt.Errorf("unknown OutOfRange policy %d", c.OutOfRange)
@@ -156,6 +160,7 @@ func (c *Config) check() error {
 	}
 	return cmp.Or(
 		within("Concurrency", c.Concurrency, maxConcurrency),
+		within("MaxPollRecords", c.MaxPollRecords, math.MaxInt),
 		within("Window", c.Window, 1<<24),
 		within("Fetch.PartitionBytes", c.Fetch.PartitionBytes, 1<<30),
 		within("Fetch.MinBytes", c.Fetch.MinBytes, 1<<30),
@@ -217,6 +222,12 @@ func (c *Config) checkPartitions(partitions map[metadata.TopicPartition]Position
 func (c *Config) applyDefaults() {
 	c.Membership.Rack = cmp.Or(c.Membership.Rack, c.Rack)
 	c.Concurrency = cmp.Or(c.Concurrency, 1)
+	c.MaxPollRecords = cmp.Or(c.MaxPollRecords, math.MaxInt)
+	if c.Offsets != nil {
+		// A store has one position for a partition, which a record that overtakes another would make wrong.
+		c.Order = cmp.Or(c.Order, ByPartition)
+	}
+	c.Order = cmp.Or(c.Order, ByKey)
 	c.StuckAfter = cmp.Or(c.StuckAfter, time.Minute)
 	c.CommitInterval = cmp.Or(c.CommitInterval, 5*time.Second)
 	c.Fetch.BufferBytes = cmp.Or(c.Fetch.BufferBytes, 64<<20)
@@ -239,13 +250,11 @@ func (c *Config) fitDrainTimeout(member *membership.Member) error {
 	return nil
 }
 
-// The budget has fixed parts, so that none of its uses can starve the one that
-// would free it: a half for replies, three eighths for records that Run has
-// decompressed, and an eighth for Run's note of each record.
+// The budget has two fixed halves, so that neither of its uses can starve the one
+// that would free it: fetch replies, and records that Poll or Run has in hand.
 
 func (f FetchConfig) wireBytes() int    { return f.BufferBytes / 2 }
-func (f FetchConfig) decodedBytes() int { return f.BufferBytes / 8 * 3 }
-func (f FetchConfig) taskBytes() int    { return f.BufferBytes / 8 }
+func (f FetchConfig) decodedBytes() int { return f.BufferBytes / 2 }
 
 func (c *Config) fetchConfig(clientID string) fetch.Config {
 	cfg := fetch.Config{

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/handlers"
+	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/internal/telemetry"
@@ -44,22 +47,35 @@ type Consumer struct {
 	committing chan struct{} // and while a commit is under way
 	wake       chan struct{} // tells the reader that the subscription has changed
 
-	// The reader's own.
-	follower   follower
-	lent       []*part // of the last batch
-	batchBytes int     // the size of the next
-	parts      uint64  // counts the parts ever lent
+	// metadataRefused is how much of a commit's metadata the brokers have no room for.
+	metadataRefused atomic.Int32
+	// strayCommit says that a renewal got no answer, and may yet take effect.
+	strayCommit atomic.Bool
 
-	mu           sync.Mutex
-	member       *membership.Member // nil if standalone; replaced when Run leaves the group
-	subscription *subscription
-	tenures      map[metadata.TopicPartition]*tenure
-	activity     activity
-	lastPoll     time.Time // when Poll last returned
-	fatal        error     // a hook's
-	runProblem   error     // what is stuck in Run and belongs to no partition that is held
-	closing      bool
-	closed       bool
+	// The reader's own.
+	follower  follower
+	lent      []*part // of the last batch, and then any that it had no room for
+	size      batchSize
+	parts     uint64    // counts the parts ever lent
+	renewAt   time.Time // when to look for commits that are missing or old
+	transacts bool      // it has committed in a transaction, or is about to
+
+	mu            sync.Mutex
+	member        *membership.Member // nil if standalone; replaced when Run leaves the group
+	subscription  *subscription
+	tenures       map[metadata.TopicPartition]*tenure
+	former        map[metadata.TopicPartition]ledger.Progress // the last commits of subscribed partitions that were held before
+	engine        *handlers.Engine                            // of the Run in progress
+	activity      activity
+	hasCommitted  bool // the program has, or Run has for it
+	missed        int64
+	renewErr      error     // why a starting position could not be committed
+	deadLetterErr error     // why the dead-letter topic cannot be written to
+	lastPoll      time.Time // when Poll last returned
+	fatal         error     // a hook's
+	runProblem    error     // what is stuck in Run and belongs to no partition that is held
+	closing       bool
+	closed        bool
 }
 
 // activity is what the reader is doing.
@@ -94,7 +110,7 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	c := &Consumer{
 		client:       (*core.Client)(client),
 		cfg:          cfg,
-		batchBytes:   firstBatchBytes,
+		size:         batchSize{bytes: firstBatchBytes, records: firstBatchRecords},
 		stopping:     make(chan struct{}),
 		stopped:      make(chan struct{}),
 		reader:       make(chan struct{}, 1),
@@ -102,6 +118,7 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 		wake:         make(chan struct{}, 1),
 		subscription: newSubscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
 		tenures:      map[metadata.TopicPartition]*tenure{},
+		former:       map[metadata.TopicPartition]ledger.Progress{},
 	}
 	clientID := cmp.Or(c.client.ClientID(), core.NewClientID("standalone"))
 	var err error
@@ -126,7 +143,8 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 }
 
 // Close stops the consumer and leaves its group. A Run in progress drains and
-// commits first, for as long as ctx allows. Close commits nothing for Poll.
+// commits first, for as long as ctx allows. For Poll, Close commits no
+// progress: it only renews the last commits.
 //
 // It is safe to call twice, and after Run. Later calls of other methods return
 // an error that matches ottla.ErrClosed.
@@ -149,7 +167,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 	var err error
 	if acquire(ctx, c.reader) {
 		if c.ctx.Err() == nil && c.currentMemberErr() == nil {
-			err = c.giveUp(ctx, c.held(), c.cfg.Hooks.Revoked)
+			err = errors.Join(c.renewAtClose(ctx), c.giveUp(ctx, c.held(), c.cfg.Hooks.Revoked))
 		}
 	} else {
 		err = fmt.Errorf("consumer: closed before the work in progress had ended: %w", context.Cause(ctx))

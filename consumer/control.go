@@ -51,7 +51,7 @@ func (c *Consumer) resubscribe(invalid error, s *subscription) error {
 }
 
 // Seek moves a partition that the consumer holds, and clears its error. All
-// yields no more of what was fetched before. Run first deals with that as it does at a stop.
+// yields no more of what was fetched before. Run first finishes below the highest record that it has started.
 func (c *Consumer) Seek(partition metadata.TopicPartition, to Position) error {
 	if !to.set {
 		return errors.New("consumer: Seek needs a position: Earliest, Latest, AtTime or AtOffset")
@@ -70,7 +70,7 @@ func (c *Consumer) Seek(partition metadata.TopicPartition, to Position) error {
 }
 
 // Pause stops the delivery of partitions that the consumer holds, until Resume
-// or until they are given up. Run first finishes below the highest record that it has started.
+// or until they are given up. Run first deals with what it has started, as it does at a stop.
 func (c *Consumer) Pause(partitions ...metadata.TopicPartition) error {
 	return c.setPaused(partitions, true)
 }

@@ -23,10 +23,11 @@ var (
 )
 
 var (
-	errClosed    = fmt.Errorf("consumer: %w", ottla.ErrClosed)
-	errRunning   = errors.New("consumer: Run is in progress, and neither Poll nor another Run can share the consumer with it")
-	errReentered = errors.New("consumer: Poll, Run, Transact and Close would wait for the handler or hook that calls them: return an error, or cancel Run's context")
-	errNoOffsets = errors.New("consumer: a standalone consumer keeps no offsets: set Group or Offsets")
+	errClosed      = fmt.Errorf("consumer: %w", ottla.ErrClosed)
+	errRunning     = errors.New("consumer: Run is in progress, and neither Poll nor another Run can share the consumer with it")
+	errReentered   = errors.New("consumer: Poll, Run, Transact and Close would wait for the handler or hook that calls them: return an error, or cancel Run's context")
+	errStrayCommit = errors.New("a commit got no answer, so the consumer joins its group anew to keep it from arriving after a later transaction")
+	errNoOffsets   = errors.New("consumer: a standalone consumer keeps no offsets: set Group or Offsets")
 )
 
 // Error is a failure at one place in one partition: a handler's, or one in reading.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/producer"
@@ -56,80 +57,24 @@ func (f *FailurePolicy) applyDefaults() {
 	f.MinBackoff = cmp.Or(f.MinBackoff, min(100*time.Millisecond, f.MaxBackoff))
 }
 
-// backoff returns the wait after a number of failures, from 1.
-func (f *FailurePolicy) backoff(failures int) time.Duration {
-	return backoff.Backoff{Min: f.MinBackoff, Max: f.MaxBackoff}.Delay(failures - 1)
+func (f *FailurePolicy) policy() handlers.Policy {
+	policy := handlers.Policy{Attempts: f.Attempts, Backoff: backoff.Backoff{Min: f.MinBackoff, Max: f.MaxBackoff}.Delay, Then: handlers.Stop}
+	switch {
+	case f.Skip:
+		policy.Then = handlers.Skip
+	case f.DeadLetterTopic != "":
+		policy.Then = handlers.DeadLetter
+	}
+	return policy
 }
 
 // Permanent marks an error that no retry can cure, so that the record goes
 // straight to the policy's last step. It returns nil for nil.
-func Permanent(err error) error { return mark(err, permanent) }
+func Permanent(err error) error { return handlers.Mark(err, handlers.Permanent) }
 
 // Outage marks an error that is not the record's fault, such as a database being
 // down. Under any policy the record is retried, with backoff, for as long as it
 // takes, and no attempt is counted. It returns nil for nil.
-func Outage(err error) error { return mark(err, outage) }
+func Outage(err error) error { return handlers.Mark(err, handlers.Outage) }
 
-type errorKind int
-
-const (
-	ordinary errorKind = iota
-	permanent
-	outage
-	undecodable // permanent, and the handler was never called
-)
-
-type markedError struct {
-	error
-	kind errorKind
-}
-
-func (e markedError) Unwrap() error { return e.error }
-
-func mark(err error, kind errorKind) error {
-	if err == nil {
-		return nil
-	}
-	return &markedError{err, kind}
-}
-
-// kindOf returns the outermost mark.
-func kindOf(err error) errorKind {
-	if marked, ok := errors.AsType[*markedError](err); ok {
-		return marked.kind
-	}
-	return ordinary
-}
-
-func isPermanent(err error) bool { return kindOf(err) == permanent }
-
-// verdict is the next step for a job that has failed.
-type verdict int
-
-const (
-	retry verdict = iota
-	split         // try each record of a batch alone, so that only the bad ones are set aside
-	skip
-	deadLetter
-	halt
-)
-
-func (v verdict) String() string {
-	return [...]string{retry: "retry", split: "split", skip: "skip", deadLetter: "dead_letter", halt: "stop"}[v]
-}
-
-// judge decides about a job of some records that has failed, after a number of attempts.
-func (f *FailurePolicy) judge(kind errorKind, attempts, records int) verdict {
-	setsAside := f.Skip || f.DeadLetterTopic != ""
-	switch {
-	case kind == outage, kind == ordinary && attempts < f.Attempts:
-		return retry
-	case records > 1 && (setsAside || kind == undecodable):
-		return split
-	case f.Skip:
-		return skip
-	case f.DeadLetterTopic != "":
-		return deadLetter
-	}
-	return halt
-}
+func isPermanent(err error) bool { return handlers.KindOf(err) == handlers.Permanent }

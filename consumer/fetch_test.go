@@ -359,7 +359,9 @@ func TestBatchesAreSizedByTheReadersPace(t *testing.T) {
 			s.pass(taking)
 			return count
 		}
-		first, afterSlow, afterFast := read(time.Minute), read(0), read(0)
+		first, afterSlow := read(time.Minute), read(0)
+		read(0) // what the first fetch has left
+		afterFast := read(0)
 		if afterSlow > first/2 || afterFast < 2*first {
 			s.Errorf("the batches held %d, then %d after a slow one, then %d after a fast one", first, afterSlow, afterFast)
 		}

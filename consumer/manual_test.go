@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/ottla/ottla/consumer"
-	"github.com/ottla/ottla/consumer/internal/schedule"
+	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/internal/testkit/manual"
 )
 
@@ -15,7 +15,8 @@ func TestTheManualHasEachSettingAndItsDefault(t *testing.T) {
 	simulate(t, 1, func(s sim) {
 		field := reflect.ValueOf(s.reader(consumer.Config{})).Elem().FieldByName("cfg")
 		cfg := *(*consumer.Config)(field.Addr().UnsafePointer())
-		cfg.Window = schedule.DefaultWindow // which Run applies
+		cfg.Window = handlers.DefaultWindow  // which Run applies
+		cfg.Order, cfg.MaxPollRecords = 0, 0 // whose defaults are not amounts
 		manual.CheckSettings(s.T, "../docs/settings.md", cfg)
 	})
 }

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,25 +10,42 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/group"
-	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
-	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
 
 // OffsetStore keeps offsets outside Kafka, such as in the database that a service writes to.
-// Calls of Save never overlap. Load may be called at any time.
+// Calls of Save never overlap each other, or a handler of a partition that they save. Load may be called at any time.
 type OffsetStore interface {
 	// Load returns the offsets of those partitions that have one. After an error
 	// it is called again, unless the error is marked Permanent.
 	Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error)
-	// Save stores offsets. A store whose handlers save their own can do nothing here.
+	// Save stores offsets. It must do so even if handlers save their own, as only
+	// it hears of a starting position, or of a record that was skipped or dead-lettered.
 	// An error is not retried: Commit returns it, and Run tries again at its next commit.
 	Save(context.Context, map[metadata.TopicPartition]ottla.Offset) error
 }
+
+// commit is one partition's part in a commit.
+type commit struct {
+	ledger.Progress
+	// verbatim, if set, is sent in place of Progress and our metadata.
+	verbatim *ottla.Offset
+	// advances says that it is the reader's own progress, and not a renewal or the user's choice.
+	advances bool
+}
+
+// The values of Consumer.metadataRefused, beside 0 for nothing.
+const (
+	rangesRefused = iota + 1
+	allRefused
+)
+
+// errTopicGone matches ErrNotOwned, since the caller can only carry on.
+var errTopicGone = fmt.Errorf("%w: its topic has been deleted", ErrNotOwned)
 
 func (c *Consumer) keepsOffsets() bool { return c.cfg.Offsets != nil || c.cfg.Group != "" }
 
@@ -41,25 +59,45 @@ func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.Topic
 		return err
 	}
 	defer c.endCommit()
-	owned, failed := map[*tenure]ottla.Offset{}, map[metadata.TopicPartition]error{}
+	commits, failed := map[*tenure]commit{}, map[metadata.TopicPartition]error{}
+	c.mu.Lock()
 	for tp, offset := range offsets {
-		if t := c.tenure(tp); t == nil {
+		switch t := c.tenures[tp]; {
+		case t == nil:
 			failed[tp] = ErrNotOwned
-		} else if offset.Offset < 0 {
+		case offset.Offset < 0:
 			failed[tp] = fmt.Errorf("offset %d is negative", offset.Offset)
-		} else {
-			owned[t] = offset
+		default:
+			chosen := commit{Progress: ledger.Progress{Topic: t.topicID, Position: positionOf(offset)}}
+			if offset.Metadata != "" {
+				chosen.verbatim = &offset
+			}
+			commits[t] = chosen
 		}
 	}
-	maps.Copy(failed, c.commit(ctx, owned))
+	c.mu.Unlock()
+	maps.Copy(failed, c.commit(ctx, commits))
 	return c.commitError(failed)
 }
 
-// Committed returns the committed offsets of those partitions that have one.
+// Committed returns the committed offsets of those partitions that have one. Their
+// metadata is that which was given to CommitOffsets, and never the consumer's own.
 func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	if err := c.checkOpen(); err != nil {
 		return nil, err
 	}
+	offsets, err := c.load(ctx, partitions)
+	for tp, offset := range offsets {
+		if ledger.IsOurs(offset.Metadata) {
+			offset.Metadata = ""
+			offsets[tp] = offset
+		}
+	}
+	return offsets, err
+}
+
+// load returns commits as they are stored.
+func (c *Consumer) load(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	if c.cfg.Offsets != nil {
 		return c.cfg.Offsets.Load(ctx, partitions)
 	}
@@ -91,7 +129,116 @@ func (c *Consumer) beginCommit(ctx context.Context) error {
 
 func (c *Consumer) endCommit() { <-c.committing }
 
-// storeOffsets is commit without its span.
+// ledgerOf returns a partition's ledger, up to date with where reading began. The caller holds c.mu.
+func (c *Consumer) ledgerOf(t *tenure) *ledger.Ledger {
+	t.ledger.Begin(c.fetcher.State(t.Partition).Origin, time.Now())
+	return &t.ledger
+}
+
+func (c *Consumer) decode(offset ottla.Offset) ledger.Progress {
+	return ledger.Decode(c.client.Cluster().ID(), positionOf(offset), offset.Metadata)
+}
+
+// encode returns the offsets to send. It leaves out those of a topic that has been replaced.
+func (c *Consumer) encode(commits map[*tenure]commit) map[*tenure]ottla.Offset {
+	cluster, refused := c.client.Cluster(), c.metadataRefused.Load()
+	offsets := make(map[*tenure]ottla.Offset, len(commits))
+	for t, next := range commits {
+		id, _ := cluster.TopicID(t.Topic)
+		offset := offsetAt(next.Position)
+		switch {
+		case !next.BelongsTo(id):
+			continue
+		case next.verbatim != nil:
+			offset = *next.verbatim
+		case c.cfg.Offsets == nil && refused < allRefused:
+			next.Topic = cmp.Or(next.Topic, id)
+			if refused == rangesRefused {
+				next.Finished.Ranges = nil
+			}
+			offset.Metadata = ledger.Encode(cluster.ID(), next.Progress)
+		}
+		offsets[t] = offset
+	}
+	return offsets
+}
+
+// shorten takes a broker's refusal of a commit's metadata, and reports whether the commit will have less next time.
+func (c *Consumer) shorten(refused commit, sent ottla.Offset, err error) bool {
+	if refused.verbatim != nil || sent.Metadata == "" || !errors.Is(err, protocol.ErrOffsetMetadataTooLarge) {
+		return false
+	}
+	level := int32(allRefused)
+	if !c.decode(sent).Finished.Empty() {
+		level = rangesRefused
+	}
+	if c.metadataRefused.Load() < level {
+		c.metadataRefused.Store(level)
+		c.logger().Warn("consumer's commits will carry less metadata, so more records may repeat: raise the brokers' offset.metadata.max.bytes to 4096")
+	}
+	return true
+}
+
+// commit stores offsets, and returns the error of each partition that failed. The caller has begun a commit.
+func (c *Consumer) commit(ctx context.Context, commits map[*tenure]commit) map[metadata.TopicPartition]error {
+	if len(commits) == 0 || !c.keepsOffsets() {
+		return c.commitQuietly(ctx, commits)
+	}
+	ctx, end := c.startCommitReport(ctx, commits)
+	failed := c.commitQuietly(ctx, commits)
+	end(c.commitError(failed))
+	return failed
+}
+
+// commitQuietly is commit without a span or a timing, which are for the settling of messages.
+func (c *Consumer) commitQuietly(ctx context.Context, commits map[*tenure]commit) map[metadata.TopicPartition]error {
+	failed := map[metadata.TopicPartition]error{}
+	for next := commits; len(next) > 0; {
+		next = c.tryCommit(ctx, next, failed)
+	}
+	c.noteCommitted(commits, failed)
+	return failed
+}
+
+// tryCommit adds its failures to failed, and returns the commits to send again with less metadata.
+func (c *Consumer) tryCommit(ctx context.Context, commits map[*tenure]commit, failed map[metadata.TopicPartition]error) map[*tenure]commit {
+	offsets := c.encode(commits)
+	errs := c.storeOffsets(ctx, offsets)
+	again := map[*tenure]commit{}
+	for t, next := range commits {
+		sent, ok := offsets[t]
+		switch err := errs[t.TopicPartition]; {
+		case !ok:
+			failed[t.TopicPartition] = fmt.Errorf("%w: %w", errTopicGone, ErrTopicRecreated)
+		case errors.Is(err, protocol.ErrUnknownTopicOrPartition), errors.Is(err, protocol.ErrUnknownTopicID):
+			failed[t.TopicPartition] = fmt.Errorf("%w: %w", errTopicGone, err)
+		case c.shorten(next, sent, err):
+			again[t] = next
+		case err != nil:
+			failed[t.TopicPartition] = err
+		}
+	}
+	return again
+}
+
+func (c *Consumer) noteCommitted(commits map[*tenure]commit, failed map[metadata.TopicPartition]error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	for t, done := range commits {
+		switch {
+		case failed[t.TopicPartition] != nil:
+			continue
+		case done.advances:
+			c.ledgerOf(t).Advanced(done.Progress, now)
+		default:
+			c.ledgerOf(t).Stored(done.Progress, now)
+		}
+		c.hasCommitted = true
+	}
+}
+
+// storeOffsets sends each offset to where its partition's are kept.
 func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
 	external := map[metadata.TopicPartition]ottla.Offset{}
@@ -99,10 +246,8 @@ func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.O
 	tenures := map[metadata.TopicPartition]uint64{}
 	for t, o := range offsets {
 		switch {
-		case t.ended.Load():
+		case t.ended.Load(), t.Lost():
 			failed[t.TopicPartition] = ErrNotOwned
-		case c.cfg.Offsets != nil && t.grant != 0 && !c.currentMember().Holds(t.TopicPartition, t.grant):
-			failed[t.TopicPartition] = ErrNotOwned // the reader has yet to hear of the loss
 		case c.cfg.Offsets != nil:
 			external[t.TopicPartition] = o
 		case t.grant != 0:
@@ -124,11 +269,6 @@ func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.O
 	}
 	if len(unjoined) > 0 {
 		noteFailures(failed, unjoined, c.currentMember().CommitUnjoined(ctx, unjoined))
-	}
-	for t, o := range offsets {
-		if failed[t.TopicPartition] == nil && c.keepsOffsets() {
-			t.committed.Store(o.Offset)
-		}
 	}
 	return failed
 }
@@ -165,51 +305,4 @@ func hopeless(err error) bool {
 		return !code.Retriable() && code != protocol.ErrUnknownServerError
 	}
 	return isPermanent(err) || conn.IsFatal(err) || errors.Is(err, ottla.ErrClosed)
-}
-
-// startFromCommitted starts each tenure at its committed offset, or else at its
-// fallback. It works in the background, so that other partitions are not held up.
-func (c *Consumer) startFromCommitted(fallbacks map[*tenure]Position) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed || len(fallbacks) == 0 {
-		return
-	}
-	c.loaders.Go(func() {
-		pause := backoff.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
-		// A call retries by itself, so it is cut short for its trouble to be reported.
-		patience := backoff.Backoff{Min: 2 * time.Second, Max: max(c.client.RequestTimeout(), time.Minute)}
-		for attempt := 0; ; attempt++ {
-			if c.loadOnce(fallbacks, patience.Delay(attempt)); len(fallbacks) == 0 || core.Sleep(c.ctx, pause.Delay(attempt)) != nil {
-				return
-			}
-		}
-	})
-}
-
-// loadOnce deletes from waiting the tenures that need no further try.
-func (c *Consumer) loadOnce(waiting map[*tenure]Position, patience time.Duration) {
-	maps.DeleteFunc(waiting, func(t *tenure, _ Position) bool { return t.ended.Load() })
-	if len(waiting) == 0 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(c.ctx, patience)
-	defer cancel()
-	offsets, loadErr := c.Committed(ctx, topicPartitions(slices.Collect(maps.Keys(waiting)))...)
-	for t, fallback := range waiting {
-		offset, found := offsets[t.TopicPartition]
-		switch err := errorOf(t.TopicPartition, loadErr); {
-		case err != nil && !hopeless(err):
-			c.fetcher.Delay(t.Partition, fmt.Errorf("load the committed offset: %w", err))
-			continue
-		case err != nil:
-			c.fetcher.Fail(t.Partition, fmt.Errorf("load the committed offset: %w", err))
-		case found && offset.Offset >= 0:
-			t.committed.CompareAndSwap(noOffset, offset.Offset)
-			c.fetcher.Start(t.Partition, fetch.Target{Position: positionOf(offset)})
-		default:
-			c.fetcher.Start(t.Partition, fallback.target)
-		}
-		delete(waiting, t)
-	}
 }

@@ -15,17 +15,29 @@ import (
 
 // A batch is sized for the user to get through in about batchTime. A fast loop
 // then pays for few commits, and a slow one is soon back to take part in a rebalance.
+// leastBatchBytes is for loops with a fixed cost for each batch, such as a bulk
+// write. It gives way only where a batch would take a good part of the rebalance timeout.
 const (
 	batchTime       = 200 * time.Millisecond
 	leastBatchBytes = 64 << 10
 	firstBatchBytes = 256 << 10
 	mostBatchBytes  = 8 << 20
+
+	// The pace of the loop is not known at first, so the count starts low and grows by batchGrowth.
+	firstBatchRecords = 100
+	batchGrowth       = 16
 )
+
+// batchSize limits the next batch.
+type batchSize struct{ bytes, records int }
 
 // Poll waits until it has at least one message, and returns those that are ready.
 //
-// Nothing commits by itself. Partitions are taken on and given up only inside
-// Poll, so in a group it must be called more often than Membership.RebalanceTimeout.
+// No progress is committed by itself. Poll only commits the starting position of a
+// partition that has no commit, and renews a commit before Kafka would let it expire.
+//
+// Partitions are taken on and given up only inside Poll, so in a group it must be
+// called more often than Membership.RebalanceTimeout.
 //
 // An error that is an *Error has stopped one partition, and comes again, between
 // batches of the others, until Seek or Pause deals with it. If ctx ends, the
@@ -43,7 +55,6 @@ func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
 	return batch, err
 }
 
-// poll is Poll for one who is the reader already.
 func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 	c.endBatch()
 	for {
@@ -54,10 +65,18 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 		if err := c.applyChanges(ctx); err != nil {
 			return nil, err
 		}
-		if batch, err := c.gather(ctx); batch != nil || err != nil {
-			return batch, err
+		batch, err := c.gather(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if c.renewalDue() {
+			c.renewForPoll(ctx, c.held())
+		}
+		if batch != nil {
+			return batch, nil
 		}
 		select {
+		case <-time.After(time.Until(c.renewAt)):
 		case <-c.fetcher.Arrived():
 		case <-c.memberChanged():
 		case <-c.wake:
@@ -73,18 +92,23 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 // endBatch seals the last batch, before any hook runs so that a commit there is
 // exact, and sizes the next by how fast it was read.
 func (c *Consumer) endBatch() {
-	if len(c.lent) == 0 {
-		return
-	}
-	bytes, left := 0, 0
+	bytes, yielded := 0, 0
 	for _, p := range c.lent {
 		rest := p.seal()
-		bytes, left = bytes+rest.Bytes(), left+rest.Len()
+		bytes += p.first.BytesLeft() - rest.BytesLeft()
+		yielded += p.first.Len() - rest.Len()
 	}
-	if took := time.Since(c.lent[0].lentAt); left == 0 {
-		fitting := float64(bytes) * float64(batchTime) / float64(max(took, time.Microsecond))
-		c.batchBytes = int(min(max(fitting, leastBatchBytes), mostBatchBytes))
+	if yielded == 0 {
+		return
 	}
+	took := float64(max(time.Since(c.lastPoll), time.Microsecond))
+	c.size.bytes = int(min(max(float64(bytes)*float64(batchTime)/took, leastBatchBytes), mostBatchBytes))
+	longest := c.cfg.StuckAfter / 4
+	if member := c.currentMember(); member != nil {
+		longest = min(longest, member.RebalanceTimeout()/10)
+	}
+	most := max(c.size.records, batchGrowth*yielded)
+	c.size.records = int(min(max(float64(yielded)*float64(longest)/took, 1), float64(most)))
 }
 
 // explain adds the last real cause to the error of a context that has ended.
@@ -102,7 +126,9 @@ func (c *Consumer) applyChanges(ctx context.Context) error {
 			return failure
 		}
 		ch := c.nextChange()
-		if err := errors.Join(c.lose(ctx, ch), c.giveUp(ctx, ch.revoked, c.cfg.Hooks.Revoked)); err != nil {
+		lostErr := c.lose(ctx, ch)
+		c.renewForPoll(ctx, ch.revoked)
+		if err := errors.Join(lostErr, c.giveUp(ctx, ch.revoked, c.cfg.Hooks.Revoked)); err != nil {
 			return err
 		}
 		if c.hookFailed() {
@@ -120,33 +146,48 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 	c.reclaim(true)
 	// What is left of the last batch goes out alone. That bounds a batch's
 	// memory, and a partition never has two parts of which the later could overtake.
-	if len(c.lent) > 0 {
-		return &Batch{consumer: c, parts: c.lent}, nil
+	most := min(c.size.records, c.cfg.MaxPollRecords)
+	if len(c.lent) == 0 {
+		if err := c.take(ctx, most); err != nil || len(c.lent) == 0 {
+			return nil, err
+		}
 	}
-	for room := min(c.batchBytes, c.cfg.Fetch.decodedBytes()); room > 0; {
+	batch := &Batch{consumer: c}
+	for i := 0; i < len(c.lent) && most > 0; i++ {
+		p := c.lent[i]
+		p.count = min(p.first.Len(), most)
+		most -= p.count
+		batch.parts = c.lent[:i+1]
+		c.report.Consumed(telemetry.Poll, c.subject(p.tenure.Topic), max(p.count-p.counted, 0))
+	}
+	return batch, nil
+}
+
+// take lends chunks until they fill a batch.
+func (c *Consumer) take(ctx context.Context, records int) error {
+	room := min(c.size.bytes, c.cfg.Fetch.decodedBytes())
+	for room > 0 && records > 0 {
 		chunk, ok := c.fetcher.Take(fetch.Mode{Bytes: room, More: len(c.lent) > 0})
 		if !ok {
 			break
 		}
-		if err := c.inspect(ctx, &chunk); err != nil {
-			return nil, err
+		t := c.tenure(chunk.Partition.TopicPartition)
+		if err := c.inspect(ctx, t, &chunk); err != nil {
+			return err
 		}
+		p := &part{tenure: t, version: chunk.Version, topic: chunk.Topic, finished: chunk.Finished, first: chunk.Records, lentAt: time.Now()}
 		switch {
 		case chunk.Records.Len() == 0:
-		case chunk.Version != chunk.Partition.Version():
-			// The Reset hook has sought or paused it, so All would yield none of this.
-			c.fetcher.Unread(chunk.Partition, chunk.Version, chunk.Records.Position())
+		case p.stale(): // as when the Reset hook has sought or paused it, so that All would yield none of this
+			c.fetcher.Unread(t.Partition, p.version, p.progressAt(p.first.Offset()))
 		default:
 			room -= chunk.Records.Bytes()
-			c.report.Consumed(telemetry.Poll, c.subject(chunk.Partition.Topic), chunk.Records.Len())
-			c.lend(c.tenure(chunk.Partition.TopicPartition), chunk.Version, chunk.Records, time.Now())
+			records -= chunk.Records.Len()
+			c.lend(p)
 		}
-		chunk.Partition.Received()
+		t.Received()
 	}
-	if len(c.lent) == 0 {
-		return nil, nil
-	}
-	return &Batch{consumer: c, parts: c.lent}, nil
+	return nil
 }
 
 // reclaim takes back what All has not yielded of the last batch. Those records
@@ -159,10 +200,10 @@ func (c *Consumer) reclaim(lendAgain bool) {
 		switch {
 		case rest.Len() == 0:
 		case lendAgain && !p.stale():
-			c.lend(p.tenure, p.version, rest, p.lentAt)
+			c.lend(p.from(rest))
 			continue
 		default:
-			c.fetcher.Unread(p.tenure.Partition, p.version, rest.Position())
+			c.fetcher.Unread(p.tenure.Partition, p.version, p.progressAt(rest.Offset()))
 		}
 		c.mu.Lock()
 		p.tenure.lent = nil
@@ -170,12 +211,18 @@ func (c *Consumer) reclaim(lendAgain bool) {
 	}
 }
 
-func (c *Consumer) lend(t *tenure, version uint64, cursor records.Cursor, since time.Time) {
+// from returns a new part for the records of p from a cursor on.
+func (p *part) from(rest records.Cursor) *part {
+	counted := max(p.count, p.counted) - (p.first.Len() - rest.Len())
+	return &part{tenure: p.tenure, version: p.version, topic: p.topic, finished: p.finished, first: rest, counted: counted, lentAt: p.lentAt}
+}
+
+func (c *Consumer) lend(p *part) {
 	c.parts++
-	p := &part{tenure: t, version: version, serial: c.parts, first: cursor, lentAt: since}
-	p.claimed.Store(cursor.Offset())
+	p.serial = c.parts
+	p.claimed.Store(p.first.Offset())
 	c.lent = append(c.lent, p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.lent = p
+	p.tenure.lent = p
 }

@@ -152,7 +152,7 @@ func TestLosingAPartitionCancelsItsHandlersAndCommitsNothing(t *testing.T) {
 			s.awaitCount(&handled, 8)
 			s.must(running.stop())
 			expectEqual(s.rig, "offsets", offsetsOf(handled.all()), 0, 1, 2, 0, 1, 2, 3, 4)
-			expectEqual(s.rig, "commits", commits.all(), "5")
+			expectEqual(s.rig, "commits", commits.all(), "0", "5") // the starting position, and the stop
 		})
 	}
 }
@@ -174,8 +174,8 @@ func TestARevocationThatTimesOutCancelsAndReports(t *testing.T) {
 			s.Fatal("the partition moved while its handler ran")
 		}
 		s.pass(2 * time.Second)
-		expectEqual(s.rig, "the new owner's offsets", offsetsOf(taken.all()), span(4, 10)...)
-		s.expectLogged("will repeat", "group=billing", "offsets 4 to 9")
+		expectEqual(s.rig, "the new owner's offsets", offsetsOf(taken.all()), 4)
+		s.expectLogged("will repeat", "group=billing", "offsets 4 to 4")
 		select {
 		case <-running.done:
 			s.Fatalf("Run: %v", running.err)
@@ -202,7 +202,7 @@ func TestAFailedCommitOfOnePartitionIsNamedAndNotRemembered(t *testing.T) {
 		if !ok || len(each.Failed) != 1 || !errors.Is(each.Failed[tp(orders, 1)], protocol.ErrOffsetMetadataTooLarge) {
 			s.Fatalf("Commit: %v", err)
 		}
-		if p := c.Status().Partitions; p[0].Committed != 1 || p[1].Committed != -1 {
+		if p := c.Status().Partitions; p[0].Committed != 1 || p[1].Committed != 0 {
 			s.Errorf("the status has the commits %d and %d", p[0].Committed, p[1].Committed)
 		}
 		heal()

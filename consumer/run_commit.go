@@ -2,143 +2,289 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/metadata"
 )
 
-// commitRound is one commit of Run's. Only one is under way at a time. Its
-// goroutine owns the outcome until it sends the round to runner.committed.
-type commitRound struct {
-	points map[*lane]records.Position
-	last   []*lane // the lanes that end with it
-	cancel context.CancelFunc
+// answerTime is how long a commit waits for the records that handlers have enqueued, before it leaves their messages to the next.
+const answerTime = 250 * time.Millisecond
 
-	hookErr error
-	failed  map[metadata.TopicPartition]error
+// round is one commit or transaction of Run's. Its goroutine owns it until it sends it to runner.rounds.
+type round struct {
+	cancel context.CancelCauseFunc
+
+	// Of a commit.
+	commits  map[*tenure]commit
+	work     map[*tenure]*handlers.Partition // of commits
+	renewals []*tenure
+	last     []*tenure // those that end with it
+	hookErr  error
+	failed   map[metadata.TopicPartition]error
+	answers  []<-chan struct{} // see handlers.Partition.Mark
+
+	// Of a transaction.
+	transactional bool
+	tx            *handlers.Transaction // nil if none began
+	lost          bool                  // the member lost its partitions meanwhile
+	txErr         error
 }
 
-// startCommit commits when the timer has asked, or every draining lane has settled.
-func (r *runner) startCommit() {
-	settled := len(r.leaving) > 0 && !slices.ContainsFunc(r.leaving, func(l *lane) bool { return !l.settled() })
-	if r.round != nil && settled && r.stopped && len(r.round.last) == 0 {
-		r.round.cancel() // the last commit covers it, and must not wait while it retries
+func newRound() *round {
+	return &round{commits: map[*tenure]commit{}, work: map[*tenure]*handlers.Partition{}}
+}
+
+// add puts a partition's progress in the round. The caller is inside the engine.
+func (rd *round) add(p *handlers.Partition) {
+	progress, _ := p.Progress()
+	t := tenureOf(p)
+	rd.commits[t], rd.work[t] = commit{Progress: progress, advances: true}, p
+	if answered := p.Mark(); answered != nil {
+		rd.answers = append(rd.answers, answered)
 	}
-	if r.round != nil || !settled && !r.commitDue {
+}
+
+// leaveOutUnanswered waits until ctx ends for the records that handlers have enqueued, and takes
+// out of the commits what still depends on one. It reports whether there was any such thing.
+func (rd *round) leaveOutUnanswered(ctx context.Context) (some bool) {
+	for _, answered := range rd.answers {
+		select {
+		case <-answered:
+		case <-ctx.Done():
+		}
+	}
+	for t, next := range rd.commits {
+		answered := rd.work[t].Answered(next.Progress)
+		some = some || answered.Offset < next.Offset
+		next.Progress = answered
+		rd.commits[t] = next
+	}
+	return some
+}
+
+func (r *runner) commitAll() {
+	if r.inTx == nil {
+		for _, t := range r.tenures {
+			r.due[t] = true
+		}
+	}
+}
+
+// startRound begins the commit that is due, or else a transaction, unless a round is under way.
+func (r *runner) startRound() {
+	r.drained = slices.DeleteFunc(r.drained, func(t *tenure) bool { return !r.has(t) })
+	if r.round != nil {
+		r.passRound()
 		return
 	}
-	r.commitDue = false
-	round := &commitRound{points: map[*lane]records.Position{}}
-	if settled {
-		round.last = slices.Clone(r.leaving)
+	if r.renewalDue() {
+		for _, t := range r.tenures {
+			if !r.due[t] {
+				r.due[t] = false
+			}
+		}
 	}
-	for _, l := range r.lanes {
-		if l.saved.Offset == noOffset {
-			l.saved.Offset = l.committed.Load()
+	if len(r.due) > 0 || len(r.drained) > 0 {
+		r.startCommit()
+	}
+	if r.round == nil && r.inTx != nil {
+		r.startTransaction()
+	}
+}
+
+// passRound keeps the partitions that have drained from waiting for the round under way.
+func (r *runner) passRound() {
+	switch {
+	case len(r.drained) == 0:
+	case r.round.transactional && !r.stopped:
+		drained := r.drained
+		r.drained = nil
+		var done []*tenure
+		for _, t := range drained {
+			if r.needsRenewal(t, false) {
+				r.drained = append(r.drained, t)
+			} else {
+				done = append(done, t)
+			}
 		}
-		if point := l.point(); point.Offset != noOffset && point.Offset != l.saved.Offset && !r.noCommits {
-			round.points[l] = point
-		}
+		r.release(done)
+	case !r.round.transactional && r.stopped && len(r.round.last) == 0:
+		r.round.cancel(nil) // the last commits cover it, and must not wait while it retries
+	}
+}
+
+func (r *runner) startCommit() {
+	rd := newRound()
+	rd.last, r.drained = r.drained, nil
+	for _, t := range rd.last {
+		r.plan(rd, t, r.inTx == nil, r.stopped)
+	}
+	for t, progress := range r.due {
+		r.plan(rd, t, progress, false)
 	}
 	// Without a place for offsets the hook still runs, so that results are flushed.
-	if len(round.points) == 0 || !r.keepsOffsets() && r.cfg.BeforeCommit == nil {
-		r.concludeCommit(round)
+	if len(rd.renewals) == 0 && (len(rd.commits) == 0 || !r.keepsOffsets() && r.cfg.BeforeCommit == nil) {
+		r.release(rd.last)
 		return
-	}
-	offsets := make(map[*tenure]ottla.Offset, len(round.points))
-	for l, point := range round.points {
-		offsets[l.tenure] = offsetAt(point)
 	}
 	timeout := r.client.RequestTimeout()
 	if r.stopped {
-		timeout = lastWords
+		timeout = lastCommitTime
 	}
-	var ctx context.Context
-	ctx, round.cancel = context.WithCancel(r.life)
-	if r.round = round; r.owedSince.IsZero() {
-		r.owedSince = r.now
+	r.launch(rd, func(ctx context.Context) { r.sendCommit(ctx, rd, timeout) })
+}
+
+// plan adds to a round what a partition needs. One whose store must wait for a handler stays due.
+func (r *runner) plan(rd *round, t *tenure, withProgress, stopping bool) {
+	renew := r.needsRenewal(t, stopping)
+	r.mu.Lock()
+	book := t.ledger
+	r.mu.Unlock()
+	r.engine.Do(func(s *handlers.Scheduler) {
+		progress, begun := t.work.Progress()
+		_, known := book.Fallback()
+		moved := withProgress && !r.noCommits && begun && known && book.Moved(progress)
+		switch {
+		case !moved && !renew:
+			s.Release(t.work)
+		case r.cfg.Offsets != nil && !s.Reserve(t.work):
+			return
+		case moved:
+			rd.add(t.work)
+		default:
+			rd.renewals = append(rd.renewals, t)
+		}
+		delete(r.due, t)
+	})
+}
+
+func (r *runner) launch(rd *round, do func(context.Context)) {
+	ctx, cancel := context.WithCancelCause(r.life)
+	r.round, rd.cancel = rd, cancel
+	if r.failingSince.IsZero() && !rd.transactional {
+		r.failingSince = time.Now()
 	}
 	go func() {
-		r.sendCommit(ctx, round, offsets, timeout)
-		r.committed <- round
+		defer cancel(nil)
+		do(ctx)
+		r.rounds <- rd
 	}()
 }
 
-func (r *runner) sendCommit(ctx context.Context, round *commitRound, offsets map[*tenure]ottla.Offset, timeout time.Duration) {
-	defer round.cancel()
-	if r.cfg.BeforeCommit != nil {
-		if round.hookErr = r.cfg.BeforeCommit(r.life); round.hookErr != nil {
-			return
-		}
+func (r *runner) beforeCommit(ctx context.Context) error {
+	if r.cfg.BeforeCommit == nil {
+		return nil
+	}
+	return r.cfg.BeforeCommit(r.flushes.Context(ctx))
+}
+
+func (r *runner) sendCommit(ctx context.Context, rd *round, timeout time.Duration) {
+	if len(rd.commits) > 0 {
+		rd.hookErr = r.beforeCommit(r.life)
+	}
+	if rd.hookErr != nil {
+		clear(rd.commits)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	waiting, stopWaiting := context.WithTimeout(ctx, answerTime)
+	defer stopWaiting()
+	rd.leaveOutUnanswered(waiting)
+
+	rd.failed = map[metadata.TopicPartition]error{}
 	if err := r.beginCommit(ctx); err != nil {
-		round.failed = map[metadata.TopicPartition]error{}
-		for t := range offsets {
-			round.failed[t.TopicPartition] = err
+		for t := range rd.commits {
+			rd.failed[t.TopicPartition] = err
 		}
-		return
+	} else {
+		rd.failed = r.commit(ctx, rd.commits)
+		r.endCommit()
 	}
-	defer r.endCommit()
-	round.failed = r.commit(ctx, offsets)
+	maps.Copy(rd.failed, r.renew(ctx, rd.renewals))
 }
 
-func (r *runner) concludeCommit(round *commitRound) {
+// conclude takes the outcome of a round.
+func (r *runner) conclude(rd *round) {
 	r.round = nil
-	if round.hookErr != nil {
+	if rd.transactional {
+		r.concludeTransaction(rd)
+	} else {
+		r.concludeCommit(rd)
+	}
+	if rd.lost || r.transacts && r.strayCommit.Load() {
+		r.heedChanges()
+	}
+}
+
+func (r *runner) concludeCommit(rd *round) {
+	if rd.hookErr != nil {
 		// A flush reports a failure once, so a later commit would pass over the lost results.
 		r.noCommits = true
-		r.stop(fmt.Errorf("consumer: the BeforeCommit hook failed, so nothing more was committed: %w", round.hookErr))
+		r.stop(fmt.Errorf("consumer: the BeforeCommit hook failed, so nothing more was committed: %w", rd.hookErr))
 	}
-	for l, point := range round.points {
-		if round.hookErr == nil && round.failed[l.TopicPartition] == nil {
-			l.saved = point
-		} else if l.over {
-			delete(round.failed, l.TopicPartition) // its loss has been reported
+	r.engine.Do(func(s *handlers.Scheduler) {
+		if r.metadataRefused.Load() > 0 {
+			s.StopKeepingRanges()
 		}
-	}
-	if r.commitErr = r.commitError(round.failed); r.commitErr == nil {
-		r.owedSince = time.Time{}
-	}
-	if err := r.commitErr; err != nil {
-		final := r.stopped && len(round.last) > 0
-		if final || slices.ContainsFunc(slices.Collect(maps.Values(round.failed)), hopeless) {
-			r.stop(fmt.Errorf("consumer: %w", err))
-		} else if !r.stopped {
-			r.client.Faults().Warn("consumer could not commit, so records may repeat", r.subject(""), "error", err)
+		for _, t := range slices.AppendSeq(rd.renewals, maps.Keys(rd.work)) {
+			if !r.has(t) || errors.Is(rd.failed[t.TopicPartition], errTopicGone) {
+				delete(rd.failed, t.TopicPartition) // its loss has been reported, or it has no offset to keep
+			}
+			if r.has(t) {
+				s.Release(t.work)
+			}
 		}
+	})
+	r.heedCommitErrors(rd)
+	r.release(rd.last)
+}
+
+func (r *runner) heedCommitErrors(rd *round) {
+	err := r.commitError(rd.failed)
+	final := r.stopped && slices.ContainsFunc(rd.last, func(t *tenure) bool { return rd.failed[t.TopicPartition] != nil })
+	// A starting position may be refused for a moment, as while a member that has turned to assigning by hand leaves its group.
+	for t := range rd.commits {
+		final = final || hopeless(rd.failed[t.TopicPartition])
 	}
-	if len(round.last) > 0 {
-		r.conclude(round.last)
+	switch {
+	case err == nil && r.aborts == 0:
+		r.failingSince, r.roundErr = time.Time{}, nil
+	case err == nil:
+	case final:
+		r.stop(fmt.Errorf("consumer: %w", err))
+	case !r.stopped:
+		r.roundErr = err
+		r.client.Faults().Warn("consumer could not commit, so records may repeat", r.subject(""), "error", err)
 	}
 }
 
-// conclude ends lanes that have drained and had their last commit.
-func (r *runner) conclude(lanes []*lane) {
+// release ends the work on partitions that have drained and had their last round.
+func (r *runner) release(tenures []*tenure) {
 	var ending []*tenure
 	var repeats []Repeat
-	for _, l := range lanes {
-		if l.over {
-			continue // it was lost meanwhile
+	for _, t := range tenures {
+		back, done := r.takeBack(t)
+		if !done {
+			continue
 		}
-		point, unfinished := l.point(), l.frozen || l.tasks.Len() > 0
-		if finishedAbove := l.tasks.Span() > l.tasks.Len(); l.frozen || finishedAbove && !l.failed {
-			repeats = append(repeats, Repeat{l.TopicPartition, point.Offset, max(l.started, point.Offset)})
+		if left := back.Abandoned; left.To > left.From {
+			repeats = append(repeats, Repeat{t.TopicPartition, left.From, left.To - 1})
 		}
-		r.retire(l)
-		if r.ends(l) {
-			ending = append(ending, l.tenure)
+		r.remove(t)
+		// Without a group a consumer keeps its partitions when Run stops, for the next Run
+		// or Poll, unless their positions are past results that BeforeCommit could not flush.
+		if t.leaving || t.grant != 0 || r.noCommits {
+			ending = append(ending, t)
 		} else {
-			r.keep(l, unfinished)
+			r.unread(t, back)
+			r.fetcher.Want(t.Partition)
 		}
 	}
-	r.sweep()
 	if r.stopped {
 		r.repeats = append(r.repeats, repeats...)
 	} else if len(repeats) > 0 {
@@ -147,17 +293,14 @@ func (r *runner) conclude(lanes []*lane) {
 	r.fail(r.giveUp(r.life, ending, r.cfg.Hooks.Revoked))
 }
 
-// keep leaves a tenure that outlives Run at its first unfinished record.
-func (r *runner) keep(l *lane, unfinished bool) {
-	if unfinished {
-		from := l.chunk
-		if oldest := l.tasks.Oldest(); oldest != nil {
-			from = oldest.Item.chunk
+// takeBack returns where a partition that has drained stands. It reports false if
+// that was lost meanwhile, or has to drain further as its ranges were refused.
+func (r *runner) takeBack(t *tenure) (back handlers.Rewound, done bool) {
+	r.engine.Do(func(s *handlers.Scheduler) {
+		done = r.has(t) && !s.CloseGaps(t.work)
+		if done {
+			back = t.work.Unfinished()
 		}
-		r.giveBack(l, from.version, l.point())
-	}
-	r.mu.Lock()
-	l.progress, l.problem = nil, nil
-	r.mu.Unlock()
-	r.fetcher.Want(l.Partition)
+	})
+	return back, done
 }

@@ -60,7 +60,7 @@ func TestASlowKeyHoldsUpOnlyItselfWithinTheWindow(t *testing.T) {
 		want int
 	}{
 		"until its records fill the window": {strings.Repeat("ab", 200), 9},
-		"or the others are far ahead":       {"a" + strings.Repeat("b", 399), 159},
+		"however far ahead the others are":  {"a" + strings.Repeat("b", 399), 399},
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -133,10 +133,10 @@ func TestAStopFinishesBelowTheHighestStartedAndNothingAbove(t *testing.T) {
 		s.write(tp(orders, 0), keyed("aaaabaaaa")...)
 		var handled tally
 		running := s.run(s.member(consumer.Config{Concurrency: 4}), func(ctx context.Context, m consumer.Message) error {
-			time.Sleep(time.Second)
+			time.Sleep(200 * time.Millisecond)
 			return errors.Join(ctx.Err(), handled.handle(ctx, m))
 		})
-		s.pass(500 * time.Millisecond)
+		s.pass(100 * time.Millisecond)
 		s.must(running.stop())
 		expectEqual(s.rig, "offsets", handled.sorted(), span(0, 5)...)
 		s.expectCommitted(billing, tp(orders, 0), 5)
@@ -331,7 +331,7 @@ func TestNothingIsCommittedOnceBeforeCommitHasFailed(t *testing.T) {
 		if err := c.Run(s.ctx, new(tally).handle); !errors.Is(err, errBoom) {
 			s.Errorf("Run: %v", err)
 		}
-		s.expectCommitted(billing, tp(orders, 0), -1)
+		s.expectCommitted(billing, tp(orders, 0), 0)
 	})
 }
 

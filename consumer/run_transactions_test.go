@@ -178,7 +178,7 @@ func TestAResultThatCanNeverBeWrittenStopsTheRun(t *testing.T) {
 			return tx.Enqueue(ctx, ottla.Record{Topic: results, Value: make([]byte, 2<<20)}, nil)
 		})
 		s.expectMatches(err, producer.ErrAborted, protocol.ErrMessageTooLarge)
-		s.expectCommitted(billing, tp(orders, 0), -1)
+		s.expectCommitted(billing, tp(orders, 0), 0)
 	})
 }
 
@@ -340,7 +340,7 @@ func TestAStopCommitsTheHandlersThatFinishInTimeOrElseNone(t *testing.T) {
 					s.expectCopies(results, copies(1, 5))
 				} else {
 					s.expectMentions(err, "did not finish in time", "offsets 0 to 4")
-					s.expectCommitted(billing, tp(orders, 0), -1)
+					s.expectCommitted(billing, tp(orders, 0), 0)
 					s.expectCopies(results, nil)
 				}
 			})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -16,9 +17,11 @@ import (
 const troubleGrace = 5 * time.Second
 
 var (
-	errIdle     = errors.New("consumer: neither Run nor Poll is in use")
-	errStarting = errors.New("finding the offset to start at")
-	errDraining = errors.New("consumer: Run is stopping")
+	errIdle        = errors.New("consumer: neither Run nor Poll is in use")
+	errStarting    = errors.New("finding the offset to start at")
+	errNoEnd       = errors.New("waiting for its first fetch")
+	errUncommitted = errors.New("committing the offset to start at")
+	errDraining    = errors.New("consumer: Run is stopping")
 )
 
 // Status is a consumer's state at one moment.
@@ -29,6 +32,8 @@ type Status struct {
 	Reason error
 	// Lag is the sum of the lags that are known.
 	Lag int64
+	// Missed is the sum of PartitionStatus.Missed, over every partition that the consumer has ever held.
+	Missed int64
 	// Partitions are those that the consumer holds, in order.
 	Partitions []PartitionStatus
 	// Group is the state of the membership, if there is a group.
@@ -49,7 +54,10 @@ type PartitionStatus struct {
 	// Lag is End less Position. Markers and gaps count until they are passed.
 	Lag       int64
 	Committed int64
-	Paused    bool
+	// Missed is how many offsets were passed over because the log no longer held
+	// the position, as when retention removed records before they were read.
+	Missed int64
+	Paused bool
 	// Err is what has stopped the partition, is being retried or is stuck.
 	Err error
 }
@@ -80,6 +88,9 @@ func (c *Consumer) Status() Status {
 			worst = p.Err
 		}
 	}
+	c.mu.Lock()
+	status.Missed = c.missed
+	c.mu.Unlock()
 	status.Reason = cmp.Or(c.failure(), worst, c.readerProblem(), c.topicProblem(), c.groupProblem(status), c.startProblem(status))
 	status.Ready = status.Reason == nil
 	return status
@@ -95,14 +106,21 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 	p := PartitionStatus{
 		TopicPartition: t.TopicPartition,
 		Position:       state.Unreceived, End: state.End, Lag: noOffset,
-		Committed: t.committed.Load(), Paused: state.Paused,
+		Committed: noOffset, Missed: t.missed, Paused: state.Paused,
 	}
-	lent, progress, problem := t.lent, t.progress, t.problem
-	if progress != nil {
-		if offset := progress.offset.Load(); offset != noOffset {
-			p.Position, p.PendingSince = offset, time.Unix(0, progress.since.Load())
+	t.ledger.Begin(state.Origin, time.Now())
+	if committed, ok := t.ledger.Committed(); ok && c.keepsOffsets() {
+		p.Committed = committed
+	}
+	var problem error
+	if t.work != nil {
+		var pending handlers.Pending
+		c.engine.Do(func(*handlers.Scheduler) { pending = t.work.Pending() })
+		if pending.Offset != noOffset {
+			p.Position, p.PendingSince = pending.Offset, pending.Since
 		}
-	} else if lent != nil {
+		problem = c.workProblem(t, &pending)
+	} else if lent := t.lent; lent != nil {
 		rest := lent.first
 		if rest.SkipTo(lent.yielded()); rest.Len() > 0 {
 			p.Position, p.PendingSince = rest.Offset(), lent.lentAt
@@ -125,6 +143,38 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 	return p, serious
 }
 
+// workProblem reports a handler that is stuck, or else the oldest record if that has failed.
+func (c *Consumer) workProblem(t *tenure, pending *handlers.Pending) error {
+	if pending.Running != nil {
+		if err := c.jobProblem(pending.Running); err != nil {
+			return err
+		}
+	}
+	failure := &pending.Failure
+	if failure.Tries == 0 {
+		return nil
+	}
+	err := failure.Err
+	if age, stuck := c.overdue(failure.Since); stuck {
+		err = fmt.Errorf("%w: failing for %v: %w", ErrStuck, age, err)
+	}
+	return &Error{t.TopicPartition, failure.Offset, err}
+}
+
+func (c *Consumer) jobProblem(job *handlers.Job) error {
+	age, stuck := c.overdue(job.Started)
+	if !stuck {
+		return nil
+	}
+	return &Error{tenureOf(job.Partition).TopicPartition, job.Offset(), fmt.Errorf("%w: the handler has been running for %v", ErrStuck, age)}
+}
+
+// overdue returns the age of something, and whether that makes it stuck.
+func (c *Consumer) overdue(since time.Time) (time.Duration, bool) {
+	age := time.Since(since)
+	return age.Round(time.Millisecond), age >= c.cfg.StuckAfter
+}
+
 func (c *Consumer) readerProblem() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -134,7 +184,7 @@ func (c *Consumer) readerProblem() error {
 	case c.activity == draining:
 		return errDraining
 	case c.activity == running:
-		return c.runProblem
+		return cmp.Or(c.runProblem, c.deadLetterErr)
 	case c.activity == betweenPolls && away >= c.cfg.StuckAfter:
 		return fmt.Errorf("consumer: %w: Poll has not been called for %v", ErrStuck, away.Round(time.Millisecond))
 	}
@@ -177,16 +227,23 @@ func (c *Consumer) groupProblem(status Status) error {
 	return nil
 }
 
-// startProblem holds the verdict back until every start is fixed, so that a
-// record written to a ready consumer is read even if it starts at Latest.
+// startProblem holds the verdict back until every start is fixed and committed, so that a
+// record written to a ready consumer is read even if it starts at Latest. Every end
+// must be known too, so that a ready consumer without lag has caught up.
 func (c *Consumer) startProblem(status Status) error {
-	for _, p := range status.Partitions {
-		if p.Position < 0 && !p.Paused {
-			return &Error{p.TopicPartition, noOffset, errStarting}
-		}
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, p := range status.Partitions {
+		switch t := c.tenures[p.TopicPartition]; {
+		case p.Paused || t == nil:
+		case p.Position < 0:
+			return &Error{p.TopicPartition, noOffset, errStarting}
+		case p.End < 0:
+			return &Error{p.TopicPartition, p.Position, errNoEnd}
+		case t.ledger.Uncommitted() && c.mayRenew(t):
+			return &Error{p.TopicPartition, p.Position, core.WithCause(errUncommitted, c.renewErr)}
+		}
+	}
 	s := c.subscription
 	expected := status.Group.Partitions > 0 || (c.cfg.Group == "" || s.byHand != nil) && (len(s.topics) > 0 || s.pattern != nil)
 	if expected && len(status.Partitions) == 0 {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -88,8 +89,13 @@ type follower struct {
 	fatal        error
 	doubts       bool   // a partition is missing, and will be forgotten if it stays so
 	missing      string // the last problem that was logged
-	// firstCount is the number of partitions that each topic had when first seen.
-	firstCount map[string]int32
+	first        map[string]sighting
+}
+
+// sighting is a topic as it was first seen.
+type sighting struct {
+	id         metadata.TopicID
+	partitions int32
 }
 
 // invalidate makes the next look at the cluster a full one.
@@ -120,7 +126,13 @@ func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
 	f := &c.follower
 	f.subscription, f.cluster, f.doubts = s, cluster, false
 	f.topics = s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)
-	f.noteCounts()
+	f.noteTopics()
+	c.mu.Lock()
+	maps.DeleteFunc(c.former, func(tp metadata.TopicPartition, _ ledger.Progress) bool {
+		_, followed := f.first[tp.Topic]
+		return !followed
+	})
+	c.mu.Unlock()
 
 	fatal, err := s.problem(cluster)
 	f.fatal = nil
@@ -135,25 +147,29 @@ func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
 	}
 }
 
-func (f *follower) noteCounts() {
-	counts := make(map[string]int32, len(f.topics))
+func (f *follower) noteTopics() {
+	sightings := make(map[string]sighting, len(f.topics))
 	for _, topic := range f.topics {
-		count, seen := f.firstCount[topic]
-		if !seen {
-			count = f.cluster.PartitionCount(topic)
-			seen = count > 0 || errors.Is(f.cluster.TopicErr(topic), protocol.ErrUnknownTopicOrPartition)
+		first, seen := f.first[topic]
+		id, hasID := f.cluster.TopicID(topic)
+		switch {
+		case !seen:
+			first = sighting{id, f.cluster.PartitionCount(topic)}
+			seen = first.partitions > 0 || errors.Is(f.cluster.TopicErr(topic), protocol.ErrUnknownTopicOrPartition)
+		case hasID && id != first.id && first.id != (metadata.TopicID{}):
+			first = sighting{id: id} // it has been created again
 		}
 		if seen {
-			counts[topic] = count
+			sightings[topic] = first
 		}
 	}
-	f.firstCount = counts
+	f.first = sightings
 }
 
 // isNew reports whether a partition was created while the consumer was watching its topic.
 func (f *follower) isNew(tp metadata.TopicPartition) bool {
-	count, seen := f.firstCount[tp.Topic]
-	return seen && tp.Partition >= count
+	first, seen := f.first[tp.Topic]
+	return seen && tp.Partition >= first.partitions
 }
 
 // wanted returns the partitions that a consumer should read without asking a group.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/internal/telemetry"
-	"github.com/ottla/ottla/metadata"
 )
 
 // Trace calls handle for a message from Poll as Run would: inside a span that
@@ -50,55 +50,36 @@ func (c *Consumer) process(ctx context.Context, span telemetry.Span, topic strin
 	return err
 }
 
-// handlerFor returns Run's handler, wrapped for a job only if anything is listening.
-func (r *runner) handlerFor(j *job) Handler {
-	if !r.report.Observing() {
-		return r.one
-	}
-	fresh, attempt := j.attempt()
+// observed returns a handler that reports each call of a job.
+func (c *Consumer) observed(job *handlers.Job, handle Handler) Handler {
 	return func(ctx context.Context, m Message) (err error) {
-		r.report.Consumed(telemetry.Process, r.subject(m.Topic), fresh)
-		j.span, err = r.traceOne(ctx, m, attempt, r.one)
+		c.report.Consumed(telemetry.Process, c.subject(m.Topic), job.Fresh)
+		job.Span, err = c.traceOne(ctx, m, attemptOf(job), handle)
 		return err
 	}
 }
 
-// batchHandlerFor is handlerFor for RunBatch.
-func (r *runner) batchHandlerFor(j *job) BatchHandler {
-	if !r.report.Observing() {
-		return r.many
-	}
-	fresh, attempt := j.attempt()
-	return func(ctx context.Context, messages []Message) error {
-		first, span := messages[0], telemetry.Span{}
-		r.report.Consumed(telemetry.Process, r.subject(first.Topic), fresh)
-		if r.report.Tracing() {
-			headers := make([][]ottla.Header, min(len(messages), telemetry.MaxLinks))
-			for i := range headers {
-				headers[i] = messages[i].Headers
-			}
-			ctx, span = r.report.StartBatch(ctx, telemetry.Process, r.subject(first.Topic), time.Now(), len(messages), headers)
-			span.At(first.Partition, -1)
-			span.Attempt(attempt)
+// observeBatch calls a batch's handler, and reports that.
+func (c *Consumer) observeBatch(ctx context.Context, job *handlers.Job, messages []Message, handle BatchHandler) error {
+	first := messages[0]
+	c.report.Consumed(telemetry.Process, c.subject(first.Topic), job.Fresh)
+	if c.report.Tracing() {
+		headers := make([][]ottla.Header, min(len(messages), telemetry.MaxLinks))
+		for i := range headers {
+			headers[i] = messages[i].Headers
 		}
-		return r.process(ctx, span, first.Topic, func() error { return r.many(ctx, messages) })
+		ctx, job.Span = c.report.StartBatch(ctx, telemetry.Process, c.subject(first.Topic), time.Now(), len(messages), headers)
+		job.Span.At(first.Partition, -1)
+		job.Span.Attempt(attemptOf(job))
 	}
+	return c.process(ctx, job.Span, first.Topic, func() error { return handle(ctx, messages) })
 }
 
-// attempt returns how many messages of a handler's call have not been given to one before, and which try this is.
-func (j *job) attempt() (fresh, number int) {
-	if len(j.Tasks) == 0 {
-		return 1, 1
+func attemptOf(job *handlers.Job) int {
+	if job.Failure == nil {
+		return 1
 	}
-	for _, task := range j.Tasks {
-		if !task.Item.failed {
-			fresh++
-		}
-	}
-	if history := j.Tasks[0].Item.retries; history != nil {
-		number = history.failures
-	}
-	return fresh, number + 1
+	return job.Failure.Tries + 1
 }
 
 // reportPoll tells of a Poll that has messages. One that ends empty is no operation on any.
@@ -113,8 +94,10 @@ func (c *Consumer) reportPoll(ctx context.Context, batch *Batch, started time.Ti
 		var headers [][]ottla.Header
 		for _, p := range batch.parts {
 			decoder := newDecoder(p.tenure.TopicPartition)
-			for cursor := p.first; cursor.Len() > 0 && len(headers) < telemetry.MaxLinks; cursor.Advance() {
+			cursor := p.first
+			for range min(p.count, telemetry.MaxLinks-len(headers)) {
 				headers = append(headers, decoder.at(&cursor).Headers)
+				cursor.Advance()
 			}
 		}
 		var span telemetry.Span
@@ -124,21 +107,10 @@ func (c *Consumer) reportPoll(ctx context.Context, batch *Batch, started time.Ti
 	c.report.Took(ctx, telemetry.Poll, c.subject(topic), time.Since(started), nil)
 }
 
-// commit stores offsets, and returns the error of each partition that failed.
-func (c *Consumer) commit(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
-	if len(offsets) == 0 || !c.keepsOffsets() {
-		return c.storeOffsets(ctx, offsets)
-	}
-	ctx, end := c.startCommitReport(ctx, offsets)
-	failed := c.storeOffsets(ctx, offsets)
-	end(c.commitError(failed))
-	return failed
-}
-
 // startCommitReport begins the span and the timing of a commit.
-func (c *Consumer) startCommitReport(ctx context.Context, offsets map[*tenure]ottla.Offset) (_ context.Context, end func(error)) {
+func (c *Consumer) startCommitReport(ctx context.Context, commits map[*tenure]commit) (_ context.Context, end func(error)) {
 	of, first := c.subject(""), true
-	for t := range offsets {
+	for t := range commits {
 		if first {
 			of.Topic, first = t.Topic, false
 		} else if t.Topic != of.Topic {

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 )
@@ -32,7 +33,25 @@ func (c *Consumer) Transact(ctx context.Context, p *producer.Transactional, batc
 	if batch == nil || len(batch.parts) == 0 || len(c.lent) == 0 || batch.parts[0] != c.lent[0] || batch.transacted.Load() {
 		return errors.New("consumer: Transact takes the batch of this consumer's last Poll, once; call Poll again")
 	}
-	return c.transact(context.WithValue(ctx, callbackKey{c}, true), p, batch, work)
+	batch.transacted.Store(true)
+	c.transacts = true
+	committed := false
+	defer func() { // also after a panic
+		if !committed {
+			c.lendAgain()
+		}
+	}()
+	err := c.transact(context.WithValue(ctx, callbackKey{c}, true), p, func(ctx context.Context, tx *producer.Tx) (map[*tenure]commit, error) {
+		if err := work(ctx, tx); err != nil {
+			return nil, err
+		}
+		for _, p := range batch.parts {
+			p.seal()
+		}
+		return batch.progress(), nil
+	})
+	committed = err == nil
+	return err
 }
 
 func (c *Consumer) checkExactlyOnce(p *producer.Transactional) error {
@@ -47,55 +66,43 @@ func (c *Consumer) checkExactlyOnce(p *producer.Transactional) error {
 	return nil
 }
 
-// transact is for the reader, with the batch that is lent.
-func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, batch *Batch, work func(context.Context, *producer.Tx) error) error {
-	batch.transacted.Store(true)
+// transact runs work in a transaction, and commits with it the progress that work returns.
+func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, work func(context.Context, *producer.Tx) (map[*tenure]commit, error)) error {
+	var commits map[*tenure]commit
 	var offsets map[*tenure]ottla.Offset
 	report := func(error) {}
-	undo := c.lendAgain // also after a panic
-	defer func() { undo() }()
-	err := p.Transact(ctx, func(ctx context.Context, tx *producer.Tx) error {
-		if err := work(ctx, tx); err != nil {
+	err := p.Transact(ctx, func(ctx context.Context, tx *producer.Tx) (err error) {
+		commits, err = work(ctx, tx)
+		if err != nil || len(commits) == 0 {
 			return err
 		}
-		if offsets = batch.sealOffsets(); len(offsets) > 0 {
-			_, report = c.startCommitReport(ctx, offsets)
-		}
+		_, report = c.startCommitReport(ctx, commits)
+		offsets = c.encode(commits)
 		return c.addOffsets(tx, offsets)
 	})
-	switch report(err); {
+	report(err)
+	switch {
 	case err == nil:
-		undo = func() {}
-		for t, o := range offsets {
-			t.committed.Store(o.Offset)
-		}
+		c.noteCommitted(commits, nil)
 	case errors.Is(err, producer.ErrOutcomeUnknown):
-		undo = c.restartLent
+		c.restart(slices.Collect(maps.Keys(commits)))
+	default:
+		for t, sent := range offsets {
+			c.shorten(commits[t], sent, err)
+		}
 	}
 	return err
-}
-
-// sealOffsets stops All from going further, and returns how far it got.
-func (b *Batch) sealOffsets() map[*tenure]ottla.Offset {
-	offsets := make(map[*tenure]ottla.Offset, len(b.parts))
-	for _, p := range b.parts {
-		if p.seal(); p.yielded() > p.first.Offset() {
-			offsets[p.tenure] = offsetAt(p.first.PositionAt(p.yielded()))
-		}
-	}
-	return offsets
 }
 
 // addOffsets names the member's generation, so that the group refuses the offsets if it
 // has moved on. That is read first: a partition which is still held afterwards was held in it.
 func (c *Consumer) addOffsets(tx *producer.Tx, offsets map[*tenure]ottla.Offset) error {
-	member := c.currentMember()
-	status := member.Status()
+	status := c.currentMember().Status()
 	read := producer.GroupOffsets{Group: c.cfg.Group, Offsets: make(map[metadata.TopicPartition]ottla.Offset, len(offsets))}
 	for t, o := range offsets {
 		if t.grant != 0 {
 			read.MemberID, read.Generation, read.InstanceID = status.MemberID, status.Generation, c.cfg.Membership.InstanceID
-			if status.MemberID == "" || !member.Holds(t.TopicPartition, t.grant) {
+			if status.MemberID == "" || t.Lost() || t.ended.Load() {
 				return &Error{t.TopicPartition, noOffset, ErrNotOwned}
 			}
 		}
@@ -110,22 +117,6 @@ func (c *Consumer) lendAgain() {
 	c.lent = nil
 	for _, p := range parts {
 		p.seal()
-		c.lend(p.tenure, p.version, p.first, p.lentAt)
+		c.lend(p.from(p.first))
 	}
-}
-
-// restartLent starts the partitions of the last batch anew, as their next owner
-// would: at their committed offsets, once no transaction holds those.
-func (c *Consumer) restartLent() {
-	fallbacks := map[*tenure]Position{}
-	for _, p := range c.lent {
-		old := p.tenure
-		paused := c.fetcher.State(old.Partition).Paused
-		c.end([]*tenure{old})
-		t := c.beginTenure(old.TopicPartition, old.grant)
-		c.fetcher.SetPaused([]*fetch.Partition{t.Partition}, paused)
-		fallbacks[t] = Position{fetch.Target{Position: p.first.Position()}, true}
-	}
-	c.lent = nil
-	c.startFromCommitted(fallbacks)
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/ottla/ottla/consumer/internal/handlers"
 )
 
 // Decode returns a handler that decodes each value before it calls handle. A
@@ -60,8 +62,9 @@ func decodeJSON[T any](data []byte) (value T, err error) {
 
 // decodeError leaves alone an error that the codec has marked, as for a schema registry that is down.
 func decodeError(err error) error {
-	if err = fmt.Errorf("decode the value: %w", err); kindOf(err) == outage {
+	err = fmt.Errorf("decode the value: %w", err)
+	if handlers.KindOf(err) == handlers.Outage {
 		return err
 	}
-	return mark(err, undecodable)
+	return handlers.Mark(err, handlers.Undecodable)
 }

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -43,13 +44,22 @@ func (e *OffsetError) Error() string {
 	return fmt.Sprintf("group %q: %s offsets: %s", e.Group, e.Op, abridge(causes, "; "))
 }
 
-// Unwrap lets errors.Is and errors.As see every partition's error.
+// Unwrap lets errors.Is and errors.As see every partition's error, with one
+// exception. The consumer's ErrNotOwned tells a caller to carry on, so it matches
+// only if it holds for every partition, and never hides another failure.
 func (e *OffsetError) Unwrap() []error {
-	errs := make([]error, 0, len(e.Failed))
+	var notOwned, others []error
 	for _, tp := range e.partitions() {
-		errs = append(errs, e.Failed[tp])
+		if err := e.Failed[tp]; errors.Is(err, core.ErrNotOwned) {
+			notOwned = append(notOwned, err)
+		} else {
+			others = append(others, err)
+		}
 	}
-	return errs
+	if len(others) > 0 {
+		return others
+	}
+	return notOwned
 }
 
 func (e *OffsetError) partitions() []metadata.TopicPartition {

@@ -67,6 +67,9 @@ func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicP
 	})
 }
 
+// UnansweredCommits counts the commit requests that got no response. Any of them may still reach the coordinator.
+func (m *Member) UnansweredCommits() int64 { return m.unansweredCommits.Load() }
+
 // isOutOfStep reports whether a commit was refused for its generation or epoch.
 func isOutOfStep(err error) bool {
 	return isEviction(err) || err == protocol.ErrRebalanceInProgress || err == protocol.ErrStaleMemberEpoch
@@ -135,6 +138,7 @@ func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 
 	response, ok := m.sendErrand(ctx, request, e)
 	if !ok {
+		m.unansweredCommits.Add(1)
 		return
 	}
 	codes := make(map[metadata.TopicPartition]protocol.Error, len(e.pending))

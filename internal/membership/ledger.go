@@ -3,6 +3,7 @@ package membership
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla/internal/core"
@@ -30,6 +31,8 @@ type Change struct {
 	// Tenure tells this holding of the Assigned partitions from earlier and later
 	// ones. See [Member.CommitTenures].
 	Tenure uint64
+	// TenureLost is set at the moment that the member knows it has lost the Assigned partitions.
+	TenureLost *atomic.Bool
 }
 
 // ledger stands between what the group wants this member to have and what the
@@ -43,8 +46,9 @@ type ledger struct {
 	wanted partitionSet
 	held   map[metadata.TopicPartition]holding
 
-	lost  []metadata.TopicPartition // not yet reported
-	cause error
+	lost     []metadata.TopicPartition // not yet reported
+	cause    error
+	heldLost *atomic.Bool // shared by all that is held
 
 	leaving      int // how many of held await a release
 	leavingSince time.Time
@@ -89,6 +93,7 @@ func (l *ledger) revokeAll(now time.Time) {
 func (l *ledger) loseAll(cause error) {
 	if len(l.held) > 0 {
 		l.lost, l.cause = sortedPartitions(l.held), cause
+		l.heldLost.Store(true)
 	}
 	l.wanted = nil
 	l.held = nil
@@ -130,6 +135,9 @@ func (l *ledger) take() (Change, bool) {
 	slices.SortFunc(change.Revoked, core.ComparePartitions)
 	slices.SortFunc(change.Assigned, core.ComparePartitions)
 	change.Tenure = l.grant(change.Assigned)
+	if change.Tenure != 0 {
+		change.TenureLost = l.heldLost
+	}
 	return change, len(change.Lost)+len(change.Revoked)+len(change.Assigned) > 0
 }
 
@@ -139,6 +147,7 @@ func (l *ledger) grant(partitions []metadata.TopicPartition) uint64 {
 	}
 	if l.held == nil {
 		l.held = make(map[metadata.TopicPartition]holding, len(partitions))
+		l.heldLost = new(atomic.Bool)
 	}
 	l.grants++
 	for _, tp := range partitions {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -32,6 +33,8 @@ type Member struct {
 	membership  *core.Pool
 	offsets     *core.Pool
 	commitTurn  core.Lock // It is held while a commit is under way.
+
+	unansweredCommits atomic.Int64
 
 	changed chan struct{} // to the caller
 	wake    chan struct{} // to the loop

@@ -19,7 +19,7 @@ import (
 
 // ErrNotOwned is why an offset was not committed: its partition is not this
 // member's, or is not any more.
-var ErrNotOwned = errors.New("the partition is not assigned to this member, or has been revoked or lost")
+var ErrNotOwned = core.ErrNotOwned
 
 var errLeftOut = errors.New("the coordinator's answer left the partition out")
 

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -14,10 +15,10 @@ import (
 type instruments struct {
 	meter metric.Meter
 
-	sent, consumed, retries, failures, rebalances metric.Int64Counter
-	throttled                                     metric.Float64Counter
-	operationDuration, processDuration            metric.Float64Histogram
-	batchSize                                     metric.Int64Histogram
+	sent, consumed, retries, failures, missed, rebalances metric.Int64Counter
+	throttled                                             metric.Float64Counter
+	operationDuration, processDuration                    metric.Float64Histogram
+	batchSize                                             metric.Int64Histogram
 
 	// Sums, so that the figures of several producers or consumers add up.
 	lag, producerUsage, producerLimit, consumerUsage, consumerLimit metric.Int64ObservableUpDownCounter
@@ -49,6 +50,7 @@ func newInstruments(m metric.Meter) instruments {
 		consumed:          counter("messaging.client.consumed.messages", "{message}", "Messages given to the application."),
 		retries:           counter("ottla.producer.retries", "{batch}", "Attempts to write a batch that failed and will be made again."),
 		failures:          counter("ottla.consumer.failures", "{call}", "Handler calls that failed, by what came of it."),
+		missed:            counter("ottla.consumer.missed", "{message}", "Offsets that left the log before they were read."),
 		rebalances:        counter("ottla.consumer.rebalances", "{rebalance}", "Generations of its group that a member has entered."),
 		operationDuration: duration("messaging.client.operation.duration", "Time to deliver a batch, to poll or to commit."),
 		processDuration:   duration("messaging.process.duration", "Time in a handler call."),
@@ -110,6 +112,11 @@ func (r *Reporter) Consumed(op Operation, of Subject, messages int) {
 // Failed counts a handler's failure. The outcome is one of a few fixed words.
 func (r *Reporter) Failed(of Subject, outcome string) {
 	r.count(r.failures, 1, labelKey{Subject: of, outcome: outcome}, nil)
+}
+
+// Missed counts offsets that a consumer had to pass over, as the log no longer held its position.
+func (r *Reporter) Missed(of Subject, offsets int64) {
+	r.count(r.missed, int(min(offsets, math.MaxInt)), labelKey{Subject: of}, nil)
 }
 
 // Rebalanced counts a generation that a member has entered.

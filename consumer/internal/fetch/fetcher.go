@@ -20,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -103,9 +104,6 @@ func (f *Fetcher) Close() {
 // Arrived is signalled when Take may have something new.
 func (f *Fetcher) Arrived() <-chan struct{} { return f.arrived }
 
-// Nudge signals Arrived, for a reader that stopped taking while there was more.
-func (f *Fetcher) Nudge() { signal(f.arrived) }
-
 // Add begins a tenure, once any earlier one of the partition has been removed.
 // Nothing is fetched until Start or Seek.
 func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
@@ -144,7 +142,18 @@ func (f *Fetcher) Start(p *Partition, t Target) {
 	f.change(p, func() {
 		if p.phase == awaitingStart {
 			p.aim(t)
+			f.cluster = nil // the target may name another topic than the partition follows
 		}
+	})
+}
+
+// Restart takes a partition back to waiting for Start, as its next owner would find it.
+func (f *Fetcher) Restart(p *Partition) {
+	f.change(p, func() {
+		f.invalidate(p)
+		p.phase, p.origin = awaitingStart, nil
+		p.jump, p.err = nil, nil
+		p.recreated = false
 	})
 }
 
@@ -175,9 +184,15 @@ func (f *Fetcher) Seek(p *Partition, t Target) {
 }
 
 func (f *Fetcher) seek(p *Partition, t Target) {
-	p.lastSeek = p.version.Add(1)
-	f.discard(p)
+	f.invalidate(p)
 	p.aim(t)
+}
+
+// invalidate ends a partition's position, and the use of all that was taken from it.
+func (f *Fetcher) invalidate(p *Partition) {
+	p.lastSeek.Store(p.Version() + 1) // first, for a reader that sees the new version
+	p.version.Add(1)
+	f.discard(p)
 }
 
 // SetPaused stops or resumes partitions. A paused one holds no memory. They
@@ -199,25 +214,39 @@ func (f *Fetcher) SetPaused(partitions []*Partition, paused bool) {
 	signal(f.replan)
 }
 
-// Unread has the records from a position on fetched again. They were taken under
-// the given version; if a seek has happened since, it does nothing and reports false.
-func (f *Fetcher) Unread(p *Partition, version uint64, from records.Position) (done bool) {
+// Unread has the unfinished records from a position on fetched again. They were
+// taken under the given version; if a seek has happened since, it does nothing.
+func (f *Fetcher) Unread(p *Partition, version uint64, from ledger.Progress) {
 	f.change(p, func() {
-		if done = version >= p.lastSeek; done {
-			if from.Offset <= p.turn.from {
-				p.turn.last = p.turn.previous
-			}
-			f.reorder(p) // even if no segment is left to discard
-			f.discard(p)
-			p.jump, p.err = nil, nil // they lie ahead again
-			p.arrive(from)
-			p.announce = false
+		if p.SoughtSince(version) {
+			return
 		}
+		if from.Offset <= p.turn.from {
+			p.turn.last = p.turn.previous
+		}
+		f.reorder(p) // even if no segment is left to discard
+		f.discard(p)
+		p.jump, p.err = nil, nil // they lie ahead again
+		p.resume(from)
+		p.announce = false
 	})
-	return done
 }
 
-// Want undoes the hold that Take puts on a partition in its Hold mode.
+// Hold makes a partition give nothing until Want.
+func (f *Fetcher) Hold(p *Partition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p.heldSince = time.Now()
+}
+
+// Ready reports whether Take would have something to give.
+func (f *Fetcher) Ready() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(f.ready, (*Partition).deliverable)
+}
+
+// Want undoes Hold, and the hold that Take puts on a partition in its Hold mode.
 func (f *Fetcher) Want(p *Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -309,6 +338,8 @@ type State struct {
 	// End is the offset that a reader can reach, or -1 before the first answer.
 	End    int64
 	Paused bool
+	// Origin is where reading began, or nil. It is replaced by Restart, and if the topic is.
+	Origin *ledger.Origin
 	// Err has stopped the partition. Trouble is being retried, and began at TroubleSince.
 	Err, Trouble error
 	TroubleSince time.Time
@@ -319,7 +350,7 @@ func (f *Fetcher) State(p *Partition) State {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := State{
-		Position: unknown, Unreceived: unknown, End: p.end, Paused: p.paused,
+		Position: unknown, Unreceived: unknown, End: p.end, Paused: p.paused, Origin: p.origin,
 		Err: p.err, Trouble: p.retry.cause, TroubleSince: p.retry.since,
 	}
 	if p.phase == reading {

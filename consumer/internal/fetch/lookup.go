@@ -142,6 +142,10 @@ func (f *Fetcher) startValidation(n *node) {
 		}
 		entry := kmsg.NewOffsetForLeaderEpochRequestTopicPartition()
 		entry.Partition, entry.CurrentLeaderEpoch, entry.LeaderEpoch = p.Partition, p.leaderEpoch, p.next.Epoch
+		p.finished.asked = p.finished.unchecked(p.leaderEpoch)
+		if p.finished.asked {
+			entry.LeaderEpoch = p.finished.Epoch
+		}
 		topic := &req.Topics[len(req.Topics)-1]
 		topic.Partitions = append(topic.Partitions, entry)
 	}
@@ -151,7 +155,12 @@ func (f *Fetcher) startValidation(n *node) {
 func (f *Fetcher) applyValidation(r request, resp kmsg.Response, err error) {
 	if errors.Is(err, protocol.ErrUnsupportedVersion) {
 		// Such a broker cannot tell, and only a position out of range will show.
-		r.rest(func(p *Partition) { p.validated = p.leaderEpoch })
+		r.rest(func(p *Partition) {
+			if !p.finished.Empty() {
+				f.dropFinished(p)
+			}
+			p.validated = p.leaderEpoch
+		})
 		return
 	}
 	if ends, ok := resp.(*kmsg.OffsetForLeaderEpochResponse); ok {
@@ -159,6 +168,8 @@ func (f *Fetcher) applyValidation(r request, resp kmsg.Response, err error) {
 			for _, entry := range topic.Partitions {
 				switch p := r.answer(topic.Topic, entry.Partition); {
 				case p == nil:
+				case p.finished.asked:
+					f.checkFinished(p, protocol.Error(entry.ErrorCode), records.Position{Offset: entry.EndOffset, Epoch: entry.LeaderEpoch})
 				case entry.ErrorCode != 0:
 					f.refused(p, r.node, protocol.Error(entry.ErrorCode))
 				default:
@@ -167,6 +178,11 @@ func (f *Fetcher) applyValidation(r request, resp kmsg.Response, err error) {
 			}
 		}
 	}
+	r.rest(func(p *Partition) {
+		if p.finished.asked && p.retry.failures >= finishedTries {
+			f.dropFinished(p)
+		}
+	})
 	f.unanswered(r, err)
 }
 

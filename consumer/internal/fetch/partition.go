@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -37,6 +38,8 @@ type Target struct {
 	Age time.Duration
 	// Err, if set, means that there is nowhere to read from. It stops the partition until a seek.
 	Err error
+	// Commit, if set, replaces Position with a commit, whose finished records are skipped.
+	Commit *ledger.Progress
 }
 
 // Jump reports that a position moved although nobody asked for it.
@@ -64,11 +67,11 @@ type Partition struct {
 	metadata.TopicPartition
 
 	version   atomic.Uint64
-	inTransit atomic.Bool // the records of the last turn, until Received
+	lastSeek  atomic.Uint64 // the version that the last change of position made
+	inTransit atomic.Bool   // the records of the last turn, until Received
 
 	// Fetcher.mu guards the rest.
 
-	lastSeek uint64 // the version that the last change of position made
 	stamp    uint64 // rises whenever replies under way become useless
 	phase    phase
 	millis   int64 // the time being looked up
@@ -78,6 +81,10 @@ type Partition struct {
 	announce bool  // the reader has yet to hear of the position
 	jump     *Jump // and of how it came about
 	err      error // ends reading at next, once the segments are taken
+
+	origin    *ledger.Origin // where reading began in this topic, or nil before it has
+	recreated bool           // the topic has been replaced under it
+	finished  finishedRanges
 
 	place           int // in Fetcher.partitions
 	removed, paused bool
@@ -112,7 +119,8 @@ type turn struct {
 // segment is fetched bytes, and the reply whose memory they share.
 type segment struct {
 	records.Segment
-	reply *reply
+	reply     *reply
+	fetchedAt time.Time
 }
 
 // reply is the memory of one fetch response, which lives until its last segment goes.
@@ -138,6 +146,9 @@ func (r *retryState) fail(cause error, now time.Time, delay time.Duration) {
 // taken under an earlier version should not be handed to the user any more.
 func (p *Partition) Version() uint64 { return p.version.Load() }
 
+// SoughtSince reports whether the position has been moved since that version.
+func (p *Partition) SoughtSince(version uint64) bool { return p.lastSeek.Load() > version }
+
 // Received says that the reader now accounts for the last chunk that it took.
 func (p *Partition) Received() { p.inTransit.Store(false) }
 
@@ -145,9 +156,16 @@ func (p *Partition) Received() { p.inTransit.Store(false) }
 func (p *Partition) aim(t Target) {
 	p.stamp++
 	p.err, p.retry = nil, retryState{}
+	p.finished = finishedRanges{}
 	switch {
 	case t.Err != nil:
 		p.phase, p.err = awaitingStart, t.Err
+	case t.Commit != nil:
+		p.origin = &ledger.Origin{Progress: *t.Commit, Committed: true}
+		p.resume(*t.Commit)
+		if t.Commit.Topic != (metadata.TopicID{}) {
+			p.topicID = t.Commit.Topic // so that the next plan notices a topic that has replaced it
+		}
 	case t.Age > 0:
 		p.phase, p.millis = findingEnd, max(time.Now().Add(-t.Age).UnixMilli(), 0)
 	case !t.ByTime:
@@ -165,9 +183,20 @@ func (p *Partition) arrive(at records.Position) {
 	p.phase, p.taken, p.next = reading, at, at
 	p.inTransit.Store(false)
 	p.validated, p.batchSize, p.announce = records.NoEpoch, 0, true
+	p.finished = finishedRanges{}
 	if p.jump != nil {
 		p.jump.To = at.Offset
 	}
+	if p.origin == nil {
+		p.origin = &ledger.Origin{Progress: ledger.Progress{Topic: p.topicID, Position: at}}
+		p.origin.Recreated = p.recreated
+	}
+}
+
+// resume is arrive for a position that may have finished records above it.
+func (p *Partition) resume(from ledger.Progress) {
+	p.arrive(from.Position)
+	p.finished = finishedRanges{Finished: from.Finished, validated: records.NoEpoch}
 }
 
 // listed takes the answer to a ListOffsets that was sent to find the position.
@@ -186,9 +215,12 @@ func (p *Partition) listed(offset int64) {
 
 // needsValidation reports whether the leader has changed since the last record
 // that was read, so that the log may have been truncated under the position (KIP-320).
+// Finished ranges are checked with each leader too.
 func (p *Partition) needsValidation() bool {
-	return p.phase == reading && p.next.Epoch >= 0 && p.leaderEpoch >= 0 &&
-		p.next.Epoch != p.leaderEpoch && p.validated != p.leaderEpoch
+	if p.phase != reading || p.leaderEpoch < 0 {
+		return false
+	}
+	return p.finished.unchecked(p.leaderEpoch) || p.next.Epoch >= 0 && p.next.Epoch != p.leaderEpoch && p.validated != p.leaderEpoch
 }
 
 // follow takes the partition's leader from metadata.

@@ -144,12 +144,16 @@ func (pl *planner) route(p *Partition) {
 		return
 	}
 	p.follow(leader.ID, epoch)
+	if epoch < 0 && !p.finished.Empty() {
+		pl.dropFinished(p) // nobody can vouch for them
+	}
 	id, ok := pl.cluster.TopicID(p.Topic)
 	if !ok || id == p.topicID {
 		return
 	}
 	if p.topicID != (metadata.TopicID{}) && p.phase == reading {
 		p.jump, p.end = &Jump{From: p.taken.Offset, Cause: ErrRecreated}, unknown
+		p.origin, p.recreated = nil, true
 		pl.seek(p, Target{ByTime: true, Millis: Earliest})
 		if pl.cfg.Strict {
 			p.phase, p.jump, p.err = awaitingStart, nil, ErrRecreated

@@ -230,8 +230,8 @@ func (f *Fetcher) fetched(p *Partition, entry *kmsg.FetchResponseTopicPartition,
 	case !s.Empty():
 		f.clock++
 		memory.segments++
-		p.segments = append(p.segments, segment{s, memory})
-		p.next, p.validated, p.served, p.batchSize, p.retry = s.End(), p.leaderEpoch, f.clock, 0, retryState{}
+		p.segments = append(p.segments, segment{s, memory, now})
+		p.next, p.validated, p.served, p.batchSize, p.retry = p.finished.leap(s.End()), p.leaderEpoch, f.clock, 0, retryState{}
 	case len(entry.RecordBatches) == 0:
 		p.retry = retryState{}
 	case err == nil && fragment > largestBatch:

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/metadata"
 )
 
 // Chunk is the next piece of one partition. It may have no records, and then
@@ -13,6 +14,13 @@ type Chunk struct {
 	// Version is the partition's version when the chunk was taken.
 	Version uint64
 	Records records.Cursor
+	// Finished is the ranges that are left out of Records, and of the chunks after it.
+	Finished records.Finished
+	// Topic is the id of the topic that the records are in, or zero if that is not known.
+	Topic     metadata.TopicID
+	FetchedAt time.Time
+	// Moved says that the chunk does not follow the last one, but a start, a seek or a jump.
+	Moved bool
 	// Jump, if not nil, happened just before these records.
 	Jump *Jump
 	// Err, if not nil, has stopped the partition at the position of Records,
@@ -32,6 +40,9 @@ type Mode struct {
 	// More adds to what the calls since the last one without it have taken. Take
 	// then stops short of an error, and of a second chunk of the same partition.
 	More bool
+	// Idle, if set, is asked before a chunk that has Moved or an error. If it says
+	// that the reader is not done with the earlier chunks, the partition is put on hold.
+	Idle func(*Partition) bool
 }
 
 // Take returns a chunk of whichever partition has waited longest. It never blocks.
@@ -50,6 +61,11 @@ func (f *Fetcher) Take(mode Mode) (Chunk, bool) {
 		if !p.deliverable() {
 			continue
 		}
+		breaks := p.announce || len(p.segments) == 0
+		if breaks && mode.Idle != nil && !mode.Idle(p) {
+			p.heldSince = time.Now()
+			continue
+		}
 		chunk, ok := f.takeFrom(p, mode)
 		if ok && mode.Hold {
 			p.heldSince = time.Now()
@@ -63,11 +79,13 @@ func (f *Fetcher) Take(mode Mode) (Chunk, bool) {
 }
 
 func (f *Fetcher) takeFrom(p *Partition, mode Mode) (Chunk, bool) {
-	chunk := Chunk{Partition: p, Version: p.Version()}
+	chunk := Chunk{Partition: p, Version: p.Version(), Topic: p.topicID, Finished: p.finished.Finished}
 	switch {
 	case len(p.segments) > 0:
+		chunk.FetchedAt = p.segments[0].fetchedAt
 		var ok bool
-		if chunk.Records, ok = f.cut(p, mode); !ok {
+		chunk.Records, ok = f.cut(p, mode)
+		if !ok {
 			return Chunk{}, false
 		}
 	case p.phase != reading:
@@ -78,7 +96,8 @@ func (f *Fetcher) takeFrom(p *Partition, mode Mode) (Chunk, bool) {
 	default:
 		chunk.Records, chunk.Err = records.At(p.taken), p.err
 	}
-	chunk.Jump, p.jump, p.announce = p.jump, nil, false
+	chunk.Jump, chunk.Moved = p.jump, p.announce
+	p.jump, p.announce = nil, false
 	return chunk, true
 }
 
@@ -86,13 +105,16 @@ func (f *Fetcher) takeFrom(p *Partition, mode Mode) (Chunk, bool) {
 // meanwhile, and reports false if the segment was discarded in that time.
 func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 	first, version := p.segments[0], p.Version()
+	finished := p.finished.Finished
 	f.mu.Unlock()
 	cursor, err := first.Cut(mode.Bytes, mode.Detach, &f.scratch)
+	cursor = cursor.Without(finished)
 	f.mu.Lock()
 	if p.Version() != version || len(p.segments) == 0 || p.segments[0].reply != first.reply {
 		return records.Cursor{}, false
 	}
 	p.segments[0], p.taken = first, first.From()
+	p.finished.Finished = p.finished.From(p.taken.Offset)
 	f.clock++
 	p.turn = turn{last: f.clock, previous: p.turn.last, from: cursor.Position().Offset}
 	p.inTransit.Store(true)

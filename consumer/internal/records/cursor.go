@@ -1,20 +1,23 @@
 package records
 
 import (
+	"bytes"
 	"sort"
 	"unsafe"
 
 	"github.com/ottla/ottla/internal/wire"
+	"github.com/ottla/ottla/protocol"
 )
 
 // chunk is what one Cut yields. It never changes afterwards.
 type chunk struct {
 	spans []span
-	few   [4]span // room for the spans of a chunk with large batches
 	count int
 	last  int64    // the offset of the last record
 	end   Position // past any markers that follow that record
 	bytes int
+
+	headers int // how many the records have in all
 }
 
 // span is the checked records of one batch. It holds at least one.
@@ -23,7 +26,11 @@ type span struct {
 	data   []byte
 }
 
-const spanBytes = int(unsafe.Sizeof(span{}))
+const (
+	chunkBytes  = int(unsafe.Sizeof(chunk{}))
+	spanBytes   = int(unsafe.Sizeof(span{}))
+	headerBytes = int(unsafe.Sizeof(protocol.Header{}))
+)
 
 func (c *chunk) cursor() Cursor {
 	cursor := Cursor{chunk: c, index: -1, left: c.count + 1}
@@ -47,8 +54,36 @@ func At(position Position) Cursor { return Cursor{chunk: &chunk{end: position}} 
 // Len returns the number of records left, the current one included.
 func (c *Cursor) Len() int { return c.left }
 
-// Bytes returns the memory that the whole piece holds.
+// Bytes returns the memory that the whole piece holds once its headers are decoded.
 func (c *Cursor) Bytes() int { return c.chunk.bytes }
+
+// BytesLeft returns the share of Bytes that falls to the records that are left.
+func (c *Cursor) BytesLeft() int {
+	return int(int64(c.chunk.bytes) * int64(c.left) / int64(max(c.chunk.count, 1)))
+}
+
+// End returns the position after the whole piece.
+func (c *Cursor) End() Position { return c.chunk.end }
+
+// Single returns a cursor that has only the current record, and shares its memory.
+func (c *Cursor) Single() Cursor {
+	single := *c
+	single.left = 1
+	return single
+}
+
+// Detach returns a cursor that has only the current record, in memory of its own.
+func (c *Cursor) Detach() Cursor {
+	data := bytes.Clone(c.span.data[c.record.start:c.record.end])
+	own := &chunk{
+		spans: []span{{c.span.header, data}},
+		count: 1,
+		last:  c.Offset(),
+		end:   Position{c.Offset() + 1, c.Epoch()},
+		bytes: chunkBytes + spanBytes + cap(data) + c.record.headerCount*headerBytes,
+	}
+	return own.cursor()
+}
 
 // Advance moves to the next record. Len must be above zero.
 func (c *Cursor) Advance() {

@@ -18,7 +18,7 @@ type layout struct {
 	key, value  field
 	headers     int // where the first begins
 	headerCount int
-	end         int
+	start, end  int
 }
 
 // field is some bytes of a record. Its length is -1 if it is null.
@@ -35,6 +35,7 @@ func (f field) in(data []byte) []byte {
 
 // parse reads the record at a position, up to its headers, and reports whether its lengths fit.
 func (l *layout) parse(data []byte, at int) bool {
+	l.start = at
 	n, at := varint.At(data, at)
 	if at < 0 || n < 1 || n > int64(len(data)-at) {
 		return false

@@ -76,8 +76,7 @@ func (s *Segment) Empty() bool { return len(s.data) == 0 }
 //
 // The cursor is good even with an error, which is about the batch at From.
 func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) {
-	c := &chunk{}
-	c.spans = c.few[:0]
+	c := &chunk{spans: make([]span, 0, 4)}
 	store := slab{scratch: scratch, detach: detach}
 	var err error
 	for !s.Empty() {
@@ -90,7 +89,7 @@ func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) 
 		if s.data = rest; h.LastOffset() >= s.from.Offset {
 			s.from = Position{h.LastOffset() + 1, h.LeaderEpoch}
 		}
-		if c.bytes = store.bytes + cap(c.spans)*spanBytes; c.bytes >= limit {
+		if c.bytes = store.bytes + cap(c.spans)*spanBytes + c.headers*headerBytes; c.bytes >= limit {
 			break
 		}
 	}
@@ -136,6 +135,7 @@ func (c *chunk) add(h *wire.BatchHeader, data []byte, from int64) error {
 			start = record.end
 		} else {
 			count++
+			c.headers += record.headerCount
 		}
 	}
 	if record.end < len(data) {

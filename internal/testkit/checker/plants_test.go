@@ -31,7 +31,7 @@ func plants() []plant {
 		"want.PartitionMaxBytes =", "if PLANTED {\nwant.LastFetchedEpoch = -1\n}\nwant.PartitionMaxBytes =", disagreement,
 	}, {
 		"committing early", "consumer/run_commit.go",
-		"round.points[l] = point", "if PLANTED && (l.tasks.Len() > 0 || l.streak != nil) {\npoint.Offset++\n}\nround.points[l] = point", earlyCommit,
+		"	t := tenureOf(p)\n", "if PLANTED && len(p.Jobs()) > 0 {\nprogress.Offset++\n}\nt := tenureOf(p)\n", earlyCommit,
 	}, {
 		"reading past the last stable offset", "broker/internal/replica/read.go",
 		"if from.Committed {", "if from.Committed {\nif PLANTED {\ngot.Stable = got.HighWatermark\n}", abortedRead,

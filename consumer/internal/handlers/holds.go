@@ -1,0 +1,179 @@
+package handlers
+
+// A record that a handler enqueues under its own context holds its message: until
+// the producer has answered it, no commit covers that message or any later one of
+// its partition. Later ones still run, so the scheduler knows little of holds.
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/ledger"
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/core"
+)
+
+// callsPerSlab is how many contexts of a stretch share an allocation.
+const callsPerSlab = 512
+
+// call is the context of one handler call. Each has its own, so that one which is
+// used after its handler has returned cannot be taken for that of a later message.
+type call struct {
+	*Job
+	offset int64
+}
+
+// Call returns the context for the call that begins at an offset.
+func (j *Job) Call(offset int64) context.Context {
+	if len(j.calls) == 0 {
+		j.calls = make([]call, min(j.Cursors[0].Len(), callsPerSlab))
+	}
+	c := &j.calls[0]
+	j.calls = j.calls[1:]
+	c.Job, c.offset = j, offset
+	return c
+}
+
+func (c *call) Value(key any) any {
+	if _, ok := key.(core.WorkKey); ok {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// Hold implements core.Work.
+func (c *call) Hold() core.Hold {
+	if c.returned.Load() || c.Offset() != c.offset {
+		return nil
+	}
+	return c.Partition.holds.add(held{c.positionOf(c.offset), c.Started})
+}
+
+// held is a message that is waiting for a record of its handler's.
+type held struct {
+	records.Position
+	since time.Time
+}
+
+type hold struct {
+	held
+	set    *holds
+	index  int  // in set.open
+	marked bool // a commit is waiting for it
+}
+
+var spareHolds = sync.Pool{New: func() any { return new(hold) }}
+
+// holds is the unanswered records of one partition's handlers. It is safe for
+// concurrent use, and has a lock of its own as producers call it for each record.
+type holds struct {
+	// changed is called, outside the lock, when a record fails, and when the last is answered after busy has said so.
+	changed func(failed held, err error)
+
+	mu       sync.Mutex
+	open     []*hold
+	failed   *held // the lowest whose record has failed, which stays unfinished for good
+	marked   int
+	answered chan struct{} // closed when marked falls to zero
+	watched  bool
+}
+
+func (s *holds) add(message held) *hold {
+	h := spareHolds.Get().(*hold)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*h = hold{held: message, set: s, index: len(s.open)}
+	s.open = append(s.open, h)
+	return h
+}
+
+// Release implements core.Hold.
+func (h *hold) Release(err error) {
+	set, message := h.set, h.held
+	tell := set.remove(h, err)
+	h.set = nil
+	spareHolds.Put(h)
+	if tell {
+		set.changed(message, err)
+	}
+}
+
+// remove reports whether the scheduler has to hear of it.
+func (s *holds) remove(h *hold, err error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := len(s.open) - 1
+	s.open[h.index] = s.open[last]
+	s.open[h.index].index = h.index
+	s.open[last] = nil
+	s.open = s.open[:last]
+	if err != nil && (s.failed == nil || h.Offset < s.failed.Offset) {
+		s.failed = new(h.held)
+	}
+	if h.marked {
+		s.marked--
+		if s.marked == 0 {
+			close(s.answered)
+		}
+	}
+	emptied := s.watched && last == 0
+	s.watched = s.watched && !emptied
+	return emptied || err != nil
+}
+
+// busy reports whether any record is unanswered.
+func (s *holds) busy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watched = len(s.open) > 0
+	return s.watched
+}
+
+// lowest returns the oldest message whose record has failed or is unanswered.
+func (s *holds) lowest(onlyMarked bool) (lowest held, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failed != nil {
+		lowest, ok = *s.failed, true
+	}
+	for _, h := range s.open {
+		if (h.marked || !onlyMarked) && (!ok || h.Offset < lowest.Offset) {
+			lowest, ok = h.held, true
+		}
+	}
+	return lowest, ok
+}
+
+// Mark is to follow Progress. It notes the records that this depends on, and
+// returns a channel that is closed when they have all been answered, or nil if they have.
+func (p *Partition) Mark() <-chan struct{} {
+	s := &p.holds
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.open) == 0 {
+		return nil
+	}
+	for _, h := range s.open {
+		h.marked = true
+	}
+	s.marked, s.answered = len(s.open), make(chan struct{})
+	return s.answered
+}
+
+// Answered returns the part of progress that may be committed: all that lies
+// before the first message whose record has failed, or was marked and is still unanswered.
+func (p *Partition) Answered(progress ledger.Progress) ledger.Progress {
+	if lowest, ok := p.holds.lowest(true); ok {
+		return progress.Before(lowest.Position)
+	}
+	return progress
+}
+
+// holdsChanged takes a record's failure, or the answer to the last that a partition was waiting for.
+func (s *Scheduler) holdsChanged(p *Partition, message held, err error) {
+	if err != nil && p.state != removed {
+		s.halt(p, message.Offset, err)
+	}
+	s.Touch(p)
+}

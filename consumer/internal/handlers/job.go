@@ -1,0 +1,255 @@
+package handlers
+
+import (
+	"container/heap"
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/telemetry"
+)
+
+// Job is the use of one worker. Its worker owns Cursors and Span until Done.
+type Job struct {
+	// Context ends if the partition is lost, its drain times out or its transaction is doomed.
+	context.Context
+	Partition   *Partition
+	Transaction *Transaction // or nil
+	Version     uint64       // of the partition's source
+	Started     time.Time
+
+	// Cursors hold the job's records, oldest first. A call takes Count of them. Only
+	// a stretch of single calls goes on after that, for as long as Advance lets it.
+	Cursors []records.Cursor
+	Count   int
+	// Fresh is how many records of a call no handler has been given before.
+	Fresh int
+	// Failure is the history of the first record, or nil. Unless its verdict is
+	// Retry, the job is to carry that out and not to call the handler.
+	Failure *Failure
+	// Span is that of the last call.
+	Span telemetry.Span
+
+	// at is the offset of the first record of the call under way. Its bits are
+	// inverted in a job of tasks, and by sealing, so that Advance cannot move it.
+	at       atomic.Int64
+	returned atomic.Bool
+	first    records.Position
+	chunk    *chunk // in which a stretch began
+	calls    []call // contexts for the calls to come
+
+	tasks  []*task
+	orphan bool
+
+	// A job of one record needs no allocation beside its own.
+	oneCursor [1]records.Cursor
+	oneTask   [1]*task
+	oneCall   [1]call
+}
+
+// Offset returns that of the record, or the first of the records, that the job is at.
+func (j *Job) Offset() int64 {
+	at := j.at.Load()
+	return max(at, ^at)
+}
+
+func (j *Job) position() records.Position { return j.positionOf(j.Offset()) }
+
+func (j *Job) positionOf(offset int64) records.Position {
+	if offset == j.first.Offset {
+		return j.first
+	}
+	return j.chunk.Records.PositionAt(offset)
+}
+
+// Advance says that a call for one record has succeeded, and reports whether the
+// job goes on with the next of Cursors[0]. It does not unless proceed is set.
+func (j *Job) Advance(proceed bool) bool {
+	if j.Err() != nil {
+		return false // a handler that was cancelled may return nil without having done its work
+	}
+	cursor := &j.Cursors[0]
+	done := cursor.Offset()
+	cursor.Advance()
+	return proceed && cursor.Len() > 0 && j.at.CompareAndSwap(done, cursor.Offset())
+}
+
+func (j *Job) unread() (count int) {
+	for i := range j.Cursors {
+		count += j.Cursors[i].Len()
+	}
+	return count
+}
+
+// start forms a job of a partition that mayStart, or returns nil if none comes of it.
+func (s *Scheduler) start(p *Partition) *Job {
+	job := &Job{Context: p.ctx, Partition: p, Version: p.version, Started: s.now}
+	job.Cursors, job.tasks = job.oneCursor[:0], job.oneTask[:0]
+	job.calls = job.oneCall[:]
+	if p.state == reading && p.tasks.len == 0 && len(p.failures) == 0 && s.serial() {
+		s.formStretch(p, job)
+	} else {
+		full := s.gather(p, job)
+		if len(job.tasks) == 0 {
+			s.Touch(p)
+			return nil
+		}
+		if !full && s.putBackToFill(p, job) {
+			return nil
+		}
+		s.formFromTasks(p, job)
+	}
+	p.jobs = append(p.jobs, job)
+	if s.tx != nil {
+		s.join(p, job)
+	}
+	s.Touch(p)
+	return job
+}
+
+// gather gives a job the oldest tasks that can start, admitting records as it needs
+// them. It reports whether the job is full, so that more records would not help.
+func (s *Scheduler) gather(p *Partition, job *Job) (full bool) {
+	limit := s.limit(p)
+	for !full {
+		if len(p.ready) == 0 || p.ready[0].offset >= limit {
+			if !s.mayAdmit(p, limit) {
+				full = p.unread > 0
+				break
+			}
+			s.admitFor(p, job)
+			continue
+		}
+		t := p.ready[0]
+		if t.alone && len(job.tasks) > 0 || p.inTransaction && p.failures[t.offset] != nil {
+			full = true
+			break
+		}
+		job.add(p.ready.pop())
+		full = t.alone || len(job.tasks) == s.cfg.Size
+		// The next of its key may follow it in the same job, and is ready for that job alone.
+		if !full && t.follower != nil {
+			p.ready.push(t.follower)
+		}
+	}
+	if s.cfg.Batch && len(p.ready) > 0 {
+		p.ready = slices.DeleteFunc(p.ready, func(t *task) bool { return t.blocked })
+		heap.Init(&p.ready)
+	}
+	return full
+}
+
+func (s *Scheduler) admitFor(p *Partition, job *Job) {
+	switch t, earlier := s.admit(p); {
+	case earlier == nil:
+		s.enqueue(p, t)
+	case earlier.job == job:
+		p.ready.push(t)
+	default:
+		s.detach(p, t)
+	}
+}
+
+func (j *Job) add(t *task) {
+	t.job = j
+	j.tasks = append(j.tasks, t)
+	j.Partition.inJobs++
+}
+
+// putBackToFill undoes the gathering of a batch that should wait for more records, and reports whether it did.
+func (s *Scheduler) putBackToFill(p *Partition, job *Job) bool {
+	if p.state != reading {
+		return false
+	}
+	s.want(p)
+	if !s.waitsToFill(p, job.tasks[0].since) {
+		return false
+	}
+	s.putBack(p, job)
+	return true
+}
+
+// putBack takes the tasks out of a job, unfinished.
+func (s *Scheduler) putBack(p *Partition, job *Job) {
+	for _, t := range job.tasks {
+		t.job = nil
+		p.inJobs--
+		if !t.blocked {
+			s.enqueue(p, t)
+		}
+	}
+}
+
+func (s *Scheduler) formFromTasks(p *Partition, job *Job) {
+	job.Count = len(job.tasks)
+	job.Cursors = slices.Grow(job.Cursors, job.Count)
+	for _, t := range job.tasks {
+		job.Cursors = append(job.Cursors, t.cursor)
+		if !t.tried {
+			t.tried = true
+			job.Fresh++
+		}
+	}
+	job.first = job.Cursors[0].Position()
+	job.at.Store(^job.first.Offset)
+	job.Failure = p.failures[job.first.Offset]
+	p.started = max(p.started, job.tasks[job.Count-1].offset+1)
+}
+
+// Done ends a job. If it has failed, Done returns what the policy makes of that.
+func (s *Scheduler) Done(job *Job, err error) (failure Failure, failed bool) {
+	p := job.Partition
+	if job.orphan {
+		s.orphans = without(s.orphans, job)
+		return Failure{}, false
+	}
+	cancelled := job.Err() != nil
+	if p.stretch == job && err == nil && !cancelled {
+		s.finishStretch(p, job)
+	} else if p.stretch == job {
+		s.seal(p)
+	}
+	p.jobs = without(p.jobs, job)
+	if job.Transaction != nil {
+		job.Transaction.running--
+	}
+	switch {
+	case err != nil && KindOf(err) == Interrupted:
+		s.abandon(p, job, err)
+		s.excuse()
+	case cancelled:
+		s.abandon(p, job, context.Cause(job))
+	case err != nil:
+		failure, failed = s.fail(p, job, err)
+	default:
+		for _, t := range job.tasks {
+			s.finish(p, t)
+		}
+	}
+	s.hasNews = s.hasNews || p.reserved
+	s.Touch(p)
+	return failure, failed
+}
+
+// abandon ends a job that says nothing about its records. Nothing newer starts, until an abort has put them back.
+func (s *Scheduler) abandon(p *Partition, job *Job, cause error) {
+	s.putBack(p, job)
+	if p.inTransaction {
+		s.Abort(cause)
+	} else {
+		p.barrier = min(p.barrier, job.tasks[0].offset)
+	}
+}
+
+func without(jobs []*Job, job *Job) []*Job {
+	i := slices.Index(jobs, job)
+	return slices.Delete(jobs, i, i+1)
+}
+
+// Orphans returns the jobs that outlive their partition or its drain, and still take a worker.
+func (s *Scheduler) Orphans() []*Job { return s.orphans }
+
+// Jobs returns the jobs that are running.
+func (p *Partition) Jobs() []*Job { return p.jobs }

@@ -1,0 +1,400 @@
+package consumer
+
+// How Run, RunBatch and RunTransactions work.
+//
+// The engine (internal/handlers) has the records and the workers, which call back
+// into run_work.go. One goroutine, the loop, does the rest: it follows the
+// assignment, brings chunks from the fetcher (run_intake.go), and has one round under
+// way at a time. A round is a commit (run_commit.go) or a transaction (run_transaction.go).
+//
+// A stop and a revocation are the same for a partition: it drains, has its last
+// round, and is given up. None of them waits for another.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ottla/ottla/consumer/internal/fetch"
+	"github.com/ottla/ottla/consumer/internal/handlers"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
+	"github.com/ottla/ottla/producer"
+)
+
+// After the drain, a stopping Run has lastCommitTime to commit, and then at least leaveTime to leave its group.
+const (
+	lastCommitTime = 8 * time.Second
+	leaveTime      = 2 * time.Second
+)
+
+// runner is the state of one Run.
+type runner struct {
+	*Consumer
+
+	// These never change. One of the first three is set.
+	one         Handler
+	many        BatchHandler
+	inTx        TxHandler
+	producer    *producer.Transactional
+	limits      BatchLimits
+	engine      *handlers.Engine
+	deadLetters []*producer.Producer // to try in turn
+	flushes     *core.FlushScope
+	asked       context.Context // the caller's; its end asks for a stop
+	life        context.Context // of handlers, hooks and commits
+	halted      chan struct{}   // closed when a stop begins
+	rounds      chan *round     // those that have ended
+
+	// The rest is the loop's own.
+	tenures map[*fetch.Partition]*tenure // that the engine has
+	drained []*tenure                    // that wait for their last round
+	due     map[*tenure]bool             // for the next round; true if for their progress, and not only a renewal
+	stuck   map[*handlers.Job]bool       // the jobs that have been logged as such
+
+	round        *round // under way
+	noCommits    bool   // BeforeCommit has failed
+	aborts       int    // transactions in a row that failed through no handler's fault
+	backoff      <-chan time.Time
+	failingSince time.Time // when the rounds began that have not succeeded yet
+	roundErr     error     // the last of their errors
+
+	stopped  bool
+	errs     []error
+	failures []*Error // of handlers, the lowest of each partition
+	repeats  []Repeat
+}
+
+func (c *Consumer) run(ctx context.Context, r *runner) error {
+	if err := c.enter(ctx, running); err != nil {
+		if err == ctx.Err() {
+			return nil
+		}
+		return err
+	}
+	defer c.exit(idle)
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	life, endLife := c.callbackContext(telemetry.Span{}.Parent(ctx)) // or one trace would take in all that Run ever does
+	defer endLife()
+	leaving, endLeaving := context.WithCancel(c.ctx)
+	defer endLeaving()
+
+	r.prepare(c, ctx, life)
+	defer r.closeDeadLetters()
+	if err := r.openDeadLetters(&helpers); err != nil {
+		return err
+	}
+	helpers.Go(func() { r.limitStop(leaving, endLife, endLeaving) })
+	r.loop()
+	r.awaitHandlers()
+	if err := c.leaveGroup(leaving); err != nil && c.ctx.Err() == nil {
+		// The work is safe; the group will only be slower to notice that we have gone.
+		c.logger().Warn("consumer could not tell its group that it has left", "error", err)
+	}
+	c.follower.invalidate()
+	return r.result()
+}
+
+func (r *runner) prepare(c *Consumer, asked, life context.Context) {
+	r.Consumer = c
+	r.asked, r.life = asked, life
+	r.flushes = core.NewFlushScope()
+	r.halted, r.rounds = make(chan struct{}), make(chan *round, 1)
+	r.tenures, r.due = map[*fetch.Partition]*tenure{}, map[*tenure]bool{}
+	window := min(max(handlers.DefaultWindow, 2*int64(c.cfg.Concurrency)*int64(r.limits.Size)), 1<<24)
+	r.engine = handlers.NewEngine(handlers.Config{
+		Concurrency:   c.cfg.Concurrency,
+		Order:         [...]handlers.Order{ByKey: handlers.ByKey, ByPartition: handlers.ByPartition, Unordered: handlers.Unordered}[c.cfg.Order],
+		Window:        cmp.Or(c.cfg.Window, int(window)),
+		Batch:         r.many != nil,
+		Size:          r.limits.Size,
+		Wait:          r.limits.Wait,
+		Bytes:         c.cfg.Fetch.decodedBytes(),
+		Policy:        c.cfg.Failure.policy(),
+		DrainTimeout:  c.cfg.DrainTimeout,
+		KeepsRanges:   c.cfg.Offsets == nil && c.metadataRefused.Load() == 0,
+		Transactional: r.inTx != nil,
+		Stopping:      r.stopAsked,
+	}, r)
+	c.transacts = r.inTx != nil
+	c.renewAt = time.Time{}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.engine = r.engine
+	c.runProblem, c.deadLetterErr = nil, nil
+}
+
+// limitStop bounds the time that a stop takes, even while the loop waits for a hook.
+func (r *runner) limitStop(leaving context.Context, endLife, endLeaving context.CancelFunc) {
+	select {
+	case <-r.asked.Done():
+	case <-r.stopping:
+	case <-r.halted:
+	case <-leaving.Done():
+	}
+	_ = core.Sleep(leaving, r.cfg.DrainTimeout+lastCommitTime) // if it is cut short, Run is over or the consumer closed
+	endLife()
+	_ = core.Sleep(leaving, leaveTime)
+	endLeaving()
+}
+
+func (r *runner) loop() {
+	commits := time.NewTicker(r.cfg.CommitInterval)
+	defer commits.Stop()
+	patrols := time.NewTicker(min(max(r.cfg.StuckAfter/4, time.Millisecond), time.Second))
+	defer patrols.Stop()
+	asked, closing := r.asked.Done(), r.stopping
+	dying, refreshed := r.life.Done(), r.client.Changed()
+
+	r.reclaim(false)
+	r.open(r.held())
+	r.heedChanges()
+	for r.step() {
+		select {
+		case <-r.engine.News():
+		case <-r.fetcher.Arrived():
+		case round := <-r.rounds:
+			r.conclude(round)
+		case <-refreshed:
+			refreshed = r.client.Changed()
+			r.heedChanges()
+		case <-r.memberChanged():
+			r.heedChanges()
+		case <-r.wake:
+			r.heedChanges()
+		case <-commits.C:
+			r.commitAll()
+		case <-patrols.C:
+			r.patrol()
+		case <-r.backoff:
+			r.backoff = nil
+		case <-asked:
+			asked = nil
+		case <-closing:
+			closing = nil
+		case <-dying:
+			dying = nil
+			r.giveIn()
+		}
+	}
+}
+
+// step does whatever the last event has made possible, and reports whether there is more to come.
+func (r *runner) step() bool {
+	if r.stopAsked() {
+		r.stop(nil)
+	}
+	var news handlers.News
+	r.engine.Do(func(s *handlers.Scheduler) { news = s.TakeNews() })
+	for _, halt := range news.Halts {
+		r.noteFailure(&Error{tenureOf(halt.Partition).TopicPartition, halt.Offset, halt.Err})
+	}
+	for _, p := range news.Drained {
+		r.heedDrained(tenureOf(p))
+	}
+	if news.Flush && r.cfg.BeforeCommit != nil {
+		r.commitAll()
+	}
+	r.intake(news.Wants)
+	r.startRound()
+	return !r.stopped || len(r.tenures) > 0 || r.round != nil
+}
+
+func tenureOf(p *handlers.Partition) *tenure { return p.Source.(*tenure) }
+
+func (r *runner) stopAsked() bool {
+	select {
+	case <-r.stopping:
+		return true
+	default:
+		return r.asked.Err() != nil
+	}
+}
+
+// heedChanges follows the assignment, and the user's seeks and pauses.
+func (r *runner) heedChanges() {
+	for more := true; more; {
+		failure := r.failure()
+		if failure == errClosed || r.stopAsked() {
+			r.stop(nil)
+		}
+		if failure == errClosed || r.stopped && len(r.tenures) == 0 {
+			r.note(failure)
+			return
+		}
+		if r.abortForLoss() {
+			break
+		}
+		ch := r.nextChange()
+		for _, t := range ch.lost {
+			r.remove(t)
+		}
+		r.fail(r.lose(r.life, ch))
+		r.drain(ch.revoked...)
+		r.fail(cmp.Or(failure, r.follower.fatal))
+		if r.stopped {
+			break
+		}
+		tenures, err := r.takeOn(r.life, ch.assigned)
+		r.open(tenures)
+		r.fail(err)
+		more = !ch.empty()
+	}
+	r.engine.Do((*handlers.Scheduler).TouchAll)
+}
+
+// open gives partitions to the engine.
+func (r *runner) open(tenures []*tenure) {
+	for _, t := range tenures {
+		work := r.engine.Add(r.life, t)
+		r.tenures[t.Partition] = t
+		r.mu.Lock()
+		t.work = work
+		r.mu.Unlock()
+	}
+}
+
+// remove takes a partition from the engine. Handlers that are still running are cancelled.
+func (r *runner) remove(t *tenure) {
+	if !r.has(t) {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.engine.Do(func(s *handlers.Scheduler) { s.Remove(t.work, &Error{t.TopicPartition, noOffset, ErrNotOwned}) })
+	t.work = nil
+	delete(r.tenures, t.Partition)
+	delete(r.due, t)
+}
+
+func (r *runner) has(t *tenure) bool { return r.tenures[t.Partition] != nil }
+
+func (r *runner) drain(tenures ...*tenure) {
+	r.engine.Do(func(s *handlers.Scheduler) {
+		for _, t := range tenures {
+			if r.has(t) {
+				s.Drain(t.work)
+			}
+		}
+	})
+}
+
+// fail stops Run because of err, if that is not nil.
+func (r *runner) fail(err error) {
+	if err != nil {
+		r.stop(err)
+	}
+}
+
+// note keeps an error for Run to return, unless it has been noted before.
+func (r *runner) note(err error) {
+	if err != nil && !slices.ContainsFunc(r.errs, func(old error) bool { return old.Error() == err.Error() }) {
+		r.errs = append(r.errs, err)
+	}
+}
+
+// noteFailure stops Run at a record.
+func (r *runner) noteFailure(failure *Error) {
+	switch i := slices.IndexFunc(r.failures, func(e *Error) bool { return e.TopicPartition == failure.TopicPartition }); {
+	case i < 0:
+		r.failures = append(r.failures, failure)
+	case failure.Offset < r.failures[i].Offset:
+		r.failures[i] = failure
+	}
+	r.stop(nil)
+}
+
+func (r *runner) stop(err error) {
+	r.note(err)
+	if r.stopped {
+		return
+	}
+	r.stopped = true
+	close(r.halted)
+	r.setActivity(draining)
+	r.drain(r.held()...)
+}
+
+// giveIn is the immediate stop: the consumer was closed under Run, or the stop has run out of time.
+func (r *runner) giveIn() {
+	r.stop(nil)
+	if r.ctx.Err() != nil {
+		r.note(errClosed)
+	}
+	r.expire()
+}
+
+// expire ends every drain now.
+func (r *runner) expire() {
+	r.engine.Do(func(s *handlers.Scheduler) {
+		for _, t := range r.tenures {
+			s.Expire(t.work)
+		}
+	})
+}
+
+// awaitHandlers gives those that were cancelled a little time to return.
+func (r *runner) awaitHandlers() {
+	grace := time.NewTimer(cancelGrace)
+	defer grace.Stop()
+	select {
+	case <-r.engine.Close():
+	case <-grace.C:
+		var left int
+		r.engine.Do(func(s *handlers.Scheduler) { left = len(s.Orphans()) })
+		r.logger().Warn("consumer leaves behind handlers that ignore their context", "handlers", left)
+	}
+}
+
+// patrol logs the handlers that are stuck, and finds what Status cannot tell from a partition.
+func (r *runner) patrol() {
+	var orphans, jobs []*handlers.Job
+	r.engine.Do(func(s *handlers.Scheduler) {
+		s.TouchAll() // a partition's share of the budget can grow without any event of its own
+		orphans = slices.Clone(s.Orphans())
+		for _, t := range r.tenures {
+			jobs = append(jobs, t.work.Jobs()...)
+		}
+	})
+	logged := r.stuck
+	r.stuck = map[*handlers.Job]bool{}
+	for _, job := range append(jobs, orphans...) {
+		if age, stuck := r.overdue(job.Started); stuck {
+			r.stuck[job] = true
+			if !logged[job] {
+				r.warn("consumer's handler is stuck", job, job.Offset(), "for", age)
+			}
+		}
+	}
+	var problem error
+	if age, stuck := r.overdue(r.failingSince); stuck && !r.failingSince.IsZero() {
+		problem = core.WithCause(fmt.Errorf("consumer: %w: no commit has succeeded for %v", ErrStuck, age), r.roundErr)
+	}
+	for _, job := range orphans { // each still takes a worker from the partitions that are held
+		problem = cmp.Or(problem, r.jobProblem(job))
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.runProblem = problem
+}
+
+func (r *runner) result() error {
+	var errs []error
+	for _, failure := range r.failures {
+		errs = append(errs, failure)
+	}
+	errs = append(errs, r.errs...)
+	if len(r.repeats) > 0 {
+		slices.SortFunc(r.repeats, func(a, b Repeat) int { return compareTopicPartitions(a.TopicPartition, b.TopicPartition) })
+		errs = append(errs, &DrainError{Repeats: r.repeats})
+	}
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	return errors.Join(errs...)
+}
