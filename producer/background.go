@@ -74,6 +74,7 @@ func (l *backgroundLoop) followMetadata() {
 		case part == nil || part.sender == nil:
 			if !t.awaitsFirstMetadata() {
 				p.lastErr = b.whyWaiting()
+				p.budget.wakeWaiters() // No guess at a pace holds them any longer.
 			}
 			t.askForLeaders()
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 // batch is records on their way to one partition, encoded as the broker will store them.
-// The producer's lock guards it, except that buf, codec and triedCompression belong to
+// The producer's lock guards it, except that buf, codec and uncompressedSize belong to
 // the goroutine that is compressing or writing it.
 type batch struct {
 	recipients
@@ -18,7 +18,7 @@ type batch struct {
 
 	buf               []byte // It has room for the header, and then the records.
 	codec             compress.Codec
-	triedCompression  bool
+	uncompressedSize  int // It is 0 until compression has been tried.
 	baseTime, maxTime int64
 
 	state    batchState
@@ -55,6 +55,11 @@ func (b *batch) inFlight() bool { return b.activity >= writing }
 func (b *batch) bufferInUse() bool { return b.activity == compressing || b.activity == writing }
 
 func (b *batch) isNumbered() bool { return b.number.id >= 0 }
+
+func (b *batch) triedCompression() bool { return b.uncompressedSize > 0 }
+
+// size is that of the batch before compression.
+func (b *batch) size() int { return max(len(b.buf), b.uncompressedSize) }
 
 func (b *batch) close() { b.state = max(b.state, batchClosed) }
 

@@ -61,6 +61,9 @@ const (
 	admitted admission = iota
 	overShare
 	overLimit
+	// A node's pace, and not the budget, gives these two. A guess may delay a record but not refuse it.
+	overPace
+	overGuessedPace
 )
 
 func (m *budget) admit(a *account, c claim) admission {
@@ -99,13 +102,15 @@ func (m *budget) release(a *account, bytes int) {
 
 func (m *budget) setFailing(a *account, failing bool) {
 	switch {
-	case failing && !a.failing:
+	case failing == a.failing:
+		return
+	case failing:
 		m.failing += a.bytes
-	case !failing && a.failing:
+	default:
 		m.failing -= a.bytes
-		m.wakeWaiters()
 	}
 	a.failing = failing
+	m.wakeWaiters()
 }
 
 func (m *budget) setNode(a *account, node *nodeAccount) {

@@ -25,10 +25,10 @@ type batchCompressor struct {
 
 // compress shrinks, in place and once, a batch whose buffer the caller has. It returns the scratch space to keep.
 func (c *batchCompressor) compress(b *batch, scratch []byte) []byte {
-	if b.triedCompression || c.codec == compress.None {
+	if b.triedCompression() || c.codec == compress.None {
 		return scratch
 	}
-	b.triedCompression = true
+	b.uncompressedSize = len(b.buf)
 	records := b.buf[wire.BatchHeaderSize:]
 	compressed, err := c.compressor.Compress(scratch[:0], records)
 	// After an error the batch is still valid as it stands.
@@ -50,14 +50,13 @@ func (c *batchCompressor) compressInCaller(b *batch) {
 	switch {
 	case c.codec == compress.None || c.callerBusy:
 		return
-	case b.activity != idle || b.triedCompression || b.isNumbered() || b.state == batchSettled:
+	case b.activity != idle || b.triedCompression() || b.isNumbered() || b.state == batchSettled:
 		return
 	case part.isFailing() || part.sender.account.bytes < callersCompressAbove:
 		return
 	}
 	c.callerBusy = true
 	b.activity = compressing
-	part.lastSize = len(b.buf)
 	p.workers.Add(1)
 	defer p.workers.Done()
 	p.mu.Unlock()

@@ -9,10 +9,10 @@ package producer
 // partition.go), within one budget of memory (budget.go). While a topic has no leader,
 // its records wait in a plain queue (waiting.go). A partition's queue decides what may
 // be sent (queue.go), under the identity that a sequencer provides (sequencer.go).
-// A sender for each node writes requests (sender.go), and the connection's reader takes
-// in the responses (request.go). One goroutine follows metadata and deadlines
-// (background.go), and another runs callbacks (callbacks.go). All state is under one
-// lock, which is never held across I/O, compression, a callback or a wait.
+// A sender for each node writes requests (sender.go) at that node's pace (pace.go), and
+// the connection's reader takes in the responses (request.go). One goroutine follows
+// metadata and deadlines (background.go), and another runs callbacks (callbacks.go). All
+// state is under one lock, which is never held across I/O, compression, a callback or a wait.
 
 import (
 	"context"
@@ -134,6 +134,7 @@ func (p *Producer) SendTo(ctx context.Context, partition int32, record ottla.Rec
 }
 
 // Enqueue copies a record into the buffer and returns; ctx bounds only the wait for room.
+// On a slow link there is room for no more than it can carry well within DeliveryTimeout.
 //
 // If it returns an error, the record was not taken and callback is not called.
 // Otherwise callback is called once, with the outcome. With a nil callback, a

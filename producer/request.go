@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -19,6 +20,7 @@ type request struct {
 	sender     *sender
 	addr       string
 	batches    []sentBatch // Once it is written, they are sorted by topic and partition.
+	size       int         // This is the size of the batches before compression.
 	response   kmsg.ProduceResponse
 	err        error
 	unfinished int // This counts down the write and the response.
@@ -52,9 +54,8 @@ func newRequest(s *sender) *request {
 func (r *request) reset(addr string) { r.addr, r.unfinished = addr, 2 }
 
 func (r *request) add(b *batch) {
-	if !b.triedCompression {
-		b.part.lastSize = len(b.buf)
-	}
+	b.part.lastSize = b.size()
+	r.size += b.size()
 	r.batches = append(r.batches, sentBatch{batch: b, part: b.part, number: b.number})
 }
 
@@ -76,15 +77,22 @@ func (r *request) finishOne() {
 
 func (r *request) end() {
 	s, p := r.sender, r.sender.p
+	now, stale := p.clock.now(), false
 	var hints []metadata.LeaderHint
 	if r.err == nil {
 		hints = r.readResponse()
+		s.pace.answered(r.size, s.account.bytes, now+r.throttle())
+	} else {
+		s.pace.lost(r.size, now)
 	}
-	now, stale := p.clock.now(), false
 	for _, sent := range r.batches {
 		a := r.outcome(sent)
 		stale = stale || a.err != nil && (a.code == 0 || a.code.StaleMetadata())
 		sent.part.endAttempt(sent, a, now)
+	}
+	if !s.isBehind() {
+		s.pace.reliefs++
+		p.budget.wakeWaiters()
 	}
 	hinted := len(hints) > 0 && p.client.Metadata().Hint(hints, r.hintedNodes())
 	if hinted && !p.closing {
@@ -94,10 +102,20 @@ func (r *request) end() {
 	}
 	clear(r.batches)
 	r.batches, r.response = r.batches[:0], kmsg.ProduceResponse{}
+	r.size = 0
 	s.putRequest(r)
 	if len(s.queued) > 0 {
 		s.alarm.ringBy(0)
 	}
+}
+
+// throttle returns how long the response asks the producer to hold back.
+func (r *request) throttle() time.Duration {
+	millis, clientWaits := r.response.Throttle()
+	if !clientWaits {
+		return 0
+	}
+	return min(max(time.Duration(millis)*time.Millisecond, 0), r.sender.p.cfg.DeliveryTimeout)
 }
 
 // readResponse gives each batch its part of the response, and returns the new leaders named there.

@@ -24,6 +24,10 @@ type call struct {
 	tx       *Tx // The record must join this transaction, unless it is nil.
 	listener listener
 	noWait   bool
+
+	// The call was first held back by this pace when it had counted so many reliefs.
+	heldBy  *pace
+	reliefs uint64
 }
 
 func toPartition(partition int32) partitionChoice { return partitionChoice{partition, true} }
@@ -143,26 +147,34 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 			e.time = record.Time.UnixMilli()
 		}
 
+		var part *partition
 		var short shortage
-		var full backlog
 		if len(t.available) == 0 {
-			short, full = t.waiting.append(&e, c.choice, &c.listener, from), &t.waiting
+			short = p.bufferWaiting(ctx, &t.waiting, &e, c, from)
 		} else {
-			part, err := t.choose(&e, c.choice)
+			part, err = t.choose(&e, c.choice)
 			if err != nil {
 				return c.refusal(record, err)
 			}
-			last := part.tail
-			short, full = part.append(&e, &c.listener, from), part
-			if last != part.tail && last != nil && c.mayCompress() {
-				p.compressor.compressInCaller(last)
+			if part.sender != nil && part.sender.isBehind() {
+				short.admission = p.checkPace(ctx, part, c)
 			}
-			if short.admission != admitted && t.unstick(part) {
-				continue
+			if last := part.tail; short.admission == admitted {
+				short = part.append(&e, &c.listener, from)
+				if last != part.tail && last != nil && c.mayCompress() {
+					p.compressor.compressInCaller(last)
+				}
 			}
 		}
 		if short.admission == admitted {
 			return nil
+		}
+		var full backlog = &t.waiting
+		if part != nil {
+			if moved := t.unstick(part); moved {
+				continue
+			}
+			full = part
 		}
 		if place == 0 {
 			place = p.budget.newTicket()
@@ -171,6 +183,34 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 			return c.refusal(record, err)
 		}
 	}
+}
+
+func (p *Producer) bufferWaiting(ctx context.Context, q *waitingQueue, e *entry, c *call, from arrival) shortage {
+	if q.account.bytes > firstBacklogLimit(p.cfg.DeliveryTimeout) && c.listener.waiter == nil && q.topic.awaitsFirstMetadata() && p.canWait(ctx, c) {
+		return shortage{admission: overGuessedPace}
+	}
+	return q.append(e, c.choice, &c.listener, from)
+}
+
+// checkPace is for a record whose node is behind. A Send passes, as it holds its caller back by itself.
+func (p *Producer) checkPace(ctx context.Context, part *partition, c *call) admission {
+	pace := &part.sender.pace
+	if c.heldBy != pace {
+		c.heldBy, c.reliefs = pace, pace.reliefs
+	}
+	switch {
+	case c.listener.waiter != nil || c.reliefs != pace.reliefs:
+		return admitted
+	case pace.refuses(part.sender.account.bytes):
+		return overPace
+	case part.isFailing() || !p.canWait(ctx, c):
+		return admitted
+	}
+	return overGuessedPace
+}
+
+func (p *Producer) canWait(ctx context.Context, c *call) bool {
+	return !c.noWait && ctx.Err() == nil && !p.notifier.inCallback()
 }
 
 // mayCompress leaves out calls that must be quick. It leaves out transactions too, as an
@@ -214,14 +254,14 @@ func (p *Producer) awaitRoom(ctx context.Context, c *call, full backlog, short s
 	}
 	p.mu.Lock()
 	p.budget.endWait(place)
-	if err := ctx.Err(); err != nil {
+	if err := ctx.Err(); err != nil && short.admission != overGuessedPace {
 		return core.WithCause(fmt.Errorf("%w: %w", ErrBufferFull, err), p.whyFull(full))
 	}
 	return nil
 }
 
 func (p *Producer) whyFull(full backlog) error {
-	if full.isFailing() {
+	if _, part := full.location(); full.isFailing() || part.sender.isBehind() {
 		return full.whyWaiting()
 	}
 	if oldest := p.oldestBacklog(); oldest != nil {

@@ -26,6 +26,8 @@ const (
 
 	// After this long without an acknowledgement a broker may have forgotten the producer.
 	confirmationLife = 30 * time.Second
+	// A write of this size may outlast the request timeout, as long as it makes progress.
+	largeWrite = 16 << 10
 	// A write gets this long even if its records have less time left.
 	shortestWrite = 100 * time.Millisecond
 
@@ -47,6 +49,7 @@ type sender struct {
 	node         metadata.Node
 	queued       map[*partition]struct{} // These partitions have batches.
 	account      nodeAccount
+	pace         pace
 	inFlight     int // This counts requests.
 	mostInFlight int
 	spare        []*request
@@ -63,6 +66,7 @@ type sender struct {
 
 func newSender(p *Producer, node metadata.Node) *sender {
 	s := &sender{p: p, node: node, alarm: newAlarm(), queued: map[*partition]struct{}{}, mostInFlight: maxRequests}
+	s.pace = newPace(p.cfg.DeliveryTimeout)
 	s.ctx, s.stop = context.WithCancel(p.ctx)
 	return s
 }
@@ -78,8 +82,14 @@ func (s *sender) probe() {
 
 // silence explains a wait when nothing has failed.
 func (s *sender) silence() error {
+	if s.pace.isSaturated() {
+		return fmt.Errorf("no answer yet from node %d at %s, which has been taking %.0f bytes of records a second", s.node.ID, s.node.Addr(), s.pace.rate())
+	}
 	return fmt.Errorf("no answer yet from node %d at %s", s.node.ID, s.node.Addr())
 }
+
+// isBehind reports whether the node has more of a backlog than its pace allows.
+func (s *sender) isBehind() bool { return s.account.bytes > s.pace.backlogLimit }
 
 // firstLook is when the sender must see a partition's only batch. That is at once if
 // there may be no connection, so that dialling overlaps lingering.
@@ -213,6 +223,9 @@ func (s *sender) nextRequest() (*request, time.Duration) {
 	}
 	defer func() { clear(s.candidates) }()
 	chosen := s.chooseBatches(now)
+	if failed := s.failLate(chosen, now); failed {
+		return nil, 0
+	}
 	r := s.takeRequest()
 	for _, c := range chosen {
 		if numbered := p.sequencer.send(c.batch); numbered {
@@ -223,12 +236,37 @@ func (s *sender) nextRequest() (*request, time.Duration) {
 		s.putRequest(r)
 		return nil, 0
 	}
+	s.pace.sent(r.size, now)
 	return r, 0
+}
+
+// failLate fails the batches that could not be answered in time, and reports whether there were any.
+// Sent, they would take the link from those that can, and end as records that may have been written.
+func (s *sender) failLate(chosen []candidate, now time.Duration) (failed bool) {
+	timeout := s.p.cfg.DeliveryTimeout
+	size, oldest := 0, now
+	for _, c := range chosen {
+		size += c.size
+		oldest = min(oldest, c.batch.created)
+	}
+	if now-oldest < timeout/2 {
+		return false
+	}
+	needed := s.pace.timeToAnswer(size)
+	for _, c := range chosen {
+		if left, part := c.batch.created+timeout-now, c.batch.part; left < needed {
+			err := fmt.Errorf("%w: %v of %v were left, too little for an answer", ErrDeliveryTimeout, max(left, 0).Round(time.Millisecond), timeout)
+			part.fail(c.batch, core.WithCause(err, part.whyWaiting()))
+			part.answerSettled()
+			failed = true
+		}
+	}
+	return failed
 }
 
 func (s *sender) nextReady(now time.Duration) time.Duration {
 	next := never
-	if s.inFlight >= s.mostInFlight {
+	if s.inFlight >= s.mostInFlight || s.inFlight > 1 && s.pace.isLinkFull(s.p.client.RequestTimeout()) {
 		return next
 	}
 	for part := range s.queued {
@@ -263,19 +301,24 @@ func (s *sender) chooseBatches(now time.Duration) []candidate {
 		if b == nil || part.retryAt > now {
 			continue
 		}
-		c := candidate{batch: b, size: len(b.buf) + batchFraming(b.topic), rank: b.created}
+		c := candidate{batch: b, size: b.size() + batchFraming(b.topic), rank: b.created}
 		if b.waiters > 0 {
 			c.rank -= s.p.cfg.DeliveryTimeout / 8
 		}
 		s.candidates = append(s.candidates, c)
 		total += c.size
 	}
-	room := s.p.requestRoom
 	s.mostInFlight = maxRequests
-	if total <= room || len(s.candidates) < 2 {
+	if len(s.candidates) < 2 {
 		return s.candidates
 	}
-	s.mostInFlight = maxFullRequests
+	room := min(s.p.requestRoom, s.pace.requestLimit(s.p.client.RequestTimeout()))
+	if total <= room {
+		return s.candidates
+	}
+	if room == s.p.requestRoom {
+		s.mostInFlight = maxFullRequests
+	}
 	slices.SortFunc(s.candidates, func(a, b candidate) int { return cmp.Compare(a.rank, b.rank) })
 	fit := 1
 	room -= s.candidates[0].size
@@ -313,7 +356,7 @@ func (s *sender) write(r *request) {
 	}
 	// A write that is stuck holds its batches, and must not do so past their deadline.
 	ctx := s.ctx
-	if left := oldest + p.cfg.DeliveryTimeout - p.clock.now(); left < p.client.RequestTimeout() {
+	if left := oldest + p.cfg.DeliveryTimeout - p.clock.now(); left < p.client.RequestTimeout() || r.size > largeWrite {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, max(left, shortestWrite))
 		defer cancel()
