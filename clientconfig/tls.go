@@ -61,7 +61,7 @@ func (l *loader) loadTLS() *tls.Config {
 	l.loadIdentity(cfg)
 	// The stores' content says what they are. These are checked so that one in hardware is not passed over.
 	for _, name := range []string{"ssl.truststore.type", "ssl.keystore.type"} {
-		choose(l, name, map[string]struct{}{"JKS": {}, "PKCS12": {}, "PEM": {}})
+		choose(l, name, map[string]struct{}{"JKS": {}, "JCEKS": {}, "PKCS12": {}, "PEM": {}})
 	}
 	l.loadVersions(cfg)
 	l.loadVerification(cfg)
@@ -98,13 +98,26 @@ func (l *loader) loadIdentity(cfg *tls.Config) {
 		key = "" // one file has both
 	}
 	store.Certificates, store.Key = store.Certificates+certificates, store.Key+key
-	identity, err := store.Identity()
+	identities, err := store.Identities()
 	err = cmp.Or(errors.Join(certificatesErr, keyErr), err)
 	if err != nil {
 		l.fail(strings.Join(names, " and "), "%w", err)
 	}
 	// Inside a function, the key cannot be printed with the tls.Config.
-	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &identity, nil }
+	cfg.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return chooseIdentity(request, identities), nil
+	}
+}
+
+// chooseIdentity prefers, as Java does, a certificate from an issuer that the broker names.
+// Failing that it sends the first, so that the broker says why it is refused.
+func chooseIdentity(request *tls.CertificateRequestInfo, identities []tls.Certificate) *tls.Certificate {
+	for i := range identities {
+		if request.SupportsCertificate(&identities[i]) == nil {
+			return &identities[i]
+		}
+	}
+	return &identities[0]
 }
 
 func (l *loader) fileText(name string) (string, error) {

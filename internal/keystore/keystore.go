@@ -1,10 +1,11 @@
 // Package keystore reads the keys and certificates that Kafka's ssl.* settings
-// name: PEM, PKCS#12 and JKS. It goes by a file's content and not by its stated
-// type, as Java does between the last two. No error quotes a password or a key.
+// name: PEM, PKCS#12, JKS and JCEKS. It goes by a file's content and not by its
+// stated type. No error quotes a password or a key.
 package keystore
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/tls"
 	"crypto/x509"
@@ -47,30 +48,44 @@ func TrustStore(get func(name string) string) Store {
 // IsSet reports whether s points at anything.
 func (s Store) IsSet() bool { return s.Location != "" || s.Certificates != "" || s.Key != "" }
 
-// Identity returns the store's private key with its chain of certificates.
+// Identity returns the store's only private key with its chain of certificates.
 func (s Store) Identity() (tls.Certificate, error) {
-	found, err := s.open(true)
+	identities, err := s.Identities()
 	switch {
 	case err != nil:
 		return tls.Certificate{}, err
-	case len(found.keys) == 0:
-		return tls.Certificate{}, s.named(errors.New("it has no private key; is it a trust store?"))
-	case len(found.keys) > 1:
-		return tls.Certificate{}, s.named(fmt.Errorf("it has %d private keys: keep only the one to use", len(found.keys)))
+	case len(identities) > 1:
+		return tls.Certificate{}, s.named(fmt.Errorf("it has %d private keys: keep only the one to use", len(identities)))
 	}
-	key, ok := found.keys[0].(crypto.Signer)
-	if !ok {
-		return tls.Certificate{}, s.named(errors.New("its key cannot sign: use an RSA, EC or Ed25519 key"))
+	return identities[0], nil
+}
+
+// Identities returns each of the store's private keys with its chain of certificates. There is at least one.
+func (s Store) Identities() ([]tls.Certificate, error) {
+	found, err := s.open(true)
+	if err != nil {
+		return nil, err
 	}
-	chain := chainOf(key, found.certificates)
-	if len(chain) == 0 {
-		return tls.Certificate{}, s.named(fmt.Errorf("none of its %d certificates belongs to the private key", len(found.certificates)))
+	if len(found.keys) == 0 {
+		return nil, s.named(errors.New("it has no private key; is it a trust store?"))
 	}
-	identity := tls.Certificate{PrivateKey: key, Leaf: chain[0]}
-	for _, certificate := range chain {
-		identity.Certificate = append(identity.Certificate, certificate.Raw)
+	var identities []tls.Certificate
+	for _, key := range found.keys {
+		signer, ok := key.(crypto.Signer)
+		if !ok {
+			return nil, s.named(errors.New("its key cannot sign: use an RSA, EC or Ed25519 key"))
+		}
+		chain := chainOf(signer, found.certificates)
+		if len(chain) == 0 {
+			return nil, s.named(fmt.Errorf("none of its %d certificates belongs to the private key", len(found.certificates)))
+		}
+		identity := tls.Certificate{PrivateKey: signer, Leaf: chain[0]}
+		for _, certificate := range chain {
+			identity.Certificate = append(identity.Certificate, certificate.Raw)
+		}
+		identities = append(identities, identity)
 	}
-	return identity, nil
+	return identities, nil
 }
 
 // chainOf orders the key's certificate and its issuers. A store may have them in any order, among others.
@@ -103,26 +118,21 @@ func (s Store) Roots() (*x509.CertPool, error) {
 	return pool, nil
 }
 
-type contents struct {
-	keys         []any
-	certificates []*x509.Certificate
-}
-
-func (s Store) open(withKeys bool) (contents, error) {
+func (s Store) open(withKeys bool) (*decoder, error) {
 	data := []byte(s.Certificates + "\n" + s.Key)
 	if s.Location != "" {
 		if s.Certificates != "" || s.Key != "" {
-			return contents{}, errors.New("both a file and PEM text are given: keep one")
+			return nil, errors.New("both a file and PEM text are given: keep one")
 		}
 		var err error
 		data, err = ReadFile(s.Location)
 		if err != nil {
-			return contents{}, err
+			return nil, err
 		}
 	}
-	found, err := s.decode(data, withKeys)
-	if err != nil {
-		return contents{}, s.named(err)
+	found := &decoder{password: cmp.Or(s.Password, s.KeyPassword), keyPassword: cmp.Or(s.KeyPassword, s.Password), withKeys: withKeys}
+	if err := found.decode(data); err != nil {
+		return nil, s.named(err)
 	}
 	return found, nil
 }

@@ -84,15 +84,19 @@ func TestEveryFormGivesTheKeyWithItsChainInOrder(t *testing.T) {
 	sec1 := must(x509.MarshalECPrivateKey(me.key))
 	legacy := must(x509.EncryptPEMBlock(rand.Reader, "EC PRIVATE KEY", sec1, []byte("key-secret"), x509.PEMCipherAES256)) //nolint:staticcheck // as older OpenSSL did
 	for form, store := range map[string]keystore.Store{
-		"PEM text":            {Certificates: chain, Key: me.keyPEM()},
-		"PEM on one line":     {Certificates: strings.ReplaceAll(chain, "\n", " "), Key: strings.ReplaceAll(me.keyPEM(), "\n", "")},
-		`PEM with \n`:         {Certificates: strings.ReplaceAll(chain, "\n", `\n`), Key: me.keyPEM()},
-		"PEM from Windows":    {Location: file(t, "\ufeff"+strings.ReplaceAll(me.keyPEM()+chain, "\n", "\r\n"))},
-		"PEM in any order":    {Location: file(t, "Bag Attributes\n"+stranger.certPEM()+ca.certPEM()+block("EC PRIVATE KEY", sec1)+me.certPEM())},
-		"encrypted PEM":       {Certificates: chain, Key: me.encryptedPEM(), KeyPassword: "key-secret"},
-		"older encrypted PEM": {Certificates: chain, Key: string(pem.EncodeToMemory(legacy)), KeyPassword: "key-secret"},
-		"PKCS#12":             {Location: file(t, me.pkcs12(stranger.cert, ca.cert)), Password: "store-secret"},
-		"JKS":                 {Location: file(t, me.jks(ca)), Password: "store-secret", KeyPassword: "key-secret"},
+		"PEM text":                       {Certificates: chain, Key: me.keyPEM()},
+		"PEM on one line":                {Certificates: strings.ReplaceAll(chain, "\n", " "), Key: strings.ReplaceAll(me.keyPEM(), "\n", "")},
+		`PEM with \n`:                    {Certificates: strings.ReplaceAll(chain, "\n", `\n`), Key: me.keyPEM()},
+		"PEM from Windows":               {Location: file(t, "\ufeff"+strings.ReplaceAll(me.keyPEM()+chain, "\n", "\r\n"))},
+		"PEM in any order":               {Location: file(t, "Bag Attributes\n"+stranger.certPEM()+ca.certPEM()+block("EC PRIVATE KEY", sec1)+me.certPEM())},
+		"encrypted PEM":                  {Certificates: chain, Key: me.encryptedPEM(), KeyPassword: "key-secret"},
+		"older encrypted PEM":            {Certificates: chain, Key: string(pem.EncodeToMemory(legacy)), KeyPassword: "key-secret"},
+		"PKCS#12":                        {Location: file(t, me.pkcs12(stranger.cert, ca.cert)), Password: "store-secret"},
+		"PKCS#12 with RC2":               {Location: file(t, string(must(pkcs12.LegacyRC2.Encode(me.key, me.cert, []*x509.Certificate{ca.cert}, "é")))), Password: "é"},
+		"PKCS#12 with an empty password": {Location: file(t, string(must(pkcs12.LegacyDES.Encode(me.key, me.cert, []*x509.Certificate{ca.cert}, ""))))},
+		"PKCS#12 without a password":     {Location: file(t, string(must(pkcs12.Passwordless.Encode(me.key, me.cert, []*x509.Certificate{ca.cert}, ""))))},
+		"PKCS#12 with PBMAC1":            {Location: file(t, string(must(pkcs12.Modern2026.Encode(me.key, me.cert, []*x509.Certificate{ca.cert}, "p")))), Password: "p"},
+		"JKS":                            {Location: file(t, me.jks(ca)), Password: "store-secret", KeyPassword: "key-secret"},
 	} {
 		got, err := store.Identity()
 		if err != nil || !me.key.Equal(got.PrivateKey) || !slices.EqualFunc(got.Certificate, [][]byte{me.cert.Raw, ca.cert.Raw}, bytes.Equal) {
@@ -130,13 +134,15 @@ func TestABadStoreIsExplainedWithoutItsSecrets(t *testing.T) {
 		want  string
 	}{
 		{keystore.Store{Location: file(t, me.pkcs12()), Password: "wrong-secret"}, "store's password"},
+		{keystore.Store{Location: file(t, me.pkcs12())}, "password is wrong or missing"},
+		{keystore.Store{Location: file(t, me.pkcs12()[:100]), Password: "store-secret"}, "whole PKCS#12"},
 		{keystore.Store{Location: file(t, me.jks(ca)), Password: "wrong-secret"}, "store's password"},
 		{keystore.Store{Location: file(t, me.jks(ca)), Password: "store-secret"}, "key's password"},
 		{keystore.Store{Location: file(t, me.jks(ca)[:100])}, "cannot be read as JKS"},
 		{keystore.Store{Certificates: me.certPEM(), Key: me.encryptedPEM()}, "key's password"},
 		{keystore.Store{Certificates: ca.certPEM(), Key: me.keyPEM()}, "belongs to the private key"},
 		{keystore.Store{Certificates: me.certPEM()}, "no private key"},
-		{keystore.Store{Certificates: me.certPEM(), Key: me.keyPEM() + ca.keyPEM()}, "2 private keys"},
+		{keystore.Store{Certificates: me.certPEM(), Key: me.keyPEM() + ca.certPEM() + ca.keyPEM()}, "2 private keys"},
 		{keystore.Store{Certificates: me.certPEM(), Key: me.keyPEM()[:80]}, "cut short"},
 		{keystore.Store{Location: me.keyPEM()}, "name of a file"},
 		{keystore.Store{Location: "a", Key: me.keyPEM()}, "keep one"},
@@ -161,7 +167,21 @@ func TestCipherSuitesRuleOutTheVersionsThatHaveNone(t *testing.T) {
 	}
 }
 
-// The binary forms are left to their libraries: there a fuzzer finds only large counts of iterations.
+func FuzzStore(f *testing.F) {
+	me := issue("me", nil)
+	f.Add([]byte(me.jks(me)))
+	f.Add([]byte(me.encryptedPEM()))
+	f.Add(must(pkcs12.Passwordless.Encode(me.key, me.cert, nil, "")))
+	f.Add(must(pkcs12.LegacyRC2.WithIterations(1).Encode(me.key, me.cert, nil, "")))
+	f.Add(must(pkcs12.Modern2023.WithIterations(1).Encode(me.key, me.cert, nil, "")))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		// Without a password no checksum is verified, so every change reaches the parsers.
+		if got, err := (keystore.Store{Certificates: string(data)}).Identity(); err == nil && (got.Leaf == nil || got.PrivateKey == nil) {
+			t.Error("half an identity was accepted")
+		}
+	})
+}
+
 func FuzzPEM(f *testing.F) {
 	me := issue("me", nil)
 	f.Add(me.certPEM(), me.keyPEM())
