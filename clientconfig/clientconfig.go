@@ -6,8 +6,10 @@
 package clientconfig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -27,7 +29,7 @@ type Config struct {
 	Consumer consumer.Config
 	// TransactionalID is for the constructor of a transactional producer.
 	TransactionalID string
-	// Warnings name the settings that are ignored or that lower security. Log them.
+	// Warnings name the settings that are ignored or that lower security. Load has logged the latter.
 	Warnings []string
 }
 
@@ -71,7 +73,7 @@ func Env(prefix string) Source {
 			if slices.Contains(programsOwn, name) {
 				continue
 			}
-			if isAboutSecurity(name) || properties.Nearest(name, known) != "" {
+			if isAboutSecurity(name) || withoutTopicPrefix(name) != name || properties.Nearest(name, known) != "" {
 				settings[name] = value
 			}
 		}
@@ -86,8 +88,12 @@ func Map(settings map[string]string) Source {
 }
 
 // Load reads the sources, of which the last to set a thing wins, and the key
-// stores that they name. Its error has a line for each bad setting.
-func Load(sources ...Source) (Config, error) {
+// stores that they name. Its error has a line for each bad setting. It logs the
+// warnings that concern security to slog.Default().
+func Load(sources ...Source) (Config, error) { return LoadWithLogger(nil, sources...) }
+
+// LoadWithLogger is Load with the logger for its warnings, which becomes the client's too.
+func LoadWithLogger(logger *slog.Logger, sources ...Source) (Config, error) {
 	l := &loader{settings: map[string]setting{}}
 	for _, source := range sources {
 		given, err := source()
@@ -100,9 +106,13 @@ func Load(sources ...Source) (Config, error) {
 	l.loadSecurity()
 	l.loadProducer()
 	l.loadConsumer()
-	l.judgeTheRest()
+	l.reportUnused()
 	if len(l.problems) > 0 {
 		return Config{}, errors.Join(l.problems...)
 	}
+	for _, warning := range l.securityWarnings {
+		cmp.Or(logger, slog.Default()).Warn("a Kafka setting lowers security", "warning", warning)
+	}
+	l.Client.Logger = logger
 	return l.Config, nil
 }

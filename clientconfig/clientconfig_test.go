@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -21,7 +22,10 @@ import (
 	"github.com/ottla/ottla/sasl"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	goleak.VerifyTestMain(m)
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -140,7 +144,7 @@ func TestTheEnvironmentReplacesPartsOfAFile(t *testing.T) {
 	for name, value := range map[string]string{
 		"SASL_PASSWORD": "newer", "BROKERS": "c.test:1", "COMPRESSION_CODEC": "lz4", "GROUP_ID": "",
 		"HOME": "/opt/kafka", "HEAP_OPTS": "-Xmx1g", "PORT": "tcp://kafka.test:9092", "LINGR_MS": "1",
-		"PARTITIONS": "6", "PARTITION": "0", "LOG_LEVEL": "info",
+		"PARTITIONS": "6", "TOPIC_PARTITIONS": "6", "TOPIC_TASKS": "tasks", "PARTITION": "0", "LOG_LEVEL": "info",
 	} {
 		t.Setenv("CONFIGTEST_"+name, value)
 	}
@@ -158,17 +162,21 @@ const (
 
 func TestWhatIsIgnoredGetsOneWarning(t *testing.T) {
 	for text, want := range map[string]string{
-		"max.poll.records=10":                                 "max.poll.records: Ottla does not implement this",
-		"schema.registry.url=https://u:secret@registry.test":  "schema.registry.url: Ottla does not know",
-		`group.id="billing"`:                                  "quotation marks",
-		"compresion.type=lz4":                                 "did you mean compression.type?",
-		"enable.auto.commit=false":                            "Run commits what has been handled",
-		"auto.offset.reset=none":                              "no committed offset",
-		"MIIEvsecretAQEFAASC\nsecret+more==":                  "2 of the lines are not settings",
-		"security.protocol=PLAINTEXT\nssl.ca.location=gone":   "ssl.ca.location: ignored",
-		withTLS + "sasl.password=secret":                      "sasl.password: ignored",
-		withTLS + "ssl.endpoint.identification.algorithm=":    "host names are not checked",
-		withTLS + "enable.ssl.certificate.verification=false": "certificates are not checked",
+		"max.poll.records=10":                                          "max.poll.records: Ottla does not implement this",
+		"schema.registry.url=https://u:secret@registry.test":           "schema.registry.url: Ottla does not know",
+		`group.id="billing"`:                                           "quotation marks",
+		"compresion.type=lz4":                                          "did you mean compression.type?",
+		"enable.auto.commit=false":                                     "Run commits what has been handled",
+		"message.max.bytes=1000000000":                                 "message.max.bytes: it is above Ottla's limit",
+		"session.timeout.ms=6000\nheartbeat.interval.ms=5000":          "heartbeats will come more often",
+		"group.protocol=consumer\npartition.assignment.strategy=range": "the broker assigns",
+		"group.remote.assignor=uniform":                                "ignored without group.protocol=consumer",
+		"topic.queuing.strategy=lifo":                                  "topic.queuing.strategy: Ottla does not implement",
+		"MIIEvsecretAQEFAASC\nsecret+more==":                           "2 of the lines are not settings",
+		"security.protocol=PLAINTEXT\nssl.ca.location=gone":            "ssl.ca.location: ignored",
+		withTLS + "sasl.password=secret":                               "sasl.password: ignored",
+		withTLS + "ssl.endpoint.identification.algorithm=":             "host names are not checked",
+		withTLS + "enable.ssl.certificate.verification=false":          "certificates are not checked",
 		"security.protocol=SASL_PLAINTEXT\nsasl.mechanism=plain\nsasl.username=a\nsasl.password=secret": "without TLS, PLAIN",
 	} {
 		got, err := load(t, text)
@@ -191,25 +199,29 @@ func TestWhatWouldWeakenSecurityOrDurabilityIsAnError(t *testing.T) {
 		"ssl.truststore.location=a":                           "no effect without security.protocol",
 		"sasl.password=secret":                                "no effect without security.protocol",
 		withTLS + "ssl.crl.location=a":                        "unsafe",
-		withTLS + "ssl.keystore.type=PKCS11":                  "use one of JKS",
+		withTLS + "ssl.keystore.type=PKCS11":                  "use one of JCEKS",
 		withTLS + "ssl.enabled.protocols=TLSv1.1":             "before TLSv1.2",
 		withTLS + "ssl.ca.location=gone.pem":                  "ssl.ca.location: open gone.pem",
 		withTLS + "ssl.key.pem=secret":                        "ssl.key.pem: the PEM text",
 		withSASL:                                              "GSSAPI",
 		withSASL + "sasl.mechanism=AWS_MSK_IAM":               "implement sasl.Mechanism",
 		withSASL + "sasl.mechanism=SCRAM-SHA-512":             "needs a user name and a password",
-		withSASL + "sasl.mechanism=OAUTHBEARER":               "token.endpoint.url: OAUTHBEARER needs it",
+		withSASL + "sasl.mechanism=OAUTHBEARER":               "token.endpoint.url: OAUTHBEARER needs a token endpoint",
 		jaas + `a.PlainLoginModule required password="secret`: "not closed",
 		jaas + `a.PlainLoginModule required username="a" pasword="secret";`:        "did you mean password?",
 		jaas + "a.PlainLoginModule required\n username=\"a\" password=\"secret\";": "needs a user name and a password",
 		jaas + `a.ScramLoginModule required tokenauth=true;`:                       "delegation tokens",
-		"config.providers=file":                    "unsafe",
-		"acks=1\nenable.idempotence=true":          "needs acks=all",
-		"acks=1\nrequest.required.acks=0":          "keep one",
-		"acks=all # safe":                          `acks is "all # safe"`,
-		"linger.ms=5ms\nbatch.size=-1":             "milliseconds, 0 or more\nbatch.size is",
-		"partitioner.class=com.example.ByCustomer": "other partitions",
-		"auto.offset.reset=by_duration:P":          "by_duration:P1DT12H",
+		"config.providers=file":                          "unsafe",
+		"acks=1\nenable.idempotence=true":                "needs acks=all",
+		"request.required.acks=1\nenable.idempotence=t":  "it needs request.required.acks=all",
+		"queue.buffering.max.ms=9\nmessage.timeout.ms=9": "message.timeout.ms: it must be longer than queue.buffering.max.ms",
+		"topic.partitoner=fnv1a":                         "did you mean topic.partitioner?",
+		"sasl.oauthbearer.assertion.file=a":              "unsafe",
+		"acks=1\nrequest.required.acks=0":                "keep one",
+		"acks=all # safe":                                `acks is "all # safe"`,
+		"linger.ms=5ms\nbatch.size=-1":                   "milliseconds, 0 or more\nbatch.size is",
+		"partitioner.class=com.example.ByCustomer":       "other partitions",
+		"auto.offset.reset=by_duration:P":                "by_duration:P1DT12H",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v; want %q", text, err, want)
@@ -230,6 +242,9 @@ func FuzzLoad(f *testing.F) {
 		}
 		settings := map[string]string{"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN", "sasl.username": "al", "sasl.password": "hunter2"}
 		got, err := clientconfig.Load(clientconfig.Map(settings), clientconfig.Map(map[string]string{name: value}))
+		if err == nil {
+			mustConstruct(t, got)
+		}
 		if !strings.Contains(name+value, "hunter2") && strings.Contains(fmt.Sprintf("%+v %v", got, err), "hunter2") {
 			t.Errorf("the password is in %+v, %v", got, err)
 		}

@@ -72,3 +72,33 @@ func TestATokenFileIsReadEachTime(t *testing.T) {
 		}
 	}
 }
+
+func TestStrimzisOptionsGetTheTokenThatItsHandlerWould(t *testing.T) {
+	// The token is the request, so that the test can read it in the first message.
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		must(0, r.ParseForm())
+		if id, secret, ok := r.BasicAuth(); ok {
+			r.Form.Set("basic", id+"."+secret)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"access_token":%q}`, r.Form.Encode())
+	}))
+	defer server.Close()
+	file := filepath.ToSlash(write(t, "from-file\n"))
+	for options, want := range map[string]string{
+		`oauth.client.secret="s" oauth.scope="a b" oauth.audience="k" oauth.http.retries="2"`: "audience=k&basic=app.s&grant_type=client_credentials&scope=a+b",
+		`oauth.client.secret="s" oauth.refresh.token="r"`:                                     "basic=app.s&grant_type=refresh_token&refresh_token=r",
+		`oauth.password.grant.username="al" oauth.password.grant.password="p"`:                "client_id=app&grant_type=password&password=p&username=al",
+		`oauth.client.assertion.type="t" oauth.client.assertion.location="` + file + `"`:      "client_assertion=from-file&client_assertion_type=t&client_id=app&grant_type=client_credentials",
+		`oauth.access.token="fixed" oauth.sasl.extension.pool="p1"`:                           "fixed\x01pool=p1",
+		`oauth.access.token="fixed" oauth.access.token.location="` + file + `"`:               "from-file",
+	} {
+		cfg, err := load(t, withSASL+`sasl.login.callback.handler.class=io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler
+sasl.jaas.config=a.OAuthBearerLoginModule required oauth.client.id="app" oauth.token.endpoint.uri="`+server.URL+`" `+options+" ;")
+		if err != nil {
+			t.Errorf("%s: %v", options, err)
+		} else if got, err := firstMessage(cfg.Client.SASL); got != "n,,\x01auth=Bearer "+want+"\x01\x01" {
+			t.Errorf("%s: got %q, %v", options, got, err)
+		}
+	}
+}

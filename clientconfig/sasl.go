@@ -1,57 +1,10 @@
 package clientconfig
 
 import (
-	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
-	"github.com/ottla/ottla/internal/properties"
 	"github.com/ottla/ottla/sasl"
 )
-
-// Parts of sasl.jaas.config for which librdkafka has no name.
-const (
-	loginModule        = "(login module)"
-	providerCAPassword = "(password of the identity provider's trust store)"
-)
-
-// expandJAAS turns sasl.jaas.config into librdkafka's settings, so that a later source can replace just the password.
-func (l *loader) expandJAAS(s setting) map[string]string {
-	login, err := properties.JAAS(s.value)
-	if err != nil {
-		l.fail(s.name, "%w", err)
-		return nil
-	}
-	settings := map[string]string{loginModule: className(login.Module)}
-	if mechanismsOf(className(login.Module)) == nil {
-		return settings // loadSASL refuses it, if SASL is in use
-	}
-	options := map[string]string{
-		"username": "sasl.username", "password": "sasl.password",
-		"clientId": "sasl.oauthbearer.client.id", "clientSecret": "sasl.oauthbearer.client.secret", "scope": "sasl.oauthbearer.scope",
-		"ssl.truststore.location": "https.ca.location", "ssl.truststore.password": providerCAPassword,
-	}
-	var extensions []string
-	for _, option := range slices.Sorted(maps.Keys(login.Options)) {
-		value := login.Options[option]
-		switch extension, isExtension := strings.CutPrefix(option, "extension_"); {
-		case options[option] != "":
-			settings[options[option]] = value
-		case isExtension:
-			extensions = append(extensions, extension+"="+value)
-			settings["sasl.oauthbearer.extensions"] = strings.Join(extensions, ",")
-		case option == "serviceName", option == "ssl.truststore.type", option == "ssl.protocol", strings.HasPrefix(option, "user_"):
-			// None of these changes how this client logs in.
-		case option == "tokenauth" || strings.HasPrefix(option, "unsecuredLogin"):
-			l.fail(s.name, "Ottla has neither delegation tokens nor unsecured ones: use a password, or sasl.oauthbearer.token.endpoint.url")
-		default:
-			nearest := properties.Nearest(option, slices.Collect(maps.Keys(options)))
-			l.fail(s.name, "it has an option that Ottla does not know; did you mean %s?", cmp.Or(nearest, "username, password, clientId, clientSecret or scope"))
-		}
-	}
-	return settings
-}
 
 func mechanismsOf(module string) []string {
 	return map[string][]string{

@@ -11,6 +11,9 @@ import (
 	"github.com/ottla/ottla/internal/properties"
 )
 
+// systemRoots is librdkafka's word for the system's CAs, in place of a file.
+const systemRoots = "probe"
+
 func (l *loader) loadSecurity() {
 	type layers struct{ tls, sasl bool }
 	stated := l.settings["security.protocol"].value != ""
@@ -18,7 +21,7 @@ func (l *loader) loadSecurity() {
 		"PLAINTEXT": {}, "SSL": {tls: true}, "SASL_PLAINTEXT": {sasl: true}, "SASL_SSL": {tls: true, sasl: true},
 	})
 	if stated && !valid {
-		use = layers{tls: true, sasl: true} // for what else is wrong
+		use = layers{tls: true, sasl: true} // Loading both finds what else is wrong.
 	}
 	if use.tls {
 		l.Client.TLS = l.loadTLS()
@@ -32,7 +35,7 @@ func (l *loader) loadSecurity() {
 		l.leaveUnused("SASL", stated, "SASL_SSL or SASL_PLAINTEXT", func(scratch *loader) { scratch.loadSASL() })
 	}
 	if l.Client.SASL != nil && l.Client.TLS == nil && !strings.HasPrefix(l.Client.SASL.Name(), "SCRAM") {
-		l.warn("security.protocol", "without TLS, %s sends its secret for anyone on the network to read", l.Client.SASL.Name())
+		l.warnOfSecurity("security.protocol", "without TLS, %s sends its secret for anyone on the network to read", l.Client.SASL.Name())
 	}
 }
 
@@ -42,14 +45,14 @@ func (l *loader) leaveUnused(layer string, stated bool, protocols string, load f
 	scratch, unused := new(loader), ""
 	load(scratch)
 	for _, name := range scratch.asked {
-		if s, ok := l.take(name); ok {
+		if s, ok := l.take(name); ok && !isNeutral(name, s.value) {
 			unused = cmp.Or(unused, s.name)
 		}
 	}
 	switch {
 	case unused == "":
 	case stated:
-		l.warn(unused, "ignored, like every %s setting, since security.protocol is not %s", layer, protocols)
+		l.warnOfSecurity(unused, "ignored, like every %s setting, since security.protocol is not %s", layer, protocols)
 	default:
 		l.fail(unused, "it has no effect without security.protocol: set that to %s, or to PLAINTEXT if no %s is meant", protocols, layer)
 	}
@@ -71,7 +74,7 @@ func (l *loader) loadTLS() *tls.Config {
 func (l *loader) loadRoots(cfg *tls.Config) {
 	name := cmp.Or(l.settings["ssl.truststore.location"].name, l.settings["ssl.truststore.certificates"].name)
 	store := keystore.TrustStore(l.text)
-	if !store.IsSet() || store.Location == "probe" { // librdkafka's word for the system's
+	if !store.IsSet() || store.Location == systemRoots {
 		return
 	}
 	var err error
@@ -95,7 +98,7 @@ func (l *loader) loadIdentity(cfg *tls.Config) {
 		return
 	}
 	if key == certificates {
-		key = "" // one file has both
+		key = "" // One file has both.
 	}
 	store.Certificates, store.Key = store.Certificates+certificates, store.Key+key
 	identities, err := store.Identities()
@@ -154,17 +157,17 @@ func (l *loader) loadVerification(cfg *tls.Config) {
 	verify, set := l.boolean("enable.ssl.certificate.verification")
 	switch {
 	case set && !verify:
-		l.warn("enable.ssl.certificate.verification", "the brokers' certificates are not checked, so anyone can pose as a broker")
+		l.warnOfSecurity("enable.ssl.certificate.verification", "the brokers' certificates are not checked, so anyone can pose as a broker")
 		cfg.InsecureSkipVerify = true
-	case anyName || stated && s.value == "": // Java's way to say it
-		l.warn(algorithm, "the brokers' host names are not checked, so any holder of a trusted certificate can pose as a broker")
+	case anyName || stated && s.value == "": // An empty value is Java's way to turn it off.
+		l.warnOfSecurity(algorithm, "the brokers' host names are not checked, so any holder of a trusted certificate can pose as a broker")
 		cfg.InsecureSkipVerify, cfg.VerifyConnection = true, verifyChainOnly(cfg.RootCAs)
 	}
 }
 
 func verifyChainOnly(roots *x509.CertPool) func(tls.ConnectionState) error {
 	return func(state tls.ConnectionState) error {
-		chain := state.PeerCertificates // never empty for a client
+		chain := state.PeerCertificates // A client always gets at least one.
 		options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
 		for _, certificate := range chain[1:] {
 			options.Intermediates.AddCert(certificate)

@@ -95,7 +95,8 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	f.loaded, err = clientconfig.Load(clientconfig.Map(fromEnv), clientconfig.Map(fromFile), clientconfig.Map(fromFlags))
+	quiet := slog.New(slog.DiscardHandler) // Every warning is printed below.
+	f.loaded, err = clientconfig.LoadWithLogger(quiet, clientconfig.Map(fromEnv), clientconfig.Map(fromFile), clientconfig.Map(fromFlags))
 	if err != nil {
 		return err
 	}

@@ -162,6 +162,11 @@ func TestCipherSuitesRuleOutTheVersionsThatHaveNone(t *testing.T) {
 	if only12.MaxVersion != tls.VersionTLS12 || len(only12.CipherSuites) != 1 || only13.MinVersion != tls.VersionTLS13 {
 		t.Errorf("got at most %x with %x, and at least %x", only12.MaxVersion, only12.CipherSuites, only13.MinVersion)
 	}
+	var openssl tls.Config
+	must(0, keystore.RestrictCiphers(&openssl, []string{"ECDHE-RSA-AES256-GCM-SHA384", "ECDHE-ECDSA-CHACHA20-POLY1305", "ECDHE-RSA-AES128-SHA"}))
+	if openssl.MaxVersion != 0 || len(openssl.CipherSuites) != 3 {
+		t.Errorf("by OpenSSL's names, got at most %x with %x", openssl.MaxVersion, openssl.CipherSuites)
+	}
 	if err := keystore.RestrictCiphers(new(tls.Config), []string{"RC4"}); err == nil {
 		t.Error("a list with no usable suite was accepted")
 	}

@@ -29,17 +29,19 @@ func Versions(names []string) (oldest, newest uint16, err error) {
 	return slices.Min(allowed), slices.Max(allowed), nil
 }
 
+// opensslName turns IANA's name for one of Go's suites of TLS 1.2 into OpenSSL's.
+var opensslName = strings.NewReplacer("TLS_", "", "WITH_", "", "AES_", "AES", "CBC_", "", "POLY1305_SHA256", "POLY1305", "_", "-")
+
 // RestrictCiphers applies the items of ssl.cipher.suites to cfg, after its versions
 // are set. Go cannot choose among the suites of TLS 1.3: naming one allows them all.
+// So does a name of OpenSSL's, since librdkafka's list concerns only TLS 1.2.
 func RestrictCiphers(cfg *tls.Config, names []string) error {
 	allows13 := false
 	for _, suite := range tls.CipherSuites() {
-		if !slices.Contains(names, suite.Name) {
-			continue
-		}
-		if slices.Contains(suite.SupportedVersions, tls.VersionTLS13) {
-			allows13 = true
-		} else {
+		byIANA, byOpenSSL := slices.Contains(names, suite.Name), slices.Contains(names, opensslName.Replace(suite.Name))
+		is13 := slices.Contains(suite.SupportedVersions, tls.VersionTLS13)
+		allows13 = allows13 || byOpenSSL || byIANA && is13
+		if !is13 && (byIANA || byOpenSSL) {
 			cfg.CipherSuites = append(cfg.CipherSuites, suite.ID)
 		}
 	}
