@@ -67,23 +67,6 @@ type Config struct {
 	Propagator propagation.TextMapPropagator `json:"-"`
 }
 
-// String describes c without its secrets.
-func (c Config) String() string {
-	mechanism := "none"
-	if c.SASL != nil {
-		mechanism = c.SASL.Name()
-	}
-	brokers := slices.Clone(c.Brokers)
-	for i, entry := range brokers {
-		brokers[i] = entry[strings.LastIndexByte(entry, '@')+1:]
-	}
-	return fmt.Sprintf("{Brokers:%v TLS:%t SASL:%s ClientID:%s RequestTimeout:%v Metadata:%+v}",
-		brokers, c.TLS != nil, mechanism, c.ClientID, c.RequestTimeout, c.Metadata)
-}
-
-// GoString keeps the secrets out of %#v too.
-func (c Config) GoString() string { return "ottla.Config" + c.String() }
-
 func (c Config) check() (core.Config, error) {
 	seeds, err := c.seeds()
 	switch {
@@ -110,12 +93,13 @@ func (c Config) check() (core.Config, error) {
 }
 
 func (c Config) seeds() ([]string, error) {
+	list := strings.Join(c.Brokers, ",")
+	if strings.Contains(list, "@") { // This comes first, since a password before it may have a comma.
+		return nil, errors.New("ottla: a broker address has an @ in it: write host:port, and give credentials in Config.SASL or the sasl.* settings")
+	}
 	var seeds []string
-	for entry := range strings.SplitSeq(strings.Join(c.Brokers, ","), ",") {
+	for entry := range strings.SplitSeq(list, ",") {
 		addr := strings.TrimSpace(entry)
-		if strings.Contains(addr, "@") {
-			return nil, errors.New("ottla: a broker address has an @ in it: write host:port, and give credentials in Config.SASL")
-		}
 		if scheme, rest, ok := strings.Cut(addr, "://"); ok {
 			if err := c.checkScheme(scheme); err != nil {
 				return nil, fmt.Errorf("ottla: a broker address starts with %q, %w", scheme+"://", err)
@@ -125,16 +109,21 @@ func (c Config) seeds() ([]string, error) {
 		if addr == "" || slices.Contains(seeds, addr) {
 			continue
 		}
-		_, port, err := net.SplitHostPort(addr)
-		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 {
-			return nil, fmt.Errorf("ottla: broker address %q is not host:port, such as localhost:9092 or [::1]:9092", addr)
+		if !isHostPort(addr) {
+			return nil, fmt.Errorf("ottla: broker address %q is not host:port, such as localhost:9092 or [::1]:9092", withoutCredentials(addr))
 		}
 		seeds = append(seeds, addr)
 	}
 	if len(seeds) == 0 {
-		return nil, errors.New("ottla: Config.Brokers is empty; give at least one host:port")
+		return nil, errors.New("ottla: Config.Brokers (bootstrap.servers) is empty; give at least one host:port")
 	}
 	return seeds, nil
+}
+
+func isHostPort(addr string) bool {
+	_, port, err := net.SplitHostPort(addr)
+	number, portErr := strconv.ParseUint(port, 10, 16)
+	return err == nil && portErr == nil && number != 0
 }
 
 // checkScheme accepts a security protocol before an address, as in a broker's
@@ -145,9 +134,9 @@ func (c Config) checkScheme(scheme string) error {
 	case transport != "PLAINTEXT" && transport != "SSL":
 		return errors.New("which is not one of Kafka's security protocols: write host:port")
 	case transport == "SSL" && c.TLS == nil:
-		return errors.New("and TLS is not set")
+		return errors.New("and TLS is not set: set Config.TLS, or security.protocol")
 	case needsSASL && c.SASL == nil:
-		return errors.New("and SASL is not set")
+		return errors.New("and SASL is not set: set Config.SASL, or security.protocol")
 	}
 	return nil
 }
