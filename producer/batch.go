@@ -2,6 +2,7 @@ package producer
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/internal/wire"
@@ -141,6 +142,23 @@ func (b *batch) split(cutBefore func(index int32) bool) []*batch {
 		pieces[len(pieces)-1].add(e, l)
 	}
 	return pieces
+}
+
+// removeWithdrawn encodes the batch again without those records. It keeps the
+// base time, so that no record grows and the buffer is large enough.
+func (b *batch) removeWithdrawn() {
+	old := *b
+	old.buf, old.listeners = slices.Clone(b.buf), slices.Clone(b.listeners)
+	clear(b.listeners)
+	b.recipients = recipients{topic: b.topic, partition: b.partition, created: b.created, group: b.group, listeners: b.listeners[:0]}
+	b.buf = b.buf[:wire.BatchHeaderSize]
+	b.codec, b.uncompressedSize = compress.None, 0
+	b.maxTime = 0
+	for e, l := range old.records() {
+		if l.waiter == nil || !l.waiter.withdrawn {
+			b.add(e, l)
+		}
+	}
 }
 
 // seal writes the header.

@@ -35,13 +35,18 @@ func goroutineID() uint64 {
 // It wakes each Send at once, so that none depends on a slow callback.
 func (n *notifier) answer(b *batch) {
 	p := n.p
+	records := int(b.count - b.withdrawn)
+	if records == 0 {
+		n.finish(b)
+		return
+	}
 	if b.err != nil {
 		b.err = &Error{Topic: b.topic, Partition: b.partition, Err: b.err, maybeWritten: b.maybeStored}
 		p.lastErr = b.err
 		p.sequencer.recordsFailed(b.err, b.isNumbered())
 		p.flushes.recordFailure(&b.recipients)
 	}
-	p.report.Sent(b.topic, int(b.count), b.err)
+	p.report.Sent(b.topic, records, b.err)
 	p.report.Took(context.Background(), telemetry.Send, telemetry.Subject{Topic: b.topic}, p.clock.now()-b.created, b.err)
 	if b.waiters > 0 || b.toConsumers > 0 {
 		answerWithoutCallbacks(&b.recipients)

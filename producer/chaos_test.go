@@ -68,6 +68,8 @@ func (r *rig) writeAtRandom(random *rand.Rand, fates []fate, first int) {
 		switch action := random.IntN(40); action {
 		case 0:
 			note(r.Send(ctx, record))
+		case 2, 3, 4:
+			note(r.Send(within(r.t, time.Duration(1+random.IntN(30))*time.Millisecond), record))
 		case 1:
 			_ = r.Flush(ctx) // every record has a callback, so it can only time out
 			fallthrough

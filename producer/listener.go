@@ -52,6 +52,8 @@ type waiter struct {
 	// Until the answer, one of these says where the record is.
 	batch   *batch
 	waiting *waitingRecord
+	// withdrawn says that the Send has returned ErrNotWritten, so its record must be left out of the batch.
+	withdrawn bool
 }
 
 // recipients is a run of records that have one outcome, and who must be told of it.
@@ -66,6 +68,7 @@ type recipients struct {
 	listenerBytes int
 	callbacks     int
 	waiters       int
+	withdrawn     int32 // So many records have been withdrawn, and are still in the buffer.
 	// A failure reaches the callers of so many records, and for so many of the others a consumer.
 	toCallers, toConsumers int
 

@@ -185,8 +185,13 @@ func (part *partition) split(sent sentBatch, a attempt) {
 
 // answerSettled answers the settled batches at the front of the queue.
 func (part *partition) answerSettled() {
-	for b := part.pop(); b != nil; b = part.pop() {
-		if b.err == nil {
+	for part.head != nil {
+		part.settleIfWithdrawn(part.head)
+		b := part.pop()
+		if b == nil {
+			break
+		}
+		if b.err == nil && b.count > b.withdrawn {
 			part.p.report.Delivered(part.topic.name, len(b.buf))
 		}
 		part.release(b)
@@ -199,6 +204,40 @@ func (part *partition) answerSettled() {
 		}
 	}
 	part.updateFailing()
+}
+
+// withdraw takes back the record of a Send, unless a broker may have it. The record
+// stays in the buffer until its batch is about to be sent, so that many cost one copy.
+func (part *partition) withdraw(w *waiter) bool {
+	if recalled := part.recall(w.batch); !recalled {
+		return false
+	}
+	w.withdrawn = true
+	w.batch.withdrawn++
+	part.answerSettled()
+	part.wakeSender(0) // The batch behind may now be the first.
+	return true
+}
+
+// settleIfWithdrawn ends a batch that has no record left.
+func (part *partition) settleIfWithdrawn(b *batch) {
+	if b.withdrawn == b.count && b.activity == idle {
+		b.state = batchSettled
+	}
+}
+
+// nextToSend is sendable, with withdrawn records taken out.
+func (part *partition) nextToSend() *batch {
+	b := part.sendable()
+	for b != nil && b.withdrawn == b.count {
+		part.settleIfWithdrawn(b)
+		part.answerSettled()
+		b = part.sendable()
+	}
+	if b != nil && b.withdrawn > 0 {
+		b.removeWithdrawn()
+	}
+	return b
 }
 
 func (part *partition) release(b *batch) {

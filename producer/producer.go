@@ -122,8 +122,9 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 // Send writes a record and waits for its acknowledgement. It does not linger:
 // calls from several goroutines share a batch only while the connection is busy.
 //
-// If ctx ends first, Send returns, and its error says whether the record may
-// still be written. It is done with the record's slices when it returns.
+// If ctx ends first, Send returns. A record that no broker can have yet is withdrawn,
+// and the error matches ErrNotWritten. Any other stays on its way, and the error
+// matches ErrMaybeWritten. Send is done with the record's slices when it returns.
 func (p *Producer) Send(ctx context.Context, record ottla.Record) (Receipt, error) {
 	return p.send(ctx, &record, &call{})
 }

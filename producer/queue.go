@@ -20,6 +20,7 @@ import (
 //     where the broker can tell a repeat. If those numbers are refused, it fails.
 //  5. A failed batch leaves a gap in the sequence. Once nothing is in flight,
 //     the rest is numbered from 0 under a new epoch.
+//  6. A batch's records can change only while no broker can have it, nor any behind it.
 //
 // Brokers keep an epoch for each producer and partition, so here each queue has
 // its own, and trouble in one partition never touches another.
@@ -155,6 +156,25 @@ func (q *queue) renumber(shared *identity) {
 	}
 	q.upcoming = numbering{identity: next}
 	q.state = unconfirmed
+}
+
+// recall reports whether records can still be taken out of b. If so, b has no numbers
+// afterwards. Any that it had go back to the queue, with those of the batches behind it.
+func (q *queue) recall(b *batch) bool {
+	unsent := func(b *batch) bool { return b.state != batchSettled && !b.inFlight() && !b.maybeStored }
+	if !unsent(b) || !b.isNumbered() {
+		return unsent(b)
+	}
+	for later := b.next; later != nil; later = later.next {
+		if later.isNumbered() && !unsent(later) {
+			return false
+		}
+	}
+	q.upcoming.sequence = b.number.sequence
+	for ; b != nil; b = b.next {
+		b.number = unnumbered
+	}
+	return true
 }
 
 func (q *queue) unconfirm() {

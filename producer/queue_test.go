@@ -67,12 +67,13 @@ func modelBatch(count int32, first int64) *batch {
 // simulation is a queue, one connection and a broker.
 type simulation struct {
 	queue
-	broker   modelBroker
-	shared   identity
-	lastID   int64
-	wire     []*batch
-	pushed   int64
-	answered []*batch
+	broker    modelBroker
+	shared    identity
+	lastID    int64
+	wire      []*batch
+	pushed    int64
+	answered  []*batch
+	withdrawn []int64
 }
 
 func (s *simulation) sendOne(t *rapid.T) {
@@ -158,6 +159,16 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 				s.reply(attempt{err: errors.New("dropped")})
 			}
 		},
+		"withdraw": func(t *rapid.T) {
+			b := s.head
+			for skip := rapid.IntRange(0, 5).Draw(t, "skip"); b != nil && skip > 0; skip-- {
+				b = b.next
+			}
+			if b != nil && b.count > 1 && s.recall(b) {
+				b.count--
+				s.withdrawn = append(s.withdrawn, b.baseTime+int64(b.count))
+			}
+		},
 		"time out": func(*rapid.T) {
 			if s.head != nil {
 				s.fail(s.head, ErrDeliveryTimeout)
@@ -185,6 +196,13 @@ func TestQueueStoresEachRecordOnceInOrderAndTellsTheTruth(t *testing.T) {
 			t.Fatalf("the log is %v", log)
 		}
 		next := int64(0)
+		skipWithdrawn := func() {
+			for ; slices.Contains(s.withdrawn, next); next++ {
+				if slices.Contains(log, next) {
+					t.Fatalf("record %d was withdrawn, and the log is %v", next, log)
+				}
+			}
+		}
 		for _, b := range s.answered {
 			for i := range int64(b.count) {
 				offset, stored := slices.BinarySearch(log, next)
@@ -198,6 +216,7 @@ func TestQueueStoresEachRecordOnceInOrderAndTellsTheTruth(t *testing.T) {
 				}
 				next++
 			}
+			skipWithdrawn()
 		}
 		if next != s.pushed {
 			t.Fatalf("%d of %d records were answered", next, s.pushed)

@@ -83,7 +83,7 @@ func (p *Producer) send(ctx context.Context, record *ottla.Record, c *call) (rec
 	return receipt, err
 }
 
-// giveUp returns nil if the answer has come after all.
+// giveUp ends the wait of a Send, and withdraws its record if it can. It returns nil if the answer has come after all.
 func (p *Producer) giveUp(w *waiter, err error) *Error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -98,7 +98,17 @@ func (p *Producer) giveUp(w *waiter, err error) *Error {
 	} else {
 		where = w.batch.part
 	}
-	return errorIn(where, core.WithCause(err, where.whyWaiting()), true)
+	failure := errorIn(where, core.WithCause(err, where.whyWaiting()), false)
+	if w.waiting != nil {
+		w.waiting.queue.remove(w.waiting)
+	} else if withdrawn := w.batch.part.withdraw(w); !withdrawn {
+		failure.maybeWritten = true
+		return failure
+	}
+	// A transaction hears of it before the lock is let go, or a commit could go ahead without the record.
+	p.sequencer.recordsFailed(failure, false)
+	p.report.Sent(failure.Topic, 1, failure)
+	return failure
 }
 
 // accept takes a record, with its span if there is tracing.

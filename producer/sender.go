@@ -297,8 +297,11 @@ func (s *sender) chooseBatches(now time.Duration) []candidate {
 		if now-part.lastAck > confirmationLife {
 			part.unconfirm()
 		}
-		b := part.sendable()
-		if b == nil || part.retryAt > now {
+		if part.retryAt > now {
+			continue
+		}
+		b := part.nextToSend()
+		if b == nil {
 			continue
 		}
 		c := candidate{batch: b, size: b.size() + batchFraming(b.topic), rank: b.created}
