@@ -1,6 +1,7 @@
 package clientconfig
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/ottla/ottla/sasl"
@@ -36,7 +37,7 @@ func (l *loader) loadSASL() sasl.Mechanism {
 	case withPassword == nil:
 		return l.oauthBearer(oauth)
 	case user == "" || password == "":
-		l.fail("sasl.mechanism", "%s needs a user name and a password: give sasl.username and sasl.password, or sasl.jaas.config", name)
+		l.fail(cmp.Or(stated.name, module.name), "%s needs a user name and a password: give sasl.username and sasl.password, or sasl.jaas.config", name)
 	default:
 		return withPassword(user, password)
 	}

@@ -84,6 +84,9 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 		if err != nil {
 			return fmt.Errorf("--config: %w", err)
 		}
+		if len(fromFile) == 0 { // A failed export must not pass unnoticed for a choice of the default cluster.
+			printError(cmd.ErrOrStderr(), fmt.Errorf("warning: %s has no settings", f.configFile))
+		}
 	}
 	fromEnv, err := clientconfig.Env(envPrefix)()
 	if err != nil {

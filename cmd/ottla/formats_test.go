@@ -65,6 +65,7 @@ func TestOtherToolsJSONLinesAreRead(t *testing.T) {
 	for line, want := range map[string]ottla.Record{
 		`{"value":null,"headers":{ "z":1, "\u0061" : null,"z":""}}`:                                     {Headers: headers},
 		`{"value":null,"headers":{},"timestamp":5}`:                                                     {Time: time.UnixMilli(5)},
+		`{"value":null,"partition":"n/a","time":5.0}`:                                                   {Time: time.UnixMilli(5)},
 		`{"value":null,"headers":null}`:                                                                 {},
 		`{"value":null,"headers":[ ]}`:                                                                  {},
 		kcat + `"tstype":"create","ts":5,"headers":["z","1","a",null,"z",""],"key":"k","payload":null}`: {Key: []byte("k"), Headers: headers, Time: time.UnixMilli(5)},
@@ -79,11 +80,13 @@ func TestOtherToolsJSONLinesAreRead(t *testing.T) {
 
 func TestJSONLinesThatWouldBeMisreadAreRefused(t *testing.T) {
 	for line, want := range map[string]string{
-		`{"value":"a"} {"value":"b"}`:                       "more follows",
-		`{"value":"a"},`:                                    "more follows",
-		`[{"value":"a"}]`:                                   "JSON array out of place",
-		`{"value":"a","headers":"h=x"}`:                     "JSON string out of place",
-		`{"value":"a","headers":["h"]}`:                     "no value",
+		`{"value":"a"} {"value":"b"}`:   "more follows",
+		`{"value":"a"},`:                "more follows",
+		`[{"value":"a"}]`:               "JSON array out of place",
+		`{"value":"a","headers":"h=x"}`: "JSON string out of place",
+		`{"value_base64":1}`:            `its "value_base64" is a JSON number`,
+		`{`:                             "jq -c",
+		`{"value":"a","headers":["h"]}`: "no value",
 		`{"value":"a","headers":[{"key":"h","valeu":"x"}]}`: "valeu",
 		`{"value":"a","payload":"b"}`:                       "both",
 		`{"value":"a","time":1,"ts":2}`:                     "more than one",

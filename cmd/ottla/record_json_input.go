@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -27,7 +30,7 @@ type inputRecord struct {
 	Headers   json.RawMessage `json:"headers"`
 	Time      json.RawMessage `json:"time"`
 	Timestamp json.RawMessage `json:"timestamp"`
-	Partition *int32          `json:"partition"`
+	Partition json.RawMessage `json:"partition"`
 	Topic     any             `json:"topic"`
 	Offset    any             `json:"offset"`
 
@@ -67,7 +70,10 @@ func parseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) 
 		return r, nil, err
 	}
 	r.Time, err = parseJSONTime(in.Time)
-	return r, in.Partition, err
+	if n, ok := wholeNumber(bytes.Trim(in.Partition, `"`)); ok && n == int64(int32(n)) {
+		partition = new(int32(n))
+	}
+	return r, partition, err
 }
 
 // decodeStrictly refuses unknown fields, and anything after the value.
@@ -75,9 +81,14 @@ func decodeStrictly(text []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+	switch wrong, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("it ends inside a JSON value (jq -c puts each object on one line, and jq -c '.[]' each item of an array)")
+	case mistyped && wrong.Field != "":
+		return fmt.Errorf("its %q is a JSON %s", wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:], wrong.Value)
+	case mistyped:
 		return fmt.Errorf("it has a JSON %s out of place", wrong.Value)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	if _, end := decoder.Token(); end != io.EOF {
@@ -235,14 +246,23 @@ func validPrefix(text []byte) (n int) {
 	return n
 }
 
+// wholeNumber also takes 5.0 and 5e3, as tools that have only floating point write them.
+func wholeNumber(text []byte) (int64, bool) {
+	if n, err := strconv.ParseInt(string(text), 10, 64); err == nil {
+		return n, true
+	}
+	f, err := strconv.ParseFloat(string(text), 64)
+	return int64(f), err == nil && f == math.Trunc(f) && math.Abs(f) <= 1<<53
+}
+
 // parseJSONTime needs a zone, as a file may come from anywhere.
 func parseJSONTime(raw json.RawMessage) (time.Time, error) {
-	var millis int64
+	millis, isNumber := wholeNumber(raw)
 	var text string
 	switch {
 	case raw == nil || string(raw) == "null":
 		return time.Time{}, nil
-	case json.Unmarshal(raw, &millis) == nil:
+	case isNumber:
 		return time.UnixMilli(millis), nil
 	case json.Unmarshal(raw, &text) == nil:
 		if t, zoned, _ := parseTime(text); zoned {

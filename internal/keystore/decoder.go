@@ -24,6 +24,8 @@ type decoder struct {
 
 func (d *decoder) decode(data []byte) error {
 	switch {
+	case len(bytes.TrimSpace(data)) == 0:
+		return errors.New("it is empty")
 	case bytes.HasPrefix(data, []byte(jksMagic)), bytes.HasPrefix(data, []byte(jceksMagic)):
 		return d.decodeJKS(data)
 	case isPEM(data):

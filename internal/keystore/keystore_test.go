@@ -146,6 +146,7 @@ func TestABadStoreIsExplainedWithoutItsSecrets(t *testing.T) {
 		{keystore.Store{Certificates: me.certPEM(), Key: me.keyPEM()[:80]}, "cut short"},
 		{keystore.Store{Location: me.keyPEM()}, "name of a file"},
 		{keystore.Store{Location: "a", Key: me.keyPEM()}, "keep one"},
+		{keystore.Store{Location: file(t, "")}, "it is empty"},
 		{keystore.Store{Location: file(t, "secret")}, "not PEM, PKCS#12 or JKS"},
 	} {
 		_, err := c.store.Identity()
