@@ -94,6 +94,21 @@ func TestTooManyConnectsAreWaitedOutOnAStandInForMSK(t *testing.T) {
 	})
 }
 
+func TestATransactionCommitsOnAStandInForRedpanda(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := standin.Redpanda(t, map[string]int{"t": 1})
+		began := time.Now()
+		p := must(producer.NewTransactional(t.Context(), connect(t, cluster.ClientConfig()), "billing", producer.Config{}))
+		must(0, p.Transact(t.Context(), func(ctx context.Context, tx *producer.Tx) error {
+			return tx.Enqueue(ctx, ottla.Record{Topic: "t"}, nil)
+		}))
+		cluster.WaitForRecords("t", 1)
+		if time.Since(began) < time.Second {
+			t.Error("the stand-in refused nothing")
+		}
+	})
+}
+
 func TestGooglesSettingsWorkOnAStandInForItsTokenServer(t *testing.T) {
 	cluster, tokenURL := standin.Google(t, map[string]int{"t": 1})
 	cfg := must(clientconfig.Load(clientconfig.Map(map[string]string{

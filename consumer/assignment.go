@@ -13,6 +13,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -124,7 +125,7 @@ func (c *Consumer) localChange(grouped bool) (ch change) {
 			ch.revoked = append(ch.revoked, t)
 		}
 	}
-	for _, tp := range slices.SortedFunc(maps.Keys(wanted), compareTopicPartitions) {
+	for _, tp := range slices.SortedFunc(maps.Keys(wanted), core.ComparePartitions) {
 		if c.tenure(tp) == nil {
 			ch.assigned = append(ch.assigned, arrival{TopicPartition: tp, lost: new(atomic.Bool), start: wanted[tp]})
 		}
@@ -304,10 +305,7 @@ func (c *Consumer) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) e
 }
 
 func (c *Consumer) wakeReader() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	core.Signal(c.wake)
 }
 
 func (c *Consumer) tenure(tp metadata.TopicPartition) *tenure {
@@ -321,12 +319,8 @@ func (c *Consumer) held() []*tenure {
 	c.mu.Lock()
 	tenures := slices.Collect(maps.Values(c.tenures))
 	c.mu.Unlock()
-	slices.SortFunc(tenures, func(a, b *tenure) int { return compareTopicPartitions(a.TopicPartition, b.TopicPartition) })
+	slices.SortFunc(tenures, func(a, b *tenure) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
 	return tenures
-}
-
-func compareTopicPartitions(a, b metadata.TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }
 
 func topicPartitions(tenures []*tenure) []metadata.TopicPartition {

@@ -43,8 +43,8 @@ type Consumer struct {
 	teardown sync.Once
 	loaders  sync.WaitGroup
 
-	reader     chan struct{} // holds a token while there is a reader
-	committing chan struct{} // and while a commit is under way
+	reader     core.Lock     // It is held while there is a reader.
+	committing core.Lock     // It is held while a commit is under way.
 	wake       chan struct{} // tells the reader that the subscription has changed
 
 	// metadataRefused is how much of a commit's metadata the brokers have no room for.
@@ -113,8 +113,8 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 		size:         batchSize{bytes: firstBatchBytes, records: firstBatchRecords},
 		stopping:     make(chan struct{}),
 		stopped:      make(chan struct{}),
-		reader:       make(chan struct{}, 1),
-		committing:   make(chan struct{}, 1),
+		reader:       core.NewLock(),
+		committing:   core.NewLock(),
 		wake:         make(chan struct{}, 1),
 		subscription: newSubscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
 		tenures:      map[metadata.TopicPartition]*tenure{},
@@ -165,7 +165,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 	defer context.AfterFunc(ctx, c.cancel)()
 
 	var err error
-	if acquire(ctx, c.reader) {
+	if c.reader.Lock(ctx) == nil {
 		if c.ctx.Err() == nil && c.currentMemberErr() == nil {
 			err = errors.Join(c.renewAtClose(ctx), c.giveUp(ctx, c.held(), c.cfg.Hooks.Revoked))
 		}
@@ -173,7 +173,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 		err = fmt.Errorf("consumer: closed before the work in progress had ended: %w", context.Cause(ctx))
 		grace, cancel := context.WithTimeout(context.Background(), cancelGrace)
 		defer cancel()
-		acquire(grace, c.reader)
+		_ = c.reader.Lock(grace) // Close goes on without it.
 	}
 	return errors.Join(err, c.shutDown(ctx))
 }
@@ -216,21 +216,6 @@ func (c *Consumer) shutDown(ctx context.Context) (err error) {
 	return err
 }
 
-// acquire puts a token in a channel of capacity one. A free one is taken even if ctx has ended.
-func acquire(ctx context.Context, slot chan struct{}) bool {
-	select {
-	case slot <- struct{}{}:
-		return true
-	default:
-	}
-	select {
-	case slot <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // enter makes the caller the reader, until it calls exit.
 func (c *Consumer) enter(ctx context.Context, as activity) error {
 	if c.calledBack(ctx) {
@@ -245,9 +230,7 @@ func (c *Consumer) enter(ctx context.Context, as activity) error {
 	case busy:
 		return errRunning
 	}
-	select {
-	case c.reader <- struct{}{}: // even if ctx has ended, as Transact must then put its batch back
-	default:
+	if !c.reader.TryLock() { // It is taken even if ctx has ended, as Transact must then put its batch back.
 		select {
 		case c.reader <- struct{}{}:
 		case <-c.stopping:
@@ -262,7 +245,7 @@ func (c *Consumer) enter(ctx context.Context, as activity) error {
 
 func (c *Consumer) exit(as activity) {
 	c.setActivity(as)
-	<-c.reader
+	c.reader.Unlock()
 }
 
 func (c *Consumer) setActivity(as activity) {

@@ -13,6 +13,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -121,13 +122,13 @@ func (c *Consumer) beginCommit(ctx context.Context) error {
 	if err := c.checkOpen(); err != nil {
 		return err
 	}
-	if !acquire(ctx, c.committing) {
+	if c.committing.Lock(ctx) != nil {
 		return fmt.Errorf("consumer: an earlier commit is still in progress: %w", ctx.Err())
 	}
 	return nil
 }
 
-func (c *Consumer) endCommit() { <-c.committing }
+func (c *Consumer) endCommit() { c.committing.Unlock() }
 
 // ledgerOf returns a partition's ledger, up to date with where reading began. The caller holds c.mu.
 func (c *Consumer) ledgerOf(t *tenure) *ledger.Ledger {
@@ -302,7 +303,7 @@ func hopeless(err error) bool {
 		return false
 	}
 	if code, ok := errors.AsType[protocol.Error](err); ok {
-		return !code.Retriable() && code != protocol.ErrUnknownServerError
+		return !core.Retriable(code)
 	}
 	return isPermanent(err) || conn.IsFatal(err) || errors.Is(err, ottla.ErrClosed)
 }

@@ -390,7 +390,7 @@ func (r *runner) result() error {
 	}
 	errs = append(errs, r.errs...)
 	if len(r.repeats) > 0 {
-		slices.SortFunc(r.repeats, func(a, b Repeat) int { return compareTopicPartitions(a.TopicPartition, b.TopicPartition) })
+		slices.SortFunc(r.repeats, func(a, b Repeat) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
 		errs = append(errs, &DrainError{Repeats: r.repeats})
 	}
 	if len(errs) == 1 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/ledger"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -30,8 +31,7 @@ func newSubscription(topics []string, pattern *regexp.Regexp, byHand map[metadat
 	for tp := range byHand {
 		s.topics = append(s.topics, tp.Topic)
 	}
-	slices.Sort(s.topics)
-	s.topics = slices.Compact(s.topics)
+	s.topics = core.SortedDistinct(s.topics)
 	if pattern != nil {
 		whole := *pattern
 		whole.Longest() // so that a match of the whole name is found if there is one

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/telemetry"
 )
 
@@ -57,10 +58,7 @@ func (n *notifier) answer(b *batch) {
 	}
 	p.budget.charge(&n.account, b.recipients.memory())
 	n.due = append(n.due, b)
-	select {
-	case n.dueAdded <- struct{}{}:
-	default:
-	}
+	core.Signal(n.dueAdded)
 }
 
 func answerWithoutCallbacks(r *recipients) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"github.com/ottla/ottla/internal/core"
 )
 
 const (
@@ -56,10 +58,7 @@ func newAlarm() alarm { return alarm{rung: make(chan struct{}, 1)} }
 func (a *alarm) ringBy(at time.Duration) {
 	if at < a.at {
 		a.at = at
-		select {
-		case a.rung <- struct{}{}:
-		default:
-		}
+		core.Signal(a.rung)
 	}
 }
 

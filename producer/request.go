@@ -1,7 +1,6 @@
 package producer
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -37,7 +38,7 @@ type sentBatch struct {
 }
 
 func (s sentBatch) compare(topic string, partition int32) int {
-	return cmp.Or(cmp.Compare(s.part.topic.name, topic), cmp.Compare(s.part.number, partition))
+	return core.ComparePartitions(metadata.TopicPartition{Topic: s.part.topic.name, Partition: s.part.number}, metadata.TopicPartition{Topic: topic, Partition: partition})
 }
 
 func newRequest(s *sender) *request {
@@ -142,10 +143,7 @@ func (r *request) readResponse() (hints []metadata.LeaderHint) {
 func (r *request) hintedNodes() []metadata.Node {
 	nodes := make([]metadata.Node, len(r.response.Brokers))
 	for i, b := range r.response.Brokers {
-		nodes[i] = metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port}
-		if b.Rack != nil {
-			nodes[i].Rack = *b.Rack
-		}
+		nodes[i] = metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: wire.Text(b.Rack)}
 	}
 	return nodes
 }

@@ -3,7 +3,6 @@ package producer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -187,8 +186,7 @@ func (s *sender) cannotSend(err error) {
 	if s.ctx.Err() != nil || p.client.Context().Err() != nil {
 		return
 	}
-	var code protocol.Error
-	final := conn.IsFatal(err) || errors.As(err, &code) && !code.Retriable()
+	final := !core.Retriable(err)
 	p.client.RequestRefresh()
 	p.mu.Lock()
 	defer p.mu.Unlock()

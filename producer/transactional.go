@@ -24,7 +24,6 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/metadata"
 )
 
 // Transactional is a producer that writes only in transactions, one at a time.
@@ -33,8 +32,8 @@ type Transactional struct {
 	p       *Producer
 	id      string
 	timeout time.Duration
-	pool    *core.Pool    // Coordinators have connections of their own, so that their requests do not queue behind records.
-	turn    chan struct{} // It holds a token from Begin until that transaction is over.
+	pool    *core.Pool // Coordinators have connections of their own, so that their requests do not queue behind records.
+	turn    core.Lock  // It holds a token from Begin until that transaction is over.
 
 	// These are fixed once NewTransactional returns.
 	v2           bool // Under KIP-890 the broker adds partitions, and each transaction has its own epoch.
@@ -43,7 +42,7 @@ type Transactional struct {
 	// The producer's lock guards these.
 	identity     identity
 	current      *Tx
-	coordinators map[coordinatorKey]metadata.Node
+	coordinators map[coordinatorKey]*core.Coordinator
 	trouble      error // This is why the last request to a coordinator failed, if it did.
 	unusable     error // This is why no transaction can begin.
 }
@@ -69,8 +68,8 @@ func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg 
 		return nil, err
 	}
 	t := &Transactional{
-		p: p, id: id, timeout: timeout, pool: p.client.NewPool(p.client.ClientID()), turn: make(chan struct{}, 1),
-		identity: noIdentity, coordinators: map[coordinatorKey]metadata.Node{},
+		p: p, id: id, timeout: timeout, pool: p.client.NewPool(p.client.ClientID()), turn: core.NewLock(),
+		identity: noIdentity, coordinators: map[coordinatorKey]*core.Coordinator{},
 	}
 	p.mu.Lock()
 	p.sequencer = txSequencer{t}
@@ -170,7 +169,7 @@ func (t *Transactional) begin(ctx context.Context, interrupt context.CancelCause
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
 	if t.unusable != nil {
-		<-t.turn
+		t.turn.Unlock()
 		return nil, t.unusable
 	}
 	t.current = newTx(t, interrupt)
@@ -189,17 +188,13 @@ func (t *Transactional) awaitTurn(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	select {
-	case t.turn <- struct{}{}:
+	if t.turn.TryLock() {
 		return nil
-	default:
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.p.cfg.DeliveryTimeout)
 	defer cancel()
-	select {
-	case t.turn <- struct{}{}:
+	if t.turn.Lock(ctx) == nil {
 		return nil
-	case <-ctx.Done():
 	}
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()

@@ -55,7 +55,7 @@ func (tx *Tx) passTurn() {
 	// The map of added partitions stays, since after the producer has stopped a request may still write to it.
 	tx.offsets, tx.owner.current = nil, nil
 	close(tx.over)
-	<-tx.owner.turn
+	tx.owner.turn.Unlock()
 }
 
 // finish takes the transaction from Commit, or from the start of its abort, to its end. Only the producer's own end cuts it short.

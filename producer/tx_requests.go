@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -21,11 +19,6 @@ const (
 	versionFeature     = "transaction.version"
 )
 
-// busyDelay is for a coordinator that is still writing the last transaction's markers, which takes moments.
-func busyDelay(failures int) time.Duration {
-	return backoff.Backoff{Min: 500 * time.Microsecond, Max: 100 * time.Millisecond}.Delay(failures)
-}
-
 // coordinatorKey is a group, or with no name the producer's own transactional id.
 type coordinatorKey struct{ group string }
 
@@ -35,40 +28,19 @@ type exchange func(context.Context, *conn.Conn) error
 // pursue repeats an exchange until it succeeds, is refused for good, or ctx ends.
 // Doubt says that an attempt which failed may have taken effect, or may yet.
 func (t *Transactional) pursue(ctx context.Context, key coordinatorKey, try exchange) (doubt bool, err error) {
-	var trouble error
-	for failures, busy := 0, 0; ctx.Err() == nil; {
-		var c *conn.Conn
-		c, err = t.connect(ctx, key)
+	coordinator := t.coordinator(key)
+	err = core.Retry{Coordinator: coordinator}.Do(ctx, func(ctx context.Context) error {
+		c, err := coordinator.Conn(ctx, t.pool)
 		if err == nil {
 			err = try(ctx, c)
 			doubt = doubt || leavesDoubt(err)
 		}
-		if err == nil || ctx.Err() == nil && !mayPass(err) {
-			t.noteTrouble(key, nil)
-			return doubt, err
+		if err == nil || ctx.Err() == nil {
+			t.noteTrouble(err)
 		}
-		if ctx.Err() != nil {
-			break
-		}
-		trouble = err
-		t.noteTrouble(key, err)
-		delay := busyDelay(busy)
-		if errors.Is(err, protocol.ErrConcurrentTransactions) {
-			busy++
-		} else {
-			delay = retryDelay(failures)
-			failures++
-		}
-		_ = core.Sleep(ctx, delay) // the loop sees if it was cut short
-	}
-	return doubt, core.WithCause(context.Cause(ctx), trouble)
-}
-
-func mayPass(err error) bool {
-	if code, ok := errors.AsType[protocol.Error](err); ok {
-		return code.Retriable() || code == protocol.ErrUnknownServerError
-	}
-	return !conn.IsFatal(err) && !errors.Is(err, metadata.ErrClusterChanged)
+		return err
+	})
+	return doubt, err
 }
 
 // leavesDoubt counts even NOT_COORDINATOR, which is also the answer of a
@@ -78,43 +50,38 @@ func leavesDoubt(err error) bool {
 		return false
 	}
 	_, answered := errors.AsType[protocol.Error](err)
-	return !answered || mayPass(err)
-}
-
-func (t *Transactional) connect(ctx context.Context, key coordinatorKey) (*conn.Conn, error) {
-	p := t.p
-	p.mu.Lock()
-	node, known := t.coordinators[key]
-	p.mu.Unlock()
-	if !known {
-		var err error
-		if key.group == "" {
-			node, err = p.client.FindTransactionCoordinator(ctx, t.id)
-		} else {
-			node, err = p.client.FindCoordinator(ctx, key.group)
-		}
-		if err != nil {
-			return nil, err
-		}
-		p.mu.Lock()
-		if len(t.coordinators) >= maxCoordinators {
-			clear(t.coordinators)
-		}
-		t.coordinators[key] = node
-		p.mu.Unlock()
-	}
-	return t.pool.Conn(ctx, node)
+	return !answered || core.Retriable(err)
 }
 
 const maxCoordinators = 1024
 
-func (t *Transactional) noteTrouble(key coordinatorKey, err error) {
+func (t *Transactional) coordinator(key coordinatorKey) *core.Coordinator {
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if known := t.coordinators[key]; known != nil {
+		return known
+	}
+	if len(t.coordinators) >= maxCoordinators {
+		clear(t.coordinators)
+	}
+	of, name := core.OfGroup, key.group
+	if name == "" {
+		of, name = core.OfTransaction, t.id
+	}
+	t.coordinators[key] = t.p.client.Coordinator(of, name)
+	return t.coordinators[key]
+}
+
+// noteTrouble keeps the error of an attempt that will be repeated, to explain a wait.
+func (t *Transactional) noteTrouble(err error) {
+	if err != nil && !core.Retriable(err) {
+		err = nil
+	}
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
 	t.trouble = err
 	if err != nil && !errors.Is(err, protocol.ErrConcurrentTransactions) {
 		t.p.lastErr = err
-		delete(t.coordinators, key)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -83,7 +84,7 @@ func (s txSequencer) attemptEnded(sent sentBatch, a attempt, now time.Duration) 
 	case part.state == broken:
 		tx.abortForGap(errorIn(part, cmp.Or(a.err, errSequenceLost), false))
 	case a.code == protocol.ErrConcurrentTransactions && part.head != nil:
-		part.retryAt = now + busyDelay(part.failures-1)
+		part.retryAt = now + core.BusyDelay(part.failures-1)
 		part.wakeSender(part.retryAt)
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/conn"
-	"github.com/ottla/ottla/metadata"
 )
 
 const (
@@ -199,14 +198,4 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 		a.client.source.CompareAndSwap(nil, new(to.Addr()))
 	}
 	return resp, err
-}
-
-// FindCoordinator asks once which node coordinates a group.
-func (c *Client) FindCoordinator(ctx context.Context, group string) (metadata.Node, error) {
-	return c.Coordinator(OfGroup, group).Node(ctx)
-}
-
-// FindTransactionCoordinator asks once which node coordinates a transactional id.
-func (c *Client) FindTransactionCoordinator(ctx context.Context, id string) (metadata.Node, error) {
-	return c.Coordinator(OfTransaction, id).Node(ctx)
 }

@@ -9,8 +9,11 @@ type Lock chan struct{}
 // NewLock returns a lock that is free.
 func NewLock() Lock { return make(Lock, 1) }
 
-// Lock takes the lock, or returns the context's error.
+// Lock takes the lock, or returns the context's error. A free lock is taken even if ctx has ended.
 func (l Lock) Lock(ctx context.Context) error {
+	if l.TryLock() {
+		return nil
+	}
 	select {
 	case l <- struct{}{}:
 		return nil

@@ -60,8 +60,8 @@ func RetryDelay(failures int) time.Duration {
 	return backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}.Delay(failures)
 }
 
-// busyDelay is for a coordinator that is still writing the last transaction's markers, which takes moments.
-func busyDelay(failures int) time.Duration {
+// BusyDelay is for a coordinator that is still writing the last transaction's markers, which takes moments.
+func BusyDelay(failures int) time.Duration {
 	return backoff.Backoff{Min: 500 * time.Microsecond, Max: 100 * time.Millisecond}.Delay(failures)
 }
 
@@ -96,7 +96,7 @@ func (r Retry) Do(ctx context.Context, attempt func(context.Context) error) erro
 			r.Coordinator.Forget()
 		}
 		if errors.Is(err, protocol.ErrConcurrentTransactions) {
-			r.pause(ctx, busyDelay(busy))
+			r.pause(ctx, BusyDelay(busy))
 			busy++
 		} else {
 			r.pause(ctx, RetryDelay(failures))

@@ -66,7 +66,6 @@ type Fetcher struct {
 	starved    bool   // a fetch is waiting for room
 	clock      uint64 // orders events for fairness
 	takes      uint64 // counts the calls of Take that are not for More
-	warnedAt   time.Time
 
 	retryAt       time.Time // the last retry that was scheduled
 	retryFailures int       // and after how many failures
@@ -120,7 +119,7 @@ func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
 		n.patience = 0
 		n.session.disordered = true // the broker's order may count records that an earlier tenure's reader took and never used
 	}
-	signal(f.replan)
+	core.Signal(f.replan)
 	return p
 }
 
@@ -211,7 +210,7 @@ func (f *Fetcher) SetPaused(partitions []*Partition, paused bool) {
 		p.paused = paused
 		f.offer(p)
 	}
-	signal(f.replan)
+	core.Signal(f.replan)
 }
 
 // Unread has the unfinished records from a position on fetched again. They were
@@ -261,7 +260,7 @@ func (f *Fetcher) Want(p *Partition) {
 // a plan visits every partition. A fetch under way brings one with its reply, and so does room for one that waits.
 func (f *Fetcher) replanFor(p *Partition) {
 	if n := f.nodes[p.source()]; n == nil || !n.fetching && (!f.starved || !n.hungry) {
-		signal(f.replan)
+		core.Signal(f.replan)
 	}
 }
 
@@ -271,7 +270,7 @@ func (f *Fetcher) change(p *Partition, apply func()) {
 	if !p.removed {
 		apply()
 		f.offer(p)
-		signal(f.replan)
+		core.Signal(f.replan)
 	}
 }
 
@@ -300,7 +299,7 @@ func (f *Fetcher) dropSegment(p *Partition) {
 	r := p.segments[0].reply
 	if r.segments--; r.segments == 0 {
 		if f.heldBytes -= r.bytes; f.starved {
-			signal(f.replan)
+			core.Signal(f.replan)
 		}
 	}
 	last := copy(p.segments, p.segments[1:])
@@ -315,7 +314,7 @@ func (f *Fetcher) offer(p *Partition) {
 	if p.deliverable() && !p.queued {
 		p.queued = true
 		f.ready = append(f.ready, p)
-		signal(f.arrived)
+		core.Signal(f.arrived)
 	}
 }
 
@@ -360,11 +359,4 @@ func (f *Fetcher) State(p *Partition) State {
 		}
 	}
 	return s
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -37,7 +38,7 @@ func (r *finishedRanges) leap(next records.Position) records.Position {
 func (f *Fetcher) checkFinished(p *Partition, code protocol.Error, end records.Position) {
 	switch {
 	case p.finished.Empty(): // the reader has passed them meanwhile
-	case code != 0 && passing(code) && p.retry.failures < finishedTries:
+	case code != 0 && core.Retriable(code) && p.retry.failures < finishedTries:
 		f.client.RequestRefresh()
 		f.retryLater(p, code)
 	case code == 0 && end.Epoch == p.finished.Epoch && end.Offset >= p.finished.End():

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -41,7 +42,7 @@ func (f *Fetcher) lookup(n *node, partitions []*Partition, req kmsg.Request, app
 		defer f.mu.Unlock()
 		n.lookingUp = false
 		apply(r, resp, err)
-		signal(f.replan)
+		core.Signal(f.replan)
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/protocol"
 )
 
 // The causes of a Jump, besides protocol.ErrOffsetOutOfRange.
@@ -254,11 +253,6 @@ func (p *Partition) held() bool { return !p.heldSince.IsZero() }
 func (p *Partition) deliverable() bool {
 	return !p.removed && !p.paused && !p.held() &&
 		(len(p.segments) > 0 || p.err != nil || p.announce && p.phase == reading)
-}
-
-// passing reports whether an error from a broker may go away without the user's help.
-func passing(code protocol.Error) bool {
-	return code.Retriable() || code.StaleMetadata() || code == protocol.ErrUnknownServerError
 }
 
 func nodeError(node metadata.Node, err error) error {

@@ -28,7 +28,6 @@ const (
 	crowdedWait = 20 * time.Millisecond
 
 	warnAfter = 5 * time.Second
-	warnEvery = 30 * time.Second
 )
 
 func retryDelay(failures int) time.Duration {
@@ -287,10 +286,9 @@ func (pl *planner) evict(enough func() bool) {
 
 // warn logs one line for however many partitions have been failing for a while.
 func (pl *planner) warn() {
-	if len(pl.failing) == 0 || pl.now.Sub(pl.warnedAt) < warnEvery {
+	if len(pl.failing) == 0 {
 		return
 	}
-	pl.warnedAt = pl.now
 	example := pl.failing[rand.IntN(len(pl.failing))] // so that one lasting fault hides no other
 	pl.client.Faults().Warn("consumer cannot read some partitions, and keeps trying", telemetry.Subject{}, "partitions", len(pl.failing),
 		"topic", example.Topic, "partition", example.Partition, "since", example.retry.since, "error", example.retry.cause)

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sort"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,6 +14,8 @@ import (
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -84,7 +85,7 @@ func sortByTurn(partitions []*Partition) {
 		if a.served != b.served {
 			return cmp.Compare(a.served, b.served)
 		}
-		return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+		return core.ComparePartitions(a.TopicPartition, b.TopicPartition)
 	})
 	// Those never served begin anywhere, so that short-lived consumers do not all favour the same ones.
 	fresh := partitions[:sort.Search(len(partitions), func(i int) bool { return partitions[i].served > 0 })]
@@ -122,7 +123,7 @@ func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 		defer f.mu.Unlock()
 		n.fetching = false
 		f.awaited -= size
-		signal(f.replan)
+		core.Signal(f.replan)
 		if err != nil {
 			n.session.reset()
 			r.rest(func(p *Partition) { f.unreachable(p, err) })
@@ -263,10 +264,7 @@ func (f *Fetcher) fetchFailed(p *Partition, from metadata.Node, code protocol.Er
 func hintedNodes(brokers []kmsg.FetchResponseBroker) []metadata.Node {
 	nodes := make([]metadata.Node, len(brokers))
 	for i, b := range brokers {
-		nodes[i] = metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port}
-		if b.Rack != nil {
-			nodes[i].Rack = *b.Rack
-		}
+		nodes[i] = metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: wire.Text(b.Rack)}
 	}
 	return nodes
 }
@@ -290,7 +288,7 @@ func (f *Fetcher) outOfRange(p *Partition) {
 
 // refused takes an error code that a node gave for a partition.
 func (f *Fetcher) refused(p *Partition, from metadata.Node, code protocol.Error) {
-	if !passing(code) {
+	if !core.Retriable(code) {
 		p.err = nodeError(from, code)
 		f.offer(p)
 		return

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/ottla/ottla/internal/core"
 )
 
 var errGoexit = errors.New("handler ended its goroutine without returning")
@@ -101,10 +103,7 @@ func (e *Engine) dispatch() {
 	}
 	if s.hasNews {
 		s.hasNews = false
-		select {
-		case e.news <- struct{}{}:
-		default:
-		}
+		core.Signal(e.news)
 	}
 	if at := s.NextAlarm(); !at.IsZero() && (e.timerAt.IsZero() || at.Before(e.timerAt)) {
 		e.timerAt = at
