@@ -142,6 +142,7 @@ func TestANodeGivesUpThePartitionsOfAFailedDirectory(t *testing.T) {
 				}
 				equal(t, "node 0 leads from its other directory", partitions[3].Leader == 0, dirs != "/a")
 				r.leaderOf("t").produce("t", batchOf("b"))
+				pass(2 * time.Minute) // A node waits a minute for its last directory.
 				equal(t, "state", r.State(), broker.Running)
 				if err := r.Shutdown(t.Context()); dirs == "/a" {
 					mentions(t, err, "every log directory has failed")

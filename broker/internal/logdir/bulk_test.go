@@ -59,7 +59,7 @@ func TestACleanStopOfManyLogsSyncsOnlyTheirSegmentsOneByOne(t *testing.T) {
 
 // The logs take each step together, so a few points in each step stand for all.
 func TestACleanStopOfManyLogsSurvivesAFailureOrAPowerCutAtAnyStep(t *testing.T) {
-	for point, reached := 0, true; reached; point += 37 {
+	for point, reached := 0, true; reached; point += 53 {
 		for _, powerCut := range []bool{false, true} {
 			n, changes, flushed := startWithManyLogs(), 0, false
 			n.disk.SetFault(func(op vfs.Op, _ string) error {

@@ -49,7 +49,7 @@ func startNode(dirs ...string) *node {
 func (n *node) options(dirs ...string) logdir.Options {
 	return logdir.Options{
 		FS: n.disk, Dirs: dirs, Logger: n.messages.Logger(), Schedule: n.tasks.Schedule, MaxOpenFiles: 100,
-		OnOffline:   func(_ string, partitions []metadata.TopicPartition, _ error) { n.offline = partitions },
+		OnOffline:   func(partitions []metadata.TopicPartition, _ error) { n.offline = partitions },
 		OnOnline:    func() { n.comebacks++ },
 		OnAllFailed: func(cause error) { n.allFailed = cause },
 	}

@@ -41,7 +41,7 @@ type Options struct {
 	// block. The default is time.AfterFunc.
 	Schedule func(name string, delay time.Duration, task func())
 	// OnOffline is called, through Schedule, with the partitions whose logs a failure has stopped.
-	OnOffline func(dir string, partitions []metadata.TopicPartition, cause error)
+	OnOffline func(partitions []metadata.TopicPartition, cause error)
 	// OnOnline is called, through Schedule, when Reopen may succeed for a partition that was offline.
 	OnOnline func()
 	// OnAllFailed is called, through Schedule, when no directory works and none is likely to again.
@@ -61,7 +61,7 @@ func (o *Options) setDefaults() {
 	o.ProducerExpiry = cmp.Or(o.ProducerExpiry, 24*time.Hour)
 	o.MaxOpenFiles = cmp.Or(o.MaxOpenFiles, min(4096, vfs.OpenFileLimit()/8))
 	if o.OnOffline == nil {
-		o.OnOffline = func(string, []metadata.TopicPartition, error) {}
+		o.OnOffline = func([]metadata.TopicPartition, error) {}
 	}
 	if o.OnOnline == nil {
 		o.OnOnline = func() {}

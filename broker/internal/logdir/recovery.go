@@ -80,7 +80,7 @@ func (m *Manager) stopFailedLogs(d *directory, cause error) {
 		l.Abandon(cause)
 	}
 	if offline != nil || len(names) > 0 {
-		m.options.OnOffline(d.path, names, cause)
+		m.options.OnOffline(names, cause)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

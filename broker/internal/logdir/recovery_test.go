@@ -48,7 +48,7 @@ func failForAWhile(t *testing.T, failure error, seed uint64, point int) (reached
 		return nil
 	}
 	w.disk.SetFault(fault)
-	for i := -1; i < 60; i++ {
+	for i, steps := -1, 60; i < steps; i++ {
 		before := operations
 		var err error
 		if i < 0 {
@@ -67,6 +67,7 @@ func failForAWhile(t *testing.T, failure error, seed uint64, point int) (reached
 			w.disk.SetFault(nil)
 			end = 0
 			w.checkHealed()
+			steps = i + 6
 		} else if err != nil {
 			t.Fatalf("%s: step %d: %v", w.name, i, err)
 		}

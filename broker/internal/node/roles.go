@@ -34,7 +34,7 @@ func (r *roles) apply(delta controller.Delta) error {
 	for _, topic := range delta.Deleted {
 		if err := r.replicas.Remove(topic); err != nil {
 			r.storage.filesLeft.Store(true)
-			r.logger.Error("could not delete a topic's files; the next start tries again", "topic", topic.Name, "error", err)
+			r.logger.Error("could not delete a topic's files; trying again", "topic", topic.Name, "error", err)
 		}
 		r.sensors.Forget(topic.Name)
 	}
@@ -74,17 +74,17 @@ func (r *roles) resign() error {
 	return nil
 }
 
-// watchStorage takes the replicas of each failed log directory offline, and stops the node when it has none left.
+// watchStorage takes replicas offline when their logs fail, has the reconciler bring them back, and stops a node that has no directory left.
 func (r *roles) watchStorage() {
 	for {
 		select {
-		case failed := <-r.storage.failures:
-			for _, tp := range failed.partitions {
-				r.replicas.SetOffline(tp, fmt.Errorf("log directory %s is offline: %w", failed.dir, failed.cause))
+		case event := <-r.storage.events:
+			for _, tp := range event.offline {
+				r.replicas.SetOffline(tp, event.cause)
 			}
 			r.pending.addAll()
-			if r.storage.offlineDirs() == len(r.storage.logs.Dirs()) {
-				r.fail(fmt.Errorf("every log directory has failed, last %s: %w", failed.dir, failed.cause))
+			if event.fatal {
+				r.fail(event.cause)
 			}
 		case <-r.ctx.Done():
 			return

@@ -22,18 +22,19 @@ const progressInterval = time.Second
 // storage is a node's log directories.
 type storage struct {
 	logs *logdir.Manager
-	// failures receives each directory that goes offline.
-	failures chan dirFailure
+	// events receives each failure of the directories, and each recovery.
+	events chan storageEvent
 	// suspect says that the logs may have lost their ends, and that the ISRs do not show it yet. The registrar owns it.
 	suspect bool
-	// filesLeft says that a deletion has failed, and waits for the next start.
+	// filesLeft says that a deletion has failed. The store then lists the topic until the next start, in case its files remain.
 	filesLeft atomic.Bool
 }
 
-type dirFailure struct {
-	dir        string
-	partitions []metadata.TopicPartition
-	cause      error
+// storageEvent is a change to what the log directories can serve. One that has no cause is a recovery.
+type storageEvent struct {
+	offline []metadata.TopicPartition
+	cause   error
+	fatal   bool // Every directory has failed for good.
 }
 
 func openStorage(p planned, disk vfs.FS, dataDir string) (*storage, error) {
@@ -42,16 +43,21 @@ func openStorage(p planned, disk vfs.FS, dataDir string) (*storage, error) {
 	if dirs == nil {
 		dirs = []string{filepath.Join(dataDir, "node-"+strconv.Itoa(p.slot))}
 	}
-	failures := make(chan dirFailure)
+	events := make(chan storageEvent)
+	report := func(event storageEvent) {
+		select {
+		case events <- event:
+		case <-p.ctx.Done():
+		}
+	}
 	logs, err := logdir.Open(logdir.Options{
 		FS: disk, Dirs: dirs, Logger: p.logger,
 		CleanerBufferBytes: settings.CleanerBufferBytes, ProducerExpiry: settings.ProducerExpiry,
-		OnOffline: func(dir string, partitions []metadata.TopicPartition, cause error) {
-			select {
-			case failures <- dirFailure{dir, partitions, cause}:
-			case <-p.ctx.Done():
-			}
+		OnOffline: func(partitions []metadata.TopicPartition, cause error) {
+			report(storageEvent{offline: partitions, cause: cause})
 		},
+		OnOnline:    func() { report(storageEvent{}) },
+		OnAllFailed: func(cause error) { report(storageEvent{cause: cause, fatal: true}) },
 		Schedule: func(name string, delay time.Duration, task func()) {
 			p.scheduler.Once(name, delay, func(context.Context) { task() })
 		},
@@ -59,7 +65,7 @@ func openStorage(p planned, disk vfs.FS, dataDir string) (*storage, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &storage{logs: logs, failures: failures, suspect: logs.NeedsRecovery()}
+	s := &storage{logs: logs, events: events, suspect: logs.NeedsRecovery()}
 	p.cleanups.add(func() error {
 		// A clean close would hide from the next start what the ISRs have yet to learn.
 		if s.suspect || errors.Is(context.Cause(p.ctx), errCrashed) {

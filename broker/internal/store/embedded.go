@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
 )
@@ -23,6 +24,7 @@ type Embedded struct {
 	dirs     map[string]map[string]stored
 	liveSize int64 // liveSize is roughly what the persistent entries would take in a new journal.
 	sessions map[*session]struct{}
+	eraser   *time.Timer // It is set while the journal may hold a write that was refused.
 }
 
 type stored struct {
@@ -51,9 +53,28 @@ func (s *Embedded) Close() error {
 	for c := range s.sessions {
 		s.end(c)
 	}
+	if s.eraser != nil {
+		s.eraser.Stop()
+	}
 	err := s.journal.close()
 	s.journal = nil
 	return err
+}
+
+// eraseRefusedSoon tries every second until the disk works again. The next write may be days away,
+// and a start before it would carry out a change, such as a deletion, that was refused. The caller holds mu.
+func (s *Embedded) eraseRefusedSoon() {
+	if s.eraser != nil {
+		return
+	}
+	s.eraser = time.AfterFunc(time.Second, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.eraser = nil
+		if s.journal != nil && s.journal.eraseRefused() != nil {
+			s.eraseRefusedSoon()
+		}
+	})
 }
 
 // Connect starts a session, which lasts until it or the store is closed.
@@ -191,6 +212,7 @@ func (c *session) Write(ctx context.Context, epoch Epoch, ops ...Op) error {
 		}
 		if len(durable) > 0 {
 			if err := s.journal.append(durable); err != nil {
+				s.eraseRefusedSoon()
 				return fmt.Errorf("write to the cluster store: %w", err)
 			}
 		}

@@ -209,7 +209,15 @@ func (j *journal) closeFile() error {
 	return file.Close()
 }
 
-func (j *journal) close() error { return errors.Join(j.closeFile(), j.lock.Close()) }
+// eraseRefused makes sure that no record of a failed append is left. A start would take a whole one for a change that was made.
+func (j *journal) eraseRefused() error {
+	if j.torn == 0 {
+		return nil
+	}
+	return j.reopen()
+}
+
+func (j *journal) close() error { return errors.Join(j.eraseRefused(), j.closeFile(), j.lock.Close()) }
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
 
