@@ -17,6 +17,8 @@ const (
 	// Trouble is logged once it has lasted warnAfter, and then once every warnEvery.
 	warnAfter = 3 * time.Second
 	warnEvery = time.Minute
+
+	maxUnloggedLosses = 1000
 )
 
 // backgroundLoop does what no call and no response triggers. It follows metadata, fails
@@ -27,6 +29,9 @@ type backgroundLoop struct {
 	alarm       alarm
 	nextCleanup time.Duration
 	quietUntil  time.Duration // No warning of lasting trouble is logged before this.
+
+	suspectedLosses int
+	unloggedLosses  []*Error
 }
 
 func (l *backgroundLoop) run() {
@@ -46,9 +51,30 @@ func (l *backgroundLoop) run() {
 		if trouble != nil {
 			p.client.Faults().Warn("records cannot be delivered to Kafka; still trying", telemetry.Subject{}, "topic", trouble.Topic, "error", trouble.Err)
 		}
+		l.logLosses()
 		l.alarm.sleep(p.ctx, max(wakeAt-now, deadlineGrain), changed)
 	}
 	l.shutDown()
+	l.logLosses()
+}
+
+// reportLoss counts a suspected loss, and leaves it for the loop to log, as a logger must not be called under the lock.
+func (l *backgroundLoop) reportLoss(loss *Error) {
+	l.suspectedLosses++
+	if len(l.unloggedLosses) < maxUnloggedLosses {
+		l.unloggedLosses = append(l.unloggedLosses, loss)
+	}
+	l.alarm.ringBy(0)
+}
+
+func (l *backgroundLoop) logLosses() {
+	l.p.mu.Lock()
+	losses := l.unloggedLosses
+	l.unloggedLosses = nil
+	l.p.mu.Unlock()
+	for _, loss := range losses {
+		l.p.client.Logger().Error("Kafka may have lost acknowledged records", "topic", loss.Topic, "partition", loss.Partition, "error", loss.Err)
+	}
 }
 
 // watch has the loop wake in time for a record of b that was taken at created, or never.

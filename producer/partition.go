@@ -2,6 +2,7 @@ package producer
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/ottla/ottla/internal/wire"
@@ -23,6 +24,8 @@ type partition struct {
 	failures int
 	retryAt  time.Duration
 	lastAck  time.Duration
+	// lastOffset is that of the last record that was acknowledged.
+	lastOffset int64
 }
 
 // append adds a record to the open batch or to a new one, if the budget allows.
@@ -128,10 +131,16 @@ func (part *partition) returnBuffer(b *batch, next batchActivity) {
 // endAttempt settles a batch that was in flight, or arranges another attempt.
 func (part *partition) endAttempt(sent sentBatch, a attempt, now time.Duration) {
 	p := part.p
+	if part.suggestsLoss(sent.batch, a) {
+		a.err = fmt.Errorf("%w: the broker may have lost records that it had acknowledged, up to offset %d, as it can after an unclean leader election or a crash",
+			a.err, part.lastOffset)
+		p.background.reportLoss(errorIn(part, a.err, false))
+	}
 	switch reaction := part.complete(sent.batch, a); {
 	case a.err == nil:
 		part.lastErr, part.failures = nil, 0
 		part.lastAck = max(now, 1)
+		part.lastOffset = a.offset + int64(sent.batch.count) - 1
 	case reaction == splitUp:
 		part.split(sent, a)
 	case reaction == backOff && p.ctx.Err() == nil: // A connection that was closed on purpose is not the cause of anything.

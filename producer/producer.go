@@ -292,13 +292,16 @@ type Status struct {
 	OldestAge time.Duration
 	// LastErr is the latest failure, retried or not. It stays after a success.
 	LastErr error
+	// SuspectedLosses counts the times that a broker found a gap before a batch, although it
+	// had acknowledged all the earlier ones. It may have lost some. Each time is also logged.
+	SuspectedLosses int
 }
 
 // Status reports on the producer without I/O.
 func (p *Producer) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := Status{BufferedBytes: p.budget.used, LastErr: p.lastErr}
+	status := Status{BufferedBytes: p.budget.used, LastErr: p.lastErr, SuspectedLosses: p.background.suspectedLosses}
 	if oldest := p.oldestBacklog(); oldest != nil {
 		status.OldestAge = p.clock.now() - oldest.oldest()
 	}

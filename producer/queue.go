@@ -246,11 +246,25 @@ func (q *queue) acknowledge(b *batch, offset int64) {
 	}
 }
 
-func (q *queue) numbersRefused(b *batch, a attempt) reaction {
+// isNext reports whether every batch before b is settled.
+func (q *queue) isNext(b *batch) bool {
 	for earlier := q.head; earlier != b; earlier = earlier.next {
 		if earlier.state != batchSettled {
-			return carryOn // It only arrived before its turn.
+			return false
 		}
+	}
+	return true
+}
+
+// suggestsLoss reports, before complete, whether the broker has found a gap in the
+// sequence although it had acknowledged every batch before this one.
+func (q *queue) suggestsLoss(b *batch, a attempt) bool {
+	return a.code == protocol.ErrOutOfOrderSequenceNumber && q.state != broken && b.state != batchSettled && b.number.sequence > 0 && q.isNext(b)
+}
+
+func (q *queue) numbersRefused(b *batch, a attempt) reaction {
+	if !q.isNext(b) {
+		return carryOn // It only arrived before its turn.
 	}
 	if a.code != protocol.ErrOutOfOrderSequenceNumber && a.code != protocol.ErrUnknownProducerID {
 		q.upcoming.epoch = math.MaxInt16 // The id itself is no good.

@@ -138,3 +138,43 @@ func TestAStuckRecordDoesNotMakeLaterFlushesPileUp(t *testing.T) {
 		wantError(t, r.Flush(t.Context()), producer.ErrDeliveryTimeout)
 	})
 }
+
+func TestOnlyAnUnexplainedGapIsReportedAsALoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster, lines := standin.Start(t, 1, map[string]int{"t": 1}), make(logLines, 100)
+		cfg := cluster.Config()
+		cfg.Logger = slog.New(slog.NewTextHandler(lines, nil))
+		client := connect(t, cfg)
+		r := &rig{cluster, newProducer(t, client, noLinger), t, client}
+		// The broker itself finds a gap before each of the four batches behind the one that is tampered with.
+		tamper := func(from int, first func(*brokertest.Call)) {
+			r.warm(0)
+			defer r.onProduce(func(n int, call *brokertest.Call) {
+				if n == 1 {
+					time.Sleep(time.Second)
+					first(call)
+				}
+			})()
+			r.enqueueEach(from, from+5, new(outcomes))
+			must(t, r.Flush(t.Context()))
+			time.Sleep(time.Second)
+		}
+		tamper(1, func(call *brokertest.Call) { call.Fail(protocol.ErrNotEnoughReplicas) })
+		tamper(6, func(call *brokertest.Call) { call.Fail(protocol.ErrPolicyViolation) })
+		if status := r.Status(); status.SuspectedLosses != 0 || len(lines) > 0 {
+			t.Fatalf("after gaps that failures explain, the status is %+v and %d lines are logged", status, len(lines))
+		}
+
+		tamper(11, func(call *brokertest.Call) {
+			stored := kmsg.NewProduceResponseTopicPartition()
+			stored.BaseOffset = 12
+			call.Reply(&kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{{Topic: "t", Partitions: []kmsg.ProduceResponseTopicPartition{stored}}}})
+		})
+		status := r.Status()
+		wantError(t, status.LastErr, protocol.ErrOutOfOrderSequenceNumber, "may have lost", "up to offset 12")
+		if status.SuspectedLosses != 1 || len(lines) != 1 || !strings.Contains(<-lines, `level=ERROR msg="Kafka may have lost acknowledged records" topic=t partition=0`) {
+			t.Errorf("after a loss, the status is %+v", status)
+		}
+		r.wantLog(0, []int{0, 1, 2, 3, 4, 5, 0, 7, 8, 9, 10, 0, 12, 13, 14, 15})
+	})
+}
