@@ -1,6 +1,9 @@
 package producer
 
-import "github.com/ottla/ottla/protocol"
+import (
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/protocol"
+)
 
 // attempt is how one sending of a batch ended.
 type attempt struct {
@@ -8,6 +11,13 @@ type attempt struct {
 	err     error          // It is nil if the batch was stored.
 	code    protocol.Error // It is 0 if there was no response.
 	notSent bool
+}
+
+// isRetriable is the SDK's rule with two exceptions. After any failure of the connection, the
+// next one shows whether the cause lasts. And a server error is Kafka's answer to a batch
+// that it cannot take for a reason without a code, so retries would only hold up the partition.
+func (a attempt) isRetriable() bool {
+	return a.code == 0 || a.code != protocol.ErrUnknownServerError && core.Retriable(a.code)
 }
 
 // mayHaveStored lists the errors that come before the append, and doubts the rest.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/wire"
 )
 
@@ -147,7 +148,7 @@ func (part *partition) endAttempt(sent sentBatch, a attempt, now time.Duration) 
 		part.lastErr, p.lastErr = a.err, a.err
 		p.report.Retried(part.topic.name, a.err)
 		if part.retryAt <= now { // The requests behind fail with the first, and count as one.
-			part.retryAt = now + retryDelay(part.failures)
+			part.retryAt = now + core.RetryDelay(part.failures)
 			part.failures++
 		}
 	}

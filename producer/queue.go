@@ -228,7 +228,7 @@ func (q *queue) complete(b *batch, a attempt) reaction {
 	q.unconfirm()
 	b.maybeStored = b.maybeStored || a.mayHaveStored()
 	switch {
-	case a.code == 0, a.code.Retriable():
+	case a.isRetriable():
 		return backOff
 	case a.refusesNumbers() && q.idempotent:
 		return q.numbersRefused(b, a)

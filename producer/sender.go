@@ -3,6 +3,7 @@ package producer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/compress"
-	"github.com/ottla/ottla/internal/backoff"
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -32,10 +32,6 @@ const (
 
 	firstZstdVersion = 7
 )
-
-func retryDelay(failures int) time.Duration {
-	return backoff.Backoff{Min: 25 * time.Millisecond, Max: time.Second}.Delay(failures)
-}
 
 // sender writes the batches of the partitions that one node leads.
 type sender struct {
@@ -120,7 +116,7 @@ func (s *sender) run() {
 		}
 		if err := s.prepare(node, needsIdentity); err != nil {
 			s.cannotSend(err)
-			_ = core.Sleep(s.ctx, retryDelay(failures)) // The loop sees if it was cut short.
+			_ = core.Sleep(s.ctx, core.RetryDelay(failures)) // The loop sees if it was cut short.
 			failures++
 			continue
 		}
@@ -186,7 +182,8 @@ func (s *sender) cannotSend(err error) {
 	if s.ctx.Err() != nil || p.client.Context().Err() != nil {
 		return
 	}
-	final := !core.Retriable(err)
+	// One node's address can lead to another cluster for a moment. If the whole cluster has changed, the refresh says so.
+	final := !core.Retriable(err) && (conn.IsFatal(err) || !errors.Is(err, metadata.ErrClusterChanged))
 	p.client.RequestRefresh()
 	p.mu.Lock()
 	defer p.mu.Unlock()

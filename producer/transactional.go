@@ -29,22 +29,23 @@ import (
 // Transactional is a producer that writes only in transactions, one at a time.
 // It is safe for concurrent use: callers take turns.
 type Transactional struct {
-	p       *Producer
-	id      string
-	timeout time.Duration
-	pool    *core.Pool // Coordinators have connections of their own, so that their requests do not queue behind records.
-	turn    core.Lock  // It holds a token from Begin until that transaction is over.
+	p           *Producer
+	id          string
+	timeout     time.Duration
+	coordinator *core.Coordinator
+	pool        *core.Pool // Coordinators have connections of their own, so that their requests do not queue behind records.
+	turn        core.Lock  // It is held from Begin until that transaction is over.
 
 	// These are fixed once NewTransactional returns.
 	v2           bool // Under KIP-890 the broker adds partitions, and each transaction has its own epoch.
 	canBumpEpoch bool // Under KIP-360 the epoch can be raised without taking the id from a successor.
 
 	// The producer's lock guards these.
-	identity     identity
-	current      *Tx
-	coordinators map[coordinatorKey]*core.Coordinator
-	trouble      error // This is why the last request to a coordinator failed, if it did.
-	unusable     error // This is why no transaction can begin.
+	identity          identity
+	current           *Tx
+	groupCoordinators map[string]*core.Coordinator
+	trouble           error // This is why the last request to a coordinator failed, if it did.
+	unusable          error // This is why no transaction can begin.
 }
 
 // NewTransactional claims a transactional id and returns its producer. Any earlier
@@ -69,7 +70,7 @@ func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg 
 	}
 	t := &Transactional{
 		p: p, id: id, timeout: timeout, pool: p.client.NewPool(p.client.ClientID()), turn: core.NewLock(),
-		identity: noIdentity, coordinators: map[coordinatorKey]*core.Coordinator{},
+		identity: noIdentity, coordinator: p.client.Coordinator(core.OfTransaction, id), groupCoordinators: map[string]*core.Coordinator{},
 	}
 	p.mu.Lock()
 	p.sequencer = txSequencer{t}

@@ -19,28 +19,26 @@ const (
 	versionFeature     = "transaction.version"
 )
 
-// coordinatorKey is a group, or with no name the producer's own transactional id.
-type coordinatorKey struct{ group string }
+const maxGroupCoordinators = 1024
 
 // exchange is one attempt at a request. It returns what the coordinator refused it with, or why there was no answer.
 type exchange func(context.Context, *conn.Conn) error
 
-// pursue repeats an exchange until it succeeds, is refused for good, or ctx ends.
-// Doubt says that an attempt which failed may have taken effect, or may yet.
-func (t *Transactional) pursue(ctx context.Context, key coordinatorKey, try exchange) (doubt bool, err error) {
-	coordinator := t.coordinator(key)
-	err = core.Retry{Coordinator: coordinator}.Do(ctx, func(ctx context.Context) error {
-		c, err := coordinator.Conn(ctx, t.pool)
+// request repeats an exchange until it succeeds, is refused for good, or ctx ends.
+// It also reports whether an attempt that failed may have taken effect, or may yet.
+func (t *Transactional) request(ctx context.Context, to *core.Coordinator, try exchange) (inDoubt bool, err error) {
+	err = core.Retry{Coordinator: to}.Do(ctx, func(ctx context.Context) error {
+		c, err := to.Conn(ctx, t.pool)
 		if err == nil {
 			err = try(ctx, c)
-			doubt = doubt || leavesDoubt(err)
+			inDoubt = inDoubt || leavesDoubt(err)
 		}
 		if err == nil || ctx.Err() == nil {
-			t.noteTrouble(err)
+			t.noteAttempt(err)
 		}
 		return err
 	})
-	return doubt, err
+	return inDoubt, err
 }
 
 // leavesDoubt counts even NOT_COORDINATOR, which is also the answer of a
@@ -53,36 +51,30 @@ func leavesDoubt(err error) bool {
 	return !answered || core.Retriable(err)
 }
 
-const maxCoordinators = 1024
-
-func (t *Transactional) coordinator(key coordinatorKey) *core.Coordinator {
+// noteAttempt keeps an error that is about to be retried, to explain a wait.
+func (t *Transactional) noteAttempt(err error) {
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
-	if known := t.coordinators[key]; known != nil {
-		return known
+	t.trouble = nil
+	if err == nil || !core.Retriable(err) {
+		return
 	}
-	if len(t.coordinators) >= maxCoordinators {
-		clear(t.coordinators)
-	}
-	of, name := core.OfGroup, key.group
-	if name == "" {
-		of, name = core.OfTransaction, t.id
-	}
-	t.coordinators[key] = t.p.client.Coordinator(of, name)
-	return t.coordinators[key]
-}
-
-// noteTrouble keeps the error of an attempt that will be repeated, to explain a wait.
-func (t *Transactional) noteTrouble(err error) {
-	if err != nil && !core.Retriable(err) {
-		err = nil
-	}
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
 	t.trouble = err
-	if err != nil && !errors.Is(err, protocol.ErrConcurrentTransactions) {
+	if !errors.Is(err, protocol.ErrConcurrentTransactions) {
 		t.p.lastErr = err
 	}
+}
+
+func (t *Transactional) groupCoordinator(group string) *core.Coordinator {
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
+	if t.groupCoordinators[group] == nil {
+		if len(t.groupCoordinators) >= maxGroupCoordinators {
+			clear(t.groupCoordinators)
+		}
+		t.groupCoordinators[group] = t.p.client.Coordinator(core.OfGroup, group)
+	}
+	return t.groupCoordinators[group]
 }
 
 func (t *Transactional) self() identity {
@@ -100,7 +92,7 @@ func refused(c *conn.Conn, req kmsg.Request, code int16) error {
 
 // claimID chooses the protocol, for the producer's life, and gets its first identity.
 func (t *Transactional) claimID(ctx context.Context) error {
-	_, err := t.pursue(ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+	_, err := t.request(ctx, t.coordinator, func(ctx context.Context, c *conn.Conn) error {
 		end, err := c.Version(kmsg.EndTxn)
 		if err != nil {
 			return err
@@ -121,7 +113,7 @@ func (t *Transactional) initIdentity(ctx context.Context) error {
 	req := kmsg.NewPtrInitProducerIDRequest()
 	req.TransactionalID, req.TransactionTimeoutMillis = &t.id, int32(t.timeout.Milliseconds())
 	req.ProducerID, req.ProducerEpoch = self.id, self.epoch
-	_, err := t.pursue(ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+	_, err := t.request(ctx, t.coordinator, func(ctx context.Context, c *conn.Conn) error {
 		reply, err := c.Do(ctx, req, conn.Options{})
 		if err != nil {
 			return err
@@ -155,9 +147,9 @@ func (t *Transactional) endOptions() conn.Options {
 	return conn.Options{MaxVersion: lastOlderEnd}
 }
 
-// pursue is the owner's, for a request that must not turn up in a later transaction.
-func (tx *Tx) pursue(ctx context.Context, key coordinatorKey, try exchange) (doubt bool, err error) {
-	return tx.owner.pursue(ctx, key, func(ctx context.Context, c *conn.Conn) error {
+// request is the same as the owner's, for one that must not turn up in a later transaction.
+func (tx *Tx) request(ctx context.Context, to *core.Coordinator, try exchange) (inDoubt bool, err error) {
+	return tx.owner.request(ctx, to, func(ctx context.Context, c *conn.Conn) error {
 		tx.markBegun()
 		err := try(ctx, c)
 		if leavesDoubt(err) {
@@ -167,10 +159,10 @@ func (tx *Tx) pursue(ctx context.Context, key coordinatorKey, try exchange) (dou
 	})
 }
 
-func (tx *Tx) end(commit bool) (doubt bool, err error) {
+func (tx *Tx) end(commit bool) (inDoubt bool, err error) {
 	t, self := tx.owner, tx.owner.self()
 	req := &kmsg.EndTxnRequest{TransactionalID: t.id, ProducerID: self.id, ProducerEpoch: self.epoch, Commit: commit}
-	return tx.pursue(t.p.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+	return tx.request(t.p.ctx, tx.owner.coordinator, func(ctx context.Context, c *conn.Conn) error {
 		reply, err := c.Do(ctx, req, t.endOptions())
 		if err != nil {
 			return err
@@ -237,7 +229,7 @@ func (tx *Tx) addPartitions(parts []*partition) error {
 		last := &req.Topics[len(req.Topics)-1]
 		last.Partitions = append(last.Partitions, part.number)
 	}
-	_, err := tx.pursue(tx.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+	_, err := tx.request(tx.ctx, tx.owner.coordinator, func(ctx context.Context, c *conn.Conn) error {
 		reply, err := c.Do(ctx, req, conn.Options{})
 		if err != nil {
 			return err
@@ -271,7 +263,7 @@ func (tx *Tx) addGroup(group string) error {
 		return nil
 	}
 	req := &kmsg.AddOffsetsToTxnRequest{TransactionalID: t.id, ProducerID: self.id, ProducerEpoch: self.epoch, Group: group}
-	_, err := tx.pursue(tx.ctx, coordinatorKey{}, func(ctx context.Context, c *conn.Conn) error {
+	_, err := tx.request(tx.ctx, tx.owner.coordinator, func(ctx context.Context, c *conn.Conn) error {
 		reply, err := c.Do(ctx, req, conn.Options{})
 		if err != nil {
 			return err
@@ -284,7 +276,7 @@ func (tx *Tx) addGroup(group string) error {
 func (tx *Tx) commitOffsets(g *GroupOffsets) error {
 	t := tx.owner
 	req := g.request(t.id, t.self())
-	_, err := tx.pursue(tx.ctx, coordinatorKey{g.Group}, func(ctx context.Context, c *conn.Conn) error {
+	_, err := tx.request(tx.ctx, t.groupCoordinator(g.Group), func(ctx context.Context, c *conn.Conn) error {
 		if version, err := c.Version(kmsg.TxnOffsetCommit); err != nil || version < firstFencedOffsets {
 			return fmt.Errorf("%s cannot keep a member that has lost its partitions from committing; exactly-once needs Kafka 2.5 or later: %w",
 				c.Addr(), protocol.ErrUnsupportedVersion)
