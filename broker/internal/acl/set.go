@@ -12,7 +12,7 @@ import (
 // allocation however many there are. It is never modified. The zero value is empty.
 type Set struct {
 	rules         map[pattern][]rule
-	prefixLengths []int // ascending
+	prefixLengths []int // They ascend.
 }
 
 type pattern struct {

@@ -39,7 +39,7 @@ func (h *alterConfigsHandler) handle(ctx context.Context, _ *server.Client, req 
 }
 
 func guardAlterConfigs(c call, req *kmsg.AlterConfigsRequest) kmsg.Response {
-	allowed, rest := screen(req.Resources, func(r kmsg.AlterConfigsRequestResource) int16 {
+	allowed, rest := splitRefused(req.Resources, func(r kmsg.AlterConfigsRequestResource) int16 {
 		return c.configCode(opAlterConfigs, r.ResourceType, r.ResourceName)
 	})
 	own := *req

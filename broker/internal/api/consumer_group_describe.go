@@ -13,7 +13,7 @@ func init() {
 }
 
 func guardConsumerGroupDescribe(c call, req *kmsg.ConsumerGroupDescribeRequest) kmsg.Response {
-	allowed, rest := c.screenGroups(opDescribe, req.Groups)
+	allowed, rest := c.splitRefusedGroups(opDescribe, req.Groups)
 	own := *req
 	own.Groups = allowed
 	refuse := func(id string, code int16) kmsg.ConsumerGroupDescribeResponseGroup {

@@ -44,7 +44,7 @@ func (h *createPartitionsHandler) handle(ctx context.Context, _ *server.Client, 
 }
 
 func guardCreatePartitions(c call, req *kmsg.CreatePartitionsRequest) kmsg.Response {
-	allowed, rest := screen(req.Topics, named(c, opAlter, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }))
+	allowed, rest := splitRefused(req.Topics, named(c, opAlter, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }))
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.CreatePartitionsResponse) {

@@ -91,7 +91,7 @@ func (h *createTopicsHandler) topicSpec(asked kmsg.CreateTopicsRequestTopic) (co
 }
 
 func guardCreateTopics(c call, req *kmsg.CreateTopicsRequest) kmsg.Response {
-	allowed, rest := screen(req.Topics, func(t kmsg.CreateTopicsRequestTopic) int16 { return unless(c.mayCreate(t.Topic), topicDenied) })
+	allowed, rest := splitRefused(req.Topics, func(t kmsg.CreateTopicsRequestTopic) int16 { return unless(c.mayCreate(t.Topic), topicDenied) })
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.CreateTopicsResponse) {

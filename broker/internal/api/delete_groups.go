@@ -9,7 +9,7 @@ func init() {
 }
 
 func guardDeleteGroups(c call, req *kmsg.DeleteGroupsRequest) kmsg.Response {
-	allowed, rest := c.screenGroups(opDelete, req.Groups)
+	allowed, rest := c.splitRefusedGroups(opDelete, req.Groups)
 	own := *req
 	own.Groups = allowed
 	return amend(c, &own, func(resp *kmsg.DeleteGroupsResponse) {

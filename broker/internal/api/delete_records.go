@@ -58,7 +58,7 @@ func (h *deleteRecordsHandler) handle(ctx context.Context, _ *server.Client, req
 }
 
 func guardDeleteRecords(c call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
-	allowed, rest := screen(req.Topics, named(c, opDelete, func(t kmsg.DeleteRecordsRequestTopic) string { return t.Topic }))
+	allowed, rest := splitRefused(req.Topics, named(c, opDelete, func(t kmsg.DeleteRecordsRequestTopic) string { return t.Topic }))
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.DeleteRecordsResponse) {

@@ -95,7 +95,7 @@ func guardDeleteTopics(c call, req *kmsg.DeleteTopicsRequest) kmsg.Response {
 		return c.serve(req)
 	}
 	asked := append(each(req.TopicNames, func(name string) kmsg.DeleteTopicsRequestTopic { return kmsg.DeleteTopicsRequestTopic{Topic: &name} }), req.Topics...)
-	allowed, rest := screen(asked, func(t kmsg.DeleteTopicsRequestTopic) int16 {
+	allowed, rest := splitRefused(asked, func(t kmsg.DeleteTopicsRequestTopic) int16 {
 		switch byID := t.TopicID != [16]byte{}; {
 		case byID == (t.Topic != nil):
 			return int16(protocol.ErrInvalidRequest)

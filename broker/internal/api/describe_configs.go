@@ -51,7 +51,7 @@ func (h *describeConfigsHandler) handle(_ context.Context, _ *server.Client, req
 }
 
 func guardDescribeConfigs(c call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
-	allowed, rest := screen(req.Resources, func(r kmsg.DescribeConfigsRequestResource) int16 {
+	allowed, rest := splitRefused(req.Resources, func(r kmsg.DescribeConfigsRequestResource) int16 {
 		return c.configCode(opDescribeConfigs, r.ResourceType, r.ResourceName)
 	})
 	own := *req

@@ -9,7 +9,7 @@ func init() {
 }
 
 func guardDescribeGroups(c call, req *kmsg.DescribeGroupsRequest) kmsg.Response {
-	allowed, rest := c.screenGroups(opDescribe, req.Groups)
+	allowed, rest := c.splitRefusedGroups(opDescribe, req.Groups)
 	own := *req
 	own.Groups = allowed
 	return amend(c, &own, func(resp *kmsg.DescribeGroupsResponse) {

@@ -57,7 +57,7 @@ func (h *describeProducersHandler) producersOf(tp metadata.TopicPartition) kmsg.
 }
 
 func guardDescribeProducers(c call, req *kmsg.DescribeProducersRequest) kmsg.Response {
-	allowed, rest := screen(req.Topics, named(c, opRead, func(t kmsg.DescribeProducersRequestTopic) string { return t.Topic }))
+	allowed, rest := splitRefused(req.Topics, named(c, opRead, func(t kmsg.DescribeProducersRequestTopic) string { return t.Topic }))
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.DescribeProducersResponse) {

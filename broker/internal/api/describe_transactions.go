@@ -9,7 +9,7 @@ func init() {
 }
 
 func guardDescribeTransactions(c call, req *kmsg.DescribeTransactionsRequest) kmsg.Response {
-	allowed, rest := screen(req.TransactionalIDs, func(id string) int16 { return unless(c.transaction(opDescribe, id), transactionDenied) })
+	allowed, rest := splitRefused(req.TransactionalIDs, func(id string) int16 { return unless(c.transaction(opDescribe, id), transactionDenied) })
 	own := *req
 	own.TransactionalIDs = allowed
 	return amend(c, &own, func(resp *kmsg.DescribeTransactionsResponse) {

@@ -145,7 +145,7 @@ func (h *fetchHandler) handle(ctx context.Context, from *server.Client, req *kms
 	resp.SessionID = session.id
 	reply := &fetchResponse{FetchResponse: resp, targets: session.conclude()}
 	if state.refuse != nil { // Kafka answers refusals last.
-		allowed, rest := screen(reply.targets, func(t *fetchTarget) int16 { return t.refusal })
+		allowed, rest := splitRefused(reply.targets, func(t *fetchTarget) int16 { return t.refusal })
 		reply.targets = append(allowed, each(rest, func(r refused[*fetchTarget]) *fetchTarget { return r.item })...)
 	}
 	reply.layOut()

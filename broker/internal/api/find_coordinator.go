@@ -94,7 +94,7 @@ func guardFindCoordinator(c call, req *kmsg.FindCoordinatorRequest) kmsg.Respons
 	}
 	own := *req
 	var rest []refused[string]
-	own.CoordinatorKeys, rest = screen(req.CoordinatorKeys, codeOf)
+	own.CoordinatorKeys, rest = splitRefused(req.CoordinatorKeys, codeOf)
 	// With no key left the handler would still create the coordinators' topic.
 	answer := c.serveIf(len(own.CoordinatorKeys) > 0, &own, req.ResponseKind())
 	if resp, ok := answer.(*kmsg.FindCoordinatorResponse); ok {

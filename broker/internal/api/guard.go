@@ -64,9 +64,9 @@ type refused[T any] struct {
 	code int16
 }
 
-// screen separates the items for which codeOf returns 0. If that is all, it
+// splitRefused separates the items for which codeOf returns 0. If that is all, it
 // allocates nothing. Otherwise allowed is not nil, which would often mean "all".
-func screen[T any](items []T, codeOf func(T) int16) (allowed []T, rest []refused[T]) {
+func splitRefused[T any](items []T, codeOf func(T) int16) (allowed []T, rest []refused[T]) {
 	for i, item := range items {
 		switch code := codeOf(item); {
 		case code != 0 && rest == nil:
@@ -97,11 +97,11 @@ func (c call) asMember(group string, req kmsg.Request, refusal kmsg.Response) km
 	return c.serveIf(c.group(opRead, group), req, refusal)
 }
 
-// named is screen's test for items that name a topic.
+// named is the test of splitRefused for items that name a topic.
 func named[T any](c call, op kmsg.ACLOperation, name func(T) string) func(T) int16 {
 	return func(item T) int16 { return unless(c.topic(op, name(item)), topicDenied) }
 }
 
-func (c call) screenGroups(op kmsg.ACLOperation, ids []string) ([]string, []refused[string]) {
-	return screen(ids, func(id string) int16 { return unless(c.group(op, id), groupDenied) })
+func (c call) splitRefusedGroups(op kmsg.ACLOperation, ids []string) ([]string, []refused[string]) {
+	return splitRefused(ids, func(id string) int16 { return unless(c.group(op, id), groupDenied) })
 }

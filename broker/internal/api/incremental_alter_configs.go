@@ -34,7 +34,7 @@ func (h *incrementalAlterConfigsHandler) handle(ctx context.Context, _ *server.C
 }
 
 func guardIncrementalAlterConfigs(c call, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	allowed, rest := screen(req.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) int16 {
+	allowed, rest := splitRefused(req.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) int16 {
 		return c.configCode(opAlterConfigs, r.ResourceType, r.ResourceName)
 	})
 	own := *req

@@ -65,7 +65,7 @@ func (h *listOffsetsHandler) handle(ctx context.Context, _ *server.Client, req *
 }
 
 func guardListOffsets(c call, req *kmsg.ListOffsetsRequest) kmsg.Response {
-	allowed, rest := screen(req.Topics, named(c, opDescribe, func(t kmsg.ListOffsetsRequestTopic) string { return t.Topic }))
+	allowed, rest := splitRefused(req.Topics, named(c, opDescribe, func(t kmsg.ListOffsetsRequestTopic) string { return t.Topic }))
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.ListOffsetsResponse) {

@@ -42,7 +42,7 @@ const (
 	firstMetadataWithCreateFlag = 4
 	firstMetadataWithIDLookup   = 12
 
-	electionPatience = 100 * time.Millisecond
+	electionWait = 100 * time.Millisecond
 )
 
 // metadataState is what Metadata remembers of a connection.
@@ -112,7 +112,7 @@ func (h *metadataHandler) awaitElections(req *kmsg.MetadataRequest) {
 		_, live := h.view.Broker(p.Leader)
 		return !live && p.Leader != controller.NoNode
 	}
-	h.member.AwaitView(electionPatience, func() bool {
+	h.member.AwaitView(electionWait, func() bool {
 		return !slices.ContainsFunc(req.Topics, func(asked kmsg.MetadataRequestTopic) bool {
 			if asked.Topic == nil {
 				return false
@@ -175,7 +175,7 @@ func (h *metadataHandler) describeTopic(topic *controller.Topic, req *kmsg.Metad
 func guardMetadata(c call, req *kmsg.MetadataRequest) kmsg.Response {
 	creates := c.settings.AutoCreate && (req.AllowAutoTopicCreation || req.Version < firstMetadataWithCreateFlag)
 	var mayCreateOne bool
-	allowed, rest := screen(req.Topics, func(t kmsg.MetadataRequestTopic) int16 {
+	allowed, rest := splitRefused(req.Topics, func(t kmsg.MetadataRequestTopic) int16 {
 		ref := metadataRef(t, req.Version)
 		if code := c.topicCode(opDescribe, ref); code != 0 || ref.ByID || !creates || c.view.Topic(ref.Name) != nil {
 			return code

@@ -17,7 +17,7 @@ func init() {
 func guardOffsetCommit(c call, req *kmsg.OffsetCommitRequest) kmsg.Response {
 	const firstWithIDs = 10
 	groupCode := unless(c.group(opRead, req.Group), groupDenied)
-	allowed, rest := screen(req.Topics, func(t kmsg.OffsetCommitRequestTopic) int16 {
+	allowed, rest := splitRefused(req.Topics, func(t kmsg.OffsetCommitRequestTopic) int16 {
 		return cmp.Or(groupCode, c.topicCode(opRead, cluster.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= firstWithIDs}))
 	})
 	own := *req

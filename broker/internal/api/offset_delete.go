@@ -12,7 +12,7 @@ func guardOffsetDelete(c call, req *kmsg.OffsetDeleteRequest) kmsg.Response {
 	if !c.group(opDelete, req.Group) {
 		return &kmsg.OffsetDeleteResponse{Version: req.Version, ErrorCode: groupDenied}
 	}
-	allowed, rest := screen(req.Topics, named(c, opRead, func(t kmsg.OffsetDeleteRequestTopic) string { return t.Topic }))
+	allowed, rest := splitRefused(req.Topics, named(c, opRead, func(t kmsg.OffsetDeleteRequestTopic) string { return t.Topic }))
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.OffsetDeleteResponse) {

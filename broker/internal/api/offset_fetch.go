@@ -19,7 +19,7 @@ func guardOffsetFetch(c call, req *kmsg.OffsetFetchRequest) kmsg.Response {
 	if req.Version < firstBatched {
 		return guardSingleOffsetFetch(c, req)
 	}
-	allowed, rest := screen(req.Groups, func(g kmsg.OffsetFetchRequestGroup) int16 { return unless(c.group(opDescribe, g.Group), groupDenied) })
+	allowed, rest := splitRefused(req.Groups, func(g kmsg.OffsetFetchRequestGroup) int16 { return unless(c.group(opDescribe, g.Group), groupDenied) })
 	own := *req
 	own.Groups = allowed
 	askedAll := map[string]bool{}

@@ -44,7 +44,7 @@ func guardOffsetForLeaderEpoch(c call, req *kmsg.OffsetForLeaderEpochRequest) km
 	if c.quietly().cluster(opClusterAction) {
 		return c.serve(req)
 	}
-	allowed, rest := screen(req.Topics, named(c, opDescribe, func(t kmsg.OffsetForLeaderEpochRequestTopic) string { return t.Topic }))
+	allowed, rest := splitRefused(req.Topics, named(c, opDescribe, func(t kmsg.OffsetForLeaderEpochRequestTopic) string { return t.Topic }))
 	own := *req
 	own.Topics = allowed
 	return amend(c, &own, func(resp *kmsg.OffsetForLeaderEpochResponse) {

@@ -224,7 +224,7 @@ func guardProduce(c call, req *kmsg.ProduceRequest) kmsg.Response {
 			return err == nil && batch != nil && batch.Header().Attributes&wire.Transactional != 0
 		})
 	})
-	allowed, rest := screen(req.Topics, func(t kmsg.ProduceRequestTopic) int16 {
+	allowed, rest := splitRefused(req.Topics, func(t kmsg.ProduceRequestTopic) int16 {
 		if barred {
 			return transactionDenied
 		}

@@ -82,7 +82,7 @@ func commitError(code protocol.Error, version int16) protocol.Error {
 func guardTxnOffsetCommit(c call, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	const firstWithIDs = 6
 	whole := c.transactionAndGroupCode(req.TransactionalID, req.Group)
-	allowed, rest := screen(req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) int16 {
+	allowed, rest := splitRefused(req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) int16 {
 		return cmp.Or(whole, c.topicCode(opRead, cluster.TopicRef{Name: t.Topic, ID: t.TopicID, ByID: req.Version >= firstWithIDs}))
 	})
 	own := *req

@@ -34,7 +34,7 @@ func (t *Tokens) Begin(ctx context.Context) Conversation {
 
 type bearerConversation struct {
 	check   func(token string) (*Identity, error)
-	refusal error // sent as a challenge, and to be returned at the client's answer
+	refusal error // It was sent as a challenge, and is returned at the client's answer.
 }
 
 func (c *bearerConversation) Step(message []byte) ([]byte, *Identity, error) {

@@ -37,7 +37,7 @@ type KeySet struct {
 
 	keys atomic.Pointer[[]jose.JSONWebKey]
 
-	turn          chan struct{} // guards the rest
+	lock          chan struct{} // It guards the rest.
 	loaded, tried time.Time
 }
 
@@ -68,7 +68,7 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 
 // LoadKeySet reads the keys for the first time.
 func LoadKeySet(ctx context.Context, source *url.URL, maxAge time.Duration, logger *slog.Logger) (*KeySet, error) {
-	s := &KeySet{source: source, maxAge: maxAge, logger: logger, turn: make(chan struct{}, 1)}
+	s := &KeySet{source: source, maxAge: maxAge, logger: logger, lock: make(chan struct{}, 1)}
 	return s, s.load(ctx)
 }
 
@@ -79,18 +79,18 @@ func (s *KeySet) named(ctx context.Context, id string) []jose.JSONWebKey {
 		return slices.DeleteFunc(slices.Clone(*s.keys.Load()), func(key jose.JSONWebKey) bool { return id != "" && key.KeyID != id })
 	}
 	select {
-	case s.turn <- struct{}{}:
+	case s.lock <- struct{}{}:
 	default:
 		if keys := known(); len(keys) > 0 {
 			return keys
 		}
 		select {
-		case s.turn <- struct{}{}:
+		case s.lock <- struct{}{}:
 		case <-ctx.Done():
 			return nil
 		}
 	}
-	defer func() { <-s.turn }()
+	defer func() { <-s.lock }()
 	if (time.Since(s.loaded) >= s.maxAge || len(known()) == 0) && time.Since(s.tried) >= min(minRefetch, s.maxAge) {
 		if err := s.load(ctx); err != nil {
 			s.logger.Warn("keeping the token keys that were read before", "error", err)
@@ -154,7 +154,7 @@ func (s *KeySet) read(ctx context.Context) ([]byte, error) {
 	client := http.Client{Timeout: fetchTimeout, CheckRedirect: checkRedirect}
 	resp, err := client.Do(req)
 	if err != nil {
-		return nil, errors.Unwrap(err) // without the URL, whose query may be secret
+		return nil, errors.Unwrap(err) // This leaves out the URL, whose query may be secret.
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {

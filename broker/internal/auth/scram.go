@@ -55,12 +55,12 @@ func digest(hash scram.HashGeneratorFcn, data []byte) []byte {
 // NewCredential salts a password.
 func NewCredential(mechanism, password string) (Credential, error) {
 	salt := make([]byte, saltSize)
-	_, _ = rand.Read(salt) // never fails
+	_, _ = rand.Read(salt) // It never fails.
 	return derive(mechanism, password, salt, MinIterations)
 }
 
 func derive(mechanism, password string, salt []byte, iterations int32) (Credential, error) {
-	client, err := hashOf(mechanism).NewClientUnprepped("", password, "") // Kafka skips SASLprep
+	client, err := hashOf(mechanism).NewClientUnprepped("", password, "") // Kafka skips SASLprep.
 	if err != nil {
 		return Credential{}, err
 	}
@@ -108,8 +108,8 @@ type scramConversation struct {
 	*SCRAM
 	user       string
 	credential Credential
-	header     string // what the final message must repeat of the first
-	nonce      string // empty until the first message
+	header     string // The final message must repeat this part of the first.
+	nonce      string // It is empty until the first message.
 	transcript string
 }
 
@@ -124,7 +124,7 @@ func (c *scramConversation) Step(message []byte) ([]byte, *Identity, error) {
 }
 
 func (c *scramConversation) challenge(first string) (string, error) {
-	const maxSize = 8 << 10 // it is kept until the next message
+	const maxSize = 8 << 10 // It is kept until the next message.
 	fields := strings.Split(first[:min(len(first), maxSize)], ",")
 	if len(first) > maxSize || len(fields) < 4 {
 		return "", errMalformedSCRAM

@@ -21,7 +21,7 @@ type nameRule struct {
 
 // ParseNameRules reads a list of DEFAULT and RULE:pattern/replacement/[LU].
 func ParseNameRules(text string) (rules NameRules, _ error) {
-	if text == "DEFAULT" { // every start parses it several times, and a test cluster's start is short
+	if text == "DEFAULT" { // Every start parses it several times, and a test cluster's start is short.
 		return NameRules{{}}, nil
 	}
 	const part = `((?:\\.|[^\\/])*)`
@@ -88,7 +88,7 @@ type attribute struct {
 	Value asn1.RawValue
 }
 
-type attributeSET []attribute // encoding/asn1 reads the suffix
+type attributeSET []attribute // Package asn1 reads the suffix of this name.
 
 // subjectText writes a name as Java does (RFC 2253), so that ACLs carry over from
 // Kafka. crypto/x509's own text reorders the parts and lacks DC and UID.

@@ -63,7 +63,7 @@ func (c *Controller) Settle(ctx context.Context, topics []string, allowsUnclean 
 func (c *Controller) RestorePreferredLeaders(ctx context.Context) error {
 	return c.editor.revise(ctx, c.epoch, nil, func(live liveNodes) rule {
 		return func(_ *Topic, _ int32, p Partition) Partition {
-			next, _ := p.withPreferredLeader(live) // a refusal returns p
+			next, _ := p.withPreferredLeader(live) // A refusal returns p.
 			return next
 		}
 	})

@@ -26,12 +26,12 @@ type Editor struct {
 	session store.Session
 	view    *View
 	refresh func(context.Context) error
-	turn    chan struct{} // held from a decision's first read to its write
+	lock    chan struct{} // It is held from a decision's first read to its write.
 }
 
 // NewEditor returns an editor that decides on view, which refresh brings up to date.
 func NewEditor(session store.Session, view *View, refresh func(context.Context) error) *Editor {
-	return &Editor{session: session, view: view, refresh: refresh, turn: make(chan struct{}, 1)}
+	return &Editor{session: session, view: view, refresh: refresh, lock: make(chan struct{}, 1)}
 }
 
 // decide stores, as one write, the changes that plan returns. It may call plan several times.
@@ -41,8 +41,8 @@ func (e *Editor) decide(ctx context.Context, plan func() ([]store.Op, error)) er
 
 func (e *Editor) decideIn(ctx context.Context, epoch store.Epoch, plan func() ([]store.Op, error)) error {
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}

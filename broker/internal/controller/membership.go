@@ -13,8 +13,8 @@ import (
 
 // Identity is what the store knows of the node in one slot of a data directory.
 type Identity struct {
-	ClusterID string // "" if the cluster is new
-	NodeID    int32  // NoNode if the slot is new
+	ClusterID string // It is empty if the cluster is new.
+	NodeID    int32  // It is NoNode if the slot is new.
 }
 
 func slotKey(slot int) string { return nodesDir + "/" + strconv.Itoa(slot) }

@@ -20,10 +20,10 @@ const maxTopicPartitions = 200_000
 // nodes that have had the fewest.
 type placement struct {
 	count    int
-	replicas int       // with manual, anything below 1 leaves the number open
-	manual   [][]int32 // the user's own choice of nodes
-	start    int       // where the round begins, so that small topics do not pile up on one node
-	after    []int32   // if it names a live node, the round begins behind that instead
+	replicas int       // With manual, anything below 1 leaves the number open.
+	manual   [][]int32 // This is the user's own choice of nodes.
+	start    int       // The round begins there, so that small topics do not pile up on one node.
+	after    []int32   // If it names a live node, the round begins behind that instead.
 }
 
 // on returns the partitions, each with its live replicas in sync and led by the first of them.
@@ -31,7 +31,7 @@ func (p placement) on(nodes nodeState) ([]Partition, error) {
 	if p.count < 1 || p.count > MaxNewPartitions {
 		code := protocol.ErrInvalidPartitions
 		if p.count > 0 {
-			code = protocol.ErrPolicyViolation // as Kafka has it
+			code = protocol.ErrPolicyViolation // Kafka gives this code.
 		}
 		return nil, fmt.Errorf("a topic takes 1 to %d partitions at once, not %d: %w", MaxNewPartitions, p.count, code)
 	}

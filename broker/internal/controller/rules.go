@@ -181,7 +181,7 @@ func (p Partition) excusing(copies map[int32]Copy) Partition {
 		return !slices.ContainsFunc(excused, func(e Excused) bool { return e.Node == node })
 	})
 	if len(kept) == 0 {
-		standing := func(node int32) int { // settles a tie
+		standing := func(node int32) int { // It settles a tie.
 			switch {
 			case !slices.Contains(p.ISR, node):
 				return 0

@@ -209,7 +209,7 @@ func parsePartitionKey(key string) (topic string, id textID, index int, err erro
 func put(key string, version store.Version, value any) store.Op {
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		panic(err) // the types of this package always encode
+		panic(err) // The types of this package always encode.
 	}
 	return store.Op{Key: key, Value: encoded, Version: version}
 }

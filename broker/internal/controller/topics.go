@@ -26,7 +26,7 @@ type TopicSpec struct {
 // newTopicID avoids the ids whose text starts with '-', which tools take for a flag.
 func newTopicID() (id textID) {
 	for id == (textID{}) || strings.HasPrefix(id.String(), "-") {
-		_, _ = rand.Read(id[:]) // never fails
+		_, _ = rand.Read(id[:]) // It never fails.
 	}
 	return id
 }
@@ -95,7 +95,7 @@ func (t *Topic) putFrom(first int) []store.Op {
 	for i := first; i < len(t.Partitions); i++ {
 		ops = append(ops, t.put(i, t.Partitions[i]))
 	}
-	if first > 0 { // the topic's own key could belong to a namesake by now
+	if first > 0 { // The topic's own key could belong to a namesake by now.
 		ops = append(ops, store.Op{Key: t.partitionKey(0), Version: t.Partitions[0].Version, Check: true})
 	}
 	return ops
@@ -165,7 +165,7 @@ func (e *Editor) DeleteTopic(ctx context.Context, name string, id [16]byte) erro
 type tombstone struct {
 	ID    textID  `json:"id"`
 	Name  string  `json:"name"`
-	Nodes []int32 `json:"nodes"` // that may still have files
+	Nodes []int32 `json:"nodes"` // These may still have files.
 
 	version store.Version
 }

@@ -18,8 +18,8 @@ type View struct {
 	// Only the caller of Follow, Next and Publish writes these, and so reads them unlocked.
 	mu     sync.RWMutex
 	watch  store.Watch
-	fresh  bool // the watch has yet to give its first entries, which are all that there are
-	total  int  // partitions
+	fresh  bool // The watch has yet to give its first entries, which are all that there are.
+	total  int  // It counts the partitions.
 	byName map[string]*Topic
 	byID   map[[16]byte]*Topic
 	nodes  nodeState
@@ -30,8 +30,8 @@ type nodeState struct {
 	controller int32
 	brokers    liveNodes
 	members    map[int32]member
-	settings   map[string]map[string]string // by scope
-	deleted    map[string]tombstone         // by key
+	settings   map[string]map[string]string // The key is a scope.
+	deleted    map[string]tombstone         // The key is the store's.
 	access     *Access
 }
 
@@ -151,8 +151,8 @@ func (v *View) Publish(d Delta) {
 type draft struct {
 	Delta
 	view   *View
-	topics map[string]*Topic // the changed ones, which are still ours to modify
-	gone   map[string]bool   // the names in Deleted
+	topics map[string]*Topic // These have changed, and may still be modified.
+	gone   map[string]bool   // It has the names in Deleted.
 }
 
 func (d *draft) apply(e store.Entry) (err error) {

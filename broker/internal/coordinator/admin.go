@@ -20,16 +20,7 @@ func (m *machine) listGroups(req *kmsg.ListGroupsRequest) kmsg.Response {
 	}
 	resp := req.ResponseKind().(*kmsg.ListGroupsResponse)
 	for _, g := range byKey(m.groups) {
-		listed := kmsg.ListGroupsResponseGroup{Group: g.id}
-		if g.consumer != nil {
-			listed.GroupType = "consumer"
-			listed.ProtocolType = consumerProtocolType
-			listed.GroupState = g.consumer.state()
-		} else {
-			listed.GroupType = "classic"
-			listed.ProtocolType = g.classic.protocolType
-			listed.GroupState = string(g.classic.state)
-		}
+		listed := g.membership().listed()
 		if passes(req.StatesFilter, listed.GroupState) && passes(req.TypesFilter, listed.GroupType) {
 			resp.Groups = append(resp.Groups, listed)
 		}
@@ -50,7 +41,7 @@ func (m *machine) deleteGroups(req *kmsg.DeleteGroupsRequest) kmsg.Response {
 			for _, p := range g.committedPartitions() {
 				m.write(offsetKey(id, p), nil)
 			}
-			m.dropPending(func(key recordKey, _ *committedOffset) bool { return key.group == id })
+			offsetMachine{m}.dropPending(func(key recordKey, _ *committedOffset) bool { return key.group == id })
 			m.dropMembership(g)
 		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: int16(code)})
@@ -58,8 +49,8 @@ func (m *machine) deleteGroups(req *kmsg.DeleteGroupsRequest) kmsg.Response {
 	return resp
 }
 
-// whyNot explains that a group is missing, or not of the wanted type.
-func (m *machine) whyNot(id, wantedType string) string {
+// notFoundMessage explains that a group is missing, or not of the wanted type.
+func (m *machine) notFoundMessage(id, wantedType string) string {
 	if m.groups[id] == nil {
 		return fmt.Sprintf("Group %.200q does not exist.", id)
 	}
@@ -74,7 +65,7 @@ func (m *machine) describeClassicGroups(req *kmsg.DescribeGroupsRequest) kmsg.Re
 		if g := m.classicGroup(id); g != nil {
 			g.describe(&described)
 		} else if req.Version >= 6 {
-			described.ErrorCode, described.ErrorMessage = int16(protocol.ErrGroupIDNotFound), new(m.whyNot(id, "classic"))
+			described.ErrorCode, described.ErrorMessage = int16(protocol.ErrGroupIDNotFound), new(m.notFoundMessage(id, "classic"))
 		}
 		if req.IncludeAuthorizedOperations && described.ErrorCode == 0 {
 			described.AuthorizedOperations = allGroupOperations
@@ -111,7 +102,7 @@ func (m *machine) describeConsumerGroups(req *kmsg.ConsumerGroupDescribeRequest)
 				described.AuthorizedOperations = allGroupOperations
 			}
 		} else {
-			described.ErrorCode, described.ErrorMessage = int16(protocol.ErrGroupIDNotFound), new(m.whyNot(id, "consumer"))
+			described.ErrorCode, described.ErrorMessage = int16(protocol.ErrGroupIDNotFound), new(m.notFoundMessage(id, "consumer"))
 		}
 		resp.Groups = append(resp.Groups, described)
 	}
@@ -120,7 +111,7 @@ func (m *machine) describeConsumerGroups(req *kmsg.ConsumerGroupDescribeRequest)
 
 func (m *machine) describeConsumerGroup(g *consumerGroup, described *kmsg.ConsumerGroupDescribeResponseGroup) {
 	const speaksConsumerProtocol = 1
-	described.State, described.AssignorName = g.state(), m.electAssignor(g)
+	described.State, described.AssignorName = g.state(), consumerMachine{m}.electAssignor(g)
 	described.Epoch, described.AssignmentEpoch = g.epoch, g.targetEpoch
 	for _, member := range byKey(g.members) {
 		described.Members = append(described.Members, kmsg.ConsumerGroupDescribeResponseGroupMember{
@@ -141,4 +132,24 @@ func (m *machine) describePartitions(set partitionSet) (described kmsg.Assignmen
 		}
 	}
 	return described
+}
+
+func (m *machine) leave(req *kmsg.LeaveGroupRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.LeaveGroupResponse)
+	leavers := req.Members
+	if req.Version < 3 {
+		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
+	}
+	codes := slices.Repeat([]protocol.Error{protocol.ErrUnknownMemberID}, len(leavers))
+	if g := m.groups[req.Group]; g != nil {
+		codes = g.membership().leave(m, leavers)
+	}
+	if req.Version < 3 {
+		resp.ErrorCode = int16(codes[0])
+		return resp
+	}
+	for i, leaver := range leavers {
+		resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{MemberID: leaver.MemberID, InstanceID: leaver.InstanceID, ErrorCode: int16(codes[i])})
+	}
+	return resp
 }

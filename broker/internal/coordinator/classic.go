@@ -41,16 +41,16 @@ func (s classicState) successors() []classicState {
 type classicGroup struct {
 	id           string
 	state        classicState
-	stateSince   int64 // Unix milliseconds; -1 if unknown
+	stateSince   int64 // It is in Unix milliseconds, or -1 if unknown.
 	generation   int32
 	protocolType string
-	protocol     string // chosen for this generation
+	protocol     string // It was chosen for this generation.
 	leader       string
 	members      map[string]*classicMember
 
-	invited  map[string]*timer // ids handed out with MEMBER_ID_REQUIRED and not yet used
-	deadline timer             // for all to join, and then for all to sync
-	delayEnd time.Time         // while a new group waits for more members: the latest end of that wait
+	pendingMembers map[string]*timer // These ids were handed out with MEMBER_ID_REQUIRED, and are not yet used.
+	deadline       timer             // All must have joined by then, and later all must have synced.
+	delayEnd       time.Time         // A new group waits for more members until then at the latest.
 }
 
 type classicMember struct {
@@ -58,27 +58,19 @@ type classicMember struct {
 	instanceID                       *string
 	client                           Client
 	sessionTimeout, rebalanceTimeout time.Duration
-	protocols                        []kmsg.JoinGroupRequestProtocol // most preferred first
+	protocols                        []kmsg.JoinGroupRequestProtocol // The most preferred comes first.
 	assignment                       []byte
 
-	session          timer
-	joining, syncing *call // parked
+	sessionTimer     timer
+	joining, syncing *call // These requests are parked.
 	owesSync         bool
 }
 
 func newClassicGroup(id string) *classicGroup {
-	return &classicGroup{id: id, state: empty, stateSince: -1, members: map[string]*classicMember{}, invited: map[string]*timer{}}
+	return &classicGroup{id: id, state: empty, stateSince: -1, members: map[string]*classicMember{}, pendingMembers: map[string]*timer{}}
 }
 
-// classicGroup returns nil if there is no such group, or if it is of the other type.
-func (m *machine) classicGroup(id string) *classicGroup {
-	if g := m.groups[id]; g != nil {
-		return g.classic
-	}
-	return nil
-}
-
-func (m *machine) moveTo(g *classicGroup, next classicState) {
+func (m classicMachine) moveTo(g *classicGroup, next classicState) {
 	if !slices.Contains(g.state.successors(), next) {
 		panic(fmt.Sprintf("coordinator: group %q cannot go from %s to %s", g.id, g.state, next))
 	}
@@ -168,27 +160,27 @@ func (s *classicSnapshot) fits() bool {
 	return size <= maxWriteBytes
 }
 
-func (m *machine) store(g *classicGroup, s *classicSnapshot) {
+func (m classicMachine) store(g *classicGroup, s *classicSnapshot) {
 	m.write(recordKey{kind: classicGroupRecord, group: g.id}, s)
 }
 
 // applyClassic makes a group match a snapshot. A member that it already has keeps what is not stored:
 // its session, its parked requests and its other protocols.
-func (m *machine) applyClassic(owner *group, r record) {
-	g := owner.classic
+func (m classicMachine) applyClassic(owner *group, r record) {
+	g := owner.classic()
 	s, _ := r.value.(*classicSnapshot)
 	if s == nil {
-		if g != nil { // it is empty, or else this is a replay and no timer runs
-			for _, invitation := range g.invited {
-				m.timers.Stop(invitation)
+		if g != nil { // It is empty, or else this is a replay and no timer runs.
+			for _, expiry := range g.pendingMembers {
+				m.timers.Stop(expiry)
 			}
 		}
-		owner.classic = nil
+		owner.byType[classicType] = nil
 		return
 	}
 	if g == nil {
 		g = newClassicGroup(owner.id)
-		owner.classic = g
+		owner.byType[classicType] = g
 	}
 	g.protocolType = s.ProtocolType
 	g.protocol = text(s.Protocol)
@@ -214,17 +206,8 @@ func (m *machine) applyClassic(owner *group, r record) {
 }
 
 func (member *classicMember) setTimeouts(session, rebalance int32) {
-	if rebalance < 0 { // the first version of JoinGroup has none
+	if rebalance < 0 { // The first version of JoinGroup has none.
 		rebalance = session
 	}
 	member.sessionTimeout, member.rebalanceTimeout = millis(session), millis(rebalance)
-}
-
-func (m *machine) resumeClassic(g *classicGroup) {
-	for _, member := range byKey(g.members) {
-		m.renewSession(g, member)
-	}
-	if len(g.members) > m.settings.classicMaxSize {
-		m.startRebalance(g, "the group is above group.max.size")
-	}
 }

@@ -17,15 +17,15 @@ const (
 	maxIDPrefixBytes = 1024
 )
 
-func (m *machine) join(c *call, req *kmsg.JoinGroupRequest) {
+func (m classicMachine) join(c *call, req *kmsg.JoinGroupRequest) {
 	g, code := m.admit(req)
 	switch {
 	case code != noError:
 		m.refuse(c, code)
 	case req.MemberID == "":
 		m.joinWithoutID(g, c, req)
-	case g.invited[req.MemberID] != nil && req.InstanceID == nil:
-		m.dropInvitation(g, req.MemberID)
+	case g.pendingMembers[req.MemberID] != nil && req.InstanceID == nil:
+		m.dropPendingMember(g, req.MemberID)
 		m.addMember(g, req.MemberID, c, req)
 	default:
 		m.rejoin(g, c, req)
@@ -33,12 +33,12 @@ func (m *machine) join(c *call, req *kmsg.JoinGroupRequest) {
 }
 
 // admit finds or makes the group, and checks that it has room and shares a protocol with the request.
-func (m *machine) admit(req *kmsg.JoinGroupRequest) (*classicGroup, protocol.Error) {
+func (m classicMachine) admit(req *kmsg.JoinGroupRequest) (*classicGroup, protocol.Error) {
 	owner := m.groups[req.Group]
 	switch session := millis(req.SessionTimeoutMillis); {
 	case session < m.settings.minSession || session > m.settings.maxSession:
 		return nil, protocol.ErrInvalidSessionTimeout
-	case owner != nil && owner.consumer != nil && owner.hasMembers():
+	case owner != nil && owner.classic() == nil && owner.hasMembers():
 		return nil, protocol.ErrInconsistentGroupProtocol
 	case m.classicGroup(req.Group) == nil && req.MemberID != "":
 		return nil, protocol.ErrUnknownMemberID
@@ -51,7 +51,7 @@ func (m *machine) admit(req *kmsg.JoinGroupRequest) (*classicGroup, protocol.Err
 			m.dropMembership(owner)
 		}
 		g = newClassicGroup(req.Group)
-		m.group(req.Group).classic = g
+		m.group(req.Group).byType[classicType] = g
 	}
 	self := g.members[req.MemberID]
 	if req.MemberID == "" && req.InstanceID != nil {
@@ -82,7 +82,7 @@ func (g *classicGroup) hasRoomFor(member *classicMember, limit int) bool {
 	return (member != nil && member.joining != nil) || g.joined() < limit
 }
 
-func (m *machine) joinWithoutID(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
+func (m classicMachine) joinWithoutID(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
 	prefix := c.From.ID
 	if req.InstanceID != nil {
 		prefix = *req.InstanceID
@@ -93,9 +93,9 @@ func (m *machine) joinWithoutID(g *classicGroup, c *call, req *kmsg.JoinGroupReq
 		m.replaceInstance(g, g.instance(*req.InstanceID), id, c, req)
 	case req.InstanceID == nil && req.Version >= 4:
 		// The client must come back with the id, so that one which retries leaves no ghosts behind.
-		g.invited[id] = &timer{}
-		m.after(g.invited[id], millis(req.SessionTimeoutMillis), func() {
-			m.dropInvitation(g, id)
+		g.pendingMembers[id] = &timer{}
+		m.after(g.pendingMembers[id], millis(req.SessionTimeoutMillis), func() {
+			m.dropPendingMember(g, id)
 			m.endJoinIfAllIn(g)
 		})
 		resp := joinRefusal(req, protocol.ErrMemberIDRequired)
@@ -106,12 +106,12 @@ func (m *machine) joinWithoutID(g *classicGroup, c *call, req *kmsg.JoinGroupReq
 	}
 }
 
-func (m *machine) dropInvitation(g *classicGroup, id string) {
-	m.timers.Stop(g.invited[id])
-	delete(g.invited, id)
+func (m classicMachine) dropPendingMember(g *classicGroup, id string) {
+	m.timers.Stop(g.pendingMembers[id])
+	delete(g.pendingMembers, id)
 }
 
-func (m *machine) addMember(g *classicGroup, id string, c *call, req *kmsg.JoinGroupRequest) {
+func (m classicMachine) addMember(g *classicGroup, id string, c *call, req *kmsg.JoinGroupRequest) {
 	member := &classicMember{id: id, instanceID: req.InstanceID}
 	member.update(c.From, req)
 	g.members[id], g.protocolType = member, req.ProtocolType
@@ -125,7 +125,7 @@ func (m *machine) addMember(g *classicGroup, id string, c *call, req *kmsg.JoinG
 	m.membersChanged(g, "a member joined")
 }
 
-func (m *machine) rejoin(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
+func (m classicMachine) rejoin(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
 	member, code := g.identify(req.MemberID, req.InstanceID)
 	if code != noError {
 		m.refuse(c, code)
@@ -147,7 +147,7 @@ func (m *machine) rejoin(g *classicGroup, c *call, req *kmsg.JoinGroupRequest) {
 
 // replaceInstance gives a restarted static member its place back under a new id, which fences the old
 // process. A stable group does not rebalance for it.
-func (m *machine) replaceInstance(g *classicGroup, member *classicMember, id string, c *call, req *kmsg.JoinGroupRequest) {
+func (m classicMachine) replaceInstance(g *classicGroup, member *classicMember, id string, c *call, req *kmsg.JoinGroupRequest) {
 	m.failParked(member, protocol.ErrFencedInstanceID)
 	oldLeader := g.leader
 	if g.leader == member.id {
@@ -163,7 +163,7 @@ func (m *machine) replaceInstance(g *classicGroup, member *classicMember, id str
 			m.renewSession(g, member)
 			resp := g.joinResponse(req, member)
 			resp.SkipAssignment = g.leader == id
-			if req.Version < 9 { // it cannot be told to skip, so it must not learn that it leads
+			if req.Version < 9 { // It cannot be told to skip, so it must not learn that it leads.
 				resp.LeaderID, resp.Members = oldLeader, nil
 			}
 			m.reply(c, resp)
@@ -188,12 +188,12 @@ func (member *classicMember) update(client Client, req *kmsg.JoinGroupRequest) {
 }
 
 // parkJoin holds a request until the join phase ends. A parked member cannot heartbeat, so its session stands still.
-func (m *machine) parkJoin(member *classicMember, c *call) {
+func (m classicMachine) parkJoin(member *classicMember, c *call) {
 	if member.joining != nil {
-		m.refuse(member.joining, protocol.ErrRebalanceInProgress) // the client has given up on that one
+		m.refuse(member.joining, protocol.ErrRebalanceInProgress) // The client has given up on that one.
 	}
 	member.joining = c
-	m.timers.Stop(&member.session)
+	m.timers.Stop(&member.sessionTimer)
 }
 
 func (g *classicGroup) joinResponse(req kmsg.Request, to *classicMember) *kmsg.JoinGroupResponse {

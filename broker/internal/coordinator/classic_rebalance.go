@@ -8,14 +8,14 @@ import (
 )
 
 // membersChanged moves the group on after a member has joined, rejoined or gone.
-func (m *machine) membersChanged(g *classicGroup, reason string) {
+func (m classicMachine) membersChanged(g *classicGroup, reason string) {
 	if g.state != preparing {
 		m.startRebalance(g, reason)
 	}
 	m.endJoinIfAllIn(g)
 }
 
-func (m *machine) startRebalance(g *classicGroup, reason string) {
+func (m classicMachine) startRebalance(g *classicGroup, reason string) {
 	for _, member := range byKey(g.members) {
 		member.owesSync = false
 		if member.syncing != nil {
@@ -36,7 +36,7 @@ func (m *machine) startRebalance(g *classicGroup, reason string) {
 }
 
 // awaitMoreMembers starts the initial delay, or starts it again for another newcomer.
-func (m *machine) awaitMoreMembers(g *classicGroup) {
+func (m classicMachine) awaitMoreMembers(g *classicGroup) {
 	m.after(&g.deadline, min(m.settings.initialRebalanceDelay, g.delayEnd.Sub(m.now)), func() { m.endJoin(g) })
 }
 
@@ -49,18 +49,18 @@ func (g *classicGroup) joined() (count int) {
 	return count
 }
 
-func (m *machine) endJoinIfAllIn(g *classicGroup) {
+func (m classicMachine) endJoinIfAllIn(g *classicGroup) {
 	if g.state != preparing {
 		return
 	}
-	if len(g.members) == 0 || (g.delayEnd.IsZero() && len(g.invited) == 0 && g.joined() == len(g.members)) {
+	if len(g.members) == 0 || (g.delayEnd.IsZero() && len(g.pendingMembers) == 0 && g.joined() == len(g.members)) {
 		m.endJoin(g)
 	}
 }
 
 // endJoin starts the next generation with the members that have joined, and the static members, which
 // may yet return before their session ends or the time to sync runs out.
-func (m *machine) endJoin(g *classicGroup) {
+func (m classicMachine) endJoin(g *classicGroup) {
 	m.timers.Stop(&g.deadline)
 	g.delayEnd = time.Time{}
 	for _, member := range byKey(g.members) {
@@ -106,7 +106,7 @@ func (g *classicGroup) electLeader() bool {
 	return false
 }
 
-func (m *machine) evictUnsynced(g *classicGroup) {
+func (m classicMachine) evictUnsynced(g *classicGroup) {
 	const reason = "it did not sync within the rebalance timeout"
 	before := len(g.members)
 	for _, member := range byKey(g.members) {
@@ -120,11 +120,11 @@ func (m *machine) evictUnsynced(g *classicGroup) {
 }
 
 // renewSession notes a sign of life.
-func (m *machine) renewSession(g *classicGroup, member *classicMember) {
+func (m classicMachine) renewSession(g *classicGroup, member *classicMember) {
 	if member.joining != nil || member.syncing != nil {
 		return
 	}
-	m.after(&member.session, member.sessionTimeout, func() {
+	m.after(&member.sessionTimer, member.sessionTimeout, func() {
 		const reason = "its session timed out"
 		m.evict(g, member, reason)
 		m.membersChanged(g, reason)
@@ -132,14 +132,14 @@ func (m *machine) renewSession(g *classicGroup, member *classicMember) {
 }
 
 // evict removes a member that did not ask to leave. The caller moves the group on.
-func (m *machine) evict(g *classicGroup, member *classicMember, reason string) {
+func (m classicMachine) evict(g *classicGroup, member *classicMember, reason string) {
 	m.note(slog.LevelInfo, "group member removed", g.id, "member", member.id, "reason", reason)
 	m.removeMember(g, member)
 }
 
-func (m *machine) removeMember(g *classicGroup, member *classicMember) {
+func (m classicMachine) removeMember(g *classicGroup, member *classicMember) {
 	m.failParked(member, protocol.ErrUnknownMemberID)
-	m.timers.Stop(&member.session)
+	m.timers.Stop(&member.sessionTimer)
 	delete(g.members, member.id)
 	if g.leader == member.id {
 		g.leader = ""
@@ -149,7 +149,7 @@ func (m *machine) removeMember(g *classicGroup, member *classicMember) {
 	}
 }
 
-func (m *machine) failParked(member *classicMember, code protocol.Error) {
+func (m classicMachine) failParked(member *classicMember, code protocol.Error) {
 	for _, c := range []*call{member.joining, member.syncing} {
 		if c != nil {
 			m.refuse(c, code)

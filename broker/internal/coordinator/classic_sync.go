@@ -9,7 +9,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-func (m *machine) sync(c *call, req *kmsg.SyncGroupRequest) {
+func (m classicMachine) sync(c *call, req *kmsg.SyncGroupRequest) {
 	g := m.classicGroup(req.Group)
 	member, code := g.identifyIn(req.Generation, req.MemberID, req.InstanceID)
 	switch {
@@ -21,10 +21,10 @@ func (m *machine) sync(c *call, req *kmsg.SyncGroupRequest) {
 		m.refuse(c, protocol.ErrRebalanceInProgress)
 	default:
 		if member.syncing != nil {
-			m.refuse(member.syncing, protocol.ErrRebalanceInProgress) // the client has given up on that one
+			m.refuse(member.syncing, protocol.ErrRebalanceInProgress) // The client has given up on that one.
 		}
 		member.syncing, member.owesSync = c, false
-		m.timers.Stop(&member.session)
+		m.timers.Stop(&member.sessionTimer)
 		if g.state == stable {
 			m.answerSync(g, member)
 		} else if member.id == g.leader {
@@ -34,7 +34,7 @@ func (m *machine) sync(c *call, req *kmsg.SyncGroupRequest) {
 }
 
 // acceptAssignment stores the leader's assignment and hands it out. A member that it omits gets no bytes.
-func (m *machine) acceptAssignment(g *classicGroup, req *kmsg.SyncGroupRequest) {
+func (m classicMachine) acceptAssignment(g *classicGroup, req *kmsg.SyncGroupRequest) {
 	assignments := make(map[string][]byte, len(req.GroupAssignment))
 	for _, a := range req.GroupAssignment {
 		assignments[a.MemberID] = a.MemberAssignment
@@ -48,7 +48,7 @@ func (m *machine) acceptAssignment(g *classicGroup, req *kmsg.SyncGroupRequest) 
 		const reason = "its subscriptions and assignments are too large to store"
 		m.note(slog.LevelError, "group cannot settle: "+reason, g.id, "limit_bytes", maxWriteBytes)
 		for _, member := range byKey(g.members) {
-			m.failParked(member, protocol.ErrUnknownServerError) // as Kafka; SyncGroup has no code for it
+			m.failParked(member, protocol.ErrUnknownServerError) // SyncGroup has no code for this, and Kafka gives the same.
 			m.renewSession(g, member)
 		}
 		m.startRebalance(g, reason)
@@ -64,7 +64,7 @@ func (m *machine) acceptAssignment(g *classicGroup, req *kmsg.SyncGroupRequest) 
 	}
 }
 
-func (m *machine) answerSync(g *classicGroup, member *classicMember) {
+func (m classicMachine) answerSync(g *classicGroup, member *classicMember) {
 	resp := member.syncing.Request.ResponseKind().(*kmsg.SyncGroupResponse)
 	resp.ProtocolType = new(g.protocolType)
 	resp.Protocol = new(g.protocol)
@@ -74,7 +74,7 @@ func (m *machine) answerSync(g *classicGroup, member *classicMember) {
 	m.renewSession(g, member)
 }
 
-func (m *machine) heartbeat(req *kmsg.HeartbeatRequest) protocol.Error {
+func (m classicMachine) heartbeat(req *kmsg.HeartbeatRequest) protocol.Error {
 	g := m.classicGroup(req.Group)
 	member, code := g.identifyIn(req.Generation, req.MemberID, req.InstanceID)
 	if code != noError {
@@ -87,44 +87,13 @@ func (m *machine) heartbeat(req *kmsg.HeartbeatRequest) protocol.Error {
 	return noError
 }
 
-func (m *machine) leave(req *kmsg.LeaveGroupRequest) kmsg.Response {
-	resp := req.ResponseKind().(*kmsg.LeaveGroupResponse)
-	leavers := req.Members
-	if req.Version < 3 {
-		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
-	}
-	g, changed := m.classicGroup(req.Group), false
-	for _, leaver := range leavers {
-		code := protocol.ErrUnknownMemberID
-		if g != nil {
-			before := len(g.members)
-			code = m.leaveClassic(g, leaver)
-			changed = changed || len(g.members) < before
-		} else if owner := m.groups[req.Group]; owner != nil {
-			code = m.expel(owner.consumer, leaver)
-		}
-		resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{
-			MemberID: leaver.MemberID, InstanceID: leaver.InstanceID, ErrorCode: int16(code),
-		})
-	}
-	if changed {
-		m.membersChanged(g, "a member left")
-	} else if g != nil {
-		m.endJoinIfAllIn(g) // an invitation may have been the last thing awaited
-	}
-	if req.Version < 3 {
-		resp.ErrorCode, resp.Members = resp.Members[0].ErrorCode, nil
-	}
-	return resp
-}
-
-func (m *machine) leaveClassic(g *classicGroup, leaver kmsg.LeaveGroupRequestMember) protocol.Error {
-	if g.invited[leaver.MemberID] != nil {
-		m.dropInvitation(g, leaver.MemberID)
+func (m classicMachine) leaveClassic(g *classicGroup, leaver kmsg.LeaveGroupRequestMember) protocol.Error {
+	if g.pendingMembers[leaver.MemberID] != nil {
+		m.dropPendingMember(g, leaver.MemberID)
 		return noError
 	}
 	id := leaver.MemberID
-	if id == "" && leaver.InstanceID != nil { // an operator names a static member by its instance alone
+	if id == "" && leaver.InstanceID != nil { // An operator names a static member by its instance alone.
 		if member := g.instance(*leaver.InstanceID); member != nil {
 			id = member.id
 		}

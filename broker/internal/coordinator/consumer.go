@@ -3,8 +3,6 @@ package coordinator
 import (
 	"log/slog"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -21,7 +19,7 @@ import (
 const (
 	joinEpoch  = 0
 	leaveEpoch = -1
-	pauseEpoch = -2 // a static member will be back, and its partitions wait for it
+	pauseEpoch = -2 // A static member will be back, and its partitions wait for it.
 )
 
 type consumerGroup struct {
@@ -30,11 +28,11 @@ type consumerGroup struct {
 	targetEpoch int32
 	members     map[string]*consumerMember
 	stored      storedParts
-	holders     map[partitionID]int // how many members have each assigned or revoking: one, except within a replay
+	holders     map[partitionID]int // It counts the members that hold each partition, which is one except within a replay.
 
-	matches               map[string][]string     // the topics that each pattern in use matches
-	matchesView, hashView uint64                  // machine.view when those, and topicsHash, were last right
-	visible               func(topic string) bool // the latest heartbeat's Client.MayDescribe
+	matches               map[string][]string     // It has the topics that each pattern in use matches.
+	matchesView, hashView uint64                  // These are machine.view as of when matches and topicsHash were last right.
+	visible               func(topic string) bool // It is the latest heartbeat's Client.MayDescribe.
 }
 
 type consumerMember struct {
@@ -42,10 +40,10 @@ type consumerMember struct {
 	profile
 	ownership
 	target        partitionSet
-	targetByTopic []topicIndexes // the same, as assignors take it
+	targetByTopic []topicIndexes // It is target in the form that assignors take.
 	stored        storedParts
 
-	session, revocation timer
+	sessionTimer, revocation timer
 }
 
 // storedParts has a bit for each kind of record that exists for a group or member, which is gone when none does.
@@ -60,23 +58,16 @@ func (s *storedParts) note(r record) {
 
 func (s storedParts) has(kind recordKind) bool { return s&(1<<kind) != 0 }
 
-// consumerGroup returns nil if there is no such group, or if it is of the other type.
-func (m *machine) consumerGroup(id string) *consumerGroup {
-	if g := m.groups[id]; g != nil {
-		return g.consumer
-	}
-	return nil
-}
-
 func (g *consumerGroup) key(kind recordKind, memberID string) recordKey {
 	return recordKey{kind: kind, group: g.id, name: memberID}
 }
 
-func (m *machine) applyConsumer(owner *group, r record) {
-	if owner.consumer == nil {
-		owner.consumer = &consumerGroup{id: owner.id, members: map[string]*consumerMember{}, holders: map[partitionID]int{}}
+func (m consumerMachine) applyConsumer(owner *group, r record) {
+	g := owner.consumer()
+	if g == nil {
+		g = &consumerGroup{id: owner.id, members: map[string]*consumerMember{}, holders: map[partitionID]int{}}
+		owner.byType[consumerType] = g
 	}
-	g := owner.consumer
 	switch r.key.kind {
 	case groupEpochRecord:
 		g.stored.note(r)
@@ -89,11 +80,11 @@ func (m *machine) applyConsumer(owner *group, r record) {
 		m.applyConsumerMember(g, r)
 	}
 	if g.stored == 0 && len(g.members) == 0 {
-		owner.consumer = nil
+		owner.byType[consumerType] = nil
 	}
 }
 
-func (m *machine) applyConsumerMember(g *consumerGroup, r record) {
+func (m consumerMachine) applyConsumerMember(g *consumerGroup, r record) {
 	member := g.members[r.key.name]
 	if member == nil {
 		member = &consumerMember{id: r.key.name}
@@ -112,7 +103,7 @@ func (m *machine) applyConsumerMember(g *consumerGroup, r record) {
 	}
 	member.stored.note(r)
 	if member.stored == 0 {
-		m.timers.Stop(&member.session)
+		m.timers.Stop(&member.sessionTimer)
 		m.timers.Stop(&member.revocation)
 		delete(g.members, member.id)
 	}
@@ -175,46 +166,12 @@ func (g *consumerGroup) identify(memberID string, instanceID *string) (*consumer
 	}
 }
 
-// checkCommit lets a commit with an old epoch through if the member has held each of its partitions ever
-// since, so that a commit which races a heartbeat does not fail (KIP-1251).
-func (g *consumerGroup) checkCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
-	member := g.members[req.MemberID]
-	switch {
-	case member == nil:
-		return protocol.ErrUnknownMemberID
-	case req.Version < 9:
-		return protocol.ErrUnsupportedVersion
-	case req.Generation == member.epoch:
-		return noError
-	case req.Generation > member.epoch:
-		return protocol.ErrStaleMemberEpoch
-	}
-	for _, r := range records {
-		p := partitionID{r.value.(*committedOffset).topicID, r.key.partition}
-		since, held := member.assigned[p]
-		if !held {
-			since, held = member.revoking[p]
-		}
-		if !held || req.Generation < since {
-			return protocol.ErrStaleMemberEpoch
-		}
-	}
-	return noError
-}
-
-func (m *machine) resumeConsumer(g *consumerGroup) {
-	for _, member := range byKey(g.members) {
-		m.renewConsumerSession(g, member)
-		m.watchRevocation(g, member)
-	}
-}
-
-func (m *machine) renewConsumerSession(g *consumerGroup, member *consumerMember) {
-	m.after(&member.session, m.settings.session, func() { m.evictConsumer(g, member, "its session timed out") })
+func (m consumerMachine) renewConsumerSession(g *consumerGroup, member *consumerMember) {
+	m.after(&member.sessionTimer, m.settings.sessionTimeout, func() { m.evictConsumer(g, member, "its session timed out") })
 }
 
 // watchRevocation gives a member its rebalance timeout in which to let go of what it has just been told to.
-func (m *machine) watchRevocation(g *consumerGroup, member *consumerMember) {
+func (m consumerMachine) watchRevocation(g *consumerGroup, member *consumerMember) {
 	if member.state != revoking {
 		m.timers.Stop(&member.revocation)
 		return
@@ -224,31 +181,18 @@ func (m *machine) watchRevocation(g *consumerGroup, member *consumerMember) {
 	})
 }
 
-func (m *machine) evictConsumer(g *consumerGroup, member *consumerMember, reason string) {
+func (m consumerMachine) evictConsumer(g *consumerGroup, member *consumerMember, reason string) {
 	m.note(slog.LevelInfo, "group member removed", g.id, "member", member.id, "reason", reason)
 	m.removeConsumer(g, member)
 }
 
-func (m *machine) removeConsumer(g *consumerGroup, member *consumerMember) {
+func (m consumerMachine) removeConsumer(g *consumerGroup, member *consumerMember) {
 	m.forgetConsumer(g, member)
 	m.raiseEpoch(g)
 }
 
-func (m *machine) forgetConsumer(g *consumerGroup, member *consumerMember) {
+func (m consumerMachine) forgetConsumer(g *consumerGroup, member *consumerMember) {
 	for _, kind := range []recordKind{ownershipRecord, targetRecord, profileRecord} {
 		m.write(g.key(kind, member.id), nil)
 	}
-}
-
-// expel serves LeaveGroup, with which an operator removes a member.
-func (m *machine) expel(g *consumerGroup, leaver kmsg.LeaveGroupRequestMember) protocol.Error {
-	id := leaver.MemberID
-	if member := g.instance(text(leaver.InstanceID)); id == "" && member != nil {
-		id = member.id
-	}
-	member, code := g.identify(id, leaver.InstanceID)
-	if code == noError {
-		m.removeConsumer(g, member)
-	}
-	return code
 }

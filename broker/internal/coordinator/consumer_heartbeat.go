@@ -13,17 +13,17 @@ import (
 // maxSubscriptionBytes bounds the topic names that one member of a KIP-848 group lists.
 const maxSubscriptionBytes = 1 << 20
 
-// objection is an error code with its explanation for the client.
-type objection struct {
+// heartbeatError is an error code with its explanation for the client.
+type heartbeatError struct {
 	code    protocol.Error
 	message string
 }
 
-func object(code protocol.Error, format string, args ...any) *objection {
-	return &objection{code, fmt.Sprintf(format, args...)}
+func heartbeatErrorf(code protocol.Error, format string, args ...any) *heartbeatError {
+	return &heartbeatError{code, fmt.Sprintf(format, args...)}
 }
 
-func (m *machine) consumerHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
+func (m consumerMachine) consumerHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ConsumerGroupHeartbeatResponse)
 	problem := m.checkHeartbeat(req)
 	if problem == nil && req.MemberEpoch < joinEpoch {
@@ -38,7 +38,7 @@ func (m *machine) consumerHeartbeat(client Client, req *kmsg.ConsumerGroupHeartb
 }
 
 // checkHeartbeat finds the faults that do not depend on the group.
-func (m *machine) checkHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) *objection {
+func (m consumerMachine) checkHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) *heartbeatError {
 	const invalid = protocol.ErrInvalidRequest
 	blank := func(s *string) bool { return s != nil && strings.TrimSpace(*s) == "" }
 	joining, subscriptionBytes := req.MemberEpoch == joinEpoch, 0
@@ -47,36 +47,36 @@ func (m *machine) checkHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) *objec
 	}
 	switch {
 	case blank(&req.Group):
-		return object(invalid, "The group id is empty.")
+		return heartbeatErrorf(invalid, "The group id is empty.")
 	case blank(&req.MemberID) && (req.Version >= 1 || req.MemberEpoch > joinEpoch || req.MemberEpoch == leaveEpoch):
-		return object(invalid, "The member id is empty.")
+		return heartbeatErrorf(invalid, "The member id is empty.")
 	case blank(req.InstanceID), blank(req.RackID):
-		return object(invalid, "An instance id or a rack must be null or have text.")
+		return heartbeatErrorf(invalid, "An instance id or a rack must be null or have text.")
 	case joining && req.RebalanceTimeoutMillis == -1, req.RebalanceTimeoutMillis < -1:
-		return object(invalid, "A member must join with a rebalance timeout that is not negative.")
+		return heartbeatErrorf(invalid, "A member must join with a rebalance timeout that is not negative.")
 	case joining && (req.Topics == nil || len(req.Topics) > 0):
-		return object(invalid, "A member must join with an empty list of owned partitions.")
+		return heartbeatErrorf(invalid, "A member must join with an empty list of owned partitions.")
 	case joining && req.SubscribedTopicNames == nil && req.SubscribedTopicRegex == nil:
-		return object(invalid, "A member must join with topic names or a regular expression.")
+		return heartbeatErrorf(invalid, "A member must join with topic names or a regular expression.")
 	case req.MemberEpoch == pauseEpoch && req.InstanceID == nil:
-		return object(invalid, "Only a static member may leave with epoch -2.")
+		return heartbeatErrorf(invalid, "Only a static member may leave with epoch -2.")
 	case req.MemberEpoch < pauseEpoch:
-		return object(invalid, "The member epoch %d is below -2.", req.MemberEpoch)
+		return heartbeatErrorf(invalid, "The member epoch %d is below -2.", req.MemberEpoch)
 	case subscriptionBytes > maxSubscriptionBytes:
-		return object(invalid, "The subscribed topic names take %d bytes, and the limit is %d.", subscriptionBytes, maxSubscriptionBytes)
+		return heartbeatErrorf(invalid, "The subscribed topic names take %d bytes, and the limit is %d.", subscriptionBytes, maxSubscriptionBytes)
 	case req.ServerAssignor != nil && !slices.Contains(m.settings.assignors, *req.ServerAssignor):
-		return object(protocol.ErrUnsupportedAssignor, "The broker has no assignor %.200q; it has %s.",
+		return heartbeatErrorf(protocol.ErrUnsupportedAssignor, "The broker has no assignor %.200q; it has %s.",
 			*req.ServerAssignor, strings.Join(m.settings.assignors, " and "))
 	}
 	if pattern := text(req.SubscribedTopicRegex); pattern != "" {
 		if _, err := compilePattern(pattern); err != nil {
-			return object(protocol.ErrInvalidRegularExpression, "The subscription is not an RE2 expression: %.500q.", err.Error())
+			return heartbeatErrorf(protocol.ErrInvalidRegularExpression, "The subscription is not an RE2 expression: %.500q.", err.Error())
 		}
 	}
 	return nil
 }
 
-func (m *machine) serveHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) *objection {
+func (m consumerMachine) serveHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) *heartbeatError {
 	owned := ownedPartitions(req)
 	find := m.findConsumer
 	if req.MemberEpoch == joinEpoch {
@@ -89,12 +89,12 @@ func (m *machine) serveHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeat
 	// A member that missed the last reply is one epoch behind, and holds nothing that it should not.
 	if epoch := req.MemberEpoch; epoch != joinEpoch && epoch != member.epoch &&
 		(epoch > member.epoch || epoch != member.previousEpoch || owned == nil || !owned.within(member.assigned)) {
-		return object(protocol.ErrFencedMemberEpoch,
+		return heartbeatErrorf(protocol.ErrFencedMemberEpoch,
 			"The member's epoch is %d, not %d. It must give up its partitions and join again.", member.epoch, epoch)
 	}
 
 	if g.visible == nil && client.MayDescribe != nil {
-		g.matches, g.hashView = nil, 0 // a timer may have matched the patterns before any member was heard from
+		g.matches, g.hashView = nil, 0 // A timer may have matched the patterns before any member was heard from.
 	}
 	g.visible = client.MayDescribe
 	if m.updateProfile(g, member, client, req) || m.subscribedTopicsChanged(g) {
@@ -135,31 +135,31 @@ func ownedPartitions(req *kmsg.ConsumerGroupHeartbeatRequest) partitionSet {
 	return owned
 }
 
-func (m *machine) findConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consumerGroup, *consumerMember, *objection) {
+func (m consumerMachine) findConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consumerGroup, *consumerMember, *heartbeatError) {
 	g := m.consumerGroup(req.Group)
 	if g == nil {
-		return nil, nil, object(protocol.ErrGroupIDNotFound, "%s", m.whyNot(req.Group, "consumer"))
+		return nil, nil, heartbeatErrorf(protocol.ErrGroupIDNotFound, "%s", m.notFoundMessage(req.Group, "consumer"))
 	}
 	switch member, code := g.identify(req.MemberID, req.InstanceID); code {
 	case noError:
 		return g, member, nil
 	case protocol.ErrFencedInstanceID:
-		return nil, nil, object(code, "Another member has taken over the instance id %.200q.", *req.InstanceID)
+		return nil, nil, heartbeatErrorf(code, "Another member has taken over the instance id %.200q.", *req.InstanceID)
 	default:
-		return nil, nil, object(code, "The group has no member %.200q. It must give up its partitions and join again.", req.MemberID)
+		return nil, nil, heartbeatErrorf(code, "The group has no member %.200q. It must give up its partitions and join again.", req.MemberID)
 	}
 }
 
 // admitConsumer finds or makes the group and the member. A new member is stored when it gets its profile.
-func (m *machine) admitConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consumerGroup, *consumerMember, *objection) {
-	if owner := m.groups[req.Group]; owner != nil && owner.classic != nil {
+func (m consumerMachine) admitConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consumerGroup, *consumerMember, *heartbeatError) {
+	if owner := m.groups[req.Group]; owner != nil && owner.consumer() == nil {
 		if owner.hasMembers() {
-			return nil, nil, object(protocol.ErrGroupIDNotFound,
+			return nil, nil, heartbeatErrorf(protocol.ErrGroupIDNotFound,
 				"Group %.200q has members that use the classic protocol. Stop them all before changing the protocol.", req.Group)
 		}
 		m.dropMembership(owner)
 	}
-	if m.consumerGroup(req.Group) == nil { // the first member raises the epoch to 2, as on Kafka
+	if m.consumerGroup(req.Group) == nil { // The first member raises the epoch to 2, as on Kafka.
 		m.write(recordKey{kind: groupEpochRecord, group: req.Group}, &groupEpoch{epoch: 1})
 	}
 	g, id := m.consumerGroup(req.Group), req.MemberID
@@ -169,15 +169,15 @@ func (m *machine) admitConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consu
 	member, predecessor := g.members[id], g.instance(text(req.InstanceID))
 	switch {
 	case predecessor != nil && predecessor != member && predecessor.epoch != pauseEpoch:
-		return nil, nil, object(protocol.ErrUnreleasedInstanceID,
+		return nil, nil, heartbeatErrorf(protocol.ErrUnreleasedInstanceID,
 			"The instance id %.200q belongs to member %.200q until that leaves or its session ends.", predecessor.instanceID, predecessor.id)
 	case member != nil && member.instanceID != text(req.InstanceID):
-		return nil, nil, object(protocol.ErrInvalidRequest, "Member %.200q cannot change its instance id.", id)
+		return nil, nil, heartbeatErrorf(protocol.ErrInvalidRequest, "Member %.200q cannot change its instance id.", id)
 	case member != nil:
 	case predecessor != nil:
-		member = m.succeed(g, predecessor, id)
+		member = m.replaceStaticMember(g, predecessor, id)
 	case len(g.members) >= m.settings.consumerMaxSize:
-		return nil, nil, object(protocol.ErrGroupMaxSizeReached, "The group is at group.consumer.max.size, %d members.", m.settings.consumerMaxSize)
+		return nil, nil, heartbeatErrorf(protocol.ErrGroupMaxSizeReached, "The group is at group.consumer.max.size, %d members.", m.settings.consumerMaxSize)
 	default:
 		member = &consumerMember{id: id}
 		g.members[id] = member
@@ -185,8 +185,8 @@ func (m *machine) admitConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consu
 	return g, member, nil
 }
 
-// succeed hands a paused static member's place to its next process, without disturbing the others.
-func (m *machine) succeed(g *consumerGroup, old *consumerMember, id string) *consumerMember {
+// replaceStaticMember hands a paused static member's place to its next process, without disturbing the others.
+func (m consumerMachine) replaceStaticMember(g *consumerGroup, old *consumerMember, id string) *consumerMember {
 	said := old.profile
 	aim := old.target
 	held := old.assigned
@@ -199,7 +199,7 @@ func (m *machine) succeed(g *consumerGroup, old *consumerMember, id string) *con
 
 // updateProfile stores what the member says of itself, and reports whether the group needs new targets for it.
 // Null means unchanged, except in a join.
-func (m *machine) updateProfile(g *consumerGroup, member *consumerMember, client Client, req *kmsg.ConsumerGroupHeartbeatRequest) bool {
+func (m consumerMachine) updateProfile(g *consumerGroup, member *consumerMember, client Client, req *kmsg.ConsumerGroupHeartbeatRequest) bool {
 	old := member.profile
 	next := member.profile
 	isNew := !member.stored.has(profileRecord)
@@ -228,7 +228,7 @@ func (m *machine) updateProfile(g *consumerGroup, member *consumerMember, client
 	return reassign
 }
 
-func (m *machine) leaveConsumerGroup(req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) *objection {
+func (m consumerMachine) leaveConsumerGroup(req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) *heartbeatError {
 	g, member, problem := m.findConsumer(req)
 	if problem != nil {
 		return problem

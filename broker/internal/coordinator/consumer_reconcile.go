@@ -5,13 +5,13 @@ package coordinator
 type memberState int8
 
 const (
-	settled  memberState = 0 // it has all of its target as of its epoch
-	revoking memberState = 1 // it must give partitions up before its epoch can rise
-	waiting  memberState = 2 // others still hold some of its target
+	settled  memberState = 0 // It has all of its target as of its epoch.
+	revoking memberState = 1 // It must give partitions up before its epoch can rise.
+	waiting  memberState = 2 // Others still hold some of its target.
 )
 
 // reconcile moves a member one step towards its target. owned is what it says it holds, or nil.
-func (m *machine) reconcile(g *consumerGroup, member *consumerMember, owned partitionSet) {
+func (m consumerMachine) reconcile(g *consumerGroup, member *consumerMember, owned partitionSet) {
 	mayHold := func(set partitionSet) bool { return len(set) > 0 && (owned == nil || owned.overlaps(set)) }
 	if (member.state == settled && member.epoch == g.targetEpoch) || (member.state == revoking && mayHold(member.revoking)) {
 		return
@@ -33,7 +33,7 @@ func (m *machine) reconcile(g *consumerGroup, member *consumerMember, owned part
 	}
 
 	if next.epoch == member.epoch && next.state == member.state && next.assigned.equal(member.assigned) {
-		return // still waiting
+		return // The member has yet to give its partitions up.
 	}
 	m.write(g.key(ownershipRecord, member.id), &next)
 	m.watchRevocation(g, member)
@@ -47,7 +47,7 @@ func (g *consumerGroup) advance(member *consumerMember, next *ownership) {
 	for p := range member.target {
 		switch {
 		case next.assigned.has(p):
-		case g.holders[p] == 0 || member.revoking.has(p): // it has just given that one up itself
+		case g.holders[p] == 0 || member.revoking.has(p): // It has just given that one up itself.
 			next.assigned[p] = next.epoch
 		default:
 			next.state = waiting

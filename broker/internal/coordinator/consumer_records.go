@@ -5,7 +5,7 @@ package coordinator
 // groupEpoch rises whenever the group needs a new target.
 type groupEpoch struct {
 	epoch      int32
-	topicsHash int64 // of the subscribed topics' ids and sizes
+	topicsHash int64 // It covers the subscribed topics' ids and sizes.
 }
 
 // targetEpoch is the group epoch for which the members' targets were computed.
@@ -18,7 +18,7 @@ type target partitionSet
 type profile struct {
 	instanceID, rack       string
 	client                 Client
-	topics                 []string // sorted
+	topics                 []string // They are sorted.
 	pattern                string
 	rebalanceTimeoutMillis int32
 	assignor               string

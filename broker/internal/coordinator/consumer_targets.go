@@ -29,7 +29,7 @@ func compilePattern(pattern string) (matches func(topic string) bool, err error)
 }
 
 // subscription returns the topics that a member names, whether or not they exist, and those that its pattern matches.
-func (m *machine) subscription(g *consumerGroup, member *consumerMember) []string {
+func (m consumerMachine) subscription(g *consumerGroup, member *consumerMember) []string {
 	if member.pattern == "" {
 		return member.topics
 	}
@@ -58,12 +58,12 @@ func (m *machine) subscription(g *consumerGroup, member *consumerMember) []strin
 }
 
 // subscribedTopics returns the topics that exist and that some member wants, by name.
-func (m *machine) subscribedTopics(g *consumerGroup) map[string]Topic {
+func (m consumerMachine) subscribedTopics(g *consumerGroup) map[string]Topic {
 	topics, seen := map[string]Topic{}, map[string]bool{}
 	var previous []string
 	for _, member := range g.members {
 		names := m.subscription(g, member)
-		if slices.Equal(names, previous) { // as it usually is
+		if slices.Equal(names, previous) { // Members mostly subscribe alike.
 			continue
 		}
 		previous = names
@@ -86,12 +86,12 @@ func hashTopics(topics map[string]Topic) int64 {
 		w.int32(topic.Partitions)
 	}
 	hash := fnv.New64a()
-	_, _ = hash.Write(w) // it cannot fail
+	_, _ = hash.Write(w) // It cannot fail.
 	return int64(hash.Sum64())
 }
 
 // subscribedTopicsChanged costs nothing unless some topic of the cluster has changed since it last ran.
-func (m *machine) subscribedTopicsChanged(g *consumerGroup) bool {
+func (m consumerMachine) subscribedTopicsChanged(g *consumerGroup) bool {
 	if g.hashView == m.view {
 		return false
 	}
@@ -99,13 +99,13 @@ func (m *machine) subscribedTopicsChanged(g *consumerGroup) bool {
 	return hashTopics(m.subscribedTopics(g)) != g.topicsHash
 }
 
-func (m *machine) raiseEpoch(g *consumerGroup) {
-	g.matches = nil // forget the patterns that are out of use
+func (m consumerMachine) raiseEpoch(g *consumerGroup) {
+	g.matches = nil // This forgets the patterns that are out of use.
 	m.write(g.key(groupEpochRecord, ""), &groupEpoch{epoch: g.epoch + 1, topicsHash: hashTopics(m.subscribedTopics(g))})
 }
 
 // electAssignor returns the assignor that most members ask for. The order in the settings breaks a tie.
-func (m *machine) electAssignor(g *consumerGroup) string {
+func (m consumerMachine) electAssignor(g *consumerGroup) string {
 	names := m.settings.assignors
 	votes := make([]int, len(names))
 	for _, member := range g.members {
@@ -117,7 +117,7 @@ func (m *machine) electAssignor(g *consumerGroup) string {
 }
 
 // computeTargets runs the assignor, and stores the targets that differ.
-func (m *machine) computeTargets(g *consumerGroup) {
+func (m consumerMachine) computeTargets(g *consumerGroup) {
 	topics := m.subscribedTopics(g)
 	sizes, names := map[string]int32{}, map[topicID]string{}
 	for name, topic := range topics {

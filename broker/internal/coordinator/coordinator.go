@@ -20,7 +20,7 @@ const OffsetsTopic = "__consumer_offsets"
 // Client is the sender of a request.
 type Client struct {
 	ID   string
-	Host string // as Kafka shows it: "/127.0.0.1"
+	Host string // It is written as Kafka shows it, such as "/127.0.0.1".
 	// MayDescribe, unless nil, limits the topics that the client's patterns match.
 	MayDescribe func(topic string) bool
 }
@@ -50,23 +50,26 @@ type Coordinator struct {
 func New(settings Settings, topics Topics, deposed func() bool, logger *slog.Logger) *Coordinator {
 	return &Coordinator{topics: topics, Set: shard.NewSet(shard.Config[Client]{
 		Logger: logger.With("topic", OffsetsTopic), CommitTimeout: settings.commitTimeout, Refusal: refusal, Deposed: deposed,
-		NewMachine: func(int32) shard.Machine[Client] { return driven{newMachine(&settings, topics, uuid.NewString)} },
+		NewMachine: func(int32) shard.Machine[Client] { return shardMachine{newMachine(&settings, topics, uuid.NewString)} },
 	})}
 }
 
-// driven is a machine as its shard takes it: with batches in place of records.
-type driven struct{ m *machine }
+// shardMachine is a machine as its shard takes it: with batches in place of records.
+type shardMachine struct{ m *machine }
 
-func (d driven) Replay(batch wire.Batch) error             { return decodeBatch(batch, d.m.apply) }
-func (d driven) Deadline() (time.Time, bool)               { return d.m.timers.Next() }
-func (d driven) Resume(now time.Time) shard.Output[Client] { return d.m.resume(now).encode() }
-func (d driven) Tick(now time.Time) shard.Output[Client]   { return d.m.tick(now).encode() }
+func (d shardMachine) Replay(batch wire.Batch) error { return decodeBatch(batch, d.m.apply) }
 
-func (d driven) Handle(now time.Time, c *call) shard.Output[Client] {
+func (d shardMachine) Deadline() (time.Time, bool) { return d.m.timers.Next() }
+
+func (d shardMachine) Resume(now time.Time) shard.Output[Client] { return d.m.resume(now).encode() }
+
+func (d shardMachine) Tick(now time.Time) shard.Output[Client] { return d.m.tick(now).encode() }
+
+func (d shardMachine) Handle(now time.Time, c *call) shard.Output[Client] {
 	return d.m.handle(now, c).encode()
 }
 
-func (d driven) TopicsChanged(now time.Time) shard.Output[Client] {
+func (d shardMachine) TopicsChanged(now time.Time) shard.Output[Client] {
 	return d.m.topicsChanged(now).encode()
 }
 
@@ -89,13 +92,13 @@ func (c *Coordinator) Serve(ctx context.Context, client Client, request kmsg.Req
 	case *kmsg.ListGroupsRequest:
 		return c.listGroups(ctx, req)
 	case *kmsg.ConsumerGroupHeartbeatRequest:
-		if req.Group == "" { // on every node, or the client would look for another coordinator
+		if req.Group == "" { // Every node refuses this, or the client would look for another coordinator.
 			resp := refusal(req, protocol.ErrInvalidRequest).(*kmsg.ConsumerGroupHeartbeatResponse)
 			resp.ErrorMessage = new("The group id is empty.")
 			return resp
 		}
 	}
-	groupID, code := screen(request)
+	groupID, code := checkRequest(request)
 	if code != noError {
 		return refusal(request, code)
 	}

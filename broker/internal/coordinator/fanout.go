@@ -63,7 +63,7 @@ func (c *Coordinator) listGroups(ctx context.Context, req *kmsg.ListGroupsReques
 		switch part := c.Call(ctx, partition, &call{Request: req}).(*kmsg.ListGroupsResponse); protocol.Error(part.ErrorCode) {
 		case noError:
 			resp.Groups = append(resp.Groups, part.Groups...)
-		case protocol.ErrNotCoordinator: // they are now another node's to list
+		case protocol.ErrNotCoordinator: // They are now another node's to list.
 		default:
 			return part
 		}
@@ -84,7 +84,7 @@ func (c *Coordinator) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchReq
 	seen := map[string]bool{}
 	for _, asked := range req.Groups {
 		answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: int16(protocol.ErrInvalidRequest)}
-		if !seen[asked.Group] { // a repeat may ask for other topics, so it cannot just be dropped
+		if !seen[asked.Group] { // A repeat may ask for other topics, so it cannot just be dropped.
 			seen[asked.Group], answer = true, fetch(asked)
 		}
 		resp.Groups = append(resp.Groups, answer)
@@ -107,7 +107,7 @@ func oldFetchRequest(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup 
 func oldFetchResponse(req *kmsg.OffsetFetchRequest, answer kmsg.OffsetFetchResponseGroup) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	resp.ErrorCode = answer.ErrorCode
-	if answer.ErrorCode != 0 && req.Version < 2 { // it has no code of its own
+	if answer.ErrorCode != 0 && req.Version < 2 { // It has no code of its own.
 		for _, t := range req.Topics {
 			topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
 			for _, index := range t.Partitions {

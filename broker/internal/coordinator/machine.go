@@ -23,26 +23,24 @@ type machine struct {
 	newID    func() string
 
 	groups    map[string]*group
-	committed map[topicRef]int // how many offsets each topic has, to notice its deletion cheaply
+	committed map[topicRef]int // It counts each topic's offsets, so that its deletion is cheap to notice.
 	pending   pendingOffsets
 	timers    timers
-	sweep     timer  // runs while there are groups
-	view      uint64 // counts the changes of topics
+	sweep     timer  // It runs while there are groups.
+	view      uint64 // It counts the changes of topics.
 
 	warnedFull time.Time
 
-	now time.Time // of the step under way
-	out output    // of the step under way
+	now time.Time // It belongs to the step under way.
+	out output    // It belongs to the step under way.
 }
 
-// group is a name with offsets. Between steps it is either classic or consumer; one that only stores
-// offsets is an empty classic group. During a replay it may be both or neither.
-type group struct {
-	id       string
-	offsets  map[topicPartition]*committedOffset
-	classic  *classicGroup
-	consumer *consumerGroup
-}
+// These are the machine, each with the steps of one subject.
+type (
+	classicMachine  struct{ *machine }
+	consumerMachine struct{ *machine }
+	offsetMachine   struct{ *machine }
+)
 
 // call is a request that waits for its reply. Those that name several groups are split first.
 type call = shard.Call[Client]
@@ -73,7 +71,7 @@ func (m *machine) step(now time.Time, act func()) output {
 	m.now = now
 	act()
 	if len(m.groups) > 0 && !m.sweep.Running() {
-		m.after(&m.sweep, m.settings.retentionCheck, m.expireOffsets)
+		m.after(&m.sweep, m.settings.retentionCheck, offsetMachine{m}.expireOffsets)
 	}
 	out := m.out
 	m.out = output{}
@@ -84,16 +82,10 @@ func (m *machine) step(now time.Time, act func()) output {
 func (m *machine) resume(now time.Time) output {
 	return m.step(now, func() {
 		for _, g := range byKey(m.groups) {
-			switch {
-			case g.consumer != nil:
-				m.resumeConsumer(g.consumer)
-			case g.classic != nil:
-				m.resumeClassic(g.classic)
-			default:
-				g.classic = newClassicGroup(g.id)
-			}
+			g.ensureType()
+			g.membership().resume(m)
 		}
-		m.dropOffsetsOfDeletedTopics()
+		offsetMachine{m}.dropOffsetsOfDeletedTopics()
 	})
 }
 
@@ -106,39 +98,39 @@ func (m *machine) tick(now time.Time) output {
 func (m *machine) topicsChanged(now time.Time) output {
 	return m.step(now, func() {
 		m.view++
-		m.dropOffsetsOfDeletedTopics()
+		offsetMachine{m}.dropOffsetsOfDeletedTopics()
 	})
 }
 
 // handle serves a call. JoinGroup and SyncGroup may be answered by a later step.
 func (m *machine) handle(now time.Time, c *call) output {
 	return m.step(now, func() {
-		if m.lacksRoomFor(c.Request) {
+		if m.exceedsMaxGroups(c.Request) {
 			m.refuse(c, protocol.ErrPolicyViolation)
 			return
 		}
 		switch req := c.Request.(type) {
 		case *kmsg.JoinGroupRequest:
-			m.join(c, req)
+			classicMachine{m}.join(c, req)
 		case *kmsg.SyncGroupRequest:
-			m.sync(c, req)
+			classicMachine{m}.sync(c, req)
 		case *kmsg.HeartbeatRequest:
-			m.refuse(c, m.heartbeat(req))
+			m.refuse(c, classicMachine{m}.heartbeat(req))
 		case *kmsg.LeaveGroupRequest:
 			m.reply(c, m.leave(req))
 		case *kmsg.ConsumerGroupHeartbeatRequest:
-			m.reply(c, m.consumerHeartbeat(c.From, req))
+			m.reply(c, consumerMachine{m}.consumerHeartbeat(c.From, req))
 		case *kmsg.OffsetCommitRequest:
-			m.reply(c, m.commitOffsets(req, nil))
+			m.reply(c, offsetMachine{m}.commitOffsets(req, nil))
 		case *kmsg.TxnOffsetCommitRequest:
-			m.reply(c, m.commitInTransaction(req))
+			m.reply(c, offsetMachine{m}.commitInTransaction(req))
 		case *markerRequest:
-			m.writeMarker(req.marker)
+			offsetMachine{m}.writeMarker(req.marker)
 			m.refuse(c, noError)
 		case *kmsg.OffsetFetchRequest:
-			m.reply(c, m.fetchOffsets(req))
+			m.reply(c, offsetMachine{m}.fetchOffsets(req))
 		case *kmsg.OffsetDeleteRequest:
-			m.reply(c, m.deleteOffsets(req))
+			m.reply(c, offsetMachine{m}.deleteOffsets(req))
 		case *kmsg.DescribeGroupsRequest:
 			m.reply(c, m.describeClassicGroups(req))
 		case *kmsg.ConsumerGroupDescribeRequest:
@@ -166,7 +158,7 @@ func (m *machine) append(r record) {
 // different keys, because compaction keeps only the last record of each.
 func (m *machine) apply(r record) {
 	if r.marker != nil {
-		m.applyMarker(r.marker)
+		offsetMachine{m}.applyMarker(r.marker)
 		return
 	} else if r.producer != nil {
 		m.pending.add(r)
@@ -175,13 +167,13 @@ func (m *machine) apply(r record) {
 	g := m.group(r.key.group)
 	switch r.key.kind {
 	case offsetRecord:
-		m.applyOffset(g, r)
+		offsetMachine{m}.applyOffset(g, r)
 	case classicGroupRecord:
-		m.applyClassic(g, r)
+		classicMachine{m}.applyClassic(g, r)
 	default:
-		m.applyConsumer(g, r)
+		consumerMachine{m}.applyConsumer(g, r)
 	}
-	if len(g.offsets) == 0 && g.classic == nil && g.consumer == nil {
+	if len(g.offsets) == 0 && g.membership() == nil {
 		delete(m.groups, g.id)
 	}
 }
@@ -196,23 +188,20 @@ func (m *machine) group(id string) *group {
 	return g
 }
 
-func (g *group) hasMembers() bool {
-	if g.consumer != nil {
-		return len(g.consumer.members) > 0
-	}
-	return g.classic.state != empty
-}
-
 // dropMembership deletes what an empty group has besides its offsets.
 func (m *machine) dropMembership(g *group) {
-	if g.consumer != nil {
-		m.write(recordKey{kind: targetEpochRecord, group: g.id}, nil)
-		m.write(recordKey{kind: groupEpochRecord, group: g.id}, nil)
-	}
-	if g.classic != nil {
-		m.write(recordKey{kind: classicGroupRecord, group: g.id}, nil)
+	for _, typed := range g.byType {
+		if typed != nil {
+			typed.writeTombstones(m)
+		}
 	}
 }
+
+// classicGroup returns nil if there is no such group, or if it is of another type.
+func (m *machine) classicGroup(id string) *classicGroup { return m.groups[id].classic() }
+
+// consumerGroup returns nil if there is no such group, or if it is of another type.
+func (m *machine) consumerGroup(id string) *consumerGroup { return m.groups[id].consumer() }
 
 func (m *machine) reply(c *call, response kmsg.Response) {
 	m.out.replies = append(m.out.replies, shard.Reply[Client]{To: c, Response: response})

@@ -14,9 +14,9 @@ type committedOffset struct {
 	offset      int64
 	leaderEpoch int32
 	metadata    string
-	topicID     topicID // zero if the record has none
-	committedAt int64   // Unix milliseconds
-	expiresAt   int64   // -1 unless an old client chose its own retention
+	topicID     topicID // It is zero if the record has none.
+	committedAt int64   // This is in Unix milliseconds.
+	expiresAt   int64   // It is -1 unless an old client chose its own retention.
 }
 
 // topicRef tells a topic from a later one with the same name.
@@ -29,7 +29,7 @@ func offsetKey(groupID string, p topicPartition) recordKey {
 	return recordKey{kind: offsetRecord, group: groupID, name: p.topic, partition: p.index}
 }
 
-func (m *machine) applyOffset(g *group, r record) {
+func (m offsetMachine) applyOffset(g *group, r record) {
 	p := topicPartition{r.key.name, r.key.partition}
 	delete(m.pending.byKey, r.key)
 	if old := g.offsets[p]; old != nil {
@@ -52,12 +52,12 @@ func (g *group) committedPartitions() []topicPartition {
 
 // commitOffsets stores all the valid offsets of a request, or none if the sender may not commit one of them.
 // With a producer they are pending.
-func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *kmsg.OffsetCommitResponse {
+func (m offsetMachine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *kmsg.OffsetCommitResponse {
 	const fixedRecordBytes = 80
 	resp := refusal(req, noError).(*kmsg.OffsetCommitResponse)
 	var (
 		records []record
-		known   []*int16 // the error codes of the partitions that exist
+		known   []*int16 // These are the error codes of the partitions that exist.
 		size    int
 	)
 	for i, t := range req.Topics {
@@ -92,8 +92,8 @@ func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *km
 		}
 		return resp
 	}
-	if len(records) > 0 && m.groups[req.Group] == nil {
-		m.group(req.Group).classic = newClassicGroup(req.Group)
+	if len(records) > 0 {
+		m.group(req.Group).ensureType()
 	}
 	for _, r := range records {
 		m.append(r)
@@ -102,21 +102,21 @@ func (m *machine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *km
 }
 
 // metadataTooLarge applies offset.metadata.max.bytes as Kafka does, which counts UTF-16 units despite the name.
-func (m *machine) metadataTooLarge(metadata string) bool {
+func (m offsetMachine) metadataTooLarge(metadata string) bool {
 	if len(metadata) <= m.settings.maxMetadataBytes {
 		return false
 	}
 	return len(metadata) > maxStringBytes || len(utf16.Encode([]rune(metadata))) > m.settings.maxMetadataBytes
 }
 
-func (m *machine) newOffset(req *kmsg.OffsetCommitRequest, topic Topic, p kmsg.OffsetCommitRequestTopicPartition) *committedOffset {
+func (m offsetMachine) newOffset(req *kmsg.OffsetCommitRequest, topic Topic, p kmsg.OffsetCommitRequestTopicPartition) *committedOffset {
 	now := m.now.UnixMilli()
 	offset := &committedOffset{offset: p.Offset, leaderEpoch: -1, metadata: text(p.Metadata), committedAt: now, expiresAt: -1}
 	if req.Version >= 6 {
 		offset.leaderEpoch = p.LeaderEpoch
 	}
 	if retention := req.RetentionTimeMillis; req.Version <= 4 && retention >= 0 && now+retention >= now {
-		offset.expiresAt = now + retention // its record has no room for the topic's id
+		offset.expiresAt = now + retention // Its record has no room for the topic's id.
 	} else {
 		offset.topicID = topic.ID
 	}
@@ -124,7 +124,7 @@ func (m *machine) newOffset(req *kmsg.OffsetCommitRequest, topic Topic, p kmsg.O
 }
 
 // checkCommit fences commits. One from outside the group, with no generation, is let into an empty group only.
-func (m *machine) checkCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
+func (m offsetMachine) checkCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
 	g := m.groups[req.Group]
 	switch {
 	case req.Generation < 0 && (g == nil || !g.hasMembers()):
@@ -133,22 +133,12 @@ func (m *machine) checkCommit(req *kmsg.OffsetCommitRequest, records []record) p
 		return protocol.ErrGroupIDNotFound
 	case g == nil:
 		return protocol.ErrIllegalGeneration
-	case g.consumer != nil:
-		return g.consumer.checkCommit(req, records)
 	}
-	member, code := g.classic.identifyIn(req.Generation, req.MemberID, req.InstanceID)
-	if code != noError {
-		return code
-	}
-	if g.classic.state == completing { // it has the new generation, but not yet its partitions
-		return protocol.ErrRebalanceInProgress
-	}
-	m.renewSession(g.classic, member)
-	return noError
+	return g.membership().checkCommit(m.machine, req, records)
 }
 
 // fetchOffsets serves the shape that the request has from version 8 on.
-func (m *machine) fetchOffsets(req *kmsg.OffsetFetchRequest) kmsg.Response {
+func (m offsetMachine) fetchOffsets(req *kmsg.OffsetFetchRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	for _, asked := range req.Groups {
 		resp.Groups = append(resp.Groups, m.fetchGroupOffsets(asked, req.RequireStable))
@@ -156,26 +146,20 @@ func (m *machine) fetchOffsets(req *kmsg.OffsetFetchRequest) kmsg.Response {
 	return resp
 }
 
-func (m *machine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
+func (m offsetMachine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
 	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
 	g := m.groups[asked.Group]
 	if g == nil {
 		g = &group{}
-	}
-	if g.consumer != nil && (asked.MemberID != nil || asked.MemberEpoch >= 0) {
-		if member := g.consumer.members[text(asked.MemberID)]; member == nil {
-			answer.ErrorCode = int16(protocol.ErrUnknownMemberID)
-			return answer
-		} else if member.epoch != asked.MemberEpoch {
-			answer.ErrorCode = int16(protocol.ErrStaleMemberEpoch)
-			return answer
-		}
+	} else if code := g.membership().checkOffsetFetch(asked); code != noError {
+		answer.ErrorCode = int16(code)
+		return answer
 	}
 	topics := asked.Topics
 	if topics == nil {
 		topics = g.committedTopics()
 	}
-	shown := map[*committedOffset]bool{} // or a small request could have the same metadata sent a million times
+	shown := map[*committedOffset]bool{} // Without it a small request could have the same metadata sent a million times.
 	for _, t := range topics {
 		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
@@ -208,16 +192,16 @@ func (g *group) committedTopics() (topics []kmsg.OffsetFetchRequestGroupTopic) {
 	return topics
 }
 
-func (m *machine) deleteOffsets(req *kmsg.OffsetDeleteRequest) kmsg.Response {
+func (m offsetMachine) deleteOffsets(req *kmsg.OffsetDeleteRequest) kmsg.Response {
 	g := m.groups[req.Group]
 	if g == nil {
 		return refusal(req, protocol.ErrGroupIDNotFound)
 	}
-	if g.classic != nil && g.hasMembers() && g.classic.protocolType != consumerProtocolType {
-		return refusal(req, protocol.ErrNonEmptyGroup)
+	if code := g.membership().checkOffsetDelete(); code != noError {
+		return refusal(req, code)
 	}
 	resp := req.ResponseKind().(*kmsg.OffsetDeleteResponse)
-	inUse := m.topicsInUse(g)
+	inUse := g.membership().topicsInUse(m.machine)
 	for _, t := range req.Topics {
 		topic, _ := m.topics.ByName(t.Topic)
 		answer := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}

@@ -26,31 +26,31 @@ const (
 type recordKind int16
 
 const (
-	legacyOffsetRecord recordKind = 0  // read as offsetRecord
-	offsetRecord       recordKind = 1  // *committedOffset, by topic and partition
-	classicGroupRecord recordKind = 2  // *classicSnapshot
-	groupEpochRecord   recordKind = 3  // *groupEpoch
-	profileRecord      recordKind = 5  // *profile, by member
-	targetEpochRecord  recordKind = 6  // targetEpoch
-	targetRecord       recordKind = 7  // target, by member
-	ownershipRecord    recordKind = 8  // *ownership, by member
-	unknownRecord      recordKind = -1 // Kafka has more kinds, which are skipped
+	legacyOffsetRecord recordKind = 0  // It is read as offsetRecord.
+	offsetRecord       recordKind = 1  // It holds a *committedOffset for a topic and partition.
+	classicGroupRecord recordKind = 2  // It holds a *classicSnapshot.
+	groupEpochRecord   recordKind = 3  // It holds a *groupEpoch.
+	profileRecord      recordKind = 5  // It holds a member's *profile.
+	targetEpochRecord  recordKind = 6  // It holds a targetEpoch.
+	targetRecord       recordKind = 7  // It holds a member's target.
+	ownershipRecord    recordKind = 8  // It holds a member's *ownership.
+	unknownRecord      recordKind = -1 // Kafka has more kinds, which are skipped.
 )
 
 // record is an entry of the offsets topic.
 type record struct {
 	key   recordKey
-	value recordValue // nil deletes the key; never changed once written
-	time  int64       // Unix milliseconds
+	value recordValue // Nil deletes the key. A value is never changed once written.
+	time  int64       // This is in Unix milliseconds.
 
-	producer *producer   // set for an offset in a transaction
-	marker   *log.Marker // set, in place of key and value, for the end of one
+	producer *producer   // It is set for an offset in a transaction.
+	marker   *log.Marker // It is set, in place of key and value, for the end of a transaction.
 }
 
 type recordKey struct {
 	kind      recordKind
 	group     string
-	name      string // a topic or a member
+	name      string // It names a topic or a member.
 	partition int32
 }
 
@@ -109,7 +109,7 @@ func decodeValue(kind recordKind, data []byte) (recordValue, error) {
 		return decodeOffset(data)
 	case classicGroupRecord:
 		var snapshot kmsg.GroupMetadataValue
-		err := snapshot.ReadFrom(append([]byte(nil), data...)) // it keeps pointers into its input
+		err := snapshot.ReadFrom(append([]byte(nil), data...)) // It keeps pointers into its input.
 		return (*classicSnapshot)(&snapshot), err
 	default:
 		return decodeConsumerValue(kind, data[2:])
@@ -121,7 +121,7 @@ func (o *committedOffset) encode() []byte {
 		Version: 4, Offset: o.offset, LeaderEpoch: o.leaderEpoch, Metadata: o.metadata,
 		CommitTimestamp: o.committedAt, TopicID: o.topicID,
 	}
-	if o.expiresAt >= 0 { // only version 1 can hold that
+	if o.expiresAt >= 0 { // Only version 1 can hold that.
 		value.Version, value.ExpireTimestamp = 1, o.expiresAt
 	}
 	return value.AppendTo(nil)

@@ -74,9 +74,9 @@ func joinRefusal(req *kmsg.JoinGroupRequest, err protocol.Error) *kmsg.JoinGroup
 	return resp
 }
 
-// screen names the one group of a request, and refuses what no group could accept: an empty name where
+// checkRequest names the one group of a request, and refuses what no group could accept: an empty name where
 // Kafka wants one, and strings that would not fit a record.
-func screen(request kmsg.Request) (groupID string, code protocol.Error) {
+func checkRequest(request kmsg.Request) (groupID string, code protocol.Error) {
 	var stored []string
 	needsName := true
 	switch req := request.(type) {
@@ -100,9 +100,9 @@ func screen(request kmsg.Request) (groupID string, code protocol.Error) {
 	case *kmsg.OffsetDeleteRequest:
 		groupID = req.Group
 	case *kmsg.OffsetCommitRequest:
-		groupID, needsName = req.Group, false // old clients commit under ""
+		groupID, needsName = req.Group, false // Old clients commit under "".
 	case *kmsg.ConsumerGroupHeartbeatRequest:
-		groupID, needsName = req.Group, false // it has its own error for that
+		groupID, needsName = req.Group, false // It has its own error for that.
 		stored = append([]string{req.MemberID, text(req.InstanceID), text(req.RackID), text(req.SubscribedTopicRegex)},
 			req.SubscribedTopicNames...)
 	}

@@ -21,19 +21,19 @@ type Settings struct {
 	classicMaxSize         int
 
 	// KIP-848 groups. The bounds only check the value between them.
-	session, sessionFloor, sessionCeiling       time.Duration
-	heartbeat, heartbeatFloor, heartbeatCeiling time.Duration
-	consumerMaxSize                             int
-	assignors                                   []string // the first is the default
+	sessionTimeout, sessionFloor, sessionCeiling time.Duration
+	heartbeat, heartbeatFloor, heartbeatCeiling  time.Duration
+	consumerMaxSize                              int
+	assignors                                    []string // The first is the default.
 
-	maxGroups int // in one partition
+	maxGroups int // This many fit in one partition.
 
 	// Offsets.
 	maxMetadataBytes          int
 	retention, retentionCheck time.Duration
 	commitTimeout             time.Duration
 	partitions, segmentBytes  int
-	replicationFactor         int // 0: as many as there are nodes, up to three
+	replicationFactor         int // Zero means as many as there are nodes, up to three.
 }
 
 // DefaultSettings returns Kafka's defaults, except that a new group does not wait for more members
@@ -51,7 +51,7 @@ func (s *Settings) Table() setting.Table {
 		setting.Millis("group.max.session.timeout.ms", "1800000", &s.maxSession, 1, most),
 		setting.Millis("group.initial.rebalance.delay.ms", "0", &s.initialRebalanceDelay, 0, most),
 		setting.Int("group.max.size", mostText, &s.classicMaxSize, 1, most),
-		setting.Millis("group.consumer.session.timeout.ms", "45000", &s.session, 1, most),
+		setting.Millis("group.consumer.session.timeout.ms", "45000", &s.sessionTimeout, 1, most),
 		setting.Millis("group.consumer.min.session.timeout.ms", "0", &s.sessionFloor, 0, most),
 		setting.Millis("group.consumer.max.session.timeout.ms", mostText, &s.sessionCeiling, 1, most),
 		setting.Millis("group.consumer.heartbeat.interval.ms", "5000", &s.heartbeat, 1, most),
@@ -91,8 +91,8 @@ func (s *Settings) Validate() error {
 		low, high         time.Duration
 	}{
 		{"group.min.session.timeout.ms", "group.max.session.timeout.ms", s.minSession, s.maxSession},
-		{"group.consumer.min.session.timeout.ms", session, s.sessionFloor, s.session},
-		{session, "group.consumer.max.session.timeout.ms", s.session, s.sessionCeiling},
+		{"group.consumer.min.session.timeout.ms", session, s.sessionFloor, s.sessionTimeout},
+		{session, "group.consumer.max.session.timeout.ms", s.sessionTimeout, s.sessionCeiling},
 		{"group.consumer.min.heartbeat.interval.ms", heartbeat, s.heartbeatFloor, s.heartbeat},
 		{heartbeat, "group.consumer.max.heartbeat.interval.ms", s.heartbeat, s.heartbeatCeiling},
 	} {
@@ -101,8 +101,8 @@ func (s *Settings) Validate() error {
 				pair.lowName, pair.low.Milliseconds(), pair.highName, pair.high.Milliseconds())
 		}
 	}
-	if s.heartbeat >= s.session {
-		return fmt.Errorf("%s (%d) must be below %s (%d)", heartbeat, s.heartbeat.Milliseconds(), session, s.session.Milliseconds())
+	if s.heartbeat >= s.sessionTimeout {
+		return fmt.Errorf("%s (%d) must be below %s (%d)", heartbeat, s.heartbeat.Milliseconds(), session, s.sessionTimeout.Milliseconds())
 	}
 	return nil
 }

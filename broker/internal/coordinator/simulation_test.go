@@ -194,7 +194,7 @@ func (s *simulation) check(t *rapid.T) {
 
 	offsets := map[topicPartition]int64{}
 	if g := s.machine.groups[simulatedGroup]; g != nil {
-		if (g.classic == nil) == (g.consumer == nil) {
+		if (g.classic() == nil) == (g.consumer() == nil) {
 			t.Fatal("the group has no type, or both")
 		}
 		for p, committed := range g.offsets {
@@ -218,10 +218,10 @@ func storedState(m *machine) map[recordKey]string {
 	for p, offset := range g.offsets {
 		state[offsetKey("", p)] = string(offset.encode())
 	}
-	if g.classic != nil {
-		state[recordKey{kind: classicGroupRecord}] = string(g.classic.snapshot().encode())
+	if g.classic() != nil {
+		state[recordKey{kind: classicGroupRecord}] = string(g.classic().snapshot().encode())
 	}
-	if c := g.consumer; c != nil {
+	if c := g.consumer(); c != nil {
 		state[recordKey{kind: groupEpochRecord}] = fmt.Sprint(c.groupEpoch, c.targetEpoch, c.holders)
 		for id, member := range c.members {
 			state[recordKey{kind: profileRecord, name: id}] = fmt.Sprint(member.profile, member.ownership, member.target)
@@ -338,7 +338,7 @@ func (s *simulation) checkClassic() {
 		}
 		for _, member := range g.members {
 			isParked := (member.joining != nil && g.state == preparing) || (member.syncing != nil && g.state == completing)
-			if isParked == member.session.Running() || (isParked && !g.deadline.Running()) {
+			if isParked == member.sessionTimer.Running() || (isParked && !g.deadline.Running()) {
 				s.t.Fatalf("in %s, %s has no deadline, or two", g.state, member.id)
 			}
 			if isParked {

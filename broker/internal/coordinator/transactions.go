@@ -22,7 +22,7 @@ type producer struct {
 
 // pendingOffsets are the offsets of open transactions.
 type pendingOffsets struct {
-	byKey      map[recordKey][]record // in the order of the log
+	byKey      map[recordKey][]record // Each key's records are in the order of the log.
 	byProducer map[int64]map[recordKey]bool
 }
 
@@ -59,7 +59,7 @@ func (c *Coordinator) WriteMarker(ctx context.Context, partition int32, marker l
 	return protocol.Error(resp.(*kmsg.EndTxnResponse).ErrorCode)
 }
 
-func (m *machine) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
+func (m offsetMachine) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	const likeNewestCommit = 9
 	plain := &kmsg.OffsetCommitRequest{Version: likeNewestCommit, Group: req.Group, Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
 	for _, t := range req.Topics {
@@ -81,29 +81,23 @@ func (m *machine) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) kmsg.Res
 }
 
 // checkTransactionalCommit differs from checkCommit: a producer that names no member is let into any group.
-func (m *machine) checkTransactionalCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
+func (m offsetMachine) checkTransactionalCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
 	g := m.groups[req.Group]
 	switch {
 	case req.Generation < 0 && (g == nil || !g.hasMembers() || req.MemberID == "" && req.InstanceID == nil):
 		return noError
 	case g == nil:
 		return protocol.ErrIllegalGeneration
-	case g.classic != nil:
-		_, code := g.classic.identifyIn(req.Generation, req.MemberID, req.InstanceID)
-		return code
 	}
-	if code := g.consumer.checkCommit(req, records); code != protocol.ErrStaleMemberEpoch {
-		return code
-	}
-	return protocol.ErrIllegalGeneration // the code that producers know
+	return g.membership().checkTransactionalCommit(req, records)
 }
 
-func (m *machine) writeMarker(marker log.Marker) {
+func (m offsetMachine) writeMarker(marker log.Marker) {
 	keys := m.pending.byProducer[marker.ProducerID]
 	m.append(record{marker: &marker})
 	for key := range keys {
-		if g := m.groups[key.group]; g != nil && g.classic == nil && g.consumer == nil {
-			g.classic = newClassicGroup(g.id)
+		if g := m.groups[key.group]; g != nil {
+			g.ensureType()
 		}
 	}
 }
@@ -120,12 +114,12 @@ func (p *pendingOffsets) add(r record) {
 	p.byKey[r.key] = append(slices.DeleteFunc(p.byKey[r.key], func(old record) bool { return old.producer.id == id }), r)
 }
 
-func (m *machine) applyMarker(marker *log.Marker) {
+func (m offsetMachine) applyMarker(marker *log.Marker) {
 	for key := range m.pending.byProducer[marker.ProducerID] {
 		waiting := m.pending.byKey[key]
 		i := slices.IndexFunc(waiting, func(r record) bool { return r.producer.id == marker.ProducerID })
 		switch {
-		case i < 0: // superseded
+		case i < 0: // A later record has replaced it.
 			continue
 		case marker.Commit:
 			m.apply(record{key: key, value: waiting[i].value, time: waiting[i].time})
@@ -141,12 +135,12 @@ func (m *machine) applyMarker(marker *log.Marker) {
 	delete(m.pending.byProducer, marker.ProducerID)
 }
 
-func (m *machine) isPending(groupID string, p topicPartition) bool {
+func (m offsetMachine) isPending(groupID string, p topicPartition) bool {
 	return len(m.pending.byKey) > 0 && m.pending.byKey[offsetKey(groupID, p)] != nil
 }
 
 // dropPending deletes the keys whose last pending offset matches, so that a commit cannot bring them back.
-func (m *machine) dropPending(matches func(recordKey, *committedOffset) bool) {
+func (m offsetMachine) dropPending(matches func(recordKey, *committedOffset) bool) {
 	var keys []recordKey
 	for key, waiting := range m.pending.byKey {
 		if offset, ok := waiting[len(waiting)-1].value.(*committedOffset); ok && matches(key, offset) {

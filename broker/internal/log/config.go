@@ -19,8 +19,8 @@ import (
 // Config holds a topic's settings. Start from DefaultConfig. Times are in
 // milliseconds, as Kafka's "never" does not fit a time.Duration.
 type Config struct {
-	Delete, Compact        bool // cleanup.policy
-	Recompress             bool // compression.type is Codec, not "producer"
+	Delete, Compact        bool // These are cleanup.policy.
+	Recompress             bool // The setting compression.type is Codec, and not "producer".
 	Codec                  compress.Codec
 	DeleteRetentionMillis  int64
 	FlushMessages          int64
@@ -34,8 +34,8 @@ type Config struct {
 	MinDirtyRatio          float64
 	MinCompactionLagMillis int64
 	MinInSyncReplicas      int
-	RetentionBytes         int64 // negative: no limit
-	RetentionMillis        int64 // negative: no limit
+	RetentionBytes         int64 // A negative number means no limit.
+	RetentionMillis        int64 // A negative number means no limit.
 	SegmentBytes           int
 	SegmentIndexBytes      int
 	SegmentMillis          int64

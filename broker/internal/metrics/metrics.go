@@ -83,7 +83,7 @@ func (r *Registry) Gauge(name, unit, description string, read func() int) {
 // Sensor summarises a stream of values, in one series for each label. A nil Sensor records nothing.
 type Sensor struct {
 	window Window
-	series sync.Map // label to *series
+	series sync.Map // It maps a label to its *series.
 }
 
 // Sensor publishes name.rate (the sum of the values a second), name.avg,
@@ -127,7 +127,7 @@ func (s *Sensor) Record(label string, value float64) {
 		if found.(*series).add(now, value) {
 			return
 		}
-		s.series.CompareAndDelete(label, found) // it expired just now
+		s.series.CompareAndDelete(label, found) // It expired just now.
 	}
 }
 

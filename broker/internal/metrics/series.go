@@ -33,7 +33,7 @@ type series struct {
 	span time.Duration
 
 	mu       sync.Mutex
-	samples  []sample // a ring, indexed by number
+	samples  []sample // It is a ring, indexed by number.
 	lifetime stats
 	last     time.Time
 	expired  bool

@@ -23,8 +23,8 @@ type Scheduler struct {
 	mu      sync.Mutex
 	size    int
 	running int
-	tasks   map[*Task]struct{} // those not yet finished or cancelled
-	due     []*Task            // holds a task at most once
+	tasks   map[*Task]struct{} // These are not yet finished or cancelled.
+	due     []*Task            // It holds a task at most once.
 }
 
 // Task is a piece of scheduled work. It never runs twice at the same time.
@@ -32,8 +32,8 @@ type Task struct {
 	scheduler *Scheduler
 	name      string
 	run       func(context.Context)
-	period    time.Duration // 0: once
-	timer     *time.Timer   // guarded by scheduler.mu
+	period    time.Duration // Zero means that it runs once.
+	timer     *time.Timer   // It is guarded by scheduler.mu.
 }
 
 // New returns a scheduler that runs at most size tasks at a time.

@@ -104,7 +104,7 @@ type Set[F any] struct {
 	running sync.WaitGroup
 
 	mu     sync.RWMutex
-	shards map[int32]*shard[F] // nil once closed
+	shards map[int32]*shard[F] // It is nil once the set is closed.
 }
 
 // NewSet returns a set that leads nothing yet.

@@ -34,18 +34,18 @@ type shard[F any] struct {
 	logger      *slog.Logger
 	stop        context.CancelFunc
 
-	calls   chan *Call[F] // unbuffered: a request waits in its connection's goroutine
-	steps   chan Step[F]  // unbuffered, from tasks
-	changed chan struct{} // holds a token once topics have changed
+	calls   chan *Call[F] // It is unbuffered, so a request waits in its connection's goroutine.
+	steps   chan Step[F]  // It is unbuffered, and tasks send on it.
+	changed chan struct{} // It holds a token once topics have changed.
 	loading atomic.Bool
 	done    chan struct{}
 
 	// Owned by run.
 	machine             Machine[F]
 	tasks               sync.WaitGroup
-	unanswered          map[*Call[F]]struct{} // parked, or with a reply in held
+	unanswered          map[*Call[F]]struct{} // These are parked, or have a reply in held.
 	held                []Reply[F]
-	appended, committed int64 // log offsets
+	appended, committed int64 // These are offsets in the log.
 }
 
 func newShard[F any](config *Config[F], partition, leaderEpoch int32, log Log, stop context.CancelFunc) *shard[F] {
@@ -201,7 +201,7 @@ func (s *shard[F]) round(ctx context.Context) error {
 func (s *shard[F]) handle(ctx context.Context, c *Call[F]) error {
 	s.unanswered[c] = struct{}{}
 	select {
-	case <-s.changed: // the client may know of the change already
+	case <-s.changed: // The client may know of the change already.
 		if err := s.perform(ctx, s.machine.TopicsChanged(time.Now())); err != nil {
 			return err
 		}
@@ -239,7 +239,7 @@ func (s *shard[F]) perform(ctx context.Context, out Output[F]) error {
 func (s *shard[F]) start(ctx context.Context, task Task[F], end int64) {
 	s.tasks.Go(func() {
 		if s.log.AwaitCommit(ctx, end) != nil {
-			return // the term is over, and the next machine starts the task again
+			return // The term is over, and the next machine starts the task again.
 		}
 		if step := task(ctx); step != nil {
 			select {

@@ -8,9 +8,9 @@ import (
 // Timer is a deadline embedded in the thing that it watches. The zero value is stopped.
 type Timer struct {
 	at    time.Time
-	order uint64 // breaks ties, so that a run can be repeated
+	order uint64 // It breaks ties, so that a run can be repeated.
 	index int
-	fire  func() // nil while stopped
+	fire  func() // It is nil while the timer is stopped.
 }
 
 // Timers holds the running timers of a machine, earliest first. It reads no clock.

@@ -38,7 +38,7 @@ func (s *Script) formatStruct(v reflect.Value) string {
 			continue
 		}
 		switch text := s.formatValue(field); {
-		case name == "Partition" || name == "Offset": // for these, zero is worth seeing
+		case name == "Partition" || name == "Offset": // For these, zero is worth seeing.
 			parts = append(parts, name+"="+text)
 		case text == s.formatValue(usual.Elem().Field(i)):
 		case name == "ErrorCode":

@@ -16,8 +16,8 @@ type Script struct {
 	stage   Stage
 	clients map[string]*client
 	sizes   map[string]int32
-	ids     map[string][16]byte // of topics
-	aliases map[string]string   // the short name of each member id and topic id
+	ids     map[string][16]byte // These are the topics' ids.
+	aliases map[string]string   // It has the short name of each member id and topic id.
 }
 
 // client remembers what a member would.
@@ -25,8 +25,8 @@ type client struct {
 	name       string
 	id         string
 	instance   *string
-	generation int32 // or member epoch
-	ids        int   // how many it has been given
+	generation int32 // Under KIP-848 it is the member epoch.
+	ids        int   // It counts those that the client has been given.
 	parked     func() kmsg.Response
 }
 

@@ -101,7 +101,7 @@ func (s *Script) answer(command, want string, update bool) string {
 	if repeat && !inMemory {
 		wait := Patience
 		if update {
-			wait = time.Second // there is no answer to wait for yet
+			wait = time.Second // There is no answer to wait for yet.
 		}
 		for deadline := time.Now().Add(wait); got != want && time.Now().Before(deadline); got = s.Run(command) {
 			time.Sleep(5 * time.Millisecond)

@@ -35,8 +35,8 @@ func (c *Coordinator) Verify(ctx context.Context, e Verification) []protocol.Err
 	}
 	rest := protocol.ErrOperationNotAttempted
 	if valid {
-		req := &enlistRequest{verifyOnly: e.VerifyOnly}
-		resp := c.route(ctx, req, order{id: e.ID, producer: producer{e.ProducerID, e.ProducerEpoch}, partitions: e.Partitions}).(*enlistResponse)
+		req := &addPartitionsRequest{verifyOnly: e.VerifyOnly}
+		resp := c.route(ctx, req, args{id: e.ID, producer: producer{e.ProducerID, e.ProducerEpoch}, partitions: e.Partitions}).(*addPartitionsResponse)
 		if resp.codes != nil {
 			return resp.codes
 		}
@@ -50,19 +50,19 @@ func (c *Coordinator) Verify(ctx context.Context, e Verification) []protocol.Err
 	return codes
 }
 
-// enlistRequest is an Verification in the shape of a call.
-type enlistRequest struct {
+// addPartitionsRequest is an Verification in the shape of a call.
+type addPartitionsRequest struct {
 	kmsg.AddPartitionsToTxnRequest
 	verifyOnly bool
 }
 
-// enlistResponse has an ErrorCode for all partitions, or else codes.
-type enlistResponse struct {
+// addPartitionsResponse has an ErrorCode for all partitions, or else codes.
+type addPartitionsResponse struct {
 	kmsg.AddPartitionsToTxnResponse
 	codes []protocol.Error
 }
 
-func (*enlistRequest) ResponseKind() kmsg.Response { return &enlistResponse{} }
+func (*addPartitionsRequest) ResponseKind() kmsg.Response { return &addPartitionsResponse{} }
 
 // AddPartitions serves both shapes of AddPartitionsToTxn.
 func (c *Coordinator) AddPartitions(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
@@ -106,7 +106,7 @@ func (c *Coordinator) addToOne(ctx context.Context, req kmsg.Request, asked kmsg
 	return answer
 }
 
-// Request returns the enlistment as one node sends it to another. The reply has its partitions in the same order.
+// Request returns the verification as one node sends it to another. The reply has its partitions in the same order.
 func (e Verification) Request() *kmsg.AddPartitionsToTxnRequest {
 	asked := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: e.ID, ProducerID: e.ProducerID, ProducerEpoch: e.ProducerEpoch, VerifyOnly: e.VerifyOnly}
 	asked.Topics = byTopic[kmsg.AddPartitionsToTxnRequestTransactionTopic](e.Partitions)

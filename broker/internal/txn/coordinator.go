@@ -55,7 +55,7 @@ type Cluster interface {
 
 // Coordinator serves the transactional ids whose partitions of the state topic one node leads.
 type Coordinator struct {
-	*shard.Set[order]
+	*shard.Set[args]
 	settings Settings
 	cluster  Cluster
 }
@@ -63,52 +63,52 @@ type Coordinator struct {
 // New returns a coordinator that leads nothing yet. deposed is as in shard.Config.
 func New(settings Settings, cluster Cluster, deposed func() bool, logger *slog.Logger) *Coordinator {
 	logger = logger.With("topic", StateTopic)
-	return &Coordinator{settings: settings, cluster: cluster, Set: shard.NewSet(shard.Config[order]{
+	return &Coordinator{settings: settings, cluster: cluster, Set: shard.NewSet(shard.Config[args]{
 		Logger: logger, CommitTimeout: commitTimeout, Refusal: refusal, Deposed: deposed,
-		NewMachine: func(leaderEpoch int32) shard.Machine[order] {
-			return driven{newMachine(settings.IDExpiry, leaderEpoch), courier{cluster, logger}}
+		NewMachine: func(leaderEpoch int32) shard.Machine[args] {
+			return shardMachine{newMachine(settings.IDExpiry, leaderEpoch), markerSender{cluster, logger}}
 		},
 	})}
 }
 
-// driven is a machine as its shard takes it: with batches in place of records, and tasks that deliver markers.
-type driven struct {
+// shardMachine is a machine as its shard takes it: with batches in place of records, and tasks that deliver markers.
+type shardMachine struct {
 	*machine
-	courier courier
+	markerSender markerSender
 }
 
-func (d driven) Replay(batch wire.Batch) error { return decodeBatch(batch, d.apply) }
+func (d shardMachine) Replay(batch wire.Batch) error { return decodeBatch(batch, d.apply) }
 
-func (d driven) Deadline() (time.Time, bool) { return d.timers.Next() }
+func (d shardMachine) Deadline() (time.Time, bool) { return d.timers.Next() }
 
-func (d driven) Resume(now time.Time) shard.Output[order] { return d.encode(now, d.resume(now)) }
+func (d shardMachine) Resume(now time.Time) shard.Output[args] { return d.encode(now, d.resume(now)) }
 
-func (d driven) Tick(now time.Time) shard.Output[order] { return d.encode(now, d.tick(now)) }
+func (d shardMachine) Tick(now time.Time) shard.Output[args] { return d.encode(now, d.tick(now)) }
 
-// TopicsChanged has nothing to do: couriers skip a partition that has gone.
-func (d driven) TopicsChanged(time.Time) shard.Output[order] { return shard.Output[order]{} }
+// TopicsChanged has nothing to do: marker senders skip a partition that has gone.
+func (d shardMachine) TopicsChanged(time.Time) shard.Output[args] { return shard.Output[args]{} }
 
-func (d driven) Handle(now time.Time, c *call) shard.Output[order] {
+func (d shardMachine) Handle(now time.Time, c *call) shard.Output[args] {
 	return d.encode(now, d.handle(now, c))
 }
 
-func (d driven) encode(now time.Time, out output) shard.Output[order] {
-	encoded := shard.Output[order]{Replies: out.replies, Events: out.events}
+func (d shardMachine) encode(now time.Time, out output) shard.Output[args] {
+	encoded := shard.Output[args]{Replies: out.replies, Events: out.events}
 	for _, r := range out.records {
 		encoded.Batches = append(encoded.Batches, r.batch(now.UnixMilli()))
 	}
 	for _, delivery := range out.deliveries {
-		encoded.Tasks = append(encoded.Tasks, func(ctx context.Context) shard.Step[order] {
-			if !d.courier.deliver(ctx, delivery) {
+		encoded.Tasks = append(encoded.Tasks, func(ctx context.Context) shard.Step[args] {
+			if !d.markerSender.deliver(ctx, delivery) {
 				return nil
 			}
-			return func(now time.Time) shard.Output[order] { return d.encode(now, d.delivered(now, delivery.id)) }
+			return func(now time.Time) shard.Output[args] { return d.encode(now, d.delivered(now, delivery.id)) }
 		})
 	}
 	return encoded
 }
 
-func (c *Coordinator) route(ctx context.Context, request kmsg.Request, o order) kmsg.Response {
+func (c *Coordinator) route(ctx context.Context, request kmsg.Request, o args) kmsg.Response {
 	partitions := c.cluster.Partitions(StateTopic)
 	switch {
 	case o.id == "" || len(o.id) > maxIDBytes:
@@ -120,7 +120,7 @@ func (c *Coordinator) route(ctx context.Context, request kmsg.Request, o order) 
 }
 
 // routeWithSpare gives the machine a producer id, which it cannot fetch when it finds that it needs one.
-func (c *Coordinator) routeWithSpare(ctx context.Context, request kmsg.Request, o order) kmsg.Response {
+func (c *Coordinator) routeWithSpare(ctx context.Context, request kmsg.Request, o args) kmsg.Response {
 	var err error
 	o.spareID, err = c.cluster.NewProducerID(ctx)
 	if err != nil {
@@ -137,12 +137,12 @@ func (c *Coordinator) InitProducerID(ctx context.Context, req *kmsg.InitProducer
 	case timeout <= 0 || timeout > c.settings.MaxTimeout:
 		return refusal(req, protocol.ErrInvalidTransactionTimeout)
 	}
-	return c.routeWithSpare(ctx, req, order{id: *req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}})
+	return c.routeWithSpare(ctx, req, args{id: *req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}})
 }
 
 // EndTxn is answered once the decision is committed, which may be before the markers are.
 func (c *Coordinator) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest) kmsg.Response {
-	o := order{id: req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}}
+	o := args{id: req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}}
 	if o.producer.exhausted() {
 		return c.routeWithSpare(ctx, req, o)
 	}
@@ -151,7 +151,7 @@ func (c *Coordinator) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest) kmsg.
 
 // AddOffsets adds the partition of the offsets topic that holds the request's group.
 func (c *Coordinator) AddOffsets(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest, offsets metadata.TopicPartition) kmsg.Response {
-	return c.route(ctx, req, order{id: req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}, partitions: []metadata.TopicPartition{offsets}})
+	return c.route(ctx, req, args{id: req.TransactionalID, producer: producer{req.ProducerID, req.ProducerEpoch}, partitions: []metadata.TopicPartition{offsets}})
 }
 
 // DescribeTransactions answers a repeated id once, or a small request could ask for a huge reply.
@@ -160,7 +160,7 @@ func (c *Coordinator) DescribeTransactions(ctx context.Context, req *kmsg.Descri
 	for _, id := range req.TransactionalIDs {
 		if !seen[id] {
 			seen[id] = true
-			one := c.route(ctx, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}, order{id: id})
+			one := c.route(ctx, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}}, args{id: id})
 			resp.TransactionStates = append(resp.TransactionStates, one.(*kmsg.DescribeTransactionsResponse).TransactionStates...)
 		}
 	}
@@ -181,12 +181,12 @@ func (c *Coordinator) ListTransactions(ctx context.Context, req *kmsg.ListTransa
 		matches = compiled.MatchString
 	}
 	for _, partition := range c.Led() {
-		part := c.Call(ctx, partition, &call{Request: req, From: order{filter: filter}}).(*kmsg.ListTransactionsResponse)
-		if code := protocol.Error(part.ErrorCode); code != noError && code != protocol.ErrNotCoordinator { // or else another node lists them
+		part := c.Call(ctx, partition, &call{Request: req, From: args{filter: filter}}).(*kmsg.ListTransactionsResponse)
+		if code := protocol.Error(part.ErrorCode); code != noError && code != protocol.ErrNotCoordinator { // After NOT_COORDINATOR another node lists them.
 			return part
 		}
 		for _, listed := range part.TransactionStates {
-			if matches(listed.TransactionalID) { // here, where a slow pattern holds up no transaction
+			if matches(listed.TransactionalID) { // The match is here, where a slow pattern holds up no transaction.
 				resp.TransactionStates = append(resp.TransactionStates, listed)
 			}
 		}

@@ -16,7 +16,7 @@ import (
 const (
 	// A request that has to follow the markers of the last transaction waits for them, where Kafka
 	// would have the client sleep and try again. After this long it is told to do that.
-	markerPatience = 500 * time.Millisecond
+	markerWait = 500 * time.Millisecond
 	// maxParked is how many requests wait for one transaction.
 	maxParked = 64
 )
@@ -27,31 +27,31 @@ const (
 // tick and delivered. Each of these is a step, and returns its output.
 type machine struct {
 	idExpiry time.Duration
-	epoch    int32 // the coordinator's, which is the leader epoch of its partition
+	epoch    int32 // The coordinator's epoch is the leader epoch of its partition.
 
 	transactions map[string]*transaction
 	timers       shard.Timers
 
-	now time.Time // of the step under way
-	out output    // of the step under way
+	now time.Time // It belongs to the step under way.
+	out output    // It belongs to the step under way.
 }
 
 // transaction is a transactional id with its present or last transaction.
 type transaction struct {
 	id string
 	state
-	deadline shard.Timer // of the timeout if ongoing, of the parked calls if ending, or else of the id's expiry
+	deadline shard.Timer // It times the transaction if that is ongoing, the parked calls if it is ending, or else the id's expiry.
 	parked   []*call
 }
 
-type call = shard.Call[order]
+type call = shard.Call[args]
 
-// order is what the coordinator has worked out about a request before the machine gets it.
-type order struct {
+// args is what the coordinator has worked out about a request before the machine gets it.
+type args struct {
 	id         string
 	producer   producer
-	partitions []metadata.TopicPartition // to add or to verify
-	spareID    int64                     // an unused producer id, for a request that may need one
+	partitions []metadata.TopicPartition // These are to be added or verified.
+	spareID    int64                     // It is an unused producer id, for a request that may need one.
 	filter     *listFilter
 }
 
@@ -59,7 +59,7 @@ type order struct {
 // ones are committed, send the replies and deliver the markers.
 type output struct {
 	records    []record
-	replies    []shard.Reply[order]
+	replies    []shard.Reply[args]
 	deliveries []delivery
 	events     []shard.Event
 }
@@ -80,7 +80,7 @@ func (m *machine) step(now time.Time, act func()) output {
 func (m *machine) resume(now time.Time) output {
 	return m.step(now, func() {
 		for _, id := range slices.Sorted(maps.Keys(m.transactions)) {
-			m.pursue(m.transactions[id])
+			m.schedule(m.transactions[id])
 		}
 	})
 }
@@ -101,7 +101,7 @@ func (m *machine) serve(c *call) {
 		m.initProducer(c, t, req.TransactionTimeoutMillis)
 	case *kmsg.AddOffsetsToTxnRequest:
 		m.addPartitions(c, t)
-	case *enlistRequest:
+	case *addPartitionsRequest:
 		if req.verifyOnly {
 			m.verifyPartitions(c, t)
 		} else {
@@ -120,7 +120,7 @@ func (m *machine) serve(c *call) {
 func (m *machine) write(id string, next state) {
 	next.updated = m.now.UnixMilli()
 	m.store(record{id, &next})
-	m.pursue(m.transactions[id])
+	m.schedule(m.transactions[id])
 }
 
 func (m *machine) store(r record) {
@@ -140,8 +140,8 @@ func (m *machine) apply(r record) {
 	}
 }
 
-// pursue starts what has to follow from a state.
-func (m *machine) pursue(t *transaction) {
+// schedule starts what has to follow from a state.
+func (m *machine) schedule(t *transaction) {
 	switch {
 	case t.phase == ongoing:
 		m.timers.Set(&t.deadline, time.UnixMilli(t.started+int64(t.timeoutMillis)), func() {
@@ -169,7 +169,7 @@ func (m *machine) park(t *transaction, c *call) {
 	if t.deadline.Running() {
 		return
 	}
-	m.timers.Set(&t.deadline, m.now.Add(markerPatience), func() {
+	m.timers.Set(&t.deadline, m.now.Add(markerWait), func() {
 		for _, c := range t.parked {
 			m.answer(c, protocol.ErrConcurrentTransactions)
 		}
@@ -178,7 +178,7 @@ func (m *machine) park(t *transaction, c *call) {
 }
 
 func (m *machine) reply(c *call, response kmsg.Response) {
-	m.out.replies = append(m.out.replies, shard.Reply[order]{To: c, Response: response})
+	m.out.replies = append(m.out.replies, shard.Reply[args]{To: c, Response: response})
 }
 
 func (m *machine) answer(c *call, code protocol.Error) { m.reply(c, refusal(c.Request, code)) }

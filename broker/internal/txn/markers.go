@@ -30,19 +30,19 @@ func (d *delivery) request(partitions []metadata.TopicPartition) *kmsg.WriteTxnM
 		CoordinatorEpoch: d.coordinatorEpoch, Topics: byTopic[kmsg.WriteTxnMarkersRequestMarkerTopic](partitions),
 	}
 	if d.decision.bumped {
-		marker.TransactionVersion = bumpingVersion
+		marker.TransactionVersion = Version2
 	}
 	return &kmsg.WriteTxnMarkersRequest{Version: 2, Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}}
 }
 
-// courier takes markers to the leaders of their partitions.
-type courier struct {
+// markerSender takes markers to the leaders of their partitions.
+type markerSender struct {
 	cluster Cluster
 	logger  *slog.Logger
 }
 
 // deliver tries until every partition that still exists has committed its marker. It gives up only with ctx.
-func (c courier) deliver(ctx context.Context, d delivery) bool {
+func (c markerSender) deliver(ctx context.Context, d delivery) bool {
 	pause, warned := backoff.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}, time.Now()
 	for missing, attempt := d.decision.partitions, 0; ; attempt++ {
 		var cause error
@@ -64,7 +64,7 @@ func (c courier) deliver(ctx context.Context, d delivery) bool {
 }
 
 // try asks all leaders at once, and returns the partitions that still lack the marker, and why one does.
-func (c courier) try(ctx context.Context, d *delivery, partitions []metadata.TopicPartition) (missing []metadata.TopicPartition, cause error) {
+func (c markerSender) try(ctx context.Context, d *delivery, partitions []metadata.TopicPartition) (missing []metadata.TopicPartition, cause error) {
 	byLeader := map[int32][]metadata.TopicPartition{}
 	for _, tp := range partitions {
 		if leader, exists := c.cluster.Leader(tp); exists {
@@ -91,7 +91,7 @@ func (c courier) try(ctx context.Context, d *delivery, partitions []metadata.Top
 	return missing, cause
 }
 
-func (c courier) ask(ctx context.Context, leader int32, d *delivery, partitions []metadata.TopicPartition) (missing []metadata.TopicPartition, cause error) {
+func (c markerSender) ask(ctx context.Context, leader int32, d *delivery, partitions []metadata.TopicPartition) (missing []metadata.TopicPartition, cause error) {
 	resp, err := c.cluster.WriteMarkers(ctx, leader, d.request(partitions))
 	if err != nil {
 		return partitions, err

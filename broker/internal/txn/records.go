@@ -45,14 +45,14 @@ type state struct {
 	nextID int64
 
 	phase      phase
-	bumped     bool                      // the decision raised the epoch
-	partitions []metadata.TopicPartition // sorted, and never changed in place
+	bumped     bool                      // The decision raised the epoch.
+	partitions []metadata.TopicPartition // They are sorted, and never changed in place.
 
 	timeoutMillis    int32
-	started, updated int64 // Unix milliseconds
+	started, updated int64 // This is in Unix milliseconds.
 }
 
-func nobody() producer { return producer{-1, -1} }
+func noProducer() producer { return producer{-1, -1} }
 
 func (s *state) ending() bool    { return s.phase == prepareCommit || s.phase == prepareAbort }
 func (s *state) committed() bool { return s.phase == prepareCommit || s.phase == completeCommit }
@@ -90,15 +90,13 @@ func byTopic[T ~topicPartitions](partitions []metadata.TopicPartition) (topics [
 // record is an entry of the state topic.
 type record struct {
 	id    string
-	state *state // nil deletes the id
+	state *state // Nil deletes the id.
 }
 
 const (
 	valueVersion = 1
 	// formerEpochTag is a field of our own, which Kafka's tools skip. With it a retry is still known after a failover.
 	formerEpochTag = 1000
-	// bumpingVersion is the transaction version in which a decision raises the epoch.
-	bumpingVersion = 2
 )
 
 func (s *state) encode() []byte {
@@ -112,7 +110,7 @@ func (s *state) encode() []byte {
 	value.StartTimestamp = s.started
 	value.LastUpdateTimestamp = s.updated
 	if s.bumped {
-		value.ClientTransactionVersion = bumpingVersion
+		value.ClientTransactionVersion = Version2
 	}
 	if s.former.id >= 0 {
 		value.PreviousProducerID = s.former.id
@@ -132,8 +130,8 @@ func decodeState(data []byte) (*state, error) {
 		return nil, fmt.Errorf("it has the state %d, which is never stored", value.State)
 	}
 	s := &state{
-		producer: producer{value.ProducerID, value.ProducerEpoch}, former: nobody(), nextID: value.NextProducerID,
-		phase: value.State, bumped: value.ClientTransactionVersion >= bumpingVersion,
+		producer: producer{value.ProducerID, value.ProducerEpoch}, former: noProducer(), nextID: value.NextProducerID,
+		phase: value.State, bumped: value.ClientTransactionVersion >= Version2,
 		timeoutMillis: value.TimeoutMillis, started: value.StartTimestamp, updated: value.LastUpdateTimestamp,
 	}
 	value.UnknownTags.Each(func(tag uint32, field []byte) {

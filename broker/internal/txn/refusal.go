@@ -20,7 +20,7 @@ func refusal(request kmsg.Request, err protocol.Error) kmsg.Response {
 		resp.ErrorCode = code
 		resp.ProducerID = -1
 		resp.ProducerEpoch = -1
-	case *enlistResponse:
+	case *addPartitionsResponse:
 		resp.ErrorCode = int16(err)
 	case *kmsg.AddOffsetsToTxnResponse:
 		resp.ErrorCode = code

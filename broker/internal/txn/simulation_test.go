@@ -81,7 +81,7 @@ func (s *simulation) checkChange(before, after *state) {
 }
 
 func (s *simulation) checkReply(c *call, response kmsg.Response) {
-	named := nobody()
+	named := noProducer()
 	switch resp := response.(type) {
 	case *kmsg.InitProducerIDResponse:
 		named = producer{resp.ProducerID, resp.ProducerEpoch}
@@ -96,7 +96,7 @@ func (s *simulation) checkReply(c *call, response kmsg.Response) {
 	}
 }
 
-func (s *simulation) send(t *rapid.T, req kmsg.Request, o order) {
+func (s *simulation) send(t *rapid.T, req kmsg.Request, o args) {
 	s.ids++
 	o.id, o.spareID = simulatedID, s.ids
 	c := &call{Request: req, From: o}
@@ -152,20 +152,20 @@ func TestInvariantsHoldUnderAnyOrderOfRequestsAndFailovers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		first := producer{0, rapid.SampledFrom([]int16{0, maxEpoch - 3, maxEpoch - 1}).Draw(t, "epoch")}
 		s := &simulation{t: t, machine: &machine{}, now: time.UnixMilli(1e6), producers: []producer{first}}
-		s.stored = &state{producer: first, former: nobody(), nextID: -1, timeoutMillis: 10_000, updated: 1e6}
+		s.stored = &state{producer: first, former: noProducer(), nextID: -1, timeoutMillis: 10_000, updated: 1e6}
 		s.failOver()
 		add := func(t *rapid.T) {
 			tp := metadata.TopicPartition{Topic: fmt.Sprint(rapid.IntRange(0, 1).Draw(t, "topic")), Partition: rapid.Int32Range(0, 1).Draw(t, "partition")}
-			s.send(t, &enlistRequest{}, order{producer: s.sender(t), partitions: []metadata.TopicPartition{tp}})
+			s.send(t, &addPartitionsRequest{}, args{producer: s.sender(t), partitions: []metadata.TopicPartition{tp}})
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": add, "add more": add,
 			"init": func(t *rapid.T) {
-				from := rapid.SampledFrom([]producer{nobody(), s.sender(t)}).Draw(t, "from")
-				s.send(t, &kmsg.InitProducerIDRequest{TransactionTimeoutMillis: 10_000}, order{producer: from})
+				from := rapid.SampledFrom([]producer{noProducer(), s.sender(t)}).Draw(t, "from")
+				s.send(t, &kmsg.InitProducerIDRequest{TransactionTimeoutMillis: 10_000}, args{producer: from})
 			},
 			"end": func(t *rapid.T) {
-				s.send(t, &kmsg.EndTxnRequest{Version: rapid.Int16Range(4, 5).Draw(t, "version"), Commit: rapid.Bool().Draw(t, "commit")}, order{producer: s.sender(t)})
+				s.send(t, &kmsg.EndTxnRequest{Version: rapid.Int16Range(4, 5).Draw(t, "version"), Commit: rapid.Bool().Draw(t, "commit")}, args{producer: s.sender(t)})
 			},
 			"deliver": func(t *rapid.T) {
 				if s.t = t; s.delivery != nil {
@@ -196,10 +196,10 @@ func TestInvariantsHoldUnderAnyOrderOfRequestsAndFailovers(t *testing.T) {
 func TestAProducerWhoseEpochsRunOutCarriesOnUnderANewID(t *testing.T) {
 	now, last, next := time.UnixMilli(1e6), producer{1, maxEpoch - 1}, producer{2, 0}
 	m := newMachine(time.Hour, 0)
-	m.apply(record{"id", &state{producer: last, former: nobody(), nextID: -1, phase: ongoing, timeoutMillis: 1000, started: 1e6}})
+	m.apply(record{"id", &state{producer: last, former: noProducer(), nextID: -1, phase: ongoing, timeoutMillis: 1000, started: 1e6}})
 	m.resume(now)
 	commit := func(when string, spareID int64) output {
-		out := m.handle(now, &call{Request: &kmsg.EndTxnRequest{Version: 5, Commit: true}, From: order{id: "id", producer: last, spareID: spareID}})
+		out := m.handle(now, &call{Request: &kmsg.EndTxnRequest{Version: 5, Commit: true}, From: args{id: "id", producer: last, spareID: spareID}})
 		if resp := out.replies[0].Response.(*kmsg.EndTxnResponse); resp.ErrorCode != 0 || next != (producer{resp.ProducerID, resp.ProducerEpoch}) {
 			t.Fatalf("the commit %s is answered with %+v", when, resp)
 		}
@@ -209,8 +209,8 @@ func TestAProducerWhoseEpochsRunOutCarriesOnUnderANewID(t *testing.T) {
 		t.Errorf("the markers are for %v", marked)
 	}
 	commit("before its markers", 3)
-	m.handle(now, &call{Request: &enlistRequest{}, From: order{id: "id", producer: next}})
-	if out := m.delivered(now, "id"); protocol.Error(out.replies[0].Response.(*enlistResponse).ErrorCode) != noError {
+	m.handle(now, &call{Request: &addPartitionsRequest{}, From: args{id: "id", producer: next}})
+	if out := m.delivered(now, "id"); protocol.Error(out.replies[0].Response.(*addPartitionsResponse).ErrorCode) != noError {
 		t.Errorf("the new id's first request is answered with %+v", out.replies[0].Response)
 	}
 	commit("after its markers", 4)

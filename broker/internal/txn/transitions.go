@@ -30,7 +30,7 @@ func (m *machine) initProducer(c *call, t *transaction, timeoutMillis int32) {
 		m.park(t, c)
 		return
 	case repeated && t.producer.epoch < maxEpoch:
-		next.producer = t.producer // raised already, for this sender
+		next.producer = t.producer // The epoch has been raised already, for this sender.
 	case !t.producer.exhausted():
 		next.producer = producer{t.producer.id, t.producer.epoch + 1}
 	}
@@ -86,7 +86,7 @@ func (m *machine) verifyPartitions(c *call, t *transaction) {
 		m.answer(c, code)
 		return
 	}
-	resp := &enlistResponse{codes: make([]protocol.Error, len(c.From.partitions))}
+	resp := &addPartitionsResponse{codes: make([]protocol.Error, len(c.From.partitions))}
 	for i, tp := range c.From.partitions {
 		if !t.has(tp) {
 			resp.codes[i] = protocol.ErrTransactionAbortable
@@ -110,7 +110,7 @@ func (m *machine) endTransaction(c *call, t *transaction, req *kmsg.EndTxnReques
 	case t.ending():
 		m.park(t, c)
 		return
-	case t.phase == ongoing || bumps && !req.Commit: // an abort of nothing still fences writes that are on their way
+	case t.phase == ongoing || bumps && !req.Commit: // An abort of nothing still fences writes that are on their way.
 		m.decide(t, req.Commit, bumps, c.From.spareID)
 	default:
 		code = protocol.ErrInvalidTxnState
@@ -127,7 +127,7 @@ func (m *machine) decide(t *transaction, commit, bump bool, spareID int64) {
 	next := t.state
 	next.phase = prepareAbort
 	next.bumped = bump
-	next.former = nobody()
+	next.former = noProducer()
 	if commit {
 		next.phase = prepareCommit
 	}
@@ -145,12 +145,12 @@ func (m *machine) decide(t *transaction, commit, bump bool, spareID int64) {
 }
 
 // abort ends an ongoing transaction without its producer. The new epoch keeps out that producer's writes,
-// and is open to heir, if that is anybody.
-func (m *machine) abort(t *transaction, heir producer) {
+// and is open to former, if that is anybody.
+func (m *machine) abort(t *transaction, former producer) {
 	next := t.state
 	next.phase = prepareAbort
 	next.bumped = true
-	next.former = heir
+	next.former = former
 	next.producer.epoch++
 	m.write(t.id, next)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// lacksRoomFor reports whether a request would make a group that max.groups.per.partition has no room for.
-func (m *machine) lacksRoomFor(request kmsg.Request) bool {
+// exceedsMaxGroups reports whether a request would make a group that max.groups.per.partition has no room for.
+func (m *machine) exceedsMaxGroups(request kmsg.Request) bool {
 	if len(m.groups) < m.settings.maxGroups {
 		return false
 	}
