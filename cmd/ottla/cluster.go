@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -38,17 +39,17 @@ func describeClusterCommand() *cobra.Command {
 		for _, n := range cluster.Nodes {
 			item.Nodes = append(item.Nodes, node{n.ID, n.Addr(), n.Rack})
 		}
-		return s.print(item, len(item.Nodes), err, func(w io.Writer) error { return writeDetails(w, reflect.ValueOf(item)) })
+		return s.print(item, len(item.Nodes), err, func(w io.Writer) error { return output.WriteDetails(w, reflect.ValueOf(item)) })
 	})
 }
 
 func logDirsCommand() *cobra.Command {
 	type row struct {
-		Node       int32     `json:"node"`
-		Path       string    `json:"path"`
-		Partitions int       `json:"partitions"`
-		Size       byteCount `json:"size"`
-		Free       byteCount `json:"free"`
+		Node       int32            `json:"node"`
+		Path       string           `json:"path"`
+		Partitions int              `json:"partitions"`
+		Size       output.ByteCount `json:"size"`
+		Free       output.ByteCount `json:"free"`
 	}
 	cmd := &cobra.Command{Use: "dirs", Short: "Show how much each node's log directories hold", Example: "  ottla cluster dirs --topic orders", Args: takes(0, 0)}
 	topics := cmd.Flags().StringSlice("topic", nil, "count only these `topics`")
@@ -59,10 +60,10 @@ func logDirsCommand() *cobra.Command {
 		dirs, err := s.admin.DescribeLogDirs(s.ctx)
 		var rows []row
 		for _, dir := range dirs {
-			r := row{Node: dir.Node, Path: dir.Path, Free: byteCount(dir.UsableBytes)}
+			r := row{Node: dir.Node, Path: dir.Path, Free: output.ByteCount(dir.UsableBytes)}
 			for tp, size := range dir.Sizes {
 				if len(*topics) == 0 || slices.Contains(*topics, tp.Topic) {
-					r.Partitions, r.Size = r.Partitions+1, r.Size+byteCount(size)
+					r.Partitions, r.Size = r.Partitions+1, r.Size+output.ByteCount(size)
 				}
 			}
 			rows = append(rows, r)
@@ -145,7 +146,7 @@ func reassignCommand() *cobra.Command {
 // awaitMoves has no time limit, as copying may take hours. The timeout applies to each look.
 func awaitMoves(s *session, topic string, wanted map[metadata.TopicPartition][]int32) error {
 	var left atomic.Int64
-	defer showProgress(s.cmd.ErrOrStderr(), true, func(elapsed time.Duration) string {
+	defer output.ShowProgress(s.cmd.ErrOrStderr(), true, func(elapsed time.Duration) string {
 		return fmt.Sprintf("%d of %d partitions still moving after %v", left.Load(), len(wanted), elapsed.Round(time.Second))
 	})()
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
@@ -203,7 +204,7 @@ func reassignmentsCommand() *cobra.Command {
 		moves, err := s.admin.ListReassignments(s.ctx)
 		var rows []row
 		for _, m := range moves {
-			rows = append(rows, row{m.Topic, m.Partition, list(m.Replicas), list(m.Adding), list(m.Removing)})
+			rows = append(rows, row{m.Topic, m.Partition, output.List(m.Replicas), output.List(m.Adding), output.List(m.Removing)})
 		}
 		return show(s, rows, err)
 	})

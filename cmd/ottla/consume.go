@@ -16,6 +16,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/metadata"
@@ -39,7 +40,7 @@ type reading struct {
 	ends map[metadata.TopicPartition]int64
 	// passedOver is set once a record beyond its end has been taken, and not printed.
 	passedOver bool
-	read       tally
+	read       output.Counter
 }
 
 func (r *reading) addTo(cmd *cobra.Command) {
@@ -54,7 +55,7 @@ func (r *reading) addTo(cmd *cobra.Command) {
 
 func consumeCommand() *cobra.Command {
 	var r reading
-	var format outputFormat
+	var lineFormat outputFormat
 	cmd := &cobra.Command{
 		Use:   "consume TOPIC",
 		Short: "Print a topic's records, one a line",
@@ -69,17 +70,17 @@ the group left off, and commits what it has printed.
   ottla consume orders --from 15m --template '{{.Time}}\t{{.Key}}\t{{.Header "trace"}}'`,
 		Args: takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			write, err := format.printer(cmd)
+			write, err := lineFormat.printer(cmd)
 			if err != nil {
 				return err
 			}
 			// On a terminal or through a pipe, the records themselves show progress.
-			defer showProgress(cmd.ErrOrStderr(), isRegularFile(cmd.OutOrStdout()), r.read.describe)()
+			defer output.ShowProgress(cmd.ErrOrStderr(), output.IsRegularFile(cmd.OutOrStdout()), r.read.Describe)()
 			return r.run(cmd, args[0], write)
 		},
 	}
 	r.addTo(cmd)
-	format.addTo(cmd)
+	lineFormat.addTo(cmd)
 	cmd.Flags().BoolVar(&r.toEnd, "to-end", false, "stop at what is now the topic's end")
 	return cmd
 }
@@ -211,7 +212,7 @@ func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Wri
 	polling, cancel := r.untilEnd(ctx, c)
 	defer cancel()
 	out := bufio.NewWriterSize(stdout, 64<<10)
-	for r.count == 0 || r.read.records.Load() < r.count {
+	for r.count == 0 || r.read.Records.Load() < r.count {
 		batch, err := c.Poll(polling)
 		if err != nil {
 			if ctx.Err() == nil && polling.Err() != nil {
@@ -242,8 +243,8 @@ func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Wri
 // printBatch returns, for a group that reads to the end, the offsets after what it printed.
 func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]ottla.Offset, err error) {
 	var count, size int
-	defer func() { r.read.add(count, size) }()
-	before := r.read.records.Load()
+	defer func() { r.read.Add(count, size) }()
+	before := r.read.Records.Load()
 	printed = map[metadata.TopicPartition]ottla.Offset{}
 	var m consumer.Message
 	for m = range batch.All() {

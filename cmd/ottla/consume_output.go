@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/consumer"
 )
 
@@ -42,11 +44,11 @@ func (f *outputFormat) addTo(cmd *cobra.Command) {
 type printer func(out *bufio.Writer, m *consumer.Message) error
 
 func (f *outputFormat) printer(cmd *cobra.Command) (printer, error) {
-	escape := isTerminal(cmd.OutOrStdout())
+	escape := output.IsTerminal(cmd.OutOrStdout())
 	switch {
 	case f.json:
 		return func(out *bufio.Writer, m *consumer.Message) error {
-			return writeJSON(out, newJSONRecord(m.Record, &m.Partition, m.Offset))
+			return output.WriteJSON(out, format.NewJSONRecord(m.Record, &m.Partition, m.Offset))
 		}, nil
 	case cmd.Flags().Changed("template"):
 		return f.templatePrinter(escape)
@@ -56,7 +58,7 @@ func (f *outputFormat) printer(cmd *cobra.Command) (printer, error) {
 		if data == nil {
 			data = append(out.AvailableBuffer(), f.null...)
 		} else if escape {
-			data = appendPrintable(out.AvailableBuffer(), data)
+			data = output.AppendPrintable(out.AvailableBuffer(), data)
 		}
 		_, _ = out.Write(data)
 	}
@@ -86,7 +88,7 @@ func (h templateHeader) String() string { return h.Key + "=" + h.Value }
 
 type templateTime struct{ time.Time }
 
-func (t templateTime) String() string { return timeText(t.Time) }
+func (t templateTime) String() string { return output.TimeText(t.Time) }
 
 // Header returns the value of the last header with a name.
 func (r templateRecord) Header(name string) (value string) {
@@ -128,7 +130,7 @@ func (f *outputFormat) templatePrinter(escape bool) (printer, error) {
 			return fmt.Errorf("at offset %d of %s: %w", m.Offset, m.TopicPartition(), err)
 		}
 		if escape {
-			_, _ = out.Write(appendPrintableLines(out.AvailableBuffer(), text.Bytes()))
+			_, _ = out.Write(output.AppendPrintableLines(out.AvailableBuffer(), text.Bytes()))
 		} else {
 			_, _ = out.Write(text.Bytes())
 		}

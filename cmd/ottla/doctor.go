@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/cmd/ottla/internal/doctor"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
 func doctorCommand() *cobra.Command {
@@ -39,7 +40,7 @@ advertises. It says which step fails and how to mend it, and changes nothing.`,
 				return err
 			}
 			if asJSON {
-				err = writeJSON(cmd.OutOrStdout(), visits)
+				err = output.WriteJSON(cmd.OutOrStdout(), visits)
 			} else {
 				err = printVisits(cmd.OutOrStdout(), visits)
 			}
@@ -56,7 +57,7 @@ func printVisits(out io.Writer, visits []*doctor.Visit) error {
 	var text []byte
 	// Names, certificates and refusals are the broker's words.
 	line := func(format string, args ...any) {
-		text = append(appendPrintable(text, fmt.Appendf(nil, format, args...)), '\n')
+		text = append(output.AppendPrintable(text, fmt.Appendf(nil, format, args...)), '\n')
 	}
 	for i, v := range visits {
 		if i > 0 {

@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -53,21 +55,21 @@ It exits with status 0 only if every file is whole and sound.`,
 }
 
 type dumpedBatch struct {
-	File        string       `json:"file"`
-	Position    int64        `json:"position"`
-	Size        int          `json:"size"`
-	FirstOffset int64        `json:"first_offset"`
-	LastOffset  int64        `json:"last_offset"`
-	Count       int32        `json:"count"`
-	MaxTime     string       `json:"max_time"`
-	Codec       string       `json:"codec"`
-	LeaderEpoch int32        `json:"leader_epoch"`
-	Producer    int64        `json:"producer"`
-	Epoch       int16        `json:"producer_epoch"`
-	Sequence    int32        `json:"sequence"`
-	Kind        string       `json:"kind"`
-	Error       string       `json:"error,omitempty"`
-	Records     []jsonRecord `json:"records,omitempty"`
+	File        string              `json:"file"`
+	Position    int64               `json:"position"`
+	Size        int                 `json:"size"`
+	FirstOffset int64               `json:"first_offset"`
+	LastOffset  int64               `json:"last_offset"`
+	Count       int32               `json:"count"`
+	MaxTime     string              `json:"max_time"`
+	Codec       string              `json:"codec"`
+	LeaderEpoch int32               `json:"leader_epoch"`
+	Producer    int64               `json:"producer"`
+	Epoch       int16               `json:"producer_epoch"`
+	Sequence    int32               `json:"sequence"`
+	Kind        string              `json:"kind"`
+	Error       string              `json:"error,omitempty"`
+	Records     []format.JSONRecord `json:"records,omitempty"`
 }
 
 const dumpColumns = "%-10v %-8v %-21v %-6v %-24v %-6v %-12v %-10v %-9v %v\n"
@@ -82,7 +84,7 @@ func (d *dumper) dumpFile(ctx context.Context, name string) error {
 	}
 	defer file.Close()
 	if !d.json {
-		fmt.Fprintln(d.out, printable(name))
+		fmt.Fprintln(d.out, output.Printable(name))
 		fmt.Fprintf(d.out, dumpColumns, "POSITION", "SIZE", "OFFSETS", "COUNT", "MAX-TIME", "CODEC", "LEADER-EPOCH", "PRODUCER", "SEQUENCE", "KIND")
 	}
 	return d.dump(ctx, name, file)
@@ -141,7 +143,7 @@ func readBatch(in *bufio.Reader, batch *bytes.Buffer) error {
 func (d *dumper) inspect(batch wire.Batch) (dumpedBatch, error) {
 	h := batch.Header()
 	row := dumpedBatch{
-		Size: len(batch), FirstOffset: h.BaseOffset, LastOffset: h.LastOffset(), Count: h.Count, MaxTime: timeText(timeAt(h.MaxTime)),
+		Size: len(batch), FirstOffset: h.BaseOffset, LastOffset: h.LastOffset(), Count: h.Count, MaxTime: output.TimeText(timeAt(h.MaxTime)),
 		Codec: h.Attributes.Codec().String(), LeaderEpoch: h.LeaderEpoch, Producer: h.ProducerID, Epoch: h.ProducerEpoch, Sequence: h.BaseSequence, Kind: "data",
 	}
 	if h.Attributes.Has(wire.Control) {
@@ -164,7 +166,7 @@ func (d *dumper) inspect(batch wire.Batch) (dumpedBatch, error) {
 			row.Kind = [...]string{wire.AbortMarker: "abort", wire.CommitMarker: "commit"}[marker]
 		} else if d.records {
 			record := ottla.Record{Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: timeAt(h.RecordTime(&r))}
-			row.Records = append(row.Records, newJSONRecord(record, nil, h.BaseOffset+int64(r.OffsetDelta)))
+			row.Records = append(row.Records, format.NewJSONRecord(record, nil, h.BaseOffset+int64(r.OffsetDelta)))
 		}
 	}
 	if err == nil && count != h.Count {
@@ -182,7 +184,7 @@ func timeAt(millis int64) time.Time {
 
 func (d *dumper) print(b dumpedBatch) error {
 	if d.json {
-		return writeJSON(d.out, b)
+		return output.WriteJSON(d.out, b)
 	}
 	var producer, sequence any = "-", "-"
 	if b.Producer >= 0 {
@@ -198,7 +200,7 @@ func (d *dumper) print(b dumpedBatch) error {
 	_, err := fmt.Fprintf(d.out, dumpColumns, b.Position, b.Size, offsets, b.Count, b.MaxTime, b.Codec, b.LeaderEpoch, producer, sequence, b.Kind)
 	for i := 0; i < len(b.Records) && err == nil; i++ {
 		_, _ = d.out.WriteString("  ") // the writer keeps its first error
-		err = writeJSON(d.out, b.Records[i])
+		err = output.WriteJSON(d.out, b.Records[i])
 	}
 	return err
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -60,4 +62,23 @@ func listFlags(title string, cmd *cobra.Command, except *pflag.FlagSet) string {
 		text += fmt.Sprintf("\t%s %s %q\n", name, f.Value.Type(), f.DefValue)
 	})
 	return text
+}
+
+func TestEveryCommandHasExamplesWhoseFlagsExist(t *testing.T) {
+	invocation := regexp.MustCompile(`ottla ([^|<&\n']*)`)
+	for pending := []*cobra.Command{rootCommand()}; len(pending) > 0; pending = pending[1:] {
+		cmd := pending[0]
+		if pending = append(pending, cmd.Commands()...); cmd.Example == "" {
+			t.Errorf("%s has no example", cmd.CommandPath())
+		}
+		for _, match := range invocation.FindAllStringSubmatch(strings.ReplaceAll(cmd.Example, "'", "x '"), -1) {
+			found, args, err := rootCommand().Find(strings.Fields(match[1]))
+			if err == nil {
+				err = errors.Join(found.ParseFlags(args), found.ValidateArgs(found.Flags().Args()), found.ValidateRequiredFlags(), found.ValidateFlagGroups())
+			}
+			if err != nil {
+				t.Errorf("ottla %s: %v", match[1], err)
+			}
+		}
+	}
 }

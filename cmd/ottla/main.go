@@ -17,9 +17,9 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
 func main() {
@@ -78,33 +78,6 @@ func addBuiltIns(root *cobra.Command) {
 	}
 }
 
-// mayBeEmpty is the annotation of a flag for which the empty text is a value like any other.
-const mayBeEmpty = "may be empty"
-
-func allowEmpty(cmd *cobra.Command, flag string) {
-	cobra.CheckErr(cmd.Flags().SetAnnotation(flag, mayBeEmpty, []string{"yes"}))
-}
-
-// refuseEmptyFlags keeps an unset shell variable from passing for a flag left
-// out, which may mean every topic, any host, no TLS or no data directory.
-func refuseEmptyFlags(cmd *cobra.Command) (err error) {
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		value := f.Value.String()
-		if values, ok := f.Value.(pflag.SliceValue); ok {
-			value = strings.Join(values.GetSlice(), "")
-		}
-		if value == "" && f.Annotations[mayBeEmpty] == nil {
-			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
-		}
-	})
-	return err
-}
-
-// forgetFalseFlags keeps --cancel=false or --cluster=false from counting as that choice among several.
-func forgetFalseFlags(cmd *cobra.Command) {
-	cmd.Flags().Visit(func(f *pflag.Flag) { f.Changed = f.Value.Type() != "bool" || f.Value.String() != "false" })
-}
-
 // version is the module's, which Go derives from the tag or the commit that it was built at.
 func version() string {
 	module := "(unknown)"
@@ -116,7 +89,7 @@ func version() string {
 
 // printError escapes the message, which may quote a file or a broker.
 func printError(w io.Writer, err error) {
-	text := appendPrintableLines([]byte("ottla: "), []byte(strings.TrimPrefix(inFull(err), "ottla: ")+"\n"))
+	text := output.AppendPrintableLines([]byte("ottla: "), []byte(strings.TrimPrefix(inFull(err), "ottla: ")+"\n"))
 	_, _ = w.Write(text) // there is nowhere left to report to
 }
 
@@ -131,7 +104,7 @@ func inFull(err error) string {
 			if len(e.Failed) > 1 {
 				lines := fmt.Sprintf("%s: %d failed", e.Op, len(e.Failed))
 				for _, name := range slices.Sorted(maps.Keys(e.Failed)) {
-					lines += "\n  " + printable(fmt.Sprintf("%.300s: %v", name, e.Failed[name]))
+					lines += "\n  " + output.Printable(fmt.Sprintf("%.300s: %v", name, e.Failed[name]))
 				}
 				text = strings.Replace(text, e.Error(), lines, 1)
 			}
@@ -142,4 +115,35 @@ func inFull(err error) string {
 
 func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+}
+
+// family makes a command of several. By itself it does what its first one does.
+func family(use, short string, members ...func() *cobra.Command) *cobra.Command {
+	parent := members[0]()
+	parent.Use = use
+	parent.Short = short
+	parent.Long = ""
+	parent.Example = ""
+	parent.SuggestionsMinimumDistance, parent.ValidArgsFunction = 2, cobra.NoFileCompletions
+	parent.Args = noSuchMember
+	for _, member := range members {
+		sub := member()
+		first, _, _ := strings.Cut(sub.Example, "\n")
+		parent.Example += first + "\n"
+		parent.AddCommand(sub)
+	}
+	parent.Example = strings.TrimSuffix(parent.Example, "\n")
+	return parent
+}
+
+// noSuchMember refuses any argument of a command that has commands of its own.
+func noSuchMember(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return fmt.Errorf("'%s' has no command %q: use one of %s", cmd.CommandPath(), args[0], strings.Join(names, ", "))
 }

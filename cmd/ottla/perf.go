@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/producer"
 )
@@ -34,12 +35,12 @@ func perfCommand() *cobra.Command {
 }
 
 type perfResult struct {
-	Records       int64     `json:"records"`
-	Bytes         byteCount `json:"bytes"`
-	Seconds       float64   `json:"seconds"`
-	RecordsPerSec int64     `json:"records_per_second"`
-	BytesPerSec   byteCount `json:"bytes_per_second"`
-	Latency       []latency `json:"latency,omitempty"`
+	Records       int64            `json:"records"`
+	Bytes         output.ByteCount `json:"bytes"`
+	Seconds       float64          `json:"seconds"`
+	RecordsPerSec int64            `json:"records_per_second"`
+	BytesPerSec   output.ByteCount `json:"bytes_per_second"`
+	Latency       []latency        `json:"latency,omitempty"`
 }
 
 type latency struct {
@@ -47,10 +48,10 @@ type latency struct {
 	Millis     float64 `json:"latency_ms"`
 }
 
-func printPerf(cmd *cobra.Command, asJSON bool, done *tally, took time.Duration, latencies []time.Duration) error {
+func printPerf(cmd *cobra.Command, asJSON bool, done *output.Counter, took time.Duration, latencies []time.Duration) error {
 	seconds := max(took, time.Microsecond).Seconds()
-	r := perfResult{Records: done.records.Load(), Bytes: byteCount(done.bytes.Load()), Seconds: math.Round(seconds*1e3) / 1e3}
-	r.RecordsPerSec, r.BytesPerSec = int64(float64(r.Records)/seconds), byteCount(float64(r.Bytes)/seconds)
+	r := perfResult{Records: done.Records.Load(), Bytes: output.ByteCount(done.Bytes.Load()), Seconds: math.Round(seconds*1e3) / 1e3}
+	r.RecordsPerSec, r.BytesPerSec = int64(float64(r.Records)/seconds), output.ByteCount(float64(r.Bytes)/seconds)
 	slices.Sort(latencies)
 	if len(latencies) > 0 {
 		for _, percentile := range []float64{50, 99, 99.9, 100} {
@@ -59,16 +60,16 @@ func printPerf(cmd *cobra.Command, asJSON bool, done *tally, took time.Duration,
 		}
 	}
 	if asJSON {
-		return writeJSON(cmd.OutOrStdout(), r)
+		return output.WriteJSON(cmd.OutOrStdout(), r)
 	}
-	return writeDetails(cmd.OutOrStdout(), reflect.ValueOf(r))
+	return output.WriteDetails(cmd.OutOrStdout(), reflect.ValueOf(r))
 }
 
 // load is one run of "perf produce".
 type load struct {
 	count, rate int64
 	size        int
-	sent        tally
+	sent        output.Counter
 
 	mu        sync.Mutex // guards the fields below
 	latencies []time.Duration
@@ -100,13 +101,13 @@ Latency runs from when a record is due to when it is acknowledged. Without
 			return err
 		}
 		return f.withProducer(cmd, func(p *producer.Producer) error {
-			stop := showProgress(cmd.ErrOrStderr(), true, l.sent.describe)
+			stop := output.ShowProgress(cmd.ErrOrStderr(), true, l.sent.Describe)
 			took, err := l.run(cmd.Context(), p, args[0])
 			stop()
 			if err != nil {
-				return fmt.Errorf("%d of %d records were not delivered: %w", l.count-l.sent.records.Load(), l.count, err)
+				return fmt.Errorf("%d of %d records were not delivered: %w", l.count-l.sent.Records.Load(), l.count, err)
 			}
-			if sent := l.sent.records.Load(); sent < l.count {
+			if sent := l.sent.Records.Load(); sent < l.count {
 				err = fmt.Errorf("interrupted after %d of %d records", sent, l.count)
 			}
 			return errors.Join(err, printPerf(cmd, *asJSON, &l.sent, took, l.latencies))
@@ -174,7 +175,7 @@ func (l *load) timed(from time.Time, then func(producer.Receipt, error)) func(pr
 
 func (l *load) settle(err error) {
 	if err == nil {
-		l.sent.add(1, l.size)
+		l.sent.Add(1, l.size)
 		return
 	}
 	l.mu.Lock()
@@ -192,13 +193,13 @@ func perfConsumeCommand() *cobra.Command {
 	r.addTo(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, for programs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		began, stop := time.Now(), showProgress(cmd.ErrOrStderr(), true, r.read.describe)
+		began, stop := time.Now(), output.ShowProgress(cmd.ErrOrStderr(), true, r.read.Describe)
 		err := r.run(cmd, args[0], func(*bufio.Writer, *consumer.Message) error { return nil })
 		stop()
 		if err != nil {
 			return err
 		}
-		if r.read.records.Load() == 0 {
+		if r.read.Records.Load() == 0 {
 			return errors.New("there was nothing to read; fill the topic with 'ottla perf produce'")
 		}
 		return printPerf(cmd, *asJSON, &r.read, time.Since(began), nil)

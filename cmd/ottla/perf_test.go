@@ -27,8 +27,8 @@ func TestAnInterruptedMeasurementDeliversWhatItHasQueued(t *testing.T) {
 		defer interrupt()
 		time.AfterFunc(950*time.Millisecond, interrupt)
 		l := load{count: 1000, rate: 10, size: 1}
-		if _, err := l.run(ctx, p, "scratch"); err != nil || l.sent.records.Load() != 10 || len(l.latencies) != 10 {
-			t.Fatalf("got %d records, %d latencies and %v, want 10 of each", l.sent.records.Load(), len(l.latencies), err)
+		if _, err := l.run(ctx, p, "scratch"); err != nil || l.sent.Records.Load() != 10 || len(l.latencies) != 10 {
+			t.Fatalf("got %d records, %d latencies and %v, want 10 of each", l.sent.Records.Load(), len(l.latencies), err)
 		}
 	})
 }

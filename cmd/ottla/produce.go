@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
@@ -94,7 +96,7 @@ func closeGracefully(ctx context.Context, p *producer.Producer) error {
 
 func produceCommand() *cobra.Command {
 	var f producerFlags
-	var format inputFormat
+	var lineFormat inputFormat
 	cmd := &cobra.Command{
 		Use:   "produce TOPIC [FILE...]",
 		Short: "Send each line of standard input, or of files, as a record",
@@ -107,27 +109,27 @@ It exits with status 0 only if the cluster acknowledged every record.`,
   ottla consume orders --json --to-end | ottla produce copy --json`,
 		Args: takes(1, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			run := production{cmd: cmd, format: &format, files: args[1:]}
+			run := production{cmd: cmd, lineFormat: &lineFormat, files: args[1:]}
 			if len(run.files) == 0 {
 				run.files = []string{stdinName}
 			}
-			if err := cmp.Or(format.check(cmd, args[0]), checkFiles(run.files)); err != nil {
+			if err := cmp.Or(lineFormat.check(cmd, args[0]), checkFiles(run.files)); err != nil {
 				return err
 			}
 			return f.withProducer(cmd, run.send)
 		},
 	}
-	format.addTo(cmd)
+	lineFormat.addTo(cmd)
 	f.addTo(cmd)
 	return cmd
 }
 
 // production is one run of "produce".
 type production struct {
-	cmd    *cobra.Command
-	format *inputFormat
-	files  []string
-	sent   tally
+	cmd        *cobra.Command
+	lineFormat *inputFormat
+	files      []string
+	sent       output.Counter
 	// giveUp is called for a failure that later lines would share, so that an
 	// endless input does not vanish in silence.
 	giveUp func()
@@ -146,8 +148,8 @@ func (p *production) send(to *producer.Producer) error {
 	reading, stopReading := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopReading(nil)
 	defer context.AfterFunc(ctx, func() { stopReading(errInterrupted) })()
-	typing := p.files[0] == stdinName && isTerminal(p.cmd.InOrStdin())
-	defer showProgress(p.cmd.ErrOrStderr(), !typing, p.sent.describe)()
+	typing := p.files[0] == stdinName && output.IsTerminal(p.cmd.InOrStdin())
+	defer output.ShowProgress(p.cmd.ErrOrStderr(), !typing, p.sent.Describe)()
 
 	p.giveUp = func() { stopReading(errGaveUp) }
 	// Nothing can interrupt a read of standard input, so it has a goroutine
@@ -180,7 +182,7 @@ func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, fil
 		defer opened.Close()
 		input = opened
 	}
-	next := p.format.split(input)
+	next := p.lineFormat.split(input)
 	for at := (place{file, 1}); ctx.Err() == nil; at.line++ {
 		line, err := next()
 		switch {
@@ -188,7 +190,7 @@ func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, fil
 			return err
 		case err == nil:
 			err = p.enqueue(ctx, to, line, at)
-		case !errors.As(err, new(lineTooLongError)):
+		case !errors.As(err, new(format.LineTooLongError)):
 			return fmt.Errorf("reading %s: %w", p.describe(at), err)
 		}
 		if err != nil {
@@ -199,13 +201,13 @@ func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, fil
 }
 
 func (p *production) enqueue(ctx context.Context, to *producer.Producer, line []byte, at place) error {
-	if p.format.skips(line) {
+	if p.lineFormat.skips(line) {
 		return nil
 	}
-	if at.line == 1 && !p.format.whole && bytes.IndexByte(line, '\r') >= 0 && utf8.Valid(line) {
+	if at.line == 1 && !p.lineFormat.whole && bytes.IndexByte(line, '\r') >= 0 && utf8.Valid(line) {
 		printError(p.cmd.ErrOrStderr(), fmt.Errorf(`warning: %s has a CR in it, and is sent as one record; if CRs end your lines, pass them through tr '\r' '\n'`, p.describe(at)))
 	}
-	record, partition, err := p.format.parse(line)
+	record, partition, err := p.lineFormat.parse(line)
 	if err != nil {
 		return err
 	}
@@ -221,7 +223,7 @@ func (p *production) describe(at place) string {
 	switch name := p.files[at.file]; {
 	case name == stdinName:
 		return fmt.Sprintf("line %d", at.line)
-	case p.format.whole:
+	case p.lineFormat.whole:
 		return name
 	default:
 		return fmt.Sprintf("line %d of %s", at.line, name)
@@ -235,14 +237,14 @@ func (p *production) record(at place, size int, err error) {
 	defer p.mu.Unlock()
 	p.total++
 	if err == nil {
-		p.sent.add(1, size)
+		p.sent.Add(1, size)
 		return
 	}
 	p.failed++
 	if p.failed == 1 || cmp.Or(at.file-p.firstFailed.file, at.line-p.firstFailed.line) < 0 {
 		p.firstFailed, p.firstFailure = at, err
 	}
-	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(lineTooLongError)) && !errors.As(err, new(badLineError)) {
+	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(format.LineTooLongError)) && !errors.As(err, new(badLineError)) {
 		p.giveUp()
 	} else if p.failed <= warnings { // the input may never end
 		printError(p.cmd.ErrOrStderr(), fmt.Errorf("%s is left out: %w", p.describe(at), err))

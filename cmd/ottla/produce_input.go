@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
 )
 
 const (
@@ -112,7 +113,7 @@ func (f *inputFormat) parse(line []byte) (ottla.Record, int32, error) {
 }
 
 func (f *inputFormat) parseJSON(line []byte) (ottla.Record, int32, error) {
-	r, named, err := parseJSONRecord(line)
+	r, named, err := format.ParseJSONRecord(line)
 	r.Topic, r.Headers = f.template.Topic, slices.Concat(r.Headers, f.template.Headers)
 	switch {
 	case err != nil:
@@ -129,9 +130,9 @@ func (f *inputFormat) parseJSON(line []byte) (ottla.Record, int32, error) {
 func (f *inputFormat) split(input io.Reader) func() ([]byte, error) {
 	switch {
 	case f.json:
-		return newLineReader(input, maxJSONLineSize).next
+		return format.NewLineReader(input, maxJSONLineSize).Next
 	case !f.whole:
-		return newLineReader(input, maxRecordSize).next
+		return format.NewLineReader(input, maxRecordSize).Next
 	}
 	read := false
 	return func() ([]byte, error) {
@@ -141,7 +142,7 @@ func (f *inputFormat) split(input io.Reader) func() ([]byte, error) {
 		read = true
 		all, err := io.ReadAll(io.LimitReader(input, maxRecordSize+1))
 		if len(all) > maxRecordSize {
-			err = lineTooLongError{maxRecordSize}
+			err = format.LineTooLongError{Limit: maxRecordSize}
 		}
 		return all, err
 	}

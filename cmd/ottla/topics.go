@@ -3,11 +3,11 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
@@ -75,7 +75,7 @@ func describeTopicsCommand() *cobra.Command {
 				if !ok {
 					held = admin.Range{Start: -1, End: -1}
 				}
-				item.Partitions = append(item.Partitions, partition{p.Partition, p.Leader, list(p.Replicas), list(p.InSync), held.Start, held.End})
+				item.Partitions = append(item.Partitions, partition{p.Partition, p.Leader, output.List(p.Replicas), output.List(p.InSync), held.Start, held.End})
 			}
 			items = append(items, item)
 		}
@@ -112,24 +112,6 @@ func offsetsCommand() *cobra.Command {
 	})
 }
 
-func positionFlag(cmd *cobra.Command, p *position, name, usage string) {
-	cmd.Flags().Var(p, name, usage)
-	offerWords(cmd, name, "start", "end")
-}
-
-func partitionsFlag(cmd *cobra.Command) *[]int32 {
-	numbers := new([]int32)
-	cmd.Flags().Int32SliceVar(numbers, "partition", nil, "only the partitions with these `numbers`")
-	cmd.Flags().Lookup("partition").DefValue = ""
-	return numbers
-}
-
-func require(cmd *cobra.Command, flags ...string) {
-	for _, flag := range flags {
-		cobra.CheckErr(cmd.MarkFlagRequired(flag))
-	}
-}
-
 func createTopicsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create TOPIC...", Short: "Create topics", Args: takes(1, -1),
@@ -154,14 +136,6 @@ func createTopicsCommand() *cobra.Command {
 		}
 		return changed(s, "created", names, err)
 	})
-}
-
-// atLeastOne checks a flag whose zero stands for "not given".
-func atLeastOne[T int | int64](cmd *cobra.Command, flag string, value T) error {
-	if cmd.Flags().Changed(flag) && value < 1 {
-		return fmt.Errorf("--%s is %d; give 1 or more", flag, value)
-	}
-	return nil
 }
 
 func growTopicCommand() *cobra.Command {
@@ -215,10 +189,6 @@ func truncateTopicCommand() *cobra.Command {
 		}
 		return changed(s, "truncated", partitions, s.admin.DeleteRecords(s.ctx, offsets))
 	})
-}
-
-func dryRunFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("dry-run", false, "show what would change, and change nothing")
 }
 
 func deleteTopicsCommand() *cobra.Command {

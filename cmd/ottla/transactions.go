@@ -2,6 +2,8 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
 func transactionsCommand() *cobra.Command {
@@ -43,7 +45,7 @@ func describeTransactionsCommand() *cobra.Command {
 		transactions, err := s.admin.DescribeTransactions(s.ctx, ids...)
 		var items []details
 		for _, t := range transactions {
-			item := details{t.ID, t.State, t.ProducerID, t.ProducerEpoch, t.Coordinator, timeText(t.Started), t.Timeout.Milliseconds(), []string{}}
+			item := details{t.ID, t.State, t.ProducerID, t.ProducerEpoch, t.Coordinator, output.TimeText(t.Started), t.Timeout.Milliseconds(), []string{}}
 			for _, tp := range t.Partitions {
 				item.Partitions = append(item.Partitions, tp.String())
 			}
@@ -77,7 +79,7 @@ func producersCommand() *cobra.Command {
 		var rows []row
 		for _, tp := range partitions {
 			for _, p := range producers[tp] {
-				rows = append(rows, row{tp.Topic, tp.Partition, p.ID, p.Epoch, p.LastSequence, timeText(p.LastTime), p.TransactionStart})
+				rows = append(rows, row{tp.Topic, tp.Partition, p.ID, p.Epoch, p.LastSequence, output.TimeText(p.LastTime), p.TransactionStart})
 			}
 		}
 		return show(s, rows, err)

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
 func usersCommand() *cobra.Command {
@@ -78,9 +80,9 @@ func changeEach(s *session, verb string, credentials []admin.Credential, change 
 }
 
 func readNewPassword(cmd *cobra.Command) (string, error) {
-	if !isTerminal(cmd.InOrStdin()) {
+	if !output.IsTerminal(cmd.InOrStdin()) {
 		return whileWaiting(cmd.Context(), func() (string, error) {
-			line, err := newLineReader(cmd.InOrStdin(), maxPasswordSize).next()
+			line, err := format.NewLineReader(cmd.InOrStdin(), maxPasswordSize).Next()
 			if err == io.EOF {
 				err = errors.New("standard input is empty")
 			}

@@ -58,6 +58,8 @@ var layers = map[string]layer{
 
 	"clientconfig":                {sdk, 8},
 	"cmd/ottla/internal/overview": {sdk, 7},
+	"cmd/ottla/internal/output":   {below, 0},
+	"cmd/ottla/internal/format":   {sdk, 6},
 	"cmd/ottla/internal/doctor":   {sdk, 8},
 
 	"broker/internal": {server, 4},

@@ -1,4 +1,4 @@
-package main
+package output
 
 import (
 	"fmt"
@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// showProgress keeps one line of a terminal up to date until stop is called. Short work shows nothing.
-func showProgress(w io.Writer, wanted bool, describe func(elapsed time.Duration) string) (stop func()) {
-	if !wanted || !isTerminal(w) {
+// ShowProgress keeps one line of a terminal up to date until stop is called. Short work shows nothing.
+func ShowProgress(w io.Writer, wanted bool, describe func(elapsed time.Duration) string) (stop func()) {
+	if !wanted || !IsTerminal(w) {
 		return func() {}
 	}
 	done := make(chan struct{})
@@ -41,15 +41,17 @@ func drawProgress(w io.Writer, done <-chan struct{}, describe func(time.Duration
 	}
 }
 
-// tally counts records for a progress line.
-type tally struct{ records, bytes atomic.Int64 }
+// Counter counts records for a progress line.
+type Counter struct{ Records, Bytes atomic.Int64 }
 
-func (t *tally) add(records, bytes int) {
-	t.records.Add(int64(records))
-	t.bytes.Add(int64(bytes))
+// Add counts more records, with the size of their keys and values.
+func (c *Counter) Add(records, bytes int) {
+	c.Records.Add(int64(records))
+	c.Bytes.Add(int64(bytes))
 }
 
-func (t *tally) describe(elapsed time.Duration) string {
-	records := t.records.Load()
-	return fmt.Sprintf("%d records, %v, %.0f records/s", records, byteCount(t.bytes.Load()), float64(records)/elapsed.Seconds())
+// Describe returns the line of progress.
+func (c *Counter) Describe(elapsed time.Duration) string {
+	records := c.Records.Load()
+	return fmt.Sprintf("%d records, %v, %.0f records/s", records, ByteCount(c.Bytes.Load()), float64(records)/elapsed.Seconds())
 }

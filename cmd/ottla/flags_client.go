@@ -18,6 +18,8 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/clientconfig"
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
 const (
@@ -104,7 +106,7 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 		return err
 	}
 	for _, warning := range f.loaded.Warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "ottla: warning: %s\n", appendPrintable(nil, []byte(warning)))
+		fmt.Fprintf(cmd.ErrOrStderr(), "ottla: warning: %s\n", output.AppendPrintable(nil, []byte(warning)))
 	}
 	client := &f.loaded.Client
 	client.AllowSASLPlaintext = client.AllowSASLPlaintext && !f.impliesPlaintext
@@ -169,7 +171,7 @@ func (f *clientFlags) addSecrets(settings map[string]string) error {
 		return fmt.Errorf("--sasl-password-file: %w", err)
 	}
 	defer file.Close()
-	password, err := newLineReader(file, maxPasswordSize).next()
+	password, err := format.NewLineReader(file, maxPasswordSize).Next()
 	if err == io.EOF {
 		err = errors.New("it is empty")
 	}

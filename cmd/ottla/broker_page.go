@@ -13,6 +13,7 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
 	"github.com/ottla/ottla/cmd/ottla/internal/web"
 )
 
@@ -67,7 +68,7 @@ func readPagePassword(file string) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(withoutBOM(f), maxPagePassword+1))
+	text, err := io.ReadAll(io.LimitReader(format.WithoutBOM(f), maxPagePassword+1))
 	password := strings.TrimSpace(string(text))
 	if err == nil && (password == "" || len(text) > maxPagePassword || strings.ContainsAny(password, "\n\x00")) {
 		err = fmt.Errorf("%s must hold the password alone, as one line of UTF-8 of at most %d bytes", file, maxPagePassword)

@@ -1,4 +1,4 @@
-package main
+package format
 
 import (
 	"bytes"
@@ -48,8 +48,8 @@ func (in *inputRecord) fromKcat() bool {
 
 const jsonLineExample = `{"key":"k","value":"v","headers":[{"key":"h","value":"x"}]}`
 
-// parseJSONRecord returns a record without a topic, and the partition that the line names, if any.
-func parseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) {
+// ParseJSONRecord returns a record without a topic, and the partition that the line names, if any.
+func ParseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) {
 	var in inputRecord
 	err = decodeStrictly(line, &in)
 	switch {
@@ -265,7 +265,7 @@ func parseJSONTime(raw json.RawMessage) (time.Time, error) {
 	case isNumber:
 		return time.UnixMilli(millis), nil
 	case json.Unmarshal(raw, &text) == nil:
-		if t, zoned, _ := parseTime(text); zoned {
+		if t, zoned, _ := ParseTime(text); zoned {
 			return t, nil
 		}
 	}

@@ -8,7 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/format"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -69,24 +72,11 @@ func parsePosition(text string, now time.Time) (position, error) {
 		return p, nil
 	}
 	var ok bool
-	p.time, _, ok = parseTime(text)
+	p.time, _, ok = format.ParseTime(text)
 	if !ok {
 		return p, errors.New(`give "start", "end", an offset, -COUNT, a time such as 2026-03-01T09:30:00Z, or an age such as 15m`)
 	}
 	return p, nil
-}
-
-// parseTime takes only the year first: 01/02/2026 has two meanings.
-func parseTime(text string) (t time.Time, zoned, ok bool) {
-	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
-	for _, zone := range []string{"Z07:00", "Z0700", "Z07", ""} {
-		for _, clock := range []string{"T15:04:05", "T15:04", ""} {
-			if t, err := time.ParseInLocation(time.DateOnly+clock+zone, text, time.Local); err == nil && (clock != "" || zone == "") {
-				return t, zone != "", true
-			}
-		}
-	}
-	return t, false, false
 }
 
 // resolve returns the position's offset in each partition, and what each holds.
@@ -122,4 +112,9 @@ func beyondEndError(short metadata.TopicPartition, offset int64, ranges map[meta
 		}
 	}
 	return fmt.Errorf("%s ends at offset %d, before %d; %s", short, ranges[short].End, offset, advice)
+}
+
+func positionFlag(cmd *cobra.Command, p *position, name, usage string) {
+	cmd.Flags().Var(p, name, usage)
+	offerWords(cmd, name, "start", "end")
 }

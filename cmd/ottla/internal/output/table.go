@@ -1,44 +1,16 @@
-package main
+package output
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"reflect"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode/utf8"
 )
 
 // A command describes its result once, as structs with JSON tags. For people, a
 // slice of them is a table with the tags as headings.
-
-// writeJSON writes one line. What a terminal would obey is escaped, which leaves its meaning as it is.
-func writeJSON(w io.Writer, value any) error {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	text, from := line.Bytes(), 0
-	var escaped []byte
-	for i := 0; i < len(text); i++ {
-		if text[i] < 0x7f { // the encoder has dealt with the other controls of ASCII
-			continue
-		}
-		if r, size := utf8.DecodeRune(text[i:]); steersTerminal(r) {
-			escaped, from = fmt.Appendf(append(escaped, text[from:i]...), `\u%04x`, r), i+size
-		}
-	}
-	if from > 0 {
-		text = append(escaped, text[from:]...)
-	}
-	_, err := w.Write(text)
-	return err
-}
 
 func newColumns(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
@@ -47,8 +19,8 @@ func heading(field reflect.StructField) string {
 	return strings.ToUpper(strings.ReplaceAll(name, "_", "-"))
 }
 
-// writeTable takes a slice of structs.
-func writeTable(w io.Writer, rows reflect.Value) error {
+// WriteTable takes a slice of structs.
+func WriteTable(w io.Writer, rows reflect.Value) error {
 	columns := newColumns(w)
 	var cells []string
 	for field := range rows.Type().Elem().Fields() {
@@ -65,8 +37,8 @@ func writeTable(w io.Writer, rows reflect.Value) error {
 	return columns.Flush()
 }
 
-// writeDetails takes a struct. Its plain fields come one a line, and then each slice of structs as a table.
-func writeDetails(w io.Writer, item reflect.Value) error {
+// WriteDetails takes a struct. Its plain fields come one a line, and then each slice of structs as a table.
+func WriteDetails(w io.Writer, item reflect.Value) error {
 	columns := newColumns(w)
 	var tables []reflect.Value
 	for field, value := range item.Fields() {
@@ -79,7 +51,7 @@ func writeDetails(w io.Writer, item reflect.Value) error {
 	err := columns.Flush()
 	for i := 0; i < len(tables) && err == nil; i++ {
 		fmt.Fprintln(w)
-		err = writeTable(w, tables[i])
+		err = WriteTable(w, tables[i])
 	}
 	return err
 }
@@ -97,7 +69,7 @@ func cell(value reflect.Value) string {
 	case value.Kind() == reflect.Bool:
 		text = map[bool]string{true: "yes", false: "no"}[value.Bool()]
 	case !value.CanInt() || value.Int() != -1:
-		text = strings.ReplaceAll(printable(fmt.Sprint(value.Interface())), "\t", `\t`)
+		text = strings.ReplaceAll(Printable(fmt.Sprint(value.Interface())), "\t", `\t`)
 	}
 	if text == "" {
 		return "-"
@@ -105,13 +77,10 @@ func cell(value reflect.Value) string {
 	return text
 }
 
-// list keeps an empty slice from becoming JSON's null.
-func list[T any](items []T) []T { return append([]T{}, items...) }
+// ByteCount is a number in JSON, and rounded for people.
+type ByteCount int64
 
-// byteCount is a number in JSON, and rounded for people.
-type byteCount int64
-
-func (n byteCount) String() string {
+func (n ByteCount) String() string {
 	if n < 1<<10 {
 		return fmt.Sprintf("%dB", int64(n))
 	}
@@ -124,8 +93,8 @@ func (n byteCount) String() string {
 
 const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 
-// timeText returns "" for the zero time.
-func timeText(t time.Time) string {
+// TimeText returns "" for the zero time.
+func TimeText(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}

@@ -1,10 +1,11 @@
-package main
+package format
 
 import (
 	"encoding/json"
 	"unicode/utf8"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
 // In a JSON line, a key or a value is a string if it is UTF-8, null if it is
@@ -25,7 +26,8 @@ type jsonPair struct {
 	jsonValue
 }
 
-type jsonRecord struct {
+// JSONRecord is a record as "consume --json" prints it.
+type JSONRecord struct {
 	Topic     string `json:"topic,omitempty"`
 	Partition *int32 `json:"partition,omitempty"`
 	Offset    int64  `json:"offset"`
@@ -50,12 +52,13 @@ func newJSONPair(key, value []byte) (p jsonPair) {
 	return p
 }
 
-func newJSONRecord(r ottla.Record, partition *int32, offset int64) jsonRecord {
-	line := jsonRecord{Topic: r.Topic, Partition: partition, Offset: offset, jsonPair: newJSONPair(r.Key, r.Value)}
+// NewJSONRecord leaves the partition out if it is nil.
+func NewJSONRecord(r ottla.Record, partition *int32, offset int64) JSONRecord {
+	line := JSONRecord{Topic: r.Topic, Partition: partition, Offset: offset, jsonPair: newJSONPair(r.Key, r.Value)}
 	if year := r.Time.UTC().Year(); year < 1 || year > 9999 { // beyond RFC 3339, as when a producer sent nanoseconds
 		line.Time = r.Time.UnixMilli()
 	} else if !r.Time.IsZero() {
-		line.Time = timeText(r.Time)
+		line.Time = output.TimeText(r.Time)
 	}
 	for _, h := range r.Headers {
 		line.Headers = append(line.Headers, newJSONPair(append([]byte{}, h.Key...), h.Value))
