@@ -71,3 +71,18 @@ func TestAFileCalledZooKeeperInTheWorkingDirectoryDoesNotStopAStart(t *testing.T
 	check(t, r.tryStart())
 	equal(t, "a warning, as of the store among the logs", strings.Contains(r.logged.String(), "WARN"), false)
 }
+
+// The start fails before it dials, and the name is one that never resolves.
+func TestANodeWithSecretsRefusesAnOpenZooKeeperBeyondLoopback(t *testing.T) {
+	const authorizer = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+	for _, settings := range [][]string{
+		{authorizer},
+		{"listeners=SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms=SCRAM-SHA-256", "scram.user.ann=hunter2-of-ann"},
+		{authorizer, "zookeeper.digest.username=ottla", "zookeeper.digest.password=hunter2", "zookeeper.set.acl=false"},
+	} {
+		r := newRig(t, append(settings, "zookeeper.connect=zk.invalid:2181")...)
+		err := r.tryStart()
+		mentions(t, err, "zk.invalid:2181", "zookeeper.digest.password", "zookeeper.allow.open=true")
+		omits(t, err, "hunter2")
+	}
+}

@@ -63,8 +63,8 @@ func (s *Settings) harmOfIgnoring(name, value string) string {
 		return "a ${...} in a password would be taken for the password; write the values out"
 	case name == "remote.log.storage.system.enable" && on:
 		return "there is no tiered storage, so no segment would be copied to it"
-	case (name == "zookeeper.set.acl" || name == "zookeeper.ssl.client.enable") && on:
-		return "it talks to ZooKeeper without TLS or authentication, and sets no ACLs there; protect ZooKeeper by its network, and remove the setting"
+	case name == "zookeeper.ssl.client.enable" && on:
+		return "it talks to ZooKeeper without TLS; protect ZooKeeper by its network, and remove the setting"
 	case name == "process.roles" && !slices.Contains(properties.List(value), "broker"):
 		return "every node here is a broker, and none is needed as a controller alone; do not start this one"
 	case name == "process.roles" && alone && !slices.Contains(properties.List(value), "controller"):

@@ -56,7 +56,7 @@ func parse(given map[string]string) (*Settings, error) {
 		}
 	}
 	if badValues == nil {
-		problems = append(problems, s.buildListeners(), s.Log.Validate(), s.Groups.Validate())
+		problems = append(problems, s.buildListeners(), s.ZooKeeper.CheckLogin(), s.Log.Validate(), s.Groups.Validate())
 	}
 	for _, name := range s.ignored {
 		delete(given, name)

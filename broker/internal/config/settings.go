@@ -148,6 +148,14 @@ func zooKeeperTable(s *zookeeper.Config) setting.Table {
 		}, nil),
 		setting.Millis("zookeeper.session.timeout.ms", "18000", &s.SessionTimeout, 100, maxLong),
 		setting.Millis("zookeeper.connection.timeout.ms", "0", &s.ConnectTimeout, 0, maxLong),
+		setting.String("zookeeper.digest.username", "", &s.User),
+		setting.Func("zookeeper.digest.password", "", kmsg.ConfigTypePassword, func(text string) error {
+			s.Password = text
+			s.SetACL = true // The next row can turn it off again.
+			return nil
+		}, nil),
+		setting.Bool("zookeeper.set.acl", "", &s.SetACL),
+		setting.Bool("zookeeper.allow.open", "false", &s.AllowOpen),
 	}
 }
 
@@ -170,6 +178,11 @@ func replicationTable(s *replica.Settings) setting.Table {
 			return nil
 		}, nil),
 	}
+}
+
+// StoresSecrets reports whether the cluster store decides who is let in: by users, by ACLs, or by the nodes' keys or certificates.
+func (s *Settings) StoresSecrets() bool {
+	return s.Access.HasAuthorizer() || slices.ContainsFunc(s.Listeners, func(l Listener) bool { return l.HasSASL() || l.InterBroker && l.HasTLS() })
 }
 
 // TopicDefaults returns what applies where a topic has no setting of its own.

@@ -121,13 +121,19 @@ func withEntries[T any](known map[string]versioned[T], dir string, entries []sto
 	return known, changed, nil
 }
 
+func putSecret(key string, version store.Version, value any) store.Op {
+	op := put(key, version, value)
+	op.Secret = true
+	return op
+}
+
 // CreateACLs stores those of the bindings that are new. The caller has checked them.
 func (e *Editor) CreateACLs(ctx context.Context, bindings []acl.Binding) error {
 	return e.decide(ctx, func() ([]store.Op, error) {
 		known, added := e.view.Access().acls, map[string]store.Op{}
 		for _, b := range bindings {
 			if key := aclKey(b); known[key].version == store.Absent {
-				added[key] = put(key, store.Absent, b)
+				added[key] = putSecret(key, store.Absent, b)
 			}
 		}
 		if len(added) > 0 && len(known)+len(added) > maxACLs {
@@ -167,6 +173,6 @@ func (e *Editor) AlterUser(ctx context.Context, name string, edit func(*User) er
 		case old.version == store.Absent && len(users) >= maxUsers:
 			return nil, fmt.Errorf("a cluster holds at most %d users: %w", maxUsers, protocol.ErrPolicyViolation)
 		}
-		return []store.Op{put(key, old.version, user)}, nil
+		return []store.Op{putSecret(key, old.version, user)}, nil
 	})
 }

@@ -41,6 +41,9 @@ func openStore(ctx context.Context, dir dataDir, c Config) (clusterStore, error)
 	if settings := c.Settings.ZooKeeper; settings.Connect != "" {
 		settings.Logger = c.Logger
 		remote, err := zookeeper.New(settings)
+		if err == nil && c.Settings.StoresSecrets() {
+			err = remote.CheckSecrets()
+		}
 		return clusterStore{Store: remote, zookeeper: remote, close: func() error { return nil }}, err
 	}
 	if err := refuseZooKeeperData(dir, c.Settings.LogDirs); err != nil {

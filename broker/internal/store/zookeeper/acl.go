@@ -13,14 +13,15 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-func (c *Config) checkLogin() error {
+// CheckLogin reports what is wrong with the login and SetACL.
+func (c *Config) CheckLogin() error {
 	switch {
 	case (c.User == "") != (c.Password == ""):
 		return errors.New("zookeeper.digest.username and zookeeper.digest.password go together; set both or neither")
 	case strings.Contains(c.User, ":"):
 		return errors.New("zookeeper.digest.username has a colon, which ZooKeeper would take for the start of the password; choose another name")
 	case c.SetACL && c.User == "":
-		return errors.New("zookeeper.set.acl needs a login to give the znodes to; set zookeeper.digest.username and zookeeper.digest.password")
+		return errors.New("zookeeper.set.acl needs a login to ZooKeeper to give the znodes to; set zookeeper.digest.username and zookeeper.digest.password")
 	}
 	return nil
 }

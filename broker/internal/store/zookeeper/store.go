@@ -74,7 +74,7 @@ type Store struct {
 func New(config Config) (*Store, error) {
 	servers, root, err := parseConnect(config.Connect)
 	if err == nil {
-		err = config.checkLogin()
+		err = config.CheckLogin()
 	}
 	if err != nil {
 		return nil, err
