@@ -7,10 +7,7 @@ import (
 	"slices"
 
 	"github.com/golang/snappy"
-
 	"github.com/klauspost/compress/s2"
-
-	"github.com/ottla/ottla/internal/uncleared"
 )
 
 // Kafka has two forms of snappy, and every client reads both: one raw block,
@@ -49,7 +46,7 @@ func decodeSnappy(dst, src []byte, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	dst = uncleared.Grow(dst, total)
+	dst = slices.Grow(dst, total)
 	err = eachSnappyBlock(src, func(block []byte) error {
 		decoded, err := snappy.Decode(dst[len(dst):cap(dst)], block)
 		dst = dst[:len(dst)+len(decoded)]
@@ -62,7 +59,8 @@ func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
 	if len(src) < xerialHeaderSize || !bytes.HasPrefix(src, []byte(xerialMagic)) {
 		return visit(src)
 	}
-	for src = src[xerialHeaderSize:]; len(src) > 0; {
+	src = src[xerialHeaderSize:]
+	for len(src) > 0 {
 		if len(src) < 4 || int64(binary.BigEndian.Uint32(src)) > int64(len(src)-4) {
 			return errXerialCut
 		}

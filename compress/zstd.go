@@ -3,10 +3,9 @@ package compress
 import (
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/ottla/ottla/internal/uncleared"
 )
 
 const (
@@ -37,7 +36,7 @@ func decodeZstd(dst, src []byte, limit int) ([]byte, error) {
 			return nil, ErrTooLarge
 		}
 		var err error
-		dst, err = zstdDecoder.DecodeAll(src[:size], uncleared.Grow(dst, int(header.FrameContentSize)+zstdSlack))
+		dst, err = zstdDecoder.DecodeAll(src[:size], slices.Grow(dst, int(header.FrameContentSize)+zstdSlack))
 		switch {
 		case errors.Is(err, zstd.ErrDecoderSizeExceeded), len(dst)-start > limit:
 			return nil, ErrTooLarge
@@ -51,14 +50,20 @@ func decodeZstd(dst, src []byte, limit int) ([]byte, error) {
 
 // zstdFrameSize walks the blocks of the frame that src begins (RFC 8878, section 3.1).
 func zstdFrameSize(src []byte, header *zstd.Header) (size int64, blocks uint64) {
-	const blockHeaderSize, runLengthBlock, checksumSize = 3, 1, 4
+	const (
+		blockHeaderSize = 3
+		runLengthBlock  = 1
+		checksumSize    = 4
+	)
 	size = int64(header.HeaderSize) + int64(header.SkippableSize)
 	for last := header.Skippable; !last; blocks++ {
-		if size += blockHeaderSize; size > int64(len(src)) {
+		size += blockHeaderSize
+		if size > int64(len(src)) {
 			break
 		}
 		block := int64(src[size-3]) | int64(src[size-2])<<8 | int64(src[size-1])<<16
-		if last = block&1 == 1; block>>1&3 == runLengthBlock {
+		last = block&1 == 1
+		if block>>1&3 == runLengthBlock {
 			size++
 		} else {
 			size += block >> 3

@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/uncleared"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -63,7 +62,7 @@ func ReadFrameBody(r io.Reader, buf []byte, size int) ([]byte, error) {
 			}
 		}
 		if step > cap(buf) {
-			grown := uncleared.Make(step)
+			grown := make([]byte, step)
 			copy(grown, buf)
 			buf = grown
 		}

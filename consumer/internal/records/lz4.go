@@ -4,8 +4,6 @@ import (
 	"encoding/binary"
 
 	"github.com/pierrec/lz4/v4"
-
-	"github.com/ottla/ottla/internal/uncleared"
 )
 
 // The flags of an lz4 frame's descriptor.
@@ -60,7 +58,7 @@ func lz4Blocks(buf, frame []byte) (data []byte, ok bool) {
 func (s *slab) lz4(frame []byte) (data []byte, ok bool) {
 	large := len(frame) > smallBatch
 	if guess := s.scratch.lz4Growth * 1.06 * float64(len(frame)); large && guess > 0 && guess <= maxScratch {
-		if data, ok = lz4Blocks(uncleared.Make(int(guess)), frame); ok {
+		if data, ok = lz4Blocks(make([]byte, int(guess)), frame); ok {
 			s.bytes += int(guess)
 		}
 	}
@@ -78,6 +76,8 @@ func (s *slab) lz4(frame []byte) (data []byte, ok bool) {
 
 // forLZ4 returns room for a frame that has shrunk up to sixteenfold, within maxScratch.
 func (s *Scratch) forLZ4(frame []byte) []byte {
-	s.buf = uncleared.Grow(s.buf[:0], min(lz4SmallestBlock+16*min(len(frame), maxScratch), maxScratch))
-	return s.buf
+	if room := min(lz4SmallestBlock+16*min(len(frame), maxScratch), maxScratch); cap(s.buf) < room {
+		s.buf = make([]byte, 0, room)
+	}
+	return s.buf[:0]
 }

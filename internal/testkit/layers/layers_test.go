@@ -38,7 +38,6 @@ var layers = map[string]layer{
 	"internal/properties":     {below, 0},
 	"internal/testkit/manual": {below, 0},
 	"internal/memnet":         {below, 0},
-	"internal/uncleared":      {below, -1},
 	"internal/varint":         {below, 0},
 	"protocol":                {below, 0},
 	"internal/wire":           {below, 1},

@@ -14,11 +14,9 @@ import (
 // notYetChecked lists the files and directories that still have packed statements. It may only shrink.
 var notYetChecked = []string{
 	"broker/brokertest",
-	"compress",
 	"consumer",
 	"group",
 	"internal/testkit/checker",
-	"internal/uncleared",
 }
 
 // The walk covers the interop and bench modules too, and files for every platform.
