@@ -78,7 +78,7 @@ type Cluster struct {
 	broker   *broker.Broker
 	seams    seam.Seams
 	ports    []*port
-	disks    []*vfs.Fragile
+	disks    []*vfs.Faulty
 	dataDir  string
 	security *security
 	clients  clientConns
@@ -173,7 +173,7 @@ func (c *Cluster) holdPorts(config Config) error {
 		if err != nil {
 			return err
 		}
-		c.disks = append(c.disks, vfs.NewFragile(c.seams.Disk))
+		c.disks = append(c.disks, vfs.NewFaulty(c.seams.Disk))
 		c.t.Cleanup(held.close)
 		c.ports, c.reach = append(c.ports, held), append(c.reach, reach{})
 	}

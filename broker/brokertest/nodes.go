@@ -33,17 +33,17 @@ func (c *Cluster) StopNode(node int32) {
 // some, see CutPower. A hook must not call it.
 func (c *Cluster) CrashNode(node int32, more ...int32) {
 	c.t.Helper()
-	c.crash("CrashNode", append([]int32{node}, more...), func(*vfs.Fragile) error { return nil })
+	c.crash("CrashNode", append([]int32{node}, more...), func(*vfs.Faulty) error { return nil })
 }
 
 // CutPower is CrashNode, after which the nodes lose all that they had not synced
 // to disk. By default a broker leaves syncing to the system, so that is most of their records.
 func (c *Cluster) CutPower(node int32, more ...int32) {
 	c.t.Helper()
-	c.crash("CutPower", append([]int32{node}, more...), (*vfs.Fragile).LoseUnsynced)
+	c.crash("CutPower", append([]int32{node}, more...), (*vfs.Faulty).LoseUnsynced)
 }
 
-func (c *Cluster) crash(call string, all []int32, damage func(*vfs.Fragile) error) {
+func (c *Cluster) crash(call string, all []int32, damage func(*vfs.Faulty) error) {
 	c.t.Helper()
 	slots := make([]int, len(all))
 	for i, id := range all {

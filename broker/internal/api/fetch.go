@@ -213,20 +213,20 @@ func (c *fetchCall) read() (ready, news bool) {
 func (t *fetchTarget) read(maxBytes int, atLeastOne bool) (more bool) {
 	f := replica.Fetch{
 		Offset: t.want.FetchOffset, LeaderEpoch: t.want.CurrentLeaderEpoch, LastFetchedEpoch: t.want.LastFetchedEpoch,
-		MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), maxBytes)), AtLeastOne: atLeastOne, Led: t.led,
+		MaxBytes: max(0, min(int(t.want.PartitionMaxBytes), maxBytes)), AtLeastOne: atLeastOne, WasLeader: t.led,
 	}
 	var got replica.Fetched
 	reader := t.session.reader
 	if reader.isFollower() {
 		reader.follower.LogStart = t.want.LogStartOffset
-		got, t.err = t.partition.ReadCopy(f, reader.follower)
+		got, t.err = t.partition.ReadForFollower(f, reader.follower)
 	} else {
 		got, t.err = t.partition.Read(f, reader.consumer)
 	}
 	t.records = got.Records
-	t.led = t.led || got.Led
-	t.news = got.News
-	t.settled = got.Settled
+	t.led = t.led || got.IsLeader
+	t.news = got.Unsent
+	t.settled = got.CaughtUp
 	t.result.ErrorCode = errorCode(t.err)
 	t.result.LogStartOffset = got.LogStart
 	t.result.PreferredReadReplica = got.Preferred
@@ -298,7 +298,7 @@ func (c *fetchCall) await(ctx context.Context, news bool) {
 func (h *fetchHandler) conclude(r *fetchResponse, reader fetchReader) {
 	for i, t := range r.targets {
 		if t.news && t.err == nil {
-			t.partition.Told(reader.follower.Node, t.result.LogStartOffset, t.result.HighWatermark)
+			t.partition.MarkSent(reader.follower.Node, t.result.LogStartOffset, t.result.HighWatermark)
 		}
 		if leader, epoch, ok := h.partitions.LeaderHint(t.topic, t.want.Partition, t.result.ErrorCode); ok {
 			r.results[i].CurrentLeader.LeaderID, r.results[i].CurrentLeader.LeaderEpoch = leader.ID, epoch

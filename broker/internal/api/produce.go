@@ -146,7 +146,7 @@ func (h *produceHandler) appendBatch(req *kmsg.ProduceRequest, topic string, p *
 	if verified == nil {
 		appended, err = p.Append(batch, replica.AnyEpoch)
 	} else {
-		appended, err = p.AppendWithTicket(batch, &verified.ticket)
+		appended, err = p.AppendVerified(batch, &verified.verification)
 	}
 	if err == nil && !appended.Duplicate {
 		h.metrics.BytesIn.Record(topic, float64(len(batch)))

@@ -29,8 +29,8 @@ type batchVerifier struct {
 
 // verification says whether a transactional batch may be appended.
 type verification struct {
-	ticket replica.Ticket
-	err    error
+	verification replica.Verification
+	err          error
 }
 
 // verifyBatches asks the coordinator, once, about each partition in which a request's
@@ -54,11 +54,11 @@ func (v *batchVerifier) verifyBatches(ctx context.Context, from *server.Client, 
 			c := &verification{err: err}
 			all[&topic.Partitions[i]] = c
 			if err == nil {
-				c.ticket, c.err = p.Ticket(h.ProducerID, h.ProducerEpoch, h.BaseSequence)
+				c.verification, c.err = p.StartVerification(h.ProducerID, h.ProducerEpoch, h.BaseSequence)
 			}
-			c.ticket.FromZero = adds
+			c.verification.FromZero = adds
 			switch {
-			case c.err != nil || c.ticket.Open:
+			case c.err != nil || c.verification.Open:
 			case len(asked) > 0 && (h.ProducerID != e.ProducerID || h.ProducerEpoch != e.ProducerEpoch):
 				c.err = fmt.Errorf("the batches of one request have different producer ids or epochs: %w", protocol.ErrInvalidProducerIDMapping)
 			default:

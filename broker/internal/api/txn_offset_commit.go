@@ -40,14 +40,14 @@ const (
 func (h *txnOffsetCommitHandler) handle(ctx context.Context, from *server.Client, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	index, ok := h.groups.PartitionFor(req.Group)
 	p, err := h.replicas.Partition(coordinator.OffsetsTopic, index)
-	var ticket replica.Ticket
+	var verification replica.Verification
 	if ok && err == nil {
-		ticket, err = p.Ticket(req.ProducerID, req.ProducerEpoch, -1)
+		verification, err = p.StartVerification(req.ProducerID, req.ProducerEpoch, -1)
 	}
 	if !ok || err != nil {
 		return coordinator.RefuseCommit(req, protocol.ErrNotCoordinator)
 	}
-	if !ticket.Open {
+	if !verification.Open {
 		code := h.verifier.Verify(ctx, txn.Verification{
 			ID: req.TransactionalID, ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch,
 			Partitions: []metadata.TopicPartition{{Topic: coordinator.OffsetsTopic, Partition: index}}, VerifyOnly: req.Version < firstCommitThatAddsPartitions,
@@ -57,7 +57,7 @@ func (h *txnOffsetCommitHandler) handle(ctx context.Context, from *server.Client
 		}
 	}
 	return h.groups.CommitInTransaction(ctx, index, req, func() protocol.Error {
-		return commitError(replica.Code(p.CheckTicket(req.ProducerID, req.ProducerEpoch, ticket)), req.Version)
+		return commitError(replica.Code(p.CheckVerification(req.ProducerID, req.ProducerEpoch, verification)), req.Version)
 	})
 }
 

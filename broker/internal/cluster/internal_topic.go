@@ -109,7 +109,7 @@ func (l shardLog) Append(batch wire.Batch) (int64, error) {
 	}
 	write := p.Append
 	if batch.Header().Attributes.Has(wire.Transactional) {
-		write = p.AppendOwn
+		write = p.AppendFromCoordinator
 	}
 	appended, err := write(batch, l.epoch)
 	return appended.End, err

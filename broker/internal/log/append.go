@@ -23,21 +23,21 @@ type Appended struct {
 // It patches data in place, and does not keep it. If flush.messages is reached,
 // the log is synced before it returns. Every error is an *Error.
 func (l *Log) Append(data []byte, leaderEpoch int32) (Appended, error) {
-	return l.AppendWithTicket(data, leaderEpoch, nil)
+	return l.AppendVerified(data, leaderEpoch, nil)
 }
 
-// AppendWithTicket is Append for a batch that may be transactional. The ticket must be of that batch's producer.
-func (l *Log) AppendWithTicket(data []byte, leaderEpoch int32, ticket *Ticket) (Appended, error) {
+// AppendVerified is Append for a batch that may be transactional. The verification must be of that batch's producer.
+func (l *Log) AppendVerified(data []byte, leaderEpoch int32, verification *Verification) (Appended, error) {
 	config, now := l.config.Load(), time.Now().UnixMilli()
 	batch, header, err := l.env.admit(data, config, now)
 	if err != nil {
 		return Appended{}, err
 	}
-	if header.Attributes.Has(wire.Transactional) != (ticket != nil) {
+	if header.Attributes.Has(wire.Transactional) != (verification != nil) {
 		return Appended{}, refuse(protocol.ErrTransactionalIDAuthorizationFailed, "a transactional batch must come in a request with a transactional id")
 	}
 	header.LeaderEpoch = leaderEpoch
-	result, err := l.appendChecked(batch, &header, ticket, config, now)
+	result, err := l.appendChecked(batch, &header, verification, config, now)
 	if err != nil {
 		return result, err
 	}
@@ -59,7 +59,7 @@ func (l *Log) checkLeader(epoch int32) error {
 	return l.unusable
 }
 
-func (l *Log) appendChecked(batch wire.Batch, h *wire.BatchHeader, ticket *Ticket, config *Config, now int64) (Appended, error) {
+func (l *Log) appendChecked(batch wire.Batch, h *wire.BatchHeader, verification *Verification, config *Config, now int64) (Appended, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.checkLeader(h.LeaderEpoch); err != nil {
@@ -72,7 +72,7 @@ func (l *Log) appendChecked(batch wire.Batch, h *wire.BatchHeader, ticket *Ticke
 	if original != nil {
 		return config.appended(original.lastOffset-int64(original.offsetDelta), original.lastOffset, original.time, true), nil
 	}
-	if err := l.producers.checkTransaction(h, ticket); err != nil {
+	if err := l.producers.checkTransaction(h, verification); err != nil {
 		return Appended{}, err
 	}
 	return l.place(batch, h, config, now)
@@ -258,9 +258,9 @@ func (l *Log) appendReplicatedBatch(batch wire.Batch, config *Config, now int64)
 	return l.add(batch, &h, config, now)
 }
 
-// Ticket returns one that is Open, or else holds if the coordinator vouches for the write afterwards.
+// StartVerification returns one that is Open, or else holds if the coordinator vouches for the write afterwards.
 // The sequence is -1 for a write that has none.
-func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
+func (l *Log) StartVerification(producerID int64, epoch int16, sequence int32) Verification {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.producers.byID[producerID]
@@ -268,22 +268,22 @@ func (l *Log) Ticket(producerID int64, epoch int16, sequence int32) Ticket {
 		if sequence >= 0 {
 			l.producers.noteSequence(producerID, lowestSequence{epoch, sequence, time.Now().UnixMilli()})
 		}
-		return Ticket{}
+		return Verification{}
 	}
-	return Ticket{Open: p.transactionStart >= 0 && p.epoch == epoch, markerCount: p.markerCount}
+	return Verification{Open: p.transactionStart >= 0 && p.epoch == epoch, markerCount: p.markerCount}
 }
 
-// CheckTicket reports whether a producer may write with a ticket now.
-func (l *Log) CheckTicket(producerID int64, epoch int16, ticket Ticket) error {
+// CheckVerification reports whether a producer may write with a verification now.
+func (l *Log) CheckVerification(producerID int64, epoch int16, verification Verification) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.unusable != nil {
 		return l.unusable
 	}
-	return l.producers.byID[producerID].checkTicket(producerID, epoch, ticket)
+	return l.producers.byID[producerID].checkVerification(producerID, epoch, verification)
 }
 
-// AdmitMarker checks a marker that the caller is about to append with AppendOwn.
+// AdmitMarker checks a marker that the caller is about to append with AppendFromCoordinator.
 func (l *Log) AdmitMarker(m Marker) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -292,16 +292,16 @@ func (l *Log) AdmitMarker(m Marker) error {
 
 // AppendMarker checks a marker and appends it.
 func (l *Log) AppendMarker(m Marker, leaderEpoch int32) (Appended, error) {
-	return l.appendOwn(m.Batch(time.Now().UnixMilli()), leaderEpoch, &m)
+	return l.appendUnvalidated(m.Batch(time.Now().UnixMilli()), leaderEpoch, &m)
 }
 
-// AppendOwn appends a transactional batch that the broker has made, without a look at its producer.
-// The caller has used CheckTicket or AdmitMarker, and is the log's only writer.
-func (l *Log) AppendOwn(batch wire.Batch, leaderEpoch int32) (Appended, error) {
-	return l.appendOwn(batch, leaderEpoch, nil)
+// AppendFromCoordinator appends a transactional batch that the broker has made, without a look at its producer.
+// The caller has used CheckVerification or AdmitMarker, and is the log's only writer.
+func (l *Log) AppendFromCoordinator(batch wire.Batch, leaderEpoch int32) (Appended, error) {
+	return l.appendUnvalidated(batch, leaderEpoch, nil)
 }
 
-func (l *Log) appendOwn(batch wire.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
+func (l *Log) appendUnvalidated(batch wire.Batch, leaderEpoch int32, unchecked *Marker) (Appended, error) {
 	config, h := l.config.Load(), batch.Header()
 	h.LeaderEpoch = leaderEpoch
 	l.mu.Lock()

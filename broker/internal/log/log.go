@@ -43,8 +43,8 @@ type Log struct {
 	env    *Env
 	dir    *directory
 	config atomic.Pointer[Config]
-	// cutShort is set by Open alone.
-	cutShort bool
+	// lostSynced is set by Open alone.
+	lostSynced bool
 
 	// These are read without a lock. All but highWatermark are written under mu.
 	start, end, highWatermark, flushed, cleaned atomic.Int64
@@ -136,8 +136,8 @@ func (l *Log) Err() error {
 	return l.unusable
 }
 
-// CutShort reports whether Open found that synced records had gone from the log's end.
-func (l *Log) CutShort() bool { return l.cutShort }
+// LostSyncedRecords reports whether Open found that synced records had gone from the log's end.
+func (l *Log) LostSyncedRecords() bool { return l.lostSynced }
 
 // StartOffset returns the first offset that can be read.
 func (l *Log) StartOffset() int64 { return l.start.Load() }

@@ -257,8 +257,8 @@ func (ld *loader) cut(i int, position int64) error {
 
 func (ld *loader) setOffsets(checkpoint Offsets) {
 	end := ld.active().end
-	ld.cutShort = end < ld.synced
-	if ld.cutShort {
+	ld.lostSynced = end < ld.synced
+	if ld.lostSynced {
 		ld.dir.logger().Error("records that were synced are missing from the end of the log", "file", ld.active().file.path(),
 			"position", ld.active().size, "next_offset", end, "recovery_point", ld.synced)
 	}

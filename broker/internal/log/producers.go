@@ -29,7 +29,7 @@ type producer struct {
 
 	coordinatorEpoch int32  // coordinatorEpoch is that of the producer's last marker, or -1.
 	transactionStart int64  // transactionStart is -1 unless the producer has a transaction open.
-	markerCount      uint32 // markerCount counts the markers that did not raise the epoch, each of which voids the earlier guards.
+	markerCount      uint32 // markerCount counts the markers that did not raise the epoch, each of which voids the earlier verifications.
 }
 
 type batchMetadata struct {

@@ -5,9 +5,9 @@ package log
 // marker is not yet below the high watermark.
 //
 // Only the coordinator can end a transaction, so one must never open without its
-// knowledge. The first batch therefore needs a Ticket, taken before the coordinator
+// knowledge. The first batch therefore needs a Verification, started before the coordinator
 // is asked. A marker that lands between the answer and the append either raises
-// the producer's epoch or voids the ticket, and the batch is refused.
+// the producer's epoch or voids the verification, and the batch is refused.
 
 import (
 	"errors"
@@ -50,8 +50,8 @@ func (ps *producers) end(p *producer, m *Marker, offset int64) *abortedTxn {
 	return aborted
 }
 
-// Ticket lets a producer write in a transaction.
-type Ticket struct {
+// Verification lets a producer write in a transaction.
+type Verification struct {
 	// Open says that the transaction has written here before, so that the coordinator need not be asked.
 	Open bool
 	// FromZero says that each of the producer's transactions starts at sequence 0.
@@ -76,36 +76,36 @@ func (ps *producers) noteSequence(id int64, lowest lowestSequence) {
 	}
 }
 
-// checkTicket takes a nil producer for one that the log has not seen.
-func (p *producer) checkTicket(id int64, epoch int16, ticket Ticket) error {
+// checkVerification takes a nil producer for one that the log has not seen.
+func (p *producer) checkVerification(id int64, epoch int16, verification Verification) error {
 	switch {
-	case p == nil && !ticket.Open:
+	case p == nil && !verification.Open:
 		return nil
 	case p != nil && epoch < p.epoch:
 		return p.fenced(id, epoch)
 	case p != nil && p.transactionStart >= 0 && epoch == p.epoch:
 		return nil
-	case p == nil || ticket.Open || ticket.markerCount != p.markerCount:
+	case p == nil || verification.Open || verification.markerCount != p.markerCount:
 		// The client tries again, and then hears from the coordinator.
 		return refuse(protocol.ErrNotEnoughReplicas, "a transaction of producer %d ended while this write was being verified", id)
 	}
 	return nil
 }
 
-// checkTransaction checks a batch that is no duplicate. A nil ticket is for one outside a transaction.
-func (ps *producers) checkTransaction(h *wire.BatchHeader, ticket *Ticket) error {
+// checkTransaction checks a batch that is no duplicate. A nil verification is for one outside a transaction.
+func (ps *producers) checkTransaction(h *wire.BatchHeader, verification *Verification) error {
 	p := ps.byID[h.ProducerID]
 	switch {
-	case ticket == nil && p != nil && p.transactionStart >= 0:
+	case verification == nil && p != nil && p.transactionStart >= 0:
 		return refuse(protocol.ErrInvalidTxnState, "producer %d sent a batch outside the transaction that it has open", h.ProducerID)
-	case ticket == nil:
+	case verification == nil:
 		return nil
 	case p == nil:
-		if lowest, known := ps.lowestSequences[h.ProducerID]; ticket.FromZero && h.BaseSequence > 0 || known && lowest.epoch == h.ProducerEpoch && h.BaseSequence > lowest.sequence {
+		if lowest, known := ps.lowestSequences[h.ProducerID]; verification.FromZero && h.BaseSequence > 0 || known && lowest.epoch == h.ProducerEpoch && h.BaseSequence > lowest.sequence {
 			return refuse(protocol.ErrOutOfOrderSequenceNumber, "producer %d sent sequence %d ahead of its transaction's first batch", h.ProducerID, h.BaseSequence)
 		}
 	}
-	return p.checkTicket(h.ProducerID, h.ProducerEpoch, *ticket)
+	return p.checkVerification(h.ProducerID, h.ProducerEpoch, *verification)
 }
 
 // ErrRepeatedMarker is for a marker that comes again after its producer has begun the next transaction.

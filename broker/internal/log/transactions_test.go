@@ -28,7 +28,7 @@ func (f *fixture) inTransaction(id int64, words string) int64 {
 			h.BaseSequence = p.LastSequence + 1
 		}
 	}
-	return Must(f.AppendWithTicket(Batch(h, keyed(words)...), 0, new(f.Ticket(id, 0, h.BaseSequence)))).BaseOffset
+	return Must(f.AppendVerified(Batch(h, keyed(words)...), 0, new(f.StartVerification(id, 0, h.BaseSequence)))).BaseOffset
 }
 
 func (f *fixture) end(id int64, commit bool) int64 {

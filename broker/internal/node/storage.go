@@ -95,7 +95,7 @@ func (s *storage) load(life lifetime, progress Progress) error {
 		}
 	})
 	// A clean stop vouches for nothing on a disk that has lost records since.
-	s.suspect = s.suspect || slices.ContainsFunc(s.logs.Partitions(), func(p logdir.Partition) bool { return p.Log != nil && p.Log.CutShort() })
+	s.suspect = s.suspect || slices.ContainsFunc(s.logs.Partitions(), func(p logdir.Partition) bool { return p.Log != nil && p.Log.LostSyncedRecords() })
 	return err
 }
 

@@ -27,8 +27,8 @@ type Fetch struct {
 	LastFetchedEpoch int32 // LastFetchedEpoch is that of the record before Offset, or AnyEpoch.
 	MaxBytes         int
 	AtLeastOne       bool // The first batch is returned even if it exceeds MaxBytes.
-	// Led says that an earlier read for the same request found the node leading.
-	Led bool
+	// WasLeader says that an earlier read for the same request found the node leading.
+	WasLeader bool
 }
 
 // Consumer is what a consumer's fetch says of its sender.
@@ -58,16 +58,16 @@ type Fetched struct {
 	HighWatermark int64
 	Stable        int64 // Stable is the last stable offset.
 	LogStart      int64
-	Led           bool // The node is the leader.
+	IsLeader      bool // The node is the leader.
 	More          bool // There is more to read than Records.
 	// Diverging is set, in place of Records, if the client has records that this log lacks.
 	Diverging *EpochEnd
 	// Preferred is the replica that a consumer should read from instead, or controller.NoNode.
 	Preferred int32
-	// News says that a follower has not been told of this HighWatermark or LogStart.
-	News bool
-	// Settled says that the same Fetch will find and do nothing more until the partition wakes its watchers.
-	Settled bool
+	// Unsent says that a follower has not been told of this HighWatermark or LogStart.
+	Unsent bool
+	// CaughtUp says that the same Fetch will find and do nothing more until the partition wakes its watchers.
+	CaughtUp bool
 }
 
 func unfetched() Fetched {
@@ -82,7 +82,7 @@ func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 	if err != nil || got.Diverging != nil {
 		return got, err
 	}
-	if got.Led && from.Rack != "" && p.manager.settings.RackAware {
+	if got.IsLeader && from.Rack != "" && p.manager.settings.RackAware {
 		got.Preferred = p.nearest(from.Rack, f.Offset)
 		if got.Preferred != controller.NoNode {
 			return got, nil
@@ -96,9 +96,9 @@ func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 	return got, err
 }
 
-// ReadCopy returns batches to a follower, committed or not. The first read for
+// ReadForFollower returns batches to a follower, committed or not. The first read for
 // a request takes its offset as the follower's acknowledgement of all below.
-func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
+func (p *Partition) ReadForFollower(f Fetch, from Follower) (Fetched, error) {
 	p.role.RLock()
 	defer p.role.RUnlock()
 	got, err := p.beginRead(f, false)
@@ -116,17 +116,17 @@ func (p *Partition) ReadCopy(f Fetch, from Follower) (Fetched, error) {
 			err = protocol.ErrUnknownLeaderEpoch // Kafka answers so when one of the two nodes has not heard of a reassignment.
 			return
 		}
-		if !f.Led {
+		if !f.WasLeader {
 			p.acknowledge(l, follower, from, f.Offset)
 		}
 		got.HighWatermark = l.highWatermark
-		got.News = follower.sent != leaderOffsets{got.LogStart, got.HighWatermark}
+		got.Unsent = follower.sent != leaderOffsets{got.LogStart, got.HighWatermark}
 		inStep = follower.state == inSync && follower.end == f.Offset
 	})
 	if err == nil {
 		err = got.fill(p.log.Read, f, end)
 	}
-	got.Settled = got.Settled && inStep // Any other follower has yet to earn its place with each fetch.
+	got.CaughtUp = got.CaughtUp && inStep // Any other follower has yet to earn its place with each fetch.
 	return got, err
 }
 
@@ -144,8 +144,8 @@ func (p *Partition) acknowledge(l *leadership, f *follower, from Follower, offse
 	}
 }
 
-// Told notes what the reply to a follower's fetch says.
-func (p *Partition) Told(node int32, logStart, highWatermark int64) {
+// MarkSent notes what the reply to a follower's fetch says.
+func (p *Partition) MarkSent(node int32, logStart, highWatermark int64) {
 	p.role.RLock()
 	defer p.role.RUnlock()
 	if p.leadership != nil {
@@ -160,14 +160,14 @@ func (p *Partition) Told(node int32, logStart, highWatermark int64) {
 // beginRead checks that the node may serve f, and that the client's records are this log's.
 func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 	got := unfetched()
-	got.Led = p.leadership != nil
-	if f.Led && !got.Led && p.failure == nil {
+	got.IsLeader = p.leadership != nil
+	if f.WasLeader && !got.IsLeader && p.failure == nil {
 		return got, protocol.ErrNotLeaderOrFollower
 	}
 	if err := p.checkEpoch(f.LeaderEpoch); err != nil {
 		return got, err
 	}
-	if !got.Led && !asFollower {
+	if !got.IsLeader && !asFollower {
 		return got, protocol.ErrNotLeaderOrFollower
 	}
 	got.LogStart = p.log.StartOffset()
@@ -179,7 +179,7 @@ func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 	epoch, end := p.log.EndOfEpoch(f.LastFetchedEpoch)
 	diverged := epoch < f.LastFetchedEpoch || end < f.Offset
 	// A follower may only be behind. Out of range sends the consumer to the leader, which knows.
-	if end < 0 || f.Offset < got.LogStart || diverged && !got.Led {
+	if end < 0 || f.Offset < got.LogStart || diverged && !got.IsLeader {
 		return got, protocol.ErrOffsetOutOfRange
 	}
 	if diverged {
@@ -190,8 +190,8 @@ func (p *Partition) beginRead(f Fetch, asFollower bool) (Fetched, error) {
 
 // fill reads the records below limit.
 func (got *Fetched) fill(read func(offset, upTo int64, maxBytes int, atLeastOne bool) (log.Slice, error), f Fetch, limit int64) (err error) {
-	got.Settled = f.Offset == limit
-	if got.Settled {
+	got.CaughtUp = f.Offset == limit
+	if got.CaughtUp {
 		return nil // This is the common case in a long poll, and it needs no lock on the log.
 	}
 	got.Records, err = read(f.Offset, limit, f.MaxBytes, f.AtLeastOne)
@@ -200,8 +200,8 @@ func (got *Fetched) fill(read func(offset, upTo int64, maxBytes int, atLeastOne 
 }
 
 func (p *Partition) readCommitted(f Fetch, got *Fetched) (err error) {
-	got.Settled = f.Offset == got.Stable
-	if got.Settled {
+	got.CaughtUp = f.Offset == got.Stable
+	if got.CaughtUp {
 		return nil
 	}
 	got.Records, got.Aborted, err = p.log.ReadCommitted(f.Offset, got.Stable, f.MaxBytes, f.AtLeastOne)

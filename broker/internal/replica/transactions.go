@@ -5,9 +5,9 @@ import (
 	"github.com/ottla/ottla/internal/wire"
 )
 
-// Ticket is a log's, which holds only within one leader epoch, and only with the log that gave it.
-type Ticket struct {
-	log.Ticket
+// Verification is a log's, which holds only within one leader epoch, and only with the log that gave it.
+type Verification struct {
+	log.Verification
 	leaderEpoch int32
 	issuer      *log.Log
 }
@@ -22,19 +22,19 @@ func (p *Partition) asLeader(epoch int32, use func() error) error {
 	return use()
 }
 
-// Ticket must be taken before the coordinator is asked about a producer's transactional write.
-func (p *Partition) Ticket(producerID int64, producerEpoch int16, sequence int32) (ticket Ticket, err error) {
+// StartVerification must come before the coordinator is asked about a producer's transactional write.
+func (p *Partition) StartVerification(producerID int64, producerEpoch int16, sequence int32) (verification Verification, err error) {
 	err = p.asLeader(AnyEpoch, func() error {
-		ticket = Ticket{p.log.Ticket(producerID, producerEpoch, sequence), p.state.LeaderEpoch, p.log}
+		verification = Verification{p.log.StartVerification(producerID, producerEpoch, sequence), p.state.LeaderEpoch, p.log}
 		return nil
 	})
-	return ticket, err
+	return verification, err
 }
 
-// AppendWithTicket is Append for a transactional batch.
-func (p *Partition) AppendWithTicket(batch wire.Batch, ticket *Ticket) (Appended, error) {
-	return p.write(ticket.leaderEpoch, func() (log.Appended, error) {
-		return ticket.issuer.AppendWithTicket(batch, p.state.LeaderEpoch, &ticket.Ticket)
+// AppendVerified is Append for a transactional batch.
+func (p *Partition) AppendVerified(batch wire.Batch, verification *Verification) (Appended, error) {
+	return p.write(verification.leaderEpoch, func() (log.Appended, error) {
+		return verification.issuer.AppendVerified(batch, p.state.LeaderEpoch, &verification.Verification)
 	})
 }
 
@@ -43,19 +43,21 @@ func (p *Partition) AppendMarker(m log.Marker) (Appended, error) {
 	return p.write(AnyEpoch, func() (log.Appended, error) { return p.log.AppendMarker(m, p.state.LeaderEpoch) })
 }
 
-// CheckTicket is for the group coordinator, which appends later, with AppendOwn.
-func (p *Partition) CheckTicket(producerID int64, producerEpoch int16, ticket Ticket) error {
-	return p.asLeader(ticket.leaderEpoch, func() error { return ticket.issuer.CheckTicket(producerID, producerEpoch, ticket.Ticket) })
+// CheckVerification is for the group coordinator, which appends later, with AppendFromCoordinator.
+func (p *Partition) CheckVerification(producerID int64, producerEpoch int16, verification Verification) error {
+	return p.asLeader(verification.leaderEpoch, func() error {
+		return verification.issuer.CheckVerification(producerID, producerEpoch, verification.Verification)
+	})
 }
 
-// AdmitMarker is for the group coordinator, which appends later, with AppendOwn.
+// AdmitMarker is for the group coordinator, which appends later, with AppendFromCoordinator.
 func (p *Partition) AdmitMarker(m log.Marker) error {
 	return p.asLeader(AnyEpoch, func() error { return p.log.AdmitMarker(m) })
 }
 
-// AppendOwn is Append for a transactional batch that has been checked with CheckTicket or AdmitMarker.
-func (p *Partition) AppendOwn(batch wire.Batch, epoch int32) (Appended, error) {
-	return p.write(epoch, func() (log.Appended, error) { return p.log.AppendOwn(batch, p.state.LeaderEpoch) })
+// AppendFromCoordinator is Append for a transactional batch that has been checked with CheckVerification or AdmitMarker.
+func (p *Partition) AppendFromCoordinator(batch wire.Batch, epoch int32) (Appended, error) {
+	return p.write(epoch, func() (log.Appended, error) { return p.log.AppendFromCoordinator(batch, p.state.LeaderEpoch) })
 }
 
 // Producers answers DescribeProducers, on any replica.

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 )
 
-// Fragile adds two faults to any disk, a real one too: it can be full, and it can
+// Faulty adds two faults to any disk, a real one too: it can be full, and it can
 // lose what was not synced. Mem has a harsher power cut, but only for all its files at once.
-type Fragile struct {
+type Faulty struct {
 	FS
 	refused atomic.Pointer[func()] // refused is nil unless the disk is full.
 
@@ -20,11 +20,11 @@ type Fragile struct {
 	synced map[string]*atomic.Int64 // synced has the size, at its last Sync, of each file that has been opened.
 }
 
-// NewFragile wraps disk, and takes the files that it has as synced.
-func NewFragile(disk FS) *Fragile { return &Fragile{FS: disk, synced: map[string]*atomic.Int64{}} }
+// NewFaulty wraps disk, and takes the files that it has as synced.
+func NewFaulty(disk FS) *Faulty { return &Faulty{FS: disk, synced: map[string]*atomic.Int64{}} }
 
 // SetFull makes every write call refused and fail with ErrFull. Nil undoes that.
-func (d *Fragile) SetFull(refused func()) {
+func (d *Faulty) SetFull(refused func()) {
 	if refused == nil {
 		d.refused.Store(nil)
 	} else {
@@ -33,7 +33,7 @@ func (d *Fragile) SetFull(refused func()) {
 }
 
 // LoseUnsynced cuts each file back to its size at its last Sync. Nothing may be using the disk.
-func (d *Fragile) LoseUnsynced() (err error) {
+func (d *Faulty) LoseUnsynced() (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name, synced := range d.synced {
@@ -43,7 +43,7 @@ func (d *Fragile) LoseUnsynced() (err error) {
 	return err
 }
 
-func (d *Fragile) cut(name string, size int64) error {
+func (d *Faulty) cut(name string, size int64) error {
 	info, err := d.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size <= size {
 		return nil
@@ -56,7 +56,7 @@ func (d *Fragile) cut(name string, size int64) error {
 }
 
 // Open implements FS.
-func (d *Fragile) Open(name string) (File, error) {
+func (d *Faulty) Open(name string) (File, error) {
 	file, err := d.FS.Open(name)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func (d *Fragile) Open(name string) (File, error) {
 }
 
 // Create implements FS.
-func (d *Fragile) Create(name string) (File, error) {
+func (d *Faulty) Create(name string) (File, error) {
 	file, err := d.FS.Create(name)
 	if err != nil {
 		return nil, err
@@ -86,8 +86,8 @@ func (d *Fragile) Create(name string) (File, error) {
 	return d.wrap(file, name), nil
 }
 
-func (d *Fragile) wrap(file File, name string) File {
-	wrapped := &fragileFile{File: file, disk: d, name: name, synced: d.synced[name]}
+func (d *Faulty) wrap(file File, name string) File {
+	wrapped := &faultyFile{File: file, disk: d, name: name, synced: d.synced[name]}
 	if system, ok := file.(descriptor); ok {
 		return struct { // The descriptor is passed on, so that sendfile still works.
 			File
@@ -98,7 +98,7 @@ func (d *Fragile) wrap(file File, name string) File {
 }
 
 // Remove implements FS.
-func (d *Fragile) Remove(name string) error {
+func (d *Faulty) Remove(name string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	err := d.FS.Remove(name)
@@ -109,7 +109,7 @@ func (d *Fragile) Remove(name string) error {
 }
 
 // Rename implements FS.
-func (d *Fragile) Rename(from, to string) error {
+func (d *Faulty) Rename(from, to string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err := d.FS.Rename(from, to); err != nil {
@@ -135,14 +135,14 @@ func (d *Fragile) Rename(from, to string) error {
 
 type descriptor interface{ Fd() uintptr }
 
-type fragileFile struct {
+type faultyFile struct {
 	File
-	disk   *Fragile
+	disk   *Faulty
 	name   string
 	synced *atomic.Int64
 }
 
-func (f *fragileFile) WriteAt(p []byte, at int64) (int, error) {
+func (f *faultyFile) WriteAt(p []byte, at int64) (int, error) {
 	if refused := f.disk.refused.Load(); refused != nil {
 		(*refused)()
 		return 0, &fs.PathError{Op: string(OpWrite), Path: f.name, Err: ErrFull}
@@ -150,14 +150,14 @@ func (f *fragileFile) WriteAt(p []byte, at int64) (int, error) {
 	return f.File.WriteAt(p, at)
 }
 
-func (f *fragileFile) Truncate(size int64) error {
+func (f *faultyFile) Truncate(size int64) error {
 	f.disk.mu.Lock()
 	defer f.disk.mu.Unlock()
 	f.synced.Store(min(size, f.synced.Load()))
 	return f.File.Truncate(size)
 }
 
-func (f *fragileFile) Sync() error {
+func (f *faultyFile) Sync() error {
 	f.disk.mu.Lock()
 	defer f.disk.mu.Unlock()
 	size, err := f.Size()
