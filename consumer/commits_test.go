@@ -177,6 +177,24 @@ func TestACommitOfAnEarlierTopicIsNotResumed(t *testing.T) {
 	})
 }
 
+func TestATopicThatIsRecreatedBetweenTwoPollsIsAReset(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 3, 0)
+		var resets diary
+		c := s.member(consumer.Config{Start: consumer.AtOffset(1), Hooks: consumer.Hooks{Reset: func(_ context.Context, r consumer.Reset) error {
+			resets.add("%d %v", r.To, r.Cause)
+			return nil
+		}}})
+		batch := s.expect(c, 1, 2)
+		s.recreate(orders)
+		s.fill(orders, 1, 5, 0)
+		s.pass(5 * time.Second)
+		s.expectMatches(c.Commit(s.ctx, batch), consumer.ErrNotOwned)
+		s.expect(c, 0, 1, 2, 3, 4)
+		expectEqual(s.rig, "resets", resets.all(), "0 "+consumer.ErrTopicRecreated.Error())
+	})
+}
+
 func TestAStoreDoesNotCarryAPositionOverToARecreatedTopic(t *testing.T) {
 	simulate(t, 1, func(s sim) {
 		s.fill(orders, 1, 3, 0)

@@ -82,7 +82,7 @@ type Partition struct {
 	err      error // ends reading at next, once the segments are taken
 
 	origin    *ledger.Origin // where reading began in this topic, or nil before it has
-	recreated bool           // the topic has been replaced under it
+	recreated bool           // the topic has been replaced, and origin will be once the reader hears of that
 	finished  finishedRanges
 
 	place           int // in Fetcher.partitions
@@ -188,7 +188,6 @@ func (p *Partition) arrive(at records.Position) {
 	}
 	if p.origin == nil {
 		p.origin = &ledger.Origin{Progress: ledger.Progress{Topic: p.topicID, Position: at}}
-		p.origin.Recreated = p.recreated
 	}
 }
 

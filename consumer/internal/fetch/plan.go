@@ -152,7 +152,7 @@ func (pl *planner) route(p *Partition) {
 	}
 	if p.topicID != (metadata.TopicID{}) && p.phase == reading {
 		p.jump, p.end = &Jump{From: p.taken.Offset, Cause: ErrRecreated}, unknown
-		p.origin, p.recreated = nil, true
+		p.recreated = true
 		pl.seek(p, Target{ByTime: true, Millis: Earliest})
 		if pl.cfg.Strict {
 			p.phase, p.jump, p.err = awaitingStart, nil, ErrRecreated

@@ -3,6 +3,7 @@ package fetch
 import (
 	"time"
 
+	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/metadata"
 )
@@ -80,6 +81,7 @@ func (f *Fetcher) Take(mode Mode) (Chunk, bool) {
 
 func (f *Fetcher) takeFrom(p *Partition, mode Mode) (Chunk, bool) {
 	chunk := Chunk{Partition: p, Version: p.Version(), Topic: p.topicID, Finished: p.finished.Finished}
+	from := p.taken
 	switch {
 	case len(p.segments) > 0:
 		chunk.FetchedAt = p.segments[0].fetchedAt
@@ -95,6 +97,10 @@ func (f *Fetcher) takeFrom(p *Partition, mode Mode) (Chunk, bool) {
 		chunk.Records = records.At(p.taken)
 	default:
 		chunk.Records, chunk.Err = records.At(p.taken), p.err
+	}
+	if p.announce && p.recreated {
+		p.origin = &ledger.Origin{Progress: ledger.Progress{Topic: p.topicID, Position: from}, Recreated: true}
+		p.recreated = false
 	}
 	chunk.Jump, chunk.Moved = p.jump, p.announce
 	p.jump, p.announce = nil, false
