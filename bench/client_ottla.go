@@ -88,15 +88,17 @@ func pollWithOttla(ctx context.Context, w *workload, seen *tally) error {
 }
 
 func runWithOttla(ctx context.Context, w *workload, seen *tally) error {
-	return withOttlaConsumer(ctx, w, func(c *consumer.Consumer) error {
-		running, stop := context.WithCancel(ctx)
-		defer stop()
-		return c.Run(running, func(_ context.Context, m consumer.Message) error {
-			seen.add(m.Key, m.Value, len(m.Headers))
-			if seen.records == w.count {
-				stop()
-			}
-			return nil
-		})
+	return withOttlaConsumer(ctx, w, func(c *consumer.Consumer) error { return runUntilSeen(ctx, c, w, seen) })
+}
+
+func runUntilSeen(ctx context.Context, c *consumer.Consumer, w *workload, seen *tally) error {
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	return c.Run(running, func(_ context.Context, m consumer.Message) error {
+		seen.add(m.Key, m.Value, len(m.Headers))
+		if seen.records == w.count {
+			stop()
+		}
+		return nil
 	})
 }

@@ -94,6 +94,8 @@ func sampleHeaders() []ottla.Header {
 type tally struct {
 	records int
 	sum     uint64
+	// countOnly says that sum was not kept, as handlers ran at once.
+	countOnly bool
 	// arrived, if not nil, gets the time of each record.
 	arrived chan<- time.Time
 }
@@ -114,7 +116,7 @@ func (w *workload) check(seen tally) error {
 	for i := range w.count {
 		want.add(w.key(i), w.value(i), len(w.headers))
 	}
-	if seen.records != want.records || seen.sum != want.sum {
+	if seen.records != want.records || !seen.countOnly && seen.sum != want.sum {
 		return fmt.Errorf("saw %d records with the checksum %d, want %d with %d", seen.records, seen.sum, want.records, want.sum)
 	}
 	return nil
