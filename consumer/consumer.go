@@ -123,7 +123,8 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	clientID := cmp.Or(c.client.ClientID(), core.NewClientID("standalone"))
 	var err error
 	if cfg.Group != "" {
-		if c.member, err = membership.NewMember(client, cfg.Group, cfg.Membership); err != nil {
+		c.member, err = membership.NewMember(client, cfg.Group, cfg.Membership)
+		if err != nil {
 			return nil, err
 		}
 		clientID = c.member.ClientID()
@@ -132,7 +133,8 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	c.fetcher, c.lease = fetch.New(c.client, cfg.fetchConfig(clientID)), c.client.NewLease()
 	c.report = c.client.Reporter()
 	c.unwatch = c.report.WatchConsumer(cfg.Group, c.fetcher.Limit(), c.fetcher.Held, c.lags)
-	if err = c.cfg.fitDrainTimeout(c.member); err == nil {
+	err = c.cfg.fitDrainTimeout(c.member)
+	if err == nil {
 		c.detach, err = c.client.Attach(c.abort)
 	}
 	if err != nil {
@@ -251,7 +253,8 @@ func (c *Consumer) exit(as activity) {
 func (c *Consumer) setActivity(as activity) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.activity = as; as == betweenPolls {
+	c.activity = as
+	if as == betweenPolls {
 		c.lastPoll = time.Now()
 	}
 }

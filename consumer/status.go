@@ -122,7 +122,8 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 		problem = c.workProblem(t, &pending)
 	} else if lent := t.lent; lent != nil {
 		rest := lent.first
-		if rest.SkipTo(lent.yielded()); rest.Len() > 0 {
+		rest.SkipTo(lent.yielded())
+		if rest.Len() > 0 {
 			p.Position, p.PendingSince = rest.Offset(), lent.lentAt
 		}
 	}

@@ -124,7 +124,9 @@ func (c *Consumer) follow() bool {
 
 func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
 	f := &c.follower
-	f.subscription, f.cluster, f.doubts = s, cluster, false
+	f.subscription = s
+	f.cluster = cluster
+	f.doubts = false
 	f.topics = s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)
 	f.noteTopics()
 	c.mu.Lock()
@@ -196,7 +198,8 @@ func (f *follower) keeps(t *tenure, now time.Time) bool {
 	if s.names(t.Topic) && f.cluster.PartitionCount(t.Topic) == 0 {
 		return true
 	}
-	if f.doubts = true; t.missingSince.IsZero() {
+	f.doubts = true
+	if t.missingSince.IsZero() {
 		t.missingSince = now
 	}
 	return now.Sub(t.missingSince) < forgetAfter

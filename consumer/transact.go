@@ -101,7 +101,9 @@ func (c *Consumer) addOffsets(tx *producer.Tx, offsets map[*tenure]ottla.Offset)
 	read := producer.GroupOffsets{Group: c.cfg.Group, Offsets: make(map[metadata.TopicPartition]ottla.Offset, len(offsets))}
 	for t, o := range offsets {
 		if t.grant != 0 {
-			read.MemberID, read.Generation, read.InstanceID = status.MemberID, status.Generation, c.cfg.Membership.InstanceID
+			read.MemberID = status.MemberID
+			read.Generation = status.Generation
+			read.InstanceID = c.cfg.Membership.InstanceID
 			if status.MemberID == "" || t.Lost() || t.ended.Load() {
 				return &Error{t.TopicPartition, noOffset, ErrNotOwned}
 			}

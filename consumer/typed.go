@@ -29,7 +29,8 @@ func DecodeBatch[T any](decode func([]byte) (T, error), handle func(context.Cont
 		values := make([]T, len(messages))
 		for i := range messages {
 			var err error
-			if values[i], err = decode(messages[i].Value); err != nil {
+			values[i], err = decode(messages[i].Value)
+			if err != nil {
 				return decodeError(err)
 			}
 		}

@@ -297,8 +297,10 @@ func (f *Fetcher) reorder(p *Partition) {
 
 func (f *Fetcher) dropSegment(p *Partition) {
 	r := p.segments[0].reply
-	if r.segments--; r.segments == 0 {
-		if f.heldBytes -= r.bytes; f.starved {
+	r.segments--
+	if r.segments == 0 {
+		f.heldBytes -= r.bytes
+		if f.starved {
 			core.Signal(f.replan)
 		}
 	}

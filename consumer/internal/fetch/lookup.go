@@ -66,7 +66,9 @@ func (f *Fetcher) listOffsets(partitions []*Partition) *kmsg.ListOffsetsRequest 
 			req.Topics = append(req.Topics, topic)
 		}
 		entry := kmsg.NewListOffsetsRequestTopicPartition()
-		entry.Partition, entry.CurrentLeaderEpoch, entry.Timestamp = p.Partition, p.leaderEpoch, Latest
+		entry.Partition = p.Partition
+		entry.CurrentLeaderEpoch = p.leaderEpoch
+		entry.Timestamp = Latest
 		if p.phase == findingTime {
 			entry.Timestamp = p.millis
 		}
@@ -142,7 +144,9 @@ func (f *Fetcher) startValidation(n *node) {
 			req.Topics = append(req.Topics, topic)
 		}
 		entry := kmsg.NewOffsetForLeaderEpochRequestTopicPartition()
-		entry.Partition, entry.CurrentLeaderEpoch, entry.LeaderEpoch = p.Partition, p.leaderEpoch, p.next.Epoch
+		entry.Partition = p.Partition
+		entry.CurrentLeaderEpoch = p.leaderEpoch
+		entry.LeaderEpoch = p.next.Epoch
 		p.finished.asked = p.finished.unchecked(p.leaderEpoch)
 		if p.finished.asked {
 			entry.LeaderEpoch = p.finished.Epoch

@@ -179,9 +179,13 @@ func (p *Partition) aim(t Target) {
 // arrive sets the position of a partition that has no segments.
 func (p *Partition) arrive(at records.Position) {
 	p.stamp++
-	p.phase, p.taken, p.next = reading, at, at
+	p.phase = reading
+	p.taken = at
+	p.next = at
 	p.inTransit.Store(false)
-	p.validated, p.batchSize, p.announce = records.NoEpoch, 0, true
+	p.validated = records.NoEpoch
+	p.batchSize = 0
+	p.announce = true
 	p.finished = finishedRanges{}
 	if p.jump != nil {
 		p.jump.To = at.Offset
@@ -227,7 +231,9 @@ func (p *Partition) follow(leader, epoch int32) {
 		return
 	}
 	p.stamp++
-	p.leader, p.leaderEpoch, p.replica = leader, epoch, noNode
+	p.leader = leader
+	p.leaderEpoch = epoch
+	p.replica = noNode
 	p.retry.notUntil = time.Time{}
 }
 

@@ -69,7 +69,8 @@ func (f *Fetcher) loop() {
 		plan := planner{Fetcher: f, now: time.Now()}
 		plan.run()
 		f.mu.Unlock()
-		if timer.Stop(); !plan.wakeAt.IsZero() {
+		timer.Stop()
+		if !plan.wakeAt.IsZero() {
 			timer.Reset(plan.wakeAt.Sub(plan.now))
 		}
 		select {
@@ -155,7 +156,9 @@ func (pl *planner) route(p *Partition) {
 		p.recreated = true
 		pl.seek(p, Target{ByTime: true, Millis: Earliest})
 		if pl.cfg.Strict {
-			p.phase, p.jump, p.err = awaitingStart, nil, ErrRecreated
+			p.phase = awaitingStart
+			p.jump = nil
+			p.err = ErrRecreated
 			pl.offer(p)
 		}
 	}
@@ -276,7 +279,8 @@ func (pl *planner) evict(enough func() bool) {
 	}
 	slices.SortFunc(stuck, func(a, b *Partition) int { return a.heldSince.Compare(b.heldSince) })
 	for _, p := range stuck {
-		if pl.discard(p); enough() {
+		pl.discard(p)
+		if enough() {
 			return
 		}
 	}

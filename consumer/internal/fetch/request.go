@@ -103,12 +103,15 @@ func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	names := map[metadata.TopicID]string{}
 	for _, p := range n.fetch {
 		wants = append(wants, want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(f.cfg.PartitionBytes, p.batchSize))})
-		if names[p.topicID] = p.Topic; p.topicID == (metadata.TopicID{}) {
+		names[p.topicID] = p.Topic
+		if p.topicID == (metadata.TopicID{}) {
 			options.MaxVersion = lastVersionWithNames
 		}
 	}
 	req := kmsg.NewPtrFetchRequest()
-	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = int32(wait.Milliseconds()), int32(min(f.cfg.MinBytes, size)), int32(size)
+	req.MaxWaitMillis = int32(wait.Milliseconds())
+	req.MinBytes = int32(min(f.cfg.MinBytes, size))
+	req.MaxBytes = int32(size)
 	req.IsolationLevel, req.Rack = f.isolation(), f.cfg.Rack
 	n.session.fill(req, wants)
 	f.wants = wants
@@ -188,7 +191,8 @@ func (f *Fetcher) applyPartitions(n *node, r request, resp *kmsg.FetchResponse, 
 			return
 		}
 		// In a session, silence means that nothing has changed.
-		if p.retry = (retryState{}); p.end != unknown {
+		p.retry = (retryState{})
+		if p.end != unknown {
 			p.endAt = now
 		} else {
 			p.endAt = time.Time{} // it was an earlier tenure that heard the end, so look that up
@@ -232,7 +236,11 @@ func (f *Fetcher) fetched(p *Partition, entry *kmsg.FetchResponseTopicPartition,
 		f.clock++
 		memory.segments++
 		p.segments = append(p.segments, segment{s, memory, now})
-		p.next, p.validated, p.served, p.batchSize, p.retry = p.finished.leap(s.End()), p.leaderEpoch, f.clock, 0, retryState{}
+		p.next = p.finished.leap(s.End())
+		p.validated = p.leaderEpoch
+		p.served = f.clock
+		p.batchSize = 0
+		p.retry = retryState{}
 	case len(entry.RecordBatches) == 0:
 		p.retry = retryState{}
 	case err == nil && fragment > largestBatch:

@@ -46,7 +46,9 @@ func (s *session) fill(req *kmsg.FetchRequest, wants []want) {
 	if s.known == nil {
 		s.known = make(map[metadata.TopicPartition]*told, len(wants))
 	}
-	req.SessionID, req.SessionEpoch, req.Topics = s.id, s.epoch, nil
+	req.SessionID = s.id
+	req.SessionEpoch = s.epoch
+	req.Topics = nil
 	for _, w := range wants {
 		old := s.known[w.TopicPartition]
 		switch {

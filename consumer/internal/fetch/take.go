@@ -58,7 +58,9 @@ func (f *Fetcher) Take(mode Mode) (Chunk, bool) {
 		if mode.More && p.deliverable() && (p.lastTake == f.takes || p.err != nil && len(p.segments) == 0) {
 			break
 		}
-		f.ready[0], f.ready, p.queued = nil, f.ready[1:], false
+		f.ready[0] = nil
+		f.ready = f.ready[1:]
+		p.queued = false
 		if !p.deliverable() {
 			continue
 		}
@@ -71,7 +73,8 @@ func (f *Fetcher) Take(mode Mode) (Chunk, bool) {
 		if ok && mode.Hold {
 			p.heldSince = time.Now()
 		}
-		if f.offer(p); ok {
+		f.offer(p)
+		if ok {
 			p.lastTake = f.takes
 			return chunk, true
 		}

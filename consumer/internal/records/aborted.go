@@ -44,7 +44,8 @@ func (f *abortFilter) drops(h *wire.BatchHeader) bool {
 
 // control takes note of a marker. An abort marker ends its producer's aborted transaction.
 func (f *abortFilter) control(batch wire.Batch, h *wire.BatchHeader) error {
-	if f.reach(h.LastOffset()); !f.open[h.ProducerID] || h.Count == 0 {
+	f.reach(h.LastOffset())
+	if !f.open[h.ProducerID] || h.Count == 0 {
 		return nil
 	}
 	data, err := batch.Records(nil)

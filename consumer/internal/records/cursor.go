@@ -87,7 +87,8 @@ func (c *Cursor) Detach() Cursor {
 
 // Advance moves to the next record. Len must be above zero.
 func (c *Cursor) Advance() {
-	if c.left--; c.left == 0 {
+	c.left--
+	if c.left == 0 {
 		return
 	}
 	if c.span == nil || c.record.end == len(c.span.data) {

@@ -51,7 +51,9 @@ func (l *layout) parse(data []byte, at int) bool {
 	n, at = varint.At(data, at)
 	l.value, at = fieldOf(data, at, n)
 	n, at = varint.At(data, at)
-	l.offsetDelta, l.headers, l.headerCount = int32(delta), at, int(n)
+	l.offsetDelta = int32(delta)
+	l.headers = at
+	l.headerCount = int(n)
 	return at >= 0 && uint64(delta) <= math.MaxInt32 && uint64(n) <= uint64(l.end-at)
 }
 
@@ -61,7 +63,8 @@ func (l *layout) headersFit(data []byte) bool {
 	at := l.headers
 	for range l.headerCount {
 		var n int64
-		if n, at = varint.At(data, at); n < 0 {
+		n, at = varint.At(data, at)
+		if n < 0 {
 			return false // a header's key is never null
 		}
 		_, at = fieldOf(data, at, n)

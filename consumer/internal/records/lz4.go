@@ -32,10 +32,12 @@ func lz4Blocks(buf, frame []byte) (data []byte, ok bool) {
 	if frame[4]&lz4ContentSize != 0 {
 		at += 8
 	}
-	for data = buf[:0]; len(frame)-at >= 4; {
+	data = buf[:0]
+	for len(frame)-at >= 4 {
 		word := le.Uint32(frame[at:])
 		size := int(word &^ lz4StoredBlock)
-		if at += 4; word == 0 || size > len(frame)-at {
+		at += 4
+		if word == 0 || size > len(frame)-at {
 			return data, word == 0 && len(frame)-at == trailer
 		}
 		block, room := frame[at:at+size], data[len(data):cap(data)]
@@ -58,12 +60,14 @@ func lz4Blocks(buf, frame []byte) (data []byte, ok bool) {
 func (s *slab) lz4(frame []byte) (data []byte, ok bool) {
 	large := len(frame) > smallBatch
 	if guess := s.scratch.lz4Growth * 1.06 * float64(len(frame)); large && guess > 0 && guess <= maxScratch {
-		if data, ok = lz4Blocks(make([]byte, int(guess)), frame); ok {
+		data, ok = lz4Blocks(make([]byte, int(guess)), frame)
+		if ok {
 			s.bytes += int(guess)
 		}
 	}
 	if !ok {
-		if data, ok = lz4Blocks(s.scratch.forLZ4(frame), frame); !ok {
+		data, ok = lz4Blocks(s.scratch.forLZ4(frame), frame)
+		if !ok {
 			return nil, false
 		}
 		data = s.keep(data)

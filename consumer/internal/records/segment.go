@@ -42,7 +42,8 @@ func Scan(data []byte, from Position, aborted []Aborted) (s Segment, fragment in
 	s = Segment{from: from, end: from, aborted: newAbortFilter(aborted)}
 	for rest := data; ; {
 		var batch wire.Batch
-		if batch, rest, err = wire.NextBatch(rest); batch == nil {
+		batch, rest, err = wire.NextBatch(rest)
+		if batch == nil {
 			fragment, _ = wire.BatchSize(rest)
 			return s, fragment, err
 		}
@@ -83,13 +84,16 @@ func (s *Segment) Cut(limit int, detach bool, scratch *Scratch) (Cursor, error) 
 		batch, rest, _ := wire.NextBatch(s.data) // Scan has been over it
 		h := batch.Header()
 		store.ahead = min(len(s.data), limit)
-		if err = s.add(c, batch, &h, &store); err != nil {
+		err = s.add(c, batch, &h, &store)
+		if err != nil {
 			break
 		}
-		if s.data = rest; h.LastOffset() >= s.from.Offset {
+		s.data = rest
+		if h.LastOffset() >= s.from.Offset {
 			s.from = Position{h.LastOffset() + 1, h.LeaderEpoch}
 		}
-		if c.bytes = store.bytes + cap(c.spans)*spanBytes + c.headers*headerBytes; c.bytes >= limit {
+		c.bytes = store.bytes + cap(c.spans)*spanBytes + c.headers*headerBytes
+		if c.bytes >= limit {
 			break
 		}
 	}
@@ -123,7 +127,9 @@ func (s *Segment) add(c *chunk, batch wire.Batch, h *wire.BatchHeader, store *sl
 // come whole, so one may begin before the offset that was asked for.
 func (c *chunk) add(h *wire.BatchHeader, data []byte, from int64) error {
 	var record layout
-	start, count, previous := 0, 0, int32(-1)
+	start := 0
+	count := 0
+	previous := int32(-1)
 	for i := range h.Count {
 		if !record.parse(data, record.end) || !record.headersFit(data) {
 			return fmt.Errorf("record %d of the batch's %d has lengths that do not fit its bytes: %w", i+1, h.Count, protocol.ErrInvalidRecord)
@@ -131,7 +137,8 @@ func (c *chunk) add(h *wire.BatchHeader, data []byte, from int64) error {
 		if record.offsetDelta <= previous || record.offsetDelta > h.LastOffsetDelta {
 			return fmt.Errorf("record %d of the batch has an offset out of order: %w", i+1, protocol.ErrInvalidRecord)
 		}
-		if previous = record.offsetDelta; h.BaseOffset+int64(previous) < from {
+		previous = record.offsetDelta
+		if h.BaseOffset+int64(previous) < from {
 			start = record.end
 		} else {
 			count++

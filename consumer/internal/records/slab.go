@@ -50,7 +50,8 @@ func (s *slab) records(batch wire.Batch, codec compress.Codec) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.scratch.buf = data; cap(data) > maxScratch {
+	s.scratch.buf = data
+	if cap(data) > maxScratch {
 		s.scratch.buf = nil
 	}
 	return s.keep(data), nil

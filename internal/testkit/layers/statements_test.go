@@ -14,8 +14,6 @@ import (
 // notYetChecked lists the files and directories that still have packed statements. It may only shrink.
 var notYetChecked = []string{
 	"broker/brokertest",
-	"consumer",
-	"group",
 	"internal/testkit/checker",
 }
 
