@@ -61,7 +61,7 @@ func (r ACL) wire() (kmsg.CreateACLsRequestCreation, error) {
 	}
 	var problem string
 	switch {
-	case wire.Operation <= kmsg.ACLOperationAny: // in a deletion, "any" would match more than this rule
+	case wire.Operation <= kmsg.ACLOperationAny: // In a deletion, "any" would match more than this rule.
 		problem = fmt.Sprintf("there is no operation %.50q: use all, read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write or cluster-action", r.Operation)
 	case wire.ResourceType <= kmsg.ACLResourceTypeAny:
 		problem = fmt.Sprintf("there is no kind of resource %.50q: use topic, group, transactional-id or cluster", r.Resource)
@@ -72,11 +72,11 @@ func (r ACL) wire() (kmsg.CreateACLsRequestCreation, error) {
 	default:
 		return wire, nil
 	}
-	return wire, explained{protocol.ErrInvalidRequest, problem}
+	return wire, messageError{protocol.ErrInvalidRequest, problem}
 }
 
-// toACLKeeper routes the rules that are well formed.
-func toACLKeeper(ctx context.Context, a *Admin, rules []ACL) func(ACL) (metadata.Node, error) {
+// toAuthorizer routes the rules that are well formed.
+func toAuthorizer(ctx context.Context, a *Admin, rules []ACL) func(ACL) (metadata.Node, error) {
 	nodeOf := toController(ctx, a, rules)
 	return func(rule ACL) (metadata.Node, error) {
 		if _, err := rule.wire(); err != nil {
@@ -109,13 +109,13 @@ func (a *Admin) ListACLs(ctx context.Context) ([]ACL, error) {
 		slices.SortFunc(rules, func(a, b ACL) int {
 			return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.String(), b.String()))
 		})
-		return rules, refusal(resp.ErrorCode, resp.ErrorMessage)
+		return rules, brokerError(resp.ErrorCode, resp.ErrorMessage)
 	})
 }
 
 // CreateACLs adds rules. Adding one that exists is no error.
 func (a *Admin) CreateACLs(ctx context.Context, rules ...ACL) error {
-	return call[ACL, none]{route: toACLKeeper, ask: func(ctx context.Context, x *exchange[ACL, none]) error {
+	return call[ACL, none]{route: toAuthorizer, ask: func(ctx context.Context, x *exchange[ACL, none]) error {
 		req := kmsg.NewPtrCreateACLsRequest()
 		for _, rule := range x.keys {
 			wire, _ := rule.wire()
@@ -126,7 +126,7 @@ func (a *Admin) CreateACLs(ctx context.Context, rules ...ACL) error {
 			return err
 		}
 		for i, r := range resp.Results {
-			x.settle(x.keys[i], none{}, refusal(r.ErrorCode, r.ErrorMessage))
+			x.setResult(x.keys[i], none{}, brokerError(r.ErrorCode, r.ErrorMessage))
 		}
 		return nil
 	}}.change(ctx, a, "create ACLs", rules)
@@ -136,7 +136,7 @@ func (a *Admin) CreateACLs(ctx context.Context, rules ...ACL) error {
 // protocol.ErrResourceNotFound, so that a misspelt rule does not pass for access taken away.
 func (a *Admin) DeleteACLs(ctx context.Context, rules ...ACL) error {
 	return call[ACL, none]{
-		route: toACLKeeper,
+		route: toAuthorizer,
 		ask: func(ctx context.Context, x *exchange[ACL, none]) error {
 			req := kmsg.NewPtrDeleteACLsRequest()
 			for _, rule := range x.keys {
@@ -151,14 +151,14 @@ func (a *Admin) DeleteACLs(ctx context.Context, rules ...ACL) error {
 				return err
 			}
 			for i, r := range resp.Results {
-				err := refusal(r.ErrorCode, r.ErrorMessage)
+				err := brokerError(r.ErrorCode, r.ErrorMessage)
 				for _, match := range r.MatchingACLs {
-					err = cmp.Or(err, refusal(match.ErrorCode, match.ErrorMessage))
+					err = cmp.Or(err, brokerError(match.ErrorCode, match.ErrorMessage))
 				}
 				if err == nil && len(r.MatchingACLs) == 0 {
-					err = explained{protocol.ErrResourceNotFound, "there is no such rule"}
+					err = messageError{protocol.ErrResourceNotFound, "there is no such rule"}
 				}
-				x.settle(x.keys[i], none{}, err)
+				x.setResult(x.keys[i], none{}, err)
 			}
 			return nil
 		},

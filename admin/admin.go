@@ -19,22 +19,22 @@ import (
 
 // Admin makes administrative calls over connections of its own. It is safe for concurrent use.
 type Admin struct {
-	client *core.Client
-	pool   *core.Pool
-	life   context.Context // ends at Close
-	end    func()
+	client   *core.Client
+	pool     *core.Pool
+	lifetime context.Context // It ends at Close.
+	end      func()
 }
 
 // New returns an Admin for the client's cluster. It does no I/O.
 func New(client *ottla.Client) *Admin {
 	c := (*core.Client)(client)
 	pool := c.NewPool(c.ClientID())
-	life, cancel := context.WithCancel(c.Context())
+	lifetime, cancel := context.WithCancel(c.Context())
 	detach, err := c.Attach(pool.Close)
-	if err != nil { // the client is closed, as every call will say
+	if err != nil { // The client is closed, as every call will say.
 		detach = func() {}
 	}
-	return &Admin{client: c, pool: pool, life: life, end: func() { cancel(); pool.Close(); detach() }}
+	return &Admin{client: c, pool: pool, lifetime: lifetime, end: func() { cancel(); pool.Close(); detach() }}
 }
 
 // Close fails the calls under way and closes the Admin's connections, as closing
@@ -44,20 +44,20 @@ func (a *Admin) Close() error {
 	return nil
 }
 
-// bounded gives a call its deadline, and ends it at Close.
-func (a *Admin) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+// withDeadline gives a call its deadline, and ends it at Close.
+func (a *Admin) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(2 * a.client.RequestTimeout())
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
-	stop := context.AfterFunc(a.life, cancel)
+	stop := context.AfterFunc(a.lifetime, cancel)
 	return ctx, func() { stop(); cancel() }
 }
 
-// leavingTime is for the first of two steps, so that one thing that keeps failing
+// firstStepContext is for the first of two steps, so that one thing that keeps failing
 // there does not cost all the others their second step. ctx has a deadline.
-func leavingTime(ctx context.Context) (context.Context, context.CancelFunc) {
+func firstStepContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, _ := ctx.Deadline()
 	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/4, time.Second)))
 }

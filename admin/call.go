@@ -3,7 +3,7 @@ package admin
 // Every method is a call: some keys (topics, partitions, groups), a way to find
 // the node for each, and an exchange with one node about its share of them. A
 // call goes in rounds. Each round routes the keys that are left and asks their
-// nodes side by side; a key is left for the next if its failure may pass.
+// nodes side by side; a key is left for the next if its failure is retriable.
 
 import (
 	"context"
@@ -35,7 +35,7 @@ type none = struct{}
 
 type call[K comparable, V any] struct {
 	route router[K]
-	// ask settles each of x.keys. Its error stands for those that it has not settled.
+	// ask sets the result of each of x.keys. Its error stands for those that have none.
 	ask func(ctx context.Context, x *exchange[K, V]) error
 	// applied, if set, says whether a refusal shows that an earlier attempt, whose answer was lost, took effect.
 	applied func(K, error) bool
@@ -43,37 +43,37 @@ type call[K comparable, V any] struct {
 
 // exchange is one attempt at one node.
 type exchange[K comparable, V any] struct {
-	admin  *Admin
-	node   metadata.Node
-	keys   []K
-	done   map[K]V
-	failed map[K]error
-	unsure bool // a request may have arrived, and has no answer
+	admin   *Admin
+	node    metadata.Node
+	keys    []K
+	done    map[K]V
+	failed  map[K]error
+	inDoubt bool // It is set if a request may have arrived and has no answer.
 }
 
 // send makes one request of the exchange's node.
 func send[R kmsg.Response, K comparable, V any](ctx context.Context, x *exchange[K, V], req kmsg.Request) (resp R, err error) {
 	if timed, ok := req.(interface{ SetTimeout(int32) }); ok {
-		// Less than the connection's own limit, so that a slow broker answers before that ends.
+		// The timeout is below the connection's own, so that a slow broker answers before that ends.
 		timed.SetTimeout(int32(min(x.admin.client.RequestTimeout().Milliseconds()*5/6+1, math.MaxInt32)))
 	}
 	to, err := x.admin.pool.Conn(ctx, x.node)
 	if err != nil {
-		return resp, transient(err)
+		return resp, markRetriable(err)
 	}
 	reply, err := x.admin.client.Do(ctx, to, req, conn.Options{})
 	switch {
 	case err == nil:
 		return reply.(R), nil
-	case to.Err() == nil && ctx.Err() == nil: // the request cannot be encoded
+	case to.Err() == nil && ctx.Err() == nil: // The request cannot be encoded.
 		return resp, err
 	}
-	x.unsure = x.unsure || !errors.Is(err, conn.ErrNotSent)
-	return resp, transient(err)
+	x.inDoubt = x.inDoubt || !errors.Is(err, conn.ErrNotSent)
+	return resp, markRetriable(err)
 }
 
-// settle records a key's outcome: value if err is nil.
-func (x *exchange[K, V]) settle(key K, value V, err error) {
+// setResult records a key's outcome: value if err is nil.
+func (x *exchange[K, V]) setResult(key K, value V, err error) {
 	if err != nil {
 		x.failed[key] = err
 	} else {
@@ -81,57 +81,57 @@ func (x *exchange[K, V]) settle(key K, value V, err error) {
 	}
 }
 
-// passing marks a failure that another round may mend.
-type passing struct{ error }
+// retriableError marks a failure that may not recur in another round.
+type retriableError struct{ error }
 
-func (p passing) Unwrap() error { return p.error }
+func (p retriableError) Unwrap() error { return p.error }
 
-// transient marks the failure of a connection.
-func transient(err error) error {
+// markRetriable marks the failure of a connection.
+func markRetriable(err error) error {
 	if !core.Retriable(err) {
 		return err
 	}
-	return passing{err}
+	return retriableError{err}
 }
 
-func mayPass(err error) bool {
-	if _, ok := errors.AsType[passing](err); ok {
+func isRetriable(err error) bool {
+	if _, ok := errors.AsType[retriableError](err); ok {
 		return true
 	}
 	code, _ := errors.AsType[protocol.Error](err)
 	return core.RetriableForAdmin(code)
 }
 
-// leavesDoubt reports whether a controller may answer with err for a change that is made all the same.
-func leavesDoubt(err error) bool {
+// mayHaveApplied reports whether a controller may answer with err for a change that is made all the same.
+func mayHaveApplied(err error) bool {
 	return errors.Is(err, protocol.ErrRequestTimedOut) || errors.Is(err, protocol.ErrNotController) || errors.Is(err, protocol.ErrKafkaStorageError)
 }
 
 // run returns each key in one of its two maps.
 func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, failed map[K]error) {
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	done, failed = map[K]V{}, map[K]error{}
-	unsure := map[K]bool{}
+	inDoubt := map[K]bool{}
 	left := core.Distinct(keys)
-	_ = core.Retry{Rule: mayPass}.Do(ctx, func(ctx context.Context) error { // Each key keeps its own error.
-		if len(left) == 0 || a.life.Err() != nil {
+	_ = core.Retry{Rule: isRetriable}.Do(ctx, func(ctx context.Context) error { // Each key keeps its own error.
+		if len(left) == 0 || a.lifetime.Err() != nil {
 			return nil
 		}
 		for _, x := range c.round(ctx, a, left) {
 			for _, key := range x.keys {
 				err := x.failed[key]
 				switch {
-				case err == nil || unsure[key] && c.applied != nil && c.applied(key, err):
+				case err == nil || inDoubt[key] && c.applied != nil && c.applied(key, err):
 					done[key] = x.done[key]
 					delete(failed, key)
-				case failed[key] == nil || ctx.Err() == nil || !mayPass(err): // or else keep the real cause
+				case failed[key] == nil || ctx.Err() == nil || !isRetriable(err): // An ended context must not hide the real cause.
 					failed[key] = err
 				}
-				unsure[key] = unsure[key] || x.unsure || leavesDoubt(err)
+				inDoubt[key] = inDoubt[key] || x.inDoubt || mayHaveApplied(err)
 			}
 		}
-		left = slices.DeleteFunc(left, func(key K) bool { return !mayPass(failed[key]) })
+		left = slices.DeleteFunc(left, func(key K) bool { return !isRetriable(failed[key]) })
 		if len(left) == 0 {
 			return nil
 		}
@@ -139,14 +139,14 @@ func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, 
 		return failed[left[0]]
 	})
 	for _, key := range left {
-		failed[key] = a.gaveUp(ctx, failed[key])
+		failed[key] = a.finalError(ctx, failed[key])
 	}
 	return done, failed
 }
 
-func (a *Admin) gaveUp(ctx context.Context, cause error) error {
+func (a *Admin) finalError(ctx context.Context, cause error) error {
 	switch {
-	case a.life.Err() != nil:
+	case a.lifetime.Err() != nil:
 		return errClosed
 	case errors.Is(cause, ctx.Err()):
 		return cause
@@ -154,7 +154,7 @@ func (a *Admin) gaveUp(ctx context.Context, cause error) error {
 	return core.WithCause(ctx.Err(), cause)
 }
 
-// round returns exchanges that between them have settled every key.
+// round returns exchanges that between them have a result for every key.
 func (c call[K, V]) round(ctx context.Context, a *Admin, keys []K) []*exchange[K, V] {
 	unrouted := &exchange[K, V]{failed: map[K]error{}}
 	shares := map[metadata.Node][]K{}
@@ -198,14 +198,14 @@ func (x *exchange[K, V]) failRest(err error) {
 // change runs a call that has no results.
 func (c call[K, V]) change(ctx context.Context, a *Admin, op string, keys []K) error {
 	_, failed := c.run(ctx, a, keys)
-	return report(op, failed)
+	return errorOf(op, failed)
 }
 
 // askOnce is a call with one key, whose failure is the call's.
 func askOnce[V any](ctx context.Context, a *Admin, op string, route router[none], ask func(context.Context, *exchange[none, V]) (V, error)) (V, error) {
 	done, failed := call[none, V]{route: route, ask: func(ctx context.Context, x *exchange[none, V]) error {
 		value, err := ask(ctx, x)
-		x.settle(none{}, value, err)
+		x.setResult(none{}, value, err)
 		return nil
 	}}.run(ctx, a, []none{{}})
 	if err := failed[none{}]; err != nil {

@@ -18,12 +18,12 @@ type Cluster struct {
 	ID string
 	// Controller is the node that takes administrative requests, or -1. Kafka in KRaft mode names any broker.
 	Controller int32
-	Nodes      []metadata.Node // by id
+	Nodes      []metadata.Node // They are sorted by id.
 }
 
 // DescribeCluster returns the cluster as one of its brokers sees it now.
 func (a *Admin) DescribeCluster(ctx context.Context) (Cluster, error) {
-	v, err := a.await(ctx, "describe the cluster", []string{})
+	v, err := a.awaitMetadata(ctx, "describe the cluster", []string{})
 	return v.Cluster, err
 }
 
@@ -49,7 +49,7 @@ func (a *Admin) DescribeLogDirs(ctx context.Context) ([]LogDir, error) {
 		if err != nil {
 			return nil, err
 		}
-		if resp.ErrorCode == 0 && len(resp.Dirs) == 0 { // how brokers before 3.2 refuse
+		if resp.ErrorCode == 0 && len(resp.Dirs) == 0 { // This is how brokers before 3.2 refuse.
 			return nil, protocol.ErrClusterAuthorizationFailed
 		}
 		for _, d := range resp.Dirs {
@@ -59,12 +59,12 @@ func (a *Admin) DescribeLogDirs(ctx context.Context) ([]LogDir, error) {
 					dir.Sizes[partitionOf(topic.Topic, p.Partition)] += p.Size
 				}
 			}
-			answers = append(answers, answer{dir, refusal(d.ErrorCode, new("directory "+d.Dir+" is offline"))})
+			answers = append(answers, answer{dir, brokerError(d.ErrorCode, new("directory "+d.Dir+" is offline"))})
 		}
 		return answers, protocol.ErrorFor(resp.ErrorCode)
 	})
 	failed := map[string]error{}
-	if some, ok := err.(*Error); ok { //nolint:errorlint // askEveryNode does not wrap it
+	if some, ok := err.(*Error); ok { //nolint:errorlint // askEveryNode does not wrap it.
 		failed = some.Failed
 	} else if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func (a *Admin) DescribeLogDirs(ctx context.Context) ([]LogDir, error) {
 			dirs = append(dirs, d.LogDir)
 		}
 	}
-	return dirs, report(op, failed)
+	return dirs, errorOf(op, failed)
 }
 
 // ElectPreferredLeaders gives each partition back to its first replica, which
@@ -107,9 +107,9 @@ func (a *Admin) elect(ctx context.Context, kind int8, partitions []metadata.Topi
 			for _, topic := range resp.Topics {
 				for _, p := range topic.Partitions {
 					if tp := partitionOf(topic.Topic, p.Partition); protocol.Error(p.ErrorCode) == protocol.ErrElectionNotNeeded {
-						x.settle(tp, false, nil)
+						x.setResult(tp, false, nil)
 					} else {
-						x.settle(tp, true, refusal(p.ErrorCode, p.ErrorMessage))
+						x.setResult(tp, true, brokerError(p.ErrorCode, p.ErrorMessage))
 					}
 				}
 			}
@@ -117,7 +117,7 @@ func (a *Admin) elect(ctx context.Context, kind int8, partitions []metadata.Topi
 		},
 	}.run(ctx, a, partitions)
 	maps.DeleteFunc(moved, func(_ metadata.TopicPartition, changed bool) bool { return !changed })
-	return slices.SortedFunc(maps.Keys(moved), core.ComparePartitions), report("elect leaders", failed)
+	return slices.SortedFunc(maps.Keys(moved), core.ComparePartitions), errorOf("elect leaders", failed)
 }
 
 // Reassign starts to move each partition to the nodes given, its preferred leader
@@ -139,11 +139,11 @@ func (a *Admin) Reassign(ctx context.Context, replicas map[metadata.TopicPartiti
 				return err
 			}
 			if resp.ErrorCode != 0 {
-				return refusal(resp.ErrorCode, resp.ErrorMessage)
+				return brokerError(resp.ErrorCode, resp.ErrorMessage)
 			}
 			for _, topic := range resp.Topics {
 				for _, p := range topic.Partitions {
-					x.settle(partitionOf(topic.Topic, p.Partition), none{}, refusal(p.ErrorCode, p.ErrorMessage))
+					x.setResult(partitionOf(topic.Topic, p.Partition), none{}, brokerError(p.ErrorCode, p.ErrorMessage))
 				}
 			}
 			return nil
@@ -173,6 +173,6 @@ func (a *Admin) ListReassignments(ctx context.Context) ([]Reassignment, error) {
 			}
 		}
 		slices.SortFunc(moves, func(a, b Reassignment) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
-		return moves, refusal(resp.ErrorCode, resp.ErrorMessage)
+		return moves, brokerError(resp.ErrorCode, resp.ErrorMessage)
 	})
 }

@@ -40,7 +40,7 @@ func (s Scope) String() string {
 
 // toScopes sends a node's settings to that node, as only it knows them.
 func toScopes(ctx context.Context, a *Admin, _ []Scope) func(Scope) (metadata.Node, error) {
-	return byView(ctx, a, nil, func(v view, s Scope) (metadata.Node, error) {
+	return byMetadata(ctx, a, nil, func(v snapshot, s Scope) (metadata.Node, error) {
 		if s.kind != kmsg.ConfigResourceTypeBroker {
 			if err := wire.CheckTopicName(s.name); err != nil {
 				return metadata.Node{}, err
@@ -58,8 +58,8 @@ type ConfigEntry struct {
 	// Source is where the value comes from: "topic", "node" or "cluster" for one
 	// set in that scope, "static" for the node's file, or "default".
 	Source   string
-	ReadOnly bool // it cannot change while the broker runs
-	Secret   bool // the broker withholds its value
+	ReadOnly bool // A read-only setting cannot change while the broker runs.
+	Secret   bool // The broker withholds a secret setting's value.
 }
 
 func sourceName(source kmsg.ConfigSource) string {
@@ -93,11 +93,11 @@ func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope
 				configs = append(configs, ConfigEntry{Name: c.Name, Value: wire.Text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
 			}
 			slices.SortFunc(configs, func(a, b ConfigEntry) int { return cmp.Compare(a.Name, b.Name) })
-			x.settle(Scope{r.ResourceType, r.ResourceName}, configs, refusal(r.ErrorCode, r.ErrorMessage))
+			x.setResult(Scope{r.ResourceType, r.ResourceName}, configs, brokerError(r.ErrorCode, r.ErrorMessage))
 		}
 		return nil
 	}}.run(ctx, a, scopes)
-	return done, report("describe settings", failed)
+	return done, errorOf("describe settings", failed)
 }
 
 // ConfigChange edits some of a scope's settings, and leaves the others as they are.
@@ -133,7 +133,7 @@ func (a *Admin) AlterConfigs(ctx context.Context, changes ...ConfigChange) error
 			return err
 		}
 		for _, r := range resp.Resources {
-			x.settle(Scope{r.ResourceType, r.ResourceName}, none{}, refusal(r.ErrorCode, r.ErrorMessage))
+			x.setResult(Scope{r.ResourceType, r.ResourceName}, none{}, brokerError(r.ErrorCode, r.ErrorMessage))
 		}
 		return nil
 	}}.change(ctx, a, "alter settings", scopes)

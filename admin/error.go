@@ -54,8 +54,8 @@ func (e *Error) As(target any) bool {
 	return slices.ContainsFunc(e.names(), func(name string) bool { return errors.As(e.Failed[name], target) })
 }
 
-// report returns nil if nothing failed.
-func report[K comparable](op string, failed map[K]error) error {
+// errorOf returns nil if nothing failed.
+func errorOf[K comparable](op string, failed map[K]error) error {
 	if len(failed) == 0 {
 		return nil
 	}
@@ -66,21 +66,21 @@ func report[K comparable](op string, failed map[K]error) error {
 	return e
 }
 
-// refusal returns the error for a code and the broker's own words, or nil for 0.
-func refusal(code int16, message *string) error {
+// brokerError returns the error for a code and the broker's own words, or nil for 0.
+func brokerError(code int16, message *string) error {
 	if code == 0 || wire.Text(message) == "" {
 		return protocol.ErrorFor(code)
 	}
-	return explained{protocol.Error(code), *message}
+	return messageError{protocol.Error(code), *message}
 }
 
-// explained is a code with a message, which says more than the code's general advice.
-type explained struct {
+// messageError is a code with a message, which says more than the code's general advice.
+type messageError struct {
 	code    protocol.Error
 	message string
 }
 
-func (e explained) Error() string {
+func (e messageError) Error() string {
 	name, _, _ := strings.Cut(e.code.Error(), " (")
 	if strings.Contains(e.message, name) {
 		return e.message
@@ -88,4 +88,4 @@ func (e explained) Error() string {
 	return name + ": " + e.message
 }
 
-func (e explained) Unwrap() error { return e.code }
+func (e messageError) Unwrap() error { return e.code }

@@ -17,7 +17,7 @@ import (
 // While the group has members it fails with protocol.ErrNonEmptyGroup.
 func (a *Admin) SetOffsets(ctx context.Context, group string, offsets map[metadata.TopicPartition]int64) error {
 	return call[metadata.TopicPartition, none]{
-		route: refusingNegative(offsets, toCoordinatorOf[metadata.TopicPartition](group)),
+		route: rejectingNegative(offsets, toCoordinatorOf[metadata.TopicPartition](group)),
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
 			req := kmsg.NewPtrOffsetCommitRequest()
 			req.Group = group
@@ -36,7 +36,7 @@ func (a *Admin) SetOffsets(ctx context.Context, group string, offsets map[metada
 			}
 			for _, topic := range resp.Topics {
 				for _, p := range topic.Partitions {
-					x.settle(partitionOf(topic.Topic, p.Partition), none{}, commitRefusal(p.ErrorCode))
+					x.setResult(partitionOf(topic.Topic, p.Partition), none{}, commitError(p.ErrorCode))
 				}
 			}
 			return nil
@@ -44,11 +44,11 @@ func (a *Admin) SetOffsets(ctx context.Context, group string, offsets map[metada
 	}.change(ctx, a, fmt.Sprintf("set offsets of group %.300q", group), keysOf(offsets))
 }
 
-// commitRefusal says what it means when a commit from outside a group is taken for a stray member's.
-func commitRefusal(code int16) error {
+// commitError says what it means when a commit from outside a group is taken for an unknown member's.
+func commitError(code int16) error {
 	switch protocol.Error(code) {
 	case protocol.ErrUnknownMemberID, protocol.ErrRebalanceInProgress, protocol.ErrIllegalGeneration:
-		return explained{protocol.ErrNonEmptyGroup, "the group has members; stop them first"}
+		return messageError{protocol.ErrNonEmptyGroup, "the group has members; stop them first"}
 	}
 	return protocol.ErrorFor(code)
 }
@@ -59,9 +59,9 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...m
 	if len(partitions) == 0 {
 		return nil
 	}
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
-	deleted := a.watchDeletion(ctx, []string{group}) // a group may go with its last offset
+	deleted := a.watchDeletion(ctx, []string{group}) // A group may go with its last offset.
 	return call[metadata.TopicPartition, none]{
 		route: toCoordinatorOf[metadata.TopicPartition](group),
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
@@ -79,7 +79,7 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...m
 			}
 			for _, topic := range resp.Topics {
 				for _, p := range topic.Partitions {
-					x.settle(partitionOf(topic.Topic, p.Partition), none{}, protocol.ErrorFor(cmp.Or(resp.ErrorCode, p.ErrorCode)))
+					x.setResult(partitionOf(topic.Topic, p.Partition), none{}, protocol.ErrorFor(cmp.Or(resp.ErrorCode, p.ErrorCode)))
 				}
 			}
 			return protocol.ErrorFor(resp.ErrorCode)

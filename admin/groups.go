@@ -43,12 +43,12 @@ type Member struct {
 // GroupOffset is how far a group has read in one partition.
 type GroupOffset struct {
 	metadata.TopicPartition
-	Committed int64 // -1 if there is no commit
-	End       int64 // -1 if the leader did not say
+	Committed int64 // It is -1 if there is no commit.
+	End       int64 // It is -1 if the leader did not say.
 	// Lag counts the offsets from the commit to End, or from the partition's start
 	// if that is later or there is no commit. It is -1 if End is.
 	Lag    int64
-	Member string // the ID of the member that reads it, or ""
+	Member string // It is the ID of the member that reads the partition, or "".
 }
 
 const (
@@ -69,21 +69,21 @@ func (a *Admin) ListGroups(ctx context.Context) ([]Group, error) {
 		return groups, protocol.ErrorFor(resp.ErrorCode)
 	})
 	slices.SortFunc(groups, func(a, b Group) int { return cmp.Compare(a.ID, b.ID) })
-	return slices.CompactFunc(groups, func(a, b Group) bool { return a.ID == b.ID }), err // two nodes list one that is moving
+	return slices.CompactFunc(groups, func(a, b Group) bool { return a.ID == b.ID }), err // Two nodes list a group that is moving.
 }
 
 // DescribeGroups returns groups with their members, offsets and lag, in the order
 // given. One that does not exist fails with protocol.ErrGroupIDNotFound. One whose
 // lag is partial is returned, and is in the error too.
 func (a *Admin) DescribeGroups(ctx context.Context, ids ...string) ([]Group, error) {
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
-	first, cancelFirst := leavingTime(ctx)
+	first, cancelFirst := firstStepContext(ctx)
 	defer cancelFirst()
 	done, failed := call[string, Group]{route: toCoordinators(core.OfGroup), ask: describeGroups}.run(first, a, ids)
 	groups := inOrder(done, ids)
 	maps.Copy(failed, a.measureLag(ctx, groups))
-	return groups, report("describe groups", failed)
+	return groups, errorOf("describe groups", failed)
 }
 
 func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
@@ -97,13 +97,13 @@ func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
 			return err
 		}
 		g.Coordinator = x.node.ID
-		g.arrange(committed)
-		x.settle(id, g, err)
+		g.listAssigned(committed)
+		x.setResult(id, g, err)
 	}
 	return nil
 }
 
-// describeMembers returns groups of either protocol without their offsets, and settles those that fail.
+// describeMembers returns groups of either protocol without their offsets, and records those that fail.
 func describeMembers(ctx context.Context, x *exchange[string, Group]) (map[string]Group, error) {
 	groups, err := describeConsumerGroups(ctx, x)
 	if err != nil {
@@ -112,7 +112,7 @@ func describeMembers(ctx context.Context, x *exchange[string, Group]) (map[strin
 	return groups, describeClassicGroups(ctx, x, groups)
 }
 
-// describeConsumerGroups returns the KIP-848 groups, and leaves unsettled those that may be classic.
+// describeConsumerGroups returns the KIP-848 groups, and leaves without a result those that may be classic.
 func describeConsumerGroups(ctx context.Context, x *exchange[string, Group]) (map[string]Group, error) {
 	groups := map[string]Group{}
 	resp, err := send[*kmsg.ConsumerGroupDescribeResponse](ctx, x, &kmsg.ConsumerGroupDescribeRequest{Groups: x.keys})
@@ -127,7 +127,7 @@ func describeConsumerGroups(ctx context.Context, x *exchange[string, Group]) (ma
 		case protocol.ErrGroupIDNotFound, protocol.ErrUnsupportedVersion:
 			continue
 		default:
-			x.failed[g.Group] = refusal(g.ErrorCode, g.ErrorMessage)
+			x.failed[g.Group] = brokerError(g.ErrorCode, g.ErrorMessage)
 			continue
 		}
 		group := Group{ID: g.Group, Type: consumerGroup, State: g.State, Assignor: g.AssignorName}
@@ -143,7 +143,7 @@ func describeConsumerGroups(ctx context.Context, x *exchange[string, Group]) (ma
 	return groups, nil
 }
 
-// describeClassicGroups adds to groups those that are neither there nor settled.
+// describeClassicGroups adds to groups those that are neither there nor failed.
 func describeClassicGroups(ctx context.Context, x *exchange[string, Group], groups map[string]Group) error {
 	rest := slices.DeleteFunc(slices.Clone(x.keys), func(id string) bool { return groups[id].Type != "" || x.failed[id] != nil })
 	if len(rest) == 0 {
@@ -154,11 +154,11 @@ func describeClassicGroups(ctx context.Context, x *exchange[string, Group], grou
 		return err
 	}
 	for _, g := range resp.Groups {
-		if g.ErrorCode == 0 && g.State == "Dead" { // how brokers before 4.0 say it
+		if g.ErrorCode == 0 && g.State == "Dead" { // This is how brokers before 4.0 report a missing group.
 			g.ErrorCode = int16(protocol.ErrGroupIDNotFound)
 		}
 		if g.ErrorCode != 0 {
-			x.failed[g.Group] = refusal(g.ErrorCode, g.ErrorMessage)
+			x.failed[g.Group] = brokerError(g.ErrorCode, g.ErrorMessage)
 			continue
 		}
 		group := Group{ID: g.Group, Type: classicGroup, State: g.State, Assignor: g.Protocol}
@@ -185,8 +185,8 @@ func appendPartitions(to []metadata.TopicPartition, topic string, numbers []int3
 	return to
 }
 
-// arrange sorts the members, and lists the partitions with their ends still unknown.
-func (g *Group) arrange(committed map[metadata.TopicPartition]int64) {
+// listAssigned sorts the members, and lists the partitions with their ends still unknown.
+func (g *Group) listAssigned(committed map[metadata.TopicPartition]int64) {
 	slices.SortFunc(g.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 	owners := map[metadata.TopicPartition]string{}
 	for tp := range committed {
@@ -194,7 +194,7 @@ func (g *Group) arrange(committed map[metadata.TopicPartition]int64) {
 	}
 	for i := range g.Members {
 		m := &g.Members[i]
-		m.Host = strings.TrimPrefix(m.Host, "/") // as Java prints an address
+		m.Host = strings.TrimPrefix(m.Host, "/") // Java prints an address with a slash before it.
 		slices.SortFunc(m.Partitions, core.ComparePartitions)
 		for _, tp := range m.Partitions {
 			owners[tp] = m.ID
@@ -211,7 +211,7 @@ func (g *Group) arrange(committed map[metadata.TopicPartition]int64) {
 
 // DeleteGroups deletes groups with their offsets. One that has members fails with protocol.ErrNonEmptyGroup.
 func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	deleted := a.watchDeletion(ctx, ids)
 	return call[string, none]{
@@ -222,7 +222,7 @@ func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 				return err
 			}
 			for _, g := range resp.Groups {
-				x.settle(g.Group, none{}, protocol.ErrorFor(g.ErrorCode))
+				x.setResult(g.Group, none{}, protocol.ErrorFor(g.ErrorCode))
 			}
 			return nil
 		},
@@ -233,7 +233,7 @@ func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 // watchDeletion notes which groups exist before a change that may remove them.
 // Its result says whether a retry's refusal shows that the change removed one.
 func (a *Admin) watchDeletion(ctx context.Context, ids []string) func(id string, err error) bool {
-	ctx, cancel := leavingTime(ctx)
+	ctx, cancel := firstStepContext(ctx)
 	defer cancel()
 	_, absent := call[string, Group]{route: toCoordinators(core.OfGroup), ask: func(ctx context.Context, x *exchange[string, Group]) error {
 		groups, err := describeMembers(ctx, x)

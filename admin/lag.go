@@ -58,7 +58,7 @@ func (a *Admin) measureLag(ctx context.Context, groups []Group) map[string]error
 
 // isDeleted reports whether a failure means that the topic is gone, and so has nothing left to read.
 func isDeleted(err error) bool {
-	return errors.Is(err, protocol.ErrUnknownTopicOrPartition) && !mayPass(err)
+	return errors.Is(err, protocol.ErrUnknownTopicOrPartition) && !isRetriable(err)
 }
 
 // addUnreadPartitions adds the other partitions of the group's topics. A group that

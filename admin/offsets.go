@@ -15,7 +15,7 @@ import (
 
 // query is one question to ListOffsets.
 type query struct {
-	time      int64 // in milliseconds, or a code for one end of the log
+	time      int64 // It is in milliseconds, or is the code for one end of the log.
 	isolation int8
 }
 
@@ -26,16 +26,16 @@ const (
 
 // Range is the offsets that a partition holds.
 type Range struct {
-	Start int64 // the first
+	Start int64 // It is the oldest offset.
 	// Stable is where the oldest open transaction begins, or End. Consumers of committed records stop there.
 	Stable int64
-	End    int64 // the one after the last that has been replicated: the high watermark
+	End    int64 // It is the high watermark, which follows the last replicated offset.
 }
 
 // Offsets returns the offsets that each partition holds.
 func (a *Admin) Offsets(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]Range, error) {
 	done, failed := a.ranges(ctx, partitions)
-	return done, report("list offsets", failed)
+	return done, errorOf("list offsets", failed)
 }
 
 func (a *Admin) ranges(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]Range, map[metadata.TopicPartition]error) {
@@ -55,7 +55,7 @@ func (a *Admin) OffsetsAt(ctx context.Context, t time.Time, partitions ...metada
 		}
 		return found[1]
 	})
-	return done, report("list offsets by time", failed)
+	return done, errorOf("list offsets by time", failed)
 }
 
 // queryOffsets puts the queries to each partition's leader in turn, and joins its answers.
@@ -78,7 +78,7 @@ func queryOffsets[V any](ctx context.Context, a *Admin, partitions []metadata.To
 	}}.run(ctx, a, partitions)
 }
 
-// listOffsets settles the partitions that fail, and returns the others' offsets.
+// listOffsets records the partitions that fail, and returns the others' offsets.
 func listOffsets[V any](ctx context.Context, x *exchange[metadata.TopicPartition, V], q query) (map[metadata.TopicPartition]int64, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.IsolationLevel = q.isolation
@@ -97,7 +97,7 @@ func listOffsets[V any](ctx context.Context, x *exchange[metadata.TopicPartition
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
 			if tp := partitionOf(topic.Topic, p.Partition); p.ErrorCode != 0 {
-				x.failed[tp] = fromLeader(p.ErrorCode, nil)
+				x.failed[tp] = leaderError(p.ErrorCode, nil)
 			} else {
 				offsets[tp] = p.Offset
 			}
@@ -109,7 +109,7 @@ func listOffsets[V any](ctx context.Context, x *exchange[metadata.TopicPartition
 // DeleteRecords deletes each partition's records below an offset, for good.
 func (a *Admin) DeleteRecords(ctx context.Context, before map[metadata.TopicPartition]int64) error {
 	return call[metadata.TopicPartition, none]{
-		route: refusingNegative(before, toLeaders),
+		route: rejectingNegative(before, toLeaders),
 		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
 			req := kmsg.NewPtrDeleteRecordsRequest()
 			for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
@@ -125,7 +125,7 @@ func (a *Admin) DeleteRecords(ctx context.Context, before map[metadata.TopicPart
 			}
 			for _, topic := range resp.Topics {
 				for _, p := range topic.Partitions {
-					x.settle(partitionOf(topic.Topic, p.Partition), none{}, fromLeader(p.ErrorCode, nil))
+					x.setResult(partitionOf(topic.Topic, p.Partition), none{}, leaderError(p.ErrorCode, nil))
 				}
 			}
 			return nil
@@ -133,13 +133,13 @@ func (a *Admin) DeleteRecords(ctx context.Context, before map[metadata.TopicPart
 	}.change(ctx, a, "delete records", keysOf(before))
 }
 
-// refusingNegative keeps -1, which often stands for "unknown", from reaching a broker that reads it as "all".
-func refusingNegative(offsets map[metadata.TopicPartition]int64, route router[metadata.TopicPartition]) router[metadata.TopicPartition] {
+// rejectingNegative keeps -1, which often stands for "unknown", from reaching a broker that reads it as "all".
+func rejectingNegative(offsets map[metadata.TopicPartition]int64, route router[metadata.TopicPartition]) router[metadata.TopicPartition] {
 	return func(ctx context.Context, a *Admin, keys []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {
 		nodeOf := route(ctx, a, keys)
 		return func(tp metadata.TopicPartition) (metadata.Node, error) {
 			if offsets[tp] < 0 {
-				return metadata.Node{}, explained{protocol.ErrOffsetOutOfRange, fmt.Sprintf("offset %d is negative", offsets[tp])}
+				return metadata.Node{}, messageError{protocol.ErrOffsetOutOfRange, fmt.Sprintf("offset %d is negative", offsets[tp])}
 			}
 			return nodeOf(tp)
 		}

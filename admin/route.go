@@ -19,12 +19,12 @@ import (
 // router asks the cluster afresh, and returns a function that gives each key's node.
 type router[K comparable] func(ctx context.Context, a *Admin, keys []K) func(K) (metadata.Node, error)
 
-// view is one answer to Metadata. The client's own snapshot is left alone, so
+// snapshot is one answer to Metadata. The client's own snapshot is left alone, so
 // that listing every topic does not make producers and consumers track them.
-type view struct {
+type snapshot struct {
 	Cluster
-	topics   map[string]Topic
-	refusals map[string]error
+	topics    map[string]Topic
+	topicErrs map[string]error
 }
 
 // metadataRequest asks about every topic if topics is nil, and creates none.
@@ -42,23 +42,23 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	return req
 }
 
-func (a *Admin) look(ctx context.Context, topics []string) (view, error) {
+func (a *Admin) fetchMetadata(ctx context.Context, topics []string) (snapshot, error) {
 	resp, err := a.client.DoAny(ctx, metadataRequest(topics))
 	if err != nil {
-		return view{}, transient(err)
+		return snapshot{}, markRetriable(err)
 	}
-	v := newView(resp.(*kmsg.MetadataResponse))
+	v := newSnapshot(resp.(*kmsg.MetadataResponse))
 	switch known := a.client.Cluster().ID(); {
 	case len(v.Nodes) == 0:
-		return view{}, passing{errors.New("the broker knows of no live node")}
+		return snapshot{}, retriableError{errors.New("the broker knows of no live node")}
 	case known != "" && v.ID != "" && v.ID != known:
-		return view{}, fmt.Errorf("cluster id was %q and is now %q: %w", known, v.ID, metadata.ErrClusterChanged)
+		return snapshot{}, fmt.Errorf("cluster id was %q and is now %q: %w", known, v.ID, metadata.ErrClusterChanged)
 	}
 	return v, nil
 }
 
-func newView(resp *kmsg.MetadataResponse) view {
-	v := view{Cluster: Cluster{ID: wire.Text(resp.ClusterID), Controller: resp.ControllerID}, topics: map[string]Topic{}, refusals: map[string]error{}}
+func newSnapshot(resp *kmsg.MetadataResponse) snapshot {
+	v := snapshot{Cluster: Cluster{ID: wire.Text(resp.ClusterID), Controller: resp.ControllerID}, topics: map[string]Topic{}, topicErrs: map[string]error{}}
 	for _, b := range resp.Brokers {
 		v.Nodes = append(v.Nodes, metadata.Node{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: wire.Text(b.Rack)})
 	}
@@ -66,7 +66,7 @@ func newView(resp *kmsg.MetadataResponse) view {
 	for _, t := range resp.Topics {
 		topic := Topic{Name: wire.Text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
 		if t.ErrorCode != 0 {
-			v.refusals[topic.Name] = protocol.Error(t.ErrorCode)
+			v.topicErrs[topic.Name] = protocol.Error(t.ErrorCode)
 			continue
 		}
 		for _, p := range t.Partitions {
@@ -81,37 +81,37 @@ func newView(resp *kmsg.MetadataResponse) view {
 	return v
 }
 
-func (v view) topic(name string) (Topic, error) {
+func (v snapshot) topic(name string) (Topic, error) {
 	if topic, ok := v.topics[name]; ok {
 		return topic, nil
 	}
-	return Topic{}, cmp.Or(wire.CheckTopicName(name), v.refusals[name], errUnanswered)
+	return Topic{}, cmp.Or(wire.CheckTopicName(name), v.topicErrs[name], errUnanswered)
 }
 
 var errNoSuchNode = errors.New("the cluster has no such node, or it is down")
 
-func (v view) node(id int32) (metadata.Node, error) {
+func (v snapshot) node(id int32) (metadata.Node, error) {
 	if i := slices.IndexFunc(v.Nodes, func(n metadata.Node) bool { return n.ID == id }); i >= 0 {
 		return v.Nodes[i], nil
 	}
 	return metadata.Node{}, errNoSuchNode
 }
 
-func (v view) controller() (metadata.Node, error) {
+func (v snapshot) controller() (metadata.Node, error) {
 	node, err := v.node(v.Controller)
 	if err != nil {
-		return node, passing{errors.New("the cluster has no controller at present")}
+		return node, retriableError{errors.New("the cluster has no controller at present")}
 	}
 	return node, nil
 }
 
-func (v view) leader(tp metadata.TopicPartition) (metadata.Node, error) {
+func (v snapshot) leader(tp metadata.TopicPartition) (metadata.Node, error) {
 	topic, err := v.topic(tp.Topic)
 	if err != nil {
 		return metadata.Node{}, err
 	}
 	if tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions) {
-		return metadata.Node{}, explained{protocol.ErrUnknownTopicOrPartition, fmt.Sprintf("the topic's partitions are 0 to %d", len(topic.Partitions)-1)}
+		return metadata.Node{}, messageError{protocol.ErrUnknownTopicOrPartition, fmt.Sprintf("the topic's partitions are 0 to %d", len(topic.Partitions)-1)}
 	}
 	node, err := v.node(topic.Partitions[tp.Partition].Leader)
 	if err != nil {
@@ -120,9 +120,9 @@ func (v view) leader(tp metadata.TopicPartition) (metadata.Node, error) {
 	return node, nil
 }
 
-// byView routes by what Metadata says of the nodes and of topics.
-func byView[K comparable](ctx context.Context, a *Admin, topics []string, pick func(view, K) (metadata.Node, error)) func(K) (metadata.Node, error) {
-	v, err := a.look(ctx, append([]string{}, topics...))
+// byMetadata routes by what Metadata says of the nodes and of topics.
+func byMetadata[K comparable](ctx context.Context, a *Admin, topics []string, pick func(snapshot, K) (metadata.Node, error)) func(K) (metadata.Node, error) {
+	v, err := a.fetchMetadata(ctx, append([]string{}, topics...))
 	return func(key K) (metadata.Node, error) {
 		if err != nil {
 			return metadata.Node{}, err
@@ -132,24 +132,24 @@ func byView[K comparable](ctx context.Context, a *Admin, topics []string, pick f
 }
 
 func toController[K comparable](ctx context.Context, a *Admin, _ []K) func(K) (metadata.Node, error) {
-	return byView(ctx, a, nil, func(v view, _ K) (metadata.Node, error) { return v.controller() })
+	return byMetadata(ctx, a, nil, func(v snapshot, _ K) (metadata.Node, error) { return v.controller() })
 }
 
 func toLeaders(ctx context.Context, a *Admin, partitions []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {
-	return byView(ctx, a, keysOf(core.ByTopic(slices.Values(partitions))), view.leader)
+	return byMetadata(ctx, a, keysOf(core.ByTopic(slices.Values(partitions))), snapshot.leader)
 }
 
-// fromLeader is refusal for a node that Metadata has just named as the leader.
+// leaderError is brokerError for a node that Metadata has just named as the leader.
 // If it does not know the partition, one of the two is behind.
-func fromLeader(code int16, message *string) error {
+func leaderError(code int16, message *string) error {
 	if protocol.Error(code) == protocol.ErrUnknownTopicOrPartition {
-		return passing{refusal(code, message)}
+		return retriableError{brokerError(code, message)}
 	}
-	return refusal(code, message)
+	return brokerError(code, message)
 }
 
-// nowhere is the router of a call that asks any broker by itself.
-func nowhere[K comparable](context.Context, *Admin, []K) func(K) (metadata.Node, error) {
+// toAnyBroker is the router of a call that asks any broker by itself.
+func toAnyBroker[K comparable](context.Context, *Admin, []K) func(K) (metadata.Node, error) {
 	return func(K) (metadata.Node, error) { return metadata.Node{}, nil }
 }
 
@@ -164,7 +164,7 @@ func toCoordinators(kind core.CoordinatorType) router[string] {
 		for len(ids) > 0 && err == nil {
 			answers, asked, failure := a.client.FindCoordinators(ctx, kind, ids[:min(len(ids), maxKeys)])
 			if failure != nil {
-				err = transient(failure)
+				err = markRetriable(failure)
 			}
 			for _, answer := range answers {
 				found[answer.Key] = answer
@@ -179,7 +179,7 @@ func toCoordinators(kind core.CoordinatorType) router[string] {
 			case !ok:
 				return metadata.Node{}, cmp.Or(err, errUnanswered)
 			}
-			return metadata.Node{ID: c.NodeID, Host: c.Host, Port: c.Port}, refusal(c.ErrorCode, c.ErrorMessage)
+			return metadata.Node{ID: c.NodeID, Host: c.Host, Port: c.Port}, brokerError(c.ErrorCode, c.ErrorMessage)
 		}
 	}
 }
@@ -197,21 +197,21 @@ type nodeID int32
 func (id nodeID) String() string { return fmt.Sprintf("node %d", int32(id)) }
 
 func toNodes(ctx context.Context, a *Admin, _ []nodeID) func(nodeID) (metadata.Node, error) {
-	return byView(ctx, a, nil, func(v view, id nodeID) (metadata.Node, error) { return v.node(int32(id)) })
+	return byMetadata(ctx, a, nil, func(v snapshot, id nodeID) (metadata.Node, error) { return v.node(int32(id)) })
 }
 
 // askEveryNode joins the live nodes' answers. If a node leaves meanwhile it starts
 // again, since what that one held has moved to nodes that have already answered.
 func askEveryNode[V any](ctx context.Context, a *Admin, op string, ask func(context.Context, *exchange[nodeID, []V]) ([]V, error)) ([]V, error) {
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	each := call[nodeID, []V]{route: toNodes, ask: func(ctx context.Context, x *exchange[nodeID, []V]) error {
 		values, err := ask(ctx, x)
-		x.settle(x.keys[0], values, err)
+		x.setResult(x.keys[0], values, err)
 		return nil
 	}}
 	for {
-		v, err := a.await(ctx, op, []string{})
+		v, err := a.awaitMetadata(ctx, op, []string{})
 		if err != nil {
 			return nil, err
 		}
@@ -221,14 +221,16 @@ func askEveryNode[V any](ctx context.Context, a *Admin, op string, ask func(cont
 		}
 		done, failed := each.run(ctx, a, ids)
 		if !slices.Contains(slices.Collect(maps.Values(failed)), errNoSuchNode) {
-			return slices.Concat(inOrder(done, ids)...), report(op, failed)
+			return slices.Concat(inOrder(done, ids)...), errorOf(op, failed)
 		}
 	}
 }
 
-// await is look, tried until it succeeds.
-func (a *Admin) await(ctx context.Context, op string, topics []string) (view, error) {
-	return askOnce(ctx, a, op, nowhere, func(ctx context.Context, _ *exchange[none, view]) (view, error) { return a.look(ctx, topics) })
+// awaitMetadata is fetchMetadata, tried until it succeeds.
+func (a *Admin) awaitMetadata(ctx context.Context, op string, topics []string) (snapshot, error) {
+	return askOnce(ctx, a, op, toAnyBroker, func(ctx context.Context, _ *exchange[none, snapshot]) (snapshot, error) {
+		return a.fetchMetadata(ctx, topics)
+	})
 }
 
 func partitionOf(topic string, number int32) metadata.TopicPartition {

@@ -24,8 +24,8 @@ import (
 type Topic struct {
 	Name       string
 	ID         metadata.TopicID
-	Internal   bool                 // it belongs to the brokers
-	Partitions []metadata.Partition // by number
+	Internal   bool                 // An internal topic belongs to the brokers.
+	Partitions []metadata.Partition // They are sorted by number.
 }
 
 // NewTopic is a topic to create. Only Name is required.
@@ -41,28 +41,28 @@ type NewTopic struct {
 
 // ListTopics returns every topic that the client may see, sorted by name.
 func (a *Admin) ListTopics(ctx context.Context) ([]Topic, error) {
-	v, err := a.await(ctx, "list topics", nil)
+	v, err := a.awaitMetadata(ctx, "list topics", nil)
 	if err != nil {
 		return nil, err
 	}
-	return inOrder(v.topics, slices.Sorted(maps.Keys(v.topics))), report("list topics", v.refusals)
+	return inOrder(v.topics, slices.Sorted(maps.Keys(v.topics))), errorOf("list topics", v.topicErrs)
 }
 
 // DescribeTopics returns those of the topics that exist, in the order given. It creates none.
 func (a *Admin) DescribeTopics(ctx context.Context, names ...string) ([]Topic, error) {
 	done, failed := a.describeTopics(ctx, names)
-	return inOrder(done, names), report("describe topics", failed)
+	return inOrder(done, names), errorOf("describe topics", failed)
 }
 
 func (a *Admin) describeTopics(ctx context.Context, names []string) (map[string]Topic, map[string]error) {
-	return call[string, Topic]{route: nowhere[string], ask: func(ctx context.Context, x *exchange[string, Topic]) error {
-		v, err := a.look(ctx, x.keys)
+	return call[string, Topic]{route: toAnyBroker[string], ask: func(ctx context.Context, x *exchange[string, Topic]) error {
+		v, err := a.fetchMetadata(ctx, x.keys)
 		if err != nil {
 			return err
 		}
 		for _, name := range x.keys {
 			topic, err := v.topic(name)
-			x.settle(name, topic, err)
+			x.setResult(name, topic, err)
 		}
 		return nil
 	}}.run(ctx, a, names)
@@ -71,7 +71,7 @@ func (a *Admin) describeTopics(ctx context.Context, names []string) (map[string]
 // topicsBefore notes how topics stand before a change, so that a retry can tell
 // what it has done itself. If it fails, the change still has time to say why.
 func (a *Admin) topicsBefore(ctx context.Context, names []string) (map[string]Topic, map[string]error) {
-	ctx, cancel := leavingTime(ctx)
+	ctx, cancel := firstStepContext(ctx)
 	defer cancel()
 	return a.describeTopics(ctx, names)
 }
@@ -91,7 +91,7 @@ func (a *Admin) Partitions(ctx context.Context, topics ...string) ([]metadata.To
 // CreateTopics creates topics, and waits a little for every node to list them.
 // One that exists fails with protocol.ErrTopicAlreadyExists.
 func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	wanted, invalid := map[string]kmsg.CreateTopicsRequestTopic{}, map[string]error{}
 	for _, topic := range topics {
@@ -114,7 +114,7 @@ func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
 				return err
 			}
 			for _, t := range resp.Topics {
-				x.settle(t.Topic, none{}, refusal(t.ErrorCode, t.ErrorMessage))
+				x.setResult(t.Topic, none{}, brokerError(t.ErrorCode, t.ErrorMessage))
 			}
 			return nil
 		},
@@ -122,23 +122,23 @@ func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
 			return errors.Is(err, protocol.ErrTopicAlreadyExists) && errors.Is(absent[name], protocol.ErrUnknownTopicOrPartition)
 		},
 	}.run(ctx, a, names)
-	a.awaitSpread(ctx, keysOf(done), func(v view, name string) bool {
-		return !errors.Is(v.refusals[name], protocol.ErrUnknownTopicOrPartition)
+	a.awaitPropagation(ctx, keysOf(done), func(v snapshot, name string) bool {
+		return !errors.Is(v.topicErrs[name], protocol.ErrUnknownTopicOrPartition)
 	})
 	for name, err := range invalid {
 		failed[name] = err
 	}
-	return report("create topics", failed)
+	return errorOf("create topics", failed)
 }
 
 func (t NewTopic) check() error {
 	switch {
 	case t.Partitions < 0 || t.Partitions > math.MaxInt32:
-		return explained{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions; zero means the cluster's default", t.Partitions)}
+		return messageError{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions; zero means the cluster's default", t.Partitions)}
 	case t.Replicas < 0 || t.Replicas > math.MaxInt16:
-		return explained{protocol.ErrInvalidReplicationFactor, fmt.Sprintf("a topic cannot have %d replicas; zero means the cluster's default", t.Replicas)}
+		return messageError{protocol.ErrInvalidReplicationFactor, fmt.Sprintf("a topic cannot have %d replicas; zero means the cluster's default", t.Replicas)}
 	case len(t.Assignment) > 0 && t.Partitions+t.Replicas != 0:
-		return explained{protocol.ErrInvalidRequest, "give either an assignment, or numbers of partitions and replicas"}
+		return messageError{protocol.ErrInvalidRequest, "give either an assignment, or numbers of partitions and replicas"}
 	}
 	return wire.CheckTopicName(t.Name)
 }
@@ -159,7 +159,7 @@ func (t NewTopic) wire() kmsg.CreateTopicsRequestTopic {
 
 // DeleteTopics deletes topics with their records, and waits a little for every node to forget them.
 func (a *Admin) DeleteTopics(ctx context.Context, names ...string) error {
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	before, _ := a.topicsBefore(ctx, names)
 	// A producer may bring a deleted topic back at once, and a retry by name would delete that one too.
@@ -178,11 +178,11 @@ func (a *Admin) DeleteTopics(ctx context.Context, names ...string) error {
 			return existed && errors.Is(err, protocol.ErrUnknownTopicOrPartition)
 		},
 	}.run(ctx, a, names)
-	a.awaitSpread(ctx, keysOf(done), func(v view, name string) bool {
+	a.awaitPropagation(ctx, keysOf(done), func(v snapshot, name string) bool {
 		old, existed := before[name]
-		return v.refusals[name] != nil || existed && v.topics[name].ID != old.ID
+		return v.topicErrs[name] != nil || existed && v.topics[name].ID != old.ID
 	})
-	return report("delete topics", failed)
+	return errorOf("delete topics", failed)
 }
 
 // deleteTopics goes by id for the topics that have one in ids, except on brokers before 2.8.
@@ -200,11 +200,11 @@ func deleteTopics(ctx context.Context, x *exchange[string, none], ids map[string
 		return err
 	}
 	for _, t := range resp.Topics {
-		err := refusal(t.ErrorCode, t.ErrorMessage)
+		err := brokerError(t.ErrorCode, t.ErrorMessage)
 		if errors.Is(err, protocol.ErrUnknownTopicID) {
 			err = protocol.ErrUnknownTopicOrPartition
 		}
-		x.settle(cmp.Or(nameOf[t.TopicID], wire.Text(t.Topic)), none{}, err)
+		x.setResult(cmp.Or(nameOf[t.TopicID], wire.Text(t.Topic)), none{}, err)
 	}
 	return nil
 }
@@ -214,9 +214,9 @@ func deleteTopics(ctx context.Context, x *exchange[string, none], ids map[string
 func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 	const op = "add partitions"
 	if total < 1 || total > math.MaxInt32 {
-		return report(op, map[string]error{topic: explained{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions", total)}})
+		return errorOf(op, map[string]error{topic: messageError{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions", total)}})
 	}
-	ctx, cancel := a.bounded(ctx)
+	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	names := []string{topic}
 	before, _ := a.topicsBefore(ctx, names)
@@ -229,7 +229,7 @@ func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 				return err
 			}
 			for _, t := range resp.Topics {
-				x.settle(t.Topic, none{}, refusal(t.ErrorCode, t.ErrorMessage))
+				x.setResult(t.Topic, none{}, brokerError(t.ErrorCode, t.ErrorMessage))
 			}
 			return nil
 		},
@@ -237,32 +237,32 @@ func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 			if !errors.Is(err, protocol.ErrInvalidPartitions) || len(before[topic].Partitions) >= total {
 				return false
 			}
-			a.awaitSpread(ctx, names, hasPartitions(total))
+			a.awaitPropagation(ctx, names, hasPartitions(total))
 			now, _ := a.describeTopics(ctx, names)
 			return len(now[topic].Partitions) == total
 		},
 	}.run(ctx, a, names)
-	a.awaitSpread(ctx, keysOf(done), hasPartitions(total))
-	return report(op, failed)
+	a.awaitPropagation(ctx, keysOf(done), hasPartitions(total))
+	return errorOf(op, failed)
 }
 
-func hasPartitions(total int) func(view, string) bool {
-	return func(v view, name string) bool {
-		return v.refusals[name] != nil || len(v.topics[name].Partitions) >= total
+func hasPartitions(total int) func(snapshot, string) bool {
+	return func(v snapshot, name string) bool {
+		return v.topicErrs[name] != nil || len(v.topics[name].Partitions) >= total
 	}
 }
 
-// awaitSpread waits until every node shows a change to topics: Kafka answers
+// awaitPropagation waits until every node shows a change to topics: Kafka answers
 // before they do, and the caller's next step may reach any of them. The change is
 // made, so a node that is slow or cannot be asked is no failure.
-func (a *Admin) awaitSpread(ctx context.Context, topics []string, shows func(view, string) bool) {
-	const patience, interval = 5 * time.Second, 10 * time.Millisecond
+func (a *Admin) awaitPropagation(ctx context.Context, topics []string, shows func(snapshot, string) bool) {
+	const timeout, interval = 5 * time.Second, 10 * time.Millisecond
 	if len(topics) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	v, _ := a.look(ctx, []string{})
+	v, _ := a.fetchMetadata(ctx, []string{})
 	var waiting sync.WaitGroup
 	for _, node := range v.Nodes {
 		waiting.Go(func() {
@@ -271,7 +271,7 @@ func (a *Admin) awaitSpread(ctx context.Context, topics []string, shows func(vie
 				if err != nil {
 					return
 				}
-				seen := newView(resp.(*kmsg.MetadataResponse))
+				seen := newSnapshot(resp.(*kmsg.MetadataResponse))
 				left = slices.DeleteFunc(left, func(name string) bool { return shows(seen, name) })
 				if len(left) == 0 || core.Sleep(ctx, interval) != nil {
 					return

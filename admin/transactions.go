@@ -24,7 +24,7 @@ type Transaction struct {
 
 	ProducerEpoch int16
 	Timeout       time.Duration
-	Started       time.Time // zero if none has begun
+	Started       time.Time // It is zero if no transaction has begun.
 	Partitions    []metadata.TopicPartition
 }
 
@@ -60,11 +60,11 @@ func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Tran
 				t.Partitions = appendPartitions(t.Partitions, topic.Topic, topic.Partitions)
 			}
 			slices.SortFunc(t.Partitions, core.ComparePartitions)
-			x.settle(t.ID, t, protocol.ErrorFor(s.ErrorCode))
+			x.setResult(t.ID, t, protocol.ErrorFor(s.ErrorCode))
 		}
 		return nil
 	}}.run(ctx, a, ids)
-	return inOrder(done, ids), report("describe transactions", failed)
+	return inOrder(done, ids), errorOf("describe transactions", failed)
 }
 
 // Producer is what a partition's leader remembers of an idempotent or transactional producer.
@@ -72,7 +72,7 @@ type Producer struct {
 	ID           int64
 	Epoch        int16
 	LastSequence int32
-	LastTime     time.Time // of its last record
+	LastTime     time.Time // It is the time of the producer's last record.
 	// TransactionStart is the first offset of its open transaction, or -1.
 	// Consumers of committed records wait there.
 	TransactionStart int64
@@ -96,12 +96,12 @@ func (a *Admin) DescribeProducers(ctx context.Context, partitions ...metadata.To
 					producers = append(producers, Producer{s.ProducerID, int16(s.ProducerEpoch), s.LastSequence, timeOf(s.LastTimestamp), s.CurrentTxnStartOffset})
 				}
 				slices.SortFunc(producers, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
-				x.settle(partitionOf(topic.Topic, p.Partition), producers, fromLeader(p.ErrorCode, p.ErrorMessage))
+				x.setResult(partitionOf(topic.Topic, p.Partition), producers, leaderError(p.ErrorCode, p.ErrorMessage))
 			}
 		}
 		return nil
 	}}.run(ctx, a, partitions)
-	return done, report("describe producers", failed)
+	return done, errorOf("describe producers", failed)
 }
 
 func timeOf(millis int64) time.Time {

@@ -43,7 +43,7 @@ func (c Credential) mechanism() (code int8, newHash func() hash.Hash, err error)
 	case scramSHA512:
 		return 2, sha512.New, nil
 	}
-	return 0, nil, explained{protocol.ErrUnsupportedSASLMechanism, "the mechanism must be " + scramSHA256 + " or " + scramSHA512}
+	return 0, nil, messageError{protocol.ErrUnsupportedSASLMechanism, "the mechanism must be " + scramSHA256 + " or " + scramSHA512}
 }
 
 // ListCredentials returns every SCRAM user's credentials, without their secrets.
@@ -54,7 +54,7 @@ func (a *Admin) ListCredentials(ctx context.Context) ([]Credential, error) {
 		if err != nil {
 			return nil, err
 		}
-		return resp, refusal(resp.ErrorCode, resp.ErrorMessage)
+		return resp, brokerError(resp.ErrorCode, resp.ErrorMessage)
 	})
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (a *Admin) ListCredentials(ctx context.Context) ([]Credential, error) {
 	names, failed := map[int8]string{1: scramSHA256, 2: scramSHA512}, map[string]error{}
 	for _, r := range resp.Results {
 		if r.ErrorCode != 0 {
-			failed[r.User] = refusal(r.ErrorCode, r.ErrorMessage)
+			failed[r.User] = brokerError(r.ErrorCode, r.ErrorMessage)
 		}
 		for _, info := range r.CredentialInfos {
 			credentials = append(credentials, Credential{r.User, cmp.Or(names[info.Mechanism], "unknown"), int(info.Iterations)})
@@ -72,7 +72,7 @@ func (a *Admin) ListCredentials(ctx context.Context) ([]Credential, error) {
 	slices.SortFunc(credentials, func(a, b Credential) int {
 		return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Mechanism, b.Mechanism))
 	})
-	return credentials, report(op, failed)
+	return credentials, errorOf(op, failed)
 }
 
 // SetPassword creates or replaces a credential. The password is salted and hashed
@@ -85,14 +85,14 @@ func (a *Admin) SetPassword(ctx context.Context, c Credential, password string) 
 	switch {
 	case err != nil:
 	case password == "" || c.User == "":
-		err = explained{protocol.ErrUnacceptableCredential, "neither the user nor the password may be empty"}
+		err = messageError{protocol.ErrUnacceptableCredential, "neither the user nor the password may be empty"}
 	case iterations < minIterations || iterations > maxIterations:
-		err = explained{protocol.ErrUnacceptableCredential, fmt.Sprintf("iterations must be from %d to %d", minIterations, maxIterations)}
+		err = messageError{protocol.ErrUnacceptableCredential, fmt.Sprintf("iterations must be from %d to %d", minIterations, maxIterations)}
 	default:
 		salted, err = pbkdf2.Key(newHash, password, salt, iterations, newHash().Size()) // Kafka does no SASLprep
 	}
 	if err != nil {
-		return report(op, map[Credential]error{c: err})
+		return errorOf(op, map[Credential]error{c: err})
 	}
 	return a.alterCredential(ctx, op, c, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
 		{Name: c.User, Mechanism: code, Iterations: int32(iterations), Salt: salt, SaltedPassword: salted},
@@ -104,7 +104,7 @@ func (a *Admin) DeleteCredential(ctx context.Context, c Credential) error {
 	const op = "delete a credential"
 	code, _, err := c.mechanism()
 	if err != nil {
-		return report(op, map[Credential]error{c: err})
+		return errorOf(op, map[Credential]error{c: err})
 	}
 	return a.alterCredential(ctx, op, c, &kmsg.AlterUserSCRAMCredentialsRequest{
 		Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: c.User, Mechanism: code}},
@@ -120,7 +120,7 @@ func (a *Admin) alterCredential(ctx context.Context, op string, c Credential, re
 				return err
 			}
 			for _, r := range resp.Results {
-				x.settle(c, none{}, refusal(r.ErrorCode, r.ErrorMessage))
+				x.setResult(c, none{}, brokerError(r.ErrorCode, r.ErrorMessage))
 			}
 			return nil
 		},

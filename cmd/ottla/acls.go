@@ -11,13 +11,13 @@ import (
 )
 
 func aclsCommand() *cobra.Command {
-	return family("acls", "List, add and delete access rules", listACLsCommand, addACLsCommand, deleteACLsCommand)
+	return parentCommand("acls", "List, add and delete access rules", listACLsCommand, addACLsCommand, deleteACLsCommand)
 }
 
 // aclFlags name some rules: one for each principal, resource and operation.
 type aclFlags struct {
 	principals, operations []string
-	names                  map[string]*[]string // by kind of resource
+	names                  map[string]*[]string // The keys are the kinds of resource.
 	cluster, prefix, deny  bool
 	host                   string
 }
@@ -40,7 +40,7 @@ func (f *aclFlags) addRules(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.prefix, "prefix", false, "cover every name that starts with the one given")
 	cmd.Flags().BoolVar(&f.deny, "deny", false, "deny, which outweighs any rule that allows")
 	cmd.Flags().StringVar(&f.host, "host", "*", "the client's IP `address`")
-	offerWords(cmd, "operation", operations...)
+	completeWith(cmd, "operation", operations...)
 	require(cmd, "principal", "operation")
 	cmd.MarkFlagsOneRequired(append(namedResources(), "cluster")...)
 }
@@ -103,45 +103,45 @@ func listACLsCommand() *cobra.Command {
 		Name       string `json:"name"`
 		Prefix     bool   `json:"prefix"`
 	}
-	cmd := &cobra.Command{Use: "list", Short: "List every rule, or those that apply to a user or a resource", Example: "  ottla acls list --topic orders", Args: takes(0, 0)}
+	cmd := &cobra.Command{Use: "list", Short: "List every rule, or those that apply to a user or a resource", Example: "  ottla acls list --topic orders", Args: argCount(0, 0)}
 	var f aclFlags
 	f.addResources(cmd)
-	return managing(cmd, func(s *session, _ []string) error {
-		rules, err := s.admin.ListACLs(s.ctx)
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		rules, err := inv.admin.ListACLs(inv.ctx)
 		var rows []row
 		for _, r := range rules {
 			if f.concerns(r) {
 				rows = append(rows, row{r.Principal, r.Host, map[bool]string{false: "allow", true: "deny"}[r.Deny], r.Operation, r.Resource, r.Name, r.Prefix})
 			}
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
 func addACLsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "add", Short: "Add a rule for each user, resource and operation", Args: takes(0, 0),
+		Use: "add", Short: "Add a rule for each user, resource and operation", Args: argCount(0, 0),
 		Example: "  ottla acls add --principal ann --operation read --topic orders --group billing\n  ottla acls add --principal bob --operation write,create --topic shop. --prefix",
 	}
 	var f aclFlags
 	f.addRules(cmd)
-	return managing(cmd, func(s *session, _ []string) error {
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
 		rules, err := f.rules()
 		if err != nil {
 			return err
 		}
-		return changed(s, "added:", rules, s.admin.CreateACLs(s.ctx, rules...))
+		return reportChange(inv, "added:", rules, inv.admin.CreateACLs(inv.ctx, rules...))
 	})
 }
 
 func deleteACLsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "delete", Short: "Delete exactly the rules that the same flags would add", Args: takes(0, 0),
+		Use: "delete", Short: "Delete exactly the rules that the same flags would add", Args: argCount(0, 0),
 		Example: "  ottla acls delete --principal ann --operation read --topic orders",
 	}
 	var f aclFlags
 	f.addRules(cmd)
-	return destroying(cmd, func(s *session, _ []string) error {
+	return destructiveCommand(cmd, func(inv *invocation, _ []string) error {
 		rules, err := f.rules()
 		var words []string
 		for _, rule := range rules {
@@ -150,9 +150,9 @@ func deleteACLsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := s.confirm("delete %s", some(words)); err != nil {
+		if err := inv.confirm("delete %s", abbreviate(words)); err != nil {
 			return err
 		}
-		return changed(s, "deleted:", rules, s.admin.DeleteACLs(s.ctx, rules...))
+		return reportChange(inv, "deleted:", rules, inv.admin.DeleteACLs(inv.ctx, rules...))
 	})
 }

@@ -16,8 +16,8 @@ import (
 
 const defaultTimeout = 30 * time.Second
 
-// session is one run of a command that manages a cluster.
-type session struct {
+// invocation is one run of a command that manages a cluster.
+type invocation struct {
 	clientFlags
 	json, yes bool
 	timeout   time.Duration
@@ -31,77 +31,77 @@ type session struct {
 	cancel context.CancelFunc
 }
 
-// managing gives cmd the flags of a session, and has it connect and call run.
-func managing(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
-	s := &session{cmd: cmd}
-	s.addTo(cmd)
-	cmd.Flags().BoolVar(&s.json, "json", false, "print JSON, for programs")
-	cmd.Flags().DurationVar(&s.timeout, "timeout", defaultTimeout, "how long to keep trying")
-	if cmd.Annotations[asksFirst] != "" {
-		cmd.Flags().BoolVarP(&s.yes, "yes", "y", false, "go ahead without asking")
+// adminCommand gives cmd the flags of an invocation, and has it connect and call run.
+func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) error) *cobra.Command {
+	inv := &invocation{cmd: cmd}
+	inv.addTo(cmd)
+	cmd.Flags().BoolVar(&inv.json, "json", false, "print JSON, for programs")
+	cmd.Flags().DurationVar(&inv.timeout, "timeout", defaultTimeout, "how long to keep trying")
+	if cmd.Annotations[needsConfirmation] != "" {
+		cmd.Flags().BoolVarP(&inv.yes, "yes", "y", false, "go ahead without asking")
 	}
-	addCompletions(cmd, &s.clientFlags)
+	addCompletions(cmd, &inv.clientFlags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if s.timeout <= 0 {
-			return fmt.Errorf("--timeout is %v; give a time such as 30s", s.timeout)
+		if inv.timeout <= 0 {
+			return fmt.Errorf("--timeout is %v; give a time such as 30s", inv.timeout)
 		}
-		client, err := s.connect(cmd)
+		client, err := inv.connect(cmd)
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		s.admin, s.cancel = admin.New(client), func() {}
-		s.cluster = describeCluster(s.loaded.Client.Brokers, client.Cluster().ID())
-		s.restartClock()
-		defer func() { s.cancel() }()
-		return run(s, args)
+		inv.admin, inv.cancel = admin.New(client), func() {}
+		inv.cluster = describeCluster(inv.loaded.Client.Brokers, client.Cluster().ID())
+		inv.resetTimeout()
+		defer func() { inv.cancel() }()
+		return run(inv, args)
 	}
 	return cmd
 }
 
 func describeCluster(addrs []string, id string) string {
 	if id == "" {
-		return "the cluster at " + some(addrs)
+		return "the cluster at " + abbreviate(addrs)
 	}
-	return fmt.Sprintf("the cluster at %s (id %s)", some(addrs), id)
+	return fmt.Sprintf("the cluster at %s (id %s)", abbreviate(addrs), id)
 }
 
-const asksFirst = "asks first"
+const needsConfirmation = "asks first"
 
-// destroying is managing for a command that calls confirm.
-func destroying(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
-	cmd.Annotations = map[string]string{asksFirst: "yes"}
-	return managing(cmd, run)
+// destructiveCommand is adminCommand for a command that calls confirm.
+func destructiveCommand(cmd *cobra.Command, run func(inv *invocation, args []string) error) *cobra.Command {
+	cmd.Annotations = map[string]string{needsConfirmation: "yes"}
+	return adminCommand(cmd, run)
 }
 
-func (s *session) restartClock() {
-	s.cancel()
-	s.ctx, s.cancel = context.WithTimeout(s.cmd.Context(), s.timeout)
+func (inv *invocation) resetTimeout() {
+	inv.cancel()
+	inv.ctx, inv.cancel = context.WithTimeout(inv.cmd.Context(), inv.timeout)
 }
 
 var errDeclined = errors.New("nothing was changed")
 
 // confirm asks at a terminal. Anywhere else only --yes will do: a stray line of input must not pass for consent.
-func (s *session) confirm(format string, args ...any) error {
-	if s.yes {
+func (inv *invocation) confirm(format string, args ...any) error {
+	if inv.yes {
 		return nil
 	}
-	consequence := output.Printable(fmt.Sprintf(format, args...) + ", on " + s.cluster)
-	if !output.IsTerminal(s.cmd.InOrStdin()) {
+	consequence := output.Printable(fmt.Sprintf(format, args...) + ", on " + inv.cluster)
+	if !output.IsTerminal(inv.cmd.InOrStdin()) {
 		return fmt.Errorf("this would %s; %w: pass --yes to go ahead", consequence, errDeclined)
 	}
-	s.cmd.PrintErrf("This will %s. Go ahead? [y/N] ", consequence)
-	answer, err := whileWaiting(s.cmd.Context(), func() (string, error) { return bufio.NewReader(s.cmd.InOrStdin()).ReadString('\n') })
+	inv.cmd.PrintErrf("This will %s. Go ahead? [y/N] ", consequence)
+	answer, err := interruptibly(inv.cmd.Context(), func() (string, error) { return bufio.NewReader(inv.cmd.InOrStdin()).ReadString('\n') })
 	answer = strings.ToLower(strings.TrimSpace(answer))
 	if err != nil || answer != "y" && answer != "yes" {
 		return errDeclined
 	}
-	s.restartClock()
+	inv.resetTimeout()
 	return nil
 }
 
-// whileWaiting lets an interrupt end a read of standard input, by leaving it behind.
-func whileWaiting(ctx context.Context, read func() (string, error)) (string, error) {
+// interruptibly lets an interrupt end a read of standard input, by leaving it behind.
+func interruptibly(ctx context.Context, read func() (string, error)) (string, error) {
 	var text string
 	done := make(chan error, 1)
 	go func() {

@@ -13,13 +13,13 @@ import (
 )
 
 // show prints a slice of structs as a table, and returns failure, of which rows are the remains.
-func show[T any](s *session, rows []T, failure error) error {
-	return s.print(output.List(rows), len(rows), failure, func(w io.Writer) error { return output.WriteTable(w, reflect.ValueOf(rows)) })
+func show[T any](inv *invocation, rows []T, failure error) error {
+	return inv.print(output.List(rows), len(rows), failure, func(w io.Writer) error { return output.WriteTable(w, reflect.ValueOf(rows)) })
 }
 
 // showEach is show for structs that hold tables of their own.
-func showEach[T any](s *session, items []T, failure error) error {
-	return s.print(output.List(items), len(items), failure, func(w io.Writer) (err error) {
+func showEach[T any](inv *invocation, items []T, failure error) error {
+	return inv.print(output.List(items), len(items), failure, func(w io.Writer) (err error) {
 		for i := 0; i < len(items) && err == nil; i++ {
 			if i > 0 {
 				fmt.Fprintln(w)
@@ -31,29 +31,29 @@ func showEach[T any](s *session, items []T, failure error) error {
 }
 
 // print prints nothing if everything failed, which an empty list would belie.
-func (s *session) print(value any, count int, failure error, forPeople func(io.Writer) error) error {
+func (inv *invocation) print(value any, count int, failure error, forPeople func(io.Writer) error) error {
 	switch {
 	case count == 0 && failure != nil:
 		return failure
-	case s.json:
-		return errors.Join(failure, output.WriteJSON(s.cmd.OutOrStdout(), value))
+	case inv.json:
+		return errors.Join(failure, output.WriteJSON(inv.cmd.OutOrStdout(), value))
 	}
-	return errors.Join(failure, forPeople(s.cmd.OutOrStdout()))
+	return errors.Join(failure, forPeople(inv.cmd.OutOrStdout()))
 }
 
 // preview shows what a change will do, before the question. With --json it goes
 // to standard error, so that standard output stays one document.
-func preview[T any](s *session, rows []T) error {
-	if !s.json {
-		return show(s, rows, nil)
-	} else if s.yes {
+func preview[T any](inv *invocation, rows []T) error {
+	if !inv.json {
+		return show(inv, rows, nil)
+	} else if inv.yes {
 		return nil
 	}
-	return output.WriteTable(s.cmd.ErrOrStderr(), reflect.ValueOf(rows))
+	return output.WriteTable(inv.cmd.ErrOrStderr(), reflect.ValueOf(rows))
 }
 
-// changed says what became of each thing in a change, and returns its error.
-func changed[T any](s *session, verb string, things []T, err error) error {
+// reportChange says what became of each thing in a change, and returns its error.
+func reportChange[T any](inv *invocation, verb string, things []T, err error) error {
 	type outcome struct {
 		Name  string `json:"name"`
 		OK    bool   `json:"ok"`
@@ -71,7 +71,7 @@ func changed[T any](s *session, verb string, things []T, err error) error {
 		}
 		outcomes = append(outcomes, o)
 	}
-	return s.print(output.List(outcomes), len(outcomes), err, func(w io.Writer) (err error) {
+	return inv.print(output.List(outcomes), len(outcomes), err, func(w io.Writer) (err error) {
 		for _, o := range outcomes {
 			if o.OK {
 				_, err = fmt.Fprintln(w, verb, output.Printable(o.Name))
@@ -81,8 +81,8 @@ func changed[T any](s *session, verb string, things []T, err error) error {
 	})
 }
 
-// forgive takes the things that failed for one cause out of a change and its error.
-func forgive(names []string, err, cause error) ([]string, error) {
+// ignoreFailures takes the things that failed for one cause out of a change and its error.
+func ignoreFailures(names []string, err, cause error) ([]string, error) {
 	parts, ok := errors.AsType[*admin.Error](err)
 	if !ok {
 		return names, err
@@ -100,8 +100,8 @@ func forgive(names []string, err, cause error) ([]string, error) {
 	return names, rest
 }
 
-// some names a few things for a question.
-func some(names []string) string {
+// abbreviate names a few things for a question.
+func abbreviate(names []string) string {
 	const shown = 10
 	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)

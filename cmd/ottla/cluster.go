@@ -17,7 +17,7 @@ import (
 )
 
 func clusterCommand() *cobra.Command {
-	return family("cluster", "Show the nodes and their disks, and move leaders and replicas",
+	return parentCommand("cluster", "Show the nodes and their disks, and move leaders and replicas",
 		describeClusterCommand, logDirsCommand, electCommand, reassignCommand, reassignmentsCommand)
 }
 
@@ -32,14 +32,14 @@ func describeClusterCommand() *cobra.Command {
 		Controller int32  `json:"controller"`
 		Nodes      []node `json:"nodes"`
 	}
-	cmd := &cobra.Command{Use: "describe", Short: "Show the live nodes", Example: "  ottla cluster describe", Args: takes(0, 0)}
-	return managing(cmd, func(s *session, _ []string) error {
-		cluster, err := s.admin.DescribeCluster(s.ctx)
+	cmd := &cobra.Command{Use: "describe", Short: "Show the live nodes", Example: "  ottla cluster describe", Args: argCount(0, 0)}
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		cluster, err := inv.admin.DescribeCluster(inv.ctx)
 		item := details{ID: cluster.ID, Controller: cluster.Controller}
 		for _, n := range cluster.Nodes {
 			item.Nodes = append(item.Nodes, node{n.ID, n.Addr(), n.Rack})
 		}
-		return s.print(item, len(item.Nodes), err, func(w io.Writer) error { return output.WriteDetails(w, reflect.ValueOf(item)) })
+		return inv.print(item, len(item.Nodes), err, func(w io.Writer) error { return output.WriteDetails(w, reflect.ValueOf(item)) })
 	})
 }
 
@@ -51,13 +51,13 @@ func logDirsCommand() *cobra.Command {
 		Size       output.ByteCount `json:"size"`
 		Free       output.ByteCount `json:"free"`
 	}
-	cmd := &cobra.Command{Use: "dirs", Short: "Show how much each node's log directories hold", Example: "  ottla cluster dirs --topic orders", Args: takes(0, 0)}
+	cmd := &cobra.Command{Use: "dirs", Short: "Show how much each node's log directories hold", Example: "  ottla cluster dirs --topic orders", Args: argCount(0, 0)}
 	topics := cmd.Flags().StringSlice("topic", nil, "count only these `topics`")
-	return managing(cmd, func(s *session, _ []string) error {
-		if _, err := s.admin.DescribeTopics(s.ctx, *topics...); err != nil {
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		if _, err := inv.admin.DescribeTopics(inv.ctx, *topics...); err != nil {
 			return err
 		}
-		dirs, err := s.admin.DescribeLogDirs(s.ctx)
+		dirs, err := inv.admin.DescribeLogDirs(inv.ctx)
 		var rows []row
 		for _, dir := range dirs {
 			r := row{Node: dir.Node, Path: dir.Path, Free: output.ByteCount(dir.UsableBytes)}
@@ -68,7 +68,7 @@ func logDirsCommand() *cobra.Command {
 			}
 			rows = append(rows, r)
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
@@ -84,9 +84,9 @@ func electCommand() *cobra.Command {
 	}
 	numbers := partitionsFlag(cmd)
 	unclean := cmd.Flags().Bool("unclean", false, "give partitions that have no leader to a replica that is out of sync, losing what it lacks")
-	return destroying(cmd, func(s *session, topics []string) error {
+	return destructiveCommand(cmd, func(inv *invocation, topics []string) error {
 		if len(topics) == 0 {
-			all, err := s.admin.ListTopics(s.ctx)
+			all, err := inv.admin.ListTopics(inv.ctx)
 			if err != nil {
 				return err
 			}
@@ -94,26 +94,26 @@ func electCommand() *cobra.Command {
 				topics = append(topics, topic.Name)
 			}
 		}
-		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
-		elect := s.admin.ElectPreferredLeaders
+		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
+		elect := inv.admin.ElectPreferredLeaders
 		if err == nil && *unclean {
-			elect, err = s.admin.ElectUncleanLeaders, s.confirm("lose the records of %s that the new leaders lack", some(topics))
+			elect, err = inv.admin.ElectUncleanLeaders, inv.confirm("lose the records of %s that the new leaders lack", abbreviate(topics))
 		}
 		if err != nil {
 			return err
 		}
-		moved, err := elect(s.ctx, partitions...)
+		moved, err := elect(inv.ctx, partitions...)
 		var rows []row
 		for _, tp := range moved {
 			rows = append(rows, row(tp))
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
 func reassignCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "reassign TOPIC", Short: "Move partitions to other nodes", Args: takes(1, 1),
+		Use: "reassign TOPIC", Short: "Move partitions to other nodes", Args: argCount(1, 1),
 		Example: "  ottla cluster reassign orders --partition 0 --to 2,3,4 --wait\n  ottla cluster reassign orders --partition 0 --cancel",
 	}
 	numbers := partitionsFlag(cmd)
@@ -124,8 +124,8 @@ func reassignCommand() *cobra.Command {
 	require(cmd, "partition")
 	cmd.MarkFlagsOneRequired("to", "cancel")
 	cmd.MarkFlagsMutuallyExclusive("to", "cancel")
-	return managing(cmd, func(s *session, topics []string) error {
-		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+	return adminCommand(cmd, func(inv *invocation, topics []string) error {
+		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
@@ -133,60 +133,60 @@ func reassignCommand() *cobra.Command {
 		for _, tp := range partitions {
 			replicas[tp] = *to
 		}
-		verb, err := "moving", s.admin.Reassign(s.ctx, replicas)
+		verb, err := "moving", inv.admin.Reassign(inv.ctx, replicas)
 		if *to == nil {
 			verb = "stopped moving"
 		} else if *wait && err == nil {
-			verb, err = "moved", awaitMoves(s, topics[0], replicas)
+			verb, err = "moved", awaitReassignment(inv, topics[0], replicas)
 		}
-		return changed(s, verb, partitions, err)
+		return reportChange(inv, verb, partitions, err)
 	})
 }
 
-// awaitMoves has no time limit, as copying may take hours. The timeout applies to each look.
-func awaitMoves(s *session, topic string, wanted map[metadata.TopicPartition][]int32) error {
+// awaitReassignment has no time limit, as copying may take hours. The timeout applies to each look.
+func awaitReassignment(inv *invocation, topic string, wanted map[metadata.TopicPartition][]int32) error {
 	var left atomic.Int64
-	defer output.ShowProgress(s.cmd.ErrOrStderr(), true, func(elapsed time.Duration) string {
+	defer output.ShowProgress(inv.cmd.ErrOrStderr(), true, func(elapsed time.Duration) string {
 		return fmt.Sprintf("%d of %d partitions still moving after %v", left.Load(), len(wanted), elapsed.Round(time.Second))
 	})()
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		s.restartClock()
-		moves, err := s.admin.ListReassignments(s.ctx)
+		inv.resetTimeout()
+		moves, err := inv.admin.ListReassignments(inv.ctx)
 		moves = slices.DeleteFunc(moves, func(m admin.Reassignment) bool { return wanted[m.TopicPartition] == nil })
 		left.Store(int64(len(moves)))
 		if err != nil {
 			return err
 		} else if len(moves) == 0 {
-			return checkArrival(s, topic, wanted)
+			return checkReplicas(inv, topic, wanted)
 		}
 		select {
 		case <-time.After(pause):
-		case <-s.cmd.Context().Done():
+		case <-inv.cmd.Context().Done():
 			return fmt.Errorf("interrupted; %d partitions go on moving", len(moves))
 		}
 	}
 }
 
-// checkArrival tells moves that have finished from those that somebody has called
+// checkReplicas tells moves that have finished from those that somebody has called
 // off or replaced. The node that it asks may take a moment to hear of their end.
-func checkArrival(s *session, topic string, wanted map[metadata.TopicPartition][]int32) error {
-	const patience, interval = 5 * time.Second, 50 * time.Millisecond
-	for deadline := time.Now().Add(patience); ; time.Sleep(interval) {
-		s.restartClock()
-		topics, err := s.admin.DescribeTopics(s.ctx, topic)
-		if err != nil { // as an *admin.Error it would say that the partitions it does not name have arrived
+func checkReplicas(inv *invocation, topic string, wanted map[metadata.TopicPartition][]int32) error {
+	const timeout, interval = 5 * time.Second, 50 * time.Millisecond
+	for deadline := time.Now().Add(timeout); ; time.Sleep(interval) {
+		inv.resetTimeout()
+		topics, err := inv.admin.DescribeTopics(inv.ctx, topic)
+		if err != nil { // A wrapped *admin.Error would imply that the partitions which it does not name have arrived.
 			return errors.New("cannot tell where the partitions are: " + err.Error())
 		}
-		astray := &admin.Error{Op: "move partitions", Failed: map[string]error{}}
+		misplaced := &admin.Error{Op: "move partitions", Failed: map[string]error{}}
 		for _, p := range topics[0].Partitions {
 			if to, moved := wanted[p.TopicPartition]; moved && !slices.Equal(p.Replicas, to) {
-				astray.Failed[p.String()] = fmt.Errorf("it is on nodes %v, not %v: the move was called off or replaced", p.Replicas, to)
+				misplaced.Failed[p.String()] = fmt.Errorf("it is on nodes %v, not %v: the move was called off or replaced", p.Replicas, to)
 			}
 		}
-		if len(astray.Failed) == 0 {
+		if len(misplaced.Failed) == 0 {
 			return nil
 		} else if time.Now().After(deadline) {
-			return astray
+			return misplaced
 		}
 	}
 }
@@ -199,13 +199,13 @@ func reassignmentsCommand() *cobra.Command {
 		Adding    []int32 `json:"adding"`
 		Removing  []int32 `json:"removing"`
 	}
-	cmd := &cobra.Command{Use: "reassignments", Short: "List the partitions that are moving", Example: "  ottla cluster reassignments", Args: takes(0, 0)}
-	return managing(cmd, func(s *session, _ []string) error {
-		moves, err := s.admin.ListReassignments(s.ctx)
+	cmd := &cobra.Command{Use: "reassignments", Short: "List the partitions that are moving", Example: "  ottla cluster reassignments", Args: argCount(0, 0)}
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		moves, err := inv.admin.ListReassignments(inv.ctx)
 		var rows []row
 		for _, m := range moves {
 			rows = append(rows, row{m.Topic, m.Partition, output.List(m.Replicas), output.List(m.Adding), output.List(m.Removing)})
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }

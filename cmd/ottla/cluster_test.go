@@ -29,19 +29,19 @@ func TestAMoveThatIsCalledOffDoesNotPassForFinished(t *testing.T) {
 		client, err := ottla.Connect(t.Context(), cfg)
 		check(err)
 		defer client.Close()
-		s := &session{cmd: new(cobra.Command), admin: admin.New(client), timeout: defaultTimeout, cancel: func() {}}
-		s.cmd.SetContext(t.Context())
-		defer func() { s.cancel() }()
+		inv := &invocation{cmd: new(cobra.Command), admin: admin.New(client), timeout: defaultTimeout, cancel: func() {}}
+		inv.cmd.SetContext(t.Context())
+		defer func() { inv.cancel() }()
 
 		moving := metadata.TopicPartition{Topic: "orders"}
 		wanted := map[metadata.TopicPartition][]int32{moving: {2}}
-		check(s.admin.CreateTopics(t.Context(), admin.NewTopic{Name: "orders", Assignment: [][]int32{{0}}}))
+		check(inv.admin.CreateTopics(t.Context(), admin.NewTopic{Name: "orders", Assignment: [][]int32{{0}}}))
 		cluster.StopNode(2)
-		check(s.admin.Reassign(t.Context(), wanted))
+		check(inv.admin.Reassign(t.Context(), wanted))
 		waited := make(chan error, 1)
-		go func() { waited <- awaitMoves(s, "orders", wanted) }()
+		go func() { waited <- awaitReassignment(inv, "orders", wanted) }()
 		time.Sleep(time.Second)
-		check(s.admin.Reassign(t.Context(), map[metadata.TopicPartition][]int32{moving: nil}))
+		check(inv.admin.Reassign(t.Context(), map[metadata.TopicPartition][]int32{moving: nil}))
 		if err := <-waited; err == nil || !strings.Contains(err.Error(), "on nodes [0], not [2]") {
 			t.Errorf("got %v, want to be told that the partition has stayed", err)
 		}

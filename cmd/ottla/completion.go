@@ -17,7 +17,7 @@ const completionTimeout = 2 * time.Second
 // addCompletions offers the cluster's own names for the arguments that cmd's
 // usage calls TOPIC or GROUP, and for its flags of those names.
 func addCompletions(cmd *cobra.Command, f *clientFlags) {
-	offer := map[string]cobra.CompletionFunc{"TOPIC": f.offering(topicNames), "GROUP": f.offering(groupNames)}
+	offer := map[string]cobra.CompletionFunc{"TOPIC": f.completing(topicNames), "GROUP": f.completing(groupNames)}
 	words := strings.Fields(strings.NewReplacer("[", "", "]", "").Replace(cmd.Use))[1:]
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(words) > 0 {
@@ -33,16 +33,16 @@ func addCompletions(cmd *cobra.Command, f *clientFlags) {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	for word, complete := range offer {
-		_ = cmd.RegisterFlagCompletionFunc(strings.ToLower(word), complete) // it fails if there is no such flag
+		_ = cmd.RegisterFlagCompletionFunc(strings.ToLower(word), complete) // It fails if there is no such flag.
 	}
 }
 
-// offerWords completes a flag from a fixed list.
-func offerWords(cmd *cobra.Command, flag string, words ...string) {
+// completeWith completes a flag from a fixed list.
+func completeWith(cmd *cobra.Command, flag string, words ...string) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 }
 
-func (f *clientFlags) offering(names func(context.Context, *admin.Admin) []string) cobra.CompletionFunc {
+func (f *clientFlags) completing(names func(context.Context, *admin.Admin) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Root().Context(), completionTimeout)
 		defer cancel()
@@ -64,7 +64,7 @@ func unsafeInShell(r rune) bool {
 }
 
 func topicNames(ctx context.Context, a *admin.Admin) (names []string) {
-	topics, _ := a.ListTopics(ctx) // some names are better than none
+	topics, _ := a.ListTopics(ctx) // Some names are better than none.
 	for _, topic := range topics {
 		names = append(names, topic.Name)
 	}

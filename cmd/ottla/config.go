@@ -14,7 +14,7 @@ import (
 )
 
 func configCommand() *cobra.Command {
-	return family("config", "Show and change the settings of a topic, a node or the cluster", getConfigCommand, setConfigCommand, unsetConfigCommand)
+	return parentCommand("config", "Show and change the settings of a topic, a node or the cluster", getConfigCommand, setConfigCommand, unsetConfigCommand)
 }
 
 // scopeFlags adds the flags that say whose settings are meant. own is the source of those set there.
@@ -46,9 +46,9 @@ func getConfigCommand() *cobra.Command {
 		Example: "  ottla config get --topic orders\n  ottla config get --node 0 --all",
 	}
 	chosen, all := scopeFlags(cmd), cmd.Flags().Bool("all", false, "include the defaults")
-	return managing(cmd, func(s *session, names []string) error {
+	return adminCommand(cmd, func(inv *invocation, names []string) error {
 		scope, _ := chosen()
-		configs, err := s.configs(scope)
+		configs, err := inv.configs(scope)
 		if err != nil {
 			return err
 		}
@@ -66,12 +66,12 @@ func getConfigCommand() *cobra.Command {
 				rows = append(rows, row{name, c.Value, c.Source})
 			}
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
-func (s *session) configs(scope admin.Scope) (map[string]admin.ConfigEntry, error) {
-	described, err := s.admin.DescribeConfigs(s.ctx, scope)
+func (inv *invocation) configs(scope admin.Scope) (map[string]admin.ConfigEntry, error) {
+	described, err := inv.admin.DescribeConfigs(inv.ctx, scope)
 	byName := map[string]admin.ConfigEntry{}
 	for _, c := range described[scope] {
 		byName[c.Name] = c
@@ -81,61 +81,61 @@ func (s *session) configs(scope admin.Scope) (map[string]admin.ConfigEntry, erro
 
 func setConfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "set NAME=VALUE...", Short: "Change settings while the cluster runs", Args: takes(1, -1),
+		Use: "set NAME=VALUE...", Short: "Change settings while the cluster runs", Args: argCount(1, -1),
 		Long:    "Change settings while the cluster runs. It asks first if that may delete records:\nfor a shorter retention, or another cleanup policy.",
 		Example: "  ottla config set --topic orders max.message.bytes=5000000\n  ottla config set --cluster min.insync.replicas=2",
 	}
 	chosen := scopeFlags(cmd)
-	return destroying(cmd, func(s *session, pairs []string) error {
+	return destructiveCommand(cmd, func(inv *invocation, pairs []string) error {
 		scope, _ := chosen()
 		values, err := parsePairs(pairs)
 		if err != nil {
 			return err
 		}
-		risky := slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool { return !governsRetention(name) })
-		if len(risky) > 0 && !s.yes {
-			now, err := s.configs(scope)
+		risky := slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool { return !affectsRetention(name) })
+		if len(risky) > 0 && !inv.yes {
+			now, err := inv.configs(scope)
 			if err != nil {
 				return err
 			}
 			risky = slices.DeleteFunc(risky, func(name string) bool { return keepsAsMuch(now[name].Value, values[name]) })
 		}
-		return s.alter(admin.ConfigChange{Scope: scope, Set: values}, risky)
+		return inv.alter(admin.ConfigChange{Scope: scope, Set: values}, risky)
 	})
 }
 
 func unsetConfigCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "unset NAME...", Short: "Put settings back to what they inherit", Example: "  ottla config unset --topic orders max.message.bytes", Args: takes(1, -1)}
+	cmd := &cobra.Command{Use: "unset NAME...", Short: "Put settings back to what they inherit", Example: "  ottla config unset --topic orders max.message.bytes", Args: argCount(1, -1)}
 	chosen := scopeFlags(cmd)
-	return destroying(cmd, func(s *session, names []string) error {
+	return destructiveCommand(cmd, func(inv *invocation, names []string) error {
 		scope, own := chosen()
-		now, err := s.configs(scope)
+		now, err := inv.configs(scope)
 		if err != nil {
 			return err
 		}
 		var risky []string
 		for _, name := range names {
 			// Brokers agree to unset any name, so a misspelt one would pass for done.
-			if c, known := now[name]; !known && own != "node" { // a node may not list all that it can be given
+			if c, known := now[name]; !known && own != "node" { // A node may not list all that it can be given.
 				return fmt.Errorf("%v has no setting %q; 'ottla config get --all' lists those that it has", scope, name)
-			} else if governsRetention(name) && (c.Source == own || !known) {
+			} else if affectsRetention(name) && (c.Source == own || !known) {
 				risky = append(risky, name)
 			}
 		}
-		return s.alter(admin.ConfigChange{Scope: scope, Unset: names}, risky)
+		return inv.alter(admin.ConfigChange{Scope: scope, Unset: names}, risky)
 	})
 }
 
-func (s *session) alter(change admin.ConfigChange, risky []string) error {
+func (inv *invocation) alter(change admin.ConfigChange, risky []string) error {
 	if len(risky) > 0 {
-		if err := s.confirm("change %s of %v, which may delete records", some(risky), change.Scope); err != nil {
+		if err := inv.confirm("change %s of %v, which may delete records", abbreviate(risky), change.Scope); err != nil {
 			return err
 		}
 	}
-	return changed(s, "changed", []admin.Scope{change.Scope}, s.admin.AlterConfigs(s.ctx, change))
+	return reportChange(inv, "changed", []admin.Scope{change.Scope}, inv.admin.AlterConfigs(inv.ctx, change))
 }
 
-func governsRetention(name string) bool {
+func affectsRetention(name string) bool {
 	return regexp.MustCompile(`^(log\.)?(retention\.(ms|minutes|hours|bytes)|cleanup\.policy)$`).MatchString(name)
 }
 

@@ -27,8 +27,8 @@ const finishTimeout = 30 * time.Second
 
 var errReaderGone = errors.New("standard output was closed")
 
-// reading is one run of "consume" or "perf consume".
-type reading struct {
+// consumeRun is one run of "consume" or "perf consume".
+type consumeRun struct {
 	clientFlags
 	group              string
 	count              int64
@@ -38,12 +38,12 @@ type reading struct {
 
 	// ends has, with --to-end, each partition's end when the command began.
 	ends map[metadata.TopicPartition]int64
-	// passedOver is set once a record beyond its end has been taken, and not printed.
-	passedOver bool
-	read       output.Counter
+	// skipped is set once a record beyond its end has been taken, and not printed.
+	skipped bool
+	read    output.Counter
 }
 
-func (r *reading) addTo(cmd *cobra.Command) {
+func (r *consumeRun) addTo(cmd *cobra.Command) {
 	r.clientFlags.addTo(cmd)
 	r.numbers = partitionsFlag(cmd)
 	positionFlag(cmd, &r.from, "from", "the `position` to start at; with --group, only where the group has no commit (default: start)")
@@ -54,7 +54,7 @@ func (r *reading) addTo(cmd *cobra.Command) {
 }
 
 func consumeCommand() *cobra.Command {
-	var r reading
+	var r consumeRun
 	var lineFormat outputFormat
 	cmd := &cobra.Command{
 		Use:   "consume TOPIC",
@@ -68,7 +68,7 @@ the group left off, and commits what it has printed.
 		Example: `  ottla consume orders --group audit --count 10
   ottla consume orders --from -5 --to-end --json
   ottla consume orders --from 15m --template '{{.Time}}\t{{.Key}}\t{{.Header "trace"}}'`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			write, err := lineFormat.printer(cmd)
 			if err != nil {
@@ -85,19 +85,19 @@ the group left off, and commits what it has printed.
 	return cmd
 }
 
-// byHand reports whether the command, not the consumer, must find each partition's first offset.
-func (r *reading) byHand() bool {
+// assignsPartitions reports whether the command, not the consumer, must find each partition's first offset.
+func (r *consumeRun) assignsPartitions() bool {
 	return len(*r.numbers) > 0 || r.from.kind == atOffset || r.from.offset != 0
 }
 
-func (r *reading) check(cmd *cobra.Command) error {
-	if r.group != "" && r.byHand() {
+func (r *consumeRun) check(cmd *cobra.Command) error {
+	if r.group != "" && r.assignsPartitions() {
 		return errors.New("a group chooses its own partitions and offsets: leave out --group, or move it with 'ottla groups reset'")
 	}
 	return atLeastOne(cmd, "count", r.count)
 }
 
-func (r *reading) run(cmd *cobra.Command, topic string, write printer) error {
+func (r *consumeRun) run(cmd *cobra.Command, topic string, write printer) error {
 	if err := r.check(cmd); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (r *reading) run(cmd *cobra.Command, topic string, write printer) error {
 	r.warnOfUnusedGroup(cmd)
 	cfg, err := r.plan(ctx, admin.New(client), topic)
 	if err != nil {
-		return r.ending(ctx, err)
+		return r.exitError(ctx, err)
 	}
 	c, err := consumer.New(client, cfg)
 	if err != nil {
@@ -118,22 +118,22 @@ func (r *reading) run(cmd *cobra.Command, topic string, write printer) error {
 	}
 	// When a reader such as head goes away, leave the group rather than die in it.
 	signal.Ignore(syscall.SIGPIPE)
-	return errors.Join(r.ending(ctx, r.print(ctx, c, cmd.OutOrStdout(), write)), finish(ctx, c.Close))
+	return errors.Join(r.exitError(ctx, r.print(ctx, c, cmd.OutOrStdout(), write)), finish(ctx, c.Close))
 }
 
 // warnOfUnusedGroup explains that group.id is ignored, since a look at a topic must not move a service's offsets.
-func (r *reading) warnOfUnusedGroup(cmd *cobra.Command) {
+func (r *consumeRun) warnOfUnusedGroup(cmd *cobra.Command) {
 	switch named := r.loaded.Consumer.Group; {
 	case named == "" || r.group != "":
-	case r.byHand():
+	case r.assignsPartitions():
 		printError(cmd.ErrOrStderr(), errors.New("warning: group.id is not used, and nothing is committed"))
 	default:
 		printError(cmd.ErrOrStderr(), fmt.Errorf("warning: group.id is not used; to read as that group, pass --group %q", named))
 	}
 }
 
-// ending takes an interrupt for a normal end, unless it leaves a copy short.
-func (r *reading) ending(ctx context.Context, err error) error {
+// exitError takes an interrupt for a normal end, unless it leaves a copy short.
+func (r *consumeRun) exitError(ctx context.Context, err error) error {
 	if errors.Is(err, errReaderGone) {
 		return nil
 	}
@@ -146,7 +146,7 @@ func (r *reading) ending(ctx context.Context, err error) error {
 	return unlessInterrupted(ctx, err)
 }
 
-func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consumer.Config, error) {
+func (r *consumeRun) plan(ctx context.Context, a *admin.Admin, topic string) (consumer.Config, error) {
 	cfg := r.loaded.Consumer
 	cfg.Group = r.group
 	cfg.Standalone = r.group == ""
@@ -158,7 +158,7 @@ func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consu
 	if r.from.text != "" {
 		cfg.Start = map[positionKind]consumer.Position{atStart: consumer.Earliest(), beforeEnd: consumer.Latest(), atTime: consumer.AtTime(r.from.time)}[r.from.kind]
 	}
-	if !r.byHand() && !r.toEnd {
+	if !r.assignsPartitions() && !r.toEnd {
 		return cfg, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
@@ -168,7 +168,7 @@ func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consu
 		return cfg, err
 	}
 	offsets, ranges, err := r.from.resolve(ctx, a, partitions)
-	if r.byHand() {
+	if r.assignsPartitions() {
 		cfg.Topics = nil
 		cfg.Start = consumer.Earliest()
 		cfg.Partitions = map[metadata.TopicPartition]consumer.Position{}
@@ -187,14 +187,14 @@ func (r *reading) plan(ctx context.Context, a *admin.Admin, topic string) (consu
 }
 
 // atEnd goes by positions, since the last offset may be a transaction's marker, or compacted away.
-func (r *reading) atEnd(c *consumer.Consumer) bool {
+func (r *consumeRun) atEnd(c *consumer.Consumer) bool {
 	held := c.Status().Partitions
 	return r.toEnd && len(held) > 0 && (r.group != "" || len(held) >= len(r.ends)) &&
 		!slices.ContainsFunc(held, func(p consumer.PartitionStatus) bool { return p.Position < r.ends[p.TopicPartition] })
 }
 
 // untilEnd returns a context that also ends when the consumer is at the end, where Poll would wait for ever.
-func (r *reading) untilEnd(ctx context.Context, c *consumer.Consumer) (context.Context, context.CancelFunc) {
+func (r *consumeRun) untilEnd(ctx context.Context, c *consumer.Consumer) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	if r.toEnd {
 		go func() {
@@ -208,7 +208,7 @@ func (r *reading) untilEnd(ctx context.Context, c *consumer.Consumer) (context.C
 }
 
 // print commits a batch only once all that was taken from it has been written.
-func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Writer, write printer) error {
+func (r *consumeRun) print(ctx context.Context, c *consumer.Consumer, stdout io.Writer, write printer) error {
 	polling, cancel := r.untilEnd(ctx, c)
 	defer cancel()
 	out := bufio.NewWriterSize(stdout, 64<<10)
@@ -230,7 +230,7 @@ func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Wri
 			continue
 		}
 		commit := func(ctx context.Context) error { return c.Commit(ctx, batch) }
-		if r.passedOver {
+		if r.skipped {
 			commit = func(ctx context.Context) error { return c.CommitOffsets(ctx, printed) }
 		}
 		if err := finish(ctx, commit); err != nil {
@@ -241,7 +241,7 @@ func (r *reading) print(ctx context.Context, c *consumer.Consumer, stdout io.Wri
 }
 
 // printBatch returns, for a group that reads to the end, the offsets after what it printed.
-func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]ottla.Offset, err error) {
+func (r *consumeRun) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]ottla.Offset, err error) {
 	var count, size int
 	defer func() { r.read.Add(count, size) }()
 	before := r.read.Records.Load()
@@ -249,7 +249,7 @@ func (r *reading) printBatch(ctx context.Context, batch *consumer.Batch, out *bu
 	var m consumer.Message
 	for m = range batch.All() {
 		if r.toEnd && m.Offset >= r.ends[m.TopicPartition()] {
-			r.passedOver = true
+			r.skipped = true
 			continue
 		}
 		err = write(out, &m)

@@ -115,7 +115,7 @@ func (f *outputFormat) templatePrinter(escape bool) (printer, error) {
 		"hex":    func(s string) string { return hex.EncodeToString([]byte(s)) },
 		"base64": func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) },
 	}).Parse(strings.TrimSuffix(source, "\n"))
-	if err == nil { // a misspelt field is found now, not when the first record comes
+	if err == nil { // A misspelt field is found now, not when the first record comes.
 		if trial := tmpl.Execute(io.Discard, templateRecord{}); trial != nil && strings.Contains(trial.Error(), "can't evaluate field") {
 			err = trial
 		}

@@ -35,16 +35,16 @@ advertises. It says which step fails and how to mend it, and changes nothing.`,
 				return err
 			}
 			cfg.Client = f.loaded.Client
-			visits, err := doctor.Examine(cmd.Context(), cfg)
+			checks, err := doctor.Run(cmd.Context(), cfg)
 			if err != nil {
 				return err
 			}
 			if asJSON {
-				err = output.WriteJSON(cmd.OutOrStdout(), visits)
+				err = output.WriteJSON(cmd.OutOrStdout(), checks)
 			} else {
-				err = printVisits(cmd.OutOrStdout(), visits)
+				err = printChecks(cmd.OutOrStdout(), checks)
 			}
-			return errors.Join(err, diagnosis(visits))
+			return errors.Join(err, doctorError(checks))
 		},
 	}
 	f.addTo(cmd)
@@ -53,13 +53,13 @@ advertises. It says which step fails and how to mend it, and changes nothing.`,
 	return cmd
 }
 
-func printVisits(out io.Writer, visits []*doctor.Visit) error {
+func printChecks(out io.Writer, checks []*doctor.Check) error {
 	var text []byte
 	// Names, certificates and refusals are the broker's words.
 	line := func(format string, args ...any) {
 		text = append(output.AppendPrintable(text, fmt.Appendf(nil, format, args...)), '\n')
 	}
-	for i, v := range visits {
+	for i, v := range checks {
 		if i > 0 {
 			line("")
 		}
@@ -79,7 +79,7 @@ func printVisits(out io.Writer, visits []*doctor.Visit) error {
 			}
 		}
 	}
-	if diagnosis(visits) == nil {
+	if doctorError(checks) == nil {
 		line("")
 		line("Every address works.")
 	}
@@ -87,9 +87,9 @@ func printVisits(out io.Writer, visits []*doctor.Visit) error {
 	return err
 }
 
-func diagnosis(visits []*doctor.Visit) error {
-	var failed []*doctor.Visit
-	for _, v := range visits {
+func doctorError(checks []*doctor.Check) error {
+	var failed []*doctor.Check
+	for _, v := range checks {
 		if v.Failure() != nil {
 			failed = append(failed, v)
 		}
@@ -97,5 +97,5 @@ func diagnosis(visits []*doctor.Visit) error {
 	if len(failed) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%d of %d checked addresses failed; the first is %s, at the %s step", len(failed), len(visits), failed[0].Address, failed[0].Failure().Name)
+	return fmt.Errorf("%d of %d checked addresses failed; the first is %s, at the %s step", len(failed), len(checks), failed[0].Address, failed[0].Failure().Name)
 }

@@ -33,7 +33,7 @@ type dumper struct {
 func dumpCommand() *cobra.Command {
 	var d dumper
 	cmd := &cobra.Command{
-		Use: "dump FILE...", Short: "Print and check the batches in segment files", Args: takes(1, -1),
+		Use: "dump FILE...", Short: "Print and check the batches in segment files", Args: argCount(1, -1),
 		Long: `Print the batches in segment (.log) files, Ottla's or Apache Kafka's, and check
 their CRCs and records. It needs no broker, and changes nothing.
 
@@ -199,7 +199,7 @@ func (d *dumper) print(b dumpedBatch) error {
 	offsets := fmt.Sprintf("%d-%d", b.FirstOffset, b.LastOffset)
 	_, err := fmt.Fprintf(d.out, dumpColumns, b.Position, b.Size, offsets, b.Count, b.MaxTime, b.Codec, b.LeaderEpoch, producer, sequence, b.Kind)
 	for i := 0; i < len(b.Records) && err == nil; i++ {
-		_, _ = d.out.WriteString("  ") // the writer keeps its first error
+		_, _ = d.out.WriteString("  ") // The writer keeps its first error.
 		err = output.WriteJSON(d.out, b.Records[i])
 	}
 	return err

@@ -40,8 +40,8 @@ func forgetFalseFlags(cmd *cobra.Command) {
 	cmd.Flags().Visit(func(f *pflag.Flag) { f.Changed = f.Value.Type() != "bool" || f.Value.String() != "false" })
 }
 
-// takes checks the number of arguments. A most below zero sets no limit.
-func takes(least, most int) cobra.PositionalArgs {
+// argCount checks the number of arguments. A most below zero sets no limit.
+func argCount(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) >= least && (most < 0 || len(args) <= most) {
 			return nil

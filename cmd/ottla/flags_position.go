@@ -116,5 +116,5 @@ func beyondEndError(short metadata.TopicPartition, offset int64, ranges map[meta
 
 func positionFlag(cmd *cobra.Command, p *position, name, usage string) {
 	cmd.Flags().Var(p, name, usage)
-	offerWords(cmd, name, "start", "end")
+	completeWith(cmd, name, "start", "end")
 }

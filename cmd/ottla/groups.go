@@ -15,7 +15,7 @@ import (
 )
 
 func groupsCommand() *cobra.Command {
-	return family("groups", "Show consumer groups and their lag, and reset their offsets",
+	return parentCommand("groups", "Show consumer groups and their lag, and reset their offsets",
 		listGroupsCommand, describeGroupsCommand, resetGroupCommand, deleteOffsetsCommand, deleteGroupsCommand)
 }
 
@@ -28,15 +28,15 @@ func listGroupsCommand() *cobra.Command {
 		Lag     int64  `json:"lag"`
 		Partial bool   `json:"lag_partial"`
 	}
-	cmd := &cobra.Command{Use: "list", Short: "List groups with their lag", Example: "  ottla groups list", Args: takes(0, 0)}
-	return managing(cmd, func(s *session, _ []string) error {
-		listed, listErr := s.admin.ListGroups(s.ctx)
+	cmd := &cobra.Command{Use: "list", Short: "List groups with their lag", Example: "  ottla groups list", Args: argCount(0, 0)}
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		listed, listErr := inv.admin.ListGroups(inv.ctx)
 		var ids []string
 		for _, g := range listed {
 			ids = append(ids, g.ID)
 		}
-		groups, err := s.admin.DescribeGroups(s.ctx, ids...)
-		_, err = forgive(ids, err, protocol.ErrGroupIDNotFound) // just deleted, or a share or streams group
+		groups, err := inv.admin.DescribeGroups(inv.ctx, ids...)
+		_, err = ignoreFailures(ids, err, protocol.ErrGroupIDNotFound) // Such a group was just deleted, or is a share or streams group.
 		described := map[string]row{}
 		for _, g := range groups {
 			described[g.ID] = row{g.ID, g.Type, g.State, len(g.Members), g.Lag(), g.LagPartial}
@@ -45,15 +45,15 @@ func listGroupsCommand() *cobra.Command {
 		for _, g := range listed {
 			rows = append(rows, cmp.Or(described[g.ID], row{g.ID, g.Type, g.State, -1, -1, true}))
 		}
-		return show(s, rows, errors.Join(listErr, err))
+		return show(inv, rows, errors.Join(listErr, err))
 	})
 }
 
 func describeGroupsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "describe GROUP...", Short: "Show members, and the lag of each partition", Example: "  ottla groups describe billing", Args: takes(1, -1)}
-	return managing(cmd, func(s *session, ids []string) error {
-		groups, err := s.admin.DescribeGroups(s.ctx, ids...)
-		return showEach(s, overview.Groups(groups), err)
+	cmd := &cobra.Command{Use: "describe GROUP...", Short: "Show members, and the lag of each partition", Example: "  ottla groups describe billing", Args: argCount(1, -1)}
+	return adminCommand(cmd, func(inv *invocation, ids []string) error {
+		groups, err := inv.admin.DescribeGroups(inv.ctx, ids...)
+		return showEach(inv, overview.Groups(groups), err)
 	})
 }
 
@@ -76,7 +76,7 @@ type resetRow struct {
 
 func resetGroupCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "reset GROUP", Short: "Set where a group will next read", Args: takes(1, 1),
+		Use: "reset GROUP", Short: "Set where a group will next read", Args: argCount(1, 1),
 		Long:    "Set where a group will next read. It shows the new offsets and asks first.\nThe group's members must have stopped.\n\n" + positionHelp,
 		Example: "  ottla groups reset billing --to 2h --dry-run\n  ottla groups reset billing --topic orders --partition 3 --shift 1",
 	}
@@ -86,12 +86,12 @@ func resetGroupCommand() *cobra.Command {
 	cmd.Flags().Int64Var(&r.shift, "shift", 0, "move each commit by this `number` of offsets, which may be negative")
 	cmd.MarkFlagsOneRequired("to", "shift")
 	cmd.MarkFlagsMutuallyExclusive("to", "shift")
-	return destroying(cmd, func(s *session, args []string) error { return r.run(s, args[0]) })
+	return destructiveCommand(cmd, func(inv *invocation, args []string) error { return r.run(inv, args[0]) })
 }
 
-func (r *groupReset) run(s *session, id string) error {
+func (r *groupReset) run(inv *invocation, id string) error {
 	var group admin.Group
-	switch groups, err := s.admin.DescribeGroups(s.ctx, id); {
+	switch groups, err := inv.admin.DescribeGroups(inv.ctx, id); {
 	case len(groups) == 1:
 		group = groups[0]
 	case !errors.Is(err, protocol.ErrGroupIDNotFound):
@@ -99,9 +99,9 @@ func (r *groupReset) run(s *session, id string) error {
 	case len(r.topics) == 0:
 		return fmt.Errorf("%w; check the name, or start a new group with --topic and --to", err)
 	}
-	rows, err := r.plan(s, group)
+	rows, err := r.plan(inv, group)
 	if err != nil || *r.dryRun {
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	}
 	if len(group.Members) > 0 {
 		return fmt.Errorf("group %q has %s, who would overwrite the new offsets; stop its consumers first (one with an instance id stays for its session timeout)", id, counted(len(group.Members), "member"))
@@ -112,13 +112,13 @@ func (r *groupReset) run(s *session, id string) error {
 		tp := metadata.TopicPartition{Topic: row.Topic, Partition: row.Partition}
 		partitions, offsets[tp] = append(partitions, tp), row.NewOffset
 	}
-	if err := cmp.Or(preview(s, rows), s.confirm("replace the offsets of group %s in %s", id, counted(len(rows), "partition"))); err != nil {
+	if err := cmp.Or(preview(inv, rows), inv.confirm("replace the offsets of group %s in %s", id, counted(len(rows), "partition"))); err != nil {
 		return err
 	}
-	return changed(s, "reset", partitions, s.admin.SetOffsets(s.ctx, id, offsets))
+	return reportChange(inv, "reset", partitions, inv.admin.SetOffsets(inv.ctx, id, offsets))
 }
 
-func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ error) {
+func (r *groupReset) plan(inv *invocation, group admin.Group) (rows []resetRow, _ error) {
 	topics, committed := r.topics, map[metadata.TopicPartition]int64{}
 	for _, o := range group.Offsets {
 		committed[o.TopicPartition] = o.Committed
@@ -129,11 +129,11 @@ func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ err
 	if len(topics) == 0 {
 		return nil, errors.New("the group has no offsets; give it some with --topic and --to")
 	}
-	partitions, err := choosePartitions(s.ctx, s.admin, topics, *r.numbers)
+	partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *r.numbers)
 	if err != nil {
 		return nil, err
 	}
-	offsets, ranges, err := r.to.resolve(s.ctx, s.admin, partitions)
+	offsets, ranges, err := r.to.resolve(inv.ctx, inv.admin, partitions)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +143,7 @@ func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ err
 			was = -1
 		}
 		held, offset := ranges[tp], offsets[tp]
-		if s.cmd.Flags().Changed("shift") {
+		if inv.cmd.Flags().Changed("shift") {
 			if was < 0 {
 				return nil, fmt.Errorf("the group has no offset in %s to shift; use --to, or leave it out with --partition", tp)
 			}
@@ -155,27 +155,27 @@ func (r *groupReset) plan(s *session, group admin.Group) (rows []resetRow, _ err
 }
 
 func deleteOffsetsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete-offsets GROUP", Short: "Make a group forget a topic", Example: "  ottla groups delete-offsets billing --topic old-orders", Args: takes(1, 1)}
+	cmd := &cobra.Command{Use: "delete-offsets GROUP", Short: "Make a group forget a topic", Example: "  ottla groups delete-offsets billing --topic old-orders", Args: argCount(1, 1)}
 	topics, numbers := cmd.Flags().StringSlice("topic", nil, "the `topics` to forget"), partitionsFlag(cmd)
 	require(cmd, "topic")
-	return destroying(cmd, func(s *session, args []string) error {
-		partitions, err := choosePartitions(s.ctx, s.admin, *topics, *numbers)
+	return destructiveCommand(cmd, func(inv *invocation, args []string) error {
+		partitions, err := choosePartitions(inv.ctx, inv.admin, *topics, *numbers)
 		if err != nil {
 			return err
 		}
-		if err := s.confirm("delete the offsets of group %s in %s of %s", args[0], counted(len(partitions), "partition"), some(*topics)); err != nil {
+		if err := inv.confirm("delete the offsets of group %s in %s of %s", args[0], counted(len(partitions), "partition"), abbreviate(*topics)); err != nil {
 			return err
 		}
-		return changed(s, "deleted the offset in", partitions, s.admin.DeleteOffsets(s.ctx, args[0], partitions...))
+		return reportChange(inv, "deleted the offset in", partitions, inv.admin.DeleteOffsets(inv.ctx, args[0], partitions...))
 	})
 }
 
 func deleteGroupsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete GROUP...", Short: "Delete groups and their offsets", Example: "  ottla groups delete billing", Args: takes(1, -1)}
-	return destroying(cmd, func(s *session, ids []string) error {
-		if err := s.confirm("delete %s with every offset", some(ids)); err != nil {
+	cmd := &cobra.Command{Use: "delete GROUP...", Short: "Delete groups and their offsets", Example: "  ottla groups delete billing", Args: argCount(1, -1)}
+	return destructiveCommand(cmd, func(inv *invocation, ids []string) error {
+		if err := inv.confirm("delete %s with every offset", abbreviate(ids)); err != nil {
 			return err
 		}
-		return changed(s, "deleted", ids, s.admin.DeleteGroups(s.ctx, ids...))
+		return reportChange(inv, "deleted", ids, inv.admin.DeleteGroups(inv.ctx, ids...))
 	})
 }

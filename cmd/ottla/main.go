@@ -24,7 +24,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	root := rootCommand()
 	addBuiltIns(root)
 	if err := root.ExecuteContext(ctx); err != nil {
@@ -67,12 +67,12 @@ func addBuiltIns(root *cobra.Command) {
 			cmd.Args = func(_ *cobra.Command, args []string) error {
 				about, rest, err := root.Find(args)
 				if err == nil && about.HasSubCommands() {
-					err = noSuchMember(about, rest)
+					err = noSuchSubcommand(about, rest)
 				}
 				return err
 			}
 		case "completion":
-			cmd.Args = noSuchMember
+			cmd.Args = noSuchSubcommand
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
 	}
@@ -89,15 +89,15 @@ func version() string {
 
 // printError escapes the message, which may quote a file or a broker.
 func printError(w io.Writer, err error) {
-	text := output.AppendPrintableLines([]byte("ottla: "), []byte(strings.TrimPrefix(inFull(err), "ottla: ")+"\n"))
-	_, _ = w.Write(text) // there is nowhere left to report to
+	text := output.AppendPrintableLines([]byte("ottla: "), []byte(strings.TrimPrefix(fullMessage(err), "ottla: ")+"\n"))
+	_, _ = w.Write(text) // There is nowhere left to report to.
 }
 
-// inFull gives every failure of a call on many things a line, where its error names only a few.
-func inFull(err error) string {
+// fullMessage gives every failure of a call on many things a line, where its error names only a few.
+func fullMessage(err error) string {
 	text := err.Error()
 	for pending := []error{err}; len(pending) > 0; pending = pending[1:] {
-		switch e := pending[0].(type) { //nolint:errorlint // this is the walk that errors.As would stop early
+		switch e := pending[0].(type) { //nolint:errorlint // This is the walk that errors.As would stop early.
 		case interface{ Unwrap() []error }:
 			pending = append(pending, e.Unwrap()...)
 		case *admin.Error:
@@ -117,17 +117,17 @@ func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
-// family makes a command of several. By itself it does what its first one does.
-func family(use, short string, members ...func() *cobra.Command) *cobra.Command {
-	parent := members[0]()
+// parentCommand makes a command of several. By itself it does what its first one does.
+func parentCommand(use, short string, subcommands ...func() *cobra.Command) *cobra.Command {
+	parent := subcommands[0]()
 	parent.Use = use
 	parent.Short = short
 	parent.Long = ""
 	parent.Example = ""
 	parent.SuggestionsMinimumDistance, parent.ValidArgsFunction = 2, cobra.NoFileCompletions
-	parent.Args = noSuchMember
-	for _, member := range members {
-		sub := member()
+	parent.Args = noSuchSubcommand
+	for _, newSub := range subcommands {
+		sub := newSub()
 		first, _, _ := strings.Cut(sub.Example, "\n")
 		parent.Example += first + "\n"
 		parent.AddCommand(sub)
@@ -136,8 +136,8 @@ func family(use, short string, members ...func() *cobra.Command) *cobra.Command 
 	return parent
 }
 
-// noSuchMember refuses any argument of a command that has commands of its own.
-func noSuchMember(cmd *cobra.Command, args []string) error {
+// noSuchSubcommand refuses any argument of a command that has commands of its own.
+func noSuchSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}

@@ -26,7 +26,7 @@ const maxSamples = 100_000
 
 func perfCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "perf", Short: "Measure how fast a cluster takes and serves records", Args: noSuchMember,
+		Use: "perf", Short: "Measure how fast a cluster takes and serves records", Args: noSuchSubcommand,
 		Example: "  ottla perf produce scratch --count 1000000 --size 100\n  ottla perf consume scratch",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -65,22 +65,22 @@ func printPerf(cmd *cobra.Command, asJSON bool, done *output.Counter, took time.
 	return output.WriteDetails(cmd.OutOrStdout(), reflect.ValueOf(r))
 }
 
-// load is one run of "perf produce".
-type load struct {
+// perfRun is one run of "perf produce".
+type perfRun struct {
 	count, rate int64
 	size        int
 	sent        output.Counter
 
-	mu        sync.Mutex // guards the fields below
+	mu        sync.Mutex // It guards the fields below.
 	latencies []time.Duration
 	failure   error
 }
 
 func perfProduceCommand() *cobra.Command {
 	var f producerFlags
-	var l load
+	var r perfRun
 	cmd := &cobra.Command{
-		Use: "produce TOPIC", Short: "Send made-up records, and report throughput and latency", Args: takes(1, 1),
+		Use: "produce TOPIC", Short: "Send made-up records, and report throughput and latency", Args: argCount(1, 1),
 		Long: `Send records of random letters, and report throughput and latency. They stay
 in the topic, so use one made for the purpose.
 
@@ -89,72 +89,72 @@ Latency runs from when a record is due to when it is acknowledged. Without
 		Example: "  ottla perf produce scratch --count 1000000 --size 100\n  ottla perf produce scratch --count 50000 --rate 5000 --compression lz4",
 	}
 	f.addTo(cmd)
-	cmd.Flags().Int64Var(&l.count, "count", 1_000_000, "`number` of records")
-	cmd.Flags().IntVar(&l.size, "size", 100, "`bytes` in each value")
-	cmd.Flags().Int64Var(&l.rate, "rate", 0, "`records` a second (default: as many as it can)")
+	cmd.Flags().Int64Var(&r.count, "count", 1_000_000, "`number` of records")
+	cmd.Flags().IntVar(&r.size, "size", 100, "`bytes` in each value")
+	cmd.Flags().Int64Var(&r.rate, "rate", 0, "`records` a second (default: as many as it can)")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, for programs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if l.size < 0 || l.size > maxRecordSize {
-			return fmt.Errorf("--size is %d; give 0 to %d", l.size, maxRecordSize)
+		if r.size < 0 || r.size > maxRecordSize {
+			return fmt.Errorf("--size is %d; give 0 to %d", r.size, maxRecordSize)
 		}
-		if err := cmp.Or(atLeastOne(cmd, "count", l.count), atLeastOne(cmd, "rate", l.rate)); err != nil {
+		if err := cmp.Or(atLeastOne(cmd, "count", r.count), atLeastOne(cmd, "rate", r.rate)); err != nil {
 			return err
 		}
 		return f.withProducer(cmd, func(p *producer.Producer) error {
-			stop := output.ShowProgress(cmd.ErrOrStderr(), true, l.sent.Describe)
-			took, err := l.run(cmd.Context(), p, args[0])
+			stop := output.ShowProgress(cmd.ErrOrStderr(), true, r.sent.Describe)
+			took, err := r.run(cmd.Context(), p, args[0])
 			stop()
 			if err != nil {
-				return fmt.Errorf("%d of %d records were not delivered: %w", l.count-l.sent.Records.Load(), l.count, err)
+				return fmt.Errorf("%d of %d records were not delivered: %w", r.count-r.sent.Records.Load(), r.count, err)
 			}
-			if sent := l.sent.Records.Load(); sent < l.count {
-				err = fmt.Errorf("interrupted after %d of %d records", sent, l.count)
+			if sent := r.sent.Records.Load(); sent < r.count {
+				err = fmt.Errorf("interrupted after %d of %d records", sent, r.count)
 			}
-			return errors.Join(err, printPerf(cmd, *asJSON, &l.sent, took, l.latencies))
+			return errors.Join(err, printPerf(cmd, *asJSON, &r.sent, took, r.latencies))
 		})
 	}
 	return cmd
 }
 
-func (l *load) run(ctx context.Context, p *producer.Producer, topic string) (time.Duration, error) {
-	const variety = 4 << 20 // values are cut from so many letters, or a codec would find them repeated
-	letters := make([]byte, variety+l.size)
+func (r *perfRun) run(ctx context.Context, p *producer.Producer, topic string) (time.Duration, error) {
+	const variety = 4 << 20 // Values are cut from so many letters, or a codec would find them repeated.
+	letters := make([]byte, variety+r.size)
 	for i := range letters {
 		letters[i] = 'A' + byte(rand.IntN(26))
 	}
-	sending, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	settled := func(_ producer.Receipt, err error) {
-		l.settle(err)
+	sending, abort := context.WithCancel(ctx)
+	defer abort()
+	finished := func(_ producer.Receipt, err error) {
+		r.recordResult(err)
 		if err != nil {
-			giveUp()
+			abort()
 		}
 	}
 	var err error
-	began, sampleEvery := time.Now(), l.count/maxSamples+1
-	for i := int64(0); i < l.count && err == nil; i++ {
-		done := settled
-		if due := l.pace(sending, began, i); sending.Err() != nil {
+	began, sampleEvery := time.Now(), r.count/maxSamples+1
+	for i := int64(0); i < r.count && err == nil; i++ {
+		done := finished
+		if due := r.pace(sending, began, i); sending.Err() != nil {
 			break
 		} else if i%sampleEvery == 0 {
-			done = l.timed(cmp.Or(due, time.Now()), settled)
+			done = r.timed(cmp.Or(due, time.Now()), finished)
 		}
-		from := i * int64(l.size) % variety
-		err = p.Enqueue(sending, ottla.Record{Topic: topic, Value: letters[from:][:l.size]}, done)
+		from := i * int64(r.size) % variety
+		err = p.Enqueue(sending, ottla.Record{Topic: topic, Value: letters[from:][:r.size]}, done)
 	}
 	closeErr := closeGracefully(ctx, p)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return time.Since(began), cmp.Or(l.failure, unlessInterrupted(ctx, err), closeErr)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(began), cmp.Or(r.failure, unlessInterrupted(ctx, err), closeErr)
 }
 
 // pace waits until a record is due, and returns that time, or zero without a rate.
 // Latency counts from then, so that a stall is not hidden by the sends that it delays.
-func (l *load) pace(ctx context.Context, began time.Time, number int64) (due time.Time) {
-	if l.rate == 0 {
+func (r *perfRun) pace(ctx context.Context, began time.Time, number int64) (due time.Time) {
+	if r.rate == 0 {
 		return due
 	}
-	due = began.Add(time.Duration(float64(number) / float64(l.rate) * float64(time.Second)))
+	due = began.Add(time.Duration(float64(number) / float64(r.rate) * float64(time.Second)))
 	if wait := time.Until(due); wait > 0 {
 		select {
 		case <-time.After(wait):
@@ -164,29 +164,29 @@ func (l *load) pace(ctx context.Context, began time.Time, number int64) (due tim
 	return due
 }
 
-func (l *load) timed(from time.Time, then func(producer.Receipt, error)) func(producer.Receipt, error) {
+func (r *perfRun) timed(from time.Time, then func(producer.Receipt, error)) func(producer.Receipt, error) {
 	return func(receipt producer.Receipt, err error) {
-		l.mu.Lock()
-		l.latencies = append(l.latencies, time.Since(from))
-		l.mu.Unlock()
+		r.mu.Lock()
+		r.latencies = append(r.latencies, time.Since(from))
+		r.mu.Unlock()
 		then(receipt, err)
 	}
 }
 
-func (l *load) settle(err error) {
+func (r *perfRun) recordResult(err error) {
 	if err == nil {
-		l.sent.Add(1, l.size)
+		r.sent.Add(1, r.size)
 		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.failure = cmp.Or(l.failure, err)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failure = cmp.Or(r.failure, err)
 }
 
 func perfConsumeCommand() *cobra.Command {
-	r := reading{toEnd: true}
+	r := consumeRun{toEnd: true}
 	cmd := &cobra.Command{
-		Use: "consume TOPIC", Short: "Read a topic to its end, and report throughput", Args: takes(1, 1),
+		Use: "consume TOPIC", Short: "Read a topic to its end, and report throughput", Args: argCount(1, 1),
 		Long:    "Read a topic to its present end, and report throughput. The time includes\nconnecting, and joining a group.\n\n" + positionHelp,
 		Example: "  ottla perf consume scratch",
 	}

@@ -26,9 +26,9 @@ func TestAnInterruptedMeasurementDeliversWhatItHasQueued(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
 		time.AfterFunc(950*time.Millisecond, interrupt)
-		l := load{count: 1000, rate: 10, size: 1}
-		if _, err := l.run(ctx, p, "scratch"); err != nil || l.sent.Records.Load() != 10 || len(l.latencies) != 10 {
-			t.Fatalf("got %d records, %d latencies and %v, want 10 of each", l.sent.Records.Load(), len(l.latencies), err)
+		r := perfRun{count: 1000, rate: 10, size: 1}
+		if _, err := r.run(ctx, p, "scratch"); err != nil || r.sent.Records.Load() != 10 || len(r.latencies) != 10 {
+			t.Fatalf("got %d records, %d latencies and %v, want 10 of each", r.sent.Records.Load(), len(r.latencies), err)
 		}
 	})
 }

@@ -32,7 +32,7 @@ const (
 
 var (
 	errInterrupted = errors.New("interrupted before the end of the input")
-	errGaveUp      = errors.New("any further input was not read")
+	errAborted     = errors.New("any further input was not read")
 )
 
 // producerFlags are the flags of the commands that send records.
@@ -45,8 +45,8 @@ func (f *producerFlags) addTo(cmd *cobra.Command) {
 	f.clientFlags.addTo(cmd)
 	cmd.Flags().StringVar(&f.compression, "compression", "none", "the `codec`: none, gzip, snappy, lz4 or zstd")
 	cmd.Flags().StringVar(&f.acks, "acks", "all", "`who` must have a record before it counts as delivered: all, leader or none")
-	offerWords(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
-	offerWords(cmd, "acks", "all", "leader", "none")
+	completeWith(cmd, "compression", "none", "gzip", "snappy", "lz4", "zstd")
+	completeWith(cmd, "acks", "all", "leader", "none")
 	addCompletions(cmd, &f.clientFlags)
 }
 
@@ -107,9 +107,9 @@ It exits with status 0 only if the cluster acknowledged every record.`,
   printf 'ann:tea\nbob:GONE\n' | ottla produce orders --key-separator : --null GONE
   ottla produce pictures --whole --header type=image/png cat.png dog.png
   ottla consume orders --json --to-end | ottla produce copy --json`,
-		Args: takes(1, -1),
+		Args: argCount(1, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			run := production{cmd: cmd, lineFormat: &lineFormat, files: args[1:]}
+			run := produceRun{cmd: cmd, lineFormat: &lineFormat, files: args[1:]}
 			if len(run.files) == 0 {
 				run.files = []string{stdinName}
 			}
@@ -124,26 +124,26 @@ It exits with status 0 only if the cluster acknowledged every record.`,
 	return cmd
 }
 
-// production is one run of "produce".
-type production struct {
+// produceRun is one run of "produce".
+type produceRun struct {
 	cmd        *cobra.Command
 	lineFormat *inputFormat
 	files      []string
 	sent       output.Counter
-	// giveUp is called for a failure that later lines would share, so that an
+	// abort is called for a failure that later lines would share, so that an
 	// endless input does not vanish in silence.
-	giveUp func()
+	abort func()
 
-	mu            sync.Mutex // guards the fields below
+	mu            sync.Mutex // It guards the fields below.
 	total, failed int
-	firstFailed   place
+	firstFailed   inputLine
 	firstFailure  error
 }
 
-// place is a line of one of the files.
-type place struct{ file, line int }
+// inputLine is a line of one of the files.
+type inputLine struct{ file, line int }
 
-func (p *production) send(to *producer.Producer) error {
+func (p *produceRun) send(to *producer.Producer) error {
 	ctx := p.cmd.Context()
 	reading, stopReading := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopReading(nil)
@@ -151,7 +151,7 @@ func (p *production) send(to *producer.Producer) error {
 	typing := p.files[0] == stdinName && output.IsTerminal(p.cmd.InOrStdin())
 	defer output.ShowProgress(p.cmd.ErrOrStderr(), !typing, p.sent.Describe)()
 
-	p.giveUp = func() { stopReading(errGaveUp) }
+	p.abort = func() { stopReading(errAborted) }
 	// Nothing can interrupt a read of standard input, so it has a goroutine
 	// that may be left behind. It ends reading with io.EOF when all is well.
 	go func() {
@@ -172,7 +172,7 @@ func (p *production) send(to *producer.Producer) error {
 }
 
 // enqueueFile returns why it stopped.
-func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, file int) error {
+func (p *produceRun) enqueueFile(ctx context.Context, to *producer.Producer, file int) error {
 	input := p.cmd.InOrStdin()
 	if name := p.files[file]; name != stdinName {
 		opened, err := os.Open(name)
@@ -183,7 +183,7 @@ func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, fil
 		input = opened
 	}
 	next := p.lineFormat.split(input)
-	for at := (place{file, 1}); ctx.Err() == nil; at.line++ {
+	for at := (inputLine{file, 1}); ctx.Err() == nil; at.line++ {
 		line, err := next()
 		switch {
 		case err == io.EOF:
@@ -200,7 +200,7 @@ func (p *production) enqueueFile(ctx context.Context, to *producer.Producer, fil
 	return context.Cause(ctx)
 }
 
-func (p *production) enqueue(ctx context.Context, to *producer.Producer, line []byte, at place) error {
+func (p *produceRun) enqueue(ctx context.Context, to *producer.Producer, line []byte, at inputLine) error {
 	if p.lineFormat.skips(line) {
 		return nil
 	}
@@ -219,7 +219,7 @@ func (p *production) enqueue(ctx context.Context, to *producer.Producer, line []
 	return to.EnqueueTo(ctx, partition, record, done)
 }
 
-func (p *production) describe(at place) string {
+func (p *produceRun) describe(at inputLine) string {
 	switch name := p.files[at.file]; {
 	case name == stdinName:
 		return fmt.Sprintf("line %d", at.line)
@@ -231,7 +231,7 @@ func (p *production) describe(at place) string {
 }
 
 // record counts what became of a line.
-func (p *production) record(at place, size int, err error) {
+func (p *produceRun) record(at inputLine, size int, err error) {
 	const warnings = 10
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -245,13 +245,13 @@ func (p *production) record(at place, size int, err error) {
 		p.firstFailed, p.firstFailure = at, err
 	}
 	if !errors.Is(err, protocol.ErrMessageTooLarge) && !errors.As(err, new(format.LineTooLongError)) && !errors.As(err, new(badLineError)) {
-		p.giveUp()
-	} else if p.failed <= warnings { // the input may never end
+		p.abort()
+	} else if p.failed <= warnings { // The input may never end.
 		printError(p.cmd.ErrOrStderr(), fmt.Errorf("%s is left out: %w", p.describe(at), err))
 	}
 }
 
-func (p *production) err() error {
+func (p *produceRun) err() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.failed == 0 {

@@ -14,7 +14,7 @@ import (
 )
 
 func topicsCommand() *cobra.Command {
-	return family("topics", "List, describe, create, grow, truncate and delete topics",
+	return parentCommand("topics", "List, describe, create, grow, truncate and delete topics",
 		listTopicsCommand, describeTopicsCommand, offsetsCommand, createTopicsCommand, growTopicCommand, truncateTopicCommand, deleteTopicsCommand)
 }
 
@@ -26,10 +26,10 @@ func listTopicsCommand() *cobra.Command {
 		UnderReplicated int    `json:"under_replicated"`
 		Offline         int    `json:"offline"`
 	}
-	cmd := &cobra.Command{Use: "list", Short: "List topics, with their partitions that are short of replicas", Example: "  ottla topics list", Args: takes(0, 0)}
+	cmd := &cobra.Command{Use: "list", Short: "List topics, with their partitions that are short of replicas", Example: "  ottla topics list", Args: argCount(0, 0)}
 	internal := cmd.Flags().Bool("internal", false, "include the brokers' own topics")
-	return managing(cmd, func(s *session, _ []string) error {
-		topics, err := s.admin.ListTopics(s.ctx)
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		topics, err := inv.admin.ListTopics(inv.ctx)
 		var rows []row
 		for _, topic := range topics {
 			r := row{Topic: topic.Name, Partitions: len(topic.Partitions)}
@@ -45,7 +45,7 @@ func listTopicsCommand() *cobra.Command {
 				rows = append(rows, r)
 			}
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
@@ -63,10 +63,10 @@ func describeTopicsCommand() *cobra.Command {
 		ID         string      `json:"id"`
 		Partitions []partition `json:"partitions"`
 	}
-	cmd := &cobra.Command{Use: "describe TOPIC...", Short: "Show each partition's leader, replicas and offsets", Example: "  ottla topics describe orders", Args: takes(1, -1)}
-	return managing(cmd, func(s *session, names []string) error {
-		topics, err := s.admin.DescribeTopics(s.ctx, names...)
-		ranges, rangesErr := s.admin.Offsets(s.ctx, overview.Led(topics)...)
+	cmd := &cobra.Command{Use: "describe TOPIC...", Short: "Show each partition's leader, replicas and offsets", Example: "  ottla topics describe orders", Args: argCount(1, -1)}
+	return adminCommand(cmd, func(inv *invocation, names []string) error {
+		topics, err := inv.admin.DescribeTopics(inv.ctx, names...)
+		ranges, rangesErr := inv.admin.Offsets(inv.ctx, overview.Led(topics)...)
 		var items []details
 		for _, topic := range topics {
 			item := details{Topic: topic.Name, ID: topic.ID.String()}
@@ -79,7 +79,7 @@ func describeTopicsCommand() *cobra.Command {
 			}
 			items = append(items, item)
 		}
-		return showEach(s, items, errors.Join(err, rangesErr))
+		return showEach(inv, items, errors.Join(err, rangesErr))
 	})
 }
 
@@ -91,37 +91,37 @@ func offsetsCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use: "offsets TOPIC...", Short: "Find the offsets at a time", Long: "Find each partition's offset at a position.\n\n" + positionHelp,
-		Example: "  ottla topics offsets orders --at 2026-03-01T09:30:00Z", Args: takes(1, -1),
+		Example: "  ottla topics offsets orders --at 2026-03-01T09:30:00Z", Args: argCount(1, -1),
 	}
 	at := position{text: "end", kind: beforeEnd}
 	positionFlag(cmd, &at, "at", "the `position` to look up")
 	numbers := partitionsFlag(cmd)
-	return managing(cmd, func(s *session, topics []string) error {
-		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+	return adminCommand(cmd, func(inv *invocation, topics []string) error {
+		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
-		offsets, _, err := at.resolve(s.ctx, s.admin, partitions)
+		offsets, _, err := at.resolve(inv.ctx, inv.admin, partitions)
 		var rows []row
 		for _, tp := range partitions {
 			if offset, ok := offsets[tp]; ok {
 				rows = append(rows, row{tp.Topic, tp.Partition, offset})
 			}
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
 func createTopicsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "create TOPIC...", Short: "Create topics", Args: takes(1, -1),
+		Use: "create TOPIC...", Short: "Create topics", Args: argCount(1, -1),
 		Example: "  ottla topics create orders --partitions 6\n  ottla topics create prices --replicas 3 --set cleanup.policy=compact --if-not-exists",
 	}
 	partitions := cmd.Flags().Int("partitions", 0, "`number` of partitions (default: the cluster's)")
 	replicas := cmd.Flags().Int("replicas", 0, "`number` of copies of each partition (default: the cluster's)")
 	settings := cmd.Flags().StringArray("set", nil, "one of the topic's settings as `name=value`; may be repeated")
 	ifNew := cmd.Flags().Bool("if-not-exists", false, "leave a topic that exists as it is, without an error")
-	return managing(cmd, func(s *session, names []string) error {
+	return adminCommand(cmd, func(inv *invocation, names []string) error {
 		configs, err := parsePairs(*settings)
 		if err := cmp.Or(err, atLeastOne(cmd, "partitions", *partitions), atLeastOne(cmd, "replicas", *replicas)); err != nil {
 			return err
@@ -130,23 +130,23 @@ func createTopicsCommand() *cobra.Command {
 		for _, name := range names {
 			topics = append(topics, admin.NewTopic{Name: name, Partitions: *partitions, Replicas: *replicas, Configs: configs})
 		}
-		err = s.admin.CreateTopics(s.ctx, topics...)
+		err = inv.admin.CreateTopics(inv.ctx, topics...)
 		if *ifNew {
-			names, err = forgive(names, err, protocol.ErrTopicAlreadyExists)
+			names, err = ignoreFailures(names, err, protocol.ErrTopicAlreadyExists)
 		}
-		return changed(s, "created", names, err)
+		return reportChange(inv, "created", names, err)
 	})
 }
 
 func growTopicCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "grow TOPIC", Short: "Add partitions", Example: "  ottla topics grow orders --partitions 12", Args: takes(1, 1),
+		Use: "grow TOPIC", Short: "Add partitions", Example: "  ottla topics grow orders --partitions 12", Args: argCount(1, 1),
 		Long: "Add partitions. This cannot be undone, and most keys' new records will go to\nanother partition than their old ones.",
 	}
 	total := cmd.Flags().Int("partitions", 0, "the `number` that the topic is to have in all")
 	require(cmd, "partitions")
-	return managing(cmd, func(s *session, names []string) error {
-		return changed(s, "added partitions to", names, s.admin.GrowTopic(s.ctx, names[0], *total))
+	return adminCommand(cmd, func(inv *invocation, names []string) error {
+		return reportChange(inv, "added partitions to", names, inv.admin.GrowTopic(inv.ctx, names[0], *total))
 	})
 }
 
@@ -160,18 +160,18 @@ func truncateTopicCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use: "truncate TOPIC", Short: "Delete the records before a position", Long: "Delete the records before a position, for good.\n\n" + positionHelp,
-		Example: "  ottla topics truncate orders --before 30d\n  ottla topics truncate orders --partition 2 --before end --yes", Args: takes(1, 1),
+		Example: "  ottla topics truncate orders --before 30d\n  ottla topics truncate orders --partition 2 --before end --yes", Args: argCount(1, 1),
 	}
 	var before position
 	positionFlag(cmd, &before, "before", "the `position` of the first record to keep")
 	require(cmd, "before")
 	numbers, dryRun := partitionsFlag(cmd), dryRunFlag(cmd)
-	return destroying(cmd, func(s *session, topics []string) error {
-		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+	return destructiveCommand(cmd, func(inv *invocation, topics []string) error {
+		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
-		offsets, ranges, err := before.resolve(s.ctx, s.admin, partitions)
+		offsets, ranges, err := before.resolve(inv.ctx, inv.admin, partitions)
 		if err != nil {
 			return err
 		}
@@ -182,27 +182,27 @@ func truncateTopicCommand() *cobra.Command {
 			rows, count = append(rows, row{tp.Topic, tp.Partition, held.Start, offsets[tp], held.End}), count+offsets[tp]-held.Start
 		}
 		if *dryRun {
-			return show(s, rows, nil)
+			return show(inv, rows, nil)
 		}
-		if err := cmp.Or(preview(s, rows), s.confirm("delete up to %s of %s", counted(count, "record"), topics[0])); err != nil {
+		if err := cmp.Or(preview(inv, rows), inv.confirm("delete up to %s of %s", counted(count, "record"), topics[0])); err != nil {
 			return err
 		}
-		return changed(s, "truncated", partitions, s.admin.DeleteRecords(s.ctx, offsets))
+		return reportChange(inv, "truncated", partitions, inv.admin.DeleteRecords(inv.ctx, offsets))
 	})
 }
 
 func deleteTopicsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete TOPIC...", Short: "Delete topics and their records", Example: "  ottla topics delete orders", Args: takes(1, -1)}
+	cmd := &cobra.Command{Use: "delete TOPIC...", Short: "Delete topics and their records", Example: "  ottla topics delete orders", Args: argCount(1, -1)}
 	ifExists := cmd.Flags().Bool("if-exists", false, "take a topic that does not exist for no error")
-	return destroying(cmd, func(s *session, names []string) error {
+	return destructiveCommand(cmd, func(inv *invocation, names []string) error {
 		names = core.SortedDistinct(names)
-		if err := s.confirm("delete %s with every record", some(names)); err != nil {
+		if err := inv.confirm("delete %s with every record", abbreviate(names)); err != nil {
 			return err
 		}
-		err := s.admin.DeleteTopics(s.ctx, names...)
+		err := inv.admin.DeleteTopics(inv.ctx, names...)
 		if *ifExists {
-			names, err = forgive(names, err, protocol.ErrUnknownTopicOrPartition)
+			names, err = ignoreFailures(names, err, protocol.ErrUnknownTopicOrPartition)
 		}
-		return changed(s, "deleted", names, err)
+		return reportChange(inv, "deleted", names, err)
 	})
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func transactionsCommand() *cobra.Command {
-	return family("transactions", "Show transactions, and the producers that hold a partition up",
+	return parentCommand("transactions", "Show transactions, and the producers that hold a partition up",
 		listTransactionsCommand, describeTransactionsCommand, producersCommand)
 }
 
@@ -18,14 +18,14 @@ func listTransactionsCommand() *cobra.Command {
 		Producer    int64  `json:"producer"`
 		Coordinator int32  `json:"coordinator"`
 	}
-	cmd := &cobra.Command{Use: "list", Short: "List transactional ids", Example: "  ottla transactions list", Args: takes(0, 0)}
-	return managing(cmd, func(s *session, _ []string) error {
-		transactions, err := s.admin.ListTransactions(s.ctx)
+	cmd := &cobra.Command{Use: "list", Short: "List transactional ids", Example: "  ottla transactions list", Args: argCount(0, 0)}
+	return adminCommand(cmd, func(inv *invocation, _ []string) error {
+		transactions, err := inv.admin.ListTransactions(inv.ctx)
 		var rows []row
 		for _, t := range transactions {
 			rows = append(rows, row{t.ID, t.State, t.ProducerID, t.Coordinator})
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }
 
@@ -40,9 +40,9 @@ func describeTransactionsCommand() *cobra.Command {
 		Timeout     int64    `json:"timeout_ms"`
 		Partitions  []string `json:"partitions"`
 	}
-	cmd := &cobra.Command{Use: "describe ID...", Short: "Show a transactional id's latest transaction", Example: "  ottla transactions describe billing-1", Args: takes(1, -1)}
-	return managing(cmd, func(s *session, ids []string) error {
-		transactions, err := s.admin.DescribeTransactions(s.ctx, ids...)
+	cmd := &cobra.Command{Use: "describe ID...", Short: "Show a transactional id's latest transaction", Example: "  ottla transactions describe billing-1", Args: argCount(1, -1)}
+	return adminCommand(cmd, func(inv *invocation, ids []string) error {
+		transactions, err := inv.admin.DescribeTransactions(inv.ctx, ids...)
 		var items []details
 		for _, t := range transactions {
 			item := details{t.ID, t.State, t.ProducerID, t.ProducerEpoch, t.Coordinator, output.TimeText(t.Started), t.Timeout.Milliseconds(), []string{}}
@@ -51,7 +51,7 @@ func describeTransactionsCommand() *cobra.Command {
 			}
 			items = append(items, item)
 		}
-		return showEach(s, items, err)
+		return showEach(inv, items, err)
 	})
 }
 
@@ -67,21 +67,21 @@ func producersCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use: "producers TOPIC...", Short: "Show each partition's producers, and where their open transactions start",
-		Example: "  ottla transactions producers orders", Args: takes(1, -1),
+		Example: "  ottla transactions producers orders", Args: argCount(1, -1),
 	}
 	numbers := partitionsFlag(cmd)
-	return managing(cmd, func(s *session, topics []string) error {
-		partitions, err := choosePartitions(s.ctx, s.admin, topics, *numbers)
+	return adminCommand(cmd, func(inv *invocation, topics []string) error {
+		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
-		producers, err := s.admin.DescribeProducers(s.ctx, partitions...)
+		producers, err := inv.admin.DescribeProducers(inv.ctx, partitions...)
 		var rows []row
 		for _, tp := range partitions {
 			for _, p := range producers[tp] {
 				rows = append(rows, row{tp.Topic, tp.Partition, p.ID, p.Epoch, p.LastSequence, output.TimeText(p.LastTime), p.TransactionStart})
 			}
 		}
-		return show(s, rows, err)
+		return show(inv, rows, err)
 	})
 }

@@ -13,7 +13,7 @@ import (
 // Member is one member of a group.
 type Member struct {
 	ID         string
-	InstanceID string // empty unless the member is static
+	InstanceID string // It is empty unless the member is static.
 	Topics     []string
 	// Owned lists, by topic, the partitions that the member claims to hold.
 	// Claims to partitions that do not exist are ignored.

@@ -11,10 +11,10 @@ const nobody int32 = -1
 // the algorithms work on slices instead of maps of strings.
 type group struct {
 	given      []Member
-	order      []int // member number -> index in given
+	order      []int // It maps a member's number to its index in given.
 	topics     []string
 	topicIndex map[string]int32
-	first      []int32 // topic -> its first partition; one more entry ends the last topic
+	first      []int32 // It maps a topic to its first partition, and one more entry ends the last topic.
 }
 
 func newGroup(members []Member, partitions map[string]int32) *group {

@@ -9,10 +9,10 @@ import (
 // of equal load form a run; a change swaps the member to an end of its run and
 // moves the border.
 type ranking struct {
-	members []int32 // lightest first
-	load    []int32 // by member
-	place   []int32 // member -> index in members
-	runs    []int32 // load -> index of the first member with at least that load
+	members []int32 // The lightest comes first.
+	load    []int32 // It is indexed by member.
+	place   []int32 // It maps a member to its index in members.
+	runs    []int32 // It maps a load to the index of the first member with at least that load.
 }
 
 func newRanking(load []int32, maxLoad int) *ranking {

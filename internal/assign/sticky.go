@@ -19,84 +19,84 @@ import (
 func Sticky(members []Member, partitions map[string]int32) Plan {
 	g := newGroup(members, partitions)
 	b := newBalancer(g)
-	b.deal()
-	b.level()
-	for m := range b.hands {
-		b.hands[m].unpin(b.topicOf)
+	b.assignUnowned()
+	b.balance()
+	for m := range b.holdings {
+		b.holdings[m].unpin(b.topicOf)
 	}
-	b.level()
+	b.balance()
 	return g.plan(b.owners)
 }
 
-// hand is what one member holds.
-type hand struct {
+// holding is what one member holds.
+type holding struct {
 	// partitions starts with the pinned ones, which the member had before and
 	// which stay put in the first pass. Partitions leave from the end.
 	partitions []int32
 	pinned     int
-	// offers covers the topics of the movable partitions. It may have more: it
+	// movableTopics covers the topics of the movable partitions. It may have more: it
 	// is only made exact when it misleads.
-	offers topicSet
+	movableTopics topicSet
 }
 
-func (h *hand) movable() []int32 { return h.partitions[h.pinned:] }
+func (h *holding) movable() []int32 { return h.partitions[h.pinned:] }
 
-func (h *hand) unpin(topicOf []int32) {
+func (h *holding) unpin(topicOf []int32) {
 	h.pinned = 0
 	h.recount(topicOf)
 }
 
-func (h *hand) recount(topicOf []int32) {
-	clear(h.offers)
+func (h *holding) recount(topicOf []int32) {
+	clear(h.movableTopics)
 	for _, p := range h.movable() {
-		h.offers.add(topicOf[p])
+		h.movableTopics.add(topicOf[p])
 	}
 }
 
 type balancer struct {
 	*group
-	wants   []topicSet // by member
-	hands   []hand     // by member
-	owners  []int32    // by partition
-	topicOf []int32    // by partition
-	ranking *ranking
-	settled []bool // by member: can neither give nor usefully take in this pass
+	subscribed []topicSet // It is indexed by member.
+	holdings   []holding  // It is indexed by member.
+	owners     []int32    // It is indexed by partition.
+	topicOf    []int32    // It is indexed by partition.
+	ranking    *ranking
+	settled    []bool // A settled member can neither give nor usefully take in this pass.
 
-	audience [][]int32 // topic -> subscribers; built when a chain is first needed
+	subscribersByTopic [][]int32 // It is built when a chain is first needed.
 }
 
 func newBalancer(g *group) *balancer {
 	b := &balancer{
-		group:   g,
-		wants:   g.subscriptions(),
-		hands:   make([]hand, len(g.order)),
-		owners:  g.claims(),
-		settled: make([]bool, len(g.order)),
+		group:      g,
+		subscribed: g.subscriptions(),
+		holdings:   make([]holding, len(g.order)),
+		owners:     g.claims(),
+		settled:    make([]bool, len(g.order)),
 	}
 	b.topicOf = make([]int32, len(b.owners))
 	load := make([]int32, len(g.order))
 	for t := range int32(len(g.topics)) {
 		for p := g.first[t]; p < g.first[t+1]; p++ {
 			b.topicOf[p] = t
-			if m := b.owners[p]; m != nobody && b.wants[m].has(t) {
+			if m := b.owners[p]; m != nobody && b.subscribed[m].has(t) {
 				load[m]++
 			} else {
 				b.owners[p] = nobody
 			}
 		}
 	}
-	for m := range b.hands {
-		room := max(int(load[m]), len(b.owners)/len(b.hands)+1)
-		b.hands[m] = hand{make([]int32, 0, room), int(load[m]), newTopicSet(len(g.topics))}
+	for m := range b.holdings {
+		room := max(int(load[m]), len(b.owners)/len(b.holdings)+1)
+		b.holdings[m] = holding{make([]int32, 0, room), int(load[m]), newTopicSet(len(g.topics))}
 	}
-	b.fillHands()
+	b.fillHoldings()
 	b.ranking = newRanking(load, len(b.owners))
 	return b
 }
 
-// fillHands lists the kept partitions by number first and topic second, so that
+// fillHoldings lists the kept partitions by number first and topic second, so that
 // a member that must give some up gives a little of every topic, not one whole.
-func (b *balancer) fillHands() {
+func (b *balancer) fillHoldings() {
 	topics := make([]int32, len(b.topics))
 	for t := range topics {
 		topics[t] = int32(t)
@@ -110,18 +110,18 @@ func (b *balancer) fillHands() {
 			}
 			longer = append(longer, t)
 			if m := b.owners[p]; m != nobody {
-				b.hands[m].partitions = append(b.hands[m].partitions, p)
+				b.holdings[m].partitions = append(b.holdings[m].partitions, p)
 			}
 		}
 		topics = longer
 	}
 }
 
-// deal gives each partition without an owner to its lightest subscriber. Topics
+// assignUnowned gives each partition without an owner to its lightest subscriber. Topics
 // with few subscribers go first, which leaves little to correct.
-func (b *balancer) deal() {
+func (b *balancer) assignUnowned() {
 	demand := make([]int32, len(b.topics))
-	for _, wanted := range b.wants {
+	for _, wanted := range b.subscribed {
 		for t := range wanted.all {
 			demand[t]++
 		}
@@ -145,7 +145,7 @@ func (b *balancer) deal() {
 
 func (b *balancer) lightestSubscriber(t int32) int32 {
 	for _, m := range b.ranking.members {
-		if b.wants[m].has(t) {
+		if b.subscribed[m].has(t) {
 			return m
 		}
 	}
@@ -153,19 +153,19 @@ func (b *balancer) lightestSubscriber(t int32) int32 {
 }
 
 func (b *balancer) give(p, m int32) {
-	h := &b.hands[m]
+	h := &b.holdings[m]
 	h.partitions = append(h.partitions, p)
-	h.offers.add(b.topicOf[p])
+	h.movableTopics.add(b.topicOf[p])
 	b.owners[p] = m
 	b.ranking.raise(m)
 }
 
-// handOver moves to taker the last of giver's movable partitions that taker
+// move gives taker the last of giver's movable partitions that taker
 // subscribes to, and reports whether there was one.
-func (b *balancer) handOver(giver, taker int32) bool {
-	h := &b.hands[giver]
+func (b *balancer) move(giver, taker int32) bool {
+	h := &b.holdings[giver]
 	for i := len(h.partitions) - 1; i >= h.pinned; i-- {
-		if p := h.partitions[i]; b.wants[taker].has(b.topicOf[p]) {
+		if p := h.partitions[i]; b.subscribed[taker].has(b.topicOf[p]) {
 			h.partitions = slices.Delete(h.partitions, i, i+1)
 			b.ranking.lower(giver)
 			b.give(p, taker)
@@ -175,9 +175,9 @@ func (b *balancer) handOver(giver, taker int32) bool {
 	return false
 }
 
-// level relieves the heaviest member, one partition at a time, until every
+// balance relieves the heaviest member, one partition at a time, until every
 // member is settled or within one of the lightest.
-func (b *balancer) level() {
+func (b *balancer) balance() {
 	clear(b.settled)
 	for {
 		giver := b.heaviestUnsettled()
@@ -205,10 +205,10 @@ func (b *balancer) takersFor(giver int32) []int32 {
 }
 
 func (b *balancer) relieveDirectly(giver int32) bool {
-	h := &b.hands[giver]
+	h := &b.holdings[giver]
 	for _, taker := range b.takersFor(giver) {
-		if h.offers.meets(b.wants[taker]) {
-			if b.handOver(giver, taker) {
+		if h.movableTopics.intersects(b.subscribed[taker]) {
+			if b.move(giver, taker) {
 				return true
 			}
 			h.recount(b.topicOf)
@@ -222,32 +222,32 @@ func (b *balancer) relieveDirectly(giver int32) bool {
 // If there is none, all members that the search reached are settled: they are
 // within one of the heaviest, and can only hand over to each other.
 func (b *balancer) relieveByChain(giver int32) {
-	if len(b.hands[giver].movable()) == 0 {
+	if len(b.holdings[giver].movable()) == 0 {
 		b.settled[giver] = true
 		return
 	}
-	if b.audience == nil {
-		b.audience = subscribersOf(b.wants, len(b.topics))
+	if b.subscribersByTopic == nil {
+		b.subscribersByTopic = subscribersOf(b.subscribed, len(b.topics))
 	}
 	searched := newTopicSet(len(b.topics))
-	takesFrom := slices.Repeat([]int32{nobody}, len(b.hands))
+	takesFrom := slices.Repeat([]int32{nobody}, len(b.holdings))
 	takesFrom[giver] = giver
 	reached := []int32{giver}
 	for i := 0; i < len(reached); i++ {
-		for _, p := range b.hands[reached[i]].movable() {
+		for _, p := range b.holdings[reached[i]].movable() {
 			t := b.topicOf[p]
 			if searched.has(t) {
 				continue
 			}
 			searched.add(t)
-			for _, m := range b.audience[t] {
+			for _, m := range b.subscribersByTopic[t] {
 				if takesFrom[m] != nobody || b.settled[m] {
 					continue
 				}
 				takesFrom[m] = reached[i]
 				if b.ranking.load[m] < b.ranking.load[giver]-1 {
 					for ; m != giver; m = takesFrom[m] {
-						b.handOver(takesFrom[m], m)
+						b.move(takesFrom[m], m)
 					}
 					return
 				}

@@ -10,7 +10,7 @@ func newTopicSet(topics int) topicSet { return make(topicSet, (topics+63)/64) }
 func (s topicSet) add(t int32)      { s[t/64] |= 1 << (t % 64) }
 func (s topicSet) has(t int32) bool { return s[t/64]&(1<<(t%64)) != 0 }
 
-func (s topicSet) meets(other topicSet) bool {
+func (s topicSet) intersects(other topicSet) bool {
 	for i, word := range s {
 		if word&other[i] != 0 {
 			return true

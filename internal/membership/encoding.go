@@ -90,7 +90,7 @@ func EncodeAssignment(a group.Assignment) []byte {
 // DecodeAssignment returns the set of partitions in a member's share.
 func DecodeAssignment(encoded []byte) (map[metadata.TopicPartition]struct{}, error) {
 	set := partitionSet{}
-	if len(encoded) == 0 { // the leader left this member out
+	if len(encoded) == 0 { // The leader left this member out.
 		return set, nil
 	}
 	message := kmsg.NewConsumerMemberAssignment()

@@ -131,14 +131,14 @@ func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
 func describeTopics(topics []string, handle func(time.Time, []kmsg.MetadataResponseTopic)) *call {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = false
-	request.Topics = make([]kmsg.MetadataRequestTopic, len(topics)) // nil would mean all
+	request.Topics = make([]kmsg.MetadataRequestTopic, len(topics)) // Nil would mean all.
 	for i := range topics {
 		request.Topics[i].Topic = &topics[i]
 	}
 	return &call{request: request, handle: func(now time.Time, r kmsg.Response) error {
 		response := r.(*kmsg.MetadataResponse)
 		if response.ErrorCode != 0 || len(response.Brokers) == 0 {
-			return protocol.ErrCoordinatorNotAvailable // the node is starting, or is not the one it was
+			return protocol.ErrCoordinatorNotAvailable // The node is starting, or is not the one it was.
 		}
 		handle(now, response.Topics)
 		return nil

@@ -73,7 +73,7 @@ func tidyLines(text string, verbatim []string) []byte {
 		}
 		tidy = append(append(tidy, line...), '\n')
 	}
-	return append(tidy, '\n') // in case the last line is continued
+	return append(tidy, '\n') // The last line may end in a backslash.
 }
 
 // List splits a value at its commas.

@@ -18,7 +18,7 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-const visitsAtOnce = 16
+const checksAtOnce = 16
 
 // Status is how a step went.
 type Status string
@@ -39,8 +39,8 @@ type Step struct {
 	Fix    string `json:"fix,omitempty"`
 }
 
-// Visit is the steps to one address, up to the first that failed.
-type Visit struct {
+// A Check has the steps to one address, up to the first that failed.
+type Check struct {
 	Address string `json:"address"`
 	// Node is nil for a seed.
 	Node  *int32 `json:"node,omitempty"`
@@ -51,7 +51,7 @@ type Visit struct {
 }
 
 // Failure returns the step that failed, or nil.
-func (v *Visit) Failure() *Step {
+func (v *Check) Failure() *Step {
 	if last := &v.Steps[len(v.Steps)-1]; last.Status == Failed {
 		return last
 	}
@@ -72,8 +72,8 @@ type doctor struct {
 	conn conn.Config
 }
 
-// Examine visits each seed, and then each node that the first good seed advertises.
-func Examine(ctx context.Context, cfg Config) ([]*Visit, error) {
+// Run checks each seed, and then each node that the first good seed advertises.
+func Run(ctx context.Context, cfg Config) ([]*Check, error) {
 	client, err := ottla.New(cfg.Client)
 	if err != nil {
 		return nil, err
@@ -83,56 +83,56 @@ func Examine(ctx context.Context, cfg Config) ([]*Visit, error) {
 	connConfig.Timeout, connConfig.ConnectTimeout = cfg.Timeout, cfg.Timeout
 	d := doctor{cfg, connConfig}
 
-	var seeds, nodes []*Visit
+	var seeds, nodes []*Check
 	for _, addr := range addrs {
-		seeds = append(seeds, &Visit{Address: addr})
+		seeds = append(seeds, &Check{Address: addr})
 	}
-	d.visitAll(ctx, seeds)
-	first := slices.IndexFunc(seeds, func(v *Visit) bool { return v.Failure() == nil })
+	d.checkAll(ctx, seeds)
+	first := slices.IndexFunc(seeds, func(v *Check) bool { return v.Failure() == nil })
 	if first < 0 {
 		return seeds, ctx.Err()
 	}
-	guide := seeds[first]
-	for _, node := range guide.nodes {
-		nodes = append(nodes, &Visit{Address: node.Addr(), Node: &node.ID})
+	source := seeds[first]
+	for _, node := range source.nodes {
+		nodes = append(nodes, &Check{Address: node.Addr(), Node: &node.ID})
 	}
-	slices.SortFunc(nodes, func(a, b *Visit) int { return cmp.Compare(*a.Node, *b.Node) })
-	d.visitAll(ctx, nodes)
+	slices.SortFunc(nodes, func(a, b *Check) int { return cmp.Compare(*a.Node, *b.Node) })
+	d.checkAll(ctx, nodes)
 	all := append(seeds, nodes...)
 	for _, v := range all {
-		v.compareWith(guide)
+		v.compareWith(source)
 	}
 	return all, ctx.Err()
 }
 
-func (d doctor) visitAll(ctx context.Context, visits []*Visit) {
+func (d doctor) checkAll(ctx context.Context, checks []*Check) {
 	var running errgroup.Group
-	running.SetLimit(visitsAtOnce)
-	for _, v := range visits {
-		running.Go(func() error { d.visit(ctx, v); return nil })
+	running.SetLimit(checksAtOnce)
+	for _, v := range checks {
+		running.Go(func() error { d.check(ctx, v); return nil })
 	}
-	_ = running.Wait() // failures are in the visits
+	_ = running.Wait() // Each check keeps its own failure.
 }
 
 // compareWith judges an address by what the seed that listed the nodes has said.
-func (v *Visit) compareWith(guide *Visit) {
+func (v *Check) compareWith(source *Check) {
 	sharesAddress := func(n metadata.Node) bool { return v.Node != nil && n.ID != *v.Node && n.Addr() == v.Address }
-	switch failure, twin := v.Failure(), slices.IndexFunc(guide.nodes, sharesAddress); {
+	switch failure, duplicate := v.Failure(), slices.IndexFunc(source.nodes, sharesAddress); {
 	case failure != nil && v.Node != nil && (failure.Name == "DNS" || failure.Name == "TCP"):
-		failure.Fix = fmt.Sprintf("%s advertises this address for node %d. If the node is running, set its advertised.listeners to an address that works from here.", guide.Address, *v.Node)
+		failure.Fix = fmt.Sprintf("%s advertises this address for node %d. If the node is running, set its advertised.listeners to an address that works from here.", source.Address, *v.Node)
 		if host, _, _ := net.SplitHostPort(v.Address); host == "localhost" || net.ParseIP(host).IsLoopback() {
 			failure.Fix += " This one is loopback, which reaches the node only from its own machine or container."
 		}
 	case failure != nil:
-	case v.clusterID != guide.clusterID:
-		v.add("Cluster", Failed, fmt.Sprintf("this is cluster %q, and %s is in cluster %q", v.clusterID, guide.Address, guide.clusterID),
+	case v.clusterID != source.clusterID:
+		v.add("Cluster", Failed, fmt.Sprintf("this is cluster %q, and %s is in cluster %q", v.clusterID, source.Address, source.clusterID),
 			"Keep the brokers of one cluster in --brokers, and check each node's advertised.listeners.")
-	case twin >= 0:
-		v.add("Cluster", Failed, fmt.Sprintf("node %d advertises the same address", guide.nodes[twin].ID),
+	case duplicate >= 0:
+		v.add("Cluster", Failed, fmt.Sprintf("node %d advertises the same address", source.nodes[duplicate].ID),
 			"Give each node an address of its own in advertised.listeners.")
 	}
 }
 
-func (v *Visit) add(name string, status Status, detail, fix string) {
+func (v *Check) add(name string, status Status, detail, fix string) {
 	v.Steps = append(v.Steps, Step{name, status, detail, fix})
 }

@@ -44,12 +44,12 @@ func examine(t *testing.T, cfg ottla.Config) (steps, fixes string) {
 		}
 		return dial(ctx, network, addr)
 	}
-	visits, err := doctor.Examine(t.Context(), doctor.Config{Client: cfg, LookupHost: lookupHost, Timeout: time.Second})
+	checks, err := doctor.Run(t.Context(), doctor.Config{Client: cfg, LookupHost: lookupHost, Timeout: time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}
 	var lines []string
-	for _, v := range visits {
+	for _, v := range checks {
 		var names []string
 		for _, step := range v.Steps {
 			names = append(names, step.Name)
@@ -96,11 +96,11 @@ func TestACertificateThatIsUncheckedOrNearItsEndGetsAWarning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, TLS: true})
 		expect := func(cfg ottla.Config, want string) {
-			visits, err := doctor.Examine(t.Context(), doctor.Config{Client: cfg, LookupHost: lookupHost, Timeout: time.Second})
-			if err != nil || visits[0].Failure() != nil {
-				t.Fatal(visits, err)
+			checks, err := doctor.Run(t.Context(), doctor.Config{Client: cfg, LookupHost: lookupHost, Timeout: time.Second})
+			if err != nil || checks[0].Failure() != nil {
+				t.Fatal(checks, err)
 			}
-			if step := visits[0].Steps[2]; !strings.Contains(step.Fix, want) || (step.Fix == "") != (want == "") {
+			if step := checks[0].Steps[2]; !strings.Contains(step.Fix, want) || (step.Fix == "") != (want == "") {
 				t.Errorf("got %+v; want %q", step, want)
 			}
 		}

@@ -17,8 +17,8 @@ import (
 // expiryNotice is how long before a certificate's end it gets a warning.
 const expiryNotice = 14 * 24 * time.Hour
 
-func (d doctor) visit(ctx context.Context, v *Visit) {
-	for _, step := range []func(context.Context, *Visit){d.resolve, d.reach, d.greet, d.ask} {
+func (d doctor) check(ctx context.Context, v *Check) {
+	for _, step := range []func(context.Context, *Check){d.resolve, d.dial, d.handshake, d.logIn} {
 		step(ctx, v)
 		if v.Failure() != nil {
 			return
@@ -26,8 +26,8 @@ func (d doctor) visit(ctx context.Context, v *Visit) {
 	}
 }
 
-func (d doctor) resolve(ctx context.Context, v *Visit) {
-	host, _, _ := net.SplitHostPort(v.Address) // checked, or made from its parts
+func (d doctor) resolve(ctx context.Context, v *Check) {
+	host, _, _ := net.SplitHostPort(v.Address) // The address has been checked, or was made from its parts.
 	if host == "" || net.ParseIP(host) != nil {
 		v.add("DNS", OK, "not needed for an IP address", "")
 		return
@@ -42,14 +42,14 @@ func (d doctor) resolve(ctx context.Context, v *Visit) {
 	v.add("DNS", OK, host+" is "+strings.Join(ips, ", "), "")
 }
 
-func (d doctor) reach(ctx context.Context, v *Visit) {
+func (d doctor) dial(ctx context.Context, v *Check) {
 	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	began := time.Now()
 	switch socket, err := d.conn.Dial(ctx, "tcp", v.Address); {
 	case err == nil:
 		v.add("TCP", OK, fmt.Sprintf("connected in %v", time.Since(began).Round(10*time.Microsecond)), "")
-		_ = socket.Close() // nothing was written
+		_ = socket.Close() // Nothing was written.
 	case time.Since(began) >= d.Timeout:
 		v.add("TCP", Failed, fmt.Sprintf("no answer within %v", d.Timeout), "Look for a firewall or a missing route or VPN, and check that the host is up.")
 	default:
@@ -57,8 +57,8 @@ func (d doctor) reach(ctx context.Context, v *Visit) {
 	}
 }
 
-// greet goes as far as a client can without credentials.
-func (d doctor) greet(ctx context.Context, v *Visit) {
+// handshake goes as far as a client can without credentials.
+func (d doctor) handshake(ctx context.Context, v *Check) {
 	anonymous := d.conn
 	anonymous.SASL = nil
 	c, err := conn.Dial(ctx, v.Address, anonymous)
@@ -78,10 +78,10 @@ func (d doctor) greet(ctx context.Context, v *Visit) {
 	}
 }
 
-func (v *Visit) describeTLS(state *tls.ConnectionState, config *tls.Config) {
+func (v *Check) describeTLS(state *tls.ConnectionState, config *tls.Config) {
 	now := time.Now
 	if config.Time != nil {
-		now = config.Time // by which the handshake judged it
+		now = config.Time // The handshake judged the certificate by this clock.
 	}
 	leaf := state.PeerCertificates[0]
 	detail := fmt.Sprintf("%s; certificate %q from %q, valid until %s",
@@ -96,8 +96,8 @@ func (v *Visit) describeTLS(state *tls.ConnectionState, config *tls.Config) {
 	}
 }
 
-// ask authenticates and asks for metadata. Only that request shows whether a port needs SASL.
-func (d doctor) ask(ctx context.Context, v *Visit) {
+// logIn authenticates and asks for metadata. Only that request shows whether a port needs SASL.
+func (d doctor) logIn(ctx context.Context, v *Check) {
 	c, err := conn.Dial(ctx, v.Address, d.conn)
 	if err != nil {
 		v.fail("SASL", err)
@@ -126,10 +126,10 @@ func (d doctor) ask(ctx context.Context, v *Visit) {
 	v.add("Metadata", OK, fmt.Sprintf("cluster %q has %s", v.clusterID, count), "")
 }
 
-func (v *Visit) fail(step string, err error) {
+func (v *Check) fail(step string, err error) {
 	fix := "Check that this is a broker's port for clients, and look in the broker's log for why it gave no answer."
 	if mistake, ok := errors.AsType[*conn.Mistake](err); ok {
-		step, fix = remedy(mistake.Kind)
+		step, fix = fixFor(mistake.Kind)
 	} else if errors.Is(err, protocol.ErrSASLAuthenticationFailed) {
 		fix = "Check the user name and the password, or the token. Kafka keeps a separate password for each SCRAM mechanism."
 	} else if step == "SASL" {
@@ -138,7 +138,7 @@ func (v *Visit) fail(step string, err error) {
 	v.add(step, Failed, err.Error(), fix)
 }
 
-func remedy(kind conn.MistakeKind) (step, fix string) {
+func fixFor(kind conn.MistakeKind) (step, fix string) {
 	switch kind {
 	case conn.TLSNeeded:
 		return "TLS", "Add --tls, or set security.protocol to SSL or SASL_SSL."

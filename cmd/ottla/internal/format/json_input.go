@@ -185,7 +185,7 @@ func flattenObject(object json.RawMessage) (flat []json.RawMessage, err error) {
 }
 
 func (p inputPair) fields() (key, value []byte, err error) {
-	if p.Value == nil && p.ValueBase64 == nil { // a null value deletes its key, which must not happen by omission
+	if p.Value == nil && p.ValueBase64 == nil { // A null value deletes its key, which must not happen by omission.
 		return nil, nil, errors.New(`it has no "value"; write "value":null if that is meant`)
 	}
 	key, err = parseJSONField("key", p.Key, p.KeyBase64)

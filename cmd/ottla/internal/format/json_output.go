@@ -55,7 +55,7 @@ func newJSONPair(key, value []byte) (p jsonPair) {
 // NewJSONRecord leaves the partition out if it is nil.
 func NewJSONRecord(r ottla.Record, partition *int32, offset int64) JSONRecord {
 	line := JSONRecord{Topic: r.Topic, Partition: partition, Offset: offset, jsonPair: newJSONPair(r.Key, r.Value)}
-	if year := r.Time.UTC().Year(); year < 1 || year > 9999 { // beyond RFC 3339, as when a producer sent nanoseconds
+	if year := r.Time.UTC().Year(); year < 1 || year > 9999 { // RFC 3339 cannot hold it, as when a producer sent nanoseconds.
 		line.Time = r.Time.UnixMilli()
 	} else if !r.Time.IsZero() {
 		line.Time = output.TimeText(r.Time)

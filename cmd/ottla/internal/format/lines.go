@@ -15,7 +15,7 @@ import (
 type LineReader struct {
 	in    *bufio.Reader
 	limit int
-	long  []byte // holds a line that is longer than in's buffer
+	long  []byte // It holds a line that does not fit the reader's buffer.
 	ended bool
 }
 
@@ -33,7 +33,7 @@ func NewLineReader(r io.Reader, limit int) *LineReader {
 
 // Next returns a line that is valid until the next call, or io.EOF.
 func (r *LineReader) Next() ([]byte, error) {
-	if r.ended { // a terminal would wait for more after its end-of-file key
+	if r.ended { // A terminal would wait for more after its end-of-file key.
 		return nil, io.EOF
 	}
 	line, err := r.in.ReadSlice('\n')

@@ -19,7 +19,7 @@ func WriteJSON(w io.Writer, value any) error {
 	text, from := line.Bytes(), 0
 	var escaped []byte
 	for i := 0; i < len(text); i++ {
-		if text[i] < 0x7f { // the encoder has dealt with the other controls of ASCII
+		if text[i] < 0x7f { // The encoder has dealt with the other controls of ASCII.
 			continue
 		}
 		if r, size := utf8.DecodeRune(text[i:]); steersTerminal(r) {

@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	unknown = -1 // an offset or a lag
-	// patience is how long a reply waits for a leader or a coordinator that is away, before it goes without their part.
-	patience = 5 * time.Second
+	unknown = -1 // It stands for an offset or a lag that could not be had.
+	// leaderTimeout is how long a reply waits for a leader or a coordinator that is away, before it goes without their part.
+	leaderTimeout = 5 * time.Second
 )
 
 type clusterReply struct {
@@ -39,7 +39,7 @@ type nodeInfo struct {
 	ID         int32  `json:"id"`
 	Addr       string `json:"addr"`
 	Running    bool   `json:"running"`
-	Local      bool   `json:"local"` // it is in this process
+	Local      bool   `json:"local"` // A local node runs in this process.
 	Controller bool   `json:"controller"`
 }
 
@@ -58,7 +58,7 @@ type partitionInfo struct {
 	End      int64   `json:"end"`
 }
 
-func (s *Server) cluster(ctx context.Context, v *visitor) (clusterReply, error) {
+func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, error) {
 	described, err := v.describeCluster(ctx)
 	if err != nil {
 		return clusterReply{}, err
@@ -104,13 +104,13 @@ func (s *Server) nodes(described *kmsg.DescribeClusterResponse) []nodeInfo {
 }
 
 // ranges returns the offsets of those partitions whose leader answers.
-func (v *visitor) ranges(ctx context.Context, topics ...admin.Topic) (map[metadata.TopicPartition]admin.Range, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (v *userClient) ranges(ctx context.Context, topics ...admin.Topic) (map[metadata.TopicPartition]admin.Range, error) {
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	return v.admin.Offsets(ctx, overview.Led(topics)...)
 }
 
-// warning tells of partial failures, other than of things that have just gone or are not for this visitor to see.
+// warning tells of partial failures, other than of things that have just gone or are not for this user to see.
 func warning(errs ...error) string {
 	for _, err := range errs {
 		if parts, ok := errors.AsType[*admin.Error](err); ok {
@@ -129,17 +129,17 @@ func warning(errs ...error) string {
 	return ""
 }
 
-// describeCluster also asks what the visitor may do to the cluster, which package admin does not tell.
-func (v *visitor) describeCluster(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
+// describeCluster also asks what the user may do to the cluster, which package admin does not tell.
+func (v *userClient) describeCluster(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
 	req := kmsg.NewPtrDescribeClusterRequest()
 	req.IncludeClusterAuthorizedOperations = true
 	ask := func() (kmsg.Response, error) { return (*core.Client)(v.client).DoAny(ctx, req) }
 	resp, err := ask()
-	if err != nil { // the node that it last used may have been stopped
+	if err != nil { // The node that it last used may have been stopped.
 		resp, err = ask()
 	}
 	if err != nil {
-		return nil, refuse(http.StatusBadGateway, "describe the cluster: %w", err)
+		return nil, httpErrorf(http.StatusBadGateway, "describe the cluster: %w", err)
 	}
 	described := resp.(*kmsg.DescribeClusterResponse)
 	return described, protocol.ErrorFor(described.ErrorCode)
@@ -149,10 +149,10 @@ func permits(described *kmsg.DescribeClusterResponse, operation kmsg.ACLOperatio
 	return described.ClusterAuthorizedOperations&(1<<operation) != 0
 }
 
-func (v *visitor) require(ctx context.Context, operation kmsg.ACLOperation, deed string) error {
+func (v *userClient) require(ctx context.Context, operation kmsg.ACLOperation, action string) error {
 	described, err := v.describeCluster(ctx)
 	if err == nil && !permits(described, operation) {
-		return fmt.Errorf("%s needs %v on the cluster: %w", deed, operation, protocol.ErrClusterAuthorizationFailed)
+		return fmt.Errorf("%s needs %v on the cluster: %w", action, operation, protocol.ErrClusterAuthorizationFailed)
 	}
 	return err
 }
@@ -161,10 +161,10 @@ type nodeRequest struct {
 	ID *int32 `json:"id"`
 }
 
-func controlNode(logger *slog.Logger, verb string, change func(context.Context, int32) error) func(context.Context, *visitor, nodeRequest) (struct{}, error) {
-	return func(ctx context.Context, v *visitor, req nodeRequest) (none struct{}, err error) {
+func controlNode(logger *slog.Logger, verb string, change func(context.Context, int32) error) func(context.Context, *userClient, nodeRequest) (struct{}, error) {
+	return func(ctx context.Context, v *userClient, req nodeRequest) (none struct{}, err error) {
 		if req.ID == nil {
-			return none, refuse(http.StatusBadRequest, "the request names no node; give its id")
+			return none, httpErrorf(http.StatusBadRequest, "the request names no node; give its id")
 		}
 		if err := v.require(ctx, kmsg.ACLOperationAlter, "stopping or starting a node"); err != nil {
 			return none, err
@@ -179,6 +179,6 @@ type topicRequest struct {
 	Partitions int    `json:"partitions"`
 }
 
-func createTopic(ctx context.Context, v *visitor, req topicRequest) (struct{}, error) {
+func createTopic(ctx context.Context, v *userClient, req topicRequest) (struct{}, error) {
 	return struct{}{}, v.admin.CreateTopics(ctx, admin.NewTopic{Name: req.Name, Partitions: req.Partitions})
 }

@@ -12,8 +12,8 @@ type groupsReply struct {
 }
 
 // listGroups returns what it can get, and puts any failure in the warning.
-func listGroups(ctx context.Context, v *visitor) (groupsReply, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func listGroups(ctx context.Context, v *userClient) (groupsReply, error) {
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	listed, listErr := v.admin.ListGroups(ctx)
 	var ids []string

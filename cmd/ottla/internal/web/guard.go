@@ -22,7 +22,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 // hostPolicy says which Host headers are expected. It ignores ports, which tunnels and containers change.
 type hostPolicy struct {
 	names      []string
-	anyAddress bool // no other site can own a name that is an address
+	anyAddress bool // No other site can own a name that is an address.
 }
 
 func newHostPolicy(loopback bool, names []string) hostPolicy {

@@ -16,21 +16,21 @@ const (
 	maxWorking   = 8
 )
 
-// A handler serves a visitor who has signed in. Its error becomes the reply.
-type handler func(http.ResponseWriter, *http.Request, *visitor) error
+// A handler serves a user who has signed in. Its error becomes the reply.
+type handler func(http.ResponseWriter, *http.Request, *userClient) error
 
-// refusal is an error that knows its status code.
-type refusal struct {
+// httpError is an error that knows its status code.
+type httpError struct {
 	status int
 	error
 }
 
-func refuse(status int, format string, args ...any) error {
-	return refusal{status, fmt.Errorf(format, args...)}
+func httpErrorf(status int, format string, args ...any) error {
+	return httpError{status, fmt.Errorf(format, args...)}
 }
 
 func statusOf(err error) int {
-	if r, ok := errors.AsType[refusal](err); ok {
+	if r, ok := errors.AsType[httpError](err); ok {
 		return r.status
 	}
 	code, _ := errors.AsType[protocol.Error](err)
@@ -48,9 +48,9 @@ func statusOf(err error) int {
 
 func (s *Server) signedIn(serve handler) http.Handler {
 	attempt := func(w http.ResponseWriter, r *http.Request) error {
-		pool := s.sessions.Load()
+		pool := s.clientPool.Load()
 		if pool == nil {
-			return refuse(http.StatusServiceUnavailable, "the broker is starting")
+			return httpErrorf(http.StatusServiceUnavailable, "the broker is starting")
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
@@ -72,51 +72,51 @@ func (s *Server) signedIn(serve handler) http.Handler {
 	})
 }
 
-func get[Reply any](answer func(context.Context, *visitor) (Reply, error)) handler {
-	return func(w http.ResponseWriter, r *http.Request, v *visitor) error {
+func get[Reply any](answer func(context.Context, *userClient) (Reply, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, v *userClient) error {
 		reply, err := answer(r.Context(), v)
 		if err != nil {
 			return err
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(reply) // only a browser that has left can make it fail
+		_ = json.NewEncoder(w).Encode(reply) // Only a browser that has left can make it fail.
 		return nil
 	}
 }
 
 // post insists on JSON, which no other site's form can send.
-func post[Request, Reply any](working slots, answer func(context.Context, *visitor, Request) (Reply, error)) handler {
-	return func(w http.ResponseWriter, r *http.Request, v *visitor) error {
+func post[Request, Reply any](working semaphore, answer func(context.Context, *userClient, Request) (Reply, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, v *userClient) error {
 		if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-			return refuse(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
+			return httpErrorf(http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
 		}
-		if err := working.take(r.Context()); err != nil {
+		if err := working.acquire(r.Context()); err != nil {
 			return err
 		}
-		defer working.free()
+		defer working.release()
 		var request Request
 		body := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 		body.DisallowUnknownFields()
 		err := body.Decode(&request)
 		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return refuse(http.StatusRequestEntityTooLarge, "the request is over %d MiB; send so large a record with `ottla produce`", maxBodyBytes>>20)
+			return httpErrorf(http.StatusRequestEntityTooLarge, "the request is over %d MiB; send so large a record with `ottla produce`", maxBodyBytes>>20)
 		} else if err != nil {
-			return refuse(http.StatusBadRequest, "the request is malformed: %.200v", err)
+			return httpErrorf(http.StatusBadRequest, "the request is malformed: %.200v", err)
 		}
-		return get(func(ctx context.Context, v *visitor) (Reply, error) { return answer(ctx, v, request) })(w, r, v)
+		return get(func(ctx context.Context, v *userClient) (Reply, error) { return answer(ctx, v, request) })(w, r, v)
 	}
 }
 
-// slots bounds how many requests do something at once.
-type slots chan struct{}
+// semaphore bounds how many requests do something at once.
+type semaphore chan struct{}
 
-func (s slots) take(ctx context.Context) error {
+func (s semaphore) acquire(ctx context.Context) error {
 	select {
 	case s <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return refuse(http.StatusServiceUnavailable, "the page is busy with other requests; try again")
+		return httpErrorf(http.StatusServiceUnavailable, "the page is busy with other requests; try again")
 	}
 }
 
-func (s slots) free() { <-s }
+func (s semaphore) release() { <-s }

@@ -13,8 +13,8 @@ import (
 )
 
 // metrics shows the broker's own measurements and the state of topics and groups,
-// but only for the topics and groups that the visitor may see.
-func (s *Server) metrics(w http.ResponseWriter, r *http.Request, v *visitor) error {
+// but only for the topics and groups that the user may see.
+func (s *Server) metrics(w http.ResponseWriter, r *http.Request, v *userClient) error {
 	ctx := r.Context()
 	if err := v.require(ctx, kmsg.ACLOperationDescribe, "reading the metrics"); err != nil {
 		return err
@@ -37,7 +37,7 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, v *visitor) err
 	e.addMeasured(measured, cluster.Topics)
 	e.add("ottla_scrape_complete", "gauge", "1 unless some offsets or groups could not be read", one(isComplete(cluster, groups)))
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	_ = e.write(w) // only a scraper that has left can make it fail
+	_ = e.write(w) // Only a scraper that has left can make it fail.
 	return nil
 }
 

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	pageBudget     = 32 << 20 // bytes of records looked at, after which no further window is begun
-	recordOverhead = 32       // what even an empty record counts for
+	pageBudget     = 32 << 20 // No further window is begun after so many bytes of records.
+	recordOverhead = 32       // Even an empty record counts for this much.
 	maxWindow      = 1 << 18
-	maxWaitingRows = 2000 // read and not yet merged, though each partition may have one
+	maxWaitingRows = 2000 // So many rows may wait to be merged, though each partition may have one.
 )
 
 // span is the offsets from one up to, and without, another.
@@ -31,12 +31,12 @@ type span struct{ from, to int64 }
 // and returns the partitions that it has finished.
 type spanReader func(ctx context.Context, spans map[int32]span, visit func(consumer.Message) (enough bool), more func(finished int) bool) ([]int32, error)
 
-// lane is one partition's part in a page.
-type lane struct {
+// partitionScan is one partition's part in a page.
+type partitionScan struct {
 	partition int32
 	unread    span
 	window    int64
-	rows      []row // read and not yet merged, the next one first
+	rows      []row // These wait to be merged, the next one first.
 
 	// Of the window being read.
 	reading span
@@ -46,7 +46,7 @@ type lane struct {
 
 type pager struct {
 	read     spanReader
-	lanes    []*lane
+	scans    []*partitionScan
 	backward bool
 	search   matcher
 	budget   int64
@@ -57,24 +57,24 @@ type pager struct {
 
 // page returns up to limit rows, and fewer if the partitions or the budget end first.
 func (p *pager) page(ctx context.Context, limit int) ([]row, error) {
-	keep := min(limit, max(1, maxWaitingRows/max(1, len(p.lanes))))
-	for _, l := range p.lanes {
-		l.window = int64(min(keep, 2*limit/len(p.lanes)+1))
+	keep := min(limit, max(1, maxWaitingRows/max(1, len(p.scans))))
+	for _, l := range p.scans {
+		l.window = int64(min(keep, 2*limit/len(p.scans)+1))
 	}
 	rows := []row{}
 	for len(rows) < limit {
-		var dry []*lane
-		var next *lane
-		for _, l := range p.lanes {
+		var exhausted []*partitionScan
+		var next *partitionScan
+		for _, l := range p.scans {
 			if len(l.rows) == 0 && l.unread.from < l.unread.to {
-				dry = append(dry, l)
+				exhausted = append(exhausted, l)
 			} else if len(l.rows) > 0 && (next == nil || p.before(l.rows[0], next.rows[0])) {
 				next = l
 			}
 		}
 		switch {
-		case len(dry) > 0 && p.spent < p.budget:
-			if err := p.refill(ctx, dry, keep); err != nil {
+		case len(exhausted) > 0 && p.spent < p.budget:
+			if err := p.refill(ctx, exhausted, keep); err != nil {
 				return nil, err
 			}
 		case next == nil:
@@ -94,9 +94,9 @@ func (p *pager) before(a, b row) bool {
 }
 
 // refill reads one window of each lane, and keeps the nearest matches of each.
-func (p *pager) refill(ctx context.Context, dry []*lane, keep int) error {
-	lanes, spans := map[int32]*lane{}, map[int32]span{}
-	for _, l := range dry {
+func (p *pager) refill(ctx context.Context, exhausted []*partitionScan, keep int) error {
+	scans, spans := map[int32]*partitionScan{}, map[int32]span{}
+	for _, l := range exhausted {
 		l.reading = l.unread
 		l.found = nil
 		l.cost = 0
@@ -105,10 +105,10 @@ func (p *pager) refill(ctx context.Context, dry []*lane, keep int) error {
 		} else {
 			l.reading.to = l.unread.from + length
 		}
-		lanes[l.partition], spans[l.partition] = l, l.reading
+		scans[l.partition], spans[l.partition] = l, l.reading
 	}
 	visit := func(m consumer.Message) bool {
-		l, cost := lanes[m.Partition], costOf(m)
+		l, cost := scans[m.Partition], costOf(m)
 		l.cost = l.cost + cost
 		p.spent = p.spent + cost
 		p.scanned = p.scanned + 1
@@ -121,12 +121,12 @@ func (p *pager) refill(ctx context.Context, dry []*lane, keep int) error {
 	more := func(finished int) bool { return p.spent < 2*p.budget || !p.advanced && finished == 0 }
 	finished, err := p.read(ctx, spans, visit, more)
 	for _, partition := range finished {
-		p.advance(lanes[partition], keep, len(dry))
+		p.advance(scans[partition], keep, len(exhausted))
 	}
 	return err
 }
 
-func (p *pager) advance(l *lane, keep, sharers int) {
+func (p *pager) advance(l *partitionScan, keep, sharers int) {
 	p.advanced = true
 	switch full := len(l.found) == keep; {
 	case p.backward && full:
@@ -149,7 +149,7 @@ func (p *pager) advance(l *lane, keep, sharers int) {
 }
 
 // rest returns the offsets of a lane that no page has covered yet.
-func (p *pager) rest(l *lane) span {
+func (p *pager) rest(l *partitionScan) span {
 	switch {
 	case len(l.rows) == 0:
 		return l.unread

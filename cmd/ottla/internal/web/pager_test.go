@@ -63,10 +63,10 @@ func TestPagesGiveEveryMatchOnceAndInOrder(t *testing.T) {
 		for slices.ContainsFunc(rests, func(s span) bool { return s.from < s.to }) {
 			p, before := pager{read: topic.read, backward: backward, search: newMatcher(search), budget: budget}, slices.Clone(rests)
 			for number, rest := range rests {
-				p.lanes = append(p.lanes, &lane{partition: int32(number), unread: rest})
+				p.scans = append(p.scans, &partitionScan{partition: int32(number), unread: rest})
 			}
 			rows, err := p.page(t.Context(), limit)
-			for i, l := range p.lanes {
+			for i, l := range p.scans {
 				rests[i] = p.rest(l)
 			}
 			if err != nil || len(rows) > limit || slices.Equal(before, rests) {
@@ -92,8 +92,8 @@ func TestASearchStopsAtItsBudget(t *testing.T) {
 	for offset := range int64(10_000) {
 		topic.partitions[0] = append(topic.partitions[0], consumer.Message{Offset: offset})
 	}
-	only := &lane{unread: span{0, 10_000}}
-	p := pager{read: topic.read, lanes: []*lane{only}, backward: true, search: newMatcher("absent"), budget: 1000 * recordOverhead}
+	only := &partitionScan{unread: span{0, 10_000}}
+	p := pager{read: topic.read, scans: []*partitionScan{only}, backward: true, search: newMatcher("absent"), budget: 1000 * recordOverhead}
 	if _, err := p.page(t.Context(), 10); err != nil || topic.reads < 1000 || topic.reads > 2000 || p.rest(only).to != int64(10_000-topic.reads) {
 		t.Errorf("read %d records and left %v, with the error %v", topic.reads, p.rest(only), err)
 	}

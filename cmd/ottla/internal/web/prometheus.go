@@ -14,7 +14,7 @@ type exposition map[string]*family
 
 type family struct {
 	kind, help string
-	series     map[string]float64 // by their labels, as written
+	series     map[string]float64 // The keys are the labels, as they are written.
 }
 
 // add takes labels as names and values in turn. A series that is added twice is summed.

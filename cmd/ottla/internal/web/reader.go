@@ -24,7 +24,7 @@ type reader struct {
 
 func (r *reader) close(ctx context.Context) {
 	if r.consumer != nil {
-		_ = r.consumer.Close(ctx) // it has no group to leave and nothing to commit
+		_ = r.consumer.Close(ctx) // It has no group to leave and nothing to commit.
 	}
 }
 

@@ -25,7 +25,7 @@ type cursor map[int32]int64
 
 type pageRequest struct {
 	Topic     string `json:"topic"`
-	Partition *int32 `json:"partition"` // nil means all
+	Partition *int32 `json:"partition"` // Nil means all partitions.
 	Backward  bool   `json:"backward"`
 	Search    string `json:"search"`
 	Limit     int    `json:"limit"`
@@ -42,16 +42,16 @@ type pageReply struct {
 	Records     []row   `json:"records"`
 	Began       cursor  `json:"began"`
 	Next        cursor  `json:"next"`
-	Left        int64   `json:"left"` // offsets beyond Next
+	Left        int64   `json:"left"` // It counts the offsets beyond Next.
 	Scanned     int64   `json:"scanned"`
 	Unavailable []int32 `json:"unavailable"`
 }
 
-func listRecords(ctx context.Context, v *visitor, req pageRequest) (pageReply, error) {
+func listRecords(ctx context.Context, v *userClient, req pageRequest) (pageReply, error) {
 	if req.Limit < 1 || req.Limit > maxPageRows {
-		return pageReply{}, refuse(http.StatusBadRequest, "the limit is %d; a page has 1 to %d records", req.Limit, maxPageRows)
+		return pageReply{}, httpErrorf(http.StatusBadRequest, "the limit is %d; a page has 1 to %d records", req.Limit, maxPageRows)
 	} else if len(req.Search) > maxSearchBytes {
-		return pageReply{}, refuse(http.StatusBadRequest, "the search has %d bytes, and the limit is %d", len(req.Search), maxSearchBytes)
+		return pageReply{}, httpErrorf(http.StatusBadRequest, "the search has %d bytes, and the limit is %d", len(req.Search), maxSearchBytes)
 	}
 	ranges, unavailable, err := v.readable(ctx, req.Topic, req.Partition)
 	if err != nil {
@@ -67,15 +67,15 @@ func listRecords(ctx context.Context, v *visitor, req pageRequest) (pageReply, e
 	reply := pageReply{Began: cursor{}, Next: cursor{}, Unavailable: unavailable}
 	for _, number := range slices.Sorted(maps.Keys(ranges)) {
 		unread := req.narrow(ranges[number], number, starts)
-		p.lanes = append(p.lanes, &lane{partition: number, unread: unread})
+		p.scans = append(p.scans, &partitionScan{partition: number, unread: unread})
 		reply.Began[number] = req.nearEnd(unread)
 	}
 	reply.Records, err = p.page(ctx, req.Limit)
 	if err != nil {
 		return pageReply{}, err
 	}
-	maps.Copy(reply.Next, req.Cursor) // keeps the place of a partition that is away
-	for _, l := range p.lanes {
+	maps.Copy(reply.Next, req.Cursor) // This keeps the place of a partition that is offline.
+	for _, l := range p.scans {
 		rest := p.rest(l)
 		reply.Next[l.partition] = req.nearEnd(rest)
 		reply.Left += rest.to - rest.from
@@ -85,7 +85,7 @@ func listRecords(ctx context.Context, v *visitor, req pageRequest) (pageReply, e
 }
 
 // starts returns where to begin, for the partitions of which the request says that.
-func (req pageRequest) starts(ctx context.Context, v *visitor, ranges map[int32]span) (cursor, error) {
+func (req pageRequest) starts(ctx context.Context, v *userClient, ranges map[int32]span) (cursor, error) {
 	starts := cursor{}
 	var timed []metadata.TopicPartition
 	for number := range ranges {
@@ -128,9 +128,9 @@ func (req pageRequest) nearEnd(s span) int64 {
 
 // readable returns the offsets that a consumer of committed records can get
 // from one partition of a topic or from all, and the partitions that do not answer.
-func (v *visitor) readable(ctx context.Context, name string, only *int32) (spans map[int32]span, unavailable []int32, err error) {
+func (v *userClient) readable(ctx context.Context, name string, only *int32) (spans map[int32]span, unavailable []int32, err error) {
 	if err := wire.CheckTopicName(name); err != nil {
-		return nil, nil, refusal{http.StatusBadRequest, err}
+		return nil, nil, httpError{http.StatusBadRequest, err}
 	}
 	topics, err := v.admin.DescribeTopics(ctx, name)
 	if err != nil {
@@ -139,7 +139,7 @@ func (v *visitor) readable(ctx context.Context, name string, only *int32) (spans
 	partitions := topics[0].Partitions
 	if only != nil {
 		if *only < 0 || int(*only) >= len(partitions) {
-			return nil, nil, refuse(http.StatusNotFound, "topic %s has partitions 0 to %d, and no partition %d", name, len(partitions)-1, *only)
+			return nil, nil, httpErrorf(http.StatusNotFound, "topic %s has partitions 0 to %d, and no partition %d", name, len(partitions)-1, *only)
 		}
 		partitions = partitions[*only:][:1]
 	}
@@ -164,13 +164,13 @@ type recordRequest struct {
 	Offset    int64  `json:"offset"`
 }
 
-func showRecord(ctx context.Context, v *visitor, req recordRequest) (row, error) {
+func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, error) {
 	ranges, _, err := v.readable(ctx, req.Topic, &req.Partition)
 	held, led := ranges[req.Partition]
 	if err != nil {
 		return row{}, err
 	} else if !led {
-		return row{}, refuse(http.StatusServiceUnavailable, "partition %d has no leader; start a node that holds it", req.Partition)
+		return row{}, httpErrorf(http.StatusServiceUnavailable, "partition %d has no leader; start a node that holds it", req.Partition)
 	}
 	var found *row
 	if held.from <= req.Offset && req.Offset < held.to {
@@ -184,14 +184,14 @@ func showRecord(ctx context.Context, v *visitor, req recordRequest) (row, error)
 	if err != nil {
 		return row{}, err
 	} else if found == nil {
-		return row{}, refuse(http.StatusNotFound, "partition %d has no record at offset %d; retention or compaction may have removed it", req.Partition, req.Offset)
+		return row{}, httpErrorf(http.StatusNotFound, "partition %d has no record at offset %d; retention or compaction may have removed it", req.Partition, req.Offset)
 	}
 	return *found, nil
 }
 
 type sendRequest struct {
 	Topic     string         `json:"topic"`
-	Partition *int32         `json:"partition"` // nil leaves it to the key
+	Partition *int32         `json:"partition"` // Nil leaves it to the key.
 	Key       []byte         `json:"key"`
 	Value     []byte         `json:"value"`
 	Headers   []ottla.Header `json:"headers"`
@@ -202,7 +202,7 @@ type sendReply struct {
 	Offset    int64 `json:"offset"`
 }
 
-func sendRecord(ctx context.Context, v *visitor, req sendRequest) (_ sendReply, err error) {
+func sendRecord(ctx context.Context, v *userClient, req sendRequest) (_ sendReply, err error) {
 	// A topic that was deleted while the form was open must not come back by first use.
 	if _, _, err := v.readable(ctx, req.Topic, req.Partition); err != nil {
 		return sendReply{}, err

@@ -31,7 +31,7 @@ import (
 
 const (
 	maxConnections = 256
-	maxHeaderBytes = 32 << 10 // room for a large OAuth token
+	maxHeaderBytes = 32 << 10 // That leaves room for a large OAuth token.
 	// requestTimeout bounds reading a request, and then the work on it.
 	requestTimeout = 20 * time.Second
 	idleTimeout    = 30 * time.Second
@@ -62,15 +62,15 @@ type Config struct {
 
 // Server answers health checks from Listen on, and everything else from Open on.
 type Server struct {
-	cfg      Config
-	addr     *net.TCPAddr
-	hosts    hostPolicy
-	http     *http.Server
-	cancel   context.CancelFunc
-	running  sync.WaitGroup // the accept loop and every connection
-	open     atomic.Int64   // connections
-	working  slots          // requests that have a body, or read records
-	sessions atomic.Pointer[sessions]
+	cfg        Config
+	addr       *net.TCPAddr
+	hosts      hostPolicy
+	http       *http.Server
+	cancel     context.CancelFunc
+	running    sync.WaitGroup // It counts the accept loop and every connection.
+	open       atomic.Int64   // It counts the open connections.
+	working    semaphore      // It bounds the requests that have a body or read records.
+	clientPool atomic.Pointer[clientPool]
 }
 
 // Listen starts a server. The broker need not have started, so that probes get
@@ -87,7 +87,7 @@ func Listen(ctx context.Context, cfg Config) (*Server, error) {
 		return nil, fmt.Errorf("cannot serve the page on %s; free the port or choose another address: %w", cfg.Addr, err)
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	s := &Server{cfg: cfg, addr: listener.Addr().(*net.TCPAddr), working: make(slots, maxWorking)}
+	s := &Server{cfg: cfg, addr: listener.Addr().(*net.TCPAddr), working: make(semaphore, maxWorking)}
 	s.hosts = newHostPolicy(s.addr.IP.IsLoopback(), append([]string{cfg.Addr}, cfg.Hosts...))
 	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	s.http = &http.Server{
@@ -109,7 +109,7 @@ func Listen(ctx context.Context, cfg Config) (*Server, error) {
 
 // Open begins to serve the page, once the broker runs. It fails if that would let anyone past a lock.
 func (s *Server) Open() error {
-	pool, err := newSessions(s.cfg.Broker, s.cfg.Password)
+	pool, err := newClientPool(s.cfg.Broker, s.cfg.Password)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (s *Server) Open() error {
 		return fmt.Errorf("the page on %s would take passwords from other machines in the clear; "+
 			"give --http-cert and --http-key, give --http-tls-proxy if a TLS proxy is in front, or use --http 127.0.0.1:%d", s.cfg.Addr, s.addr.Port)
 	}
-	s.sessions.Store(pool)
+	s.clientPool.Store(pool)
 	return nil
 }
 
@@ -141,7 +141,7 @@ func (s *Server) Close() error {
 	s.cancel()
 	err := s.http.Close()
 	s.running.Wait()
-	if pool := s.sessions.Load(); pool != nil {
+	if pool := s.clientPool.Load(); pool != nil {
 		pool.close()
 	}
 	return err
@@ -152,7 +152,7 @@ func (s *Server) count(conn net.Conn, state http.ConnState) {
 	case http.StateNew:
 		s.running.Add(1)
 		if s.open.Add(1) > maxConnections {
-			_ = conn.Close() // the server finds it closed, and reports that state
+			_ = conn.Close() // The server finds it closed, and reports that state.
 		}
 	case http.StateClosed:
 		s.open.Add(-1)
@@ -161,12 +161,12 @@ func (s *Server) count(conn net.Conn, state http.ConnState) {
 }
 
 func (s *Server) routes() http.Handler {
-	files, _ := fs.Sub(static, "static") // fails only for a malformed name
+	files, _ := fs.Sub(static, "static") // It fails only for a malformed name.
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", s.ready)
 	for pattern, serve := range map[string]handler{
-		"GET /": func(w http.ResponseWriter, r *http.Request, _ *visitor) error {
+		"GET /": func(w http.ResponseWriter, r *http.Request, _ *userClient) error {
 			if strings.HasSuffix(r.URL.Path, ".js") { // Windows' registry may know it as plain text
 				w.Header().Set("Content-Type", "text/javascript; charset=utf-8")
 			}

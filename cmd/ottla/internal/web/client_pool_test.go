@@ -104,7 +104,7 @@ func TestThePageObeysTheBrokersUsersAndACLs(t *testing.T) {
 	p.ask("api/stop-node", `{"id": 1}`, ann...).is(200)
 
 	p.must(a.DeleteCredential(ctx, admin.Credential{User: "root", Mechanism: "SCRAM-SHA-256"}))
-	p.sessions.Load().close() // as when a minute has passed
+	p.clientPool.Load().close() // as when a minute has passed
 	p.ask("api/cluster", "", root...).is(401)
 
 	strangerPEM, _ := selfSigned(t)

@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	maxVisitors = 64
-	maxSignIns  = 4
-	// visitLength is how long a client is used before the broker is shown its credentials again.
-	visitLength = time.Minute
+	maxUsers   = 64
+	maxSignIns = 4
+	// clientLifetime is how long a client is used before the broker is shown its credentials again.
+	clientLifetime = time.Minute
 )
 
 // credentials have no user if the secret is a token.
@@ -37,31 +37,31 @@ func credentialsOf(r *http.Request) credentials {
 	return credentials{user, password}
 }
 
-// visitor is a client of the cluster, shared by the requests that bring the same credentials.
-type visitor struct {
+// userClient is a client of the cluster, shared by the requests that bring the same credentials.
+type userClient struct {
 	user   string
 	client *ottla.Client
 	admin  *admin.Admin
 
-	expiry  *time.Timer
-	holders int // its requests, and the pool until it expires; guarded by sessions.mu
+	expiry *time.Timer
+	refs   int // It counts its requests, and the pool until it expires. The pool's mutex guards it.
 }
 
-// sessions signs visitors in, and keeps their clients for a while.
-type sessions struct {
+// clientPool signs users in, and keeps their clients for a while.
+type clientPool struct {
 	broker   *broker.Broker
-	listener int // index in the broker's listeners
+	listener int // It is an index into the broker's listeners.
 	hasUsers bool
 	password string
-	signing  slots
-	live     sync.WaitGroup // the visitors whose client is open
+	signing  semaphore
+	live     sync.WaitGroup // It counts the clients that are open.
 
-	mu       sync.Mutex
-	visitors map[[sha256.Size]byte]*visitor
+	mu      sync.Mutex
+	clients map[[sha256.Size]byte]*userClient
 }
 
-// newSessions prefers a listener with SASL: beside one, a plain listener is not meant for people.
-func newSessions(b *broker.Broker, password string) (*sessions, error) {
+// newClientPool prefers a listener with SASL: beside one, a plain listener is not meant for people.
+func newClientPool(b *broker.Broker, password string) (*clientPool, error) {
 	listeners := b.Listeners()
 	chosen := slices.IndexFunc(listeners, func(l broker.Listener) bool { return len(l.Mechanisms) > 0 && !l.NeedsCertificate })
 	hasUsers := chosen >= 0
@@ -73,26 +73,26 @@ func newSessions(b *broker.Broker, password string) (*sessions, error) {
 	case !hasUsers && slices.ContainsFunc(listeners, func(l broker.Listener) bool { return l.NeedsCertificate }):
 		return nil, errors.New("the broker's clients sign in with certificates, which the page cannot pass on; add a SASL listener for its users")
 	}
-	return &sessions{
+	return &clientPool{
 		broker: b, listener: max(chosen, 0), hasUsers: hasUsers, password: password,
-		signing: make(slots, maxSignIns), visitors: map[[sha256.Size]byte]*visitor{},
+		signing: make(semaphore, maxSignIns), clients: map[[sha256.Size]byte]*userClient{},
 	}, nil
 }
 
-func (s *sessions) asksForCredentials() bool { return s.hasUsers || s.password != "" }
+func (s *clientPool) asksForCredentials() bool { return s.hasUsers || s.password != "" }
 
-// acquire returns the visitor that c proves to be. It must be released.
-func (s *sessions) acquire(ctx context.Context, c credentials) (*visitor, error) {
+// acquire returns the client of the user that c proves to be. It must be released.
+func (s *clientPool) acquire(ctx context.Context, c credentials) (*userClient, error) {
 	if !s.hasUsers {
 		given, wanted := sha256.Sum256([]byte(c.secret)), sha256.Sum256([]byte(s.password))
 		if s.password != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) == 0 {
-			return nil, refuse(http.StatusUnauthorized, "sign in with the page's password, under any user name")
+			return nil, httpErrorf(http.StatusUnauthorized, "sign in with the page's password, under any user name")
 		}
 		c = credentials{}
 	} else if c.secret == "" {
-		return nil, refuse(http.StatusUnauthorized, "sign in as one of the broker's users")
+		return nil, httpErrorf(http.StatusUnauthorized, "sign in as one of the broker's users")
 	}
-	key := sha256.Sum256([]byte(c.user + ":" + c.secret)) // a user name in a header has no colon
+	key := sha256.Sum256([]byte(c.user + ":" + c.secret)) // A user name in a header has no colon.
 	if v, err := s.admit(key, nil); v != nil || err != nil {
 		return v, err
 	}
@@ -102,27 +102,27 @@ func (s *sessions) acquire(ctx context.Context, c credentials) (*visitor, error)
 	}
 	v, err := s.admit(key, fresh)
 	if v != fresh {
-		_ = fresh.client.Close() // it never fails
+		_ = fresh.client.Close() // It never fails.
 	}
 	return v, err
 }
 
-// admit holds and returns the visitor under key. If there is none, fresh becomes it, unless that is nil.
-func (s *sessions) admit(key [sha256.Size]byte, fresh *visitor) (*visitor, error) {
+// admit holds and returns the client under key. If there is none, fresh becomes it, unless that is nil.
+func (s *clientPool) admit(key [sha256.Size]byte, fresh *userClient) (*userClient, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch v := s.visitors[key]; {
+	switch v := s.clients[key]; {
 	case v != nil:
-		v.holders++
+		v.refs++
 		return v, nil
-	case len(s.visitors) >= maxVisitors:
-		return nil, refuse(http.StatusServiceUnavailable, "%d users have used the page in the last minute, which is the limit; try again", maxVisitors)
+	case len(s.clients) >= maxUsers:
+		return nil, httpErrorf(http.StatusServiceUnavailable, "%d users have used the page in the last minute, which is the limit; try again", maxUsers)
 	case fresh != nil:
 		s.live.Add(1)
-		s.visitors[key], fresh.holders = fresh, 2
-		fresh.expiry = time.AfterFunc(visitLength, func() {
+		s.clients[key], fresh.refs = fresh, 2
+		fresh.expiry = time.AfterFunc(clientLifetime, func() {
 			s.mu.Lock()
-			delete(s.visitors, key)
+			delete(s.clients, key)
 			s.mu.Unlock()
 			s.release(fresh)
 		})
@@ -130,21 +130,21 @@ func (s *sessions) admit(key [sha256.Size]byte, fresh *visitor) (*visitor, error
 	return fresh, nil
 }
 
-func (s *sessions) release(v *visitor) {
+func (s *clientPool) release(v *userClient) {
 	s.mu.Lock()
-	v.holders--
-	last := v.holders == 0
+	v.refs--
+	last := v.refs == 0
 	s.mu.Unlock()
 	if last {
-		_ = v.client.Close() // it never fails
+		_ = v.client.Close() // It never fails.
 		s.live.Done()
 	}
 }
 
 // close must follow the end of the last request.
-func (s *sessions) close() {
+func (s *clientPool) close() {
 	s.mu.Lock()
-	for _, v := range s.visitors {
+	for _, v := range s.clients {
 		if v.expiry.Stop() {
 			v.expiry.Reset(0)
 		}
@@ -154,29 +154,29 @@ func (s *sessions) close() {
 }
 
 // signIn tries each mechanism that fits, since a user may exist under only one.
-func (s *sessions) signIn(ctx context.Context, c credentials) (*visitor, error) {
-	if err := s.signing.take(ctx); err != nil {
+func (s *clientPool) signIn(ctx context.Context, c credentials) (*userClient, error) {
+	if err := s.signing.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer s.signing.free()
+	defer s.signing.release()
 	listeners := s.broker.Listeners()
 	if len(listeners) == 0 {
-		return nil, refuse(http.StatusServiceUnavailable, "the broker is %v", s.broker.State())
+		return nil, httpErrorf(http.StatusServiceUnavailable, "the broker is %v", s.broker.State())
 	}
 	listener := listeners[s.listener]
 	for _, mechanism := range mechanismsFor(c, listener.Mechanisms) {
 		client, err := ottla.Connect(ctx, ottla.Config{
 			Brokers: listener.Addrs, TLS: listener.TLS, SASL: mechanism, ClientID: "ottla-page",
 			AllowSASLPlaintext: true,                          // The operator chose the listener's protocol.
-			Logger:             slog.New(slog.DiscardHandler), // the page shows what goes wrong
+			Logger:             slog.New(slog.DiscardHandler), // The page shows what goes wrong.
 		})
 		if err == nil {
-			return &visitor{user: c.user, client: client, admin: admin.New(client)}, nil
+			return &userClient{user: c.user, client: client, admin: admin.New(client)}, nil
 		} else if !errors.Is(err, protocol.ErrSASLAuthenticationFailed) {
-			return nil, refuse(http.StatusBadGateway, "the page cannot reach the broker: %w", err)
+			return nil, httpErrorf(http.StatusBadGateway, "the page cannot reach the broker: %w", err)
 		}
 	}
-	return nil, refuse(http.StatusUnauthorized, "the broker refused these credentials; give a user name and its password, or a token as the password and no name")
+	return nil, httpErrorf(http.StatusUnauthorized, "the broker refused these credentials; give a user name and its password, or a token as the password and no name")
 }
 
 func mechanismsFor(c credentials, offered []string) []sasl.Mechanism {
