@@ -50,7 +50,8 @@ func (a *authority) pem() []byte {
 
 func (a *authority) issue(name string, usage x509.ExtKeyUsage) (certificatePEM, keyPEM []byte) {
 	key, leaf := newKey(), template(name)
-	if leaf.ExtKeyUsage = []x509.ExtKeyUsage{usage}; usage == x509.ExtKeyUsageServerAuth {
+	leaf.ExtKeyUsage = []x509.ExtKeyUsage{usage}
+	if usage == x509.ExtKeyUsageServerAuth {
 		leaf.DNSNames, leaf.IPAddresses = []string{name}, []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	}
 	signed := must(x509.CreateCertificate(rand.Reader, leaf, a.certificate, key.Public(), a.key))

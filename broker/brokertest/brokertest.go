@@ -284,7 +284,8 @@ func (l *logTail) Write(line []byte) (int, error) {
 	const kept = 32 << 10
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.text = append(l.text, line...); len(l.text) > 2*kept {
+	l.text = append(l.text, line...)
+	if len(l.text) > 2*kept {
 		l.text = append([]byte("..."), l.text[len(l.text)-kept:]...)
 	}
 	return len(line), nil

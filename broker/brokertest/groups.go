@@ -39,7 +39,8 @@ func (c *Cluster) WaitForGroup(group string, members int) []Member {
 	c.t.Helper()
 	var g groupState
 	c.must(fmt.Sprintf("WaitForGroup(%q, %d)", group, members), func(ctx context.Context) (err error) {
-		if g, err = c.describeGroup(ctx, group); err == nil && (len(g.members) != members || !g.settled()) {
+		g, err = c.describeGroup(ctx, group)
+		if err == nil && (len(g.members) != members || !g.settled()) {
 			err = fmt.Errorf("the group is %v", g)
 		}
 		return err

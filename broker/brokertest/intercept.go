@@ -128,7 +128,8 @@ func (c *Call) Context() context.Context { return c.ctx }
 func (c *Call) Serve() kmsg.Response {
 	if c.served == nil {
 		c.exchange.Request, c.exchange.Pass = c.Request, c.exchange.Serve
-		if c.served = runHooks(c.ctx, c.exchange, c.later); c.served == nil {
+		c.served = runHooks(c.ctx, c.exchange, c.later)
+		if c.served == nil {
 			c.served, c.dropped = c.Request.ResponseKind(), true
 		}
 		c.reply = c.served

@@ -36,7 +36,8 @@ func (c *Cluster) MoveTransactionCoordinator(id string) (to int32) {
 func (c *Cluster) moveCoordinator(call string, kind int8, topic, key string) (to int32) {
 	c.t.Helper()
 	c.should(call, func(ctx context.Context) (err error) {
-		if to, err = c.findCoordinator(ctx, kind, key); err != nil { // which creates the topic
+		to, err = c.findCoordinator(ctx, kind, key)
+		if err != nil { // which creates the topic
 			return err
 		}
 		partitions, err := c.partitions(topic)

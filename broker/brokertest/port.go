@@ -33,7 +33,8 @@ func holdPort(listen func(string) (net.Listener, error)) (*port, error) {
 	}
 	p := &port{addr: listener.Addr(), listen: listen}
 	if _, isTCP := listener.(*net.TCPListener); isTCP {
-		if p.keeper, err = connectToSelf(listener); err != nil {
+		p.keeper, err = connectToSelf(listener)
+		if err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}

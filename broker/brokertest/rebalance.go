@@ -26,7 +26,8 @@ func (c *Cluster) ExpireMember(group, memberID string) {
 			if err != nil {
 				return err
 			}
-			if found = slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == memberID }); !found {
+			found = slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == memberID })
+			if !found {
 				return hopeless{fmt.Errorf("there is no such member; the group is %v", g)}
 			}
 		}
@@ -81,7 +82,8 @@ type visitor struct {
 const visitorTimeoutMillis = 45_000
 
 func (v *visitor) choose(ctx context.Context) (err error) {
-	if v.found, err = v.cluster.describeGroup(ctx, v.group); err == nil && (len(v.found.topics) == 0 || !v.found.settled()) {
+	v.found, err = v.cluster.describeGroup(ctx, v.group)
+	if err == nil && (len(v.found.topics) == 0 || !v.found.settled()) {
 		err = fmt.Errorf("it needs a settled group of consumers, and this is %v", v.found)
 	}
 	return err
@@ -157,7 +159,8 @@ func (v *visitor) attend(ctx context.Context) error {
 
 // heartbeat is the one step of KIP-848.
 func (v *visitor) heartbeat(ctx context.Context) error {
-	if v.id = cmp.Or(v.id, ownClientID+"-"+rand.Text()); v.epoch == 0 {
+	v.id = cmp.Or(v.id, ownClientID+"-"+rand.Text())
+	if v.epoch == 0 {
 		v.owned = []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 	}
 	resp, err := askCoordinator[*kmsg.ConsumerGroupHeartbeatResponse](ctx, v.cluster, v.group, &kmsg.ConsumerGroupHeartbeatRequest{
@@ -169,7 +172,8 @@ func (v *visitor) heartbeat(ctx context.Context) error {
 	} else if resp.ErrorCode != 0 {
 		return protocol.Error(resp.ErrorCode)
 	}
-	if v.epoch = resp.MemberEpoch; resp.Assignment != nil {
+	v.epoch = resp.MemberEpoch
+	if resp.Assignment != nil {
 		v.owned = []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 		for _, topic := range resp.Assignment.Topics {
 			v.owned = append(v.owned, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.TopicID, Partitions: topic.Partitions})

@@ -96,7 +96,8 @@ func (c *Cluster) Read(topic string) (messages []consumer.Message) {
 func (c *Cluster) WaitForRecords(topic string, count int) (messages []consumer.Message) {
 	c.t.Helper()
 	c.must(fmt.Sprintf("WaitForRecords(%q, %d)", topic, count), func(ctx context.Context) (err error) {
-		if messages, err = c.readTopic(ctx, topic); err == nil && len(messages) < count {
+		messages, err = c.readTopic(ctx, topic)
+		if err == nil && len(messages) < count {
 			err = fmt.Errorf("it has %d%s", len(messages), sample(messages))
 		}
 		return err
@@ -149,9 +150,11 @@ func (c *Cluster) readPartition(ctx context.Context, p metadata.Partition, from 
 	if err == nil {
 		r.end, err = c.listOffset(ctx, p, latestOffset)
 	}
-	for from = max(from, start); err == nil; {
+	from = max(from, start)
+	for err == nil {
 		var got kmsg.FetchResponseTopicPartition
-		if got, err = c.fetch(ctx, p, min(from, r.end)); err != nil {
+		got, err = c.fetch(ctx, p, min(from, r.end))
+		if err != nil {
 			break
 		}
 		if from >= r.end || len(got.RecordBatches) == 0 || len(r.messages) >= enough {
@@ -180,9 +183,15 @@ func (c *Cluster) listOffset(ctx context.Context, p metadata.Partition, which in
 
 func (c *Cluster) fetch(ctx context.Context, p metadata.Partition, from int64) (got kmsg.FetchResponseTopicPartition, err error) {
 	want := kmsg.NewFetchRequestTopicPartition()
-	want.Partition, want.CurrentLeaderEpoch, want.FetchOffset, want.PartitionMaxBytes = p.Partition, p.LeaderEpoch, from, 4<<20
+	want.Partition = p.Partition
+	want.CurrentLeaderEpoch = p.LeaderEpoch
+	want.FetchOffset = from
+	want.PartitionMaxBytes = 4 << 20
 	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.ReplicaID, req.IsolationLevel, req.MaxBytes = 12, -1, readCommitted, math.MaxInt32
+	req.Version = 12
+	req.ReplicaID = -1
+	req.IsolationLevel = readCommitted
+	req.MaxBytes = math.MaxInt32
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: p.Topic, Partitions: []kmsg.FetchRequestTopicPartition{want}}}
 	resp, err := ask[*kmsg.FetchResponse](ctx, c, p.Leader, req)
 	if err != nil {
@@ -195,9 +204,11 @@ func (c *Cluster) fetch(ctx context.Context, p metadata.Partition, from int64) (
 // appendMessages shares no code with package consumer, so that it can be a judge of it.
 func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got kmsg.FetchResponseTopicPartition, from int64) (_ []consumer.Message, next int64, err error) {
 	aborted, data := got.AbortedTransactions, got.RecordBatches
-	for next = from; ; {
+	next = from
+	for {
 		var batch wire.Batch
-		if batch, data, err = wire.NextBatch(data); batch == nil {
+		batch, data, err = wire.NextBatch(data)
+		if batch == nil {
 			return messages, next, err
 		}
 		h := batch.Header()
@@ -209,7 +220,8 @@ func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got
 		case h.Attributes.Has(wire.Control):
 			aborted = slices.DeleteFunc(aborted, inAborted)
 		case !h.Attributes.Has(wire.Transactional) || !slices.ContainsFunc(aborted, inAborted):
-			if messages, err = appendBatch(messages, tp, batch, from); err != nil {
+			messages, err = appendBatch(messages, tp, batch, from)
+			if err != nil {
 				return nil, 0, err
 			}
 		}
@@ -221,7 +233,8 @@ func appendBatch(messages []consumer.Message, tp metadata.TopicPartition, batch 
 	data, err := batch.Records(nil)
 	for err == nil && len(data) > 0 {
 		var r wire.Record
-		if data, err = r.Decode(data); err == nil && h.BaseOffset+int64(r.OffsetDelta) >= from {
+		data, err = r.Decode(data)
+		if err == nil && h.BaseOffset+int64(r.OffsetDelta) >= from {
 			messages = append(messages, consumer.Message{
 				Record:    ottla.Record{Topic: tp.Topic, Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: time.UnixMilli(h.RecordTime(&r))},
 				Partition: tp.Partition, LeaderEpoch: h.LeaderEpoch, Offset: h.BaseOffset + int64(r.OffsetDelta),

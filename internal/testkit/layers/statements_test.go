@@ -13,7 +13,6 @@ import (
 
 // notYetChecked lists the files and directories that still have packed statements. It may only shrink.
 var notYetChecked = []string{
-	"broker/brokertest",
 	"internal/testkit/checker",
 }
 
