@@ -59,7 +59,7 @@ func NewTransactional(ctx context.Context, client *ottla.Client, id string, cfg 
 	case id == "" || len(id) > math.MaxInt16 || !utf8.ValidString(id):
 		return nil, fmt.Errorf("producer: a transactional id is 1 to %d bytes of UTF-8, not %.100q", math.MaxInt16, id)
 	case cfg.Acks != AcksAll:
-		return nil, errors.New("producer: transactions need AcksAll; leave Acks unset")
+		return nil, errors.New("producer: transactions need AcksAll (acks=all); leave Acks unset")
 	case timeout < time.Millisecond || timeout.Milliseconds() > math.MaxInt32:
 		return nil, fmt.Errorf("producer: TransactionTimeout is %v and must be from 1ms to 24 days, or 0 for the default", timeout)
 	}

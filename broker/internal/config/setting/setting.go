@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla/internal/properties"
 )
 
 // Setting is a name that is bound to a field.
@@ -126,10 +128,7 @@ func (t Table) Names() []string {
 
 // IsSecret goes by the name alone, so that it holds under any prefix and for names that the broker lacks.
 func IsSecret(name string) bool {
-	name = strings.ToLower(name)
-	return slices.ContainsFunc(
-		[]string{"scram.user.", "password", "secret", "passphrase", "jaas", "store.key", "store.certificate"},
-		func(part string) bool { return strings.Contains(name, part) })
+	return properties.IsSecret(name) || strings.Contains(strings.ToLower(name), "scram.user.")
 }
 
 // MayHoldSecret adds URLs to IsSecret. They can carry a password or a key, but Kafka describes them to those who may ask.
