@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 			os.Exit(1)
 		}
 	}
-	for _, install := range []func(context.Context) (string, error){installKafkaPython, installKafkaJS} {
+	for _, install := range []func(context.Context) (string, error){installKafkaPython, installKafkaJS, kafkatest.MirrorMakerJars} {
 		if _, err := install(context.Background()); err != nil {
 			fmt.Fprintln(os.Stderr, "installing a client:", err)
 			os.Exit(1)
@@ -209,5 +209,15 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, ctx context.Context, what string, done func() bool) {
+	t.Helper()
+	for !done() {
+		if ctx.Err() != nil {
+			t.Fatalf("waited in vain for %s", what)
+		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }

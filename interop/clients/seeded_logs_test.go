@@ -119,21 +119,11 @@ func (l *seededLogs) connect(addrs []string, segmentSetting string) *seededBroke
 	}
 	_, err := b.admin.CreateTopic(l.ctx, seededPartitions, 1, map[string]*string{segmentSetting: new(fmt.Sprint(segmentBytes))}, l.topic)
 	check(l.t, err)
-	l.await("the topic", func() bool {
+	await(l.t, l.ctx, "the topic", func() bool {
 		ends, err := b.admin.ListEndOffsets(l.ctx, l.topic)
 		return err == nil && ends.Error() == nil && len(ends[l.topic]) == seededPartitions
 	})
 	return b
-}
-
-func (l *seededLogs) await(what string, done func() bool) {
-	l.t.Helper()
-	for !done() {
-		if l.ctx.Err() != nil {
-			l.t.Fatalf("waited in vain for %s", what)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
 }
 
 func (l *seededLogs) appendRandomBatch(partition int32) {
@@ -177,7 +167,7 @@ func (l *seededLogs) append(partition, producer int32, batch []seededRecord) {
 		check(l.t, promise.Err())
 		if producer == withTransactions {
 			check(l.t, client.EndTransaction(l.ctx, kgo.TransactionEndTry(!batch[0].aborted)))
-			l.await("the marker", func() bool {
+			await(l.t, l.ctx, "the marker", func() bool {
 				return l.fetch(b, partition, l.ends[partition]-1, true, 1).LastStableOffset == l.ends[partition]
 			})
 		}
@@ -210,7 +200,7 @@ func (l *seededLogs) compact() {
 	l.set(map[string]string{"cleanup.policy": "compact", "delete.retention.ms": "0", "min.cleanable.dirty.ratio": "0"})
 	for partition := range int32(seededPartitions) {
 		// Tombstones go in a second pass, for which Kafka needs another closed segment.
-		l.await("compaction", func() bool {
+		await(l.t, l.ctx, "compaction", func() bool {
 			name := fmt.Sprintf("filler-%d-%d-", partition, l.ends[partition])
 			l.append(partition, plainOnly, []seededRecord{{offset: l.ends[partition], key: name, value: name + strings.Repeat("x", segmentBytes/2)}})
 			time.Sleep(100 * time.Millisecond)
@@ -225,7 +215,7 @@ func (l *seededLogs) deleteOldest() {
 	starts := kadm.Offsets{}
 	for partition := range int32(seededPartitions) {
 		var start int64
-		l.await("retention to take the same segments from both", func() bool {
+		await(l.t, l.ctx, "retention to take the same segments from both", func() bool {
 			start = l.fetch(l.brokers[0], partition, l.ends[partition], false, 1).LogStartOffset
 			return start > 0 && start == l.fetch(l.brokers[1], partition, l.ends[partition], false, 1).LogStartOffset
 		})

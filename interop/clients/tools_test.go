@@ -19,6 +19,8 @@ func TestKafkasToolsWork(t *testing.T) {
 		{topics + "--describe --topic t", `PartitionCount: 3\s+ReplicationFactor: 3`},
 		{configs + "--alter --user bob --add-config SCRAM-SHA-256=[password=secret]", "Completed"},
 		{configs + "--describe --user bob", "SCRAM-SHA-256=iterations=4096"},
+		{configs + "--alter --user bob --add-config producer_byte_rate=1048576", "Completed"},
+		{configs + "--describe --user bob", "producer_byte_rate=1048576"},
 		{acls + "--add --allow-principal User:bob --consumer --topic t --group g", "Adding ACLs"},
 		{acls + "--list --topic t", `principal=User:bob, host=\*, operation=READ, permissionType=ALLOW`},
 		{acls + "--remove --force --topic t", ""},

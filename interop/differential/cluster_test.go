@@ -8,7 +8,7 @@ func clusterCases() map[kmsg.Key]func(*probe) {
 	return map[kmsg.Key]func(*probe){
 		kmsg.ApiVersions: apiVersions, kmsg.DescribeCluster: describeCluster, kmsg.DescribeLogDirs: describeLogDirs,
 		kmsg.DescribeConfigs: describeConfigs, kmsg.IncrementalAlterConfigs: incrementalAlterConfigs,
-		kmsg.AlterConfigs: alterConfigs, kmsg.DescribeClientQuotas: describeClientQuotas,
+		kmsg.AlterConfigs: alterConfigs,
 	}
 }
 
@@ -132,12 +132,4 @@ func alterConfigs(p *probe) {
 	p.observeSetting("the node's setting", nodeResource("0"), "message.max.bytes", "2000000")
 	p.ask("a node with no settings", nodeResource("0"))
 	p.observeSetting("the node's default", nodeResource("0"), "message.max.bytes", "1048588")
-}
-
-func describeClientQuotas(p *probe) {
-	p.ask("all")
-	p.ask("a user", with{"Components.EntityType": "user", "Components.Match": "alice"})
-	p.ask("every client", with{"Components.EntityType": "client-id", "Components.MatchType": 2, "Strict": true})
-	p.ask("an unknown kind", with{"Components.EntityType": "pet", "Components.MatchType": 2})
-	p.ask("an exact match of nothing", with{"Components.EntityType": "user"})
 }

@@ -85,6 +85,9 @@ func (p *probe) listOf(v reflect.Value, everything bool) any {
 }
 
 func identity(fields map[string]any) string {
+	if names, ok := fields["Entity"].(list); ok {
+		return strings.Join(slices.Sorted(maps.Keys(names)), " and ")
+	}
 	for _, name := range []string{
 		"Topic", "TopicID", "Partition", "Group", "MemberID", "InstanceID", "Key", "ApiKey", "ResourceName", "Name", "User",
 		"Mechanism", "TransactionalID", "ProducerID", "Principal", "RelativeOffset",

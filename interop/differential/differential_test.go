@@ -23,7 +23,7 @@ const patience = 2 * time.Minute
 // cases holds what is asked of each API. A case runs once for each broker and version, under names of its own.
 func cases() map[kmsg.Key]func(*probe) {
 	all := recordCases()
-	for _, more := range []map[kmsg.Key]func(*probe){topicCases(), clusterCases(), groupCases(), offsetCases(), transactionCases(), securityCases()} {
+	for _, more := range []map[kmsg.Key]func(*probe){topicCases(), clusterCases(), groupCases(), offsetCases(), transactionCases(), securityCases(), quotaCases()} {
 		maps.Copy(all, more)
 	}
 	return all

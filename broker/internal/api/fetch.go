@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/config"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/metrics"
+	"github.com/ottla/ottla/broker/internal/quota"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/server"
@@ -22,7 +23,7 @@ func init() {
 	register(func(s *Services) row {
 		h := &fetchHandler{
 			partitions: s.Partitions, sessions: &fetchSessionLimits{slots: s.Settings.Static.FetchSessionSlots},
-			settings: s.Settings.Static, metrics: s.Metrics,
+			settings: s.Settings.Static, metrics: s.Metrics, quota: newByteQuota(s, quota.ConsumerByteRate),
 		}
 		return serves(4, 17, guardFetch, h.handle).with(server.Traits{
 			Parking: server.LongPolls, Intercept: interceptFetch, Readdress: readdress(s.View, readdressFetch),
@@ -35,6 +36,7 @@ type fetchHandler struct {
 	sessions   *fetchSessionLimits
 	settings   *config.Settings
 	metrics    *metrics.Node
+	quota      byteQuota
 }
 
 const (
@@ -118,10 +120,11 @@ func (t *fetchTarget) unwatch() {
 // fetchCall is one Fetch request while it is served.
 type fetchCall struct {
 	*fetchSession
-	handler *fetchHandler
-	from    *server.Client
-	refuse  func(cluster.TopicRef) int16 // It is as in fetchState.
-	req     *kmsg.FetchRequest
+	handler   *fetchHandler
+	from      *server.Client
+	refuse    func(cluster.TopicRef) int16 // It is as in fetchState.
+	req       *kmsg.FetchRequest
+	allowance quota.Allowance // A follower's has no limit.
 
 	// Neighbours mostly share their topic, so the last one is kept.
 	asked, resolved cluster.TopicRef
@@ -138,11 +141,21 @@ func (h *fetchHandler) handle(ctx context.Context, from *server.Client, req *kms
 		return resp
 	}
 	c := fetchCall{fetchSession: session, handler: h, from: from, refuse: state.refuse, req: req}
+	if !session.reader.isFollower() {
+		c.allowance = h.quota.of(from)
+	}
 	if ready, news := c.read(); !ready && req.MaxWaitMillis > 0 {
 		from.Park()
 		c.await(ctx, news)
 	}
 	resp.SessionID = session.id
+	if c.allowance.Limited() && !c.charge(resp) {
+		if session.id != 0 && !isIncremental(req) {
+			state.endSession() // The client must hear of every partition before a session can leave any out.
+			resp.SessionID = 0
+		}
+		return resp
+	}
 	reply := &fetchResponse{FetchResponse: resp, targets: session.conclude()}
 	if state.refuse != nil { // Kafka answers refusals last.
 		allowed, rest := splitRefused(reply.targets, func(t *fetchTarget) int16 { return t.refusal })
@@ -151,6 +164,25 @@ func (h *fetchHandler) handle(ctx context.Context, from *server.Client, req *kms
 	reply.layOut()
 	h.conclude(reply, session.reader)
 	return reply
+}
+
+// charge counts the records against the client's quota. If they do not fit, it lets go of them and
+// returns false. The response then has no partitions, as on Kafka, and the next fetch reads them again.
+func (c *fetchCall) charge(resp *kmsg.FetchResponse) (fits bool) {
+	size := 0
+	for _, t := range c.active {
+		size += t.records.Len()
+	}
+	wait, fits := c.allowance.TryCharge(size, time.Now())
+	resp.ThrottleMillis = throttle(c.from, wait)
+	if !fits {
+		for _, t := range c.active {
+			t.release()
+			t.found = false
+			t.led = false
+		}
+	}
+	return fits
 }
 
 // find looks a partition up, and begins its result.
@@ -196,7 +228,7 @@ func (c *fetchCall) find(t *fetchTarget) {
 
 // read fills the results afresh. It reports whether they should be sent now, or have news for a follower.
 func (c *fetchCall) read() (ready, news bool) {
-	size, maxBytes := 0, min(int(c.req.MaxBytes), c.handler.settings.MaxFetchBytes)
+	size, maxBytes := 0, min(int(c.req.MaxBytes), c.handler.settings.MaxFetchBytes, c.allowance.Burst())
 	for _, t := range c.due() {
 		t.release()
 		if !t.found {

@@ -14,6 +14,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/cluster"
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/metrics"
+	"github.com/ottla/ottla/broker/internal/quota"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/server"
 	"github.com/ottla/ottla/broker/internal/shape"
@@ -28,6 +29,7 @@ func init() {
 			partitions: s.Partitions,
 			verifier:   &batchVerifier{s.Partitions, s.Coordinators.Verifier, s.Settings.Static.Transactions.Version},
 			metrics:    s.Metrics,
+			quota:      newByteQuota(s, quota.ProducerByteRate),
 		}
 		r := serves(3, 13, guardProduce, h.handle).with(server.Traits{
 			MaxBytes: math.MaxInt32, CheckBody: shape.CheckProduce, ReusesFrame: true, Parking: server.SaysWhenItParks,
@@ -42,6 +44,7 @@ type produceHandler struct {
 	partitions *cluster.Partitions
 	verifier   *batchVerifier
 	metrics    *metrics.Node
+	quota      byteQuota
 }
 
 const (
@@ -104,6 +107,7 @@ func (h *produceHandler) handle(ctx context.Context, from *server.Client, req *k
 			}
 		}
 	}
+	resp.ThrottleMillis = h.quota.chargeRequest(from)
 	if len(waiting) > 0 {
 		return &pendingProduce{resp, h, waiting, time.Now().Add(time.Duration(req.TimeoutMillis) * time.Millisecond)}
 	}

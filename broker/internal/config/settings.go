@@ -19,6 +19,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/quota"
 	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/store/zookeeper"
 	"github.com/ottla/ottla/broker/internal/txn"
@@ -71,6 +72,7 @@ type Settings struct {
 
 	MetricSpan    time.Duration
 	MetricSamples int
+	QuotaWindow   quota.Window
 
 	Log          log.Config // These are the defaults for topics.
 	Groups       coordinator.Settings
@@ -117,6 +119,8 @@ func (s *Settings) Table() setting.Table {
 		setting.Int("log.cleaner.dedupe.buffer.size", "134217728", &s.CleanerBufferBytes, 1024, maxLong),
 		setting.Millis("producer.id.expiration.ms", "86400000", &s.ProducerExpiry, 1, maxLong),
 		setting.Millis("metrics.sample.window.ms", "30000", &s.MetricSpan, 1, maxLong),
+		setting.Int("quota.window.num", "11", &s.QuotaWindow.Samples, 1, 1000),
+		setting.Int("quota.window.size.seconds", "1", &s.QuotaWindow.SampleSeconds, 1, 86400),
 		setting.Int("metrics.num.samples", "2", &s.MetricSamples, 1, 1000),
 	}
 	return slices.Concat(own, s.network.table(), s.Access.table(), listenerTable(), zooKeeperTable(&s.ZooKeeper),

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/acl"
 	"github.com/ottla/ottla/broker/internal/auth"
+	"github.com/ottla/ottla/broker/internal/quota"
 	"github.com/ottla/ottla/broker/internal/store"
 	"github.com/ottla/ottla/protocol"
 )
@@ -33,11 +34,13 @@ type User struct {
 	Initial bool `json:"initial,omitempty"`
 }
 
-// Access is the ACLs and the users at one moment. It is never modified.
+// Access is the ACLs, the users and the client quotas at one moment. It is never modified.
 type Access struct {
-	Rules acl.Set
-	acls  map[string]versioned[acl.Binding]
-	users map[string]versioned[User]
+	Rules  acl.Set
+	Quotas quota.Set
+	acls   map[string]versioned[acl.Binding]
+	users  map[string]versioned[User]
+	quotas map[string]versioned[quotaRecord]
 }
 
 type versioned[T any] struct {
@@ -45,7 +48,7 @@ type versioned[T any] struct {
 	version store.Version
 }
 
-// Access returns the cluster's ACLs and users.
+// Access returns the cluster's ACLs, users and client quotas.
 func (v *View) Access() *Access { return v.nodeState().access }
 
 // ACLs returns every ACL, in no order.
@@ -90,10 +93,14 @@ func (d *draft) applyAccess(entries []store.Entry) (err error) {
 	if err != nil {
 		return err
 	}
+	quotasChanged, err := next.applyQuotas(entries)
+	if err != nil {
+		return err
+	}
 	if d.ACLsChanged {
 		next.Rules = acl.NewSet(next.ACLs())
 	}
-	if d.ACLsChanged || usersChanged {
+	if d.ACLsChanged || usersChanged || quotasChanged {
 		d.nodes.access = &next
 	}
 	return nil

@@ -69,7 +69,7 @@ func NewView() *View {
 }
 
 func viewedDirs() []string {
-	return []string{aclsDir, brokersDir, clusterDir, deletedDir, membersDir, partitionsDir, settingsDir, topicsDir, usersDir}
+	return []string{aclsDir, brokersDir, clusterDir, deletedDir, membersDir, partitionsDir, quotasDir, settingsDir, topicsDir, usersDir}
 }
 
 // Follow makes the view follow a session, in place of any earlier one. The next

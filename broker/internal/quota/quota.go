@@ -3,9 +3,11 @@
 package quota
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/netip"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/ottla/ottla/protocol"
@@ -51,6 +53,22 @@ func (e *Entity) Part(entityType string) *Name {
 		return &e.IP
 	}
 	return nil
+}
+
+// Compare orders entities by their names.
+func (e Entity) Compare(other Entity) int {
+	return cmp.Or(e.IP.compare(other.IP), e.User.compare(other.User), e.ClientID.compare(other.ClientID))
+}
+
+// compare puts an absent name first, and then the default.
+func (n Name) compare(other Name) int {
+	switch {
+	case n.Set == other.Set:
+		return strings.Compare(n.Text, other.Text)
+	case n.Set:
+		return 1
+	}
+	return -1
 }
 
 func invalid(format string, args ...any) error {

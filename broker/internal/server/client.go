@@ -1,12 +1,18 @@
 package server
 
-import "github.com/ottla/ottla/broker/internal/acl"
+import (
+	"time"
+
+	"github.com/ottla/ottla/broker/internal/acl"
+)
 
 // Client is the other end of a connection, as handlers see it. The connection's goroutine owns it.
 type Client struct {
 	// ID is the client id of the latest request.
-	ID   string
-	Host string
+	ID string
+	// RequestSize is the size of that request in bytes.
+	RequestSize int
+	Host        string
 	acl.Subject
 	// Unrestricted says that ACLs do not apply, because it is a super user or a node.
 	Unrestricted bool
@@ -28,6 +34,13 @@ func (c *Client) NextRequest() <-chan struct{} {
 		return nil
 	}
 	return c.conn.nextRequest
+}
+
+// Mute keeps the connection's next request from being read for a time.
+func (c *Client) Mute(duration time.Duration) {
+	if c.conn != nil && duration > 0 {
+		c.conn.mutedUntil = time.Now().Add(duration)
+	}
 }
 
 // Login returns the connection's login.

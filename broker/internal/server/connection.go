@@ -44,10 +44,11 @@ type connection struct {
 	ctx      context.Context
 	hangUp   context.CancelFunc
 
-	client Client
-	login  Login
-	held   int64 // This is its share of the server's memory.
-	queue  responseQueue
+	client     Client
+	login      Login
+	held       int64 // This is its share of the server's memory.
+	queue      responseQueue
+	mutedUntil time.Time // It is zero unless the client is being throttled.
 
 	watcher     chan struct{} // It is closed when watchForHangUp's goroutine ends, and nil while there is none.
 	nextRequest chan struct{}
@@ -137,6 +138,9 @@ type exchange struct {
 }
 
 func (c *connection) serveRequest() error {
+	if err := c.awaitUnmute(); err != nil {
+		return err
+	}
 	defer c.releaseMemory()
 	api, size, err := c.admit()
 	if err != nil {
@@ -158,6 +162,7 @@ func (c *connection) serveRequest() error {
 	}
 	header, req, err := api.decode(*frame)
 	c.client.ID, x.correlationID = header.ClientID, header.CorrelationID
+	c.client.RequestSize = size
 	if err := c.arrive(); err != nil {
 		return err
 	}
@@ -168,6 +173,27 @@ func (c *connection) serveRequest() error {
 		return err
 	}
 	return c.answer(x, req, hook)
+}
+
+// awaitUnmute does not watch for the client to go, as requests with acks=0 that it sent before must
+// still be served. So a muted connection counts as idle, which bounds how long a dead one stays.
+func (c *connection) awaitUnmute() (err error) {
+	until := c.mutedUntil
+	if until.IsZero() {
+		return nil
+	}
+	c.mutedUntil = time.Time{}
+	if idle := c.idleDeadline(); !idle.IsZero() && idle.Before(until) {
+		until, err = idle, os.ErrDeadlineExceeded
+	}
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return err
+	case <-c.ctx.Done():
+		return c.ctx.Err()
+	}
 }
 
 // answer handles a decoded request, and sends or queues its response.

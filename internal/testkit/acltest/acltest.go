@@ -65,6 +65,7 @@ func Rules() []Rule {
 		rules("transactionalid.describe", kmsg.DescribeTransactions),
 		rules("cluster.clusteraction", kmsg.WriteTxnMarkers),
 		rules("cluster.describeconfigs", kmsg.DescribeClientQuotas),
+		rules("cluster.alterconfigs", kmsg.AlterClientQuotas),
 		rules("cluster.describe", kmsg.ListPartitionReassignments, kmsg.DescribeACLs, kmsg.DescribeUserSCRAMCredentials),
 		rules("cluster.alter", kmsg.ElectLeaders, kmsg.AlterPartitionAssignments, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials),
 		variants(),

@@ -70,6 +70,8 @@ func adjust(req kmsg.Request) {
 	switch req := req.(type) {
 	case *kmsg.ProduceRequest:
 		req.Acks, req.Topics[0].Partitions[0].Records = 1, batch(0, -1)
+	case *kmsg.AlterClientQuotasRequest:
+		req.Entries = []kmsg.AlterClientQuotasRequestEntry{{Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "user", Name: new("nobody")}}}}
 	case *kmsg.MetadataRequest:
 		req.Topics[0].TopicID = [16]byte{}
 	case *kmsg.DeleteTopicsRequest:
