@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
@@ -59,6 +60,21 @@ func TestOrderSurvivesARealChangeOfLeader(t *testing.T) {
 		if log := numbersIn(readLog(t, client, "t", 0)); !slices.Equal(log, upTo(100)) || nodes.Partition("t", 0).Leader == leader {
 			t.Errorf("node %d leads, and holds %v", nodes.Partition("t", 0).Leader, log)
 		}
+	})
+}
+
+// A consumer can read a batch in the moment between its replication and its answer.
+func TestARecordWhoseTopicIsDeletedAfterItsAppendMayBeWritten(t *testing.T) {
+	cluster := brokertest.Config{Nodes: 3, Topics: map[string]int{"t": 1}}
+	onRealNodes(t, cluster, producer.Config{DeliveryTimeout: 5 * time.Second}, func(t *testing.T, nodes *brokertest.Cluster, client *ottla.Client, p *producer.Producer) {
+		nodes.HoldFollower((nodes.Partition("t", 0).Leader + 1) % 3).Optional()
+		time.Sleep(time.Second) // The follower's last fetch ends.
+		must(t, p.Enqueue(t.Context(), numbered(1), nil))
+		time.Sleep(time.Second)
+		operator := admin.New(client)
+		defer operator.Close()
+		must(t, operator.DeleteTopics(t.Context(), "t"))
+		wantError(t, p.Flush(t.Context()), producer.ErrMaybeWritten)
 	})
 }
 

@@ -123,6 +123,10 @@ func (r *pendingProduce) Await(ctx context.Context) kmsg.Response {
 		if err != nil && err == ctx.Err() {
 			err = fmt.Errorf("the in-sync replicas did not all get the batch in time, but may yet: %w", protocol.ErrRequestTimedOut)
 		}
+		if errors.Is(err, protocol.ErrUnknownTopicOrPartition) {
+			// That code tells a producer that nothing was written, and a consumer may have read the batch.
+			err = fmt.Errorf("the partition was removed after the batch was appended: %w", protocol.ErrNotLeaderOrFollower)
+		}
 		if err != nil {
 			r.handler.fail(r.ProduceResponse, w.topic, w.result, err)
 		}
