@@ -5,17 +5,26 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
 )
 
+// role is what an actor does.
+type role struct {
+	name string
+	work func(*life)
+	// writes is the topic for which it makes up records, if any. Writers must stop before the others can catch up.
+	writes topic
+	groups []string // It is a member of these.
+	claims bool     // It may take its name as a transactional id.
+}
+
 // actor is a client program, which is started again whenever it is killed or gives up.
 type actor struct {
-	run    *run
-	name   string
-	writes bool // it makes up records, and so must stop before the others can catch up
-	work   func(*life)
+	role
+	run *run
 
 	stirred chan struct{} // asks for a burst of work
 	retire  context.CancelFunc
@@ -23,8 +32,9 @@ type actor struct {
 
 	uplink *uplink
 
-	mu   sync.Mutex
-	life *life
+	mu       sync.Mutex
+	life     *life
+	resumeAt time.Time // No life begins before this.
 }
 
 // life is an actor from one start to the next.
@@ -38,24 +48,33 @@ type life struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	retiring func() bool
+	killed   atomic.Bool
 	count    int // of the values that it has made up
 }
 
-func (r *run) start(name string, writes bool, work func(*life)) {
+func (r *run) start(as role) {
 	ctx, retire := context.WithCancel(context.Background())
-	a := &actor{run: r, name: name, writes: writes, work: work, stirred: make(chan struct{}, 1), retire: retire, ended: make(chan struct{})}
+	a := &actor{role: as, run: r, stirred: make(chan struct{}, 1), retire: retire, ended: make(chan struct{})}
 	a.uplink = &uplink{cluster: r.cluster}
 	r.actors = append(r.actors, a)
 	d := newDice(r.seed, uint64(len(r.actors)))
 	go func() {
 		defer close(a.ended)
-		for incarnation, last := 1, false; !last; incarnation++ {
+		for incarnation := 1; ; incarnation++ {
 			a.live(ctx, d, incarnation)
-			if last = ctx.Err() != nil; !last {
-				time.Sleep(d.upTo(2 * time.Second))
+			if ctx.Err() != nil {
+				return
 			}
+			time.Sleep(d.upTo(2 * time.Second))
+			time.Sleep(a.suspension())
 		}
 	}()
+}
+
+func (a *actor) suspension() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Until(a.resumeAt)
 }
 
 func (a *actor) live(ctx context.Context, d dice, incarnation int) {
@@ -63,13 +82,15 @@ func (a *actor) live(ctx context.Context, d dice, incarnation int) {
 	l.ctx, l.stop = context.WithCancel(ctx)
 	defer l.stop()
 	config := a.run.cluster.ClientConfig()
-	config.ClientID, config.RequestTimeout, config.Dial = l.id, requestTimeout, a.uplink.dial
+	config.ClientID, config.RequestTimeout = l.id, requestTimeout
+	config.Dial = a.uplink.dial
 	config.Logger = slog.New(slog.NewTextHandler(diary{a.run.history, l.id}, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
-	var err error
-	if l.client, err = ottla.New(config); err != nil {
+	client, err := ottla.New(config)
+	if err != nil {
 		l.giveUp(err)
 		return
 	}
+	l.client = client
 	defer l.client.Close()
 	a.mu.Lock()
 	a.life = l
@@ -117,7 +138,21 @@ func (l *life) rest(limit time.Duration) bool {
 	case <-l.stirred:
 	case <-l.ctx.Done():
 	}
+	_ = sleep(l.ctx, l.run.restOfLull())
 	return l.ctx.Err() == nil
+}
+
+// sleep returns the context's error if that ends first.
+func sleep(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (a *actor) stir() {
@@ -128,14 +163,19 @@ func (a *actor) stir() {
 }
 
 // restart stops the actor's present life: cleanly, or with no word to the cluster.
-func (a *actor) restart(kill bool) {
+// The next one begins no sooner than after the downtime.
+func (a *actor) restart(kill bool, downtime time.Duration) {
 	a.mu.Lock()
 	l := a.life
+	a.resumeAt = time.Now().Add(downtime)
 	a.mu.Unlock()
-	if l != nil {
-		if l.stop(); kill {
-			_ = l.client.Close()
-		}
+	if l == nil {
+		return
+	}
+	l.stop()
+	if kill {
+		l.killed.Store(true)
+		_ = l.client.Close()
 	}
 }
 

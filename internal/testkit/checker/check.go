@@ -24,8 +24,11 @@ const (
 	disagreement  anomaly = "offsets disagree"
 	tornCommit    anomaly = "torn transaction"
 	earlyCommit   anomaly = "commit ahead of handling"
+	lostCommit    anomaly = "expired offset"
 	noProgress    anomaly = "no progress"
 	copySeparator         = "<" // a copy's value is its own, this, and its source's
+	// A result's value is its group, this, and its source's.
+	resultSeparator = ">"
 )
 
 type violation struct {
@@ -46,8 +49,8 @@ type outcome struct {
 	// logs holds every topic as read under each of several leaders, in order of partition and offset.
 	// It is empty if the run stalled before then.
 	logs [][]entry
-	// copied says that a group was to copy every event, and has claimed to be done.
-	copied bool
+	// duties are those of the groups, which have all claimed to be done if there are logs.
+	duties []duty
 }
 
 // write is all that its producer knows of a record.
@@ -69,13 +72,18 @@ type judge struct {
 
 	writes map[string]*write
 	txns   map[string]*transaction
-	final  []entry
-	places map[string]place // of the values in final
-	logOf  map[metadata.TopicPartition][]entry
+	final  []entry                             // It has the records of the topics that must keep each write once.
+	places map[string]place                    // It has the values in final.
+	logOf  map[metadata.TopicPartition][]entry // It has every topic.
+	// readyAt has the index of the event at which a group was first ready on a partition.
+	readyAt map[commit]int
 }
 
 func check(o outcome) []violation {
-	j := &judge{outcome: o, writes: map[string]*write{}, txns: map[string]*transaction{}, places: map[string]place{}, logOf: map[metadata.TopicPartition][]entry{}}
+	j := &judge{
+		outcome: o, writes: map[string]*write{}, txns: map[string]*transaction{}, places: map[string]place{},
+		logOf: map[metadata.TopicPartition][]entry{}, readyAt: map[commit]int{},
+	}
 	j.index()
 	j.checkReads()
 	if len(o.logs) > 0 {
@@ -85,12 +93,16 @@ func check(o outcome) []violation {
 		j.checkTransactions()
 		j.checkWriteOrder()
 		j.checkReadsAgainstLog()
+		j.checkTenures()
 		j.checkCommits()
-		j.checkCopies()
+		j.checkDuties()
 	}
 	for _, e := range o.events {
-		if e.kind == stalled {
+		switch e.kind {
+		case stalled:
 			j.report(noProgress, nil, "%s: %s", e.actor, e.text)
+		case expired:
+			j.report(lostCommit, nil, "%s had committed %v, and at %v has no offset there", e.group, e.place, e.time)
 		}
 	}
 	return j.found
@@ -111,7 +123,8 @@ func (j *judge) index() {
 		}
 		switch txn := j.txns[e.txn]; e.kind {
 		case sent:
-			if j.writes[e.value] = (&write{event: e}); txn != nil {
+			j.writes[e.value] = &write{event: e}
+			if txn != nil {
 				txn.values = append(txn.values, e.value)
 			}
 		case acked, refused, unsure:
@@ -120,10 +133,20 @@ func (j *judge) index() {
 			txn.asked = e.index
 		case committed, aborted, undecided:
 			txn.fate = e.kind
+		case ready:
+			if at := (commit{e.group, e.TopicPartition}); j.readyAt[at] == 0 {
+				j.readyAt[at] = e.index
+			}
 		}
 	}
-	if len(j.logs) > 0 {
-		j.final = j.logs[0]
+	if len(j.logs) == 0 {
+		return
+	}
+	for _, found := range j.logs[0] {
+		j.logOf[found.TopicPartition] = append(j.logOf[found.TopicPartition], found)
+		if !isLossy(found.Topic) && found.Topic != results.Name {
+			j.final = append(j.final, found)
+		}
 	}
 }
 
@@ -154,7 +177,7 @@ func (j *judge) checkReads() {
 			continue
 		}
 		j.checkVisible(e.actor, entry{e.place, e.value}, e.index)
-		if before, ok := first[e.place]; !ok {
+		if before, ok := first[e.place]; !ok || isLossy(e.Topic) {
 			first[e.place] = e
 		} else if before.value != e.value {
 			j.report(disagreement, []string{before.value, e.value}, "at %v, %s read %s and %s read %s", e.place, before.actor, before.value, e.actor, e.value)
@@ -170,18 +193,18 @@ func (j *judge) checkLog() {
 		} else {
 			j.places[found.value] = found.place
 		}
-		j.logOf[found.TopicPartition] = append(j.logOf[found.TopicPartition], found)
 	}
 }
 
 func (j *judge) checkReplicas() {
+	first := j.logs[0]
 	for _, other := range j.logs[1:] {
 		same := 0
-		for same < min(len(j.final), len(other)) && j.final[same] == other[same] {
+		for same < min(len(first), len(other)) && first[same] == other[same] {
 			same++
 		}
-		if same < max(len(j.final), len(other)) {
-			a, b := append(slices.Clip(j.final), entry{})[same], append(slices.Clip(other), entry{})[same]
+		if same < max(len(first), len(other)) {
+			a, b := append(slices.Clip(first), entry{})[same], append(slices.Clip(other), entry{})[same]
 			j.report(disagreement, []string{a.value, b.value}, "one replica goes on with %q at %v, and another with %q at %v", a.value, a.place, b.value, b.place)
 		}
 	}
@@ -192,7 +215,7 @@ func (j *judge) checkWrites() {
 		w := j.writes[value]
 		at, found := j.places[value]
 		switch {
-		case w.fate.kind != acked:
+		case w.fate.kind != acked || isLossy(w.Topic):
 		case !found && w.txn == "":
 			j.reportOn(lost, value, "was acknowledged at %v, and is not in the log", w.fate.place)
 		case found && w.fate.offset >= 0 && w.fate.place != at:
@@ -242,88 +265,16 @@ func (j *judge) checkWriteOrder() {
 	}
 }
 
-// checkReadsAgainstLog wants each record that was read to be there still, and a
-// reader to go through the records of a key one by one for as long as it holds a partition.
+// checkReadsAgainstLog wants each record that was read to be there still.
 func (j *judge) checkReadsAgainstLog() {
-	type tenure struct {
-		actor string
-		metadata.TopicPartition
-	}
-	last := map[tenure]map[string]event{}
 	for _, e := range j.events {
-		held := tenure{e.actor, e.TopicPartition}
-		if e.kind == assigned {
-			last[held] = map[string]event{}
-		}
-		if e.kind != read {
+		if e.kind != read || isLossy(e.Topic) {
 			continue
 		}
 		if at, found := j.places[e.value]; !found {
 			j.reportOn(lost, e.value, "was read by %s at %v, and is not in the log", e.actor, e.place)
 		} else if at != e.place {
 			j.reportOn(disagreement, e.value, "was read by %s at %v, and is at %v", e.actor, e.place, at)
-		}
-		if last[held] == nil {
-			continue // a reader that may go back
-		}
-		if before, ok := last[held][e.key]; ok {
-			j.checkStep(before, e)
-		}
-		last[held][e.key] = e
-	}
-}
-
-// checkStep takes two reads that follow each other. They have a key only if their reader keeps no order between keys.
-func (j *judge) checkStep(before, e event) {
-	if e.offset == before.offset {
-		j.reportOn(doubled, e.value, "was read twice in a row by %s", e.actor)
-	} else if e.offset < before.offset {
-		j.report(reordered, []string{before.value, e.value}, "%s read %v after %v", e.actor, e.place, before.place)
-	}
-	for _, between := range j.logOf[e.TopicPartition] {
-		if w := j.writes[between.value]; before.offset < between.offset && between.offset < e.offset && w != nil && (e.key == "" || e.key == w.key) {
-			j.report(skipped, []string{before.value, between.value, e.value}, "%s went from %v to %v, past %s at %v", e.actor, before.place, e.place, between.value, between.place)
-		}
-	}
-}
-
-// checkCommits wants a group to have handled every record below an offset by the time that it is seen committed.
-func (j *judge) checkCommits() {
-	type work struct{ group, value string }
-	done := map[work]bool{}
-	for _, e := range j.events {
-		switch e.kind {
-		case handled:
-			done[work{e.group, e.value}] = true
-		case stored:
-			for _, below := range j.logOf[e.TopicPartition] {
-				if w := (work{e.group, below.value}); below.offset < e.offset && !done[w] {
-					j.reportOn(earlyCommit, below.value, "at %v was not handled when %s had committed offset %d, at %v", below.place, e.group, e.offset, e.time)
-					done[w] = true // once is enough
-				}
-			}
-		}
-	}
-}
-
-// checkCopies wants one copy of each source record.
-func (j *judge) checkCopies() {
-	copies := map[string][]string{}
-	for _, found := range j.final {
-		if _, source, isCopy := strings.Cut(found.value, copySeparator); isCopy {
-			copies[source] = append(copies[source], found.value)
-			if _, ok := j.places[source]; !ok {
-				j.report(phantom, []string{source, found.value}, "%s is a copy of a record that is not in the log", found.value)
-			}
-		}
-	}
-	for _, found := range j.final {
-		switch made := copies[found.value]; {
-		case found.Topic != eventsTopic || !j.copied:
-		case len(made) == 0:
-			j.reportOn(lost, found.value, "at %v was never copied", found.place)
-		case len(made) > 1:
-			j.report(doubled, append(made, found.value), "%s was copied more than once: %v", found.value, made)
 		}
 	}
 }

@@ -9,24 +9,35 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-// script makes an outcome from lines of "actor kind value offset transaction", all in
-// one partition, and from logs of values that lie at consecutive offsets. A dash is a gap.
+// script makes an outcome from lines of "actor kind value offset transaction", all in one
+// partition, and from logs of values that lie at consecutive offsets. A dash is a gap.
+// The actors c and d are members of the group g.
 func script(lines string, logs ...string) (o outcome) {
 	kinds := map[string]kind{
 		"send": sent, "ack": acked, "refuse": refused, "unsure": unsure, "ask": committing, "commit": committed, "abort": aborted,
-		"undecided": undecided, "assign": assigned, "read": read, "handle": handled, "store": stored, "stall": stalled,
+		"undecided": undecided, "assign": assigned, "ready": ready, "read": read, "handle": handled, "reject": rejected,
+		"store": stored, "expire": expired, "stall": stalled,
 	}
 	at := func(value string, offset int) place {
-		if strings.Contains(value, copySeparator) {
-			return place{metadata.TopicPartition{Topic: copiesTopic}, int64(offset)}
+		in := events
+		switch {
+		case strings.Contains(value, copySeparator):
+			in = copies
+		case strings.Contains(value, resultSeparator):
+			in = results
+		case strings.HasPrefix(value, "draft"):
+			in = drafts
 		}
-		return place{metadata.TopicPartition{Topic: eventsTopic}, int64(offset)}
+		return place{metadata.TopicPartition{Topic: in.Name}, int64(offset)}
 	}
-	o.copied = strings.Contains(lines, copySeparator)
 	for line := range strings.SplitSeq(lines, ";") {
 		f := append(strings.Fields(line), "", "", "", "")
 		offset, _ := strconv.Atoi(f[3])
-		o.events = append(o.events, event{index: len(o.events), actor: f[0], kind: kinds[f[1]], value: strings.Trim(f[2], "-"), place: at(f[2], offset), txn: f[4]})
+		e := event{index: len(o.events), actor: f[0], kind: kinds[f[1]], value: strings.Trim(f[2], "-"), place: at(f[2], offset), txn: f[4]}
+		if strings.Contains("cdg", e.actor) {
+			e.group = "g"
+		}
+		o.events = append(o.events, e)
 	}
 	for _, log := range logs {
 		var entries []entry
@@ -40,8 +51,15 @@ func script(lines string, logs ...string) (o outcome) {
 	return o
 }
 
+// promising gives the group of a script a duty.
+func promising(p promise, o outcome) outcome {
+	o.duties = []duty{{group: "g", topics: []topic{events, drafts}, promise: p}}
+	return o
+}
+
 func TestTheJudgeNamesEachAnomalyAndNoOther(t *testing.T) {
 	const ab, txn = "p send a; p send b; p ack a 0; p ack b 1;", "p send a 0 t; p send b 0 t;"
+	const both = ab + "c handle a 0; c handle b 1;"
 	for name, test := range map[string]struct {
 		outcome
 		want anomaly
@@ -49,19 +67,24 @@ func TestTheJudgeNamesEachAnomalyAndNoOther(t *testing.T) {
 		"all is well":                    {script(ab+"c assign; c read a 0; c handle a; g store - 1; c read b 1; c assign; c read b 1", "a b", "a b"), ""},
 		"a doubtful write may go or not": {script("p send a; p unsure a; p send b; p unsure b; p send c; p ack c 0", "c a"), ""},
 		"so may a doubtful commit":       {script(txn+"p ask - 0 t; p undecided - 0 t", ""), ""},
-		"one copy of each":               {script(ab+"q send 1<a 0 t; q send 2<a 0 u; q send 3<b 0 u", "a b 2<a 3<b"), ""},
+		"one copy of each":               {promising(copiedOnce, script(both+"q send 1<a 0 t; q send 2<a 0 u; q send 3<b 0 u", "a b 2<a 3<b")), ""},
+		"a finished range is skipped":    {script(ab+"p send c; c handle b 1; d assign; d read a 0; d read c 2", "a b c"), ""},
+		"what came before is not owed":   {promising(handledSinceReady, script("p send a; c ready; p send b; g store - 1; c handle b 1", "a b")), ""},
+		"a recreated topic starts anew":  {promising(handledAtLeastOnce, script("p send draft1; p ack draft1 0; c read draft1 0; p send draft2; c read draft2 0; c handle draft2 0", "draft2")), ""},
+		"a result may repeat":            {promising(relayed, script(both+"g store - 2", "a b g>a g>b g>a")), ""},
+		"a rejected record has no row":   {promising(insertedOnce, script(ab+"c handle a 0; c reject b 1; c store - 2", "a b")), ""},
 
 		"an acknowledged write is gone":  {script(ab+"p send c; p ack c 2", "a b"), lost},
 		"a record that was read is gone": {script("p send a; c read a 0", ""), lost},
 		"a commit is gone":               {script(txn+"p ask - 0 t; p commit - 0 t", ""), lost},
-		"a copy is missing":              {script(ab+"q send 1<a 0 t", "a b 1<a"), lost},
-		"every copy is missing":          {script(ab+"q send 1<a 0 t", "a b"), lost},
+		"a copy is missing":              {promising(copiedOnce, script(both+"q send 1<a 0 t", "a b 1<a")), lost},
+		"every copy is missing":          {promising(copiedOnce, script(both+"q send 1<a 0 t", "a b")), lost},
 		"a write is there twice":         {script("p send a", "a a"), doubled},
 		"a reader repeats itself":        {script(ab+"c assign; c read a 0; c read a 0", "a b"), doubled},
-		"two copies":                     {script("p send a; q send 1<a 0 t; q send 2<a 0 u", "a 1<a 2<a"), doubled},
+		"two copies":                     {promising(copiedOnce, script("p send a; c handle a; q send 1<a 0 t; q send 2<a 0 u", "a 1<a 2<a")), doubled},
 		"one producer's writes swap":     {script("p send a; p send b; p ack a 1; p ack b 0", "b a"), reordered},
 		"a later write goes before":      {script("p send a; p ack a 1; q send b; q ack b 0", "b a"), reordered},
-		"a reader goes back":             {script(ab+"c assign; c read b 1; c read a 0", "a b"), reordered},
+		"a reader goes back":             {script(both+"c assign; c read b 1; c read a 0", "a b"), reordered},
 		"a reader passes one over":       {script(ab+"p send c; c assign; c read a 0; c read c 2", "a b c"), skipped},
 		"a refused write is there":       {script("p send a; p refuse a", "a"), abortedRead},
 		"an aborted write is there":      {script(txn+"p abort - 0 t", "a b"), abortedRead},
@@ -72,6 +95,14 @@ func TestTheJudgeNamesEachAnomalyAndNoOther(t *testing.T) {
 		"two replicas differ":            {script("p send a; p send b", "a b", "a"), disagreement},
 		"half a transaction":             {script(txn+"p ask - 0 t; p undecided - 0 t", "a"), tornCommit},
 		"a commit comes first":           {script(ab+"c read a 0; g store - 1; c handle a", "a b"), earlyCommit},
+		"a range has unfinished work":    {script(ab+"c read a 0; d assign; d read b 1; d handle a 0", "a b"), earlyCommit},
+		"a restart passes one over":      {promising(handledSinceReady, script("p send a; c ready; p send b", "a b")), skipped},
+		"a new topic's start is missed":  {promising(handledAtLeastOnce, script("p send draft1; c handle draft1 0; p send draft2", "draft2")), skipped},
+		"a result is missing":            {promising(relayed, script(both+"g store - 2", "a b g>b")), lost},
+		"a row is there twice":           {promising(insertedOnce, script(both+"c handle a 0", "a b")), doubled},
+		"a position goes back":           {promising(insertedOnce, script(both+"c store - 1", "a b")), doubled},
+		"a row overtakes another":        {promising(insertedOnce, script(ab+"c handle b 1; c handle a 0", "a b")), reordered},
+		"an offset has gone":             {script("g expire"), lostCommit},
 		"somebody gave up":               {script("c stall"), noProgress},
 	} {
 		found := check(test.outcome)

@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,7 +26,11 @@ import (
 type Tally map[string]int
 
 // Run carries out the schedule of a seed, and fails the test if it finds anything wrong.
-func Run(t *testing.T, seed uint64) Tally {
+// If a workload is named, it is among those of the schedule.
+func Run(t *testing.T, seed uint64, workload string) Tally {
+	if workload != "" && !slices.Contains(workloadNames(), workload) {
+		t.Fatalf("no workload is called %q; choose from %v", workload, workloadNames())
+	}
 	r := &run{seed: seed, history: &history{}}
 	// A run that spins never gets as far as a verdict. This timer is on the real clock.
 	watchdog := time.AfterFunc(3*time.Minute, func() {
@@ -34,7 +40,7 @@ func Run(t *testing.T, seed uint64) Tally {
 	defer watchdog.Stop()
 	synctest.Test(t, func(t *testing.T) {
 		r.witness = &witness{TB: t, history: r.history}
-		r.perform()
+		r.perform(workload)
 		r.judge(t)
 	})
 	tally := Tally{}
@@ -47,19 +53,24 @@ func Run(t *testing.T, seed uint64) Tally {
 // run is one schedule under way.
 type run struct {
 	*history
-	seed    uint64
-	plan    plan
-	witness *witness
-	cluster *brokertest.Cluster
-	actors  []*actor
-	logs    [][]entry
+	seed     uint64
+	plan     plan
+	witness  *witness
+	cluster  *brokertest.Cluster
+	actors   []*actor
+	database database
+	logs     [][]entry
+
+	lullEnds atomic.Pointer[time.Time]
+	stuck    sync.Map // It maps a stuckKey to its hindrance.
+	refused  sync.Map // It has the results that have been made too large once.
 }
 
-func (r *run) perform() {
+func (r *run) perform(workload string) {
 	d := newDice(r.seed, 0)
-	r.plan = newPlan(d)
+	r.plan = newPlan(d, workload)
 	r.say("checker", noted, "seed %d: %+v", r.seed, r.plan)
-	if !r.witness.attempt(func() { r.cluster = brokertest.Start(r.witness, r.plan.cluster()) }) {
+	if !r.witness.attempt(r.prepare) {
 		return
 	}
 	for node := range int32(r.plan.Nodes) {
@@ -67,9 +78,6 @@ func (r *run) perform() {
 			r.cluster.Delay(node, latency).Optional()
 		}
 	}
-	// These create the internal topics, which the nemesis looks at.
-	r.cluster.MoveCoordinator(billingGroup)
-	r.cluster.MoveTransactionCoordinator(transactorName)
 	r.hire()
 	stopWatching := r.watchCommits()
 	newNemesis(r, d).rampage()
@@ -78,46 +86,112 @@ func (r *run) perform() {
 	r.dismiss(func(*actor) bool { return true })
 }
 
+func (r *run) prepare() {
+	r.cluster = brokertest.Start(r.witness, r.plan.cluster())
+	r.createTopics(r.plan.topics()...)
+	// These create the internal topics, which the nemesis looks at.
+	r.cluster.MoveCoordinator(billing.group)
+	r.cluster.MoveTransactionCoordinator(transactorName)
+}
+
+func (r *run) restOfLull() time.Duration {
+	if ends := r.lullEnds.Load(); ends != nil {
+		return time.Until(*ends)
+	}
+	return 0
+}
+
 // recover wants all work to get done now that the faults have stopped, and reads what it has come to.
 func (r *run) recover() {
-	r.dismiss(func(a *actor) bool { return a.writes })
-	time.Sleep(requestTimeout) // for the last requests of dead clients
-	r.cluster.WaitForCatchUp(copyingGroup, eventsTopic)
-	r.cluster.WaitForCatchUp(billingGroup, eventsTopic, copiesTopic)
-	r.noteCommits(nil)
-	r.awaitReader(r.cluster.Read(eventsTopic))
+	topics := r.plan.topics()
+	time.Sleep(time.Second)
+	r.createTopics(topics...) // A fault may have held up a deletion until now.
+	r.dismiss(func(a *actor) bool { return a.writes.Name != "" })
+	time.Sleep(requestTimeout) // The last requests of dead clients arrive.
+	if slices.ContainsFunc(r.plan.duties(), func(d duty) bool { return d.promise == copiedOnce }) {
+		r.awaitDuty(copying) // It goes first, since others read its copies.
+	}
+	for _, d := range r.plan.duties() {
+		r.awaitDuty(d)
+	}
+	r.noteCommits(map[commit]int64{})
 	r.dismiss(func(*actor) bool { return true })
 
 	var logs [][]entry
-	for range 3 { // so that each replica is read
+	for range 3 { // Each replica is read in turn.
 		var log []entry
-		for _, m := range slices.Concat(r.cluster.Read(eventsTopic), r.cluster.Read(copiesTopic)) {
-			log = append(log, entry{placeOf(m), string(m.Value)})
+		for _, t := range topics {
+			for _, m := range r.cluster.Read(t.Name) {
+				log = append(log, entry{placeOf(m), string(m.Value)})
+			}
 		}
 		logs = append(logs, log)
-		r.awaitInSync()
-		for _, p := range r.partitions(eventsTopic, copiesTopic) {
+		r.awaitInSync(topics)
+		for _, p := range r.partitions(topics...) {
 			r.cluster.MoveLeader(p.Topic, p.Partition)
 		}
 	}
 	r.logs = logs
 }
 
-// await fails the run unless look comes to have nothing to complain of.
-func (r *run) await(look func() (complaint string)) {
-	for began := time.Now(); ; time.Sleep(250 * time.Millisecond) {
-		complaint := look()
-		if complaint == "" {
-			return
-		} else if time.Since(began) > patience {
-			r.witness.Fatalf("after %v, %s", patience, complaint)
+// awaitDuty waits until a group claims to be done. Whether it is, the judge decides.
+func (r *run) awaitDuty(d duty) {
+	for _, t := range d.topics {
+		switch {
+		case d.group == "":
+			r.await(r.unhandled(d.group, t))
+		case d.promise == insertedOnce:
+			r.await(r.database.behind(r.cluster.Read(t.Name)))
+		default:
+			r.cluster.WaitForCatchUp(d.group, t.Name)
+		}
+		if t.lossy { // The commit may be one from a log that has gone, which the group has yet to notice.
+			lookUntil(time.Minute, r.unhandled(d.group, t))
 		}
 	}
 }
 
-func (r *run) awaitInSync() {
+// unhandled returns a look that complains of a record which is in a topic now, until a group has handled it.
+func (r *run) unhandled(group string, t topic) func() string {
+	log := r.cluster.Read(t.Name)
+	return func() string {
+		seen := map[string]bool{}
+		for _, e := range r.all() {
+			if e.kind == handled && e.group == group {
+				seen[e.value] = true
+			}
+		}
+		for _, m := range log {
+			if !seen[string(m.Value)] {
+				return fmt.Sprintf("%s has not handled %s at %v", cmp.Or(group, "the reader"), m.Value, placeOf(m))
+			}
+		}
+		return ""
+	}
+}
+
+// await fails the run unless look comes to have nothing to complain of.
+func (r *run) await(look func() (complaint string)) {
+	if complaint := lookUntil(patience, look); complaint != "" {
+		r.witness.Fatalf("after %v, %s", patience, complaint)
+	}
+}
+
+// lookUntil returns as soon as look has no complaint, or else with its last one.
+func lookUntil(limit time.Duration, look func() string) (complaint string) {
+	began := time.Now()
+	for {
+		complaint = look()
+		if complaint == "" || time.Since(began) > limit {
+			return complaint
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
+}
+
+func (r *run) awaitInSync(topics []topic) {
 	r.await(func() string {
-		for _, p := range r.partitions(eventsTopic, copiesTopic) {
+		for _, p := range r.partitions(topics...) {
 			if len(p.InSync) < len(p.Replicas) {
 				return fmt.Sprintf("of the replicas %v of %v only %v are in sync", p.Replicas, p.TopicPartition, p.InSync)
 			}
@@ -127,7 +201,7 @@ func (r *run) awaitInSync() {
 }
 
 func (r *run) judge(t *testing.T) {
-	o := outcome{events: r.all(), logs: r.logs, copied: true}
+	o := outcome{events: r.all(), logs: r.logs, duties: r.plan.duties()}
 	r.witness.failed.Store(len(check(o)) > 0)
 	r.witness.cleanUp() // a cluster that cannot stop has failed too
 	if !r.witness.Failed() {
@@ -153,14 +227,13 @@ func save(seed uint64, text string) (path string, err error) {
 }
 
 // partitions returns those of some topics, or nil if no node is live.
-func (r *run) partitions(topics ...string) (all []metadata.Partition) {
+func (r *run) partitions(topics ...topic) (all []metadata.Partition) {
 	if r.cluster.Controller() < 0 {
 		return nil
 	}
-	for _, topic := range topics {
-		count := cmp.Or(r.plan.cluster().Topics[topic], internalPartitions)
-		for index := range int32(count) {
-			all = append(all, r.cluster.Partition(topic, index))
+	for _, t := range topics {
+		for index := range int32(t.Partitions) {
+			all = append(all, r.cluster.Partition(t.Name, index))
 		}
 	}
 	return all

@@ -12,6 +12,7 @@ import (
 var (
 	seeds     = flag.Uint64("seeds", 4, "how many schedules to run")
 	firstSeed = flag.Uint64("first-seed", 1, "the seed of the first schedule")
+	wanted    = flag.String("workload", "", "a workload that every schedule is to have")
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -31,7 +32,7 @@ func TestSchedules(t *testing.T) {
 		seed := *firstSeed + i
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			tally := Run(t, seed)
+			tally := Run(t, seed, *wanted)
 			mu.Lock()
 			defer mu.Unlock()
 			for kind, count := range tally {

@@ -26,9 +26,12 @@ const (
 	undecided  kind = "may have committed"
 
 	assigned kind = "is assigned"
+	ready    kind = "is ready on"
 	read     kind = "reads"
 	handled  kind = "has handled"
+	rejected kind = "cannot handle"
 	stored   kind = "has the committed offset"
+	expired  kind = "no longer has a committed offset for"
 
 	struck  kind = "FAULT"
 	stalled kind = "STALLED"
@@ -67,6 +70,9 @@ func (e event) String() string {
 	parts := []string{fmt.Sprintf("%5d %8.3fs %-10s %s", e.index, e.time.Seconds(), e.actor, e.kind), e.value}
 	if e.Topic != "" {
 		parts = append(parts, e.place.String())
+	}
+	if e.group != "" && e.group != e.actor {
+		parts = append(parts, "for "+e.group)
 	}
 	if e.txn != "" {
 		parts = append(parts, "["+e.txn+"]")

@@ -37,14 +37,16 @@ func (l *life) transact() {
 		if l.dice.oneIn(20) {
 			dawdle = transactionTimeout + l.dice.upTo(time.Second) - 500*time.Millisecond
 		}
-		if err = l.transactOnce(l.ctx, p, dawdle, !l.dice.oneIn(4)); !errors.Is(err, producer.ErrFenced) {
+		err = l.transactOnce(l.ctx, p, dawdle, !l.dice.oneIn(4))
+		if !errors.Is(err, producer.ErrFenced) {
 			err = nil
 		}
 	}
 	l.prove(func() error {
 		if p == nil || errors.Is(err, producer.ErrFenced) {
 			closeProducer()
-			if p, err = l.claim(context.Background()); err != nil {
+			p, err = l.claim(context.Background())
+			if err != nil {
 				return err
 			}
 		}
@@ -62,16 +64,14 @@ func (l *life) transactOnce(ctx context.Context, p *producer.Transactional, dawd
 	for range 1 + l.dice.IntN(3) {
 		l.send(ctx, tx, l.makeUp(name), nil)
 	}
-	select {
-	case <-time.After(dawdle):
-	case <-ctx.Done():
-	}
+	_ = sleep(ctx, dawdle)
 	if !commit {
 		l.add(event{kind: aborted, txn: name})
 		return tx.Abort(ctx)
 	}
 	l.add(event{kind: committing, txn: name})
-	switch err = tx.Commit(ctx); {
+	err = tx.Commit(ctx)
+	switch {
 	case err == nil:
 		l.add(event{kind: committed, txn: name})
 	case errors.Is(err, producer.ErrOutcomeUnknown):
@@ -84,45 +84,55 @@ func (l *life) transactOnce(ctx context.Context, p *producer.Transactional, dawd
 	return err
 }
 
-// copyAll makes exactly one copy of each event, with the other members of its group.
-func (l *life) copyAll() {
+// runTransactions is RunTransactions under the actor's own transactional id.
+func (l *life) runTransactions(c *consumer.Consumer, handle consumer.TxHandler) error {
 	p, err := l.claim(l.ctx)
 	if err != nil {
-		return
+		l.stop()
+		return nil
 	}
 	defer l.close(p.Close)
-	config := l.consumerConfig(copyingGroup)
-	config.Concurrency, config.Hooks.Assigned = l.run.plan.Concurrency, nil // it goes back after an abort
+	err = c.RunTransactions(l.ctx, p, handle)
+	if errors.Is(err, producer.ErrFenced) {
+		l.stop() // Its next life claims the id again.
+	}
+	return err
+}
+
+// copyAll makes exactly one copy of each event, with the other members of its group.
+func (l *life) copyAll() {
+	m := l.newMember(copying, byRunTransactions)
 	var mu sync.Mutex
 	names := map[*producer.Tx]string{}
-	l.consume(config, func(c *consumer.Consumer) error {
-		err := c.RunTransactions(l.ctx, p, func(ctx context.Context, tx *producer.Tx, m consumer.Message) error {
-			mu.Lock()
-			if l.count++; names[tx] == "" {
-				names[tx] = fmt.Sprintf("%s/%d", l.id, l.count)
-			}
-			e := event{
-				place: place{metadata.TopicPartition{Topic: copiesTopic, Partition: int32(m.Offset % copiesPartitions)}, -1},
-				key:   string(m.Key), value: fmt.Sprintf("%s#%d%s%s", l.id, l.count, copySeparator, m.Value), txn: names[tx],
-			}
-			mu.Unlock()
-			l.add(event{kind: read, place: placeOf(m), value: string(m.Value)})
-			l.send(ctx, tx, e, nil)
-			return nil
-		})
-		if errors.Is(err, producer.ErrFenced) {
-			l.stop() // its next life claims the id again
+	copyOne := func(ctx context.Context, tx *producer.Tx, source consumer.Message) error {
+		if err := m.hinder(ctx, source); err != nil {
+			return err
 		}
-		return err
-	})
+		mu.Lock()
+		l.count++
+		if names[tx] == "" {
+			names[tx] = fmt.Sprintf("%s/%d", l.id, l.count)
+		}
+		e := event{
+			place: place{metadata.TopicPartition{Topic: copies.Name, Partition: int32(int(source.Offset) % copies.Partitions)}, -1},
+			key:   string(source.Key), value: fmt.Sprintf("%s#%d%s%s", l.id, l.count, copySeparator, source.Value), txn: names[tx],
+		}
+		mu.Unlock()
+		m.note(read, source)
+		l.send(ctx, tx, e, nil)
+		m.note(handled, source)
+		return nil
+	}
+	m.consume(func(c *consumer.Consumer) error { return l.runTransactions(c, copyOne) })
 }
 
 // usurp claims the id of an actor that is still running, as a second copy of its program would.
 func (r *run) usurp(id string) {
-	impostor := &actor{run: r, name: id, uplink: &uplink{cluster: r.cluster}, work: func(l *life) {
+	claim := func(l *life) {
 		if p, err := l.claim(l.ctx); err == nil {
 			l.close(p.Close)
 		}
-	}}
+	}
+	impostor := &actor{role: role{name: id, work: claim}, run: r, uplink: &uplink{cluster: r.cluster}}
 	impostor.live(context.Background(), dice{}, 0)
 }

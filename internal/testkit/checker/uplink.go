@@ -32,7 +32,8 @@ func (u *uplink) freeze(d time.Duration) {
 func (u *uplink) strand(d time.Duration) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.generation, u.deliverAt = u.generation+1, time.Now().Add(d)
+	u.generation++
+	u.deliverAt = time.Now().Add(d)
 }
 
 func (u *uplink) dial(ctx context.Context, network, address string) (net.Conn, error) {

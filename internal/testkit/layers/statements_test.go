@@ -11,11 +11,6 @@ import (
 	"testing"
 )
 
-// notYetChecked lists the files and directories that still have packed statements. It may only shrink.
-var notYetChecked = []string{
-	"internal/testkit/checker",
-}
-
 // The walk covers the interop and bench modules too, and files for every platform.
 func TestAStatementDoesOneThing(t *testing.T) {
 	files := token.NewFileSet()
@@ -28,8 +23,7 @@ func TestAStatementDoesOneThing(t *testing.T) {
 		if entry.IsDir() && slices.Contains([]string{".git", "node_modules", "testdata"}, entry.Name()) {
 			return filepath.SkipDir
 		}
-		excused := slices.ContainsFunc(notYetChecked, func(dir string) bool { return under(name, dir) })
-		if excused || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
+		if !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
 			return nil
 		}
 		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
