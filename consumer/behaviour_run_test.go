@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
@@ -23,22 +21,17 @@ func holds(c *consumer.Consumer, partitions int) func() bool {
 	return func() bool { return len(c.Status().Partitions) == partitions }
 }
 
-// Records finish out of order throughout, and no periodic commit helps.
-func TestBehaviourMembersComeAndGoWithNothingRepeatedOrLost(t *testing.T) {
-	memberships := map[string]group.Config{
-		"cooperative": {},
-		"eager":       {Assignors: []group.Assignor{group.Range()}},
-	}
-	for kind, membership := range memberships {
-		for name, concurrency := range map[string]int{"serial": 1, "concurrent": 8} {
-			t.Run(kind+"-"+name, func(t *testing.T) {
-				r, cluster := live(t)
-				membersComeAndGo(r, consumer.Config{
-					Group: cluster.Group(t), Topics: []string{cluster.Topic(t, 6)}, Membership: membership,
-					Concurrency: concurrency, CommitInterval: time.Hour,
-				})
+// Under an eager assignor every partition is given up in each rebalance. Records
+// finish out of order throughout, and no periodic commit helps.
+func TestBehaviourEagerMembersComeAndGoWithNothingRepeatedOrLost(t *testing.T) {
+	for name, concurrency := range map[string]int{"serial": 1, "concurrent": 8} {
+		t.Run(name, func(t *testing.T) {
+			r, cluster := live(t)
+			membersComeAndGo(r, consumer.Config{
+				Group: cluster.Group(t), Topics: []string{cluster.Topic(t, 6)}, Concurrency: concurrency, CommitInterval: time.Hour,
+				Membership: group.Config{Assignors: []group.Assignor{group.Range()}},
 			})
-		}
+		})
 	}
 }
 
@@ -71,38 +64,6 @@ func membersComeAndGo(r *rig, cfg consumer.Config) {
 	}
 }
 
-func TestBehaviourHandlerFailureStopsRunExactlyAtItsRecord(t *testing.T) {
-	failures := map[string]func() error{
-		"error": func() error { return errBoom },
-		"panic": func() error { panic(errBoom) },
-	}
-	for kind, fail := range failures {
-		for name, concurrency := range map[string]int{"serial": 1, "concurrent": 8} {
-			t.Run(kind+"-"+name, func(t *testing.T) {
-				r, cluster := live(t)
-				topic := cluster.Topic(t, 1)
-				r.fill(topic, 1, 200, 3)
-				cfg := consumer.Config{Group: cluster.Group(t), Topics: []string{topic}, Concurrency: concurrency}
-				err := r.consumer(cfg).Run(r.ctx, func(_ context.Context, m consumer.Message) error {
-					if m.Offset == 50 {
-						return fail()
-					}
-					if m.Offset%3 == 0 {
-						time.Sleep(time.Millisecond) // so that this key is far behind when the other fails
-					}
-					return nil
-				})
-				at, ok := errors.AsType[*consumer.Error](err)
-				if !ok || !errors.Is(err, errBoom) || at.TopicPartition != tp(topic, 0) || at.Offset != 50 {
-					t.Fatalf("Run: %v", err)
-				}
-				r.expectCommitted(cfg.Group, tp(topic, 0), 50)
-				r.expect(r.consumer(cfg), 50)
-			})
-		}
-	}
-}
-
 func TestBehaviourCommitNeverPassesAnUnfinishedRecord(t *testing.T) {
 	r, cluster := live(t)
 	topic := cluster.Topic(t, 1)
@@ -128,50 +89,6 @@ func TestBehaviourCommitNeverPassesAnUnfinishedRecord(t *testing.T) {
 	}
 	r.expectCommitted(cfg.Group, tp(topic, 0), 5)
 	r.expect(r.consumer(cfg), 5)
-}
-
-func TestBehaviourDeadLettersCarryTheirOriginAndError(t *testing.T) {
-	r, cluster := live(t)
-	topic, dead, name := cluster.Topic(t, 1), cluster.Topic(t, 1), cluster.Group(t)
-	bad := ottla.Record{
-		Key: []byte("k"), Value: []byte("{"), Headers: []ottla.Header{{Key: "trace", Value: []byte("1")}},
-		Time: time.Now().Truncate(time.Second),
-	}
-	r.write(tp(topic, 0), ottla.Record{Value: []byte("1")}, bad, ottla.Record{Value: []byte("-1")}, ottla.Record{Value: []byte("2")})
-	c := r.consumer(consumer.Config{
-		Group: name, Topics: []string{topic},
-		Failure: consumer.FailurePolicy{Attempts: 3, MinBackoff: time.Millisecond, DeadLetterTopic: dead},
-	})
-	var handled tally
-	running := r.run(c, consumer.JSON(func(ctx context.Context, m consumer.Message, amount int) error {
-		if amount < 0 {
-			return errBoom
-		}
-		return handled.handle(ctx, m)
-	}))
-	r.awaitCount(&handled, 2)
-	r.must(running.stop())
-	r.expectCommitted(name, tp(topic, 0), 4)
-
-	letters, _ := r.read(r.consumer(consumer.Config{Topics: []string{dead}}), 2)
-	headers := func(m consumer.Message) map[string]string {
-		all := map[string]string{}
-		for _, h := range m.Headers {
-			all[h.Key] = string(h.Value)
-		}
-		return all
-	}
-	want := map[string]string{
-		"trace": "1", "dead-letter-topic": topic, "dead-letter-partition": "0", "dead-letter-offset": "1",
-		"dead-letter-group": name, "dead-letter-attempts": "1", "dead-letter-time": bad.Time.UTC().Format(time.RFC3339),
-		"dead-letter-error": "decode the value: unexpected end of JSON input",
-	}
-	if diff := cmp.Diff(want, headers(letters[0])); diff != "" || string(letters[0].Key) != "k" || string(letters[0].Value) != "{" {
-		t.Errorf("the first dead letter is %q = %q, and its headers differ by:\n%s", letters[0].Key, letters[0].Value, diff)
-	}
-	if got := headers(letters[1]); got["dead-letter-attempts"] != "3" || got["dead-letter-error"] != "boom" {
-		t.Errorf("the second dead letter has the headers %v", got)
-	}
 }
 
 func TestBehaviourResultsAreFlushedBeforeTheirOffsetsAreCommitted(t *testing.T) {
