@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/cluster"
+	"github.com/ottla/ottla/broker/internal/config"
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/broker/internal/metrics"
@@ -29,6 +30,8 @@ type Services struct {
 	InOneProcess bool
 	// FinishDeletions removes the files of deleted topics.
 	FinishDeletions func()
+	// CheckStores refuses settings under which some listeners could not read their key stores or trust stores.
+	CheckStores func(proposed *config.Settings, listeners []string) error
 
 	authorizer *authorizer // It is nil if ACLs are not enforced.
 	rows       []row       // They are complete before the first request.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/config"
 	"github.com/ottla/ottla/broker/internal/config/setting"
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -25,7 +27,7 @@ type (
 )
 
 // maxConfigValue keeps a stored value short enough to be described again.
-const maxConfigValue = 4096
+const maxConfigValue = math.MaxInt16
 
 type resource struct {
 	kind kmsg.ConfigResourceType
@@ -36,7 +38,7 @@ type resource struct {
 func (r resource) brokerScope(nodeID int32) (string, error) {
 	switch {
 	case r.kind != kmsg.ConfigResourceTypeBroker:
-		return "", fmt.Errorf("only topics and brokers have settings here, not %s: %w", r.kind, protocol.ErrInvalidRequest)
+		return "", fmt.Errorf("only topics, groups and brokers have settings here, not %s: %w", r.kind, protocol.ErrInvalidRequest)
 	case r.name == "":
 		return controller.AllNodes, nil
 	case r.name != controller.ScopeOf(nodeID):
@@ -44,6 +46,8 @@ func (r resource) brokerScope(nodeID int32) (string, error) {
 	}
 	return r.name, nil
 }
+
+var errNoGroupName = fmt.Errorf("name a group; the defaults for all groups are the broker's settings: %w", protocol.ErrInvalidRequest)
 
 type configDescriber struct {
 	nodeID   int32
@@ -63,6 +67,12 @@ func (d *configDescriber) describe(r resource) ([]describedConfig, error) {
 			return nil, cmp.Or(wire.CheckTopicName(r.name), errNoTopic(r.name))
 		}
 		return d.ofTopic(topic), nil
+	}
+	if r.kind == kmsg.ConfigResourceTypeGroupConfig {
+		if r.name == "" {
+			return nil, errNoGroupName
+		}
+		return d.ofGroup(r.name), nil
 	}
 	scope, err := r.brokerScope(d.nodeID)
 	if err != nil {
@@ -103,18 +113,50 @@ func (d *configDescriber) origins(byDefault string, names ...string) (origins []
 	return append(origins, synonym(names[0], byDefault, kmsg.ConfigSourceDefaultConfig))
 }
 
+// ofOwnSetting describes a setting of a topic or a group, which may be among its own or come from the broker's.
+// It returns false for one that is not to be shown.
+func (d *configDescriber) ofOwnSetting(s setting.Setting, own map[string]string, source kmsg.ConfigSource) (describedConfig, bool) {
+	origins := []configSynonym{synonym(s.Name, s.Default, kmsg.ConfigSourceDefaultConfig)}
+	if s.BrokerNames != nil {
+		origins = d.origins(s.Default, s.BrokerNames...)
+	}
+	value, isOwn := own[s.Name]
+	if isOwn {
+		origins = slices.Insert(origins, 0, synonym(s.Name, value, source))
+	}
+	described := describeConfig(s.Name, *origins[0].Value, s.Type, origins)
+	if s.BrokerNames == nil {
+		described.ConfigSynonyms = origins[:len(origins)-1] // Kafka lists only a broker setting's default.
+	}
+	described.Documentation = &s.Doc
+	return described, isOwn || !s.Internal
+}
+
 func (d *configDescriber) ofTopic(topic *controller.Topic) (configs []describedConfig) {
 	effective, builtIn := d.topics.Config(topic), config.BuiltInTopicDefaults(topic)
 	defaults := builtIn.Table()
 	for i, s := range effective.Table() {
-		origins := d.origins(defaults[i].Value(), s.BrokerNames...)
-		if value, ok := topic.Configs[s.Name]; ok {
-			origins = slices.Insert(origins, 0, synonym(s.Name, value, kmsg.ConfigSourceDynamicTopicConfig))
+		s.Default = defaults[i].Value()
+		if described, shown := d.ofOwnSetting(s, topic.Configs, kmsg.ConfigSourceDynamicTopicConfig); shown {
+			described.Value = new(s.Value()) // The broker's setting may have been given in another unit.
+			configs = append(configs, described)
 		}
-		described := describeConfig(s.Name, s.Value(), s.Type, origins)
-		described.Documentation = &s.Doc
-		configs = append(configs, described)
 	}
+	return sortedByName(configs)
+}
+
+func (d *configDescriber) ofGroup(name string) (configs []describedConfig) {
+	own := d.view.GroupSettings(name)
+	for _, s := range new(coordinator.GroupSettings).Table() {
+		if described, shown := d.ofOwnSetting(s, own, kmsg.ConfigSourceGroupConfig); shown {
+			configs = append(configs, described)
+		}
+	}
+	return sortedByName(configs)
+}
+
+func sortedByName(configs []describedConfig) []describedConfig {
+	slices.SortFunc(configs, func(a, b describedConfig) int { return cmp.Compare(a.Name, b.Name) })
 	return configs
 }
 
@@ -123,13 +165,13 @@ func (d *configDescriber) ofNode() []describedConfig {
 	byName := map[string]describedConfig{}
 	for name, value := range current.Given { // The table lacks those with a listener's prefix.
 		described := describeConfig(name, value, kmsg.ConfigTypeString, d.origins("", name))
-		described.ReadOnly = true
+		described.ReadOnly = current.StoresIn(map[string]string{name: value}) == nil
 		byName[name] = described
 	}
 	for _, s := range current.Table() {
 		byName[s.Name] = d.ofBrokerSetting(s)
 	}
-	configs := slices.SortedFunc(maps.Values(byName), func(a, b describedConfig) int { return cmp.Compare(a.Name, b.Name) })
+	configs := sortedByName(slices.Collect(maps.Values(byName)))
 	for i := range configs {
 		conceal(&configs[i])
 	}

@@ -3,7 +3,10 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
+	"math"
 	"slices"
 	"strings"
 
@@ -13,6 +16,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/config"
 	"github.com/ottla/ottla/broker/internal/config/setting"
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/internal/properties"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
@@ -29,15 +33,17 @@ type alteration struct {
 }
 
 type configEditor struct {
-	nodeID   int32
-	member   cluster.Membership
-	view     *controller.View
-	topics   *cluster.Topics
-	settings *config.Live
+	nodeID      int32
+	member      cluster.Membership
+	view        *controller.View
+	topics      *cluster.Topics
+	settings    *config.Live
+	checkStores func(*config.Settings, []string) error
+	logger      *slog.Logger
 }
 
 func newConfigEditor(s *Services) *configEditor {
-	return &configEditor{nodeID: s.NodeID, member: s.Member, view: s.View, topics: s.Topics, settings: s.Settings}
+	return &configEditor{nodeID: s.NodeID, member: s.Member, view: s.View, topics: s.Topics, settings: s.Settings, checkStores: s.CheckStores, logger: s.Logger}
 }
 
 func (e *configEditor) alterAll(ctx context.Context, asked []alteration) []error {
@@ -50,6 +56,8 @@ func (e *configEditor) alterAll(ctx context.Context, asked []alteration) []error
 				return errRepeated
 			case a.kind == kmsg.ConfigResourceTypeTopic:
 				return e.alterTopic(ctx, a)
+			case a.kind == kmsg.ConfigResourceTypeGroupConfig:
+				return e.alterGroup(ctx, a)
 			}
 			return e.alterNode(ctx, a)
 		})
@@ -85,24 +93,59 @@ func (e *configEditor) alterTopic(ctx context.Context, a alteration) error {
 	}, a.dryRun))
 }
 
+func (e *configEditor) alterGroup(ctx context.Context, a alteration) error {
+	if a.name == "" {
+		return errNoGroupName
+	} else if len(a.name) > math.MaxInt16 {
+		return protocol.ErrInvalidGroupID
+	}
+	return e.member.Applied(e.member.Editor().AlterGroupSettings(ctx, a.name, func(own map[string]string) error {
+		if err := a.applyTo(own, new(coordinator.GroupSettings).Table()); err != nil {
+			return err
+		}
+		return e.settings.Current().Groups.CheckGroup(own)
+	}, a.dryRun))
+}
+
 func (e *configEditor) alterNode(ctx context.Context, a alteration) error {
 	scope, err := a.brokerScope(e.nodeID)
 	if err != nil {
 		return err
 	}
-	table := e.settings.Current().Table()
+	current := e.settings.Current()
+	var changes []configChange
 	for _, change := range a.changes {
-		// kafka-reassign-partitions deletes throttles that it never set.
-		if s, _ := table.Find(change.Name); change.Op != kmsg.IncrementalAlterConfigOpDelete && !s.Dynamic {
-			return fmt.Errorf("%.200q is not a setting that can change while the broker runs: %w", change.Name, protocol.ErrInvalidRequest)
+		var err error
+		if change.Op != kmsg.IncrementalAlterConfigOpDelete && change.Value != nil { // Tools delete settings that they never set.
+			err = current.CheckChange(change.Name, *change.Value, scope == controller.AllNodes)
+		}
+		switch {
+		case err == nil:
+			changes = append(changes, change)
+		case !errors.Is(err, config.ErrUnchanged) || change.Op != kmsg.IncrementalAlterConfigOpSet:
+			return fmt.Errorf("%w: %w", err, protocol.ErrInvalidRequest)
 		}
 	}
-	return e.member.Applied(e.member.Editor().AlterNodeSettings(ctx, scope, func(dynamic map[string]string) error {
+	a.changes = changes
+	table := current.Table()
+	err = e.member.Applied(e.member.Editor().AlterNodeSettings(ctx, scope, func(dynamic map[string]string) error {
 		if err := a.applyTo(dynamic, table); err != nil {
 			return err
 		}
 		return e.checkDynamic(scope, dynamic)
 	}, a.dryRun))
+	if err == nil && !a.dryRun {
+		e.warnOfUnused(changes, table)
+	}
+	return err
+}
+
+func (e *configEditor) warnOfUnused(changes []configChange, table setting.Table) {
+	for _, change := range changes {
+		if s, _ := table.Find(change.Name); s.NoEffect && change.Op != kmsg.IncrementalAlterConfigOpDelete {
+			e.logger.Warn("stored a setting of Kafka's that has no effect on this broker", "setting", s.Name)
+		}
+	}
 }
 
 // checkDynamic refuses dynamic settings that the node, or any topic's own settings, could not live with.
@@ -111,10 +154,13 @@ func (e *configEditor) checkDynamic(scope string, dynamic map[string]string) err
 	if scope == controller.AllNodes {
 		layers = []map[string]string{dynamic, e.view.NodeSettings(controller.ScopeOf(e.nodeID))}
 	}
-	_, alone := e.settings.Static.With(dynamic)
-	proposed, err := e.settings.Static.With(layers...)
+	_, alone := e.settings.With(dynamic)
+	proposed, err := e.settings.With(layers...)
 	if err := cmp.Or(alone, err); err != nil {
 		return fmt.Errorf("%w: %w", protocol.ErrInvalidRequest, err) // The first code counts.
+	}
+	if err := e.checkStores(proposed, proposed.StoresIn(dynamic)); err != nil {
+		return fmt.Errorf("%w: %w", protocol.ErrInvalidRequest, err)
 	}
 	for _, topic := range e.view.Topics() {
 		if _, err := proposed.Log.WithTopicSettings(topic.Configs); err != nil {
@@ -143,7 +189,7 @@ func applyChange(configs map[string]string, change configChange, defaults settin
 	}
 	present, ok := configs[change.Name]
 	if !ok {
-		present = known.Value()
+		present = cmp.Or(known.Value(), known.Default)
 	}
 	named := properties.List(*change.Value)
 	items := slices.DeleteFunc(properties.List(present), func(item string) bool { return slices.Contains(named, item) })

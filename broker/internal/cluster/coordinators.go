@@ -147,3 +147,7 @@ func (t groupTopics) All() iter.Seq[coordinator.Topic] {
 		}
 	}
 }
+
+func (t groupTopics) GroupSettings(group string) map[string]string {
+	return t.view.GroupSettings(group)
+}

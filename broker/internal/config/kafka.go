@@ -21,15 +21,11 @@ var kafkaSettings string
 // unimplemented warns of one of Kafka's settings and drops it, unless that would do harm.
 // known are the broker's own names that could stand after prefix.
 func (s *Settings) unimplemented(prefix, name string, known []string) error {
-	theirs := strings.Fields(kafkaSettings)
+	theirs := append(strings.Fields(kafkaSettings), unusedTable().Names()...)
 	// Under a prefix, Kafka also takes some of the names that apply only to the whole node here.
 	if slices.Contains(theirs, name) || prefix != "" && name == "max.connections" {
-		if harm := s.harmOfIgnoring(name, strings.TrimSpace(s.Given[prefix+name])); harm != "" {
-			return fmt.Errorf("this broker does not implement %s, and will not ignore it: %s", prefix+name, harm)
-		}
-		s.warn("ignoring %s, a setting of Kafka's that this broker does not implement", prefix+name)
 		s.ignored = append(s.ignored, prefix+name)
-		return nil
+		return s.ignore(prefix, name)
 	}
 	if ofTopics, ok := new(log.Config).Table().Find(name); ok && prefix == "" && len(ofTopics.BrokerNames) > 0 {
 		return fmt.Errorf("%s is a topic's setting: as the default for all topics it is called %s", name, ofTopics.BrokerNames[0])
@@ -41,6 +37,15 @@ func (s *Settings) unimplemented(prefix, name string, known []string) error {
 		return errors.New("the settings have a name that looks like part of a value, and is not shown in case it is secret; end each continued line with a backslash")
 	}
 	return fmt.Errorf("this broker has no setting %.200q: correct or remove it (docs/broker.md lists the settings)", prefix+name)
+}
+
+// ignore warns of one of Kafka's settings that has no effect here, or refuses it if that would do harm.
+func (s *Settings) ignore(prefix, name string) error {
+	if harm := s.harmOfIgnoring(name, strings.TrimSpace(s.Given[prefix+name])); harm != "" {
+		return fmt.Errorf("this broker does not implement %s, and will not ignore it: %s", prefix+name, harm)
+	}
+	s.warn("ignoring %s, a setting of Kafka's that this broker does not implement", prefix+name)
+	return nil
 }
 
 // harmOfIgnoring returns "" unless the cluster would be less secure or less durable than its settings say.

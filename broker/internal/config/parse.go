@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/ottla/ottla/broker/internal/config/setting"
 	"github.com/ottla/ottla/broker/internal/controller"
@@ -51,8 +50,10 @@ func parse(given map[string]string) (*Settings, error) {
 	badValues := table.Parse(given)
 	problems := []error{badValues}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if !table.Has(name) {
+		if listed, ok := table.Find(name); !ok {
 			problems = append(problems, s.takeUnlisted(name, table))
+		} else if listed.NoEffect {
+			problems = append(problems, s.ignore("", name))
 		}
 	}
 	if badValues == nil {
@@ -98,32 +99,6 @@ func (s *Settings) With(layers ...map[string]string) (*Settings, error) {
 		maps.Copy(given, layer)
 	}
 	return parse(given)
-}
-
-// Live is the settings of a running node. It is safe for concurrent use.
-type Live struct {
-	// Static are the settings that the node started with.
-	Static  *Settings
-	current atomic.Pointer[Settings]
-}
-
-// NewLive returns settings that have no dynamic ones yet.
-func NewLive(static *Settings) *Live {
-	l := &Live{Static: static}
-	l.current.Store(static)
-	return l
-}
-
-// Current returns the static settings under the dynamic ones.
-func (l *Live) Current() *Settings { return l.current.Load() }
-
-// Update replaces the dynamic settings with some layers, of which the last wins.
-func (l *Live) Update(layers ...map[string]string) error {
-	current, err := l.Static.With(layers...)
-	if err == nil {
-		l.current.Store(current)
-	}
-	return err
 }
 
 // WithoutSecrets returns a copy of some settings that is safe to print.

@@ -106,25 +106,25 @@ func (s *Settings) Table() setting.Table {
 		setting.Int("queued.max.request.bytes", "536870912", &s.QueuedRequestBytes, -1, maxLong),
 		setting.Int("max.incremental.fetch.session.cache.slots", "1000", &s.FetchSessionSlots, 0, 1<<30),
 		setting.Int("fetch.max.bytes", "57671680", &s.MaxFetchBytes, 1024, 1<<30),
-		setting.Int("max.connections", "10000", &s.MaxConnections, 1, maxInt),
-		setting.Int("max.connections.per.ip", "2147483647", &s.MaxPerAddress, 0, maxInt),
-		setting.Func("max.connections.per.ip.overrides", "", kmsg.ConfigTypeString, s.parseAddressLimits, nil),
+		setting.Int("max.connections", "10000", &s.MaxConnections, 1, maxInt).AsDynamic(),
+		setting.Int("max.connections.per.ip", "2147483647", &s.MaxPerAddress, 0, maxInt).AsDynamic(),
+		setting.Func("max.connections.per.ip.overrides", "", kmsg.ConfigTypeString, s.parseAddressLimits, nil).AsDynamic(),
 		setting.Millis("connections.max.idle.ms", "600000", &s.MaxIdle, -1, maxLong),
 		setting.Int("background.threads", "10", &s.BackgroundThreads, 1, maxInt).AsDynamic(),
 		setting.Millis("log.initial.task.delay.ms", "30000", &s.FirstTaskDelay, 0, maxLong),
 		setting.Millis("log.retention.check.interval.ms", "300000", &s.RetentionInterval, 1, maxLong),
 		setting.Millis("log.flush.offset.checkpoint.interval.ms", "60000", &s.CheckpointInterval, 1, maxLong),
 		setting.Bool("log.cleaner.enable", "true", &s.CleanerEnabled),
-		setting.Millis("log.cleaner.backoff.ms", "15000", &s.CleanerInterval, 1, maxLong),
-		setting.Int("log.cleaner.dedupe.buffer.size", "134217728", &s.CleanerBufferBytes, 1024, maxLong),
-		setting.Millis("producer.id.expiration.ms", "86400000", &s.ProducerExpiry, 1, maxLong),
+		setting.Millis("log.cleaner.backoff.ms", "15000", &s.CleanerInterval, 0, maxLong).AsDynamic(),
+		setting.Int("log.cleaner.dedupe.buffer.size", "134217728", &s.CleanerBufferBytes, 1024, maxLong).AsDynamic(),
+		setting.Millis("producer.id.expiration.ms", "86400000", &s.ProducerExpiry, 1, maxLong).AsDynamic(),
 		setting.Millis("metrics.sample.window.ms", "30000", &s.MetricSpan, 1, maxLong),
 		setting.Int("quota.window.num", "11", &s.QuotaWindow.Samples, 1, 1000),
 		setting.Int("quota.window.size.seconds", "1", &s.QuotaWindow.SampleSeconds, 1, 86400),
 		setting.Int("metrics.num.samples", "2", &s.MetricSamples, 1, 1000),
 	}
 	return slices.Concat(own, s.network.table(), s.Access.table(), listenerTable(), zooKeeperTable(&s.ZooKeeper),
-		replicationTable(&s.Replication), s.Log.BrokerTable(), s.Groups.Table(), s.Transactions.Table())
+		replicationTable(&s.Replication), s.Log.BrokerTable(), s.Groups.Table(), s.Transactions.Table(), unusedTable())
 }
 
 func (s *Settings) parseAddressLimits(text string) error {

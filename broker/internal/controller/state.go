@@ -25,6 +25,7 @@
 //	partitions/NAME/ID/N       replicas, leader, leader epoch and ISR
 //	acls/DIGEST                one ACL
 //	users/DIGEST               a SCRAM user's salted credentials
+//	groups/DIGEST              a group's own settings
 //	deleted/TOPIC-ID           a deleted topic, and the nodes that may have its files
 //
 // Versions start again when a key is made anew. The topic's id in a partition's

@@ -33,14 +33,15 @@ type nodeState struct {
 	settings   map[string]map[string]string // The key is a scope.
 	deleted    map[string]tombstone         // The key is the store's.
 	access     *Access
+	groups     map[string]versioned[groupRecord] // It is copied only when it changes.
 }
 
 func emptyNodeState() nodeState {
-	return nodeState{NoNode, liveNodes{}, map[int32]member{}, map[string]map[string]string{}, map[string]tombstone{}, &Access{}}
+	return nodeState{NoNode, liveNodes{}, map[int32]member{}, map[string]map[string]string{}, map[string]tombstone{}, &Access{}, nil}
 }
 
 func (s nodeState) clone() nodeState {
-	return nodeState{s.controller, maps.Clone(s.brokers), maps.Clone(s.members), maps.Clone(s.settings), maps.Clone(s.deleted), s.access}
+	return nodeState{s.controller, maps.Clone(s.brokers), maps.Clone(s.members), maps.Clone(s.settings), maps.Clone(s.deleted), s.access, s.groups}
 }
 
 // Delta is a change to a View. A topic that was made again under its old name
@@ -69,7 +70,7 @@ func NewView() *View {
 }
 
 func viewedDirs() []string {
-	return []string{aclsDir, brokersDir, clusterDir, deletedDir, membersDir, partitionsDir, quotasDir, settingsDir, topicsDir, usersDir}
+	return []string{aclsDir, brokersDir, clusterDir, deletedDir, groupsDir, membersDir, partitionsDir, quotasDir, settingsDir, topicsDir, usersDir}
 }
 
 // Follow makes the view follow a session, in place of any earlier one. The next
@@ -110,6 +111,11 @@ func (v *View) change(entries []store.Entry, whole bool) (Delta, error) {
 	if err := d.applyAccess(entries); err != nil {
 		return Delta{}, err
 	}
+	groups, _, err := withEntries(d.nodes.groups, groupsDir, entries)
+	if err != nil {
+		return Delta{}, err
+	}
+	d.nodes.groups = groups
 	// In reverse order of keys, a topic comes before its partitions.
 	for _, e := range slices.Backward(entries) {
 		if err := d.apply(e); err != nil {

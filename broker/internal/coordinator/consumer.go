@@ -167,7 +167,7 @@ func (g *consumerGroup) identify(memberID string, instanceID *string) (*consumer
 }
 
 func (m consumerMachine) renewConsumerSession(g *consumerGroup, member *consumerMember) {
-	m.after(&member.sessionTimer, m.settings.sessionTimeout, func() { m.evictConsumer(g, member, "its session timed out") })
+	m.after(&member.sessionTimer, m.settingsOf(g).sessionTimeout, func() { m.evictConsumer(g, member, "its session timed out") })
 }
 
 // watchRevocation gives a member its rebalance timeout in which to let go of what it has just been told to.
@@ -195,4 +195,8 @@ func (m consumerMachine) forgetConsumer(g *consumerGroup, member *consumerMember
 	for _, kind := range []recordKind{ownershipRecord, targetRecord, profileRecord} {
 		m.write(g.key(kind, member.id), nil)
 	}
+}
+
+func (m consumerMachine) settingsOf(g *consumerGroup) GroupSettings {
+	return m.settings.forGroup(m.topics.GroupSettings(g.id))
 }

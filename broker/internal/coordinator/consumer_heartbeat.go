@@ -108,7 +108,7 @@ func (m consumerMachine) serveHeartbeat(client Client, req *kmsg.ConsumerGroupHe
 	m.renewConsumerSession(g, member)
 
 	resp.MemberID, resp.MemberEpoch = new(member.id), member.epoch
-	resp.HeartbeatIntervalMillis = int32(m.settings.heartbeat.Milliseconds())
+	resp.HeartbeatIntervalMillis = int32(m.settingsOf(g).heartbeat.Milliseconds())
 	// A client sends every field when it joins and after any failure, when it may have missed an assignment.
 	complete := req.RebalanceTimeoutMillis != -1 && owned != nil && (req.SubscribedTopicNames != nil || req.SubscribedTopicRegex != nil)
 	if complete || !before.equal(member.assigned) {

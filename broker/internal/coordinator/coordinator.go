@@ -38,6 +38,8 @@ type Topics interface {
 	ByName(name string) (Topic, bool)
 	ByID(id [16]byte) (Topic, bool)
 	All() iter.Seq[Topic]
+	// GroupSettings returns a group's own settings, which are stored beside the topics.
+	GroupSettings(group string) map[string]string
 }
 
 // Coordinator serves the groups whose partitions of the offsets topic one node leads.

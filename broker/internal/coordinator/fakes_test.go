@@ -168,3 +168,5 @@ func compact(records []record, n int) (kept []record) {
 	}
 	return append(kept, records[n:]...)
 }
+
+func (*FakeTopics) GroupSettings(string) map[string]string { return nil }

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -15,20 +16,21 @@ import (
 
 // Settings configure groups and the offsets topic. Start from [DefaultSettings].
 type Settings struct {
-	// Classic groups.
+	// These are for classic groups.
 	minSession, maxSession time.Duration
 	initialRebalanceDelay  time.Duration
 	classicMaxSize         int
 
-	// KIP-848 groups. The bounds only check the value between them.
-	sessionTimeout, sessionFloor, sessionCeiling time.Duration
-	heartbeat, heartbeatFloor, heartbeatCeiling  time.Duration
-	consumerMaxSize                              int
-	assignors                                    []string // The first is the default.
+	// These are for KIP-848 groups.
+	consumer                         GroupSettings // These apply to a group that has none of its own.
+	sessionFloor, sessionCeiling     time.Duration
+	heartbeatFloor, heartbeatCeiling time.Duration
+	consumerMaxSize                  int
+	assignors                        []string // The first is the default.
 
 	maxGroups int // This many fit in one partition.
 
-	// Offsets.
+	// These are for offsets.
 	maxMetadataBytes          int
 	retention, retentionCheck time.Duration
 	commitTimeout             time.Duration
@@ -51,10 +53,10 @@ func (s *Settings) Table() setting.Table {
 		setting.Millis("group.max.session.timeout.ms", "1800000", &s.maxSession, 1, most),
 		setting.Millis("group.initial.rebalance.delay.ms", "0", &s.initialRebalanceDelay, 0, most),
 		setting.Int("group.max.size", mostText, &s.classicMaxSize, 1, most),
-		setting.Millis("group.consumer.session.timeout.ms", "45000", &s.sessionTimeout, 1, most),
+		setting.Millis("group.consumer.session.timeout.ms", "45000", &s.consumer.sessionTimeout, 1, most),
 		setting.Millis("group.consumer.min.session.timeout.ms", "0", &s.sessionFloor, 0, most),
 		setting.Millis("group.consumer.max.session.timeout.ms", mostText, &s.sessionCeiling, 1, most),
-		setting.Millis("group.consumer.heartbeat.interval.ms", "5000", &s.heartbeat, 1, most),
+		setting.Millis("group.consumer.heartbeat.interval.ms", "5000", &s.consumer.heartbeat, 1, most),
 		setting.Millis("group.consumer.min.heartbeat.interval.ms", "0", &s.heartbeatFloor, 0, most),
 		setting.Millis("group.consumer.max.heartbeat.interval.ms", mostText, &s.heartbeatCeiling, 1, most),
 		setting.Int("group.consumer.max.size", mostText, &s.consumerMaxSize, 1, most),
@@ -85,24 +87,28 @@ func (s *Settings) setAssignors(text string) error {
 
 // Validate checks the settings against each other.
 func (s *Settings) Validate() error {
-	const session, heartbeat = "group.consumer.session.timeout.ms", "group.consumer.heartbeat.interval.ms"
-	for _, pair := range []struct {
-		lowName, highName string
-		low, high         time.Duration
-	}{
-		{"group.min.session.timeout.ms", "group.max.session.timeout.ms", s.minSession, s.maxSession},
-		{"group.consumer.min.session.timeout.ms", session, s.sessionFloor, s.sessionTimeout},
-		{session, "group.consumer.max.session.timeout.ms", s.sessionTimeout, s.sessionCeiling},
-		{"group.consumer.min.heartbeat.interval.ms", heartbeat, s.heartbeatFloor, s.heartbeat},
-		{heartbeat, "group.consumer.max.heartbeat.interval.ms", s.heartbeat, s.heartbeatCeiling},
-	} {
-		if pair.low > pair.high {
-			return fmt.Errorf("%s (%d) must not be above %s (%d)",
-				pair.lowName, pair.low.Milliseconds(), pair.highName, pair.high.Milliseconds())
-		}
+	return cmp.Or(
+		checkOrder("group.min.session.timeout.ms", s.minSession, "group.max.session.timeout.ms", s.maxSession),
+		s.checkBounds(s.consumer, "group."))
+}
+
+// checkBounds takes what goes before the names of g's settings in a message.
+func (s *Settings) checkBounds(g GroupSettings, prefix string) error {
+	timeout, heartbeat := prefix+"consumer.session.timeout.ms", prefix+"consumer.heartbeat.interval.ms"
+	err := cmp.Or(
+		checkOrder("group.consumer.min.session.timeout.ms", s.sessionFloor, timeout, g.sessionTimeout),
+		checkOrder(timeout, g.sessionTimeout, "group.consumer.max.session.timeout.ms", s.sessionCeiling),
+		checkOrder("group.consumer.min.heartbeat.interval.ms", s.heartbeatFloor, heartbeat, g.heartbeat),
+		checkOrder(heartbeat, g.heartbeat, "group.consumer.max.heartbeat.interval.ms", s.heartbeatCeiling))
+	if err == nil && g.heartbeat >= g.sessionTimeout {
+		return fmt.Errorf("%s (%d) must be below %s (%d)", heartbeat, g.heartbeat.Milliseconds(), timeout, g.sessionTimeout.Milliseconds())
 	}
-	if s.heartbeat >= s.sessionTimeout {
-		return fmt.Errorf("%s (%d) must be below %s (%d)", heartbeat, s.heartbeat.Milliseconds(), session, s.sessionTimeout.Milliseconds())
+	return err
+}
+
+func checkOrder(lowName string, low time.Duration, highName string, high time.Duration) error {
+	if low > high {
+		return fmt.Errorf("%s (%d) must not be above %s (%d)", lowName, low.Milliseconds(), highName, high.Milliseconds())
 	}
 	return nil
 }

@@ -87,6 +87,6 @@ func (c *compaction) rewrite(cur *cursor, h *wire.BatchHeader, keeps func(*wire.
 	} else if !h.Attributes.Has(wire.LogAppendTime) {
 		h.MaxTime = maxTime
 	}
-	c.batch, cur.err = c.env.encodeBatch(c.batch, h, c.records)
+	c.batch, cur.err = c.env.encodeBatch(c.batch, h, c.records, 0)
 	return c.batch
 }

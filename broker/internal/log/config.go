@@ -1,10 +1,13 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -12,6 +15,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/config/setting"
 	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/properties"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
@@ -40,6 +44,24 @@ type Config struct {
 	SegmentIndexBytes      int
 	SegmentMillis          int64
 	UncleanElection        bool
+
+	// These levels are Kafka's, and apply where the broker itself compresses.
+	GzipLevel, LZ4Level, ZstdLevel int
+	// MaxRecordBytes bounds each record of a compressed batch.
+	MaxRecordBytes int
+
+	internalSegmentBytes int
+	unused               unusedConfig
+}
+
+// unusedConfig holds the settings that have no effect here, so that they can be described.
+type unusedConfig struct {
+	deadLetters, preallocate                  bool
+	remoteCopyDisabled, remoteDeleteOnDisable bool
+	fileDeleteDelay, segmentJitter            int64
+	localRetentionBytes, localRetentionMillis int64
+	remoteCopyLagBytes, remoteCopyLagMillis   int64
+	throttledLeaders, throttledFollowers      string
 }
 
 const (
@@ -57,10 +79,10 @@ var defaultConfig = sync.OnceValue(func() (c Config) {
 // DefaultConfig returns Kafka's defaults.
 func DefaultConfig() Config { return defaultConfig() }
 
-// Table binds a topic's settings to c. It is sorted by name.
+// Table binds a topic's settings to c.
 func (c *Config) Table() setting.Table {
 	const maxInt, maxLong = math.MaxInt32, math.MaxInt64
-	return setting.Table{
+	return append(setting.Table{
 		setting.Func("cleanup.policy", "delete", kmsg.ConfigTypeList, c.parseCleanupPolicy, c.formatCleanupPolicy).
 			From("log.cleanup.policy").WithDoc("Whether old records are deleted, compacted or both."),
 		setting.Func("compression.type", "producer", kmsg.ConfigTypeString, c.parseCompressionType, c.formatCompressionType).
@@ -89,7 +111,7 @@ func (c *Config) Table() setting.Table {
 			From("log.cleaner.min.compaction.lag.ms").WithDoc("The age below which a record is not compacted."),
 		setting.Int("min.insync.replicas", "1", &c.MinInSyncReplicas, 1, maxInt).
 			From("min.insync.replicas").WithDoc("The in-sync replicas that an acks=all write needs."),
-		setting.Int("retention.bytes", "-1", &c.RetentionBytes, -1, maxLong).
+		setting.Int("retention.bytes", "-1", &c.RetentionBytes, math.MinInt64, maxLong).
 			From("log.retention.bytes").WithDoc("The size beyond which a partition's old segments are deleted; -1 for no limit."),
 		setting.Int("retention.ms", "604800000", &c.RetentionMillis, -1, maxLong).
 			From("log.retention.ms", "log.retention.minutes", "log.retention.hours").WithDoc("The age at which segments are deleted; -1 for no limit."),
@@ -101,7 +123,82 @@ func (c *Config) Table() setting.Table {
 			From("log.roll.ms", "log.roll.hours").WithDoc("The span of record times at which a new segment starts."),
 		setting.Bool("unclean.leader.election.enable", "false", &c.UncleanElection).
 			From("unclean.leader.election.enable").WithDoc("Whether a replica that is out of sync may become leader."),
+		setting.Func("compression.gzip.level", "-1", kmsg.ConfigTypeInt, c.parseGzipLevel, func() string { return strconv.Itoa(c.GzipLevel) }).
+			From("compression.gzip.level").WithDoc("The level at which the broker compresses with gzip; -1 for the default."),
+		setting.Int("compression.lz4.level", "9", &c.LZ4Level, 1, 17).
+			From("compression.lz4.level").WithDoc("The level at which the broker compresses with lz4."),
+		setting.Int("compression.zstd.level", "3", &c.ZstdLevel, -131072, 22).
+			From("compression.zstd.level").WithDoc("The level at which the broker compresses with zstd."),
+		setting.Int("max.decompressed.message.bytes", "2147483639", &c.MaxRecordBytes, 1, 2147483639).
+			From("max.decompressed.message.bytes").WithDoc("The size of the largest record in a compressed batch, after decompression."),
+		setting.Int("internal.segment.bytes", "", &c.internalSegmentBytes, wire.BatchHeaderSize, maxInt).
+			AsInternal().WithDoc("It takes the place of segment.bytes, in Kafka's own tests."),
+	}, c.unused.table()...)
+}
+
+func (c *unusedConfig) table() setting.Table {
+	const maxLong = math.MaxInt64
+	table := setting.Table{
+		setting.Bool("errors.deadletterqueue.group.enable", "false", &c.deadLetters),
+		setting.Int("file.delete.delay.ms", "60000", &c.fileDeleteDelay, 0, maxLong).From("log.segment.delete.delay.ms"),
+		throttledReplicas("follower.replication.throttled.replicas", &c.throttledFollowers),
+		throttledReplicas("leader.replication.throttled.replicas", &c.throttledLeaders),
+		setting.Int("local.retention.bytes", "-2", &c.localRetentionBytes, -2, maxLong).From("log.local.retention.bytes"),
+		setting.Int("local.retention.ms", "-2", &c.localRetentionMillis, -2, maxLong).From("log.local.retention.ms"),
+		setting.Bool("preallocate", "false", &c.preallocate).From("log.preallocate"),
+		setting.Int("remote.copy.lag.bytes", "-1", &c.remoteCopyLagBytes, -1, maxLong).From("log.remote.copy.lag.bytes"),
+		setting.Int("remote.copy.lag.ms", "0", &c.remoteCopyLagMillis, -1, maxLong).From("log.remote.copy.lag.ms"),
+		setting.Bool("remote.log.copy.disable", "false", &c.remoteCopyDisabled),
+		setting.Bool("remote.log.delete.on.disable", "false", &c.remoteDeleteOnDisable),
+		setting.Func("remote.storage.enable", "false", kmsg.ConfigTypeBoolean, refuseRemoteStorage, func() string { return "false" }),
+		setting.Int("segment.jitter.ms", "0", &c.segmentJitter, 0, maxLong).From("log.roll.jitter.ms"),
 	}
+	for i, s := range table {
+		table[i] = s.WithNoEffect()
+	}
+	return table
+}
+
+func refuseRemoteStorage(text string) error {
+	if !strings.EqualFold(text, "false") {
+		return errors.New("it must be false, since this broker has no tiered storage to copy segments to")
+	}
+	return nil
+}
+
+var replicaPair = regexp.MustCompile(`^[0-9]+:[0-9]+$`)
+
+func throttledReplicas(name string, field *string) setting.Setting {
+	return setting.Func(name, "", kmsg.ConfigTypeList, func(text string) error {
+		items := properties.List(text)
+		if text != "*" && slices.ContainsFunc(items, func(item string) bool { return !replicaPair.MatchString(item) }) {
+			return errors.New("it must be * or a list of PARTITION:BROKER")
+		}
+		*field = strings.Join(items, ",")
+		return nil
+	}, func() string { return *field })
+}
+
+func (c *Config) parseGzipLevel(text string) error {
+	level, err := strconv.Atoi(text)
+	if err != nil || level != -1 && (level < 1 || level > 9) {
+		return errors.New("it must be a whole number from 1 to 9, or -1 for the default")
+	}
+	c.GzipLevel = level
+	return nil
+}
+
+// level converts Kafka's level for a codec to that of package compress, in which 0 is the default.
+func (c *Config) level(codec compress.Codec) int {
+	switch {
+	case codec == compress.Gzip:
+		return max(c.GzipLevel, 0)
+	case codec == compress.LZ4 && c.LZ4Level != 9: // Kafka takes 9 for its fast compressor, and any other for the slow one.
+		return (c.LZ4Level + 1) / 2
+	case codec == compress.Zstd && c.ZstdLevel != 3 && c.ZstdLevel != 0:
+		return max(c.ZstdLevel, 1)
+	}
+	return 0
 }
 
 // BrokerTable binds to c the broker settings that are the defaults for all topics.
@@ -129,12 +226,13 @@ func (c Config) WithTopicSettings(values map[string]string) (Config, error) {
 	table := c.Table()
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !table.Has(name) {
-			return Config{}, refuse(protocol.ErrInvalidConfig, "unknown topic setting %.100q: use one of %s", name, strings.Join(table.Names(), ", "))
+			return Config{}, refuse(protocol.ErrInvalidConfig, "unknown topic setting %.100q: use one of %s", name, strings.Join(slices.Sorted(slices.Values(table.Names())), ", "))
 		}
 	}
 	if err := table.Apply(values); err != nil {
 		return Config{}, refuse(protocol.ErrInvalidConfig, "%v", err)
 	}
+	c.SegmentBytes = cmp.Or(c.internalSegmentBytes, c.SegmentBytes)
 	return c, c.Validate()
 }
 

@@ -2,11 +2,11 @@ package log
 
 import (
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/vfs"
-	"github.com/ottla/ottla/compress"
 )
 
 // Env is what the logs of one log directory share. Every field is required.
@@ -22,7 +22,7 @@ type Env struct {
 	MaxOpenFiles int
 
 	openFiles   atomic.Int64
-	compressors [compress.Zstd + 1]atomic.Pointer[compress.Compressor]
+	compressors sync.Map // It maps a compressorKey to its *compress.Compressor.
 }
 
 // Discard removes a directory that is no longer needed, now or as soon as the disk allows it.

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -34,7 +35,7 @@ func (e *Env) admit(data []byte, config *Config, now int64) (wire.Batch, wire.Ba
 	}
 	if config.Recompress && config.Codec != h.Attributes.Codec() {
 		h.Attributes = withCodec(h.Attributes, config.Codec)
-		batch, err = e.encodeBatch(nil, &h, records)
+		batch, err = e.encodeBatch(nil, &h, records, config.level(config.Codec))
 		if err == nil {
 			err = checkSize(batch, config)
 		}
@@ -99,7 +100,13 @@ func checkHeader(h *wire.BatchHeader) error {
 func checkRecords(records []byte, h *wire.BatchHeader, config *Config, now int64) (maxTime int64, err error) {
 	maxTime = noTime
 	var record wire.Record
+	compressed := h.Attributes.Codec() != compress.None
 	for i := range h.Count {
+		if compressed && len(records) > config.MaxRecordBytes {
+			if size, _ := binary.Varint(records); size > int64(config.MaxRecordBytes) {
+				return 0, refuse(protocol.ErrInvalidRecord, "record %d of the batch has %d bytes, and the topic's max.decompressed.message.bytes is %d", i, size, config.MaxRecordBytes)
+			}
+		}
 		records, err = record.Decode(records)
 		if err != nil {
 			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has lengths that do not fit its bytes")
@@ -155,13 +162,13 @@ func withCodec(attributes wire.Attributes, codec compress.Codec) wire.Attributes
 	return attributes&^wire.Attributes(attributes.Codec()) | wire.Attributes(codec)
 }
 
-// encodeBatch builds a batch over buffer from a header and encoded records.
-func (e *Env) encodeBatch(buffer []byte, h *wire.BatchHeader, records []byte) (batch wire.Batch, err error) {
+// encodeBatch builds a batch over buffer from a header and encoded records. The level is that of package compress.
+func (e *Env) encodeBatch(buffer []byte, h *wire.BatchHeader, records []byte, level int) (batch wire.Batch, err error) {
 	batch = append(buffer[:0], make([]byte, wire.BatchHeaderSize)...)
 	if codec := h.Attributes.Codec(); codec == compress.None {
 		batch = append(batch, records...)
 	} else {
-		batch, err = e.compress(codec, batch, records)
+		batch, err = e.compress(compressorKey{codec, level}, batch, records)
 		if err != nil {
 			return nil, refusalOf(err)
 		}
@@ -170,14 +177,19 @@ func (e *Env) encodeBatch(buffer []byte, h *wire.BatchHeader, records []byte) (b
 	return batch, nil
 }
 
-func (e *Env) compress(codec compress.Codec, dst, src []byte) (_ []byte, err error) {
-	compressor := e.compressors[codec].Load()
-	if compressor == nil {
-		compressor, err = compress.NewCompressor(codec, 0)
+type compressorKey struct {
+	codec compress.Codec
+	level int
+}
+
+func (e *Env) compress(key compressorKey, dst, src []byte) ([]byte, error) {
+	compressor, ok := e.compressors.Load(key)
+	if !ok {
+		made, err := compress.NewCompressor(key.codec, key.level)
 		if err != nil {
 			return nil, err
 		}
-		e.compressors[codec].Store(compressor)
+		compressor, _ = e.compressors.LoadOrStore(key, made)
 	}
-	return compressor.Compress(dst, src)
+	return compressor.(*compress.Compressor).Compress(dst, src)
 }

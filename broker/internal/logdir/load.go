@@ -216,6 +216,7 @@ func Open(options Options) (*Manager, error) {
 	}
 	options.setDefaults()
 	m := &Manager{options: options, partitions: map[metadata.TopicPartition][]*partition{}, nodeID: -1}
+	m.SetLimits(options.CleanerBufferBytes, options.ProducerExpiry)
 	var err error
 	for _, path := range options.Dirs {
 		err = m.openDirectory(filepath.Clean(path))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/metadata"
@@ -80,14 +81,14 @@ func (m *Manager) Compact(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		m.report(p, "could not compact a log", p.log.Compact(ctx, m.options.CleanerBufferBytes))
+		m.report(p, "could not compact a log", p.log.Compact(ctx, m.limits.Load().cleanerBufferBytes))
 	}
 }
 
 // Checkpoint forgets expired producers, closes idle files, takes the snapshots
 // that are due, and writes the checkpoint files if they have changed.
 func (m *Manager) Checkpoint() {
-	due := slices.DeleteFunc(m.serving(nil), func(p partition) bool { return !p.log.Maintain(m.options.ProducerExpiry) })
+	due := slices.DeleteFunc(m.serving(nil), func(p partition) bool { return !p.log.Maintain(m.limits.Load().producerExpiry) })
 	syncTogether(len(due), func(i int) {
 		m.report(due[i], "could not take a snapshot of a log", due[i].log.Snapshot())
 	})
@@ -140,4 +141,15 @@ func (m *Manager) cut(name metadata.TopicPartition, offset int64, cut func(*log.
 		}
 		return nil // This is the usual case in a failover, which so waits for no more syncs.
 	})
+}
+
+// limits are the options that can change while the broker runs.
+type limits struct {
+	cleanerBufferBytes int64
+	producerExpiry     time.Duration
+}
+
+// SetLimits replaces the options CleanerBufferBytes and ProducerExpiry.
+func (m *Manager) SetLimits(cleanerBufferBytes int64, producerExpiry time.Duration) {
+	m.limits.Store(&limits{cleanerBufferBytes, producerExpiry})
 }

@@ -79,6 +79,7 @@ func (o *Options) setDefaults() {
 type Manager struct {
 	options Options
 	dirs    []*directory
+	limits  atomic.Pointer[limits]
 
 	mu         sync.Mutex                               // mu guards the fields below, those of the directories and the checkpoint files.
 	partitions map[metadata.TopicPartition][]*partition // A name has more than one partition only if several directories have it.

@@ -59,13 +59,17 @@ func (h *Host) newNode(l loaded) (*node, error) {
 	l.onStop(coordinators.Close)
 
 	reconciler := newReconciler(l, env.Topics)
+	settings := &dynamicSettings{
+		lifetime: l.lifetime, id: l.NodeID, settings: l.settings, storage: l.storage, listeners: l.listeners,
+		alone: h.store.isEmbedded() && h.config.Nodes == 1,
+	}
 	roles := &roles{
-		lifetime: l.lifetime, id: l.NodeID, view: l.view, settings: l.settings, storage: l.storage,
+		lifetime: l.lifetime, id: l.NodeID, view: l.view, settings: settings, storage: l.storage,
 		replicas: l.replicas, topics: env.Topics, coordinators: coordinators, sensors: sensors, pending: reconciler.pending,
 	}
 	apis := api.Table(&api.Services{
 		Env: env, ClusterID: l.ClusterID, Coordinators: coordinators, Logs: l.storage.logs, Metrics: sensors,
-		InOneProcess: h.store.isEmbedded(), FinishDeletions: reconciler.finishDeletions,
+		InOneProcess: h.store.isEmbedded(), FinishDeletions: reconciler.finishDeletions, CheckStores: settings.checkStores,
 	})
 	srv := server.New(l.ctx, server.Config{
 		NodeID: l.NodeID, Listeners: l.listeners, APIs: apis, Settings: l.settings, Seams: h.seams,
@@ -93,9 +97,6 @@ func (n *node) startBackgroundWork() error {
 	s, logs := n.settings.Static, n.storage.logs
 	n.scheduler.Every("retention", s.FirstTaskDelay, s.RetentionInterval, func(context.Context) { n.roles.replicas.EnforceRetention() })
 	n.scheduler.Every("checkpoint", s.FirstTaskDelay, s.CheckpointInterval, func(context.Context) { logs.Checkpoint() })
-	if s.CleanerEnabled {
-		n.scheduler.Every("compaction", s.FirstTaskDelay, s.CleanerInterval, func(ctx context.Context) { logs.Compact(ctx) })
-	}
 	if err := n.reconciler.reconcile(); err != nil {
 		n.reconciler.pending.addAll()
 	}

@@ -1,10 +1,7 @@
 package node
 
 import (
-	"fmt"
-
 	"github.com/ottla/ottla/broker/internal/cluster"
-	"github.com/ottla/ottla/broker/internal/config"
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/metrics"
 	"github.com/ottla/ottla/broker/internal/replica"
@@ -16,7 +13,7 @@ type roles struct {
 	lifetime
 	id           int32
 	view         *controller.View
-	settings     *config.Live
+	settings     *dynamicSettings
 	storage      *storage
 	replicas     *replica.Manager
 	topics       *cluster.Topics
@@ -39,10 +36,9 @@ func (r *roles) apply(delta controller.Delta) error {
 		r.sensors.Forget(topic.Name)
 	}
 	if delta.SettingsChanged {
-		if err := r.settings.Update(delta.NodeSettings(controller.AllNodes), delta.NodeSettings(controller.ScopeOf(r.id))); err != nil {
-			return fmt.Errorf("the dynamic settings in the cluster store: %w", err)
+		if err := r.settings.apply(delta); err != nil {
+			return err
 		}
-		r.scheduler.Resize(r.settings.Current().BackgroundThreads)
 	}
 	r.applyTopics(delta.Changed, atStart)
 	r.view.Publish(delta)
@@ -50,6 +46,9 @@ func (r *roles) apply(delta controller.Delta) error {
 	r.coordinators.Apply(delta)
 	if delta.SettingsChanged && !atStart {
 		r.applyTopics(r.view.Topics(), false)
+	}
+	if atStart {
+		r.settings.startCompaction()
 	}
 	r.pending.add(delta)
 	return nil

@@ -32,7 +32,7 @@ type Task struct {
 	scheduler *Scheduler
 	name      string
 	run       func(context.Context)
-	period    time.Duration // Zero means that it runs once.
+	period    time.Duration // Zero means that it runs once. It is guarded by scheduler.mu.
 	timer     *time.Timer   // It is guarded by scheduler.mu.
 }
 
@@ -57,6 +57,16 @@ func (s *Scheduler) Every(name string, first, period time.Duration, run func(con
 		t.timer = time.AfterFunc(first, func() { s.enqueue(t) })
 	}
 	return t
+}
+
+// SetPeriod changes how often a periodic task runs. If it is waiting, its next run is a period from now.
+func (t *Task) SetPeriod(period time.Duration) {
+	t.scheduler.mu.Lock()
+	defer t.scheduler.mu.Unlock()
+	if t.period != period && t.scheduler.has(t) && t.timer.Stop() {
+		t.timer.Reset(period)
+	}
+	t.period = period
 }
 
 // Cancel prevents further runs. It does not wait for one under way.
@@ -114,23 +124,24 @@ func (s *Scheduler) dispatch() {
 
 func (s *Scheduler) execute(t *Task) {
 	defer func() {
-		again := t.period
-		if cause := recover(); cause != nil {
+		cause := recover()
+		if cause != nil {
 			s.logger.Error("a background task panicked and will run again",
 				"task", t.name, "panic", cause, "stack", string(debug.Stack()))
-			if again == 0 {
-				again = retryAfterPanic
-			}
 		}
-		s.finish(t, again)
+		s.finish(t, cause != nil)
 	}()
 	t.run(s.ctx)
 }
 
-func (s *Scheduler) finish(t *Task, again time.Duration) {
+func (s *Scheduler) finish(t *Task, panicked bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running--
+	again := t.period
+	if again == 0 && panicked {
+		again = retryAfterPanic
+	}
 	if again > 0 && s.has(t) {
 		t.timer.Reset(again)
 	} else {

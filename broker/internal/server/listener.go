@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/auth"
@@ -27,8 +28,8 @@ type Listener struct {
 	*config.Listener
 	socket     net.Listener
 	accounts   Accounts
-	tlsConfig  *tls.Config          // It is nil without TLS.
-	mechanisms map[string]mechanism // It is empty without SASL.
+	tlsConfig  atomic.Pointer[tls.Config] // It is nil without TLS.
+	mechanisms map[string]mechanism       // It is empty without SASL.
 }
 
 // mechanism is a SASL mechanism as one listener offers it.
@@ -51,7 +52,9 @@ func Listen(ctx context.Context, settings *config.Listener, accounts Accounts, b
 	if err != nil {
 		return nil, err
 	}
-	return &Listener{Listener: settings, socket: socket, accounts: accounts, tlsConfig: tlsConfig, mechanisms: mechanisms}, nil
+	l := &Listener{Listener: settings, socket: socket, accounts: accounts, mechanisms: mechanisms}
+	l.tlsConfig.Store(tlsConfig)
+	return l, nil
 }
 
 func newMechanisms(ctx context.Context, sasl *config.SASL, accounts Accounts, logger *slog.Logger) (map[string]mechanism, error) {
@@ -105,12 +108,25 @@ func (l *Listener) AdvertisedEndpoint() (config.Endpoint, error) {
 }
 
 // TLSConfig returns the server's side of TLS, or nil for a listener without it. The caller must not modify it.
-func (l *Listener) TLSConfig() *tls.Config { return l.tlsConfig }
+func (l *Listener) TLSConfig() *tls.Config { return l.tlsConfig.Load() }
+
+// ReloadTLS reads the listener's stores again, from where its new settings say. Connections that are open keep the old ones.
+func (l *Listener) ReloadTLS(settings *config.Listener, dryRun bool, logger *slog.Logger) error {
+	reloaded, err := newTLSConfig(settings, l.accounts, logger)
+	if err != nil {
+		return fmt.Errorf("the listener %s: %w", l.Name, err)
+	}
+	if !dryRun {
+		l.tlsConfig.Store(reloaded)
+	}
+	return nil
+}
 
 // Fingerprint returns the digest of the listener's certificate, or nil without TLS.
 func (l *Listener) Fingerprint() []byte {
-	if l.tlsConfig == nil {
+	own := l.TLSConfig()
+	if own == nil {
 		return nil
 	}
-	return auth.Fingerprint(l.tlsConfig.Certificates[0].Certificate[0])
+	return auth.Fingerprint(own.Certificates[0].Certificate[0])
 }

@@ -67,7 +67,7 @@ func newTLSConfig(l *config.Listener, accounts Accounts, logger *slog.Logger) (_
 
 // startTLS puts TLS on the connection, and takes the client's name from its certificate.
 func (c *connection) startTLS() error {
-	l, secured := c.listener, tls.Server(c.socket, c.listener.tlsConfig)
+	l, secured := c.listener, tls.Server(c.socket, c.listener.TLSConfig())
 	_ = c.socket.SetDeadline(c.deadline())
 	if err := secured.Handshake(); err != nil {
 		return c.refuseTLS(err)

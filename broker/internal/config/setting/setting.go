@@ -26,6 +26,10 @@ type Setting struct {
 	BrokerNames []string
 	// Dynamic says that a broker setting can change while the broker runs.
 	Dynamic bool
+	// NoEffect marks one of Kafka's that is only checked, stored and described.
+	NoEffect bool
+	// Internal marks one that Kafka describes only where it is set.
+	Internal bool
 
 	parse  func(string) error
 	format func() string
@@ -54,6 +58,21 @@ func (s Setting) From(brokerNames ...string) Setting {
 // AsDynamic returns the setting marked as Dynamic.
 func (s Setting) AsDynamic() Setting {
 	s.Dynamic = true
+	return s
+}
+
+// WithNoEffect returns the setting marked as NoEffect.
+func (s Setting) WithNoEffect() Setting {
+	s.NoEffect = true
+	if s.Doc == "" {
+		s.Doc = "This setting of Kafka's has no effect on this broker."
+	}
+	return s
+}
+
+// AsInternal returns the setting marked as Internal.
+func (s Setting) AsInternal() Setting {
+	s.Internal = true
 	return s
 }
 
