@@ -86,7 +86,7 @@ func New(c Config) (*Broker, error) {
 		return nil, fmt.Errorf("cannot run %d nodes in one process: ask for 1 to %d", c.Nodes, maxNodes)
 	}
 	nodes, logger := max(1, c.Nodes), cmp.Or(c.Logger, slog.Default())
-	settings, err := config.Parse(config.Input{Listen: c.Listen, Nodes: nodes, Settings: c.Settings})
+	settings, err := config.Parse(config.Input{Listen: c.Listen, Nodes: nodes, Settings: c.Settings, Properties: c.Properties})
 	if err != nil {
 		return nil, err
 	}

@@ -26,6 +26,10 @@ type Config struct {
 	// "log.retention.hours". One of Kafka's that this broker lacks is logged and
 	// ignored, unless that would weaken security or durability. Any other is an error.
 	Settings map[string]string
+	// Properties are settings from a server.properties file, and Settings win over them.
+	// As in Kafka, a name here that no broker has is logged and ignored. One that is
+	// close to a setting of security or durability is still an error.
+	Properties map[string]string `json:",omitempty"`
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger `json:"-"`
 	// MeterProvider gets the broker's metrics. Nil means that nothing is measured,
@@ -39,6 +43,7 @@ type shownConfig Config
 
 func (c Config) withoutSecrets() shownConfig {
 	c.Settings = config.WithoutSecrets(c.Settings)
+	c.Properties = config.WithoutSecrets(c.Properties)
 	return shownConfig(c)
 }
 

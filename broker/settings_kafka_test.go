@@ -148,3 +148,49 @@ func TestNoImplementedSettingIsListedAsKafkasAlone(t *testing.T) {
 	both := slices.DeleteFunc(w.brokerSettings(), func(name string) bool { return !slices.Contains(strings.Fields(string(theirs)), name) })
 	equal(t, "settings to take out of the list", both, []string{})
 }
+
+func TestLeftoversInAFileAreNamedAndIgnored(t *testing.T) {
+	leftovers := []string{"port=9092", "advertised.host.name=a", "max.request.size=1", "acks=all", "KAFKA_HEAP_OPTS=-Xmx1g", "max.message.bytes=1", "num.partitons=2"}
+	r := newRig(t, "num.partitions=3")
+	r.config.Properties = pairs(append(leftovers, "num.partitions=2", "aGVsbG8hunter2=="))
+	equal(t, "partitions, as Settings have it", r.start().tryCreate(topicRequest("t", -1)).NumPartitions, 3)
+	for name := range pairs(leftovers) {
+		mentions(t, r.logged, "ignoring "+name)
+		_, err := broker.New(broker.Config{Settings: map[string]string{name: "1"}})
+		mentions(t, err, name)
+	}
+	mentions(t, r.logged, "did you mean num.partitions?", "it is called message.max.bytes", "backslash")
+	omits(t, r.logged, "hunter2")
+	omits(t, r.config, "hunter2")
+}
+
+func TestANearMissOfSecurityOrDurabilityInAFileStopsTheStart(t *testing.T) {
+	for name, meant := range map[string]string{
+		"ssl.client.auht": "ssl.client.auth", "authoriser.class.name": "authorizer.class.name", "listener": "listeners", "super.user": "super.users",
+		"min.insync.replica": "min.insync.replicas", "log.retention.hour": "log.retention.hours", "logs.dirs": "log.dirs",
+		"retention.ms": "log.retention.ms", "flush.messages": "log.flush.interval.messages", "cleanup.policy": "log.cleanup.policy",
+		"default.replication.facter": "default.replication.factor", "listener.name.plaintext.ssl.client.auht": "ssl.client.auth",
+	} {
+		_, err := broker.New(broker.Config{Properties: map[string]string{name: "1"}})
+		mentions(t, err, name, meant)
+	}
+}
+
+func TestOpenListenersAndSASLWithoutACLsGetAWarning(t *testing.T) {
+	const open, unchecked = "asks no client who it is", "there is no authorizer"
+	const login = " sasl.enabled.mechanisms=SCRAM-SHA-256"
+	for settings, want := range map[string]string{
+		"listeners=PLAINTEXT://127.0.0.1:9092":                            "",
+		"listeners=PLAINTEXT://localhost:9092":                            "",
+		"listeners=PLAINTEXT://:9092":                                     open,
+		"listeners=PLAINTEXT://0.0.0.0:9092 " + withAuthorizer:            open,
+		"listeners=SASL_PLAINTEXT://:9092" + login:                        unchecked,
+		"listeners=SASL_PLAINTEXT://:9092" + login + " " + withAuthorizer: "",
+	} {
+		r := newRig(t, strings.Fields(settings)...)
+		check(t, r.tryStart())
+		for _, warning := range []string{open, unchecked} {
+			equal(t, settings+": "+warning, strings.Contains(r.logged.String(), warning), warning == want)
+		}
+	}
+}

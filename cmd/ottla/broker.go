@@ -34,7 +34,11 @@ go to standard error. Settings have Kafka's names.`,
 			if cfg.Nodes < 1 {
 				return fmt.Errorf("--nodes is %d; a cluster has at least one node", cfg.Nodes)
 			}
-			cfg.Settings, err = loadSettings(file, overrides)
+			cfg.Properties, err = loadSettings(file, nil)
+			if err != nil {
+				return err
+			}
+			cfg.Settings, err = loadSettings("", overrides)
 			if err != nil {
 				return err
 			}

@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,7 +19,7 @@ import (
 //go:embed kafka_settings.txt
 var kafkaSettings string
 
-// unimplemented warns of one of Kafka's settings and drops it, unless that would do harm.
+// unimplemented drops one of Kafka's settings or a file's leftover with a warning, unless that would do harm.
 // known are the broker's own names that could stand after prefix.
 func (s *Settings) unimplemented(prefix, name string, known []string) error {
 	theirs := append(strings.Fields(kafkaSettings), unusedTable().Names()...)
@@ -27,16 +28,50 @@ func (s *Settings) unimplemented(prefix, name string, known []string) error {
 		s.ignored = append(s.ignored, prefix+name)
 		return s.ignore(prefix, name)
 	}
+	meant, advice := guess(prefix, name, append(known, theirs...))
+	shown := properties.LooksLikeName(name) || isOddName(name, s.Given[prefix+name])
+	switch {
+	case s.mayBeLeftover(prefix+name) && !isCritical(meant):
+		s.ignored = append(s.ignored, prefix+name)
+		if shown || meant != "" {
+			s.warn("ignoring %.200s, which is not a setting of a broker, as Kafka would: %s", prefix+name, advice)
+		} else {
+			s.warn("ignoring a line of the settings whose %s", hiddenName)
+		}
+		return nil
+	case shown || meant != "":
+		return fmt.Errorf("this broker has no setting %.200q: %s", prefix+name, advice)
+	}
+	return errors.New("the settings have a line whose " + hiddenName)
+}
+
+const hiddenName = "name looks like part of a value, and is not shown in case it is secret; end each continued line with a backslash"
+
+// guess returns the broker setting that an unknown name may stand for, if any, and what to do about the name.
+func guess(prefix, name string, known []string) (meant, advice string) {
 	if ofTopics, ok := new(log.Config).Table().Find(name); ok && prefix == "" && len(ofTopics.BrokerNames) > 0 {
-		return fmt.Errorf("%s is a topic's setting: as the default for all topics it is called %s", name, ofTopics.BrokerNames[0])
+		return ofTopics.BrokerNames[0], "it is a topic's, and as the default for all topics it is called " + ofTopics.BrokerNames[0]
 	}
-	if near := properties.Nearest(name, append(known, theirs...)); near != "" {
-		return fmt.Errorf("this broker has no setting %.200q: did you mean %s?", prefix+name, prefix+near)
+	if near := properties.Nearest(name, known); near != "" {
+		return near, "did you mean " + prefix + near + "?"
 	}
-	if !properties.LooksLikeName(name) {
-		return errors.New("the settings have a name that looks like part of a value, and is not shown in case it is secret; end each continued line with a backslash")
-	}
-	return fmt.Errorf("this broker has no setting %.200q: correct or remove it (docs/broker.md lists the settings)", prefix+name)
+	return "", "correct or remove it (docs/broker.md lists the settings)"
+}
+
+// oddName matches the names without a dot that Kafka and its clients have had, and those of environment variables.
+var oddName = regexp.MustCompile(`^(port|acks|retries|debug|partitioner|topics?|name|[A-Z]{2,20}(_[A-Z0-9]{1,20}){1,10})$`)
+
+// isOddName reports whether a name is safe to print though it has no dot. A line of a key has no value.
+func isOddName(name, value string) bool {
+	return oddName.MatchString(name) && strings.Trim(value, "= ") != ""
+}
+
+// isCritical reports whether the cluster could be less secure or less durable for the lack of a setting.
+func isCritical(name string) bool {
+	return slices.ContainsFunc([]string{
+		"ssl.", "sasl.", "listener", "security.", "authorizer.", "super.users", "allow.everyone.", "principal.", "reauth", "policy", "zookeeper.",
+		"log.dir", "log.flush.", "retention.", "replication.factor", "min.insync.", "min.isr", "unclean.", "delete.topic.", "compaction.lag.",
+	}, func(part string) bool { return strings.Contains(name, part) })
 }
 
 // ignore warns of one of Kafka's settings that has no effect here, or refuses it if that would do harm.

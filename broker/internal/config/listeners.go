@@ -180,6 +180,7 @@ func (s *Settings) buildListeners() error {
 		}
 	}
 	s.warnOfUnusedSecurity()
+	s.warnOfOpenAccess()
 	return errors.Join(append(problems, s.chooseInterBroker())...)
 }
 

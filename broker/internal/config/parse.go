@@ -19,18 +19,24 @@ type Input struct {
 	// Nodes is at least 1.
 	Nodes    int
 	Settings map[string]string
+	// Properties are under Settings. They come from a file, in which a name that is not known may be a leftover.
+	Properties map[string]string
 }
 
 // Parse returns the settings of a process's first node, and reports every bad one at once. It does no I/O.
 func Parse(in Input) (*Settings, error) {
 	given := map[string]string{}
+	maps.Copy(given, in.Properties)
 	maps.Copy(given, in.Settings)
 	if in.Listen != "" {
 		if err := moveFirstListener(given, in.Listen); err != nil {
 			return nil, err
 		}
 	}
-	s, err := parse(given)
+	s, err := parse(given, func(name string) bool {
+		_, typed := in.Settings[name]
+		return !typed
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -44,8 +50,8 @@ func Parse(in Input) (*Settings, error) {
 }
 
 // parse takes the settings that it ignores out of given.
-func parse(given map[string]string) (*Settings, error) {
-	s := &Settings{Given: given}
+func parse(given map[string]string, mayBeLeftover func(name string) bool) (*Settings, error) {
+	s := &Settings{Given: given, mayBeLeftover: mayBeLeftover}
 	table := s.Table()
 	badValues := table.Parse(given)
 	problems := []error{badValues}
@@ -98,7 +104,7 @@ func (s *Settings) With(layers ...map[string]string) (*Settings, error) {
 	for _, layer := range layers {
 		maps.Copy(given, layer)
 	}
-	return parse(given)
+	return parse(given, func(string) bool { return false })
 }
 
 // WithoutSecrets returns a copy of some settings that is safe to print.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/url"
 	"slices"
 	"strings"
@@ -368,6 +369,19 @@ func (s *Settings) warnOfUnusedSecurityOn(l *Listener) {
 		own, ok := strings.CutPrefix(name, prefixOf(l.Name))
 		if ok && (!l.HasTLS() && strings.HasPrefix(own, "ssl.") || !l.HasSASL() && strings.Contains(own, "sasl.")) {
 			s.warn("%.200s has no effect, since the protocol of the listener %s is %s; see listener.security.protocol.map", name, l.Name, l.protocol)
+		}
+	}
+}
+
+// warnOfOpenAccess tells of listeners that let in, or allow, more than their owner may think.
+func (s *Settings) warnOfOpenAccess() {
+	for _, l := range s.Listeners {
+		isLoopback := strings.EqualFold(l.Host, "localhost") || net.ParseIP(l.Host).IsLoopback()
+		if !isLoopback && !l.HasSASL() && l.TLS.ClientAuth != "required" {
+			s.warn("the listener %s is open beyond this machine, and asks no client who it is; give it SASL or ssl.client.auth=required, or bind it to 127.0.0.1", l.Endpoint)
+		}
+		if l.HasSASL() && !s.Access.HasAuthorizer() {
+			s.warn("the listener %s has SASL but there is no authorizer, so every user may do everything, such as change the others' passwords; set authorizer.class.name", l.Name)
 		}
 	}
 }

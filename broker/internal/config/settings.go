@@ -79,8 +79,9 @@ type Settings struct {
 	Transactions txn.Settings
 	Replication  replica.Settings
 
-	network network
-	ignored []string // These names of Kafka's were given, and have no effect here.
+	network       network
+	ignored       []string // These names were given, and have no effect here.
+	mayBeLeftover func(name string) bool
 }
 
 const maxInt, maxLong = math.MaxInt32, math.MaxInt64

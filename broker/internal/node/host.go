@@ -66,7 +66,7 @@ func Start(ctx context.Context, c Config) (*Host, error) {
 		c.Logger.Warn(warning)
 	}
 	seams := seam.From(ctx)
-	dir, err := openDataDir(cmp.Or(seams.Disk, vfs.OS()), c.DataDir, c.Settings.LogDirs)
+	dir, err := openDataDir(cmp.Or(seams.Disk, vfs.OS()), c.DataDir, c.Settings.LogDirs, c.Logger)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,10 @@ package node
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
+	"os"
 
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/logdir"
@@ -24,7 +27,7 @@ func identifyBySlot(o opened, dir dataDir) (none controller.Identity, _ error) {
 		return none, err
 	}
 	dirsCluster, dirsNode := logs.Identity()
-	agreed := controller.Identity{ClusterID: cmp.Or(known.ClusterID, dirsCluster, settings.ClusterID, logdir.NewID()), NodeID: controller.NoNode}
+	agreed := controller.Identity{ClusterID: cmp.Or(known.ClusterID, dirsCluster, settings.ClusterID, newClusterID(o, dir)), NodeID: controller.NoNode}
 	if wanted := settings.ClusterID; wanted != "" && wanted != agreed.ClusterID {
 		return none, fmt.Errorf("the cluster id is %q in the settings but %q in the stored data; correct cluster.id or use another data directory", wanted, agreed.ClusterID)
 	}
@@ -47,6 +50,18 @@ func identifyBySlot(o opened, dir dataDir) (none controller.Identity, _ error) {
 		return none, err
 	}
 	return agreed, controller.SaveIdentity(o.ctx, o.session, o.slot, known, agreed)
+}
+
+// newClusterID gives a broker that keeps nothing the same id whenever it starts on the same address.
+// Clients stop for good when they meet another cluster, and to them this one has only lost its topics.
+func newClusterID(o opened, dir dataDir) string {
+	if !dir.isTemporary() {
+		return logdir.NewID()
+	}
+	host, _ := os.Hostname() // Without it the address alone will do.
+	digest := sha256.Sum256([]byte(host + " " + o.listeners[0].BoundAddress()))
+	digest[0] &= 0x7f // Kafka's ids never begin with a dash.
+	return base64.RawURLEncoding.EncodeToString(digest[:16])
 }
 
 // identifyInZooKeeper is for a store that knows nothing of data directories.

@@ -168,6 +168,13 @@ func (h *Host) register(group []loaded) error {
 	if err := importTopics(group, mayImport, h.config.Logger); err != nil {
 		return err
 	}
+	if h.dir.isTemporary() {
+		// A producer may have kept its id from the last run. If a new one got the same, its first batches could pass for repeats.
+		editor, _ := controller.Snapshot(group[0].session)
+		if err := editor.AvoidProducerIDs(group[0].ctx, time.Now().UnixMicro()); err != nil {
+			return err
+		}
+	}
 	if err := returnTogether(registrars); err != nil {
 		return err
 	}
