@@ -89,3 +89,19 @@ func TestAReplicaRejoinsItsISROnceItsDiskWorksAgain(t *testing.T) {
 		equal(t, "records", leader().values("t"), []string{"before", "during", "after"})
 	})
 }
+
+func TestAGroupCommitsAgainOnceTheDiskWorksAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := startRig(t, neverIdle)
+		w.create("orders", 1)
+		hasCode(t, "commit", w.commitOrders("billing", w.joinAlone("billing"), 5), 0)
+		breakDirs(r.disk, "/data")
+		w.tryProduce(produceRequest("orders", 0, batchOf("refused")))
+		pass(20 * time.Second)
+		breakDirs(r.disk)
+		pass(5 * time.Minute) // The member's session ends in this time.
+		equal(t, "offset", w.committedOrders("billing"), 5)
+		hasCode(t, "another group's commit", w.commitOrders("audit", w.joinAlone("audit"), 7), 0)
+		equal(t, "after a restart", r.restart().committedOrders("audit"), 7)
+	})
+}

@@ -22,7 +22,7 @@ type directory struct {
 	lock        io.Closer
 	identity    *identity // identity is nil until the directory has a meta.properties.
 	wasUnclean  bool
-	listed      bool // Load has found all its partitions. Without that it cannot come back online.
+	listed      bool // All its partitions have been found.
 	partitions  map[*partition]struct{}
 	checkpoints checkpoints
 	recovery    recovery

@@ -38,6 +38,7 @@ func (m *Manager) Load(ctx context.Context, progress func(Progress)) error {
 		partitions, err := m.prepare(d)
 		if err != nil {
 			m.markOffline(d, err)
+			partitions = nil
 		}
 		d.listed = err == nil
 		found = append(found, partitions...)
@@ -112,7 +113,7 @@ func (m *Manager) checkStart(p *partition) {
 func (m *Manager) prepare(d *directory) (found []*partition, err error) {
 	disk := m.options.FS
 	err = disk.Remove(d.file(cleanFile))
-	if err == nil || d.wasUnclean {
+	if err == nil || errors.Is(err, fs.ErrNotExist) && (d.wasUnclean || m.loaded) {
 		err = disk.SyncDir(d.path)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -118,13 +118,17 @@ func (m *Manager) add(p *partition) {
 	p.dir.partitions[p] = struct{}{}
 }
 
-// drop forgets a partition, and leaves its directory to finishRemovals.
-func (m *Manager) drop(p *partition, state partitionState) {
+func (m *Manager) forget(p *partition) {
 	m.partitions[p.name] = slices.DeleteFunc(m.partitions[p.name], func(other *partition) bool { return other == p })
 	if len(m.partitions[p.name]) == 0 {
 		delete(m.partitions, p.name)
 	}
 	delete(p.dir.partitions, p)
+}
+
+// drop forgets a partition, and leaves its directory to finishRemovals.
+func (m *Manager) drop(p *partition, state partitionState) {
+	m.forget(p)
 	p.setState(state, nil)
 	p.dir.removals[p.name] = p
 	if p.log != nil && (state == stray || p.dir.err() != nil) {

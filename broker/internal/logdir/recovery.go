@@ -90,7 +90,7 @@ func (m *Manager) stopFailedLogs(d *directory, cause error) {
 // scheduleRecovery sees to the second step, if there is any work for it. The caller holds mu.
 func (m *Manager) scheduleRecovery(d *directory) {
 	r := &d.recovery
-	if r.scheduled || m.checkRunning() != nil || !d.listed {
+	if r.scheduled || m.checkRunning() != nil {
 		return
 	}
 	if d.err() == nil && len(d.removals)+len(d.discards) == 0 && len(d.partitionsIn(failed)) == 0 {
@@ -129,12 +129,12 @@ func (m *Manager) tryRecovery(d *directory) (improved bool, err error) {
 	current := d.outage.Load()
 	var waiting []*partition
 	err = m.whileRunning(func() error {
-		waiting = d.partitionsIn(failed)
 		if current != nil {
 			if err := m.probe(d); err != nil {
 				return err
 			}
 		}
+		waiting = d.partitionsIn(failed)
 		return unlessExhausted(m.finishRemovals(d))
 	})
 	if err != nil {
@@ -181,11 +181,40 @@ func (m *Manager) probe(d *directory) error {
 	if err != nil {
 		return err
 	}
-	if found == nil || d.identity == nil || *found != *d.identity {
+	if found == nil || *found != (identity{m.clusterID, m.nodeID}) {
 		return fmt.Errorf("%s has gone or changed; if the disk was replaced, restart the broker", d.file(metaFile))
+	}
+	d.identity = found
+	if !d.listed {
+		if err := m.listLate(d); err != nil {
+			return err
+		}
 	}
 	d.checkpoints.stale = true
 	return unlessExhausted(d.writeCheckpoints())
+}
+
+// listLate does for a directory what the start could not.
+func (m *Manager) listLate(d *directory) (err error) {
+	if d.lock == nil {
+		d.lock, err = m.options.FS.Lock(d.file(lockFile))
+		if err != nil {
+			return err
+		}
+	}
+	found, err := m.prepare(d)
+	if err != nil {
+		return err
+	}
+	d.listed = true
+	for _, p := range found {
+		taken := len(m.partitions[p.name]) > 0
+		m.add(p)
+		if taken {
+			m.drop(p, stray) // Another directory has been serving a partition of that name.
+		}
+	}
+	return nil
 }
 
 // reopenAll returns how many of the partitions it loaded, and any error that shows the disk to be broken still.
@@ -196,6 +225,10 @@ func (m *Manager) reopenAll(partitions []*partition) (count int, err error) {
 		switch p.state {
 		case loaded:
 			count++
+		case damaged:
+			if errors.Is(p.cause, log.ErrNoLog) {
+				m.forget(p)
+			}
 		case failed:
 			err = errors.Join(err, unlessExhausted(p.cause))
 		}

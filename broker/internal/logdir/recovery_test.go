@@ -231,3 +231,42 @@ func TestFlushMillisIsTriedAgainWithNoFurtherAppend(t *testing.T) {
 	n.tasks.Run()
 	wantEqual(t, "synced at last", l.Offsets().RecoveryPoint, 1)
 }
+
+// One of two directories fails at each operation of a start, while a topic of the same name as one of its own is made.
+func TestADirectoryThatFailsDuringTheStartComesOnlineLater(t *testing.T) {
+	for point, reached := 0, true; reached; point++ {
+		n := startNode("/a", "/b")
+		for i := range 3 {
+			Put(n.ensure(orders(i)), "k", "old")
+		}
+		Check(n.Close())
+		operations := 0
+		n.disk.SetFault(func(_ vfs.Op, path string) error {
+			if !strings.HasPrefix(filepath.ToSlash(path), "/a") {
+				return nil
+			}
+			operations++
+			if operations > point {
+				return errIO
+			}
+			return nil
+		})
+		Check(n.open("/a", "/b"))
+		reached = n.Dirs()[0].Err != nil
+		if !reached {
+			n.disk.SetFault(nil)
+		}
+		n.tasks.Run()
+		Put(Must(n.Ensure(orders(2), metadata.TopicID{2}, Config())), "k", "new")
+		n.disk.SetFault(nil)
+		n.tasks.Run()
+		n.tasks.Run()
+		Check(n.Dirs()[0].Err)
+		values := []string{Records(Must(n.Reopen(orders0, ordersID, Config())))[0].Value, Records(Must(n.Ensure(orders(2), metadata.TopicID{2}, Config())))[0].Value}
+		wantEqual(t, fmt.Sprint("values after a failure at operation ", point), values, []string{"old", "new"})
+		wantEqual(t, "partitions", len(n.Partitions()), 3)
+		Check(n.Abandon())
+		Check(n.open("/a", "/b"))
+		wantEqual(t, "a kill is noticed", n.NeedsRecovery(), true)
+	}
+}

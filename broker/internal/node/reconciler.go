@@ -156,8 +156,9 @@ func (r *reconciler) finishDeletions() {
 	if len(deleted) == 0 {
 		return
 	}
+	allOnline := r.storage.offlineDirs() == 0 // A directory that comes back meanwhile has not been searched.
 	err := r.member.withStillView(func() error { return r.storage.removeLeftovers(deleted, r.view) })
-	if err == nil && !r.storage.filesLeft.Load() && r.storage.offlineDirs() == 0 {
+	if err == nil && allOnline && !r.storage.filesLeft.Load() && r.storage.offlineDirs() == 0 {
 		err = r.member.Editor().ForgetLeftovers(r.ctx, r.id, deleted)
 	}
 	if err != nil && r.ctx.Err() == nil && !errors.Is(err, store.ErrExpired) {
