@@ -371,13 +371,13 @@ func TestASlowWatcherHoldsNobodyUpAndSeesTheNewest(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	one := []string{"a.test:1"}
 	for want, cfg := range map[string]ottla.Config{
-		"Brokers is empty": {Brokers: []string{" "}},
-		`"a.test" is not`:  {Brokers: []string{"a.test"}},
-		`"a.test:99999"`:   {Brokers: []string{"a.test:99999"}},
-		`"SSL://"`:         {Brokers: []string{"SSL://a.test:1"}},
-		"ClientID":         {Brokers: one, ClientID: strings.Repeat("x", 40_000)},
-		"RequestTimeout":   {Brokers: one, RequestTimeout: -1},
-		"Expiry":           {Brokers: one, Metadata: metadata.Config{Expiry: -1}},
+		"Brokers (bootstrap.servers) is empty": {Brokers: []string{" "}},
+		`"a.test" is not`:                      {Brokers: []string{"a.test"}},
+		`"a.test:99999"`:                       {Brokers: []string{"a.test:99999"}},
+		`"SSL://"`:                             {Brokers: []string{"SSL://a.test:1"}},
+		"ClientID":                             {Brokers: one, ClientID: strings.Repeat("x", 40_000)},
+		"RequestTimeout":                       {Brokers: one, RequestTimeout: -1},
+		"Expiry":                               {Brokers: one, Metadata: metadata.Config{Expiry: -1}},
 	} {
 		_, err := ottla.New(cfg)
 		wantText(t, err, want)

@@ -16,28 +16,14 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// Commit stores the group's offsets for partitions that the caller has taken and
-// has neither released nor lost. Any other partition fails with [ErrNotOwned]
-// and is not sent.
+// CommitTenures stores the group's offsets for partitions that the caller has taken and
+// has neither released nor lost. Tenures has the [Change].Tenure in which each
+// partition's work was done, since the broker checks only the generation. Any other
+// partition fails with [ErrNotOwned] and is not sent, even if it has been away and come back.
 //
 // It keeps trying through rebalances and moves of the coordinator until ctx
 // ends. Commits run one at a time, so a retry never undoes a later commit. Any
 // error is an [*group.OffsetError].
-func (m *Member) Commit(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
-	// An offset is tied to the tenure in which Commit was called, however long
-	// it waits: the broker checks only the generation, not who has the partition.
-	tenures := make(map[metadata.TopicPartition]uint64, len(offsets))
-	m.mu.Lock()
-	for tp := range offsets {
-		tenures[tp] = m.machine.ledger.held[tp].grant
-	}
-	m.mu.Unlock()
-	return m.CommitTenures(ctx, offsets, tenures)
-}
-
-// CommitTenures is [Member.Commit] for work that may outlast a rebalance. Tenures
-// has the [Change].Tenure in which each partition's work was done. A partition that
-// has been away since fails with [ErrNotOwned], even if it has come back.
 func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, tenures map[metadata.TopicPartition]uint64) error {
 	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
 		request := m.commitRequest()
@@ -54,7 +40,7 @@ func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPa
 
 // CommitUnjoined stores offsets in the group's name without being in it, for
 // partitions that were assigned by hand. The coordinator refuses that while the
-// group has members. In all else it is like [Member.Commit].
+// group has members. In all else it is like [Member.CommitTenures].
 func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
 	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
 		m.sendCommit(ctx, m.commitRequest(), offsets, e, isPassing)

@@ -133,6 +133,19 @@ func (w *worker) take() {
 	}
 }
 
+// Commit commits each partition in the latest tenure that the worker has been given.
+func (w *worker) Commit(ctx context.Context, committed offsets) error {
+	tenures := map[partition]uint64{}
+	w.crew.mu.Lock()
+	for _, change := range w.changes {
+		for _, tp := range change.Assigned {
+			tenures[tp] = change.Tenure
+		}
+	}
+	w.crew.mu.Unlock()
+	return w.CommitTenures(ctx, committed, tenures)
+}
+
 func (w *worker) drop(partitions []partition) {
 	for _, tp := range partitions {
 		if w.crew.holders[tp] == w {

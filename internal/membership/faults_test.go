@@ -45,7 +45,8 @@ func TestJoiningAndLeavingTakeNoTime(t *testing.T) {
 		for ok := false; !ok; change, ok = member.Take() {
 			<-member.Changed()
 		}
-		if err := errors.Join(member.Commit(t.Context(), at(1, change.Assigned...)), member.Close(t.Context())); err != nil {
+		first := change.Assigned[0]
+		if err := errors.Join(member.CommitTenures(t.Context(), at(1, first), map[partition]uint64{first: change.Tenure}), member.Close(t.Context())); err != nil {
 			t.Fatal(err)
 		}
 		if took := time.Since(begin); took > 0 || len(change.Assigned) != 2 {

@@ -136,15 +136,6 @@ func (m *Member) Release(partitions []metadata.TopicPartition) {
 	}
 }
 
-// Holds reports whether a partition is still the caller's in a [Change].Tenure.
-// It knows of a loss before Take has reported it.
-func (m *Member) Holds(partition metadata.TopicPartition, tenure uint64) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	h, held := m.machine.ledger.held[partition]
-	return held && h.grant == tenure
-}
-
 // Err returns nil while the member works or may yet recover. Otherwise it
 // returns why it has stopped, which matches [ottla.ErrClosed] after Close.
 func (m *Member) Err() error {
