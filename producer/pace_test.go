@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -172,5 +174,68 @@ func TestOnePauseOfTheBrokerFailsNothingEarly(t *testing.T) {
 			must(t, r.Enqueue(t.Context(), sized("t", 10_000), nil))
 		}
 		must(t, r.Flush(t.Context()))
+	})
+}
+
+// distantConn delivers each response a round trip after it came, with any number on their way.
+type distantConn struct {
+	net.Conn
+	delayed *io.PipeReader
+}
+
+func (c distantConn) Read(b []byte) (int, error) { return c.delayed.Read(b) }
+
+func (c distantConn) Close() error { return errors.Join(c.delayed.Close(), c.Conn.Close()) }
+
+func newDistantConn(c net.Conn, roundTrip time.Duration) distantConn {
+	delayed, out := io.Pipe()
+	deliveries := make(chan func(), 1000)
+	go func() {
+		defer close(deliveries)
+		for {
+			buf := make([]byte, 4<<10)
+			n, err := c.Read(buf)
+			if err != nil {
+				return
+			}
+			due := time.Now().Add(roundTrip)
+			deliveries <- func() {
+				time.Sleep(time.Until(due))
+				_, _ = out.Write(buf[:n])
+			}
+		}
+	}()
+	go func() {
+		defer out.Close()
+		for deliver := range deliveries {
+			deliver()
+		}
+	}()
+	return distantConn{c, delayed}
+}
+
+func TestFullRequestsToADistantBrokerAreNotHeldToFive(t *testing.T) {
+	const roundTrip, requestBytes, records = 100 * time.Millisecond, 100_000, 2000
+	synctest.Test(t, func(t *testing.T) {
+		cluster := standin.Start(t, 1, map[string]int{"t": 16})
+		cfg := cluster.Config()
+		cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			c, err := cluster.Config().Dial(ctx, network, addr)
+			if err != nil {
+				return nil, err
+			}
+			return newDistantConn(c, roundTrip), nil
+		}
+		p := newProducer(t, connect(t, cfg), producer.Config{MaxRequestBytes: requestBytes})
+		_, err := p.Send(t.Context(), numbered(0))
+		must(t, err)
+		start := time.Now()
+		for n := range int32(records) {
+			must(t, p.EnqueueTo(t.Context(), n%16, sized("t", slowRecord), nil))
+		}
+		must(t, p.Flush(t.Context()))
+		if took, withFive := time.Since(start), records*slowRecord/(5*requestBytes)*roundTrip; took > withFive/2 {
+			t.Errorf("it took %v, and five requests at a time would take %v", took, withFive)
+		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -118,12 +119,13 @@ func TestAWithdrawnRecordAbortsATransactionThatIsCommitting(t *testing.T) {
 // heldWriter reports a large write, and holds it until its gate is closed.
 type heldWriter struct {
 	net.Conn
-	reached, gate chan struct{}
+	report func()
+	gate   chan struct{}
 }
 
 func (w heldWriter) Write(b []byte) (int, error) {
 	if len(b) >= 4<<10 {
-		close(w.reached)
+		w.report()
 		<-w.gate
 	}
 	return w.Conn.Write(b)
@@ -133,6 +135,7 @@ func (w heldWriter) Write(b []byte) (int, error) {
 func TestBehaviourABatchIsWholeAfterAWithdrawal(t *testing.T) {
 	f := setUp(t, producer.Config{}, 1)
 	reached, gate := make(chan struct{}), make(chan struct{})
+	report := sync.OnceFunc(func() { close(reached) })
 	cfg := f.cluster.Config()
 	dial := cfg.Dial
 	if dial == nil {
@@ -140,7 +143,7 @@ func TestBehaviourABatchIsWholeAfterAWithdrawal(t *testing.T) {
 	}
 	cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		c, err := dial(ctx, network, addr)
-		return heldWriter{c, reached, gate}, err
+		return heldWriter{c, report, gate}, err
 	}
 	client := connect(t, cfg)
 	p := newProducer(t, client, producer.Config{})
