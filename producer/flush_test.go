@@ -8,9 +8,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/testkit/standin"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 )
@@ -179,5 +182,22 @@ func TestAFlushErrorIsNotWrittenOnlyIfEveryRecordIs(t *testing.T) {
 		wantError(t, err, context.DeadlineExceeded, protocol.ErrPolicyViolation)
 		wantFailed(t, err, 10)
 		wantDoubt(t, r.Flush(within(t, time.Second)))
+	})
+}
+
+// A span gives each record a callback, which must not pass for the caller's.
+func TestAHoldHearsOfAFailureUnderTracing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := standin.Start(t, 1, map[string]int{"t": 1})
+		cfg := cluster.Config()
+		cfg.TracerProvider = sdktrace.NewTracerProvider()
+		client := connect(t, cfg)
+		r := &rig{cluster, newProducer(t, client, producer.Config{}), t, client}
+		var w work
+		r.onProduce(func(_ int, call *brokertest.Call) { call.Fail(protocol.ErrPolicyViolation) })
+		must(t, r.Enqueue(w.context(t.Context()), numbered(0), nil))
+		must(t, r.Enqueue(w.context(t.Context()), numbered(1), func(producer.Receipt, error) {}))
+		wantFailed(t, r.Flush(t.Context()), 1)
+		w.want(t, 2, 2, 1)
 	})
 }
