@@ -100,7 +100,7 @@ func (l *backgroundLoop) followMetadata() {
 		case part == nil || part.sender == nil:
 			if !t.awaitsFirstMetadata() {
 				p.lastErr = b.whyWaiting()
-				p.budget.wakeWaiters() // No guess at a pace holds them any longer.
+				p.budget.wakeWaiters() // A guess at the pace may no longer hold them.
 			}
 			t.askForLeaders()
 		}

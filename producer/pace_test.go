@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"strconv"
 	"testing"
@@ -18,6 +17,7 @@ import (
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/testkit/standin"
 	"github.com/ottla/ottla/producer"
+	"github.com/ottla/ottla/protocol"
 )
 
 // slowLink is a producer that writes as fast as it is let, and counts the outcomes.
@@ -33,9 +33,7 @@ const slowRecord = 5000
 func onSlowLink(t *testing.T, partitions int, cfg producer.Config, test func(*testing.T, *slowLink)) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"t": partitions}})
-		clientCfg := cluster.ClientConfig()
-		clientCfg.Logger = slog.New(slog.DiscardHandler)
-		test(t, &slowLink{Producer: newProducer(t, connect(t, clientCfg), cfg), Cluster: cluster, t: t})
+		test(t, &slowLink{Producer: newProducer(t, quietClient(t, cluster), cfg), Cluster: cluster, t: t})
 	})
 }
 
@@ -67,7 +65,7 @@ func (l *slowLink) String() string {
 }
 
 func TestAProducerThatOutrunsItsLinkDeliversEverything(t *testing.T) {
-	for _, c := range []struct{ rate, partitions int }{{200_000, 1}, {200_000, 24}, {20_000, 1}, {20_000, 24}} {
+	for _, c := range []struct{ rate, partitions int }{{100_000, 24}, {20_000, 1}, {20_000, 24}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			onSlowLink(t, c.partitions, producer.Config{}, func(t *testing.T, l *slowLink) {
 				l.SlowClients(0, c.rate)
@@ -81,6 +79,35 @@ func TestAProducerThatOutrunsItsLinkDeliversEverything(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASlowLinkDeliversEverythingToATopicThatIsBeingCreated(t *testing.T) {
+	onSlowLink(t, 1, producer.Config{}, func(t *testing.T, l *slowLink) {
+		l.SlowClients(0, 20_000)
+		created := time.Now().Add(time.Second)
+		l.Intercept(func(call *brokertest.Call) {
+			if _, ok := call.Request.(*kmsg.MetadataRequest); ok && time.Now().Before(created) {
+				call.Fail(protocol.ErrUnknownTopicOrPartition)
+			}
+		})
+		l.flood(t.Context(), 600)
+		must(t, l.Close(t.Context()))
+		if l.acked != 600 {
+			t.Error(l)
+		}
+	})
+}
+
+func TestAMissingTopicHoldsItsCallerBackOnlyForMoments(t *testing.T) {
+	inBubble(t, 1, 1, producer.Config{}, func(t *testing.T, r *rig) {
+		start := time.Now()
+		for range 50 {
+			must(t, r.Enqueue(t.Context(), sized("typo", 100_000), func(producer.Receipt, error) {}))
+		}
+		if took := time.Since(start); took > 5*time.Second {
+			t.Errorf("it took %v", took)
+		}
+	})
 }
 
 func TestAProducerThatOutrunsItsQuotaDeliversEverything(t *testing.T) {

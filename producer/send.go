@@ -196,7 +196,7 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 }
 
 func (p *Producer) bufferWaiting(ctx context.Context, q *waitingQueue, e *entry, c *call, from arrival) shortage {
-	if q.account.bytes > firstBacklogLimit(p.cfg.DeliveryTimeout) && c.listener.waiter == nil && q.topic.awaitsFirstMetadata() && p.canWait(ctx, c) {
+	if q.account.bytes > firstBacklogLimit(p.cfg.DeliveryTimeout) && c.listener.waiter == nil && q.mayBeRoutedSoon(from.at) && p.canWait(ctx, c) {
 		return shortage{admission: overGuessedPace}
 	}
 	return q.append(e, c.choice, &c.listener, from)

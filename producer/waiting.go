@@ -6,6 +6,9 @@ import (
 	"github.com/ottla/ottla/internal/wire"
 )
 
+// creationTime is how long a missing topic is taken to be on its way.
+const creationTime = 3 * time.Second
+
 // waitingQueue holds a topic's records, in order, while none of its partitions has a leader.
 // The producer's lock guards it.
 type waitingQueue struct {
@@ -52,6 +55,14 @@ func (q *waitingQueue) append(e *entry, choice partitionChoice, l *listener, fro
 	p.background.watch(q, from.at)
 	q.topic.askForLeaders()
 	return shortage{}
+}
+
+// mayBeRoutedSoon reports whether the records are waiting for no more than a first
+// description of their topic, or for its creation. The queue must not be empty.
+func (q *waitingQueue) mayBeRoutedSoon(now time.Duration) bool {
+	t := q.topic
+	beingCreated := len(t.partitions) == 0 && now-q.oldest() < creationTime && t.p.client.LastRefreshErr() == nil
+	return beingCreated || t.awaitsFirstMetadata()
 }
 
 // remove takes a record out of the queue, its account and its flush group.
