@@ -32,7 +32,9 @@ type service struct {
 func startService(t *testing.T, cfg ottla.Config, protocol group.Protocol) *service {
 	s := new(service)
 	cfg.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
-	s.Consumer = must(consumer.New(connect(t, cfg), consumer.Config{
+	client := must(ottla.New(cfg))
+	t.Cleanup(func() { client.Close() })
+	s.Consumer = must(consumer.New(client, consumer.Config{
 		Group: "g", Topics: []string{"t"}, Membership: group.Config{Protocol: protocol},
 		Hooks: consumer.Hooks{Lost: func(context.Context, []metadata.TopicPartition) error { s.lost.Add(1); return nil }},
 	}))
@@ -154,8 +156,8 @@ func TestSilenceAtAnyOneRequestCostsAConsumerSeconds(t *testing.T) {
 					if api == "ConsumerGroupHeartbeat" {
 						protocol = group.Consumer
 					}
-					s := startService(t, cfg, protocol)
 					silence(cluster, api, 1)
+					s := startService(t, cfg, protocol)
 					time.Sleep(20 * time.Second)
 					committed := cluster.Committed("g")[metadata.TopicPartition{Topic: "t"}]
 					if s.handled.Load() != 1 || s.lost.Load() > 0 || !strings.Contains(s.log.String(), api+" to") && !strings.Contains(s.log.String(), "request="+api) {
