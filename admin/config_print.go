@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"maps"
 
-	"github.com/ottla/ottla/internal/properties"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // shownChange is a ConfigChange without its methods.
@@ -15,7 +15,7 @@ type shownChange ConfigChange
 func (c ConfigChange) withoutSecrets() shownChange {
 	c.Set = maps.Clone(c.Set)
 	for name := range c.Set {
-		if properties.IsSecret(name) {
+		if wire.IsSecret(name) {
 			c.Set[name] = "[hidden]"
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -27,6 +29,10 @@ type tenure struct {
 	*fetch.Partition
 	grant uint64 // the group's name for the tenure, or 0 if no group gave it
 
+	cfg     *Config
+	retries bool  // it belongs to a retry topic
+	token   int64 // see Ownership
+
 	lost  *atomic.Bool // set as soon as the member knows of the loss
 	ended atomic.Bool
 
@@ -38,11 +44,11 @@ type tenure struct {
 	retryWarnings backoff.Throttle
 
 	// Consumer.mu guards these.
-	ledger  ledger.Ledger
-	topicID metadata.TopicID    // of the last chunk that was taken
-	missed  int64               // see PartitionStatus
-	lent    *part               // of Poll
-	work    *handlers.Partition // of Run, which alone changes it
+	ledger    ledger.Ledger
+	missed    int64               // see PartitionStatus
+	shortened bool                // its log has been truncated or replaced
+	lent      *part               // of Poll
+	work      *handlers.Partition // of Run, which alone changes it
 }
 
 // Lost reports that the partition may have another owner, even before the reader has heard.
@@ -188,16 +194,19 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 }
 
 func (c *Consumer) beginTenure(a arrival) *tenure {
-	t := &tenure{Partition: c.fetcher.Add(a.TopicPartition), grant: a.grant, lost: a.lost}
+	t := &tenure{grant: a.grant, lost: a.lost, cfg: &c.cfg, token: 1 + rand.Int64N(math.MaxInt64)}
+	t.retries = slices.Contains(c.cfg.retryTopics(), a.Topic)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	t.Partition = c.fetcher.Add(a.TopicPartition, fetch.Options{Limit: c.limitOf(a.TopicPartition, t.retries), Detach: t.retries})
+	c.assignedAt = time.Now()
 	c.tenures[t.TopicPartition] = t
 	return t
 }
 
 func (c *Consumer) defaultStart(t *tenure) Position {
 	// All the records of a partition that was created under our eyes are new.
-	if !c.cfg.Start.set || c.cfg.Start == Latest() && c.follower.isNew(t.TopicPartition) {
+	if !c.cfg.Start.set || t.retries || c.cfg.Start == Latest() && c.follower.isNew(t.TopicPartition) {
 		return Earliest()
 	}
 	return c.cfg.Start
@@ -234,11 +243,12 @@ func (c *Consumer) end(tenures []*tenure) {
 		t.ended.Store(true)
 		c.mu.Lock()
 		if last, begun := c.ledgerOf(t).Fallback(); begun {
-			c.former[t.TopicPartition] = ledger.Progress{Topic: cmp.Or(last.Topic, t.topicID), Position: last.Position}
+			c.former[t.TopicPartition] = ledger.Progress{Topic: last.Topic, Position: last.Position}
 		}
 		c.fetcher.Remove(t.Partition)
 		delete(c.tenures, t.TopicPartition)
 		t.lent = nil
+		c.assignedAt = time.Now()
 		c.mu.Unlock()
 	}
 	c.follower.invalidate() // something may have been waiting for these to go
@@ -284,7 +294,7 @@ func (c *Consumer) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) e
 		c.report.Missed(c.subject(tp.Topic), missed)
 	}
 	c.mu.Lock()
-	t.topicID = chunk.Topic
+	t.shortened = t.shortened || jump != nil && jump.Cause != protocol.ErrOffsetOutOfRange
 	t.missed += missed
 	c.missed += missed
 	if chunk.Moved && c.ledgerOf(t).Uncommitted() {

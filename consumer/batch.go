@@ -74,7 +74,7 @@ func (b *Batch) progress() map[*tenure]commit {
 	commits := make(map[*tenure]commit, len(b.parts))
 	for _, p := range b.parts {
 		if yielded := p.yielded(); yielded > p.first.Offset() {
-			commits[p.tenure] = commit{Progress: p.progressAt(yielded), advances: true}
+			commits[p.tenure] = commit{Progress: p.progressAt(yielded), advances: true, version: p.version}
 		}
 	}
 	return commits

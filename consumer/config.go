@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -36,12 +37,18 @@ type Config struct {
 
 	// Start is where a partition without a committed offset begins. The default is Earliest.
 	Start Position
+	// Stop, if set, is where reading ends: at Latest as it is at the first Run or Poll,
+	// or before AtTime or AtOffset. There Run returns nil, and Poll io.EOF.
+	Stop Position
 	// OutOfRange says what to do when the log no longer holds a position.
 	OutOfRange ResetPolicy
 	// ReadUncommitted delivers the records of open and aborted transactions too.
 	ReadUncommitted bool
 	// Offsets, if set, keeps offsets in place of Kafka.
 	Offsets OffsetStore
+	// MirrorOffsets also commits to Group whatever Offsets has saved, so that
+	// lag monitors see it. Those commits are never read back.
+	MirrorOffsets bool
 	// Rack lets brokers send the consumer to a replica in the same rack.
 	Rack string
 	// Fetch bounds memory and shapes requests.
@@ -67,6 +74,11 @@ type Config struct {
 	Window int
 	// Failure says what follows a handler's error. By default Run stops.
 	Failure FailurePolicy
+	// FailureByTopic replaces Failure for the records of some topics.
+	FailureByTopic map[string]FailurePolicy
+	// HandlerTimeout, if set, ends the context of each handler call after that long.
+	// What the handler then returns is dealt with as usual.
+	HandlerTimeout time.Duration
 	// CommitInterval is the time between commits. The default is 5 seconds.
 	CommitInterval time.Duration
 	// DrainTimeout is how long a stop or a revocation waits for handlers before
@@ -149,6 +161,8 @@ func (c *Config) check() error {
 		return errors.New("there is nothing to read: set Topics, Pattern or Partitions")
 	case c.Partitions != nil && (len(c.Topics) > 0 || c.Pattern != nil):
 		return errors.New("set Partitions, or Topics and Pattern, not both")
+	case c.MirrorOffsets && (c.Offsets == nil || c.Group == ""):
+		return errors.New("MirrorOffsets needs both Offsets and a Group")
 	case c.Order < 0 || c.Order > Unordered:
 		return fmt.Errorf("unknown Order %d", c.Order)
 	case c.OutOfRange < ResetToEarliest || c.OutOfRange > ResetToStart:
@@ -169,7 +183,9 @@ func (c *Config) check() error {
 		duration("CommitInterval", c.CommitInterval),
 		duration("DrainTimeout", c.DrainTimeout),
 		c.checkStart(),
-		c.Failure.check(),
+		c.Stop.check(),
+		duration("HandlerTimeout", c.HandlerTimeout),
+		c.checkFailure(),
 		c.checkTopics(c.Topics),
 		c.checkPartitions(c.Partitions),
 	)
@@ -201,13 +217,23 @@ func (c *Config) checkTopics(topics []string) error {
 			return err
 		}
 	}
-	if slices.Contains(topics, c.Failure.DeadLetterTopic) {
-		return fmt.Errorf("the dead-letter topic %q is also read, so a bad record would go round for ever", c.Failure.DeadLetterTopic)
+	for _, topic := range c.deadLetterTopics() {
+		if slices.Contains(topics, topic) {
+			return fmt.Errorf("the dead-letter topic %q is also read, so a bad record would go round for ever", topic)
+		}
+	}
+	for _, topic := range c.retryTopics() {
+		if slices.Contains(topics, topic) {
+			return fmt.Errorf("the retry topic %q is also named as one to read: leave it out, as the consumer reads it by itself", topic)
+		}
 	}
 	return nil
 }
 
 func (c *Config) checkPartitions(partitions map[metadata.TopicPartition]Position) error {
+	if partitions != nil && len(c.retryTopics()) > 0 {
+		return errors.New("RetryTopics are shared out by the group, so they do not go with partitions that are assigned by hand: set Topics")
+	}
 	for tp, at := range partitions {
 		if tp.Partition < 0 {
 			return fmt.Errorf("topic %q cannot have a partition %d", tp.Topic, tp.Partition)
@@ -235,6 +261,11 @@ func (c *Config) applyDefaults() {
 	c.Fetch.MinBytes = cmp.Or(c.Fetch.MinBytes, 1)
 	c.Fetch.MaxWait = max(cmp.Or(c.Fetch.MaxWait, 500*time.Millisecond), time.Millisecond)
 	c.Failure.applyDefaults()
+	c.FailureByTopic = maps.Clone(c.FailureByTopic)
+	for topic, policy := range c.FailureByTopic {
+		policy.applyDefaults()
+		c.FailureByTopic[topic] = policy
+	}
 }
 
 // fitDrainTimeout makes sure that a drain ends before the group gives up on the member.

@@ -36,12 +36,13 @@ type Consumer struct {
 	report  *telemetry.Reporter
 	unwatch func()
 
-	ctx      context.Context // ends when there is no more time for a graceful stop
-	cancel   context.CancelFunc
-	stopping chan struct{} // closed when Close begins
-	stopped  chan struct{} // closed when it ends
-	teardown sync.Once
-	loaders  sync.WaitGroup
+	ctx          context.Context // ends when there is no more time for a graceful stop
+	cancel       context.CancelFunc
+	stopping     chan struct{} // closed when Close begins
+	stopped      chan struct{} // closed when it ends
+	teardown     sync.Once
+	findingStops sync.Once
+	loaders      sync.WaitGroup
 
 	reader     core.Lock     // It is held while there is a reader.
 	committing core.Lock     // It is held while a commit is under way.
@@ -56,26 +57,31 @@ type Consumer struct {
 	follower  follower
 	lent      []*part // of the last batch, and then any that it had no room for
 	size      batchSize
-	parts     uint64    // counts the parts ever lent
-	renewAt   time.Time // when to look for commits that are missing or old
-	transacts bool      // it has committed in a transaction, or is about to
+	parts     uint64        // counts the parts ever lent
+	renewAt   time.Time     // when to look for commits that are missing or old
+	renewing  chan struct{} // closed when the renewal that Poll began has ended; nil once that has been seen
+	transacts bool          // it has committed in a transaction, or is about to
 
-	mu            sync.Mutex
-	member        *membership.Member // nil if standalone; replaced when Run leaves the group
-	subscription  *subscription
-	tenures       map[metadata.TopicPartition]*tenure
-	former        map[metadata.TopicPartition]ledger.Progress // the last commits of subscribed partitions that were held before
-	engine        *handlers.Engine                            // of the Run in progress
-	activity      activity
-	hasCommitted  bool // the program has, or Run has for it
-	missed        int64
-	renewErr      error     // why a starting position could not be committed
-	deadLetterErr error     // why the dead-letter topic cannot be written to
-	lastPoll      time.Time // when Poll last returned
-	fatal         error     // a hook's
-	runProblem    error     // what is stuck in Run and belongs to no partition that is held
-	closing       bool
-	closed        bool
+	mu           sync.Mutex
+	member       *membership.Member // nil if standalone; replaced when Run leaves the group
+	subscription *subscription
+	tenures      map[metadata.TopicPartition]*tenure
+	former       map[metadata.TopicPartition]ledger.Progress // the last commits of subscribed partitions that were held before
+	engine       *handlers.Engine                            // of the Run in progress
+	activity     activity
+	hasCommitted bool      // the program has, or Run has for it
+	assignedAt   time.Time // when the partitions that are held last changed
+	stops        ends      // where Config.Stop lies, or nil until that is known
+	stopErr      error     // why it is not known yet
+	runErr       error     // what the last reader, if that was a Run, has failed with
+	missed       int64
+	renewErr     error     // why a starting position could not be committed
+	setAsideErr  error     // why a retry topic or a dead-letter topic cannot be written to
+	lastPoll     time.Time // when Poll last returned
+	fatal        error     // a hook's
+	runProblem   error     // what is stuck in Run and belongs to no partition that is held
+	closing      bool
+	closed       bool
 }
 
 // activity is what the reader is doing.
@@ -116,7 +122,7 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 		reader:       core.NewLock(),
 		committing:   core.NewLock(),
 		wake:         make(chan struct{}, 1),
-		subscription: newSubscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
+		subscription: cfg.subscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
 		tenures:      map[metadata.TopicPartition]*tenure{},
 		former:       map[metadata.TopicPartition]ledger.Progress{},
 	}
@@ -242,6 +248,7 @@ func (c *Consumer) enter(ctx context.Context, as activity) error {
 		}
 	}
 	c.setActivity(as)
+	c.findingStops.Do(c.findStops)
 	return nil
 }
 
@@ -254,6 +261,9 @@ func (c *Consumer) setActivity(as activity) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.activity = as
+	if as != idle {
+		c.runErr = nil
+	}
 	if as == betweenPolls {
 		c.lastPoll = time.Now()
 	}

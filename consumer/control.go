@@ -13,7 +13,7 @@ import (
 // Subscribe replaces whatever the consumer reads with these topics. With none it
 // gives up every partition. The change is made inside Poll or Run.
 func (c *Consumer) Subscribe(topics ...string) error {
-	return c.resubscribe(c.cfg.checkTopics(topics), newSubscription(topics, nil, nil))
+	return c.resubscribe(c.cfg.checkTopics(topics), c.cfg.subscription(topics, nil, nil))
 }
 
 // SubscribePattern is Subscribe for every topic whose whole name matches, except internal ones.
@@ -21,7 +21,7 @@ func (c *Consumer) SubscribePattern(pattern *regexp.Regexp) error {
 	if pattern == nil {
 		return errors.New("consumer: the pattern is nil")
 	}
-	return c.resubscribe(nil, newSubscription(nil, pattern, nil))
+	return c.resubscribe(nil, c.cfg.subscription(nil, pattern, nil))
 }
 
 // Assign replaces whatever the consumer reads with these partitions. Each starts
@@ -33,10 +33,13 @@ func (c *Consumer) Assign(partitions map[metadata.TopicPartition]Position) error
 	if partitions == nil {
 		partitions = map[metadata.TopicPartition]Position{}
 	}
-	return c.resubscribe(c.cfg.checkPartitions(partitions), newSubscription(nil, nil, partitions))
+	return c.resubscribe(c.cfg.checkPartitions(partitions), c.cfg.subscription(nil, nil, partitions))
 }
 
 func (c *Consumer) resubscribe(invalid error, s *subscription) error {
+	if c.cfg.Stop.set {
+		invalid = errors.New("with Config.Stop, what is read cannot change: make another consumer")
+	}
 	if invalid != nil {
 		return fmt.Errorf("consumer: %w", invalid)
 	}

@@ -1,188 +1,173 @@
 package consumer
 
+// A record that is set aside, in a retry topic or a dead-letter topic, keeps its
+// key, value and headers. Its history follows those, in headers that share a prefix.
+
 import (
-	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/ottla/ottla"
-	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/consumer/internal/handlers"
-	"github.com/ottla/ottla/internal/backoff"
-	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/producer"
-	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/consumer/internal/records"
 )
 
 const (
+	deadLetterPrefix = "dead-letter-"
+	retryPrefix      = "retry-"
+
 	// maxErrorHeader keeps a long error, such as a panic's stack, from making the record too large.
 	maxErrorHeader = 2 << 10
-	// largestDeadLetter is the most that a producer takes, so that only the topic's own limit applies.
-	largestDeadLetter = 96 << 20
 )
 
-// omissions are what a dead letter that is too large leaves out, step by step. The header dead-letter-omitted has the text.
+// omissions are what a dead letter that is too large leaves out, step by step.
 var omissions = [...]string{"", "value", "value,key,headers"}
 
-// openDeadLetters makes the producers that Run needs, and begins to check their topic.
-func (r *runner) openDeadLetters(helpers *sync.WaitGroup) error {
-	policy := &r.cfg.Failure
-	switch {
-	case policy.DeadLetterTopic == "":
-		return nil
-	case policy.Producer != nil: // it may be for another cluster, or another user, so the topic cannot be checked
-		r.deadLetters = []*producer.Producer{policy.Producer}
-		return nil
-	}
-	r.setDeadLetterErr(errors.New("no answer yet"))
-	helpers.Go(r.awaitDeadLetterTopic)
-	if r.inTx != nil {
-		return nil
-	}
-	// A dead letter is compressed only if it has to be, as not every reader has the codec.
-	for _, codec := range []compress.Codec{compress.None, compress.Zstd} {
-		cfg := producer.Config{Compression: codec, MaxRecordBytes: largestDeadLetter, BufferBytes: largestDeadLetter + 1<<20}
-		p, err := producer.New((*ottla.Client)(r.client), cfg)
-		if err != nil {
-			return fmt.Errorf("consumer: make the producer of dead letters: %w", err)
-		}
-		r.deadLetters = append(r.deadLetters, p)
-	}
-	return nil
+// DeadLetter is a record that a group has given up on.
+type DeadLetter struct {
+	// Message is the record as it was first read, with the topic, partition, offset and time that it had then.
+	Message
+	Group    string
+	Attempts int
+	// Cause is the text of the last error, up to 2 KiB of it.
+	Cause string
+	// Omitted names the parts of Message that were too large for the dead-letter topic and
+	// are empty: "value", or "value,key,headers". The original may still be in its own topic.
+	Omitted string
 }
 
-// closeDeadLetters drops whatever is unsent, which can only be for records that were not committed.
-func (r *runner) closeDeadLetters() {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	for _, p := range r.deadLetters {
-		if p != r.cfg.Failure.Producer {
-			_ = p.Close(ended)
-		}
-	}
-}
-
-// awaitDeadLetterTopic keeps the consumer from being ready until its dead-letter topic can be written to.
-func (r *runner) awaitDeadLetterTopic() {
-	// A topic that the brokers create on first use is missing from the first answers.
-	const quietTries = 3
-	pause := backoff.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
-	for try := 0; ; try++ {
-		err := r.setDeadLetterErr(r.checkDeadLetterTopic())
-		if err == nil || core.Sleep(r.life, pause.Delay(try)) != nil {
-			return
-		}
-		if try >= quietTries {
-			r.client.Faults().Warn("consumer will stop at its first dead letter", r.subject(r.cfg.Failure.DeadLetterTopic), "error", err)
-		}
-	}
-}
-
-func (r *runner) setDeadLetterErr(err error) error {
+// ParseDeadLetter reads a message of a dead-letter topic.
+func ParseDeadLetter(m Message) (DeadLetter, error) {
+	letter, _, err := parseHistory(m, deadLetterPrefix)
 	if err != nil {
-		err = fmt.Errorf("consumer: the dead-letter topic %q cannot be written to: %w", r.cfg.Failure.DeadLetterTopic, err)
+		return DeadLetter{}, &Error{m.TopicPartition(), m.Offset, fmt.Errorf("it is not a dead letter: %w", err)}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.deadLetterErr = err
-	return err
+	return letter, nil
 }
 
-func (r *runner) checkDeadLetterTopic() error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &r.cfg.Failure.DeadLetterTopic}}
-	request.AllowAutoTopicCreation, request.IncludeTopicAuthorizedOperations = true, true
-	response, err := r.client.DoAny(r.life, request)
-	if err != nil {
-		return err
+// Retry returns the record that has the letter's group, and no other, handle it again at
+// once. The topic must be one of that group's RetryTopics. Fill in what was Omitted first.
+func (d DeadLetter) Retry(topic string) ottla.Record { return d.retryAt(topic, time.Time{}) }
+
+func (d *DeadLetter) retryAt(topic string, due time.Time) ottla.Record {
+	record := d.record(topic, retryPrefix)
+	if !due.IsZero() {
+		record.Headers = append(record.Headers, textHeader(retryPrefix+"due", timeText(due)))
 	}
-	const notGiven = math.MinInt32
-	for _, topic := range response.(*kmsg.MetadataResponse).Topics {
-		switch code := protocol.Error(topic.ErrorCode); {
-		case code == protocol.ErrUnknownTopicOrPartition:
-			return fmt.Errorf("%w: create it", code)
-		case code != 0:
-			return code
-		case topic.AuthorizedOperations != notGiven && topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0:
-			return fmt.Errorf("%w: allow this user to write to it", protocol.ErrTopicAuthorizationFailed)
+	return record
+}
+
+// deadLetter leaves out what Omitted names.
+func (d DeadLetter) deadLetter(topic string) ottla.Record {
+	if d.Omitted == "" {
+		return d.record(topic, deadLetterPrefix)
+	}
+	d.Value = []byte{} // a null would be replayed as a tombstone
+	if strings.Contains(d.Omitted, "key") {
+		d.Key, d.Headers = d.Key[:0], nil
+	}
+	record := d.record(topic, deadLetterPrefix)
+	record.Headers = append(record.Headers, textHeader(deadLetterPrefix+"omitted", d.Omitted))
+	return record
+}
+
+// record is dated when it is sent, so that its topic's retention does not remove an old one at once.
+func (d *DeadLetter) record(topic, prefix string) ottla.Record {
+	cause := d.Cause
+	if len(cause) > maxErrorHeader {
+		cause = strings.ToValidUTF8(cause[:maxErrorHeader], "")
+	}
+	return ottla.Record{Topic: topic, Key: d.Key, Value: d.Value, Headers: append(slices.Clip(d.Headers),
+		textHeader(prefix+"topic", d.Topic),
+		textHeader(prefix+"partition", strconv.Itoa(int(d.Partition))),
+		textHeader(prefix+"offset", strconv.FormatInt(d.Offset, 10)),
+		textHeader(prefix+"time", timeText(d.Time)),
+		textHeader(prefix+"group", d.Group),
+		textHeader(prefix+"attempts", strconv.Itoa(d.Attempts)),
+		textHeader(prefix+"error", cause),
+	)}
+}
+
+func textHeader(key, value string) ottla.Header { return ottla.Header{Key: key, Value: []byte(value)} }
+
+func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
+// parseHistory undoes record. It also returns when a retry is due, or zero.
+func parseHistory(m Message, prefix string) (d DeadLetter, due time.Time, err error) {
+	start := len(m.Headers) - 1
+	for start >= 0 && m.Headers[start].Key != prefix+"topic" {
+		start--
+	}
+	if start < 0 {
+		return d, due, fmt.Errorf("it has no header %q", prefix+"topic")
+	}
+	history := ottla.Record{Headers: m.Headers[start:]}
+	text := func(name string) string {
+		value, _ := history.Header(prefix + name)
+		return string(value)
+	}
+	d = DeadLetter{Message: m, Group: text("group"), Cause: text("error"), Omitted: text("omitted")}
+	d.Topic, d.LeaderEpoch = text("topic"), records.NoEpoch
+	// Tracing may have added headers after the history, and those stay.
+	others := slices.DeleteFunc(slices.Clone(history.Headers), func(h ottla.Header) bool { return strings.HasPrefix(h.Key, prefix) })
+	d.Headers = slices.Concat(m.Headers[:start], others)
+
+	var errs [5]error
+	var partition int64
+	partition, errs[0] = strconv.ParseInt(text("partition"), 10, 32)
+	d.Partition = int32(partition)
+	d.Offset, errs[1] = strconv.ParseInt(text("offset"), 10, 64)
+	d.Attempts, errs[2] = strconv.Atoi(text("attempts"))
+	d.Time, errs[3] = time.Parse(time.RFC3339Nano, text("time"))
+	if text("due") != "" {
+		due, errs[4] = time.Parse(time.RFC3339Nano, text("due"))
+	}
+	return d, due, errors.Join(errs[:]...)
+}
+
+// parse returns a record of the partition as it was first read, and when it is due. One that
+// someone else has written to a retry topic, with no history, is taken as it is rather than lost.
+func (t *tenure) parse(record *records.Cursor) (DeadLetter, time.Time) {
+	decoder := newDecoder(t.TopicPartition)
+	m := decoder.only(record)
+	if t.retries {
+		if d, due, err := parseHistory(m, retryPrefix); err == nil {
+			return d, due
 		}
 	}
-	return nil
+	return DeadLetter{Message: m, Group: t.cfg.Group}, time.Time{}
 }
 
-// sendDeadLetter sends the most of a job's record that its topic takes.
-func (r *runner) sendDeadLetter(job *handlers.Job) error {
-	decoder := newDecoder(tenureOf(job.Partition).TopicPartition)
-	m, failure := decoder.at(&job.Cursors[0]), job.Failure
-	for {
-		omitted := omissions[*failure.Shrunk]
-		err := r.trySending(job, r.cfg.deadLetterFor(m, failure, omitted))
-		switch {
-		case err == nil:
-			return nil
-		case !tooLarge(err) || *failure.Shrunk == len(omissions)-1:
-			return fmt.Errorf("send to the dead-letter topic %q: %w; the record had failed with: %s", r.cfg.Failure.DeadLetterTopic, err, failure.Err.Error())
-		}
-		*failure.Shrunk++
-		r.warn("consumer leaves out part of a dead letter that is too large", job, m.Offset, "omitted", omissions[*failure.Shrunk], "error", err)
-		if job.Transaction != nil {
-			return handlers.Mark(err, handlers.Interrupted) // the refusal has aborted the transaction
-		}
-	}
+func (t *tenure) historyOf(record *records.Cursor) DeadLetter {
+	d, _ := t.parse(record)
+	return d
 }
 
-func (r *runner) trySending(job *handlers.Job, letter ottla.Record) (err error) {
-	ctx := job.Failure.Span.Parent(job)
-	if job.Transaction != nil {
-		_, err = job.Transaction.Value.(*producer.Tx).Send(ctx, letter)
+// Delayed implements handlers.Source.
+func (t *tenure) Delayed() bool { return t.retries }
+
+// Due implements handlers.Source. The time that it returns is on the monotonic clock, as the engine's are.
+func (t *tenure) Due(record *records.Cursor) time.Time {
+	d, due := t.parse(record)
+	if due.IsZero() || d.Group != t.cfg.Group {
+		return time.Time{}
 	}
-	for _, p := range r.deadLetters {
-		_, err = p.Send(ctx, letter)
-		if !tooLarge(err) {
-			break
-		}
-	}
-	return err
+	now := time.Now()
+	return now.Add(due.Sub(now))
 }
 
-func tooLarge(err error) bool {
-	return errors.Is(err, protocol.ErrMessageTooLarge) || errors.Is(err, protocol.ErrRecordListTooLarge)
-}
-
-// deadLetterFor keeps the message's key, value and headers, but for those omitted. It is
-// dated now, so that the dead-letter topic's retention does not remove an old record at once.
-func (c *Config) deadLetterFor(m Message, failure *handlers.Failure, omitted string) ottla.Record {
-	text := failure.Err.Error()
-	if len(text) > maxErrorHeader {
-		text = strings.ToValidUTF8(text[:maxErrorHeader], "")
+// Policy implements handlers.Source.
+func (t *tenure) Policy(record *records.Cursor) handlers.Policy {
+	topic := t.Topic
+	if t.retries {
+		topic = t.historyOf(record).Topic
 	}
-	header := func(name, value string) ottla.Header {
-		return ottla.Header{Key: "dead-letter-" + name, Value: []byte(value)}
-	}
-	letter := ottla.Record{Topic: c.Failure.DeadLetterTopic, Key: m.Key, Value: m.Value, Headers: slices.Clip(m.Headers)}
-	if strings.Contains(omitted, "key") {
-		letter.Key, letter.Headers = m.Key[:0], nil
-	}
-	if omitted != "" {
-		letter.Value = []byte{} // a null would be replayed as a tombstone
-		letter.Headers = append(letter.Headers, header("omitted", omitted))
-	}
-	letter.Headers = append(letter.Headers,
-		header("topic", m.Topic),
-		header("partition", strconv.Itoa(int(m.Partition))),
-		header("offset", strconv.FormatInt(m.Offset, 10)),
-		header("time", m.Time.UTC().Format(time.RFC3339Nano)),
-		header("group", c.Group),
-		header("attempts", strconv.Itoa(failure.Attempts)),
-		header("error", text),
-	)
-	return letter
+	chosen := t.cfg.policyFor(topic)
+	policy := chosen.policy()
+	_, policy.Forwards = chosen.after(t.Topic, t.retries)
+	return policy
 }

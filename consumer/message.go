@@ -77,3 +77,9 @@ func (d *decoder) at(c *records.Cursor) Message {
 	d.read(c)
 	return d.message
 }
+
+// only is at for a reader of that one record, for which no headers are allocated ahead.
+func (d *decoder) only(c *records.Cursor) Message {
+	single := c.Single()
+	return d.at(&single)
+}

@@ -18,18 +18,6 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// OffsetStore keeps offsets outside Kafka, such as in the database that a service writes to.
-// Calls of Save never overlap each other, or a handler of a partition that they save. Load may be called at any time.
-type OffsetStore interface {
-	// Load returns the offsets of those partitions that have one. After an error
-	// it is called again, unless the error is marked Permanent.
-	Load(context.Context, []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error)
-	// Save stores offsets. It must do so even if handlers save their own, as only
-	// it hears of a starting position, or of a record that was skipped or dead-lettered.
-	// An error is not retried: Commit returns it, and Run tries again at its next commit.
-	Save(context.Context, map[metadata.TopicPartition]ottla.Offset) error
-}
-
 // commit is one partition's part in a commit.
 type commit struct {
 	ledger.Progress
@@ -37,6 +25,8 @@ type commit struct {
 	verbatim *ottla.Offset
 	// advances says that it is the reader's own progress, and not a renewal or the user's choice.
 	advances bool
+	// version is the partition's when the records were taken.
+	version uint64
 }
 
 // The values of Consumer.metadataRefused, beside 0 for nothing.
@@ -69,7 +59,8 @@ func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.Topic
 		case offset.Offset < 0:
 			failed[tp] = fmt.Errorf("offset %d is negative", offset.Offset)
 		default:
-			chosen := commit{Progress: ledger.Progress{Topic: t.topicID, Position: positionOf(offset)}}
+			last, _ := c.ledgerOf(t).Fallback()
+			chosen := commit{Progress: ledger.Progress{Topic: last.Topic, Position: positionOf(offset)}}
 			if offset.Metadata != "" {
 				chosen.verbatim = &offset
 			}
@@ -87,7 +78,7 @@ func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPa
 	if err := c.checkOpen(); err != nil {
 		return nil, err
 	}
-	offsets, err := c.load(ctx, partitions)
+	offsets, err := c.load(withOwners(ctx, slices.Values([]*tenure{})), partitions)
 	for tp, offset := range offsets {
 		if ledger.IsOurs(offset.Metadata) {
 			offset.Metadata = ""
@@ -242,36 +233,49 @@ func (c *Consumer) noteCommitted(commits map[*tenure]commit, failed map[metadata
 // storeOffsets sends each offset to where its partition's are kept.
 func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
-	external := map[metadata.TopicPartition]ottla.Offset{}
-	joined, unjoined := map[metadata.TopicPartition]ottla.Offset{}, map[metadata.TopicPartition]ottla.Offset{}
-	tenures := map[metadata.TopicPartition]uint64{}
-	for t, o := range offsets {
-		switch {
-		case t.ended.Load(), t.Lost():
+	owned := maps.Clone(offsets)
+	for t := range offsets {
+		if t.ended.Load() || t.Lost() {
 			failed[t.TopicPartition] = ErrNotOwned
-		case c.cfg.Offsets != nil:
-			external[t.TopicPartition] = o
-		case t.grant != 0:
-			joined[t.TopicPartition], tenures[t.TopicPartition] = o, t.grant
-		case c.cfg.Group != "":
-			unjoined[t.TopicPartition] = o
+			delete(owned, t)
 		}
 	}
-	if len(external) > 0 {
-		tps := slices.Collect(maps.Keys(external))
-		if err := c.cfg.Offsets.Save(ctx, external); err != nil {
-			for _, tp := range tps {
-				failed[tp] = err
+	switch {
+	case len(owned) == 0:
+	case c.cfg.Offsets != nil:
+		saved := map[metadata.TopicPartition]ottla.Offset{}
+		for t, offset := range owned {
+			saved[t.TopicPartition] = offset
+		}
+		if err := c.cfg.Offsets.Save(withOwners(ctx, maps.Keys(owned)), saved); err != nil {
+			for t := range owned {
+				failed[t.TopicPartition] = err
 			}
+		} else {
+			c.mirror(ctx, owned)
+		}
+	case c.cfg.Group != "":
+		c.commitToGroup(ctx, owned, failed)
+	}
+	return failed
+}
+
+func (c *Consumer) commitToGroup(ctx context.Context, offsets map[*tenure]ottla.Offset, failed map[metadata.TopicPartition]error) {
+	joined, unjoined := map[metadata.TopicPartition]ottla.Offset{}, map[metadata.TopicPartition]ottla.Offset{}
+	grants := map[metadata.TopicPartition]uint64{}
+	for t, offset := range offsets {
+		if t.grant != 0 {
+			joined[t.TopicPartition], grants[t.TopicPartition] = offset, t.grant
+		} else {
+			unjoined[t.TopicPartition] = offset
 		}
 	}
 	if len(joined) > 0 {
-		noteFailures(failed, joined, c.currentMember().CommitTenures(ctx, joined, tenures))
+		noteFailures(failed, joined, c.currentMember().CommitTenures(ctx, joined, grants))
 	}
 	if len(unjoined) > 0 {
 		noteFailures(failed, unjoined, c.currentMember().CommitUnjoined(ctx, unjoined))
 	}
-	return failed
 }
 
 func noteFailures(failed map[metadata.TopicPartition]error, sent map[metadata.TopicPartition]ottla.Offset, err error) {
@@ -305,5 +309,5 @@ func hopeless(err error) bool {
 	if code, ok := errors.AsType[protocol.Error](err); ok {
 		return !core.Retriable(code)
 	}
-	return isPermanent(err) || conn.IsFatal(err) || errors.Is(err, ottla.ErrClosed)
+	return IsPermanent(err) || conn.IsFatal(err) || errors.Is(err, ottla.ErrClosed)
 }

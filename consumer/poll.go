@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
@@ -39,10 +40,15 @@ type batchSize struct{ bytes, records int }
 // Partitions are taken on and given up only inside Poll, so in a group it must be
 // called more often than Membership.RebalanceTimeout.
 //
+// With Config.Stop it returns io.EOF once every partition has been read to there.
+//
 // An error that is an *Error has stopped one partition, and comes again, between
 // batches of the others, until Seek or Pause deals with it. If ctx ends, the
 // error also wraps whatever has been keeping messages away.
 func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
+	if len(c.cfg.retryTopics()) > 0 {
+		return nil, errors.New("consumer: RetryTopics are for Run, RunBatch and RunTransactions: unset them to use Poll")
+	}
 	if err := c.enter(ctx, polling); err != nil {
 		return nil, c.explain(ctx, err)
 	}
@@ -66,17 +72,26 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 			return nil, err
 		}
 		batch, err := c.gather(ctx)
-		if err != nil {
-			return nil, err
-		}
 		if c.renewalDue() {
-			c.renewForPoll(ctx, c.held())
+			c.startRenewal(c.held())
 		}
-		if batch != nil {
-			return batch, nil
+		// No batch is given while a renewal is under way, or may yet arrive, as it could undo that batch's transaction.
+		settled := c.awaitRenewal(ctx) && (!c.transacts || !c.strayCommit.Load())
+		if !settled && err == nil {
+			continue
+		}
+		if batch != nil || err != nil {
+			return batch, err
+		}
+		wait := time.Until(c.renewAt)
+		if c.cfg.Stop.set {
+			if c.atStop() {
+				return nil, io.EOF
+			}
+			wait = min(wait, lookEvery.Max)
 		}
 		select {
-		case <-time.After(time.Until(c.renewAt)):
+		case <-time.After(wait):
 		case <-c.fetcher.Arrived():
 		case <-c.memberChanged():
 		case <-c.wake:
@@ -127,7 +142,11 @@ func (c *Consumer) applyChanges(ctx context.Context) error {
 		}
 		ch := c.nextChange()
 		lostErr := c.lose(ctx, ch)
-		c.renewForPoll(ctx, ch.revoked)
+		if len(ch.revoked) > 0 {
+			c.awaitRenewal(c.ctx)
+			c.startRenewal(ch.revoked)
+			c.awaitRenewal(c.ctx)
+		}
 		if err := errors.Join(lostErr, c.giveUp(ctx, ch.revoked, c.cfg.Hooks.Revoked)); err != nil {
 			return err
 		}

@@ -220,7 +220,7 @@ func TestADeadLetterTopicThatCannotBeWrittenToShowsAtTheStart(t *testing.T) {
 			s.run(c, new(tally).handle)
 			s.pass(2 * time.Second)
 			s.expectMatches(c.Status().Reason, want)
-			s.expectLogged("first dead letter", "topic=dead")
+			s.expectLogged("has to set aside", `\"dead\"`)
 			mend()
 			s.pass(10 * time.Second)
 			s.must(c.Status().Reason)

@@ -7,8 +7,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -22,7 +24,7 @@ const (
 // renewalDue reports whether it is time to look through the ledgers.
 func (c *Consumer) renewalDue() bool {
 	now := time.Now()
-	if now.Before(c.renewAt) {
+	if now.Before(c.renewAt) || c.renewing != nil {
 		return false
 	}
 	c.renewAt = now.Add(renewEvery)
@@ -43,12 +45,41 @@ func (c *Consumer) needsRenewal(t *tenure, stopping bool) bool {
 	if _, begun := book.Fallback(); !begun || !c.mayRenew(t) || t.Lost() {
 		return false
 	}
-	return book.Uncommitted() || c.cfg.Offsets == nil && (stopping || book.Stale(time.Now()))
+	return book.Uncommitted() || (c.cfg.Offsets == nil || c.cfg.MirrorOffsets) && (stopping || book.Stale(time.Now()))
 }
 
-func (c *Consumer) renewForPoll(ctx context.Context, tenures []*tenure) {
-	if err := c.commitError(c.renewWhereNeeded(ctx, tenures, false)); err != nil && ctx.Err() == nil {
-		c.client.Faults().Warn("consumer could not commit where it starts, and keeps trying", c.subject(""), "error", err)
+// startRenewal is for Poll. The renewal outlives a Poll that ends on its context, or one with a short deadline would never finish any.
+func (c *Consumer) startRenewal(tenures []*tenure) {
+	due := c.needingRenewal(tenures, false)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(due) == 0 || c.renewing != nil || c.closed {
+		return
+	}
+	done := make(chan struct{})
+	c.renewing = done
+	c.loaders.Go(func() {
+		defer close(done)
+		if err := c.commitError(c.renew(c.ctx, due)); err != nil && c.ctx.Err() == nil {
+			c.client.Faults().Warn("consumer could not commit where it starts, and keeps trying", c.subject(""), "error", err)
+		}
+	})
+}
+
+// awaitRenewal reports whether no renewal of Poll's is under way any more.
+func (c *Consumer) awaitRenewal(ctx context.Context) bool {
+	if c.renewing == nil {
+		return true
+	}
+	select {
+	case <-c.renewing:
+		c.renewing = nil
+		if !c.renewAt.IsZero() {
+			c.renewAt = time.Now().Add(renewEvery) // so that one which times out leaves room for reading
+		}
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }
 
@@ -57,7 +88,8 @@ func (c *Consumer) renewAtClose(ctx context.Context) error {
 	if c.activity != betweenPolls {
 		return nil
 	}
-	failed := c.renewWhereNeeded(ctx, c.held(), true)
+	c.awaitRenewal(ctx)
+	failed := c.renew(ctx, c.needingRenewal(c.held(), true))
 	// The next owner of a partition without a commit misses nothing if it starts at the earliest offset.
 	if err := c.commitError(failed); err != nil && c.cfg.Start.set && c.cfg.Start != Earliest() {
 		return fmt.Errorf("consumer: closed before its starting positions were committed: %w", err)
@@ -65,14 +97,8 @@ func (c *Consumer) renewAtClose(ctx context.Context) error {
 	return nil
 }
 
-func (c *Consumer) renewWhereNeeded(ctx context.Context, tenures []*tenure, stopping bool) map[metadata.TopicPartition]error {
-	var due []*tenure
-	for _, t := range tenures {
-		if c.needsRenewal(t, stopping) {
-			due = append(due, t)
-		}
-	}
-	return c.renew(ctx, due)
+func (c *Consumer) needingRenewal(tenures []*tenure, stopping bool) []*tenure {
+	return slices.DeleteFunc(slices.Clone(tenures), func(t *tenure) bool { return !c.needsRenewal(t, stopping) })
 }
 
 // renew reads the stable commits of partitions and sends exactly those again, so that
@@ -112,7 +138,7 @@ func (c *Consumer) tryRenewal(ctx context.Context, tenures []*tenure) map[metada
 	defer c.endCommit()
 	offsets, loadErr := c.load(reading, topicPartitions(tenures))
 
-	commits := map[*tenure]commit{}
+	commits, kept := map[*tenure]commit{}, map[*tenure]ottla.Offset{}
 	c.mu.Lock()
 	for _, t := range tenures {
 		book := c.ledgerOf(t)
@@ -127,12 +153,15 @@ func (c *Consumer) tryRenewal(ctx context.Context, tenures []*tenure) map[metada
 			commits[t] = commit{Progress: fallback}
 		case c.cfg.Offsets != nil:
 			book.Stored(stored, time.Now())
+			kept[t] = offset
 		default:
+			stored.Topic = fallback.Topic
 			commits[t] = commit{Progress: stored, verbatim: &offset}
 		}
 	}
 	c.mu.Unlock()
 
+	c.mirror(ctx, kept)
 	sending, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
 	if member := c.currentMember(); member != nil {

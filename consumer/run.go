@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ottla/ottla/producer"
@@ -13,7 +14,8 @@ import (
 // Handler deals with one message. Returning nil says that it is finished, and may be committed.
 type Handler func(context.Context, Message) error
 
-// BatchHandler deals with messages of one partition, oldest first. It may keep the slice.
+// BatchHandler deals with messages of one partition, oldest first, unless
+// BatchLimits.AcrossPartitions is set. It may keep the slice.
 type BatchHandler func(context.Context, []Message) error
 
 // BatchLimits says when RunBatch calls its handler.
@@ -23,6 +25,9 @@ type BatchLimits struct {
 	// Wait is how long a message waits for its batch to fill. The default is
 	// 100 ms, and a negative value means not at all.
 	Wait time.Duration
+	// AcrossPartitions lets a batch have messages of several partitions and topics,
+	// those of each together and oldest first. It then fills sooner.
+	AcrossPartitions bool
 }
 
 // Run calls handle for every message until ctx ends, Close is called or
@@ -90,7 +95,7 @@ func (c *Consumer) RunTransactions(ctx context.Context, p *producer.Transactiona
 		return err
 	case handle == nil:
 		return errors.New("consumer: the handler is nil")
-	case c.cfg.Failure.Producer != nil:
+	case slices.ContainsFunc(slices.Collect(c.cfg.policies()), func(policy *FailurePolicy) bool { return policy.Producer != nil }):
 		return errors.New("consumer: RunTransactions writes dead letters in its transactions: unset Failure.Producer")
 	}
 	return c.run(ctx, &runner{inTx: handle, producer: p, limits: BatchLimits{Size: 1}})

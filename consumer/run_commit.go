@@ -15,6 +15,14 @@ import (
 // answerTime is how long a commit waits for the records that handlers have enqueued, before it leaves their messages to the next.
 const answerTime = 250 * time.Millisecond
 
+// due is what a partition is to have in the next round, if it needs it.
+type due int8
+
+const (
+	renewalDue  due = iota // its starting position, or its old commit again
+	progressDue            // that, or its progress
+)
+
 // round is one commit or transaction of Run's. Its goroutine owns it until it sends it to runner.rounds.
 type round struct {
 	cancel context.CancelCauseFunc
@@ -24,6 +32,7 @@ type round struct {
 	work     map[*tenure]*handlers.Partition // of commits
 	renewals []*tenure
 	last     []*tenure // those that end with it
+	flushes  bool      // it calls BeforeCommit
 	hookErr  error
 	failed   map[metadata.TopicPartition]error
 	answers  []<-chan struct{} // see handlers.Partition.Mark
@@ -43,7 +52,7 @@ func newRound() *round {
 func (rd *round) add(p *handlers.Partition) {
 	progress, _ := p.Progress()
 	t := tenureOf(p)
-	rd.commits[t], rd.work[t] = commit{Progress: progress, advances: true}, p
+	rd.commits[t], rd.work[t] = commit{Progress: progress, advances: true, version: p.Version()}, p
 	if answered := p.Mark(); answered != nil {
 		rd.answers = append(rd.answers, answered)
 	}
@@ -70,7 +79,7 @@ func (rd *round) leaveOutUnanswered(ctx context.Context) (some bool) {
 func (r *runner) commitAll() {
 	if r.inTx == nil {
 		for _, t := range r.tenures {
-			r.due[t] = true
+			r.due[t] = progressDue
 		}
 	}
 }
@@ -84,12 +93,10 @@ func (r *runner) startRound() {
 	}
 	if r.renewalDue() {
 		for _, t := range r.tenures {
-			if !r.due[t] {
-				r.due[t] = false
-			}
+			r.due[t] = max(r.due[t], renewalDue)
 		}
 	}
-	if len(r.due) > 0 || len(r.drained) > 0 {
+	if len(r.due) > 0 || len(r.drained) > 0 || r.flushDue {
 		r.startCommit()
 	}
 	if r.round == nil && r.inTx != nil {
@@ -124,11 +131,13 @@ func (r *runner) startCommit() {
 	for _, t := range rd.last {
 		r.plan(rd, t, r.inTx == nil, r.stopped)
 	}
-	for t, progress := range r.due {
-		r.plan(rd, t, progress, false)
+	for t, due := range r.due {
+		r.plan(rd, t, due == progressDue, false)
 	}
 	// Without a place for offsets the hook still runs, so that results are flushed.
-	if len(rd.renewals) == 0 && (len(rd.commits) == 0 || !r.keepsOffsets() && r.cfg.BeforeCommit == nil) {
+	rd.flushes = r.cfg.BeforeCommit != nil && (r.flushDue || len(rd.commits) > 0)
+	r.flushDue = false
+	if len(rd.renewals) == 0 && !rd.flushes && (len(rd.commits) == 0 || !r.keepsOffsets()) {
 		r.release(rd.last)
 		return
 	}
@@ -148,7 +157,8 @@ func (r *runner) plan(rd *round, t *tenure, withProgress, stopping bool) {
 	r.engine.Do(func(s *handlers.Scheduler) {
 		progress, begun := t.work.Progress()
 		_, known := book.Fallback()
-		moved := withProgress && !r.noCommits && begun && known && book.Moved(progress)
+		// A store may hold later offsets than the starting position by now, so it is always given the newest.
+		moved := (withProgress || renew && r.cfg.Offsets != nil) && !r.noCommits && begun && known && book.Moved(progress)
 		switch {
 		case !moved && !renew:
 			s.Release(t.work)
@@ -184,7 +194,7 @@ func (r *runner) beforeCommit(ctx context.Context) error {
 }
 
 func (r *runner) sendCommit(ctx context.Context, rd *round, timeout time.Duration) {
-	if len(rd.commits) > 0 {
+	if rd.flushes {
 		rd.hookErr = r.beforeCommit(r.life)
 	}
 	if rd.hookErr != nil {
@@ -273,6 +283,9 @@ func (r *runner) release(tenures []*tenure) {
 			continue
 		}
 		if left := back.Abandoned; left.To > left.From {
+			if status, _ := r.partitionStatus(t); r.cfg.Offsets != nil && status.Committed >= 0 {
+				left.From = min(left.From, status.Committed) // its last save was left out
+			}
 			repeats = append(repeats, Repeat{t.TopicPartition, left.From, left.To - 1})
 		}
 		r.remove(t)

@@ -116,7 +116,7 @@ func (r *runner) concludeTransaction(rd *round) {
 
 // mayCommitLater reports whether a transaction failed for a reason that passes.
 func mayCommitLater(err error) bool {
-	if isPermanent(err) {
+	if IsPermanent(err) {
 		return false
 	}
 	for _, passing := range []error{producer.ErrOutcomeUnknown, producer.ErrDeliveryTimeout, context.DeadlineExceeded, ErrNotOwned} {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"time"
 
 	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/producer"
@@ -21,22 +22,42 @@ func (r *runner) Work(job *handlers.Job) (err error) {
 			err = handlers.Mark(err, handlers.Interrupted)
 		}
 	}()
-	verdict := handlers.Retry
-	if job.Failure != nil {
-		verdict = job.Failure.Verdict
-	}
+	t, verdict := tenureOf(job.Partition), job.Failure.Verdict
 	switch {
 	case verdict == handlers.Skip:
 		return nil
-	case verdict == handlers.DeadLetter:
-		return r.sendDeadLetter(job)
+	case verdict != handlers.Retry:
+		return r.sendAside(job)
+	case t.retries:
+		return r.callRetried(job)
 	case r.many != nil:
-		return r.callBatch(job)
-	case r.inTx != nil:
-		tx := job.Transaction.Value.(*producer.Tx)
-		return r.callEach(job, func(ctx context.Context, m Message) error { return r.inTx(ctx, tx, m) })
+		return r.callBatch(job, decodeBatch(job))
 	}
-	return r.callEach(job, r.one)
+	return r.callEach(job)
+}
+
+// handlerFor returns the handler of single messages, with what the settings put around it.
+func (r *runner) handlerFor(job *handlers.Job) Handler {
+	handle := r.one
+	if r.inTx != nil {
+		tx := job.Transaction.Value.(*producer.Tx)
+		handle = func(ctx context.Context, m Message) error { return r.inTx(ctx, tx, m) }
+	}
+	if r.cfg.HandlerTimeout > 0 {
+		handle = limited(handle, r.cfg.HandlerTimeout)
+	}
+	if r.report.Observing() {
+		handle = r.observed(job, handle)
+	}
+	return handle
+}
+
+func limited[T any](handle func(context.Context, T) error, timeout time.Duration) func(context.Context, T) error {
+	return func(ctx context.Context, messages T) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return handle(ctx, messages)
+	}
 }
 
 // causedByStop reports whether a handler failed for having used a context that
@@ -46,11 +67,8 @@ func (r *runner) causedByStop(err error) bool {
 }
 
 // callEach is the path of every record. Beside decoding, it costs a few atomic loads and one compare-and-swap.
-func (r *runner) callEach(job *handlers.Job, handle Handler) error {
-	if r.report.Observing() {
-		handle = r.observed(job, handle)
-	}
-	t := tenureOf(job.Partition)
+func (r *runner) callEach(job *handlers.Job) error {
+	t, handle := tenureOf(job.Partition), r.handlerFor(job)
 	decoder := newDecoder(t.TopicPartition)
 	for {
 		decoder.read(&job.Cursors[0])
@@ -63,11 +81,38 @@ func (r *runner) callEach(job *handlers.Job, handle Handler) error {
 	}
 }
 
-func (r *runner) callBatch(job *handlers.Job) error {
-	messages := make([]Message, job.Count)
+// callRetried calls the handler for a record of a retry topic, as it was first read.
+func (r *runner) callRetried(job *handlers.Job) error {
+	record := &job.Cursors[0]
+	m := tenureOf(job.Partition).historyOf(record)
+	job.Earlier = m.Attempts
+	switch {
+	case m.Group != r.cfg.Group:
+		return nil
+	case r.many != nil:
+		return r.callBatch(job, []Message{m.Message})
+	}
+	return r.handlerFor(job)(job.Call(record.Offset()), m.Message)
+}
+
+// decodeBatch returns the messages of a job, and of those that share its call.
+func decodeBatch(job *handlers.Job) []Message {
+	count := job.Count
+	for _, other := range job.More {
+		count += other.Count
+	}
+	messages := make([]Message, count)
+	rest := decodeInto(messages, job)
+	for _, other := range job.More {
+		rest = decodeInto(rest, other)
+	}
+	return messages
+}
+
+func decodeInto(messages []Message, job *handlers.Job) (rest []Message) {
 	decoder := newDecoder(tenureOf(job.Partition).TopicPartition)
 	cursors := job.Cursors
-	for i := range messages {
+	for i := range messages[:job.Count] {
 		for cursors[0].Len() == 0 {
 			cursors = cursors[1:]
 		}
@@ -75,11 +120,26 @@ func (r *runner) callBatch(job *handlers.Job) error {
 		messages[i] = decoder.message
 		cursors[0].Advance()
 	}
-	ctx := job.Call(messages[0].Offset)
-	if r.report.Observing() {
-		return r.observeBatch(ctx, job, messages, r.many)
+	return messages[job.Count:]
+}
+
+func (r *runner) callBatch(job *handlers.Job, messages []Message) error {
+	ctx, handle := job.Call(job.Offset()), r.many
+	if len(job.More) > 0 {
+		shared, cancel := context.WithCancel(ctx)
+		defer cancel()
+		for _, other := range job.More {
+			defer context.AfterFunc(other, cancel)()
+		}
+		ctx = shared
 	}
-	return r.many(ctx, messages)
+	if r.cfg.HandlerTimeout > 0 {
+		handle = limited(handle, r.cfg.HandlerTimeout)
+	}
+	if r.report.Observing() {
+		return r.observeBatch(ctx, job, messages, handle)
+	}
+	return handle(ctx, messages)
 }
 
 // Failed implements handlers.Worker.
@@ -91,8 +151,6 @@ func (r *runner) Failed(job *handlers.Job, f handlers.Failure) {
 		r.client.Faults().Warn("consumer will retry a record", r.subject(t.Topic), "partition", t.TopicPartition.Partition, "offset", f.Offset, "error", f.Err)
 	case f.Verdict == handlers.Skip:
 		r.warn("consumer skips a record", job, f.Offset, "attempts", f.Attempts, "error", f.Err)
-	case f.Verdict == handlers.DeadLetter:
-		r.warn("consumer sends a record to its dead-letter topic", job, f.Offset, "to", r.cfg.Failure.DeadLetterTopic, "attempts", f.Attempts, "error", f.Err)
 	}
 }
 

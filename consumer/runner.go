@@ -37,26 +37,27 @@ type runner struct {
 	*Consumer
 
 	// These never change. One of the first three is set.
-	one         Handler
-	many        BatchHandler
-	inTx        TxHandler
-	producer    *producer.Transactional
-	limits      BatchLimits
-	engine      *handlers.Engine
-	deadLetters []*producer.Producer // to try in turn
-	flushes     *core.FlushScope
-	asked       context.Context // the caller's; its end asks for a stop
-	life        context.Context // of handlers, hooks and commits
-	halted      chan struct{}   // closed when a stop begins
-	rounds      chan *round     // those that have ended
+	one      Handler
+	many     BatchHandler
+	inTx     TxHandler
+	producer *producer.Transactional
+	limits   BatchLimits
+	engine   *handlers.Engine
+	setAside []*producer.Producer // Run's own for retries and dead letters, to try in turn
+	flushes  *core.FlushScope
+	asked    context.Context // the caller's; its end asks for a stop
+	life     context.Context // of handlers, hooks and commits
+	halted   chan struct{}   // closed when a stop begins
+	rounds   chan *round     // those that have ended
 
 	// The rest is the loop's own.
 	tenures map[*fetch.Partition]*tenure // that the engine has
 	drained []*tenure                    // that wait for their last round
-	due     map[*tenure]bool             // for the next round; true if for their progress, and not only a renewal
-	stuck   map[*handlers.Job]bool       // the jobs that have been logged as such
+	due     map[*tenure]due
+	stuck   map[*handlers.Job]bool // the jobs that have been logged as such
 
 	round        *round // under way
+	flushDue     bool   // a drain waits for records that BeforeCommit may hurry
 	noCommits    bool   // BeforeCommit has failed
 	aborts       int    // transactions in a row that failed through no handler's fault
 	backoff      <-chan time.Time
@@ -84,12 +85,19 @@ func (c *Consumer) run(ctx context.Context, r *runner) error {
 	leaving, endLeaving := context.WithCancel(c.ctx)
 	defer endLeaving()
 
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	c.awaitRenewal(c.ctx)
 	r.prepare(c, ctx, life)
-	defer r.closeDeadLetters()
-	if err := r.openDeadLetters(&helpers); err != nil {
+	defer r.closeProducers()
+	if err := r.openProducers(&helpers); err != nil {
 		return err
 	}
 	helpers.Go(func() { r.limitStop(leaving, endLife, endLeaving) })
+	if c.cfg.Stop.set {
+		helpers.Go(func() { r.stopAtEnd(stop) })
+	}
 	r.loop()
 	r.awaitHandlers()
 	if err := c.leaveGroup(leaving); err != nil && c.ctx.Err() == nil {
@@ -97,7 +105,11 @@ func (c *Consumer) run(ctx context.Context, r *runner) error {
 		c.logger().Warn("consumer could not tell its group that it has left", "error", err)
 	}
 	c.follower.invalidate()
-	return r.result()
+	err := r.result()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runErr = err
+	return err
 }
 
 func (r *runner) prepare(c *Consumer, asked, life context.Context) {
@@ -105,7 +117,7 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 	r.asked, r.life = asked, life
 	r.flushes = core.NewFlushScope()
 	r.halted, r.rounds = make(chan struct{}), make(chan *round, 1)
-	r.tenures, r.due = map[*fetch.Partition]*tenure{}, map[*tenure]bool{}
+	r.tenures, r.due = map[*fetch.Partition]*tenure{}, map[*tenure]due{}
 	window := min(max(handlers.DefaultWindow, 2*int64(c.cfg.Concurrency)*int64(r.limits.Size)), 1<<24)
 	r.engine = handlers.NewEngine(handlers.Config{
 		Concurrency:   c.cfg.Concurrency,
@@ -115,7 +127,7 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 		Size:          r.limits.Size,
 		Wait:          r.limits.Wait,
 		Bytes:         c.cfg.Fetch.decodedBytes(),
-		Policy:        c.cfg.Failure.policy(),
+		Span:          r.limits.AcrossPartitions,
 		DrainTimeout:  c.cfg.DrainTimeout,
 		KeepsRanges:   c.cfg.Offsets == nil && c.metadataRefused.Load() == 0,
 		Transactional: r.inTx != nil,
@@ -126,7 +138,7 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.engine = r.engine
-	c.runProblem, c.deadLetterErr = nil, nil
+	c.runProblem, c.setAsideErr = nil, nil
 }
 
 // limitStop bounds the time that a stop takes, even while the loop waits for a hook.
@@ -197,9 +209,7 @@ func (r *runner) step() bool {
 	for _, p := range news.Drained {
 		r.heedDrained(tenureOf(p))
 	}
-	if news.Flush && r.cfg.BeforeCommit != nil {
-		r.commitAll()
-	}
+	r.flushDue = r.flushDue || news.Flush && r.cfg.BeforeCommit != nil && !r.noCommits && r.inTx == nil
 	r.intake(news.Wants)
 	r.startRound()
 	return !r.stopped || len(r.tenures) > 0 || r.round != nil

@@ -45,7 +45,7 @@ func (c *Consumer) loadOnce(waiting map[*tenure]Position, patience time.Duration
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	partitions := topicPartitions(slices.Collect(maps.Keys(waiting)))
-	offsets, loadErr := c.load(ctx, partitions)
+	offsets, loadErr := c.load(withOwners(ctx, maps.Keys(waiting)), partitions)
 	var refreshErr error
 	if slices.ContainsFunc(partitions, func(tp metadata.TopicPartition) bool { return c.mayBeRecreated(tp, offsets) }) {
 		_, refreshErr = c.client.Refresh(ctx)

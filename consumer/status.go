@@ -58,6 +58,8 @@ type PartitionStatus struct {
 	// the position, as when retention removed records before they were read.
 	Missed int64
 	Paused bool
+	// Ownership is the number that the function of that name gives an OffsetStore.
+	Ownership int64
 	// Err is what has stopped the partition, is being retried or is stuck.
 	Err error
 }
@@ -106,7 +108,7 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 	p := PartitionStatus{
 		TopicPartition: t.TopicPartition,
 		Position:       state.Unreceived, End: state.End, Lag: noOffset,
-		Committed: noOffset, Missed: t.missed, Paused: state.Paused,
+		Committed: noOffset, Missed: t.missed, Ownership: t.token, Paused: state.Paused,
 	}
 	t.ledger.Begin(state.Origin, time.Now())
 	if committed, ok := t.ledger.Committed(); ok && c.keepsOffsets() {
@@ -185,7 +187,7 @@ func (c *Consumer) readerProblem() error {
 	case c.activity == draining:
 		return errDraining
 	case c.activity == running:
-		return cmp.Or(c.runProblem, c.deadLetterErr)
+		return cmp.Or(c.runProblem, c.setAsideErr)
 	case c.activity == betweenPolls && away >= c.cfg.StuckAfter:
 		return fmt.Errorf("consumer: %w: Poll has not been called for %v", ErrStuck, away.Round(time.Millisecond))
 	}
@@ -205,7 +207,7 @@ func (c *Consumer) topicProblem() error {
 			return core.WithCause(fmt.Errorf("consumer: topic %q: no metadata yet", topic), c.client.LastRefreshErr())
 		}
 	}
-	if s.pattern != nil && len(s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)) == 0 {
+	if s.pattern != nil && len(s.resolve(cluster)) == len(core.SortedDistinct(c.cfg.retryTopics())) {
 		return core.WithCause(fmt.Errorf("consumer: no topic matches the pattern %q", s.pattern), c.client.LastRefreshErr())
 	}
 	return nil
@@ -234,12 +236,15 @@ func (c *Consumer) groupProblem(status Status) error {
 func (c *Consumer) startProblem(status Status) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.cfg.Stop.set && c.stops == nil {
+		return core.WithCause(errors.New("consumer: finding the offsets to stop at"), c.stopErr)
+	}
 	for _, p := range status.Partitions {
 		switch t := c.tenures[p.TopicPartition]; {
 		case p.Paused || t == nil:
 		case p.Position < 0:
 			return &Error{p.TopicPartition, noOffset, errStarting}
-		case p.End < 0:
+		case p.End < 0 && p.Position < c.limitOf(p.TopicPartition, t.retries):
 			return &Error{p.TopicPartition, p.Position, errNoEnd}
 		case t.ledger.Uncommitted() && c.mayRenew(t):
 			return &Error{p.TopicPartition, p.Position, core.WithCause(errUncommitted, c.renewErr)}
@@ -260,5 +265,8 @@ func (c *Consumer) lastCause() error {
 	for _, p := range status.Partitions {
 		cause = cmp.Or(cause, p.Err)
 	}
+	c.mu.Lock()
+	cause = cmp.Or(cause, c.stopErr)
+	c.mu.Unlock()
 	return cmp.Or(cause, c.groupProblem(status), status.Group.LastErr, c.client.LastRefreshErr())
 }

@@ -23,13 +23,17 @@ const forgetAfter = 10 * time.Second
 type subscription struct {
 	topics  []string // those of byHand, if that is set
 	pattern *regexp.Regexp
+	except  []string // that the pattern does not add
 	byHand  map[metadata.TopicPartition]Position
 }
 
-func newSubscription(topics []string, pattern *regexp.Regexp, byHand map[metadata.TopicPartition]Position) *subscription {
-	s := &subscription{topics: slices.Clone(topics), byHand: maps.Clone(byHand)}
+func (c *Config) subscription(topics []string, pattern *regexp.Regexp, byHand map[metadata.TopicPartition]Position) *subscription {
+	s := &subscription{topics: slices.Clone(topics), byHand: maps.Clone(byHand), except: c.deadLetterTopics()}
 	for tp := range byHand {
 		s.topics = append(s.topics, tp.Topic)
+	}
+	if len(topics) > 0 || pattern != nil {
+		s.topics = append(s.topics, c.retryTopics()...)
 	}
 	s.topics = core.SortedDistinct(s.topics)
 	if pattern != nil {
@@ -50,13 +54,13 @@ func (s *subscription) matches(topic string) bool {
 }
 
 // resolve returns the named topics, and those in the cluster that the pattern adds.
-func (s *subscription) resolve(cluster *metadata.Cluster, except string) []string {
+func (s *subscription) resolve(cluster *metadata.Cluster) []string {
 	topics := slices.Clone(s.topics)
 	if s.pattern == nil {
 		return topics
 	}
 	for _, topic := range cluster.Topics() {
-		if s.matches(topic) && !s.names(topic) && topic != except && !cluster.IsInternal(topic) {
+		if s.matches(topic) && !s.names(topic) && !slices.Contains(s.except, topic) && !cluster.IsInternal(topic) {
 			topics = append(topics, topic)
 		}
 	}
@@ -127,7 +131,7 @@ func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
 	f.subscription = s
 	f.cluster = cluster
 	f.doubts = false
-	f.topics = s.resolve(cluster, c.cfg.Failure.DeadLetterTopic)
+	f.topics = s.resolve(cluster)
 	f.noteTopics()
 	c.mu.Lock()
 	maps.DeleteFunc(c.former, func(tp metadata.TopicPartition, _ ledger.Progress) bool {

@@ -63,6 +63,9 @@ func (c *Consumer) observed(job *handlers.Job, handle Handler) Handler {
 func (c *Consumer) observeBatch(ctx context.Context, job *handlers.Job, messages []Message, handle BatchHandler) error {
 	first := messages[0]
 	c.report.Consumed(telemetry.Process, c.subject(first.Topic), job.Fresh)
+	for _, other := range job.More {
+		c.report.Consumed(telemetry.Process, c.subject(tenureOf(other.Partition).Topic), other.Fresh)
+	}
 	if c.report.Tracing() {
 		headers := make([][]ottla.Header, min(len(messages), telemetry.MaxLinks))
 		for i := range headers {
@@ -75,12 +78,7 @@ func (c *Consumer) observeBatch(ctx context.Context, job *handlers.Job, messages
 	return c.process(ctx, job.Span, first.Topic, func() error { return handle(ctx, messages) })
 }
 
-func attemptOf(job *handlers.Job) int {
-	if job.Failure == nil {
-		return 1
-	}
-	return job.Failure.Tries + 1
-}
+func attemptOf(job *handlers.Job) int { return job.Earlier + job.Failure.Tries + 1 }
 
 // reportPoll tells of a Poll that has messages. One that ends empty is no operation on any.
 func (c *Consumer) reportPoll(ctx context.Context, batch *Batch, started time.Time) {

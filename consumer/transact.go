@@ -41,6 +41,9 @@ func (c *Consumer) Transact(ctx context.Context, p *producer.Transactional, batc
 			c.lendAgain()
 		}
 	}()
+	if c.strayCommit.Load() {
+		return fmt.Errorf("consumer: the transaction is %w: %w", producer.ErrAborted, errStrayCommit)
+	}
 	err := c.transact(context.WithValue(ctx, callbackKey{c}, true), p, func(ctx context.Context, tx *producer.Tx) (map[*tenure]commit, error) {
 		if err := work(ctx, tx); err != nil {
 			return nil, err
@@ -85,6 +88,7 @@ func (c *Consumer) transact(ctx context.Context, p *producer.Transactional, work
 	case err == nil:
 		c.noteCommitted(commits, nil)
 	case errors.Is(err, producer.ErrOutcomeUnknown):
+		maps.DeleteFunc(commits, func(t *tenure, sent commit) bool { return t.SoughtSince(sent.version) }) // those go where the user said
 		c.restart(slices.Collect(maps.Keys(commits)))
 	default:
 		for t, sent := range offsets {

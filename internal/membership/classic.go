@@ -113,7 +113,7 @@ func (c *classic) next(now time.Time) (*call, time.Time) {
 			c.ledger.revokeAll(now)
 		}
 		if c.ledger.leaving == 0 || c.rejoin == groupRebalancing && c.cooperative() {
-			c.phase, c.probeAt = joining, c.lastContact.Add(c.interval())
+			c.phase, c.probeAt = joining, c.lastContact.Add(c.longestGap())
 		}
 	}
 	switch {
@@ -187,7 +187,7 @@ func (c *classic) joined(sent, now time.Time, r kmsg.Response) error {
 	}
 	c.enterGeneration(response.Generation)
 	c.heard(sent)
-	c.probeAt = c.lastContact.Add(c.interval())
+	c.probeAt = c.lastContact.Add(c.longestGap())
 	if c.static() && response.Version < firstStaticJoinVersion {
 		return fatalError{errors.New("the broker is too old for static membership: use Kafka 2.3 or later, or no InstanceID")}
 	}
@@ -258,12 +258,12 @@ func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 	c.heard(sent)
 	c.turn++
 	c.pacer.restart()
-	c.pacer.schedule(now, c.interval())
+	c.pacer.schedule(now, c.longestGap())
 	c.logger.Debug("received an assignment", "generation", c.generation, "partitions", len(wanted), "leader", c.leader)
 	return nil
 }
 
-func (c *classic) interval() time.Duration {
+func (c *classic) longestGap() time.Duration {
 	return cmp.Or(c.cfg.HeartbeatInterval, min(DefaultHeartbeatInterval, c.cfg.SessionTimeout/3, max(c.cfg.RebalanceTimeout/10, shortestGap)))
 }
 
@@ -288,7 +288,7 @@ func (c *classic) heartbeat(sent time.Time) *call {
 			c.roundNotBefore = sent
 		}
 		c.heard(sent)
-		c.pacer.schedule(now, c.interval())
+		c.pacer.schedule(now, c.longestGap())
 		return nil
 	}}
 }
@@ -303,7 +303,7 @@ func (c *classic) probe(now time.Time) (*call, time.Time) {
 	if now.Before(c.probeAt) {
 		return nil, c.probeAt
 	}
-	c.probeAt = now.Add(c.interval())
+	c.probeAt = now.Add(c.longestGap())
 	return &call{request: c.heartbeatRequest(), handle: func(_ time.Time, r kmsg.Response) error {
 		switch err := protocol.ErrorFor(r.(*kmsg.HeartbeatResponse).ErrorCode); err {
 		case nil, protocol.ErrRebalanceInProgress:

@@ -104,7 +104,7 @@ func (c *classic) recount() *call {
 
 func (c *classic) planRecount(now time.Time) {
 	c.watch.armed = c.watch.expectsMore()
-	c.watch.pacer.schedule(now, c.interval())
+	c.watch.pacer.schedule(now, c.longestGap())
 }
 
 // assignInto returns a function that puts every member's assignment into request.

@@ -53,6 +53,8 @@ type groupProtocol interface {
 	observe(*metadata.Cluster)
 	// watched returns the sorted topics, beyond its own, that concern the member.
 	watched() []string
+	// longestGap returns the most time between two heartbeats.
+	longestGap() time.Duration
 	state() group.State
 }
 

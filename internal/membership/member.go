@@ -103,6 +103,13 @@ func (m *Member) ClientID() string { return m.clientID }
 // RebalanceTimeout returns the time that the caller has to release a partition.
 func (m *Member) RebalanceTimeout() time.Duration { return m.cfg.RebalanceTimeout }
 
+// HeartbeatInterval returns how long it can take the member to hear of a rebalance.
+func (m *Member) HeartbeatInterval() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.machine.proto.longestGap()
+}
+
 // Subscribe sets the topics that the member wants a share of. They need not
 // exist yet. With none, the member's partitions are revoked and it leaves the
 // group until the next Subscribe.

@@ -103,10 +103,24 @@ func (f *Fetcher) Close() {
 // Arrived is signalled when Take may have something new.
 func (f *Fetcher) Arrived() <-chan struct{} { return f.arrived }
 
+// Options are the settings of one partition.
+type Options struct {
+	// Limit is the offset at which reading ends, until SetLimit moves it.
+	Limit int64
+	// Detach applies Mode.Detach to every chunk, for records that are expected to wait.
+	Detach bool
+}
+
+// SetLimit raises the offset at which the reading of a partition ends.
+func (f *Fetcher) SetLimit(p *Partition, limit int64) {
+	f.change(p, func() { p.limit = limit })
+}
+
 // Add begins a tenure, once any earlier one of the partition has been removed.
 // Nothing is fetched until Start or Seek.
-func (f *Fetcher) Add(tp metadata.TopicPartition) *Partition {
+func (f *Fetcher) Add(tp metadata.TopicPartition, options Options) *Partition {
 	p := &Partition{
+		limit: options.Limit, detach: options.Detach,
 		TopicPartition: tp,
 		leader:         noNode, leaderEpoch: records.NoEpoch, replica: noNode,
 		end: unknown, endAt: time.Now(),
@@ -313,11 +327,14 @@ func (f *Fetcher) dropSegment(p *Partition) {
 
 // offer puts a partition in line for Take, if it has something to give.
 func (f *Fetcher) offer(p *Partition) {
-	if p.deliverable() && !p.queued {
+	if !p.deliverable() {
+		return
+	}
+	if !p.queued {
 		p.queued = true
 		f.ready = append(f.ready, p)
-		core.Signal(f.arrived)
 	}
+	core.Signal(f.arrived)
 }
 
 // Limit returns the bound on fetched bytes.

@@ -26,12 +26,12 @@ func (r *finishedRanges) unchecked(leaderEpoch int32) bool {
 
 // leap returns where to fetch in place of next. Inside a range that is its last
 // offset and not its end, so that a batch still comes to carry the position past it.
-func (r *finishedRanges) leap(next records.Position) records.Position {
+func (r *finishedRanges) leap(next records.Position, limit int64) records.Position {
 	rest := r.From(next.Offset + 1)
-	if rest.Empty() || rest.Ranges[0].From > next.Offset {
+	if rest.Empty() || rest.Ranges[0].From > next.Offset || next.Offset >= limit {
 		return next
 	}
-	return records.Position{Offset: rest.Ranges[0].To - 1, Epoch: records.NoEpoch}
+	return records.Position{Offset: min(rest.Ranges[0].To, limit) - 1, Epoch: records.NoEpoch}
 }
 
 // checkFinished takes a leader's answer about where the epoch of the finished ranges ends.

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -81,6 +82,8 @@ type Partition struct {
 	jump     *Jump // and of how it came about
 	err      error // ends reading at next, once the segments are taken
 
+	limit     int64 // nothing from this offset on is fetched or given
+	detach    bool
 	origin    *ledger.Origin // where reading began in this topic, or nil before it has
 	recreated bool           // the topic has been replaced, and origin will be once the reader hears of that
 	finished  finishedRanges
@@ -160,11 +163,10 @@ func (p *Partition) aim(t Target) {
 	case t.Err != nil:
 		p.phase, p.err = awaitingStart, t.Err
 	case t.Commit != nil:
+		p.topicID = cmp.Or(t.Commit.Topic, p.topicID) // so that the next plan notices a topic that has replaced it
 		p.origin = &ledger.Origin{Progress: *t.Commit, Committed: true}
+		p.origin.Topic = p.topicID
 		p.resume(*t.Commit)
-		if t.Commit.Topic != (metadata.TopicID{}) {
-			p.topicID = t.Commit.Topic // so that the next plan notices a topic that has replaced it
-		}
 	case t.Age > 0:
 		p.phase, p.millis = findingEnd, max(time.Now().Add(-t.Age).UnixMilli(), 0)
 	case !t.ByTime:

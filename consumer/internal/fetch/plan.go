@@ -151,7 +151,12 @@ func (pl *planner) route(p *Partition) {
 	if !ok || id == p.topicID {
 		return
 	}
-	if p.topicID != (metadata.TopicID{}) && p.phase == reading {
+	switch {
+	case p.origin == nil || p.phase == awaitingStart:
+	case p.topicID == (metadata.TopicID{}):
+		p.origin = new(*p.origin) // the reader may be looking at the old one
+		p.origin.Topic = id
+	default:
 		p.jump, p.end = &Jump{From: p.taken.Offset, Cause: ErrRecreated}, unknown
 		p.recreated = true
 		pl.seek(p, Target{ByTime: true, Millis: Earliest})
@@ -197,6 +202,9 @@ func (pl *planner) classify(p *Partition) {
 	default:
 		if pl.due(p.endAt.Add(endMaxAge + pl.cfg.MaxWait)) {
 			leader.probe = append(leader.probe, p)
+		}
+		if p.next.Offset >= p.limit {
+			return
 		}
 		hungry := len(p.segments) == 0 && !p.held()
 		ahead := len(p.segments) < maxSegments && !p.drainFirst && pl.heldBytes < pl.cfg.Bytes/2

@@ -236,7 +236,7 @@ func (f *Fetcher) fetched(p *Partition, entry *kmsg.FetchResponseTopicPartition,
 		f.clock++
 		memory.segments++
 		p.segments = append(p.segments, segment{s, memory, now})
-		p.next = p.finished.leap(s.End())
+		p.next = p.finished.leap(s.End(), p.limit)
 		p.validated = p.leaderEpoch
 		p.served = f.clock
 		p.batchSize = 0

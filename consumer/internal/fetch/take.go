@@ -116,7 +116,7 @@ func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 	first, version := p.segments[0], p.Version()
 	finished := p.finished.Finished
 	f.mu.Unlock()
-	cursor, err := first.Cut(mode.Bytes, mode.Detach, &f.scratch)
+	cursor, err := first.Cut(mode.Bytes, mode.Detach || p.detach, &f.scratch)
 	cursor = cursor.Without(finished)
 	f.mu.Lock()
 	if p.Version() != version || len(p.segments) == 0 || p.segments[0].reply != first.reply {
@@ -128,6 +128,10 @@ func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 	p.turn = turn{last: f.clock, previous: p.turn.last, from: cursor.Position().Offset}
 	p.inTransit.Store(true)
 	switch {
+	case p.taken.Offset >= p.limit:
+		cursor = cursor.Below(p.limit)
+		p.taken = cursor.End()
+		f.discard(p)
 	case err != nil:
 		f.discard(p)
 		p.err = err

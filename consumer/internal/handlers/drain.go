@@ -102,19 +102,20 @@ func (p *Partition) hasGap() bool {
 	return p.tasks.first != nil && p.tasks.first.offset < min(p.barrier, p.finished)
 }
 
-// mustFinish reports whether the drain is to wait for the oldest task, even through a backoff.
+// mustFinish reports whether the drain is to wait for the oldest task, even through a backoff. It never waits for a record to become due.
 func (s *Scheduler) mustFinish(p *Partition) bool {
 	if p.halted {
 		return p.tasks.first != nil && p.tasks.first.offset < p.barrier
 	}
-	return p.hasGap() && s.thorough(p)
+	return p.hasGap() && s.thorough(p) && (p.tasks.first.tried || !p.Source.Delayed())
 }
 
 func (s *Scheduler) continueDrain(p *Partition) {
 	s.due(p, p.drain.began.Add(gapTime))
 	overdue := s.due(p, p.drain.began.Add(s.cfg.DrainTimeout))
 	expired := overdue && p.drain.last
-	if overdue && s.mustFinish(p) || expired && (len(p.jobs) > 0 || p.holds.busy()) {
+	handling := len(p.jobs) > 0 || p.inTransaction && s.tx.phase != closed
+	if overdue && s.mustFinish(p) || expired && (handling || p.holds.busy()) {
 		s.giveUp(p)
 	}
 	switch {

@@ -16,6 +16,7 @@ const (
 	Permanent               // no retry can cure it
 	Outage                  // it is not the record's fault
 	Undecodable             // it is permanent, and the handler was never called
+	TooLarge                // the record could not be set aside whole
 	Interrupted             // the job gave up for a reason that is neither the record's nor an outage
 )
 
@@ -47,8 +48,9 @@ type Verdict int8
 
 // The verdicts.
 const (
-	Retry Verdict = iota
-	Split         // each record of a batch is tried alone, so that only the bad ones are set aside
+	Retry   Verdict = iota
+	Split           // each record of a batch is tried alone, so that only the bad ones are set aside
+	Forward         // to the next retry topic
 	Skip
 	DeadLetter
 	Stop
@@ -56,7 +58,7 @@ const (
 
 // String returns the word that metrics use.
 func (v Verdict) String() string {
-	return [...]string{Retry: "retry", Split: "split", Skip: "skip", DeadLetter: "dead_letter", Stop: "stop"}[v]
+	return [...]string{Retry: "retry", Split: "split", Forward: "retry_topic", Skip: "skip", DeadLetter: "dead_letter", Stop: "stop"}[v]
 }
 
 // Policy says how often a record is tried, and what then.
@@ -64,6 +66,8 @@ type Policy struct {
 	Attempts int
 	// Backoff returns the wait before a retry. The first is retry 0.
 	Backoff func(retry int) time.Duration
+	// Forwards says that a record which has used up its attempts has a retry topic to go to, before Then.
+	Forwards bool
 	// Then is Skip, DeadLetter or Stop.
 	Then Verdict
 }
@@ -72,8 +76,10 @@ func (p *Policy) judge(kind Kind, attempts, records int) Verdict {
 	switch {
 	case kind == Outage, kind == Ordinary && attempts < p.Attempts:
 		return Retry
-	case records > 1 && (p.Then != Stop || kind == Undecodable):
+	case records > 1 && (p.Forwards || p.Then != Stop || kind == Undecodable):
 		return Split
+	case p.Forwards && kind == Ordinary:
+		return Forward
 	}
 	return p.Then
 }
@@ -87,11 +93,13 @@ type Failure struct {
 	Err      error
 	Span     telemetry.Span // of the last try
 	Verdict  Verdict
-	// Shrunk counts the times that its dead letter was too large. The job that sends that owns it.
-	Shrunk *int
+	// Shrunk counts the times that its dead letter was too large.
+	Shrunk int
 
 	due time.Time
 }
+
+var noFailure Failure
 
 // Halt is a failure that stops everything.
 type Halt struct {
@@ -100,27 +108,39 @@ type Halt struct {
 	Err       error
 }
 
-// fail applies the policy to a job of tasks. It reports false if the job was itself carrying out a verdict.
-func (s *Scheduler) fail(p *Partition, job *Job, err error) (Failure, bool) {
-	offset := job.tasks[0].offset
+// fail applies the policy to a job of tasks, whose call had so many records. It
+// reports false if there is no new verdict, as the job was carrying one out.
+func (s *Scheduler) fail(p *Partition, job *Job, err error, records int) (Failure, bool) {
+	offset, policy := job.tasks[0].offset, p.Source.Policy(&job.tasks[0].cursor)
 	if p.inTransaction {
 		p.isolated = true
 		s.Abort(err)
 		s.excuse()
 	}
 	defer s.putBack(p, job)
-	if job.Failure != nil && job.Failure.Verdict != Retry {
+	f := p.failures[offset]
+	switch {
+	case job.Failure.Verdict == Retry:
+		f = s.noteFailure(p, offset, err)
+		f.Span = job.Span
+		f.Verdict = policy.judge(KindOf(err), f.Attempts, records)
+	case KindOf(err) != TooLarge:
 		s.halt(p, offset, err)
 		return Failure{}, false
+	case f.Verdict == Forward:
+		f.Verdict = policy.Then
+	default:
+		f.Shrunk++
+		return Failure{}, false
 	}
-	f := s.noteFailure(p, offset, err)
-	f.Span = job.Span
-	f.Verdict = s.cfg.Policy.judge(KindOf(err), f.Attempts, len(job.tasks))
 	switch f.Verdict {
 	case Retry:
-		f.due = s.now.Add(s.cfg.Policy.Backoff(f.Tries - 1))
+		f.due = s.now.Add(policy.Backoff(f.Tries - 1))
 	case Split:
-		delete(p.failures, offset)
+		for _, t := range job.tasks {
+			delete(p.failures, t.offset)
+			p.splitUntil = max(p.splitUntil, t.offset+1)
+		}
 	case Stop:
 		s.halt(p, offset, err)
 	}
@@ -137,7 +157,7 @@ func (s *Scheduler) fail(p *Partition, job *Job, err error) (Failure, bool) {
 func (s *Scheduler) noteFailure(p *Partition, offset int64, err error) *Failure {
 	f := p.failures[offset]
 	if f == nil {
-		f = &Failure{Offset: offset, Since: s.now, Shrunk: new(int)}
+		f = &Failure{Offset: offset, Since: s.now}
 		if p.failures == nil {
 			p.failures = map[int64]*Failure{}
 		}

@@ -47,7 +47,33 @@ func (c *call) Hold() core.Hold {
 	if c.returned.Load() || c.Offset() != c.offset {
 		return nil
 	}
-	return c.Partition.holds.add(held{c.positionOf(c.offset), c.Started})
+	first := c.Partition.holds.add(held{c.positionOf(c.offset), c.Started})
+	if len(c.More) == 0 {
+		return first
+	}
+	all := allHolds{first}
+	for _, other := range c.More {
+		all = append(all, other.Partition.holds.add(held{other.first, other.Started}))
+	}
+	return all
+}
+
+// JobOf returns the job whose call a context belongs to, or nil.
+func JobOf(ctx context.Context) *Job {
+	if c, ok := ctx.Value(core.WorkKey{}).(*call); ok {
+		return c.Job
+	}
+	return nil
+}
+
+// allHolds is one record's hold on each partition of a call.
+type allHolds []*hold
+
+// Release implements core.Hold.
+func (all allHolds) Release(err error) {
+	for _, h := range all {
+		h.Release(err)
+	}
 }
 
 // held is a message that is waiting for a record of its handler's.

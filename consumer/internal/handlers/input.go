@@ -64,13 +64,18 @@ type chunk struct {
 
 // Feed gives a partition a chunk.
 func (s *Scheduler) Feed(p *Partition, c Chunk) {
+	if p.drain.last { // its input may have been dropped, and then this would not follow what is left
+		p.fed = c.Records.End().Offset
+		s.setSupply(p, stocked)
+		return
+	}
 	if !p.hasRecords() {
 		p.version = c.Version
 	}
 	if c.Moved || !p.begun {
 		s.dropRecords(p)
 		p.moveTo(c.Records.Position())
-		p.failures = nil
+		p.failures, p.splitUntil = nil, 0
 	}
 	p.topic = c.Topic
 	s.setSupply(p, stocked)
@@ -159,14 +164,27 @@ func (s *Scheduler) Share() int { return s.cfg.Bytes / 4 / max(len(s.partitions)
 
 // want asks for a partition's next chunk, if it needs one and may have it.
 func (s *Scheduler) want(p *Partition) {
+	spare := p.unread
+	if p.stretch != nil {
+		spare -= p.stretch.Count
+	}
 	switch {
 	case p.supply.pending(), p.supply == dry, p.supply == atBreak && !p.idle():
-	case p.unread >= s.cfg.Size, p.bytes > 0 && p.bytes >= s.cfg.Bytes-s.bytes && p.hasRecords():
-	case s.due(p, p.restUntil):
+	case spare >= s.cfg.Size, p.bytes > 0 && p.bytes >= s.cfg.Bytes-s.bytes && p.hasRecords():
+	case s.rested(p):
+		p.restUntil = time.Time{}
 		s.setSupply(p, wanted)
 		s.news.Wants = append(s.news.Wants, p)
 		s.hasNews = true
 	}
+}
+
+// rested reports whether a partition that was evicted may come back: its oldest record is due, it has been sought, or memory is free again.
+func (s *Scheduler) rested(p *Partition) bool {
+	if p.restUntil.IsZero() || p.Source.Version() != p.version {
+		return true
+	}
+	return s.due(p, p.evictedAt.Add(leastRest)) && (s.due(p, p.restUntil) || s.bytes < s.cfg.Bytes/4)
 }
 
 func (s *Scheduler) setSupply(p *Partition, to supply) {
@@ -197,7 +215,7 @@ func (s *Scheduler) Brisk() bool {
 	is := s.brisk.handled
 	for p := range s.partitions {
 		_, since := p.oldest()
-		is = is && (since.IsZero() || s.now.Sub(since) < briskTime)
+		is = is && (since.IsZero() || p.Source.Delayed() || s.now.Sub(since) < briskTime)
 	}
 	s.brisk = brisk{is: is, at: s.now}
 	return is
@@ -245,7 +263,9 @@ func (s *Scheduler) Evict() *Partition {
 			continue
 		}
 		stuck := p.state == reading && len(p.jobs) == 0 && !p.inTransaction && !s.hasWork(p)
-		if stuck && (largest == nil || p.bytes > largest.bytes) {
+		// Where a commit has no ranges, a stop must still have the records that close its gaps.
+		worthwhile := p.bytes > s.Share() && (s.cfg.KeepsRanges || !p.hasGap())
+		if stuck && worthwhile && (largest == nil || p.bytes > largest.bytes) {
 			largest = p
 		}
 	}
@@ -253,9 +273,9 @@ func (s *Scheduler) Evict() *Partition {
 		return nil
 	}
 	largest.state = drained
-	largest.restUntil = s.now.Add(leastRest)
-	if failure := largest.failures[largest.tasks.first.offset]; failure != nil && failure.due.After(largest.restUntil) {
-		largest.restUntil = failure.due
+	largest.evictedAt, largest.restUntil = s.now, largest.backoffs[0].due
+	if due := largest.tasks.first.due; !due.IsZero() {
+		largest.restUntil = due
 	}
 	return largest
 }

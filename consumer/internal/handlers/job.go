@@ -11,7 +11,7 @@ import (
 	"github.com/ottla/ottla/internal/telemetry"
 )
 
-// Job is the use of one worker. Its worker owns Cursors and Span until Done.
+// Job is the use of one worker. Its worker owns Cursors, Earlier and Span until Done.
 type Job struct {
 	// Context ends if the partition is lost, its drain times out or its transaction is doomed.
 	context.Context
@@ -26,9 +26,13 @@ type Job struct {
 	Count   int
 	// Fresh is how many records of a call no handler has been given before.
 	Fresh int
-	// Failure is the history of the first record, or nil. Unless its verdict is
-	// Retry, the job is to carry that out and not to call the handler.
+	// Failure is the history of the first record, which has no Tries if it has not failed. Unless
+	// its verdict is Retry, the job is to carry that out and not to call the handler. It never changes.
 	Failure *Failure
+	// Earlier is how many attempts the record has had before it came to this partition. The worker sets it.
+	Earlier int
+	// More is the jobs of other partitions that share the call, for a batch that spans them.
+	More []*Job
 	// Span is that of the last call.
 	Span telemetry.Span
 
@@ -83,15 +87,15 @@ func (j *Job) unread() (count int) {
 	return count
 }
 
-// start forms a job of a partition that mayStart, or returns nil if none comes of it.
-func (s *Scheduler) start(p *Partition) *Job {
-	job := &Job{Context: p.ctx, Partition: p, Version: p.version, Started: s.now}
+// start forms a job of up to size records, of a partition that mayStart, or returns nil if none comes of it.
+func (s *Scheduler) start(p *Partition, size int) *Job {
+	job := &Job{Context: p.ctx, Partition: p, Version: p.version, Started: s.now, Failure: &noFailure}
 	job.Cursors, job.tasks = job.oneCursor[:0], job.oneTask[:0]
 	job.calls = job.oneCall[:]
-	if p.state == reading && p.tasks.len == 0 && len(p.failures) == 0 && s.serial() {
-		s.formStretch(p, job)
+	if p.state == reading && p.tasks.len == 0 && len(p.failures) == 0 && s.serial() && !p.Source.Delayed() {
+		s.formStretch(p, job, size)
 	} else {
-		full := s.gather(p, job)
+		full := s.gather(p, job, size)
 		if len(job.tasks) == 0 {
 			s.Touch(p)
 			return nil
@@ -111,45 +115,49 @@ func (s *Scheduler) start(p *Partition) *Job {
 
 // gather gives a job the oldest tasks that can start, admitting records as it needs
 // them. It reports whether the job is full, so that more records would not help.
-func (s *Scheduler) gather(p *Partition, job *Job) (full bool) {
-	limit := s.limit(p)
+func (s *Scheduler) gather(p *Partition, job *Job, size int) (full bool) {
+	limit, followers := s.limit(p), false
 	for !full {
 		if len(p.ready) == 0 || p.ready[0].offset >= limit {
 			if !s.mayAdmit(p, limit) {
 				full = p.unread > 0
 				break
 			}
-			s.admitFor(p, job)
+			followers = s.admitFor(p, job) || followers
 			continue
 		}
 		t := p.ready[0]
-		if t.alone && len(job.tasks) > 0 || p.inTransaction && p.failures[t.offset] != nil {
+		if t.alone && (len(job.tasks) > 0 || size < s.cfg.Size) || p.inTransaction && p.failures[t.offset] != nil {
 			full = true
 			break
 		}
 		job.add(p.ready.pop())
-		full = t.alone || len(job.tasks) == s.cfg.Size
+		full = t.alone || len(job.tasks) == size
 		// The next of its key may follow it in the same job, and is ready for that job alone.
 		if !full && t.follower != nil {
 			p.ready.push(t.follower)
+			followers = true
 		}
 	}
-	if s.cfg.Batch && len(p.ready) > 0 {
+	if followers {
 		p.ready = slices.DeleteFunc(p.ready, func(t *task) bool { return t.blocked })
 		heap.Init(&p.ready)
 	}
 	return full
 }
 
-func (s *Scheduler) admitFor(p *Partition, job *Job) {
+// admitFor admits a record, and reports whether that is ready for this job alone.
+func (s *Scheduler) admitFor(p *Partition, job *Job) (follows bool) {
 	switch t, earlier := s.admit(p); {
 	case earlier == nil:
 		s.enqueue(p, t)
 	case earlier.job == job:
 		p.ready.push(t)
+		return true
 	default:
 		s.detach(p, t)
 	}
+	return false
 }
 
 func (j *Job) add(t *task) {
@@ -160,7 +168,7 @@ func (j *Job) add(t *task) {
 
 // putBackToFill undoes the gathering of a batch that should wait for more records, and reports whether it did.
 func (s *Scheduler) putBackToFill(p *Partition, job *Job) bool {
-	if p.state != reading {
+	if p.state != reading || s.cfg.Span {
 		return false
 	}
 	s.want(p)
@@ -194,18 +202,33 @@ func (s *Scheduler) formFromTasks(p *Partition, job *Job) {
 	}
 	job.first = job.Cursors[0].Position()
 	job.at.Store(^job.first.Offset)
-	job.Failure = p.failures[job.first.Offset]
+	if failure := p.failures[job.first.Offset]; failure != nil {
+		job.Failure = new(*failure)
+	}
 	p.started = max(p.started, job.tasks[job.Count-1].offset+1)
 }
 
-// Done ends a job. If it has failed, Done returns what the policy makes of that.
+// Done ends a job, with those that share its call. If it has failed, Done returns what the policy makes of that.
 func (s *Scheduler) Done(job *Job, err error) (failure Failure, failed bool) {
+	records, cancelled := job.Count, job.Err() != nil
+	for _, other := range job.More {
+		records += other.Count
+		cancelled = cancelled || other.Err() != nil
+	}
+	for _, other := range job.More {
+		s.end(other, err, records, cancelled)
+	}
+	return s.end(job, err, records, cancelled)
+}
+
+// end is Done for one partition's job. The other two arguments are about its whole call.
+func (s *Scheduler) end(job *Job, err error, records int, cancelled bool) (failure Failure, failed bool) {
 	p := job.Partition
 	if job.orphan {
 		s.orphans = without(s.orphans, job)
+		s.hasNews = true // its worker is free for a transaction
 		return Failure{}, false
 	}
-	cancelled := job.Err() != nil
 	if p.stretch == job && err == nil && !cancelled {
 		s.finishStretch(p, job)
 	} else if p.stretch == job {
@@ -219,10 +242,12 @@ func (s *Scheduler) Done(job *Job, err error) (failure Failure, failed bool) {
 	case err != nil && KindOf(err) == Interrupted:
 		s.abandon(p, job, err)
 		s.excuse()
-	case cancelled:
+	case err != nil && (!cancelled || KindOf(err) == TooLarge): // a transaction is doomed by the very refusal
+		failure, failed = s.fail(p, job, err, records)
+	case job.Err() != nil:
 		s.abandon(p, job, context.Cause(job))
-	case err != nil:
-		failure, failed = s.fail(p, job, err)
+	case cancelled: // for another partition's sake
+		s.putBack(p, job)
 	default:
 		for _, t := range job.tasks {
 			s.finish(p, t)

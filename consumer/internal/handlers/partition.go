@@ -17,6 +17,12 @@ type Source interface {
 	SoughtSince(version uint64) bool
 	// Lost reports that the partition may have another owner.
 	Lost() bool
+	// Delayed reports that records may come before they are due. Each is then handled alone.
+	Delayed() bool
+	// Due returns when a record of a delayed source may be handled, or zero.
+	Due(record *records.Cursor) time.Time
+	// Policy returns what follows if a record fails.
+	Policy(record *records.Cursor) Policy
 }
 
 // state is where a partition is in its life.
@@ -46,7 +52,8 @@ type Partition struct {
 	holds  holds
 
 	supply    supply
-	restUntil time.Time // it wants no chunk before then
+	evictedAt time.Time
+	restUntil time.Time // after an eviction, when it needs its records again; else zero
 	version   uint64    // of the source, when its records were taken
 	input     []*chunk  // the first stands on a record, unless there is none
 	unread    int       // how many records input has
@@ -70,6 +77,8 @@ type Partition struct {
 	backoffs minHeap[backoff]
 	failures map[int64]*Failure // by offset, so that they outlive the tasks
 
+	splitUntil int64 // records below it were in a batch that has been split
+
 	jobs     []*Job // in the order in which they started
 	stretch  *Job   // the one job, if it is a stretch
 	barrier  int64  // the lowest offset that will never finish; nothing from it on starts
@@ -81,8 +90,12 @@ type Partition struct {
 	inTransaction bool
 	isolated      bool             // a record of it has failed, so it gets transactions of its own
 	committed     records.Position // where it joined the transaction
-	kept          []*chunk         // every chunk that an abort would need again
+	joinedAt      time.Time
+	kept          []*chunk // every chunk that an abort would need again
 }
+
+// Version returns that of the source when the records in hand were taken.
+func (p *Partition) Version() uint64 { return p.version }
 
 // waiting returns how many tasks are in no job.
 func (p *Partition) waiting() int { return p.tasks.len - p.inJobs }
@@ -153,6 +166,9 @@ func (p *Partition) oldest() (offset int64, since time.Time) {
 func (p *Partition) Pending() Pending {
 	var pending Pending
 	pending.Offset, pending.Since = p.oldest()
+	if p.inTransaction {
+		pending.Offset, pending.Since = p.committed.Offset, p.joinedAt
+	}
 	if held, ok := p.holds.lowest(false); ok && (pending.Offset < 0 || held.Offset < pending.Offset) {
 		pending.Offset, pending.Since = held.Offset, held.since
 	}

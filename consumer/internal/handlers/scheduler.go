@@ -54,9 +54,10 @@ type Config struct {
 	Batch bool
 	Size  int
 	Wait  time.Duration
+	// Span lets a batch have jobs of several partitions (span.go).
+	Span bool
 	// Bytes bounds the memory of records, but for one chunk.
-	Bytes  int
-	Policy Policy
+	Bytes int
 	// DrainTimeout is when a drain gives up.
 	DrainTimeout time.Duration
 	// KeepsRanges says that records which finish above an unfinished one are remembered by a commit.
@@ -223,39 +224,49 @@ func (s *Scheduler) Touch(p *Partition) {
 	if !p.inLine && s.mayStart(p) {
 		p.inLine = true
 		s.runnable = append(s.runnable, p)
+		s.hasNews = s.hasNews || s.cfg.Transactional && s.tx == nil // it is the owner that begins a transaction
 	}
 }
 
 // Next returns a job for a free worker, or nil. The partitions take turns.
 func (s *Scheduler) Next() *Job {
 	for s.hasRunnable() {
-		p := s.runnable[0]
-		s.runnable[0] = nil
-		s.runnable = s.runnable[1:]
-		if s.tx != nil && !s.tx.admits(p) {
-			s.deferred = append(s.deferred, p)
-			continue
-		}
-		p.inLine = false
-		if p.Source.Lost() || p.state == reading && (s.halting || s.cfg.Stopping()) {
-			continue // its owner is about to remove or drain it
-		}
-		if p.state == reading && p.outdated() {
-			s.Touch(p)
-			continue
-		}
-		if !s.mayStart(p) {
-			continue
-		}
-		if job := s.start(p); job != nil {
+		if job := s.startNext(s.cfg.Size); job != nil {
+			s.extend(job)
 			return job
 		}
 	}
 	return nil
 }
 
+// startNext gives the first partition in line its turn, for up to size records.
+func (s *Scheduler) startNext(size int) *Job {
+	p := s.runnable[0]
+	s.runnable[0] = nil
+	s.runnable = s.runnable[1:]
+	if s.tx != nil && !s.tx.admits(p) {
+		s.deferred = append(s.deferred, p)
+		return nil
+	}
+	p.inLine = false
+	switch {
+	case p.Source.Lost(), p.state == reading && (s.halting || s.cfg.Stopping()): // its owner is about to remove or drain it
+	case p.state == reading && p.outdated():
+		s.Touch(p)
+	case s.mayStart(p):
+		return s.start(p, size)
+	}
+	return nil
+}
+
 func (s *Scheduler) hasRunnable() bool {
-	return len(s.runnable) > 0 && (!s.cfg.Transactional || s.tx != nil && s.tx.phase == open)
+	switch {
+	case len(s.runnable) == 0:
+		return false
+	case s.cfg.Transactional:
+		return s.tx != nil && s.tx.phase == open
+	}
+	return !s.cfg.Span || s.spanIsDue()
 }
 
 // mayStart reports whether a job of the partition is worth trying to form.
@@ -264,7 +275,7 @@ func (s *Scheduler) mayStart(p *Partition) bool {
 		return false
 	}
 	switch {
-	case !s.cfg.Batch || p.waiting()+p.unread >= s.cfg.Size:
+	case !s.cfg.Batch || s.cfg.Span || p.waiting()+p.unread >= s.cfg.Size:
 		return true
 	case len(p.ready) > 0:
 		return p.ready[0].alone || !s.waitsToFill(p, p.ready[0].since)
@@ -289,15 +300,18 @@ func (s *Scheduler) waitsToFill(p *Partition, since time.Time) bool {
 	return p.supply == dry && !s.Full() && !s.due(p, since.Add(s.cfg.Wait))
 }
 
-// Reserve keeps new jobs of a partition from starting until Release, and reports whether none is running.
+// Reserve keeps new jobs of a partition from starting until Release, and reports whether none
+// is running. One whose handlers were cancelled never says so, as nobody knows what those did.
 func (s *Scheduler) Reserve(p *Partition) (idle bool) {
 	p.reserved = true
 	s.seal(p)
-	return len(p.jobs) == 0
+	return len(p.jobs) == 0 && p.ctx.Err() == nil
 }
 
 // Release undoes Reserve.
 func (s *Scheduler) Release(p *Partition) {
-	p.reserved = false
-	s.Touch(p)
+	if p.reserved {
+		p.reserved = false
+		s.Touch(p)
+	}
 }

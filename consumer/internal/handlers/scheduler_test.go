@@ -23,6 +23,8 @@ type source struct {
 	batches   [][]byte
 	next      ledger.Progress // where it gives records from
 	asked     bool
+	delayed   bool
+	policy    Policy
 
 	handled   map[int64]bool // for good, or in the transaction under way
 	tentative []int64
@@ -32,6 +34,18 @@ type source struct {
 func (s *source) Version() uint64         { return s.version }
 func (s *source) SoughtSince(uint64) bool { return false }
 func (s *source) Lost() bool              { return false }
+
+func (s *source) Delayed() bool { return s.delayed }
+
+func (s *source) Due(record *records.Cursor) time.Time { return s.due(record.Offset()) }
+
+func (s *source) due(offset int64) time.Time {
+	return epoch.Add(time.Duration(offset^5) * 100 * time.Millisecond)
+}
+
+func (s *source) Policy(*records.Cursor) Policy { return s.policy }
+
+var epoch = time.Unix(1e9, 0)
 
 func newSource(random *rand.Rand) *source {
 	s := &source{keys: map[int64]string{}, handled: map[int64]bool{}, running: map[int64]bool{}}
@@ -87,18 +101,21 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	cfg := Config{
 		Concurrency: []int{1, 2, 6}[random.IntN(3)], Order: Order(random.IntN(3)), Window: 6 + random.IntN(30), Size: 1,
 		Bytes: 4 << 10 << random.IntN(6), DrainTimeout: time.Hour, KeepsRanges: random.IntN(4) > 0, Stopping: func() bool { return false },
-		Policy: Policy{Attempts: 2, Then: Skip, Backoff: func(int) time.Duration { return 20 * time.Millisecond << random.IntN(8) }},
 	}
 	switch random.IntN(3) {
 	case 0:
 		cfg.Batch, cfg.Size, cfg.Wait = true, 2+random.IntN(4), 30*time.Millisecond
+		cfg.Span = random.IntN(2) == 0
 	case 1:
 		cfg.Transactional, cfg.KeepsRanges = true, true
 	}
-	m := &simulation{T: t, random: random, cfg: cfg, now: time.Unix(1e9, 0)}
+	m := &simulation{T: t, random: random, cfg: cfg, now: epoch}
 	m.s = NewScheduler(cfg, m.now)
 	for range 3 {
 		s := newSource(random)
+		s.delayed = cfg.KeepsRanges && random.IntN(5) == 0
+		s.policy = Policy{Attempts: 2, Forwards: random.IntN(2) == 0, Then: Skip}
+		s.policy.Backoff = func(int) time.Duration { return 20 * time.Millisecond << random.IntN(8) }
 		s.partition = m.s.Add(context.Background(), s)
 		m.sources = append(m.sources, s)
 	}
@@ -149,18 +166,28 @@ func (m *simulation) startJob() {
 	}
 	if job := m.s.Next(); job != nil {
 		m.jobs = append(m.jobs, job)
-		m.beginCall(job)
+		records := 0
+		for _, part := range append(job.More, job) {
+			m.beginCall(part)
+			records += part.Count
+		}
+		if records > m.cfg.Size {
+			m.Fatalf("a call has %d records", records)
+		}
 	}
 }
 
 func (m *simulation) beginCall(job *Job) {
 	s, offsets := job.Partition.Source.(*source), current(job)
-	if len(offsets) == 0 || len(offsets) > m.cfg.Size || !slices.IsSorted(offsets) {
+	if len(offsets) == 0 || !slices.IsSorted(offsets) {
 		m.Fatalf("a call has the offsets %v", offsets)
 	}
 	for _, offset := range offsets {
 		if s.handled[offset] || s.running[offset] {
 			m.Fatalf("offset %d is given again", offset)
+		}
+		if s.delayed && m.now.Before(s.due(offset)) {
+			m.Fatalf("offset %d is early", offset)
 		}
 		s.running[offset] = true
 		for _, earlier := range s.offsets[:slices.Index(s.offsets, offset)] {
@@ -173,25 +200,26 @@ func (m *simulation) beginCall(job *Job) {
 }
 
 func (m *simulation) endCall(job *Job) {
-	s, offsets := job.Partition.Source.(*source), current(job)
 	var err error
-	if !m.calm && m.random.IntN(8) == 0 && (job.Failure == nil || job.Failure.Verdict == Retry) {
+	if !m.calm && m.random.IntN(8) == 0 && job.Failure.Verdict == Retry {
 		err = Mark(errors.New("failed"), Kind(m.random.IntN(3)))
 	}
-	for _, offset := range offsets {
-		delete(s.running, offset)
-		if err == nil && job.Err() == nil {
-			s.handled[offset] = true
-			s.tentative = append(s.tentative, offset)
-		}
-	}
-	if m.cfg.Batch {
-		for i, left := 0, job.Count; left > 0; i++ {
-			for ; left > 0 && job.Cursors[i].Len() > 0; left-- {
-				job.Cursors[i].Advance()
+	for _, part := range append(job.More, job) {
+		s := part.Partition.Source.(*source)
+		for _, offset := range current(part) {
+			delete(s.running, offset)
+			if err == nil && job.Err() == nil {
+				s.handled[offset] = true
+				s.tentative = append(s.tentative, offset)
 			}
 		}
-	} else if err == nil && job.Advance(s.version == job.Version) {
+		for i, left := 0, part.Count; left > 0 && m.cfg.Batch; i++ {
+			for ; left > 0 && part.Cursors[i].Len() > 0; left-- {
+				part.Cursors[i].Advance()
+			}
+		}
+	}
+	if !m.cfg.Batch && err == nil && job.Advance(job.Partition.Source.Version() == job.Version) {
 		m.beginCall(job)
 		return
 	}

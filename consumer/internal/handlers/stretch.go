@@ -37,8 +37,8 @@ func (s *Scheduler) concurrent() bool { return s.cfg.Concurrency > 1 && s.cfg.Or
 // serial reports whether a partition runs one job at a time for now.
 func (s *Scheduler) serial() bool { return s.pace.quick || !s.concurrent() }
 
-func (s *Scheduler) formStretch(p *Partition, job *Job) {
-	job.Count = min(s.cfg.Size, p.unread)
+func (s *Scheduler) formStretch(p *Partition, job *Job, size int) {
+	job.Count = min(size, p.unread)
 	job.Fresh = job.Count
 	for covered := 0; covered < job.Count; {
 		cursor := p.input[len(job.Cursors)].cursor

@@ -33,7 +33,7 @@ type task struct {
 
 	tried bool      // a handler has been given it
 	alone bool      // it must not share a job
-	due   time.Time // of its next try
+	due   time.Time // of its first or next try
 
 	previous, next *task
 }
@@ -103,6 +103,10 @@ func (s *Scheduler) admit(p *Partition) (t, earlier *task) {
 	c.users++
 	p.admitted++
 	p.tasks.add(t)
+	t.alone = t.offset < p.splitUntil
+	if p.Source.Delayed() {
+		t.alone, t.due = true, p.Source.Due(&t.cursor)
+	}
 	t.key, t.keyed = s.keyOf(&t.cursor)
 	if t.keyed {
 		earlier = p.chain(t)

@@ -53,7 +53,7 @@ func (s *Scheduler) HasWork() bool {
 		p.inLine = !p.Source.Lost() && s.mayStart(p)
 		return !p.inLine
 	})
-	return len(s.runnable) > 0
+	return len(s.runnable) > 0 && len(s.orphans) < s.cfg.Concurrency
 }
 
 // Begin opens a transaction. It takes the records that have been fetched by now,
@@ -88,9 +88,10 @@ func (s *Scheduler) join(p *Partition, job *Job) {
 	}
 	if !p.inTransaction {
 		p.inTransaction, p.committed = true, p.tracker.Oldest()
+		p.joinedAt = s.now
 		tx.Partitions = append(tx.Partitions, p)
 	}
-	if job.Failure != nil {
+	if job.Failure.Tries > 0 {
 		s.cut()
 	}
 }

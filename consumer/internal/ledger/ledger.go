@@ -8,6 +8,7 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -100,6 +101,7 @@ func (l *Ledger) Advanced(p Progress, now time.Time) {
 // Stored records any other commit: a renewal, or an offset of the user's choice.
 func (l *Ledger) Stored(p Progress, now time.Time) {
 	if l.current(p) {
+		p.Topic = cmp.Or(p.Topic, l.last.Topic)
 		l.last, l.lastAt = p, now
 	}
 }

@@ -1,6 +1,9 @@
 package records
 
-import "sort"
+import (
+	"math"
+	"sort"
+)
 
 // Range is the offsets from From up to, and not including, To.
 type Range struct{ From, To int64 }
@@ -54,4 +57,11 @@ func (c *Cursor) Without(finished Finished) Cursor {
 	}
 	kept.bytes += cap(kept.spans) * spanBytes
 	return kept.cursor()
+}
+
+// Below returns a cursor whose piece ends at an offset, which must not lie beyond its end.
+func (c *Cursor) Below(offset int64) Cursor {
+	below := c.Without(Finished{Ranges: []Range{{offset, math.MaxInt64}}})
+	below.chunk.end = Position{offset, c.PositionAt(offset).Epoch}
+	return below
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla/ottla/internal/properties"
+	"github.com/ottla/ottla/internal/wire"
 )
 
 // Setting is a name that is bound to a field.
@@ -147,7 +147,7 @@ func (t Table) Names() []string {
 
 // IsSecret goes by the name alone, so that it holds under any prefix and for names that the broker lacks.
 func IsSecret(name string) bool {
-	return properties.IsSecret(name) || strings.Contains(strings.ToLower(name), "scram.user.")
+	return wire.IsSecret(name) || strings.Contains(strings.ToLower(name), "scram.user.")
 }
 
 // MayHoldSecret adds URLs to IsSecret. They can carry a password or a key, but Kafka describes them to those who may ask.

@@ -1,4 +1,4 @@
-package properties
+package wire
 
 import (
 	"slices"

@@ -1,0 +1,221 @@
+package consumer
+
+// Config.Stop and WaitCaughtUp both fix an offset for every partition that is
+// subscribed to, whoever holds it, and then wait for the held ones to get there.
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/metadata"
+)
+
+// lookEvery spaces the looks at whether the ends have been reached.
+var lookEvery = backoff.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
+
+// ends is the offset at which each partition counts as read. One that is created later has 0.
+type ends map[metadata.TopicPartition]int64
+
+// WaitCaughtUp returns once every record that could be read at the call has been handled,
+// in the partitions that this consumer holds. It is for a service that loads a topic
+// before it serves, and needs a Run or a loop of Poll on another goroutine.
+//
+// With Poll, a batch counts as handled at the next Poll. A record in a retry topic counts
+// as handled. A member that holds only some of the partitions first waits until its
+// share has stood for two heartbeats. If Run fails meanwhile, the error wraps Run's.
+func (c *Consumer) WaitCaughtUp(ctx context.Context) error {
+	if c.calledBack(ctx) {
+		return errReentered
+	}
+	var goal ends
+	var cause error
+	for try := 0; ; try++ {
+		c.mu.Lock()
+		runErr := c.runErr
+		c.mu.Unlock()
+		if err := cmp.Or(c.failure(), runErr); err != nil {
+			return fmt.Errorf("consumer: it will not catch up: %w", err)
+		}
+		if goal == nil {
+			goal, cause = c.findEnds(ctx, Latest())
+		}
+		if goal != nil && c.reached(goal) {
+			return nil
+		}
+		if err := core.Sleep(ctx, lookEvery.Delay(try)); err != nil {
+			status := c.Status()
+			return core.WithCause(fmt.Errorf("consumer: not caught up, with a lag of %d: %w", status.Lag, err), cmp.Or(status.Reason, cause))
+		}
+	}
+}
+
+// findEnds returns where a position lies in every partition of the subscription, retry topics apart.
+func (c *Consumer) findEnds(ctx context.Context, at Position) (ends, error) {
+	partitions, err := c.subscribedPartitions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := make(ends, len(partitions))
+	if !at.target.ByTime {
+		for _, tp := range partitions {
+			found[tp] = at.target.Position.Offset
+		}
+		return found, nil
+	}
+	a := admin.New((*ottla.Client)(c.client))
+	defer a.Close()
+	ranges, err := a.Offsets(ctx, partitions...)
+	if err != nil {
+		return nil, err
+	}
+	for tp, held := range ranges {
+		found[tp] = held.Stable
+		if c.cfg.ReadUncommitted {
+			found[tp] = held.End
+		}
+	}
+	if at == Latest() {
+		return found, nil
+	}
+	moment := time.UnixMilli(at.target.Millis)
+	if at.target.Age > 0 {
+		moment = time.Now().Add(-at.target.Age)
+	}
+	dated, err := a.OffsetsAt(ctx, moment, partitions...)
+	if err != nil {
+		return nil, err
+	}
+	for tp, offset := range dated {
+		found[tp] = min(found[tp], offset)
+	}
+	return found, nil
+}
+
+func (c *Consumer) subscribedPartitions(ctx context.Context) (partitions []metadata.TopicPartition, err error) {
+	c.mu.Lock()
+	s := c.subscription
+	c.mu.Unlock()
+	if s.byHand != nil {
+		return slices.Collect(maps.Keys(s.byHand)), nil
+	}
+	lease := c.client.NewLease()
+	defer lease.Close()
+	lease.SetAllTopics(s.pattern != nil)
+	cluster, err := c.client.Refresh(ctx, s.topics...)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range s.resolve(cluster) {
+		if slices.Contains(c.cfg.retryTopics(), topic) {
+			continue
+		}
+		if err := cluster.TopicErr(topic); err != nil {
+			return nil, fmt.Errorf("topic %q: %w", topic, err)
+		}
+		for partition := range cluster.PartitionCount(topic) {
+			partitions = append(partitions, metadata.TopicPartition{Topic: topic, Partition: partition})
+		}
+	}
+	return partitions, nil
+}
+
+// reached reports whether the consumer has its share of the partitions, and has handled each of them up to its end.
+func (c *Consumer) reached(goal ends) bool {
+	held, covered := c.held(), 0
+	for _, t := range held {
+		end, ok := goal[t.TopicPartition]
+		if !ok {
+			continue
+		}
+		covered++
+		c.mu.Lock()
+		lent, shortened := t.lent, t.shortened
+		c.mu.Unlock()
+		status, _ := c.partitionStatus(t)
+		if shortened && status.End >= 0 {
+			end = min(end, status.End)
+		}
+		if status.Position < end || status.Position < 0 || t.Lost() || lent != nil && lent.first.Offset() < end {
+			return false
+		}
+	}
+	return covered == len(goal) || c.hasItsShare(len(held))
+}
+
+// hasItsShare reports that no partition is on its way to this member. A group takes several
+// rounds to move one, and a member hears of each only at a heartbeat. Had it stopped between
+// two, the last of the others might take the partition for this one's, and stop as well.
+func (c *Consumer) hasItsShare(held int) bool {
+	member := c.currentMember()
+	if member == nil {
+		return false
+	}
+	status := member.Status()
+	c.mu.Lock()
+	quiet := min(time.Since(status.Since), time.Since(c.assignedAt))
+	c.mu.Unlock()
+	return status.State == group.Stable && status.Partitions == held && quiet >= 2*member.HeartbeatInterval()
+}
+
+// findStops finds Config.Stop in the background. Until then nothing is fetched.
+func (c *Consumer) findStops() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.cfg.Stop.set || c.closed {
+		return
+	}
+	c.loaders.Go(func() {
+		pause := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+		for try := 0; ; try++ {
+			stops, err := c.findEnds(c.ctx, c.cfg.Stop)
+			c.setStops(stops, err)
+			if err == nil || core.Sleep(c.ctx, pause.Delay(try)) != nil {
+				return
+			}
+		}
+	})
+}
+
+func (c *Consumer) setStops(stops ends, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stops, c.stopErr = stops, err
+	for tp, t := range c.tenures {
+		c.fetcher.SetLimit(t.Partition, c.limitOf(tp, t.retries))
+	}
+}
+
+// limitOf returns the offset from which a partition is not read. The caller holds c.mu.
+func (c *Consumer) limitOf(tp metadata.TopicPartition, retries bool) int64 {
+	if !c.cfg.Stop.set || retries {
+		return math.MaxInt64
+	}
+	return c.stops[tp]
+}
+
+func (c *Consumer) atStop() bool {
+	c.mu.Lock()
+	stops := c.stops
+	c.mu.Unlock()
+	return stops != nil && c.reached(stops)
+}
+
+// stopAtEnd asks Run to stop once it has got to Config.Stop.
+func (r *runner) stopAtEnd(stop context.CancelFunc) {
+	for try := 0; !r.atStop(); try++ {
+		if core.Sleep(r.asked, lookEvery.Delay(try)) != nil {
+			return
+		}
+	}
+	stop()
+}

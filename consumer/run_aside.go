@@ -1,0 +1,169 @@
+package consumer
+
+// This writes the records that the failure policy sets aside, in retry topics and dead-letter topics.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/consumer/internal/handlers"
+	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/producer"
+	"github.com/ottla/ottla/protocol"
+)
+
+// largestRecord is the most that a producer takes, so that only a topic's own limit applies.
+const largestRecord = 96 << 20
+
+// openProducers makes the producers that Run needs, and begins to check their topics.
+// Those of a policy with its own producer are not checked, as that may be for another cluster or user.
+func (r *runner) openProducers(helpers *sync.WaitGroup) error {
+	var own Config
+	var topics []string
+	for policy := range r.cfg.policies() {
+		if policy.Producer == nil {
+			own.Failure = *policy
+			topics = append(append(topics, own.retryTopics()...), own.deadLetterTopics()...)
+		}
+	}
+	if len(topics) == 0 {
+		return nil
+	}
+	r.noteSetAside(errors.New("consumer: checking the topics of its failure policy"))
+	helpers.Go(func() { r.awaitTopics(core.SortedDistinct(topics)) })
+	if r.inTx != nil {
+		return nil
+	}
+	// A record is compressed only if it has to be, as not every reader has the codec.
+	for _, codec := range []compress.Codec{compress.None, compress.Zstd} {
+		cfg := producer.Config{Compression: codec, MaxRecordBytes: largestRecord, BufferBytes: largestRecord + 1<<20}
+		p, err := producer.New((*ottla.Client)(r.client), cfg)
+		if err != nil {
+			return fmt.Errorf("consumer: make the producer of retries and dead letters: %w", err)
+		}
+		r.setAside = append(r.setAside, p)
+	}
+	return nil
+}
+
+// closeProducers drops whatever is unsent, which can only be for records that were not committed.
+func (r *runner) closeProducers() {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, p := range r.setAside {
+		_ = p.Close(ended)
+	}
+}
+
+// awaitTopics keeps the consumer from being ready until topics can be written to.
+func (r *runner) awaitTopics(topics []string) {
+	// A topic that the brokers create on first use is missing from the first answers.
+	const quietTries = 3
+	pause := backoff.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
+	for try := 0; ; try++ {
+		err := r.checkTopics(topics)
+		r.noteSetAside(err)
+		if err == nil || core.Sleep(r.life, pause.Delay(try)) != nil {
+			return
+		}
+		if try >= quietTries {
+			r.client.Faults().Warn("consumer will stop at the first record that it has to set aside", r.subject(""), "error", err)
+		}
+	}
+}
+
+func (r *runner) noteSetAside(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.setAsideErr = err
+}
+
+func (r *runner) checkTopics(topics []string) error {
+	request := kmsg.NewPtrMetadataRequest()
+	for _, topic := range topics {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	request.AllowAutoTopicCreation, request.IncludeTopicAuthorizedOperations = true, true
+	response, err := r.client.DoAny(r.life, request)
+	if err != nil {
+		return fmt.Errorf("consumer: check the topics %q of its failure policy: %w", topics, err)
+	}
+	const notGiven = math.MinInt32
+	for _, topic := range response.(*kmsg.MetadataResponse).Topics {
+		switch code := protocol.Error(topic.ErrorCode); {
+		case code == protocol.ErrUnknownTopicOrPartition:
+			err = fmt.Errorf("%w: create it", code)
+		case code != 0:
+			err = code
+		case topic.AuthorizedOperations != notGiven && topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0:
+			err = fmt.Errorf("%w: allow this user to write to it", protocol.ErrTopicAuthorizationFailed)
+		}
+		if err != nil && topic.Topic != nil {
+			return fmt.Errorf("consumer: the topic %q, for retries or dead letters, cannot be written to: %w", *topic.Topic, err)
+		}
+	}
+	return err
+}
+
+// sendAside carries out a job's verdict, which is Forward or DeadLetter.
+func (r *runner) sendAside(job *handlers.Job) error {
+	t, failure := tenureOf(job.Partition), job.Failure
+	d := t.historyOf(&job.Cursors[0])
+	d.Attempts += failure.Attempts
+	d.Cause, d.Omitted = failure.Err.Error(), omissions[failure.Shrunk]
+	policy := r.cfg.policyFor(d.Topic)
+
+	record, kind := d.deadLetter(policy.DeadLetterTopic), "dead-letter"
+	switch {
+	case failure.Verdict == handlers.Forward:
+		next, _ := policy.after(t.Topic, t.retries)
+		record, kind = d.retryAt(next.Topic, time.Now().Add(next.Delay)), "retry"
+		if t.retryWarnings.Allow() {
+			r.warn("consumer sends a record to a retry topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)
+		}
+	case d.Omitted == "":
+		r.warn("consumer sends a record to its dead-letter topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)
+	default:
+		r.warn("consumer leaves out part of a dead letter that is too large", job, failure.Offset, "omitted", d.Omitted)
+	}
+	err := r.send(job, policy, record)
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("send to the %s topic %q: %w; the record had failed with: %s", kind, record.Topic, err, d.Cause)
+	if tooLarge(err) && failure.Shrunk < len(omissions)-1 {
+		return handlers.Mark(err, handlers.TooLarge)
+	}
+	return err
+}
+
+func (r *runner) send(job *handlers.Job, policy *FailurePolicy, record ottla.Record) (err error) {
+	ctx := job.Failure.Span.Parent(job)
+	switch {
+	case job.Transaction != nil:
+		_, err = job.Transaction.Value.(*producer.Tx).Send(ctx, record)
+	case policy.Producer != nil:
+		_, err = policy.Producer.Send(ctx, record)
+	default:
+		for _, p := range r.setAside {
+			_, err = p.Send(ctx, record)
+			if !tooLarge(err) {
+				break
+			}
+		}
+	}
+	return err
+}
+
+func tooLarge(err error) bool {
+	return errors.Is(err, protocol.ErrMessageTooLarge) || errors.Is(err, protocol.ErrRecordListTooLarge)
+}
