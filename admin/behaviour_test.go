@@ -156,7 +156,7 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 			p0, p1 := tp(name, 0), tp(name, 1)
 			fill(t, client, p0, 10, time.Now().Add(-time.Hour))
 			fill(t, client, p1, 3, time.Now().Add(-time.Hour))
-			must(t, a.SetOffsets(ctx, id, offsets{p0: 4}))
+			must(t, a.SetOffsets(ctx, id, offsets{p0: 4, p1: 0}))
 
 			c, err := consumer.New(client, consumer.Config{Group: id, Topics: []string{name}, Membership: membership})
 			must(t, err)
@@ -175,7 +175,7 @@ func TestBehaviourGroupsShowMembersAndLag(t *testing.T) {
 				[]any{kind, true, int64(9), "reader", "127.0.0.1", []metadata.TopicPartition{p0, p1}})
 			same(t, g.Offsets, []admin.GroupOffset{
 				{TopicPartition: p0, Committed: 4, End: 10, Lag: 6, Member: member.ID},
-				{TopicPartition: p1, Committed: -1, End: 3, Lag: 3, Member: member.ID},
+				{TopicPartition: p1, Committed: 0, End: 3, Lag: 3, Member: member.ID},
 			})
 			listed, err := a.ListGroups(ctx)
 			must(t, err)
