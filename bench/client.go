@@ -112,6 +112,7 @@ type heat struct {
 	cluster *cluster
 	field   []contender
 	results results
+	byRate  bool // Contenders are compared by their rate, and not by their CPU time.
 }
 
 func (h *heat) run(ctx context.Context, r race, rounds int, warmUp bool) error {
@@ -226,10 +227,14 @@ func (h *heat) measure(ctx context.Context, job string, who contender, work func
 		return fmt.Errorf("%s, %s: %w", who.name, job, err)
 	}
 	count := float64(h.count)
-	h.results.add(job, who.name, figures{
+	round := figures{
 		{"CPU ns/record", float64(spent.cpu) / count},
 		{"allocations/record", float64(spent.allocations) / count},
 		{"records/s", count / spent.wall.Seconds()},
-	})
+	}
+	if h.byRate {
+		slices.Reverse(round)
+	}
+	h.results.add(job, who.name, round)
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/plugin/kotel"
 
 	"github.com/ottla/ottla/compress"
 )
@@ -27,13 +28,27 @@ func franzContenders() []contender {
 	}
 }
 
+// tuned returns the options, unless franz-go is to have its defaults.
+func (w *workload) tuned(options ...kgo.Opt) []kgo.Opt {
+	if w.defaults {
+		return nil
+	}
+	return options
+}
+
 func newFranz(w *workload, options ...kgo.Opt) (*kgo.Client, error) {
 	codec := map[compress.Codec]kgo.CompressionCodec{
 		compress.None: kgo.NoCompression(), compress.Gzip: kgo.GzipCompression(), compress.Snappy: kgo.SnappyCompression(),
 		compress.LZ4: kgo.Lz4Compression(), compress.Zstd: kgo.ZstdCompression(),
 	}[w.codec]
-	options = append(options, kgo.SeedBrokers(w.addrs...), kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.ProducerBatchCompression(codec), kgo.ProducerBatchMaxBytes(costBatchSize))
+	options = append(options, kgo.SeedBrokers(w.addrs...), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ProducerBatchCompression(codec))
+	options = append(options, w.tuned(kgo.ProducerBatchMaxBytes(costBatchSize))...)
+	if w.dial != nil {
+		options = append(options, kgo.Dialer(w.dial))
+	}
+	if t := w.telemetry; t != nil {
+		options = append(options, kgo.WithHooks(t.franzTracer(w.group), kotel.NewMeter(kotel.MeterProvider(t.metrics))))
+	}
 	if w.tls != nil {
 		options = append(options, kgo.DialTLSConfig(w.tls))
 	}
@@ -47,7 +62,7 @@ func produceWithFranz(ctx context.Context, w *workload) error {
 	if w.partitions > costPartitions {
 		buffered = franzBufferedRecordsWide
 	}
-	client, err := newFranz(w, kgo.ProducerLinger(costLinger), kgo.MaxBufferedRecords(buffered))
+	client, err := newFranz(w, w.tuned(kgo.ProducerLinger(costLinger), kgo.MaxBufferedRecords(buffered))...)
 	if err != nil {
 		return err
 	}
@@ -82,7 +97,7 @@ func produceWithFranz(ctx context.Context, w *workload) error {
 }
 
 func dialFranz(ctx context.Context, w *workload) (sender, error) {
-	client, err := newFranz(w, kgo.ProducerLinger(0))
+	client, err := newFranz(w, w.tuned(kgo.ProducerLinger(0))...)
 	return sender{
 		send: func(key, value []byte) error {
 			return client.ProduceSync(ctx, &kgo.Record{Topic: w.topic, Key: key, Value: value}).FirstErr()
@@ -108,6 +123,10 @@ func (f franzReader) consume(ctx context.Context, w *workload, seen *tally) erro
 		return err
 	}
 	defer client.Close()
+	var tracer *kotel.Tracer
+	if w.telemetry != nil {
+		tracer = w.telemetry.franzTracer(w.group)
+	}
 	for seen.records < w.count {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
@@ -115,6 +134,10 @@ func (f franzReader) consume(ctx context.Context, w *workload, seen *tally) erro
 		}
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			for _, r := range p.Records {
+				if tracer != nil {
+					_, span := tracer.WithProcessSpan(r)
+					span.End()
+				}
 				seen.add(r.Key, r.Value, len(r.Headers))
 				if f.pooled {
 					r.Recycle()

@@ -19,8 +19,16 @@ func ottlaContenders() []contender {
 	}
 }
 
+func (w *workload) connect(ctx context.Context) (*ottla.Client, error) {
+	cfg := ottla.Config{Brokers: w.addrs, TLS: w.tls, Dial: w.dial}
+	if w.telemetry != nil {
+		cfg.TracerProvider, cfg.MeterProvider = w.telemetry.traces, w.telemetry.metrics
+	}
+	return ottla.Connect(ctx, cfg)
+}
+
 func ottlaProducer(ctx context.Context, w *workload) (*ottla.Client, *producer.Producer, error) {
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: w.addrs, TLS: w.tls})
+	client, err := w.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -57,7 +65,7 @@ func dialOttla(ctx context.Context, w *workload) (sender, error) {
 }
 
 func withOttlaConsumer(ctx context.Context, w *workload, use func(*consumer.Consumer) error) error {
-	client, err := ottla.Connect(ctx, ottla.Config{Brokers: w.addrs, TLS: w.tls})
+	client, err := w.connect(ctx)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -61,10 +62,10 @@ func (e *env) adopt(name string, addrs []string, pid int, stop func() error) (*c
 		return nil, err
 	}
 	c := &cluster{name: name, addrs: addrs, pid: pid, admin: admin}
-	c.close = func() {
+	c.close = sync.OnceFunc(func() {
 		admin.Close()
 		_ = stop() // it only deletes temporary files
-	}
+	})
 	e.cleanup(c.close)
 	return c, nil
 }

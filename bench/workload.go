@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -35,6 +37,10 @@ type workload struct {
 	headers      []ottla.Header
 	keys         []byte
 	values       [][]byte // a power of two of them
+
+	dial      func(ctx context.Context, network, addr string) (net.Conn, error) // It is nil for plain TCP.
+	telemetry *providers                                                        // It is nil for none.
+	defaults  bool                                                              // This leaves franz-go its default settings, in place of its cheapest.
 }
 
 func newWorkload(addrs []string, count int) workload {
@@ -113,8 +119,12 @@ func (t *tally) announce() { t.arrived <- time.Now() }
 // check fails unless the tally is that of all the workload's records, each once.
 func (w *workload) check(seen tally) error {
 	var want tally
+	headers := len(w.headers)
+	if w.telemetry != nil {
+		headers++ // Each record has a traceparent.
+	}
 	for i := range w.count {
-		want.add(w.key(i), w.value(i), len(w.headers))
+		want.add(w.key(i), w.value(i), headers)
 	}
 	if seen.records != want.records || !seen.countOnly && seen.sum != want.sum {
 		return fmt.Errorf("saw %d records with the checksum %d, want %d with %d", seen.records, seen.sum, want.records, want.sum)
