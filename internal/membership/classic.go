@@ -257,7 +257,7 @@ func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 	c.phase, c.roundNotBefore = heartbeating, sent
 	c.heard(sent)
 	c.turn++
-	c.pacer.restart()
+	c.pacer.rebalanced(now)
 	c.pacer.schedule(now, c.longestGap())
 	c.logger.Debug("received an assignment", "generation", c.generation, "partitions", len(wanted), "leader", c.leader)
 	return nil

@@ -178,7 +178,7 @@ func (k *kip848) accept(now time.Time, response *kmsg.ConsumerGroupHeartbeatResp
 	k.interval = time.Duration(response.HeartbeatIntervalMillis) * time.Millisecond
 	if response.MemberEpoch != k.generation {
 		k.enterGeneration(response.MemberEpoch)
-		k.pacer.restart() // Partitions that others must first give up come later.
+		k.pacer.rebalanced(now) // Partitions that others must first give up come later.
 	}
 	k.pacer.schedule(now, k.longestGap())
 	if response.Assignment == nil {

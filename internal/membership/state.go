@@ -87,15 +87,31 @@ func (c *call) name() string { return kmsg.NameForKey(c.request.Key()) }
 type pacer struct {
 	due time.Time
 	gap time.Duration
+	// quickUntil is when the gap may grow beyond quickGap.
+	quickUntil time.Time
 }
 
-const shortestGap = 10 * time.Millisecond
+const (
+	shortestGap = 10 * time.Millisecond
+	// Rebalances come in bursts, as when replicas are replaced one by one, and a member
+	// hears of each only at a heartbeat. So for quickTime after one, those stay quickGap apart.
+	quickGap  = 100 * time.Millisecond
+	quickTime = 10 * time.Second
+)
+
+func (p *pacer) rebalanced(now time.Time) {
+	p.restart()
+	p.quickUntil = now.Add(quickTime)
+}
 
 func (p *pacer) restart()                 { p.gap = 0 }
 func (p *pacer) makeDue()                 { p.due = time.Time{} }
 func (p *pacer) isDue(now time.Time) bool { return !now.Before(p.due) }
 
 func (p *pacer) schedule(now time.Time, longest time.Duration) {
+	if now.Before(p.quickUntil) {
+		longest = min(longest, quickGap)
+	}
 	p.gap = min(max(2*p.gap, shortestGap), longest)
 	p.due = now.Add(p.gap)
 }
