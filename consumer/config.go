@@ -96,7 +96,8 @@ type FetchConfig struct {
 	// or still inside Run, for all partitions together. A larger batch is still
 	// delivered. The default is 64 MiB, and the least is 1 KiB.
 	BufferBytes int
-	// PartitionBytes is how much one fetch asks of one partition. The default is 1 MiB.
+	// PartitionBytes is how much one fetch asks of one partition. By default the
+	// partitions that are behind share the whole fetch, and each gets at least 1 MiB.
 	PartitionBytes int
 	// MinBytes is how much a broker waits for before it answers. The default is 1.
 	MinBytes int
@@ -257,7 +258,6 @@ func (c *Config) applyDefaults() {
 	c.StuckAfter = cmp.Or(c.StuckAfter, time.Minute)
 	c.CommitInterval = cmp.Or(c.CommitInterval, 5*time.Second)
 	c.Fetch.BufferBytes = cmp.Or(c.Fetch.BufferBytes, 64<<20)
-	c.Fetch.PartitionBytes = cmp.Or(c.Fetch.PartitionBytes, 1<<20)
 	c.Fetch.MinBytes = cmp.Or(c.Fetch.MinBytes, 1)
 	c.Fetch.MaxWait = max(cmp.Or(c.Fetch.MaxWait, 500*time.Millisecond), time.Millisecond)
 	c.Failure.applyDefaults()

@@ -367,8 +367,8 @@ func (r *runner) patrol() {
 	r.engine.Do(func(s *handlers.Scheduler) {
 		s.TouchAll() // a partition's share of the budget can grow without any event of its own
 		orphans = slices.Clone(s.Orphans())
-		for _, t := range r.tenures {
-			jobs = append(jobs, t.work.Jobs()...)
+		for _, p := range s.Busy() {
+			jobs = append(jobs, p.Jobs()...)
 		}
 	})
 	logged := r.stuck

@@ -2,7 +2,7 @@
 //
 // A Fetcher knows where each of its partitions stands and nothing of groups or
 // commits. One goroutine plans: whenever something changes it looks at every
-// partition and starts the requests that are due, at most one fetch and one
+// partition that does not rest (resting.go), and starts the requests that are due, at most one fetch and one
 // look-up a node. Each request has a goroutine that applies its reply under the
 // one mutex. The reader calls Take, which decompresses outside that mutex.
 //
@@ -32,7 +32,7 @@ type Config struct {
 	Rack           string
 	ReadCommitted  bool
 	Bytes          int
-	PartitionBytes int
+	PartitionBytes int // or 0, to share each fetch between the partitions that are behind
 	MinBytes       int
 	MaxWait        time.Duration
 	// ResetTo replaces a position that is out of range.
@@ -56,6 +56,7 @@ type Fetcher struct {
 
 	mu         sync.Mutex
 	partitions []*Partition
+	awake      []*Partition // includes all that do not rest
 	ready      []*Partition // the order in which Take serves them
 	nodes      map[int32]*node
 	inUse      []*node           // of the last plan
@@ -120,7 +121,7 @@ func (f *Fetcher) SetLimit(p *Partition, limit int64) {
 // Nothing is fetched until Start or Seek.
 func (f *Fetcher) Add(tp metadata.TopicPartition, options Options) *Partition {
 	p := &Partition{
-		limit: options.Limit, detach: options.Detach,
+		awaitsFirstFetch: true, limit: options.Limit, detach: options.Detach,
 		TopicPartition: tp,
 		leader:         noNode, leaderEpoch: records.NoEpoch, replica: noNode,
 		end: unknown, endAt: time.Now(),
@@ -129,6 +130,7 @@ func (f *Fetcher) Add(tp metadata.TopicPartition, options Options) *Partition {
 	defer f.mu.Unlock()
 	p.place, f.partitions = len(f.partitions), append(f.partitions, p)
 	f.cluster = nil
+	f.wake(p)
 	for _, n := range f.nodes {
 		n.patience = 0
 		n.session.disordered = true // the broker's order may count records that an earlier tenure's reader took and never used
@@ -217,6 +219,7 @@ func (f *Fetcher) SetPaused(partitions []*Partition, paused bool) {
 		if p.removed {
 			continue
 		}
+		f.wake(p)
 		if paused && !p.paused {
 			p.version.Add(1)
 			f.discard(p)
@@ -273,7 +276,7 @@ func (f *Fetcher) Want(p *Partition) {
 // replanFor asks for a plan because a partition could use more data, unless that would change nothing:
 // a plan visits every partition. A fetch under way brings one with its reply, and so does room for one that waits.
 func (f *Fetcher) replanFor(p *Partition) {
-	if n := f.nodes[p.source()]; n == nil || !n.fetching && (!f.starved || !n.hungry) {
+	if n := f.nodes[p.source()]; n == nil || n.request == nil && (!f.starved || !n.hungry) {
 		core.Signal(f.replan)
 	}
 }
@@ -282,6 +285,7 @@ func (f *Fetcher) change(p *Partition, apply func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !p.removed {
+		f.wake(p)
 		apply()
 		f.offer(p)
 		core.Signal(f.replan)
@@ -290,6 +294,7 @@ func (f *Fetcher) change(p *Partition, apply func()) {
 
 // discard drops a partition's segments, and any reply that is on its way.
 func (f *Fetcher) discard(p *Partition) {
+	f.wake(p)
 	if len(p.segments) > 0 {
 		p.err = nil // it lies beyond them, and will be met again
 		p.validated = records.NoEpoch

@@ -33,7 +33,7 @@ func (pl *planner) startLookup(n *node) {
 }
 
 // lookup sends a request, and calls apply under the mutex.
-func (f *Fetcher) lookup(n *node, partitions []*Partition, req kmsg.Request, apply func(request, kmsg.Response, error)) {
+func (f *Fetcher) lookup(n *node, partitions []*Partition, req kmsg.Request, apply func(*request, kmsg.Response, error)) {
 	n.lookingUp = true
 	r := newRequest(n, partitions)
 	f.wg.Go(func() {
@@ -47,8 +47,8 @@ func (f *Fetcher) lookup(n *node, partitions []*Partition, req kmsg.Request, app
 }
 
 // unanswered deals with the partitions for which a look-up brought nothing.
-func (f *Fetcher) unanswered(r request, err error) {
-	r.rest(func(p *Partition) { f.unreachable(p, cmp.Or(err, errUnanswered)) })
+func (f *Fetcher) unanswered(r *request, err error) {
+	r.eachUnanswered(func(p *Partition) { f.unreachable(p, cmp.Or(err, errUnanswered)) })
 }
 
 func sortByTopic(partitions []*Partition) {
@@ -78,7 +78,7 @@ func (f *Fetcher) listOffsets(partitions []*Partition) *kmsg.ListOffsetsRequest 
 	return req
 }
 
-func (r request) eachListed(resp kmsg.Response, do func(p *Partition, code protocol.Error, offset int64)) {
+func (r *request) eachListed(resp kmsg.Response, do func(p *Partition, code protocol.Error, offset int64)) {
 	listed, ok := resp.(*kmsg.ListOffsetsResponse)
 	if !ok {
 		return
@@ -94,7 +94,7 @@ func (r request) eachListed(resp kmsg.Response, do func(p *Partition, code proto
 
 // startListing turns times into offsets.
 func (f *Fetcher) startListing(n *node) {
-	f.lookup(n, n.list, f.listOffsets(n.list), func(r request, resp kmsg.Response, err error) {
+	f.lookup(n, n.list, f.listOffsets(n.list), func(r *request, resp kmsg.Response, err error) {
 		r.eachListed(resp, func(p *Partition, code protocol.Error, offset int64) {
 			if code == 0 && offset < 0 && (p.phase == findingEnd || p.millis < 0) {
 				code = protocol.ErrOffsetNotAvailable // every log has a start and an end
@@ -120,7 +120,7 @@ func (f *Fetcher) startProbe(n *node) {
 	for _, p := range n.probe {
 		p.endAt = now
 	}
-	f.lookup(n, n.probe, f.listOffsets(n.probe), func(r request, resp kmsg.Response, _ error) {
+	f.lookup(n, n.probe, f.listOffsets(n.probe), func(r *request, resp kmsg.Response, _ error) {
 		r.eachListed(resp, func(p *Partition, code protocol.Error, offset int64) {
 			if code == 0 && offset >= 0 {
 				p.end = offset
@@ -157,10 +157,10 @@ func (f *Fetcher) startValidation(n *node) {
 	f.lookup(n, n.validate, req, f.applyValidation)
 }
 
-func (f *Fetcher) applyValidation(r request, resp kmsg.Response, err error) {
+func (f *Fetcher) applyValidation(r *request, resp kmsg.Response, err error) {
 	if errors.Is(err, protocol.ErrUnsupportedVersion) {
 		// Such a broker cannot tell, and only a position out of range will show.
-		r.rest(func(p *Partition) {
+		r.eachUnanswered(func(p *Partition) {
 			if !p.finished.Empty() {
 				f.dropFinished(p)
 			}
@@ -183,7 +183,7 @@ func (f *Fetcher) applyValidation(r request, resp kmsg.Response, err error) {
 			}
 		}
 	}
-	r.rest(func(p *Partition) {
+	r.eachUnanswered(func(p *Partition) {
 		if p.finished.asked && p.retry.failures >= finishedTries {
 			f.dropFinished(p)
 		}

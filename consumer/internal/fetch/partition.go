@@ -108,6 +108,10 @@ type Partition struct {
 	endAt        time.Time
 
 	retry retryState
+
+	awaitsFirstFetch bool
+	rest             rest
+	listedAwake      bool // it is in Fetcher.awake
 }
 
 // turn is when the reader last took records of a partition. Records that are
@@ -253,6 +257,9 @@ func (p *Partition) leaveReplica() {
 		p.replica = noNode
 	}
 }
+
+// behind reports whether the partition has records to fetch, as far as is known.
+func (p *Partition) behind() bool { return p.end == unknown || p.end > p.next.Offset }
 
 func (p *Partition) held() bool { return !p.heldSince.IsZero() }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/internal/backoff"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -39,13 +40,19 @@ type node struct {
 	metadata.Node
 	session    session
 	capacity   capacity
-	fetching   bool
+	request    *request // the fetch under way, or nil
 	lookingUp  bool
 	started    uint64 // when its last fetch left; the lowest gets room first
 	quietUntil time.Time
 	// patience is how long a fetch may park while it leaves out a partition
 	// that will soon want one. It doubles with every reply that brings nothing.
 	patience time.Duration
+
+	resting       map[metadata.TopicPartition]*Partition
+	restingBehind int
+	answeredAt    time.Time // of the last fetch, which confirmed the ends of those that rest
+	// distant says that the last fetch with a backlog spent much of its time on the round trip.
+	distant bool
 
 	round // valid within one plan
 }
@@ -55,7 +62,9 @@ type round struct {
 	fetch, list, validate, probe []*Partition
 
 	stocked int // partitions that have all the data they may hold
+	behind  int // how many of fetch have records to fetch
 	used    bool
+	joining bool // one of fetch has never been fetched
 	hungry  bool // the reader could use one of fetch right now
 	partial bool // a partition is left out for the moment, or its lag is not known yet
 }
@@ -107,13 +116,22 @@ func (pl *planner) run() {
 	if cluster := pl.client.Cluster(); cluster != pl.cluster {
 		pl.cluster = cluster
 		for _, p := range pl.partitions {
+			pl.wake(p)
 			pl.route(p)
 		}
 	}
 	for _, n := range pl.nodes {
-		n.round = round{fetch: n.fetch[:0]}
+		if n.request == nil && n.session.startsAnew() {
+			pl.wakeAll(n)
+		}
+		waiting := len(n.resting) > 0
+		n.round = round{fetch: n.fetch[:0], behind: n.restingBehind, used: waiting, hungry: waiting}
 	}
-	for _, p := range pl.partitions {
+	pl.awake = slices.DeleteFunc(pl.awake, func(p *Partition) bool {
+		p.listedAwake = !p.removed && p.rest.node == nil
+		return !p.listedAwake
+	})
+	for _, p := range pl.awake {
 		pl.classify(p)
 	}
 	nodes := pl.inUse[:0]
@@ -129,7 +147,10 @@ func (pl *planner) run() {
 		pl.startLookup(n)
 		// Fetching ahead waits for half of the partitions, so that requests stay large.
 		worthwhile := n.hungry || len(n.fetch) > 0 && len(n.fetch) >= n.stocked
-		if !n.fetching && worthwhile && pl.due(n.quietUntil) {
+		switch {
+		case n.request != nil && n.joining:
+			n.request.interruptIfParked(pl.now)
+		case n.request == nil && worthwhile && pl.due(n.quietUntil):
 			pl.startFetchIfRoom(n, len(nodes))
 		}
 	}
@@ -169,6 +190,9 @@ func (pl *planner) route(p *Partition) {
 	}
 	p.stamp++
 	p.topicID = id
+	for _, n := range pl.nodes {
+		n.session.disordered = true // a session knows its topics by their ids
+	}
 }
 
 // classify files a partition under the request that it needs next, if any.
@@ -212,6 +236,10 @@ func (pl *planner) classify(p *Partition) {
 			source.fetch = append(source.fetch, p)
 			source.hungry = source.hungry || hungry
 			source.partial = source.partial || p.end == unknown
+			source.joining = source.joining || p.awaitsFirstFetch
+			if p.behind() {
+				source.behind++
+			}
 			return
 		}
 		if len(p.segments) >= maxSegments {
@@ -254,9 +282,16 @@ func (pl *planner) awaitLeader(p *Partition) {
 
 // startFetchIfRoom shares the byte bound between the nodes. Each gets a quarter
 // of its share for one fetch, so that fetching goes on while earlier replies are read.
+// A distant one gets a half, as the round trip is what limits it.
 func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 	share := min(max(pl.cfg.Bytes/4/nodes, min(usualBatch, pl.cfg.Bytes/4)), largestFetch)
-	size := int(min(int64(share), int64(len(n.fetch))*int64(max(pl.cfg.PartitionBytes, usualBatch))))
+	if half := min(pl.cfg.Bytes/2/nodes, largestFetch); n.distant && pl.heldBytes+pl.awaited+half <= pl.cfg.Bytes {
+		share = max(share, half)
+	}
+	size := share
+	if pl.cfg.PartitionBytes > 0 || n.behind == 0 {
+		size = int(min(int64(share), int64(len(n.fetch)+len(n.resting))*int64(max(pl.cfg.PartitionBytes, usualBatch))))
+	}
 	size = min(size, n.capacity.bytes())
 	fits := func() bool { return pl.heldBytes+pl.awaited+size <= pl.cfg.Bytes }
 	if !pl.starved && !fits() && n.hungry {
@@ -273,6 +308,10 @@ func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 	if share > pl.cfg.Bytes/2/nodes {
 		wait = min(wait, crowdedWait)
 	}
+	if len(n.resting) > 0 && n.session.startsAnew() { // since this plan began, so the next must list them
+		core.Signal(pl.replan)
+		return
+	}
 	pl.startFetch(n, size, wait)
 }
 
@@ -280,7 +319,7 @@ func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 // so that stuck partitions cannot keep the others from being read.
 func (pl *planner) evict(enough func() bool) {
 	var stuck []*Partition
-	for _, p := range pl.partitions {
+	for _, p := range pl.awake {
 		if len(p.segments) > 0 && p.held() && pl.due(p.heldSince.Add(evictAfter)) {
 			stuck = append(stuck, p)
 		}

@@ -2,8 +2,10 @@ package fetch
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"sort"
@@ -25,6 +27,10 @@ const (
 	replicaLease = 5 * time.Minute
 	// largestBatch is more than any reply can carry.
 	largestBatch = 1 << 30
+	// worthInterrupting is the wait for a parked fetch above which a new connection is quicker.
+	worthInterrupting = 50 * time.Millisecond
+	// nearby is the round trip below which a fetch is limited by anything but that.
+	nearby = 5 * time.Millisecond
 )
 
 var errUnanswered = errors.New("the broker's reply left the partition out")
@@ -40,35 +46,57 @@ type asked struct {
 type request struct {
 	node       metadata.Node
 	partitions []asked
-	byName     map[metadata.TopicPartition]*asked
+	places     map[metadata.TopicPartition]int // in partitions
+
+	// Of a fetch only.
+	parksUntil  time.Time // zero if the broker has records for it
+	interrupt   context.CancelFunc
+	interrupted bool
 }
 
-func newRequest(n *node, partitions []*Partition) request {
-	r := request{n.Node, make([]asked, len(partitions)), make(map[metadata.TopicPartition]*asked, len(partitions))}
-	for i, p := range partitions {
-		r.partitions[i] = asked{Partition: p, stamp: p.stamp}
-		r.byName[p.TopicPartition] = &r.partitions[i]
+func newRequest(n *node, partitions []*Partition) *request {
+	r := &request{node: n.Node, partitions: make([]asked, 0, len(partitions)), places: make(map[metadata.TopicPartition]int, len(partitions))}
+	for _, p := range partitions {
+		r.add(p, p.stamp)
 	}
 	return r
 }
 
+func (r *request) add(p *Partition, stamp uint64) {
+	r.places[p.TopicPartition] = len(r.partitions)
+	r.partitions = append(r.partitions, asked{Partition: p, stamp: stamp})
+}
+
 // answer returns the partition that an entry of the reply is about, or nil if
 // that was not asked for or has since moved on.
-func (r request) answer(topic string, partition int32) *Partition {
-	a := r.byName[metadata.TopicPartition{Topic: topic, Partition: partition}]
-	if a == nil || a.answered || a.stamp != a.Partition.stamp {
+func (r *request) answer(topic string, partition int32) *Partition {
+	place, ok := r.places[metadata.TopicPartition{Topic: topic, Partition: partition}]
+	if !ok {
+		return nil
+	}
+	a := &r.partitions[place]
+	if a.answered || a.stamp != a.Partition.stamp {
 		return nil
 	}
 	a.answered = true
 	return a.Partition
 }
 
-// rest calls do for the partitions that are still waiting for an answer.
-func (r request) rest(do func(*Partition)) {
+// eachUnanswered calls do for the partitions that are still waiting for an answer.
+func (r *request) eachUnanswered(do func(*Partition)) {
 	for _, a := range r.partitions {
 		if !a.answered && a.stamp == a.Partition.stamp {
 			do(a.Partition)
 		}
+	}
+}
+
+// interruptIfParked is for a partition that has just been assigned, and would wait
+// for the fetch to end. It costs the connection, so lesser causes do not use it.
+func (r *request) interruptIfParked(now time.Time) {
+	if r.parksUntil.Sub(now) > worthInterrupting {
+		r.interrupted = true
+		r.interrupt()
 	}
 }
 
@@ -97,16 +125,14 @@ func sortByTurn(partitions []*Partition) {
 
 func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	sortByTurn(n.fetch)
-	var transfer transfer
-	options := conn.Options{Wait: wait, OnReply: transfer.note}
-	wants := f.wants[:0]
-	names := map[metadata.TopicID]string{}
+	wants, each := f.wants[:0], f.cfg.PartitionBytes
+	if each == 0 {
+		// A power of two, so that it seldom changes and has to be told again.
+		each = max(1<<bits.Len(uint(size/max(n.behind, 1)))/2, usualBatch)
+	}
 	for _, p := range n.fetch {
-		wants = append(wants, want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(f.cfg.PartitionBytes, p.batchSize))})
-		names[p.topicID] = p.Topic
-		if p.topicID == (metadata.TopicID{}) {
-			options.MaxVersion = lastVersionWithNames
-		}
+		wants = append(wants, want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(each, p.batchSize))})
+		p.awaitsFirstFetch = false
 	}
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxWaitMillis = int32(wait.Milliseconds())
@@ -116,37 +142,54 @@ func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	n.session.fill(req, wants)
 	f.wants = wants
 
+	var transfer transfer
+	options := conn.Options{Wait: wait, OnReply: transfer.note}
+	if _, unnamed := n.session.names[metadata.TopicID{}]; unnamed {
+		options.MaxVersion = lastVersionWithNames
+	}
+	r, sent := newRequest(n, n.fetch), time.Now()
+	ctx, cancel := context.WithCancel(f.ctx)
+	r.interrupt = cancel
+	backlog := n.behind > 0
+	if !backlog {
+		r.parksUntil = sent.Add(wait)
+	}
 	f.clock++
-	n.fetching, n.started = true, f.clock
+	n.request, n.started = r, f.clock
 	f.awaited += size
-	r := newRequest(n, n.fetch)
 	f.wg.Go(func() {
-		resp, err := f.fetches.Do(f.ctx, r.node, req, options)
+		defer cancel()
+		resp, err := f.fetches.Do(ctx, r.node, req, options)
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		n.fetching = false
+		defer core.Signal(f.replan)
 		f.awaited -= size
-		core.Signal(f.replan)
-		if err != nil {
+		if err == nil {
+			n.capacity.learn(transfer)
+			n.distant = backlog && time.Since(sent)-transfer.took > max(transfer.took/4, nearby)
+			f.applyFetch(n, r, resp.(*kmsg.FetchResponse), req.SessionEpoch > 0)
+		} else {
 			n.session.reset()
-			r.rest(func(p *Partition) { f.unreachable(p, err) })
-			return
+			f.wakeAll(n)
 		}
-		n.capacity.learn(transfer)
-		f.applyFetch(n, r, resp.(*kmsg.FetchResponse), names, req.SessionEpoch > 0)
+		if err != nil && !r.interrupted {
+			r.eachUnanswered(func(p *Partition) { f.unreachable(p, err) })
+		}
+		n.request = nil
 	})
 }
 
-func (f *Fetcher) applyFetch(n *node, r request, resp *kmsg.FetchResponse, names map[metadata.TopicID]string, incremental bool) {
+func (f *Fetcher) applyFetch(n *node, r *request, resp *kmsg.FetchResponse, incremental bool) {
 	n.quietUntil = time.Now().Add(time.Duration(resp.ThrottleMillis) * time.Millisecond)
 	if code := protocol.Error(resp.ErrorCode); code != 0 {
+		f.wakeAll(n)
 		n.session.reset()
 		if code == protocol.ErrFetchSessionIDNotFound {
 			n.session = session{}
 		}
 		// A broker may forget a session at any time, and a full fetch is all it takes.
 		if !incremental || code.StaleMetadata() {
-			r.rest(func(p *Partition) { f.refused(p, r.node, code) })
+			r.eachUnanswered(func(p *Partition) { f.refused(p, r.node, code) })
 		}
 		return
 	}
@@ -154,20 +197,30 @@ func (f *Fetcher) applyFetch(n *node, r request, resp *kmsg.FetchResponse, names
 		n.session.reset() // a throttled full fetch is not answered, and opens no session
 		return
 	}
+	f.applyPartitions(n, r, resp, incremental)
 	n.session.accept(resp.SessionID)
-	f.applyPartitions(n, r, resp, names, incremental)
+	n.answeredAt = time.Now()
+	if n.session.startsAnew() {
+		return
+	}
+	for _, a := range r.partitions {
+		f.restIfIdle(n, a)
+	}
 }
 
-func (f *Fetcher) applyPartitions(n *node, r request, resp *kmsg.FetchResponse, names map[metadata.TopicID]string, incremental bool) {
+func (f *Fetcher) applyPartitions(n *node, r *request, resp *kmsg.FetchResponse, incremental bool) {
 	now := time.Now()
 	memory := &reply{}
 	var hints []metadata.LeaderHint
 	for i := range resp.Topics {
 		topic := &resp.Topics[i]
-		name := cmp.Or(topic.Topic, names[topic.TopicID])
+		name := cmp.Or(topic.Topic, n.session.names[topic.TopicID])
 		for j := range topic.Partitions {
 			entry := &topic.Partitions[j]
 			memory.bytes += len(entry.RecordBatches)
+			if p := n.resting[metadata.TopicPartition{Topic: name, Partition: entry.Partition}]; p != nil {
+				f.wake(p)
+			}
 			p := r.answer(name, entry.Partition)
 			switch {
 			case p == nil:
@@ -185,7 +238,7 @@ func (f *Fetcher) applyPartitions(n *node, r request, resp *kmsg.FetchResponse, 
 	if len(hints) > 0 {
 		f.client.Metadata().Hint(hints, hintedNodes(resp.Brokers))
 	}
-	r.rest(func(p *Partition) {
+	r.eachUnanswered(func(p *Partition) {
 		if !incremental {
 			f.retryLater(p, errUnanswered)
 			return

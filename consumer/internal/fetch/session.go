@@ -25,7 +25,8 @@ type want struct {
 type session struct {
 	id    int32
 	epoch int32
-	known map[metadata.TopicPartition]*told
+	known map[metadata.TopicPartition]*told // but for the partitions that rest
+	names map[metadata.TopicID]string       // of all its topics
 	// A broker sends a partition to the back of the session once it has given it
 	// records. If we threw those away, only a full fetch gives it its turn back.
 	disordered bool
@@ -37,6 +38,9 @@ type told struct {
 	epoch int32 // of the last request that wanted it
 }
 
+// startsAnew reports whether the next request will be a full one.
+func (s *session) startsAnew() bool { return s.disordered || s.epoch == 0 }
+
 // fill writes the session fields and the partitions, in order, into a request.
 // The caller must follow it with accept or reset.
 func (s *session) fill(req *kmsg.FetchRequest, wants []want) {
@@ -45,6 +49,7 @@ func (s *session) fill(req *kmsg.FetchRequest, wants []want) {
 	}
 	if s.known == nil {
 		s.known = make(map[metadata.TopicPartition]*told, len(wants))
+		s.names = map[metadata.TopicID]string{}
 	}
 	req.SessionID = s.id
 	req.SessionEpoch = s.epoch
@@ -55,6 +60,7 @@ func (s *session) fill(req *kmsg.FetchRequest, wants []want) {
 		case old == nil:
 			old = &told{}
 			s.known[w.TopicPartition] = old
+			s.names[w.topicID] = w.Topic
 		case old.topicID != w.topicID: // the topic was made anew
 			s.reset()
 			s.fill(req, wants)

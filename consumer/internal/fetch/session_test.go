@@ -79,7 +79,7 @@ func TestRecordsThatAreThrownAwayMakeTheNextFetchAFullOne(t *testing.T) {
 			for range buffered {
 				p.segments = append(p.segments, segment{reply: &reply{segments: 1}})
 			}
-			throwAway(&Fetcher{nodes: map[int32]*node{1: n}, partitions: []*Partition{p}}, p)
+			throwAway(&Fetcher{nodes: map[int32]*node{1: n}, partitions: []*Partition{p}, awake: []*Partition{p}}, p)
 			if got := transcribe(&n.session, at("a", 0, 0)); got != next {
 				t.Errorf("%s with %d segments: sent %q, want %q", name, buffered, got, next)
 			}

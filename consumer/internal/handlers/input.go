@@ -90,6 +90,10 @@ func (p *Partition) moveTo(at records.Position) {
 }
 
 func (s *Scheduler) addChunk(p *Partition, c *chunk) {
+	if !p.listedBusy {
+		p.listedBusy = true
+		s.busy = append(s.busy, p)
+	}
 	c.users = 1
 	s.charge(p, c.Records.Bytes())
 	p.input = append(p.input, c)
@@ -160,7 +164,7 @@ func (s *Scheduler) dropRecords(p *Partition) {
 func (s *Scheduler) Full() bool { return s.bytes >= s.cfg.Bytes }
 
 // Share returns the memory that each partition can count on, for a chunk and again for copies.
-func (s *Scheduler) Share() int { return s.cfg.Bytes / 4 / max(len(s.partitions), 1) }
+func (s *Scheduler) Share() int { return s.cfg.Bytes / 4 / max(s.partitions, 1) }
 
 // want asks for a partition's next chunk, if it needs one and may have it.
 func (s *Scheduler) want(p *Partition) {
@@ -213,7 +217,7 @@ func (s *Scheduler) Brisk() bool {
 		return s.brisk.is
 	}
 	is := s.brisk.handled
-	for p := range s.partitions {
+	for _, p := range s.Busy() {
 		_, since := p.oldest()
 		is = is && (since.IsZero() || p.Source.Delayed() || s.now.Sub(since) < briskTime)
 	}

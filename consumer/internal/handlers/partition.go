@@ -79,13 +79,14 @@ type Partition struct {
 
 	splitUntil int64 // records below it were in a batch that has been split
 
-	jobs     []*Job // in the order in which they started
-	stretch  *Job   // the one job, if it is a stretch
-	barrier  int64  // the lowest offset that will never finish; nothing from it on starts
-	halted   bool   // a failure set the barrier, so everything below it is to finish
-	reserved bool
-	inLine   bool // it is in Scheduler.runnable or deferred
-	alarmAt  time.Time
+	jobs       []*Job // in the order in which they started
+	stretch    *Job   // the one job, if it is a stretch
+	barrier    int64  // the lowest offset that will never finish; nothing from it on starts
+	halted     bool   // a failure set the barrier, so everything below it is to finish
+	reserved   bool
+	inLine     bool // it is in Scheduler.runnable or deferred
+	listedBusy bool // it is in Scheduler.busy
+	alarmAt    time.Time
 
 	inTransaction bool
 	isolated      bool             // a record of it has failed, so it gets transactions of its own

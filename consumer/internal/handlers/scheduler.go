@@ -28,6 +28,7 @@ import (
 	"context"
 	"hash/maphash"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -87,7 +88,8 @@ type Scheduler struct {
 	began time.Time
 	now   time.Time
 
-	partitions map[*Partition]struct{}
+	partitions int
+	busy       []*Partition            // includes those that hold memory or rest
 	runnable   []*Partition            // those that may have a job to start, in turn
 	retrying   map[*Partition]struct{} // includes those that have a task in backoff
 	alarms     minHeap[alarm]
@@ -122,7 +124,7 @@ func NewScheduler(cfg Config, now time.Time) *Scheduler {
 	}
 	return &Scheduler{
 		cfg: cfg, seed: maphash.MakeSeed(), began: now, now: now,
-		partitions: map[*Partition]struct{}{}, retrying: map[*Partition]struct{}{},
+		retrying: map[*Partition]struct{}{},
 	}
 }
 
@@ -130,7 +132,7 @@ func NewScheduler(cfg Config, now time.Time) *Scheduler {
 func (s *Scheduler) Add(ctx context.Context, source Source) *Partition {
 	p := &Partition{Source: source, barrier: math.MaxInt64}
 	p.ctx, p.cancel = context.WithCancel(ctx)
-	s.partitions[p] = struct{}{}
+	s.partitions++
 	s.Touch(p)
 	return p
 }
@@ -145,7 +147,7 @@ func (s *Scheduler) Remove(p *Partition, cause error) {
 	s.setSupply(p, stocked)
 	p.state = removed
 	p.cancel()
-	delete(s.partitions, p)
+	s.partitions--
 }
 
 // Tick tells the scheduler the time, and does what has become due.
@@ -194,9 +196,18 @@ func (s *Scheduler) TakeNews() News {
 	return news
 }
 
-// TouchAll is Touch for every partition.
+// Busy returns the partitions that hold records, or have had to give them back. No other changes by itself.
+func (s *Scheduler) Busy() []*Partition {
+	s.busy = slices.DeleteFunc(s.busy, func(p *Partition) bool {
+		p.listedBusy = p.state != removed && (p.bytes > 0 || !p.restUntil.IsZero())
+		return !p.listedBusy
+	})
+	return s.busy
+}
+
+// TouchAll is Touch for every partition that is busy.
 func (s *Scheduler) TouchAll() {
-	for p := range s.partitions {
+	for _, p := range s.Busy() {
 		s.Touch(p)
 	}
 }
