@@ -65,8 +65,7 @@ func answerWithoutCallbacks(r *recipients) {
 	for i := range r.listeners {
 		switch l := &r.listeners[i]; {
 		case l.waiter != nil:
-			l.waiter.receipt, l.waiter.err = r.receipt(l.index), r.err
-			l.waiter.answered <- struct{}{}
+			l.waiter.answer(r.receipt(l.index), r.err)
 		case l.hold != nil && !l.hasCallersCallback():
 			l.hold.Release(r.err)
 		}

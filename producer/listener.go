@@ -42,9 +42,18 @@ func (l *listener) memory() int {
 	return 0
 }
 
-// waiter carries one answer to a Send.
+// isSend reports whether the record's caller waits for it alone, and so holds itself back.
+func (l *listener) isSend() bool { return l.waiter != nil && l.waiter.set == nil }
+
+// isAwaited reports whether the record's caller has nothing more to add, and waits.
+func (l *listener) isAwaited() bool {
+	return l.waiter != nil && (l.waiter.set == nil || !l.waiter.set.adding)
+}
+
+// waiter carries one answer to a Send, through answered, or to a SendAll, through set.
 type waiter struct {
 	answered chan struct{}
+	set      *waiterSet
 	receipt  Receipt
 	err      error
 	span     telemetry.Span
@@ -54,6 +63,17 @@ type waiter struct {
 	waiting *waitingRecord
 	// withdrawn says that the Send has returned ErrNotWritten, so its record must be left out of the batch.
 	withdrawn bool
+	hasAnswer bool
+}
+
+func (w *waiter) answer(receipt Receipt, err error) {
+	w.hasAnswer = true
+	w.receipt, w.err = receipt, err
+	if w.set != nil {
+		w.set.countAnswer()
+		return
+	}
+	w.answered <- struct{}{}
 }
 
 // recipients is a run of records that have one outcome, and who must be told of it.

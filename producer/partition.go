@@ -62,7 +62,7 @@ func (part *partition) append(e *entry, l *listener, from arrival) shortage {
 	if flushing {
 		p.flushes.move(b, from.group)
 	}
-	if flushing || l.waiter != nil || len(b.buf) >= t.batchSize {
+	if flushing || l.isAwaited() || len(b.buf) >= t.batchSize {
 		part.wakeSender(0)
 	}
 	return shortage{}

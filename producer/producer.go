@@ -40,6 +40,8 @@ type Producer struct {
 	done    chan struct{}  // It is closed after the last callback.
 	batches sync.Pool
 	waiters sync.Pool
+	// waiterSets is to SendAll what waiters is to Send.
+	waiterSets sync.Pool
 	// requestRoom is how many bytes of a request are left for batches and their framing.
 	requestRoom int
 

@@ -92,6 +92,11 @@ func (p *Producer) giveUp(w *waiter, err error) *Error {
 		return nil
 	default:
 	}
+	return p.withdraw(w, err)
+}
+
+// withdraw takes back a record that has no answer, if it can, and returns its failure either way. The caller holds the lock.
+func (p *Producer) withdraw(w *waiter, err error) *Error {
 	var where backlog
 	if w.waiting != nil {
 		where = w.waiting.queue
@@ -196,7 +201,7 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 }
 
 func (p *Producer) bufferWaiting(ctx context.Context, q *waitingQueue, e *entry, c *call, from arrival) shortage {
-	if q.account.bytes > firstBacklogLimit(p.cfg.DeliveryTimeout) && c.listener.waiter == nil && q.mayBeRoutedSoon(from.at) && p.canWait(ctx, c) {
+	if q.account.bytes > firstBacklogLimit(p.cfg.DeliveryTimeout) && !c.listener.isSend() && q.mayBeRoutedSoon(from.at) && p.canWait(ctx, c) {
 		return shortage{admission: overGuessedPace}
 	}
 	return q.append(e, c.choice, &c.listener, from)
@@ -209,7 +214,7 @@ func (p *Producer) checkPace(ctx context.Context, part *partition, c *call) admi
 		c.heldBy, c.reliefs = pace, pace.reliefs
 	}
 	switch {
-	case c.listener.waiter != nil || c.reliefs != pace.reliefs:
+	case c.listener.isSend() || c.reliefs != pace.reliefs:
 		return admitted
 	case pace.refuses(part.sender.account.bytes):
 		return overPace
