@@ -203,6 +203,9 @@ func (c *Consumer) awaitClose(ctx context.Context) error {
 // abort is the immediate stop, for when the client closes.
 func (c *Consumer) abort() {
 	c.cancel()
+	if member := c.currentMember(); member != nil {
+		_ = member.Close(c.ctx) // A Close that is trying to leave the group would hold up the teardown.
+	}
 	_ = c.shutDown(c.ctx) // nobody is there to hear that the group was not told
 }
 
