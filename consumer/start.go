@@ -76,8 +76,10 @@ func (c *Consumer) mayBeRecreated(tp metadata.TopicPartition, offsets map[metada
 		_, wasHeld := c.formerCommit(tp)
 		return wasHeld
 	}
-	id, _ := c.client.Cluster().TopicID(tp.Topic)
-	return !c.decode(offset).BelongsTo(id)
+	cluster := c.client.Cluster()
+	id, _ := cluster.TopicID(tp.Topic)
+	// Until the cluster's id is known, our own commit would pass for another cluster's, which names no topic id.
+	return cluster.ID() == "" && ledger.IsOurs(offset.Metadata) || !c.decode(offset).BelongsTo(id)
 }
 
 func (c *Consumer) formerCommit(tp metadata.TopicPartition) (ledger.Progress, bool) {
