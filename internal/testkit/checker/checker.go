@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,9 +33,10 @@ func Run(t *testing.T, seed uint64, workload string) Tally {
 		t.Fatalf("no workload is called %q; choose from %v", workload, workloadNames())
 	}
 	r := &run{seed: seed, history: &history{}}
-	// A run that spins never gets as far as a verdict. This timer is on the real clock.
+	// A run that spins, or waits for a mutex, never gets as far as a verdict. This timer is on the real clock.
 	watchdog := time.AfterFunc(3*time.Minute, func() {
 		path, err := save(seed, transcript(outcome{events: r.all()}, nil, ""))
+		debug.SetTraceback("all") // The other goroutines show what holds the clock up.
 		panic(fmt.Sprintf("the schedule of seed %d does not end; its history is in %s (%v)", seed, path, err))
 	})
 	defer watchdog.Stop()

@@ -3,6 +3,7 @@ package checker
 import (
 	"flag"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"testing"
 
@@ -15,7 +16,10 @@ var (
 	wanted    = flag.String("workload", "", "a workload that every schedule is to have")
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // The heap is so small that by default the collector is hardly ever idle.
+	goleak.VerifyTestMain(m)
+}
 
 func TestSchedules(t *testing.T) {
 	var mu sync.Mutex
