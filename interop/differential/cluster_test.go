@@ -8,7 +8,8 @@ func clusterCases() map[kmsg.Key]func(*probe) {
 	return map[kmsg.Key]func(*probe){
 		kmsg.ApiVersions: apiVersions, kmsg.DescribeCluster: describeCluster, kmsg.DescribeLogDirs: describeLogDirs,
 		kmsg.DescribeConfigs: describeConfigs, kmsg.IncrementalAlterConfigs: incrementalAlterConfigs,
-		kmsg.AlterConfigs: alterConfigs,
+		kmsg.ListConfigResources: listConfigResources,
+		kmsg.AlterConfigs:        alterConfigs,
 	}
 }
 
@@ -132,4 +133,14 @@ func alterConfigs(p *probe) {
 	p.observeSetting("the node's setting", nodeResource("0"), "message.max.bytes", "2000000")
 	p.ask("a node with no settings", nodeResource("0"))
 	p.observeSetting("the node's default", nodeResource("0"), "message.max.bytes", "1048588")
+}
+
+func listConfigResources(p *probe) {
+	p.topic("a", 1)
+	group := resource(kmsg.ConfigResourceTypeGroupConfig, p.name("g"))
+	p.setUp(kmsg.IncrementalAlterConfigs, group, setting("consumer.heartbeat.interval.ms", "6000"))
+	p.observeSetting("the group", group, "consumer.heartbeat.interval.ms", "6000")
+	for label, kinds := range inOrder(map[string][]int8{"topics": {2}, "nodes": {4, 4}, "groups": {32}, "client metrics": {16}, "an unknown kind": {2, 99}}) {
+		p.ask(label, with{"ResourceTypes": kinds})
+	}
 }

@@ -64,7 +64,7 @@ func Rules() []Rule {
 		rules("transactionalid.write group.read topic.read", kmsg.TxnOffsetCommit),
 		rules("transactionalid.describe", kmsg.DescribeTransactions),
 		rules("cluster.clusteraction", kmsg.WriteTxnMarkers),
-		rules("cluster.describeconfigs", kmsg.DescribeClientQuotas),
+		rules("cluster.describeconfigs", kmsg.DescribeClientQuotas, kmsg.ListConfigResources),
 		rules("cluster.alterconfigs", kmsg.AlterClientQuotas),
 		rules("cluster.describe", kmsg.ListPartitionReassignments, kmsg.DescribeACLs, kmsg.DescribeUserSCRAMCredentials),
 		rules("cluster.alter", kmsg.ElectLeaders, kmsg.AlterPartitionAssignments, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials),
