@@ -19,9 +19,9 @@ import (
 
 func TestApiVersionsListsWhatIsServedAndAnswersANewerVersionInV0(t *testing.T) {
 	_, w := startRig(t)
-	tooNew := do[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{Version: 5})
-	hasCode(t, "v5", tooNew.ErrorCode, protocol.ErrUnsupportedVersion)
-	equal(t, "version to try", []int16{tooNew.Version, tooNew.ApiKeys[0].ApiKey, tooNew.ApiKeys[0].MaxVersion}, []int16{0, 18, 4})
+	tooNew := do[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{Version: 6})
+	hasCode(t, "v6", tooNew.ErrorCode, protocol.ErrUnsupportedVersion)
+	equal(t, "version to try", []int16{tooNew.Version, tooNew.ApiKeys[0].ApiKey, tooNew.ApiKeys[0].MaxVersion}, []int16{0, 18, 5})
 
 	req := &kmsg.ApiVersionsRequest{Version: 4, ClientSoftwareName: "test", ClientSoftwareVersion: "(devel)"}
 	hasCode(t, "bad software version", do[*kmsg.ApiVersionsResponse](w, req).ErrorCode, protocol.ErrInvalidRequest)

@@ -139,3 +139,29 @@ func TestLogAppendTimeIsReported(t *testing.T) {
 		t.Fatalf("appended at %d, found at %d", result.LogAppendTime, found.Timestamp)
 	}
 }
+
+func TestARefusedBatchNamesEachBadRecord(t *testing.T) {
+	_, w := startRig(t)
+	w.create("t", 1, "cleanup.policy=compact")
+	refuse := func(keys ...[]byte) kmsg.ProduceResponseTopicPartition {
+		batch := wire.Batch(make([]byte, wire.BatchHeaderSize))
+		for i, key := range keys {
+			batch = wire.AppendRecord(batch, int32(i), 0, key, nil, nil)
+		}
+		header := anonymous(compress.None)
+		header.Count, header.LastOffsetDelta = int32(len(keys)), int32(len(keys)-1)
+		batch.Seal(header)
+		result := w.tryProduce(produceRequest("t", 0, batch))
+		hasCode(t, "records with no key", result.ErrorCode, protocol.ErrInvalidRecord)
+		return result
+	}
+	key := []byte("k")
+	named := refuse(key, nil, key, nil, nil).ErrorRecords
+	equal(t, "count", len(named), 3)
+	for i, index := range []int32{1, 3, 4} {
+		equal(t, "index", named[i].RelativeOffset, index)
+		mentions(t, named[i].ErrorMessage, fmt.Sprint("record ", index), "no key")
+	}
+	equal(t, "named of very many", len(refuse(make([][]byte, 100_001)...).ErrorRecords), 100_000)
+	equal(t, "stored", w.listOffset("t", -1).Offset, 0)
+}

@@ -206,3 +206,50 @@ func TestBadSettingChangesAreRefused(t *testing.T) {
 	hasCode(t, "default at odds with a topic", w.alter(ofBroker, "", opSet, "log.cleaner.min.compaction.lag.ms", "20"), protocol.ErrInvalidConfig)
 	equal(t, "after a restart", r.restart().config(ofTopic, "t", "retention.ms").Source, kmsg.ConfigSourceDefaultConfig)
 }
+
+func TestPagesOfPartitionsShowEachOnceAndNoHiddenTopic(t *testing.T) {
+	r, root := startGuarded(t, []string{"ann"}, "max.request.partition.size.limit=2")
+	for name, partitions := range map[string]int32{"a-hidden": 1, "seen-1": 3, "seen-1-hidden": 2, "seen-2": 1, "seen-3": 2, "z-hidden": 1} {
+		root.create(name, partitions)
+		if !strings.HasSuffix(name, "hidden") {
+			root.grant(kmsg.CreateACLsRequestCreation{
+				ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+				Principal: "User:ann", Host: "*", Operation: kmsg.ACLOperationDescribe, PermissionType: kmsg.ACLPermissionTypeAllow,
+			})
+		}
+	}
+	var listed []string
+	w, req := r.as("ann"), kmsg.NewPtrDescribeTopicPartitionsRequest()
+	for page := 1; ; page++ {
+		resp := do[*kmsg.DescribeTopicPartitionsResponse](w, req)
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				listed = append(listed, fmt.Sprint(page, " ", *topic.Topic, ":", p.Partition))
+			}
+		}
+		if resp.NextCursor == nil {
+			break
+		}
+		omits(t, resp.NextCursor.Topic, "hidden")
+		req.Cursor = &kmsg.DescribeTopicPartitionsRequestCursor{Topic: resp.NextCursor.Topic, Partition: resp.NextCursor.Partition}
+	}
+	equal(t, "pages", listed, []string{"1 seen-1:0", "1 seen-1:1", "2 seen-1:2", "2 seen-2:0", "3 seen-3:0", "3 seen-3:1"})
+}
+
+func TestACommitByIDNeverLandsOnALaterTopicOfTheSameName(t *testing.T) {
+	_, w := startRig(t)
+	do[*kmsg.FindCoordinatorResponse](w, &kmsg.FindCoordinatorRequest{CoordinatorKey: "g"})
+	commit := func(id [16]byte, offset int64) int16 {
+		return do[*kmsg.OffsetCommitResponse](w, &kmsg.OffsetCommitRequest{Version: 10, Group: "g", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
+			{TopicID: id, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}},
+		}}).Topics[0].Partitions[0].ErrorCode
+	}
+	old := w.create("t", 1)
+	hasCode(t, "commit", commit(old, 5), 0)
+	hasCode(t, "delete", w.delete("t"), 0)
+	id := w.create("t", 1)
+	hasCode(t, "commit", commit(id, 1), 0)
+	hasCode(t, "a late commit", commit(old, 6), protocol.ErrUnknownTopicID)
+	all := do[*kmsg.OffsetFetchResponse](w, &kmsg.OffsetFetchRequest{Version: 10, Groups: []kmsg.OffsetFetchRequestGroup{{Group: "g", MemberEpoch: -1}}}).Groups[0].Topics
+	equal(t, "committed", []any{len(all), all[0].TopicID, all[0].Partitions[0].Offset}, []any{1, id, int64(1)})
+}

@@ -1,6 +1,8 @@
 package differential_test
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -8,8 +10,8 @@ func clusterCases() map[kmsg.Key]func(*probe) {
 	return map[kmsg.Key]func(*probe){
 		kmsg.ApiVersions: apiVersions, kmsg.DescribeCluster: describeCluster, kmsg.DescribeLogDirs: describeLogDirs,
 		kmsg.DescribeConfigs: describeConfigs, kmsg.IncrementalAlterConfigs: incrementalAlterConfigs,
-		kmsg.ListConfigResources: listConfigResources,
-		kmsg.AlterConfigs:        alterConfigs,
+		kmsg.ListConfigResources: listConfigResources, kmsg.AlterReplicaLogDirs: alterReplicaLogDirs,
+		kmsg.AlterConfigs: alterConfigs,
 	}
 }
 
@@ -18,6 +20,14 @@ func apiVersions(p *probe) {
 	p.ask("good", good)
 	p.ask("an illegal name", good, with{"ClientSoftwareName": "(devel)"})
 	p.ask("no version", good, with{"ClientSoftwareVersion": ""})
+	if p.version >= 5 {
+		cluster := *p.setUp(kmsg.Metadata).(*kmsg.MetadataResponse).ClusterID
+		p.ask("good", good, with{"ClusterID": cluster, "NodeID": 0})
+		p.ask("another node", good, with{"ClusterID": cluster, "NodeID": 7})
+		p.ask("another cluster", good, with{"ClusterID": "other", "NodeID": 0})
+		p.ask("a cluster and no node", good, with{"ClusterID": cluster})
+		p.ask("a node and no cluster", good, with{"NodeID": 0})
+	}
 	p.record("a version from the future", p.key, 99, []with{good})
 	p.record("another API's version from the future", kmsg.Metadata, 99, nil)
 }
@@ -33,6 +43,19 @@ func describeCluster(p *probe) {
 func describeLogDirs(p *probe) {
 	p.askOfListedPartitions(with{"Topics.Topic": p.filledTopic(), "Topics.Partitions": []int32{0}})
 }
+
+func alterReplicaLogDirs(p *probe) {
+	dir := p.setUp(kmsg.DescribeLogDirs).(*kmsg.DescribeLogDirsResponse).Dirs[0].Dir
+	good := with{"Dirs.Dir": dir, "Dirs.Topics.Topic": p.topic("a", 1), "Dirs.Topics.Partitions": []int32{0}}
+	p.ask("where it is", good)
+	p.ask("unknown directory", good, with{"Dirs.Dir": "/elsewhere"})
+	p.ask("a relative path", good, with{"Dirs.Dir": "logs"})
+	p.ask("unknown topic", good, with{"Dirs.Topics.Topic": p.missingTopic()})
+	p.ask("unknown partition", good, with{"Dirs.Topics.Partitions": []int32{0, 9}})
+	p.ask("no directories")
+}
+
+func groupResource(name string) with { return resource(kmsg.ConfigResourceTypeGroupConfig, name) }
 
 func resource(kind kmsg.ConfigResourceType, name string) with {
 	return with{"Resources.ResourceType": kind, "Resources.ResourceName": name}
@@ -63,6 +86,9 @@ func describeConfigs(p *probe) {
 	p.ask("a node", nodeResource("0"), with{"IncludeSynonyms": true, "Resources.ConfigNames": []string{
 		"num.partitions", "message.max.bytes", "auto.create.topics.enable", "group.min.session.timeout.ms", "offsets.retention.minutes",
 	}})
+	p.ask("a group", groupResource(p.name("g")))
+	p.ask("a group with synonyms", groupResource(p.name("g")), with{"IncludeSynonyms": true, "Resources.ConfigNames": []string{"consumer.session.timeout.ms", "share.isolation.level"}})
+	p.ask("a group with no name", groupResource(""))
 	p.ask("the defaults for nodes", nodeResource(""), some)
 	p.askOfMissingResources(some)
 }
@@ -114,12 +140,40 @@ func incrementalAlterConfigs(p *probe) {
 	p.ask("append", t, setting("cleanup.policy", "compact"), op(kmsg.IncrementalAlterConfigOpAppend))
 	p.ask("subtract", t, setting("cleanup.policy", "delete"), op(kmsg.IncrementalAlterConfigOpSubtract))
 	p.observeSetting("after subtract", t, "cleanup.policy", "compact")
+	p.askOfEverySetting(t)
 	for label, node := range inOrder(map[string]with{"one node": nodeResource("0"), "all nodes": nodeResource("")}) {
 		p.ask("set on "+label, node, setting("message.max.bytes", "2000000"))
 		p.observeSetting("after set on "+label, node, "message.max.bytes", "2000000")
 		p.observeSetting("a topic after set on "+label, t, "max.message.bytes", "2000000")
 		p.ask("delete on "+label, node, setting("message.max.bytes", nil), op(kmsg.IncrementalAlterConfigOpDelete))
 		p.observeSetting("a topic after delete on "+label, t, "max.message.bytes", "1048588")
+	}
+}
+
+// askOfEverySetting sets each setting of a topic and a group to the value that it has, and tries others that a node may change.
+func (p *probe) askOfEverySetting(t with) {
+	dryRun, group := with{"ValidateOnly": true}, groupResource(p.name("g"))
+	for _, of := range []with{t, group} {
+		values := map[string]string{}
+		for _, config := range p.setUp(kmsg.DescribeConfigs, of).(*kmsg.DescribeConfigsResponse).Resources[0].Configs {
+			values[config.Name] = *cmp.Or(config.Value, new(""))
+		}
+		for name, value := range inOrder(values) {
+			p.ask(name+" as it is", of, setting(name, value), dryRun)
+			p.ask(name+" with a bad value", of, setting(name, "-999999"), dryRun)
+		}
+	}
+	p.ask("tiered storage", t, setting("remote.storage.enable", "true"), dryRun)
+	p.ask("a group's unknown setting", group, setting("retention.ms", "1"))
+	p.ask("a group with no name", groupResource(""), setting("consumer.heartbeat.interval.ms", "6000"))
+	p.ask("set on a group", group, setting("consumer.heartbeat.interval.ms", "6000"))
+	p.observeSetting("after set on a group", group, "consumer.heartbeat.interval.ms", "6000")
+	for name, value := range inOrder(map[string]string{
+		"num.io.threads": "9", "num.replica.fetchers": "2", "log.cleaner.threads": "2", "log.cleaner.backoff.ms": "1000", "max.connections": "5000",
+		"max.connections.per.ip": "4000", "leader.replication.throttled.rate": "1000000", "producer.id.expiration.ms": "90000000",
+		"log.preallocate": "true", "compression.zstd.level": "5", "transaction.partition.verification.enable": "false", "ssl.keystore.location": "/none",
+	}) {
+		p.ask("a node's "+name, nodeResource("0"), setting(name, value), dryRun)
 	}
 }
 
@@ -137,7 +191,7 @@ func alterConfigs(p *probe) {
 
 func listConfigResources(p *probe) {
 	p.topic("a", 1)
-	group := resource(kmsg.ConfigResourceTypeGroupConfig, p.name("g"))
+	group := groupResource(p.name("g"))
 	p.setUp(kmsg.IncrementalAlterConfigs, group, setting("consumer.heartbeat.interval.ms", "6000"))
 	p.observeSetting("the group", group, "consumer.heartbeat.interval.ms", "6000")
 	for label, kinds := range inOrder(map[string][]int8{"topics": {2}, "nodes": {4, 4}, "groups": {32}, "client metrics": {16}, "an unknown kind": {2, 99}}) {

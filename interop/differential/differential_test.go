@@ -99,6 +99,9 @@ func versionsToAsk(key kmsg.Key, offered versionRange) []int16 {
 			break
 		}
 	}
+	if key == kmsg.ListOffsets {
+		versions = append(versions, 7, 8, 9, 10) // Nearly each of them adds a special timestamp.
+	}
 	return slices.Compact(append(versions, offered.newest))
 }
 
@@ -129,14 +132,15 @@ type target struct {
 // startBrokers starts one node of each, with the same settings where their defaults differ.
 func startBrokers(t *testing.T) (kafka, ours *target) {
 	settings := map[string]string{
-		"log.index.size.max.bytes":             "65536",
-		"transaction.state.log.num.partitions": "4",
-		"offsets.topic.num.partitions":         "4",
-		"group.min.session.timeout.ms":         "6000",
-		"group.consumer.heartbeat.interval.ms": "5000",
-		"group.consumer.session.timeout.ms":    "600000",
-		"authorizer.class.name":                "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-		"super.users":                          "User:ANONYMOUS",
+		"log.index.size.max.bytes":              "65536",
+		"transaction.state.log.num.partitions":  "4",
+		"offsets.topic.num.partitions":          "4",
+		"group.min.session.timeout.ms":          "6000",
+		"group.consumer.heartbeat.interval.ms":  "5000",
+		"group.consumer.session.timeout.ms":     "600000",
+		"group.consumer.assignment.interval.ms": "0",
+		"authorizer.class.name":                 "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users":                           "User:ANONYMOUS",
 	}
 	kafkaSettings := map[string]string{
 		"group.consumer.max.session.timeout.ms":      "600000",
@@ -157,7 +161,7 @@ func startBrokers(t *testing.T) (kafka, ours *target) {
 	}
 	t.Cleanup(func() { nodes.Close() })
 	kafka = &target{name: "Kafka", addr: nodes.Addrs()[0], saslAddr: sasl.Addr}
-	ours = &target{name: "Ottla", addr: brokertest.Start(t, brokertest.Config{Settings: settings}).Addrs()[0]}
+	ours = &target{name: "Ottla", addr: brokertest.Start(t, brokertest.Config{Settings: settings, DataDir: t.TempDir()}).Addrs()[0]}
 	ours.saslAddr = brokertest.Start(t, brokertest.Config{SASL: "PLAIN", Users: map[string]string{"alice": "secret"}, ACLs: true}).Addrs()[0]
 
 	for _, on := range []*target{ours, kafka} {

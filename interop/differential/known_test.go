@@ -1,9 +1,6 @@
 package differential_test
 
-import (
-	"regexp"
-	"strings"
-)
+import "regexp"
 
 type difference struct {
 	subject string // the first cell of its row in docs/compatibility.md, which gives the reason
@@ -30,15 +27,10 @@ func knownDifferences() (known differences) {
 			known = append(known, &difference{subject: subject, pattern: regexp.MustCompile("^" + pattern)})
 		}
 	}
-	add("APIs, versions and features",
+	add("APIs and features",
 		`ApiVersions v\d, [^:]*: (ApiKeys|SupportedFeatures|FinalizedFeatures)\[.*\] is .* on Kafka and absent here`,
-		`ApiVersions v\d, [^:]*: ApiKeys\[(1|2|8|9|18|28|35|42)\].MaxVersion`,
 		`ApiVersions v\d, good: (FinalizedFeaturesEpoch|SupportedFeatures\[(group|transaction).version\])`)
-	add("Settings",
-		`(CreateTopics|DescribeConfigs) v\d, [^:]*: \w+\[[^]]*\].Configs\[(`+strings.Join([]string{
-			`compression\.\w+\.level`, `file.delete.delay.ms`, `(leader|follower).replication.throttled.replicas`, `preallocate`, `segment.jitter.ms`,
-			`local\.retention\..*`, `remote\..*`, `errors.deadletterqueue.group.enable`, `max.decompressed.message.bytes`,
-		}, "|")+`)\] is .* on Kafka and absent here`,
+	add("The sources of two settings",
 		`(CreateTopics|DescribeConfigs) v\d, .*Configs\[min.insync.replicas\].Source`,
 		`\w+Configs v\d, .*Configs\[retention.ms\].ConfigSynonyms(\[log.retention.ms\] is absent| is null) on Kafka`)
 	add("A broker setting that does not exist", `\w*AlterConfigs v\d, a node's unknown setting: .*ErrorCode is success on Kafka and INVALID_REQUEST here`)
@@ -49,18 +41,17 @@ func knownDifferences() (known differences) {
 	add("Growing an internal topic", `CreatePartitions v\d, an internal topic: .*ErrorCode is success on Kafka and INVALID_REQUEST here`)
 	add("A fetch limit that falls within a batch", `Fetch v\d+, a limit within the second batch: .*RecordBatches is .* and part of a batch`)
 	add("A batch that cannot be decoded",
-		`Produce v\d+, (an unknown codec|bytes that are not gzip|offsets out of order): .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_RECORD here`)
+		`Produce v\d+, (an unknown codec|bytes that are not gzip|offsets out of order): .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_RECORD here`,
+		`Produce v\d+, offsets out of order: .*ErrorRecords is null on Kafka`)
 	add("The details of a refused or repeated batch",
 		`(Produce|AddPartitionsToTxn) v\d+, .*LogStartOffset is 0 on Kafka and -1 here`,
-		`Produce v\d+, (fewer records than counted|offsets out of order): .*ErrorRecords is null on Kafka`,
-		`Produce v\d+, from tomorrow: .*ErrorRecords\[1\] is .* absent here`,
 		`Produce v\d+, repeated sequence: .*LogAppendTime is <some> on Kafka and -1 here`)
 	add("A constant that is undefined or out of place",
 		`Fetch v\d+, unknown isolation level: (ErrorCode|Topics is null|.*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_REQUEST here)`,
 		`\w+ACLs v\d, an unknown [a-z ]+:  is a closed connection on Kafka and .*INVALID_REQUEST`,
 		`CreateACLs v\d, (any \w+|a pattern to match): .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_REQUEST here`,
 		`IncrementalAlterConfigs v\d, an unknown operation: .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_REQUEST here`)
-	add("A group or an offset named twice", `(OffsetFetch|DescribeGroups|ConsumerGroupDescribe|DeleteGroups) v\d, twice: .* again\] is .* on Kafka and absent here`)
+	add("A group or an offset named twice", `(OffsetFetch|DescribeGroups|ConsumerGroupDescribe|DeleteGroups) v\d+, twice: .* again\] is .* on Kafka and absent here`)
 	add("A request out of turn in a login",
 		`SASLAuthenticate v\d, before the handshake:  is a closed connection on Kafka and .*ILLEGAL_SASL_STATE`,
 		`SASLHandshake v1, a request after good:  is .*ILLEGAL_SASL_STATE.* on Kafka and a closed connection here`)

@@ -192,8 +192,9 @@ func fetch(p *probe) {
 func listOffsets(p *probe) {
 	good := with{"Topics.Topic": p.filledTopic(), "Topics.Partitions.Timestamp": -1}
 	for label, time := range inOrder(map[string]int64{
-		"latest": -1, "earliest": -2, "largest time": -3, "earliest local": -4, "an unknown kind": -99,
-		"time zero": 0, "within a batch": p.now + 5, "a later time": p.now + 50, "after the last": p.now + 999,
+		"latest": -1, "earliest": -2, "largest time": -3, "earliest local": -4, "latest tiered": -5, "earliest to upload": -6,
+		"an unknown kind": -99,
+		"time zero":       0, "within a batch": p.now + 5, "a later time": p.now + 50, "after the last": p.now + 999,
 	}) {
 		p.ask(label, good, with{"Topics.Partitions.Timestamp": time})
 		p.ask(label+", when empty", good, with{"Topics.Partitions.Timestamp": time, "Topics.Partitions.Partition": 1})

@@ -13,7 +13,8 @@ import (
 func topicCases() map[kmsg.Key]func(*probe) {
 	return map[kmsg.Key]func(*probe){
 		kmsg.Metadata: metadata, kmsg.CreateTopics: createTopics, kmsg.DeleteTopics: deleteTopics, kmsg.CreatePartitions: createPartitions,
-		kmsg.ElectLeaders: electLeaders, kmsg.AlterPartitionAssignments: alterReassignments, kmsg.ListPartitionReassignments: listReassignments,
+		kmsg.DescribeTopicPartitions: describeTopicPartitions,
+		kmsg.ElectLeaders:            electLeaders, kmsg.AlterPartitionAssignments: alterReassignments, kmsg.ListPartitionReassignments: listReassignments,
 	}
 }
 
@@ -80,6 +81,25 @@ func metadata(p *probe) {
 	p.ask("created on first use", with{"Topics.Topic": p.name("new"), "AllowAutoTopicCreation": true})
 	p.awaitPartitions(p.name("new"), 1)
 	p.ask("after its creation", with{"Topics.Topic": p.name("new")})
+}
+
+func describeTopicPartitions(p *probe) {
+	a, b := p.topic("a", 3), p.topic("b", 2)
+	both := with{"Topics.Topic": b, "Topics[1].Topic": a}
+	p.ask("two topics", both)
+	p.ask("twice", with{"Topics.Topic": a, "Topics[1].Topic": a})
+	p.ask("an internal topic", with{"Topics.Topic": "__consumer_offsets"})
+	p.ask("unknown topic", with{"Topics.Topic": p.missingTopic()})
+	p.ask("an illegal name", with{"Topics.Topic": "no spaces"})
+	for _, limit := range []int{-1, 0, 2, 3, 4, 5} {
+		p.ask(fmt.Sprint("a limit of ", limit), both, with{"ResponsePartitionLimit": limit})
+	}
+	for _, partition := range []int{-1, 1, 3, 9} {
+		p.ask(fmt.Sprint("from partition ", partition), both, with{"Cursor.Topic": a, "Cursor.Partition": partition})
+	}
+	p.ask("from the second topic", both, with{"Cursor.Topic": b})
+	p.ask("from a topic that is not asked for", both, with{"Cursor.Topic": p.missingTopic()})
+	p.ask("all from a cursor", with{"Cursor.Topic": a, "Cursor.Partition": 2, "ResponsePartitionLimit": 2})
 }
 
 func createTopics(p *probe) {

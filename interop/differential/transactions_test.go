@@ -183,12 +183,13 @@ func txnOffsetCommit(p *probe) {
 	member := p.stableMember("classic")
 	enlist("classic")
 	p.ask("as a member", x.fields(), good, member)
+	p.ask("as a member of no group", x.fields(), good, member, with{"Group": p.name("g"), "Generation": 5})
 	p.ask("from outside a live group", x.fields(), p.committing("classic", t))
 	p.ask("unknown member", x.fields(), good, member, with{"MemberID": "nobody"})
 	p.ask("another generation", x.fields(), good, member, with{"Generation": 9})
 	p.ask("a fenced instance", x.fields(), good, member, with{"InstanceID": "instance", "MemberID": "nobody"})
 
-	p.record("the commit", kmsg.EndTxn, max(p.version, lastEnlistingCommit), []with{x.fields(), {"Commit": true}})
+	p.record("the commit", kmsg.EndTxn, min(max(p.version, lastEnlistingCommit), p.versions[kmsg.EndTxn].newest), []with{x.fields(), {"Commit": true}})
 	p.await(succeeded, kmsg.OffsetFetch, stable)
 	p.observe("after the commit", kmsg.OffsetFetch, stable)
 }

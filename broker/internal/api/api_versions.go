@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/server"
 	"github.com/ottla/ottla/protocol"
 )
@@ -15,8 +16,8 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
 
 func init() {
 	register(func(s *Services) row {
-		h := &apiVersionsHandler{rows: &s.rows, transactionVersion: s.Settings.Static.Transactions.Version}
-		return serves(0, 4, allowAnyone, h.handle).with(server.Traits{
+		h := &apiVersionsHandler{rows: &s.rows, clusterID: s.ClusterID, nodeID: s.NodeID, transactionVersion: s.Settings.Static.Transactions.Version}
+		return serves(0, 5, allowAnyone, h.handle).with(server.Traits{
 			MaxBytes: smallRequestBytes, Login: server.BeforeLogin, UnsupportedVersion: h.refuseVersion,
 		})
 	})
@@ -24,19 +25,35 @@ func init() {
 
 type apiVersionsHandler struct {
 	rows               *[]row
+	clusterID          string
+	nodeID             int32
 	transactionVersion int16
 }
 
 func (h *apiVersionsHandler) handle(_ context.Context, _ *server.Client, req *kmsg.ApiVersionsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ApiVersionsResponse)
-	if req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)) {
-		resp.ErrorCode = int16(protocol.ErrInvalidRequest)
+	resp.ErrorCode = int16(h.check(req))
+	if resp.ErrorCode != 0 {
 		return resp
 	}
 	resp.ApiKeys = each(*h.rows, advertise)
 	announceFeature(resp, "group.version", 1)
 	announceFeature(resp, "transaction.version", h.transactionVersion)
 	return resp
+}
+
+func (h *apiVersionsHandler) check(req *kmsg.ApiVersionsRequest) protocol.Error {
+	const firstWithSoftware, firstWithIDs = 3, 5
+	switch {
+	case req.Version >= firstWithSoftware && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)):
+		return protocol.ErrInvalidRequest
+	case req.Version < firstWithIDs:
+	case (req.ClusterID == nil) != (req.NodeID == controller.NoNode):
+		return protocol.ErrInvalidRequest
+	case req.ClusterID != nil && (*req.ClusterID != h.clusterID || req.NodeID != h.nodeID):
+		return protocol.ErrRebootstrapRequired // The client meant to reach another node (KIP-1242).
+	}
+	return 0
 }
 
 func advertise(r row) kmsg.ApiVersionsResponseApiKey {

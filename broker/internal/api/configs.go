@@ -125,8 +125,8 @@ func (d *configDescriber) ofOwnSetting(s setting.Setting, own map[string]string,
 		origins = slices.Insert(origins, 0, synonym(s.Name, value, source))
 	}
 	described := describeConfig(s.Name, *origins[0].Value, s.Type, origins)
-	if s.BrokerNames == nil {
-		described.ConfigSynonyms = origins[:len(origins)-1] // Kafka lists only a broker setting's default.
+	if s.BrokerNames == nil && source == kmsg.ConfigSourceDynamicTopicConfig {
+		described.ConfigSynonyms = origins[:len(origins)-1] // For a topic, Kafka lists only a broker setting's default.
 	}
 	described.Documentation = &s.Doc
 	return described, isOwn || !s.Internal

@@ -4,7 +4,7 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 
 func init() {
 	register(func(s *Services) row {
-		return servesGroups(s, 0, 2, guardDeleteGroups)
+		return servesGroups(s, 0, 3, guardDeleteGroups)
 	})
 }
 

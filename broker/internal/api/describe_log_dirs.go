@@ -17,7 +17,7 @@ import (
 func init() {
 	register(func(s *Services) row {
 		h := &describeLogDirsHandler{logs: s.Logs}
-		return serves(1, 3, needsOnCluster(opDescribe, refuseDescribeLogDirs), h.handle)
+		return serves(1, 5, needsOnCluster(opDescribe, refuseDescribeLogDirs), h.handle)
 	})
 }
 
@@ -36,10 +36,7 @@ func (h *describeLogDirsHandler) handle(_ context.Context, _ *server.Client, req
 	resp := req.ResponseKind().(*kmsg.DescribeLogDirsResponse)
 	for _, dir := range h.logs.Dirs() {
 		described := kmsg.NewDescribeLogDirsResponseDir()
-		described.Dir = dir.Path
-		if absolute, err := filepath.Abs(dir.Path); err == nil {
-			described.Dir = absolute
-		}
+		described.Dir = absolutePath(dir.Path)
 		sizes := map[string][]kmsg.DescribeLogDirsResponseDirTopicPartition{}
 		for _, p := range partitions {
 			if dir.Err == nil && p.Dir == dir.Path && p.Log != nil && (req.Topics == nil || asked[p.TopicPartition]) {
@@ -51,10 +48,20 @@ func (h *describeLogDirsHandler) handle(_ context.Context, _ *server.Client, req
 		}
 		if dir.Err != nil {
 			described.ErrorCode = int16(protocol.ErrKafkaStorageError)
+		} else {
+			described.TotalBytes, described.UsableBytes = h.logs.Space(dir.Path)
 		}
 		resp.Dirs = append(resp.Dirs, described)
 	}
 	return resp
+}
+
+// absolutePath returns a log directory's path as clients know it.
+func absolutePath(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		return absolute
+	}
+	return path
 }
 
 func refuseDescribeLogDirs(_ *kmsg.DescribeLogDirsRequest, _ *string) kmsg.Response {

@@ -25,7 +25,7 @@ func init() {
 			partitions: s.Partitions, sessions: &fetchSessionLimits{slots: s.Settings.Static.FetchSessionSlots},
 			settings: s.Settings.Static, metrics: s.Metrics, quota: newByteQuota(s, quota.ConsumerByteRate),
 		}
-		return serves(4, 17, guardFetch, h.handle).with(server.Traits{
+		return serves(4, 18, guardFetch, h.handle).with(server.Traits{
 			Parking: server.LongPolls, Intercept: interceptFetch, Readdress: readdress(s.View, readdressFetch),
 		})
 	})

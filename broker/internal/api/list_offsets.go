@@ -7,6 +7,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/cluster"
 	"github.com/ottla/ottla/broker/internal/log"
+	"github.com/ottla/ottla/broker/internal/replica"
 	"github.com/ottla/ottla/broker/internal/server"
 	"github.com/ottla/ottla/protocol"
 )
@@ -14,7 +15,7 @@ import (
 func init() {
 	register(func(s *Services) row {
 		h := &listOffsetsHandler{partitions: s.Partitions}
-		return serves(1, 7, guardListOffsets, h.handle)
+		return serves(1, 11, guardListOffsets, h.handle)
 	})
 }
 
@@ -22,12 +23,44 @@ type listOffsetsHandler struct {
 	partitions *cluster.Partitions
 }
 
-const (
-	firstListOffsetsWithNotAvailable = 5
-	firstListOffsetsWithLargestTime  = 7
+const firstListOffsetsWithNotAvailable = 5
 
-	largestTime = -3
+// These timestamps ask for something other than the first record at a time.
+const (
+	earliest              = -2
+	largestTime           = -3
+	earliestLocal         = -4
+	latestTiered          = -5
+	earliestPendingUpload = -6
 )
+
+// findOffset answers for a log that is all local, as there is no tiered storage.
+func findOffset(p *replica.Partition, asked kmsg.ListOffsetsRequestTopicPartition, req *kmsg.ListOffsetsRequest) (log.Found, error) {
+	stable := req.IsolationLevel == readCommitted
+	switch asked.Timestamp {
+	case earliestLocal:
+		return p.OffsetForTime(earliest, asked.CurrentLeaderEpoch, stable)
+	case latestTiered, earliestPendingUpload:
+		_, err := p.OffsetForTime(earliest, asked.CurrentLeaderEpoch, stable) // Only the leader may say that there is none.
+		return log.Found{Offset: -1}, err
+	}
+	return p.OffsetForTime(asked.Timestamp, asked.CurrentLeaderEpoch, stable)
+}
+
+// firstVersionWith returns the version of ListOffsets from which a timestamp may be asked for.
+func firstVersionWith(timestamp int64) int16 {
+	switch timestamp {
+	case largestTime:
+		return 7
+	case earliestLocal:
+		return 8
+	case latestTiered:
+		return 9
+	case earliestPendingUpload:
+		return 11
+	}
+	return 0
+}
 
 func (h *listOffsetsHandler) handle(ctx context.Context, _ *server.Client, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListOffsetsResponse)
@@ -43,10 +76,10 @@ func (h *listOffsetsHandler) handle(ctx context.Context, _ *server.Client, req *
 			p, err := h.partitions.Replica(cluster.TopicRef{Name: topic.Topic}, part.Partition)
 			if again[part.Partition] {
 				err = errRepeated
-			} else if part.Timestamp == largestTime && req.Version < firstListOffsetsWithLargestTime {
+			} else if req.Version < firstVersionWith(part.Timestamp) {
 				err = protocol.ErrUnsupportedVersion
 			} else if err == nil {
-				found, err = p.OffsetForTime(part.Timestamp, part.CurrentLeaderEpoch, req.IsolationLevel == readCommitted)
+				found, err = findOffset(p, part, req)
 			}
 			if err == protocol.ErrOffsetNotAvailable && req.Version < firstListOffsetsWithNotAvailable {
 				err = protocol.ErrLeaderNotAvailable

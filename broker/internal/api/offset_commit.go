@@ -10,7 +10,7 @@ import (
 
 func init() {
 	register(func(s *Services) row {
-		return servesGroups(s, 2, 9, guardOffsetCommit)
+		return servesGroups(s, 2, 10, guardOffsetCommit)
 	})
 }
 

@@ -8,7 +8,7 @@ import (
 
 func init() {
 	register(func(s *Services) row {
-		return servesGroups(s, 1, 9, guardOffsetFetch)
+		return servesGroups(s, 1, 10, guardOffsetFetch)
 	})
 }
 

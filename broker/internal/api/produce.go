@@ -75,6 +75,7 @@ func (h *produceHandler) handle(ctx context.Context, from *server.Client, req *k
 	resp := req.ResponseKind().(*kmsg.ProduceResponse)
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	var waiting []uncommitted
+	var namedRecords int
 	verified := h.verifier.verifyBatches(ctx, from, req)
 	for i, topic := range req.Topics {
 		ref := h.partitions.Resolve(cluster.TopicRef{Name: topic.Topic, ID: topic.TopicID, ByID: req.Version >= firstProduceWithIDs})
@@ -96,6 +97,8 @@ func (h *produceHandler) handle(ctx context.Context, from *server.Client, req *k
 			if err != nil {
 				h.metrics.ProduceErrors.Record(ref.Name, 1)
 				h.partitions.LogStorageError(ref.Name, part.Partition, err)
+				result.ErrorRecords = errorRecords(err, log.MaxRecordErrors-namedRecords)
+				namedRecords += len(result.ErrorRecords)
 				h.fail(resp, ref.Name, result, err)
 				continue
 			}
@@ -163,6 +166,17 @@ func (h *produceHandler) appendBatch(req *kmsg.ProduceRequest, topic string, p *
 	return appended, err
 }
 
+// errorRecords names up to limit of the records for which a batch was refused.
+func errorRecords(err error, limit int) []kmsg.ProduceResponseTopicPartitionErrorRecord {
+	refusal, ok := errors.AsType[*log.Error](err)
+	if !ok {
+		return nil
+	}
+	return each(refusal.Records[:min(limit, len(refusal.Records))], func(r log.RecordError) kmsg.ProduceResponseTopicPartitionErrorRecord {
+		return kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: nullIfEmpty(r.Message)}
+	})
+}
+
 func isZstd(data []byte) bool {
 	batch, _, err := wire.NextBatch(data)
 	return err == nil && batch != nil && batch.Header().Attributes.Codec() == compress.Zstd
@@ -175,9 +189,6 @@ func (h *produceHandler) fail(resp *kmsg.ProduceResponse, topic string, result *
 	result.ErrorCode = errorCode(err)
 	if _, bare := err.(protocol.Error); !bare { //nolint:errorlint // A bare code has nothing to add.
 		result.ErrorMessage = errorMessage(err)
-	}
-	if cause, ok := errors.AsType[*log.Error](err); ok && cause.Record >= 0 {
-		result.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: cause.Record, ErrorMessage: result.ErrorMessage}}
 	}
 	leader, epoch, ok := h.partitions.LeaderHint(topic, result.Partition, result.ErrorCode)
 	if !ok || resp.Version < firstProduceWithHints {

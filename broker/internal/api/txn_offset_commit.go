@@ -20,7 +20,7 @@ func init() {
 		h := &txnOffsetCommitHandler{replicas: s.Replicas, groups: s.Coordinators.Groups, verifier: s.Coordinators.Verifier}
 		newest := int16(4) // Clients take a later version for a promise of transaction.version 2.
 		if s.Settings.Static.Transactions.Version >= txn.Version2 {
-			newest = 5
+			newest = 6
 		}
 		return serves(0, newest, guardTxnOffsetCommit, h.handle)
 	})

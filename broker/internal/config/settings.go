@@ -52,14 +52,15 @@ type Settings struct {
 	ControlledShutdown bool
 	ZooKeeper          zookeeper.Config
 
-	MaxRequestBytes    int
-	QueuedRequestBytes int64
-	MaxFetchBytes      int
-	FetchSessionSlots  int
-	MaxConnections     int
-	MaxPerAddress      int
-	AddressLimits      map[netip.Addr]int
-	MaxIdle            time.Duration
+	MaxRequestBytes        int
+	QueuedRequestBytes     int64
+	MaxFetchBytes          int
+	MaxDescribedPartitions int
+	FetchSessionSlots      int
+	MaxConnections         int
+	MaxPerAddress          int
+	AddressLimits          map[netip.Addr]int
+	MaxIdle                time.Duration
 
 	BackgroundThreads  int
 	FirstTaskDelay     time.Duration
@@ -106,6 +107,7 @@ func (s *Settings) Table() setting.Table {
 		setting.Int("socket.request.max.bytes", "104857600", &s.MaxRequestBytes, 1, maxInt),
 		setting.Int("queued.max.request.bytes", "536870912", &s.QueuedRequestBytes, -1, maxLong),
 		setting.Int("max.incremental.fetch.session.cache.slots", "1000", &s.FetchSessionSlots, 0, 1<<30),
+		setting.Int("max.request.partition.size.limit", "2000", &s.MaxDescribedPartitions, 1, maxInt),
 		setting.Int("fetch.max.bytes", "57671680", &s.MaxFetchBytes, 1024, 1<<30),
 		setting.Int("max.connections", "10000", &s.MaxConnections, 1, maxInt).AsDynamic(),
 		setting.Int("max.connections.per.ip", "2147483647", &s.MaxPerAddress, 0, maxInt).AsDynamic(),

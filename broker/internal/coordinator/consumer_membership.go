@@ -73,10 +73,7 @@ func (g *consumerGroup) checkCommit(_ *machine, req *kmsg.OffsetCommitRequest, r
 }
 
 func (g *consumerGroup) checkTransactionalCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
-	if code := g.checkCommit(nil, req, records); code != protocol.ErrStaleMemberEpoch {
-		return code
-	}
-	return protocol.ErrIllegalGeneration // Producers know only this code.
+	return g.checkCommit(nil, req, records)
 }
 
 func (g *consumerGroup) checkOffsetFetch(asked kmsg.OffsetFetchRequestGroup) protocol.Error {

@@ -45,7 +45,7 @@ func (g *GroupSettings) Table() setting.Table {
 		number("share.session.timeout.ms", "45000", 1),
 		setting.Int("streams.acceptable.recovery.lag", "10000", new(int64), 0, math.MaxInt64).AsInternal(),
 		number("streams.assignment.interval.ms", "1000", 0).From("group.streams.assignment.interval.ms"),
-		setting.String("streams.assignor.name", "sticky", new(string)),
+		setting.OneOf("streams.assignor.name", "sticky", new(string), "sticky"),
 		flag("streams.assignor.offload.enable", "true").AsInternal(),
 		number("streams.heartbeat.interval.ms", "5000", 1),
 		number("streams.initial.rebalance.delay.ms", "3000", 0),

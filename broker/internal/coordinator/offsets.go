@@ -25,6 +25,16 @@ type topicRef struct {
 	id   topicID
 }
 
+// firstOffsetsWithIDs is the version from which OffsetCommit and OffsetFetch name a topic by its id.
+const firstOffsetsWithIDs = 10
+
+func (m offsetMachine) findTopic(name string, id topicID, byID bool) (Topic, bool) {
+	if byID {
+		return m.topics.ByID(id)
+	}
+	return m.topics.ByName(name)
+}
+
 func offsetKey(groupID string, p topicPartition) recordKey {
 	return recordKey{kind: offsetRecord, group: groupID, name: p.topic, partition: p.index}
 }
@@ -54,6 +64,7 @@ func (g *group) committedPartitions() []topicPartition {
 // With a producer they are pending.
 func (m offsetMachine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer) *kmsg.OffsetCommitResponse {
 	const fixedRecordBytes = 80
+	byID := req.Version >= firstOffsetsWithIDs
 	resp := refusal(req, noError).(*kmsg.OffsetCommitResponse)
 	var (
 		records []record
@@ -61,9 +72,13 @@ func (m offsetMachine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer
 		size    int
 	)
 	for i, t := range req.Topics {
-		topic, _ := m.topics.ByName(t.Topic)
+		topic, found := m.findTopic(t.Topic, t.TopicID, byID)
 		for j, p := range t.Partitions {
 			code := &resp.Topics[i].Partitions[j].ErrorCode
+			if byID && !found {
+				*code = int16(protocol.ErrUnknownTopicID)
+				continue
+			}
 			if p.Partition < 0 || p.Partition >= topic.Partitions {
 				*code = int16(protocol.ErrUnknownTopicOrPartition)
 				continue
@@ -73,9 +88,9 @@ func (m offsetMachine) commitOffsets(req *kmsg.OffsetCommitRequest, in *producer
 				*code = int16(protocol.ErrOffsetMetadataTooLarge)
 				continue
 			}
-			key := offsetKey(req.Group, topicPartition{t.Topic, p.Partition})
+			key := offsetKey(req.Group, topicPartition{topic.Name, p.Partition})
 			records = append(records, record{key: key, value: m.newOffset(req, topic, p), producer: in})
-			size += fixedRecordBytes + len(req.Group) + len(t.Topic) + len(text(p.Metadata))
+			size += fixedRecordBytes + len(req.Group) + len(topic.Name) + len(text(p.Metadata))
 		}
 	}
 	check := m.checkCommit
@@ -141,12 +156,12 @@ func (m offsetMachine) checkCommit(req *kmsg.OffsetCommitRequest, records []reco
 func (m offsetMachine) fetchOffsets(req *kmsg.OffsetFetchRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	for _, asked := range req.Groups {
-		resp.Groups = append(resp.Groups, m.fetchGroupOffsets(asked, req.RequireStable))
+		resp.Groups = append(resp.Groups, m.fetchGroupOffsets(asked, req.RequireStable, req.Version >= firstOffsetsWithIDs))
 	}
 	return resp
 }
 
-func (m offsetMachine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
+func (m offsetMachine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, stable, byID bool) kmsg.OffsetFetchResponseGroup {
 	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
 	g := m.groups[asked.Group]
 	if g == nil {
@@ -157,14 +172,22 @@ func (m offsetMachine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, sta
 	}
 	topics := asked.Topics
 	if topics == nil {
-		topics = g.committedTopics()
+		topics = m.committedTopics(g)
 	}
 	shown := map[*committedOffset]bool{} // Without it a small request could have the same metadata sent a million times.
 	for _, t := range topics {
-		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
+		found := true
+		if byID {
+			var named Topic
+			named, found = m.topics.ByID(t.TopicID)
+			t.Topic = named.Name
+		}
 		for _, index := range t.Partitions {
 			p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
-			if stable && m.isPending(asked.Group, topicPartition{t.Topic, index}) {
+			if !found {
+				p.ErrorCode = int16(protocol.ErrUnknownTopicID)
+			} else if stable && m.isPending(asked.Group, topicPartition{t.Topic, index}) {
 				p.ErrorCode = int16(protocol.ErrUnstableOffsetCommit)
 			} else if offset := g.offsets[topicPartition{t.Topic, index}]; shown[offset] {
 				continue
@@ -181,10 +204,11 @@ func (m offsetMachine) fetchGroupOffsets(asked kmsg.OffsetFetchRequestGroup, sta
 	return answer
 }
 
-func (g *group) committedTopics() (topics []kmsg.OffsetFetchRequestGroupTopic) {
+func (m offsetMachine) committedTopics(g *group) (topics []kmsg.OffsetFetchRequestGroupTopic) {
 	for _, p := range g.committedPartitions() {
 		if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
-			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic})
+			topic, _ := m.topics.ByName(p.topic) // An offset goes with its topic, so the topic is there.
+			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic, TopicID: topic.ID})
 		}
 		last := &topics[len(topics)-1]
 		last.Partitions = append(last.Partitions, p.index)

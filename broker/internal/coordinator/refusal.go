@@ -33,7 +33,7 @@ func refusal(request kmsg.Request, err protocol.Error) kmsg.Response {
 		resp.ErrorCode = code
 	case *kmsg.OffsetCommitResponse:
 		for _, t := range request.(*kmsg.OffsetCommitRequest).Topics {
-			topic := kmsg.OffsetCommitResponseTopic{Topic: t.Topic}
+			topic := kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 			for _, p := range t.Partitions {
 				topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
 			}

@@ -38,7 +38,7 @@ func (c *Coordinator) CommitInTransaction(ctx context.Context, partition int32, 
 func RefuseCommit(req *kmsg.TxnOffsetCommitRequest, code protocol.Error) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.TxnOffsetCommitResponse)
 	for _, t := range req.Topics {
-		topic := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
+		topic := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: int16(code)})
 		}
@@ -60,10 +60,14 @@ func (c *Coordinator) WriteMarker(ctx context.Context, partition int32, marker l
 }
 
 func (m offsetMachine) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
-	const likeNewestCommit = 9
-	plain := &kmsg.OffsetCommitRequest{Version: likeNewestCommit, Group: req.Group, Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
+	const firstWithIDs = 6
+	version := int16(firstOffsetsWithIDs - 1)
+	if req.Version >= firstWithIDs {
+		version = firstOffsetsWithIDs
+	}
+	plain := &kmsg.OffsetCommitRequest{Version: version, Group: req.Group, Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
 	for _, t := range req.Topics {
-		topic := kmsg.OffsetCommitRequestTopic{Topic: t.Topic}
+		topic := kmsg.OffsetCommitRequestTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitRequestTopicPartition{
 				Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: p.Metadata,
@@ -81,15 +85,21 @@ func (m offsetMachine) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) kms
 }
 
 // checkTransactionalCommit differs from checkCommit: a producer that names no member is let into any group.
-func (m offsetMachine) checkTransactionalCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
+func (m offsetMachine) checkTransactionalCommit(req *kmsg.OffsetCommitRequest, records []record) (code protocol.Error) {
 	g := m.groups[req.Group]
 	switch {
 	case req.Generation < 0 && (g == nil || !g.hasMembers() || req.MemberID == "" && req.InstanceID == nil):
 		return noError
 	case g == nil:
+		code = protocol.ErrGroupIDNotFound
+	default:
+		code = g.membership().checkTransactionalCommit(req, records)
+	}
+	// Producers know these two codes only from the version that has topic ids.
+	if req.Version < firstOffsetsWithIDs && (code == protocol.ErrGroupIDNotFound || code == protocol.ErrStaleMemberEpoch) {
 		return protocol.ErrIllegalGeneration
 	}
-	return g.membership().checkTransactionalCommit(req, records)
+	return code
 }
 
 func (m offsetMachine) writeMarker(marker log.Marker) {

@@ -119,7 +119,7 @@ func TestWhateverIsAcceptedCanBeDecoded(t *testing.T) {
 func TestRefusalNamesTheRecordThatIsTooOld(t *testing.T) {
 	f, now := newFixture("message.timestamp.before.max.ms=3600000"), time.Now().UnixMilli()
 	_, err := f.Append(Batch(Plain(compress.LZ4), timed(now, -1, 5)...), 0)
-	wantEqual(t, "record", wantCode(t, err, protocol.ErrInvalidTimestamp).Record, 2)
+	wantEqual(t, "record", wantCode(t, err, protocol.ErrInvalidTimestamp).Records[0].Index, 2)
 }
 
 func TestWrongMaxTimeIsCorrected(t *testing.T) {

@@ -19,8 +19,15 @@ var ErrUnidentified = errors.New("the directory has no topic id, and a file in i
 type Error struct {
 	Code    protocol.Error
 	Message string
-	Record  int32 // Record is the index in its batch of the record at fault, or -1.
+	// Records are those of a refused batch that are at fault, in order.
+	Records []RecordError
 	cause   error
+}
+
+// RecordError is what is wrong with one record. Only the first few of a batch have a message.
+type RecordError struct {
+	Index   int32
+	Message string
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -34,7 +41,7 @@ func (e *Error) Unwrap() []error {
 }
 
 func refuse(code protocol.Error, format string, args ...any) *Error {
-	return &Error{Code: code, Message: fmt.Sprintf(format, args...), Record: -1}
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
 // StorageError returns cause as an *Error with the code ErrKafkaStorageError, unless it holds an *Error already.
@@ -42,7 +49,7 @@ func StorageError(cause error) error {
 	if err, ok := errors.AsType[*Error](cause); ok {
 		return err
 	}
-	return &Error{Code: protocol.ErrKafkaStorageError, Message: cause.Error(), Record: -1, cause: cause}
+	return &Error{Code: protocol.ErrKafkaStorageError, Message: cause.Error(), cause: cause}
 }
 
 // DamageError is a place in a segment file that does not hold the batch it should.

@@ -100,6 +100,7 @@ func checkHeader(h *wire.BatchHeader) error {
 func checkRecords(records []byte, h *wire.BatchHeader, config *Config, now int64) (maxTime int64, err error) {
 	maxTime = noTime
 	var record wire.Record
+	var bad badRecords
 	compressed := h.Attributes.Codec() != compress.None
 	for i := range h.Count {
 		if compressed && len(records) > config.MaxRecordBytes {
@@ -109,21 +110,24 @@ func checkRecords(records []byte, h *wire.BatchHeader, config *Config, now int64
 		}
 		records, err = record.Decode(records)
 		if err != nil {
-			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has lengths that do not fit its bytes")
+			return 0, refuse(protocol.ErrInvalidRecord, "record %d of the batch has lengths that do not fit its bytes", i)
 		}
 		time := h.BaseTime + record.TimeDelta
 		switch {
 		case record.OffsetDelta != i:
-			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has the offset delta %d", record.OffsetDelta)
+			bad.add(protocol.ErrInvalidRecord, i, "has the offset delta %d", record.OffsetDelta)
 		case record.Key == nil && config.Compact:
-			return 0, refuseRecord(protocol.ErrInvalidRecord, i, "has no key, which a compacted topic needs")
+			bad.add(protocol.ErrInvalidRecord, i, "has no key, which a compacted topic needs")
 		case config.LogAppendTime || time == noTime:
 		case time > now && time-now > config.TimeAfterMaxMillis:
-			return 0, refuseRecord(protocol.ErrInvalidTimestamp, i, "has a time %d ms ahead of the broker's, and message.timestamp.after.max.ms is %d", time-now, config.TimeAfterMaxMillis)
+			bad.add(protocol.ErrInvalidTimestamp, i, "has a time %d ms ahead of the broker's, and message.timestamp.after.max.ms is %d", time-now, config.TimeAfterMaxMillis)
 		case time < now-config.TimeBeforeMaxMillis:
-			return 0, refuseRecord(protocol.ErrInvalidTimestamp, i, "has a time %d ms behind the broker's, and message.timestamp.before.max.ms is %d", now-time, config.TimeBeforeMaxMillis)
+			bad.add(protocol.ErrInvalidTimestamp, i, "has a time %d ms behind the broker's, and message.timestamp.before.max.ms is %d", now-time, config.TimeBeforeMaxMillis)
 		}
 		maxTime = max(maxTime, time)
+	}
+	if bad.err != nil {
+		return 0, bad.err
 	}
 	if len(records) > 0 {
 		return 0, refuse(protocol.ErrInvalidRecord, "%d bytes follow the %d records that the batch counts", len(records), h.Count)
@@ -131,10 +135,31 @@ func checkRecords(records []byte, h *wire.BatchHeader, config *Config, now int64
 	return maxTime, nil
 }
 
-func refuseRecord(code protocol.Error, index int32, format string, args ...any) error {
-	err := refuse(code, "record %d of the batch %s", index, fmt.Sprintf(format, args...))
-	err.Record = index
-	return err
+const (
+	// MaxRecordErrors bounds how many records a refusal names, as a small batch can hold millions.
+	MaxRecordErrors = 100_000
+	// maxRecordMessages bounds how many of those it explains.
+	maxRecordMessages = 100
+)
+
+// badRecords collects the records of a batch that are at fault. Clients tell
+// the senders of the others that theirs failed only because of these.
+type badRecords struct{ err *Error }
+
+func (b *badRecords) add(code protocol.Error, index int32, format string, args ...any) {
+	bad := RecordError{Index: index}
+	if b.err == nil || len(b.err.Records) < maxRecordMessages {
+		bad.Message = fmt.Sprintf("record %d of the batch %s", index, fmt.Sprintf(format, args...))
+	}
+	if b.err == nil {
+		b.err = &Error{Code: code, Message: bad.Message}
+	}
+	if code == protocol.ErrInvalidTimestamp {
+		b.err.Code = code // Kafka gives this code if any record has it.
+	}
+	if len(b.err.Records) < MaxRecordErrors {
+		b.err.Records = append(b.err.Records, bad)
+	}
 }
 
 // refusalOf turns an error of the protocol package into an *Error with the same code.

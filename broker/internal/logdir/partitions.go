@@ -138,7 +138,7 @@ func (m *Manager) drop(p *partition, state partitionState) {
 
 func (m *Manager) checkRunning() error {
 	if m.closed || !m.loaded {
-		return &log.Error{Code: protocol.ErrNotLeaderOrFollower, Message: "the broker is starting or stopping", Record: -1}
+		return &log.Error{Code: protocol.ErrNotLeaderOrFollower, Message: "the broker is starting or stopping"}
 	}
 	return nil
 }
@@ -239,7 +239,7 @@ func (m *Manager) setAside(p *partition) error {
 // create tries the next directory if one fails under it.
 func (m *Manager) create(name metadata.TopicPartition, id metadata.TopicID) (*partition, error) {
 	if _, ok := parsePartitionDir(partitionDir(name)); !ok || len(partitionDir(name)) > maxNameBytes {
-		return nil, &log.Error{Code: protocol.ErrInvalidTopic, Message: fmt.Sprintf("%.300q cannot be the name of a partition's directory", partitionDir(name)), Record: -1}
+		return nil, &log.Error{Code: protocol.ErrInvalidTopic, Message: fmt.Sprintf("%.300q cannot be the name of a partition's directory", partitionDir(name))}
 	}
 	dirs := slices.Clone(m.dirs)
 	slices.SortStableFunc(dirs, func(a, b *directory) int { return cmp.Compare(len(a.partitions), len(b.partitions)) })
@@ -369,7 +369,7 @@ func (m *Manager) online(name metadata.TopicPartition) (*partition, error) {
 	}
 	candidates := m.partitions[name]
 	if len(candidates) != 1 {
-		return nil, &log.Error{Code: protocol.ErrUnknownTopicOrPartition, Message: fmt.Sprintf("this node has no log of %s", name), Record: -1}
+		return nil, &log.Error{Code: protocol.ErrUnknownTopicOrPartition, Message: fmt.Sprintf("this node has no log of %s", name)}
 	}
 	return candidates[0], candidates[0].err()
 }

@@ -47,7 +47,7 @@ func Rules() []Rule {
 		rules("", kmsg.ApiVersions, kmsg.DescribeCluster, kmsg.ListGroups, kmsg.ListTransactions),
 		rules("topic.write", kmsg.Produce),
 		rules("topic.read", kmsg.Fetch, kmsg.DescribeProducers),
-		rules("topic.describe", kmsg.Metadata, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch),
+		rules("topic.describe", kmsg.Metadata, kmsg.DescribeTopicPartitions, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch),
 		rules("topic.create", kmsg.CreateTopics),
 		rules("topic.alter", kmsg.CreatePartitions),
 		rules("topic.describeconfigs", kmsg.DescribeConfigs),
@@ -67,7 +67,7 @@ func Rules() []Rule {
 		rules("cluster.describeconfigs", kmsg.DescribeClientQuotas, kmsg.ListConfigResources),
 		rules("cluster.alterconfigs", kmsg.AlterClientQuotas),
 		rules("cluster.describe", kmsg.ListPartitionReassignments, kmsg.DescribeACLs, kmsg.DescribeUserSCRAMCredentials),
-		rules("cluster.alter", kmsg.ElectLeaders, kmsg.AlterPartitionAssignments, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials),
+		rules("cluster.alter", kmsg.AlterReplicaLogDirs, kmsg.ElectLeaders, kmsg.AlterPartitionAssignments, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials),
 		variants(),
 		rules("topic.delete", kmsg.DeleteRecords, kmsg.DeleteTopics),
 	)

@@ -40,7 +40,7 @@ func fill(entry reflect.Value, topicID [16]byte) {
 		"TransactionalID": Transaction, "TransactionalIDs": Transaction,
 		"MemberID": "member", "Name": "nobody", "Principal": "User:nobody", "Host": "*", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1",
 	}
-	lists := []string{"Partitions", "Resources", "Markers", "Transactions", "Creations", "Filters", "Deletions", "Members", "Users"}
+	lists := []string{"Partitions", "Dirs", "Resources", "Markers", "Transactions", "Creations", "Filters", "Deletions", "Members", "Users"}
 	for field, value := range entry.Fields() {
 		text, named := texts[field.Name]
 		if value.Kind() == reflect.Slice && (named || slices.Contains(lists, field.Name)) {
