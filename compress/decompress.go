@@ -36,6 +36,15 @@ func (c Codec) Decompress(dst, src []byte) ([]byte, error) {
 	return c.decompress(dst, src, MaxDecompressedSize)
 }
 
+// DecompressAtMost is Decompress with a lower limit than MaxDecompressedSize. It fails with
+// ErrTooLarge soon after the result has passed limit bytes, and so takes little more memory than that.
+func (c Codec) DecompressAtMost(dst, src []byte, limit int) ([]byte, error) {
+	if c == None && len(src) > limit {
+		return nil, ErrTooLarge
+	}
+	return c.decompress(dst, src, min(max(limit, 0), MaxDecompressedSize))
+}
+
 func (c Codec) decompress(dst, src []byte, limit int) ([]byte, error) {
 	var err error
 	switch c {

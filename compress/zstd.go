@@ -18,6 +18,9 @@ const (
 // testing/synctest bubble. It starts no goroutine, and its options are valid.
 var zstdDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxDecompressedSize))
 
+// zstdCappedDecoder stops where the capacity of its output ends.
+var zstdCappedDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxDecompressedSize), zstd.WithDecodeAllCapLimit(true))
+
 // decodeZstd gives the library one frame at a time. Left to itself it allocates
 // a frame's stated size unchecked, and copies all its output for each further frame.
 func decodeZstd(dst, src []byte, limit int) ([]byte, error) {
@@ -36,7 +39,11 @@ func decodeZstd(dst, src []byte, limit int) ([]byte, error) {
 			return nil, ErrTooLarge
 		}
 		var err error
-		dst, err = zstdDecoder.DecodeAll(src[:size], slices.Grow(dst, int(header.FrameContentSize)+zstdSlack))
+		if room := limit - (len(dst) - start); !header.HasFCS && limit < MaxDecompressedSize && blocks*zstdMaxBlockSize > uint64(room) {
+			dst, err = zstdCappedDecoder.DecodeAll(src[:size], slices.Grow(dst, room+zstdSlack))
+		} else {
+			dst, err = zstdDecoder.DecodeAll(src[:size], slices.Grow(dst, int(header.FrameContentSize)+zstdSlack))
+		}
 		switch {
 		case errors.Is(err, zstd.ErrDecoderSizeExceeded), len(dst)-start > limit:
 			return nil, ErrTooLarge

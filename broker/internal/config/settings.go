@@ -206,3 +206,13 @@ func BuiltInTopicDefaults(topic *controller.Topic) log.Config {
 	builtIn := Settings{Log: log.DefaultConfig()}
 	return builtIn.TopicDefaults(topic)
 }
+
+// Memory divides queued.max.request.bytes between large requests and the decompression of large batches.
+// Each has its own part, because a request holds its bytes while it waits to be decompressed.
+func (s *Settings) Memory() (requests, decompression int64) {
+	if s.QueuedRequestBytes <= 0 {
+		return math.MaxInt64, math.MaxInt64
+	}
+	decompression = max(1, s.QueuedRequestBytes/4)
+	return max(1, s.QueuedRequestBytes-decompression), decompression
+}

@@ -206,9 +206,9 @@ func (c *cursor) eachRecord(visit func(*wire.Record) bool) bool {
 	if batch == nil {
 		return false
 	}
-	scratch := getBuffer()
-	defer putBuffer(scratch)
-	records, err := decompress(batch, c.header.Attributes, scratch)
+	body, err := c.segment.dir.env.decompress(batch, c.header.Attributes.Codec())
+	defer body.release()
+	records := body.records
 	var record wire.Record
 	for err == nil && len(records) > 0 {
 		records, err = record.Decode(records)

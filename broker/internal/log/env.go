@@ -20,6 +20,8 @@ type Env struct {
 	OnFailure func(error)
 	// MaxOpenFiles is how many segment files may stay open between uses.
 	MaxOpenFiles int
+	// Decompression is shared by all the logs of a node.
+	Decompression *Budget
 
 	openFiles   atomic.Int64
 	compressors sync.Map // It maps a compressorKey to its *compress.Compressor.

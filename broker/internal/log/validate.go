@@ -18,14 +18,14 @@ func (e *Env) admit(data []byte, config *Config, now int64) (wire.Batch, wire.Ba
 	if err != nil {
 		return nil, h, err
 	}
-	scratch := getBuffer()
-	defer putBuffer(scratch)
-	records, err := decompress(batch, h.Attributes, scratch)
+	body, err := e.decompress(batch, h.Attributes.Codec())
 	if err != nil {
 		return nil, h, refusalOf(err)
 	}
+	defer body.release()
+	records := body.records
 	received := h
-	h.Attributes &^= wire.LogAppendTime // the topic decides that
+	h.Attributes &^= wire.LogAppendTime // The topic decides that.
 	h.MaxTime, err = checkRecords(records, &h, config, now)
 	if err != nil {
 		return nil, h, err
@@ -169,18 +169,6 @@ func refusalOf(err error) error {
 		code = protocol.ErrUnknownServerError
 	}
 	return refuse(code, "%v", err)
-}
-
-// decompress returns a batch's encoded records, in scratch if they were compressed.
-func decompress(batch wire.Batch, attributes wire.Attributes, scratch *[]byte) ([]byte, error) {
-	if *scratch == nil {
-		*scratch = []byte{} // nil would ask for memory that is not to be reused
-	}
-	records, err := batch.Records(*scratch)
-	if err == nil && attributes.Codec() != compress.None {
-		*scratch = records
-	}
-	return records, err
 }
 
 func withCodec(attributes wire.Attributes, codec compress.Codec) wire.Attributes {

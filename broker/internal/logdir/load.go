@@ -241,8 +241,9 @@ func (m *Manager) openDirectory(path string) error {
 	d, disk := &directory{path: path, partitions: map[*partition]struct{}{}, removals: map[metadata.TopicPartition]*partition{}}, m.options.FS
 	d.env = &log.Env{
 		FS: disk, Logger: m.options.Logger, Schedule: m.options.Schedule,
-		OnFailure:    func(cause error) { m.fail(d, cause) },
-		MaxOpenFiles: m.options.MaxOpenFiles / len(m.options.Dirs),
+		OnFailure:     func(cause error) { m.fail(d, cause) },
+		Decompression: m.options.Decompression,
+		MaxOpenFiles:  m.options.MaxOpenFiles / len(m.options.Dirs),
 	}
 	m.dirs = append(m.dirs, d)
 

@@ -53,6 +53,8 @@ type Options struct {
 	// MaxOpenFiles is how many segment files stay open between uses. The default is 4096,
 	// or an eighth of the process's limit, which connections and other nodes share.
 	MaxOpenFiles int
+	// Decompression bounds the memory for large batches. The default is no bound.
+	Decompression *log.Budget
 }
 
 func (o *Options) setDefaults() {

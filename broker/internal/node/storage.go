@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/broker/internal/controller"
+	"github.com/ottla/ottla/broker/internal/log"
 	"github.com/ottla/ottla/broker/internal/logdir"
 	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/metadata"
@@ -50,8 +51,9 @@ func openStorage(p planned, disk vfs.FS, dataDir string) (*storage, error) {
 		case <-p.ctx.Done():
 		}
 	}
+	_, decompression := settings.Memory()
 	logs, err := logdir.Open(logdir.Options{
-		FS: disk, Dirs: dirs, Logger: p.logger,
+		FS: disk, Dirs: dirs, Logger: p.logger, Decompression: log.NewBudget(decompression),
 		CleanerBufferBytes: settings.CleanerBufferBytes, ProducerExpiry: settings.ProducerExpiry,
 		OnOffline: func(partitions []metadata.TopicPartition, cause error) {
 			report(storageEvent{offline: partitions, cause: cause})

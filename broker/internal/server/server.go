@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math"
 	"net"
 	"net/netip"
 	"sync"
@@ -51,7 +50,7 @@ type Server struct {
 	settings *config.Settings // These are the static ones.
 	apis     map[kmsg.Key]*API
 
-	// memory is queued.max.request.bytes, which large requests take turns at.
+	// memory is the part of queued.max.request.bytes that large requests take turns at.
 	memory     *semaphore.Weighted
 	memorySize int64
 	// buffers holds *[]byte for frames, so that an idle connection has none.
@@ -67,10 +66,7 @@ type Server struct {
 // New returns a server that works from the call of Run until ctx ends.
 func New(ctx context.Context, c Config) *Server {
 	settings := c.Settings.Static
-	memorySize := settings.QueuedRequestBytes
-	if memorySize <= 0 {
-		memorySize = math.MaxInt64
-	}
+	memorySize, _ := settings.Memory()
 	apis := make(map[kmsg.Key]*API, len(c.APIs))
 	for i, api := range c.APIs {
 		apis[api.Key] = &c.APIs[i]
