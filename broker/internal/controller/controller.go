@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/ottla/ottla/broker/internal/store"
@@ -13,21 +12,6 @@ import (
 type Controller struct {
 	editor *Editor
 	epoch  store.Epoch
-}
-
-// Campaign makes a node the controller until its session ends, and fences the
-// previous one. It fails with store.ErrConflict while another node holds the role.
-func (e *Editor) Campaign(ctx context.Context, node int32) (*Controller, error) {
-	epoch, err := e.session.Get(ctx, store.EpochKey)
-	if err != nil {
-		return nil, err
-	}
-	claim := put(controllerKey, store.Absent, node)
-	claim.Ephemeral = true
-	if err := e.session.Write(ctx, store.AnyEpoch, claim, store.Op{Key: store.EpochKey, Version: epoch.Version}); err != nil {
-		return nil, fmt.Errorf("become the controller: %w", err)
-	}
-	return &Controller{editor: e, epoch: store.Epoch(epoch.Version + 1)}, nil
 }
 
 // Epoch numbers the cluster's controllers.

@@ -138,3 +138,21 @@ func (e *Editor) AlterNodeSettings(ctx context.Context, scope string, edit Edit,
 		return []store.Op{put(key, version, settings)}, nil
 	})
 }
+
+// AlterGroupSettings edits the settings of a group, which need not exist.
+func (e *Editor) AlterGroupSettings(ctx context.Context, name string, edit Edit, dryRun bool) error {
+	return e.decide(ctx, func() ([]store.Op, error) {
+		groups, key := e.view.nodeState().groups, groupKey(name)
+		old := groups[key]
+		settings, err := edit.appliedTo(old.value.Settings)
+		switch {
+		case err != nil || dryRun || len(settings) == 0 && old.version == store.Absent:
+			return nil, err
+		case len(settings) == 0:
+			return []store.Op{{Key: key, Version: old.version, Delete: true}}, nil
+		case old.version == store.Absent && len(groups) >= maxGroupsWithSettings:
+			return nil, fmt.Errorf("at most %d groups have settings of their own; delete some: %w", maxGroupsWithSettings, protocol.ErrPolicyViolation)
+		}
+		return []store.Op{put(key, old.version, groupRecord{name, settings})}, nil
+	})
+}
