@@ -5,6 +5,7 @@
 //
 //   - A machine holds the groups of one partition of that topic. It has no I/O, clock or goroutine:
 //     a request, the time or a change of topics goes in, and records and replies come out.
+//     What differs between the types of group is behind the interface membership.
 //   - A shard, from the package of that name, drives one machine. It replays the partition, appends each step's records, and releases
 //     the replies once everything appended so far is below the high watermark.
 //   - The [Coordinator] keeps a shard for each partition that the node leads, and routes requests.
