@@ -1,9 +1,7 @@
 package producer
 
 import (
-	"bytes"
 	"context"
-	"strings"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/telemetry"
@@ -12,13 +10,11 @@ import (
 // bufferTraced is buffer with a span, which lasts until the record's answer.
 func (p *Producer) bufferTraced(ctx context.Context, record *ottla.Record, c *call) error {
 	// The tracer gets copies, or every caller's record would move to the heap: see send.go.
-	headers := make([]ottla.Header, len(record.Headers), len(record.Headers)+2)
-	for i, h := range record.Headers {
-		headers[i] = ottla.Header{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)}
-	}
+	carrier := telemetry.CopyHeaders(record.Headers)
+	defer carrier.Release()
+	span := p.report.StartSend(ctx, record.Topic, carrier, record.Value == nil)
 	traced := *record
-	var span telemetry.Span
-	traced.Headers, span = p.report.StartSend(ctx, strings.Clone(record.Topic), headers, record.Value == nil)
+	traced.Headers = carrier.Headers
 	l := &c.listener
 	switch {
 	case l.waiter != nil:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -69,7 +70,39 @@ func (s Span) Parent(ctx context.Context) context.Context {
 	return trace.ContextWithSpanContext(ctx, parent)
 }
 
-func (r *Reporter) start(ctx context.Context, op Operation, of Subject, options ...trace.SpanStartOption) (context.Context, Span) {
+// maxSpanTemplates bounds the templates that a client keeps. Spans about further subjects only cost more.
+const maxSpanTemplates = 1000
+
+// spanTemplate is what all spans of one operation on one subject begin with.
+type spanTemplate struct {
+	name    string
+	options []trace.SpanStartOption
+}
+
+type templateKey struct {
+	Subject
+	operation Operation
+}
+
+// templateFor keeps no pointer to the caller's strings, so that a record need not move to the heap.
+func (r *Reporter) templateFor(op Operation, of Subject) *spanTemplate {
+	r.mu.RLock()
+	template := r.templates[templateKey{of, op}]
+	r.mu.RUnlock()
+	if template != nil {
+		return template
+	}
+	own := Subject{strings.Clone(of.Group), strings.Clone(of.Topic)}
+	template = r.newTemplate(op, own)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.templates) < maxSpanTemplates {
+		r.templates[templateKey{own, op}] = template
+	}
+	return template
+}
+
+func (r *Reporter) newTemplate(op Operation, of Subject) *spanTemplate {
 	name, attributes := op.name(), append(op.attributes(), systemKey.String("kafka"))
 	if topic := exportable(of.Topic); topic != "" {
 		name, attributes = name+" "+topic, append(attributes, topicKey.String(topic))
@@ -83,29 +116,38 @@ func (r *Reporter) start(ctx context.Context, op Operation, of Subject, options 
 	kind := [...]trace.SpanKind{
 		Send: trace.SpanKindProducer, Poll: trace.SpanKindClient, Process: trace.SpanKindConsumer, Commit: trace.SpanKindClient,
 	}[op]
-	ctx, span := r.tracer.Start(ctx, name, append(options, trace.WithSpanKind(kind), trace.WithAttributes(attributes...))...)
+	return &spanTemplate{name, []trace.SpanStartOption{trace.WithSpanKind(kind), trace.WithAttributes(attributes...)}}
+}
+
+func (r *Reporter) start(ctx context.Context, op Operation, of Subject, more ...trace.SpanStartOption) (context.Context, Span) {
+	template := r.templateFor(op, of)
+	options := template.options
+	if len(more) > 0 {
+		options = slices.Concat(options, more)
+	}
+	ctx, span := r.tracer.Start(ctx, template.name, options...)
 	return ctx, Span{span}
 }
 
-// StartSend begins the span of one record, and writes its context into headers,
-// which the caller gives up. A record that is passed on with no span in ctx stays in the trace that it came with.
-func (r *Reporter) StartSend(ctx context.Context, topic string, headers []protocol.Header, tombstone bool) ([]protocol.Header, Span) {
-	propagator, carrier := r.propagator(), &headerCarrier{headers}
+// StartSend begins the span of one record, and writes its context into the carrier.
+// A record that is passed on with no span in ctx stays in the trace that it came with.
+func (r *Reporter) StartSend(ctx context.Context, topic string, carrier *Carrier, tombstone bool) Span {
+	propagator := r.propagator()
 	var options []trace.SpanStartOption
 	if tombstone {
 		options = append(options, trace.WithAttributes(tombstoneKey.Bool(true)))
 	}
 	if own := trace.SpanContextFromContext(ctx); !own.IsValid() {
 		ctx = propagator.Extract(ctx, carrier)
-	} else if origin := r.origin(headers); origin.IsValid() && origin.TraceID() != own.TraceID() {
+	} else if origin := r.origin(carrier.Headers); origin.IsValid() && origin.TraceID() != own.TraceID() {
 		options = append(options, trace.WithLinks(trace.Link{SpanContext: origin}))
 	}
 	ctx, span := r.start(ctx, Send, Subject{Topic: topic}, options...)
 	if span.span.SpanContext().IsValid() {
-		carrier.remove("tracestate") // it belongs to the traceparent that is being replaced
+		carrier.remove("tracestate") // It belongs to the traceparent that is being replaced.
 		propagator.Inject(ctx, carrier)
 	}
-	return carrier.headers, span
+	return span
 }
 
 // StartProcess begins the span of a handler's call for one message, in the
@@ -114,16 +156,18 @@ func (r *Reporter) StartProcess(ctx context.Context, of Subject, headers []proto
 	if !r.Tracing() {
 		return ctx, Span{}
 	}
-	ambient := trace.SpanContextFromContext(ctx)
-	ctx = r.propagator().Extract(ctx, &headerCarrier{headers})
-	var links []trace.Link
-	if origin := trace.SpanContextFromContext(ctx); !origin.Equal(ambient) {
-		links = append(links, trace.Link{SpanContext: origin})
+	extracted := r.extract(ctx, headers)
+	within, span := r.start(extracted, Process, of)
+	if !span.Recording() {
+		return within, span
+	}
+	if origin, ambient := trace.SpanContextFromContext(extracted), trace.SpanContextFromContext(ctx); !origin.Equal(ambient) {
+		span.span.AddLink(trace.Link{SpanContext: origin})
 		if ambient.IsValid() {
-			links = append(links, trace.Link{SpanContext: ambient})
+			span.span.AddLink(trace.Link{SpanContext: ambient})
 		}
 	}
-	return r.start(ctx, Process, of, trace.WithLinks(links...))
+	return within, span
 }
 
 // StartBatch begins, at a time that may have passed, a span for count messages.
@@ -148,10 +192,14 @@ func (r *Reporter) StartCommit(ctx context.Context, of Subject) (context.Context
 
 // origin returns the span that a record's headers name.
 func (r *Reporter) origin(headers []protocol.Header) trace.SpanContext {
+	return trace.SpanContextFromContext(r.extract(context.Background(), headers))
+}
+
+func (r *Reporter) extract(ctx context.Context, headers []protocol.Header) context.Context {
 	if len(headers) == 0 {
-		return trace.SpanContext{}
+		return ctx
 	}
-	return trace.SpanContextFromContext(r.propagator().Extract(context.Background(), &headerCarrier{headers}))
+	return r.propagator().Extract(ctx, &Carrier{Headers: headers})
 }
 
 // propagator falls back on W3C's format, since the global one carries nothing until it is set.
@@ -159,38 +207,13 @@ func (r *Reporter) propagator() propagation.TextMapPropagator {
 	if r.cfg.Propagator != nil {
 		return r.cfg.Propagator
 	}
-	if global := otel.GetTextMapPropagator(); len(global.Fields()) > 0 {
+	global := otel.GetTextMapPropagator()
+	if r.globalPropagatorSet.Load() { // Asking a propagator for its fields can cost more than a span.
 		return global
 	}
-	return propagation.TraceContext{}
-}
-
-// headerCarrier lets a propagator read and write a record's headers.
-type headerCarrier struct{ headers []protocol.Header }
-
-// Get returns the last value, as Java's client does.
-func (c *headerCarrier) Get(key string) string {
-	for _, h := range slices.Backward(c.headers) {
-		if h.Key == key {
-			return string(h.Value)
-		}
+	if global == r.unsetPropagator || len(global.Fields()) == 0 {
+		return propagation.TraceContext{}
 	}
-	return ""
-}
-
-func (c *headerCarrier) Set(key, value string) {
-	c.remove(key)
-	c.headers = append(c.headers, protocol.Header{Key: key, Value: []byte(value)})
-}
-
-func (c *headerCarrier) Keys() []string {
-	keys := make([]string, len(c.headers))
-	for i, h := range c.headers {
-		keys[i] = h.Key
-	}
-	return keys
-}
-
-func (c *headerCarrier) remove(key string) {
-	c.headers = slices.DeleteFunc(c.headers, func(h protocol.Header) bool { return h.Key == key })
+	r.globalPropagatorSet.Store(true)
+	return global
 }

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -100,17 +101,21 @@ type Reporter struct {
 	// placeholder is what stands in for the global provider until one is set. Its
 	// spans are dropped but not free. It is nil if a real provider was there from the start.
 	placeholder trace.TracerProvider
+	// unsetPropagator stands in for the global propagator in the same way.
+	unsetPropagator     propagation.TextMapPropagator
+	globalPropagatorSet atomic.Bool
 	instruments
 
-	mu     sync.RWMutex // guards the fields below
-	labels map[labelKey]*labelSet
-	names  map[string]struct{} // the topics and groups that have labels of their own
+	mu        sync.RWMutex // guards the fields below
+	templates map[templateKey]*spanTemplate
+	labels    map[labelKey]*labelSet
+	names     map[string]struct{} // the topics and groups that have labels of their own
 }
 
 // New returns a Reporter. It starts nothing, and needs no closing.
 func New(cfg Config) *Reporter {
 	cfg.ClientID = exportable(cfg.ClientID)
-	r := &Reporter{cfg: cfg, labels: map[labelKey]*labelSet{}, names: map[string]struct{}{}}
+	r := &Reporter{cfg: cfg, templates: map[templateKey]*spanTemplate{}, labels: map[labelKey]*labelSet{}, names: map[string]struct{}{}}
 	traces, metrics := cfg.Traces, cfg.Metrics
 	if traces == nil {
 		traces = otel.GetTracerProvider()
@@ -121,6 +126,9 @@ func New(cfg Config) *Reporter {
 	if _, off := traces.(noop.TracerProvider); !off {
 		r.tracer = traces.Tracer(scope, trace.WithSchemaURL(schemaURL))
 	}
+	if global := otel.GetTextMapPropagator(); isPlaceholder(global) {
+		r.unsetPropagator = global
+	}
 	if metrics == nil {
 		metrics = otel.GetMeterProvider()
 	}
@@ -129,7 +137,7 @@ func New(cfg Config) *Reporter {
 }
 
 // isPlaceholder goes by the type's package, because the API has no call for it.
-func isPlaceholder(provider trace.TracerProvider) bool {
+func isPlaceholder(provider any) bool {
 	t := reflect.TypeOf(provider)
 	return t.Kind() == reflect.Pointer && strings.HasSuffix(t.Elem().PkgPath(), "go.opentelemetry.io/otel/internal/global")
 }
