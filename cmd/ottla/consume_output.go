@@ -47,8 +47,12 @@ func (f *outputFormat) printer(cmd *cobra.Command) (printer, error) {
 	escape := output.IsTerminal(cmd.OutOrStdout())
 	switch {
 	case f.json:
+		var encoder format.JSONEncoder
+		var line []byte
 		return func(out *bufio.Writer, m *consumer.Message) error {
-			return output.WriteJSON(out, format.NewJSONRecord(m.Record, &m.Partition, m.Offset))
+			line = append(encoder.Append(line[:0], &m.Record, m.Partition, m.Offset), '\n')
+			_, err := out.Write(line)
+			return err
 		}, nil
 	case cmd.Flags().Changed("template"):
 		return f.templatePrinter(escape)

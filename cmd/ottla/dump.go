@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -55,21 +56,21 @@ It exits with status 0 only if every file is whole and sound.`,
 }
 
 type dumpedBatch struct {
-	File        string              `json:"file"`
-	Position    int64               `json:"position"`
-	Size        int                 `json:"size"`
-	FirstOffset int64               `json:"first_offset"`
-	LastOffset  int64               `json:"last_offset"`
-	Count       int32               `json:"count"`
-	MaxTime     string              `json:"max_time"`
-	Codec       string              `json:"codec"`
-	LeaderEpoch int32               `json:"leader_epoch"`
-	Producer    int64               `json:"producer"`
-	Epoch       int16               `json:"producer_epoch"`
-	Sequence    int32               `json:"sequence"`
-	Kind        string              `json:"kind"`
-	Error       string              `json:"error,omitempty"`
-	Records     []format.JSONRecord `json:"records,omitempty"`
+	File        string            `json:"file"`
+	Position    int64             `json:"position"`
+	Size        int               `json:"size"`
+	FirstOffset int64             `json:"first_offset"`
+	LastOffset  int64             `json:"last_offset"`
+	Count       int32             `json:"count"`
+	MaxTime     string            `json:"max_time"`
+	Codec       string            `json:"codec"`
+	LeaderEpoch int32             `json:"leader_epoch"`
+	Producer    int64             `json:"producer"`
+	Epoch       int16             `json:"producer_epoch"`
+	Sequence    int32             `json:"sequence"`
+	Kind        string            `json:"kind"`
+	Error       string            `json:"error,omitempty"`
+	Records     []json.RawMessage `json:"records,omitempty"`
 }
 
 const dumpColumns = "%-10v %-8v %-21v %-6v %-24v %-6v %-12v %-10v %-9v %v\n"
@@ -156,6 +157,7 @@ func (d *dumper) inspect(batch wire.Batch) (dumpedBatch, error) {
 	}
 	data, err := batch.Records(nil)
 	var count int32
+	var encoder format.JSONEncoder
 	for ; len(data) > 0 && err == nil; count++ {
 		var r wire.Record
 		data, err = r.Decode(data)
@@ -166,7 +168,7 @@ func (d *dumper) inspect(batch wire.Batch) (dumpedBatch, error) {
 			row.Kind = [...]string{wire.AbortMarker: "abort", wire.CommitMarker: "commit"}[marker]
 		} else if d.records {
 			record := ottla.Record{Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: timeAt(h.RecordTime(&r))}
-			row.Records = append(row.Records, format.NewJSONRecord(record, nil, h.BaseOffset+int64(r.OffsetDelta)))
+			row.Records = append(row.Records, encoder.Append(nil, &record, -1, h.BaseOffset+int64(r.OffsetDelta)))
 		}
 	}
 	if err == nil && count != h.Count {

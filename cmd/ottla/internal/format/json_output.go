@@ -1,7 +1,9 @@
 package format
 
 import (
-	"encoding/json"
+	"encoding/base64"
+	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/ottla/ottla"
@@ -11,57 +13,66 @@ import (
 // In a JSON line, a key or a value is a string if it is UTF-8, null if it is
 // null, and otherwise in base64 under a name of its own. So no byte is lost.
 
-type jsonKey struct {
-	Key       any    `json:"key,omitempty"`
-	KeyBase64 []byte `json:"key_base64,omitempty"`
+// JSONEncoder writes records as "consume --json" prints them. The zero value is ready for use.
+type JSONEncoder struct {
+	// Neighbouring records often share their time, so its text is kept.
+	lastTime  time.Time
+	timeField []byte
 }
 
-type jsonValue struct {
-	Value       any    `json:"value,omitempty"`
-	ValueBase64 []byte `json:"value_base64,omitempty"`
+// Append appends one JSON object. It leaves the partition out if that is negative.
+func (e *JSONEncoder) Append(dst []byte, r *ottla.Record, partition int32, offset int64) []byte {
+	dst = append(dst, '{')
+	if r.Topic != "" {
+		dst = append(dst, `"topic":`...)
+		dst = append(output.AppendJSONString(dst, []byte(r.Topic)), ',')
+	}
+	if partition >= 0 {
+		dst = append(dst, `"partition":`...)
+		dst = append(strconv.AppendInt(dst, int64(partition), 10), ',')
+	}
+	dst = append(dst, `"offset":`...)
+	dst = append(strconv.AppendInt(dst, offset, 10), ',')
+	if !r.Time.Equal(e.lastTime) {
+		e.lastTime, e.timeField = r.Time, appendTimeField(e.timeField[:0], r.Time)
+	}
+	dst = append(dst, e.timeField...)
+	dst = appendPair(dst, r.Key, r.Value)
+	if len(r.Headers) > 0 {
+		dst = append(dst, `,"headers":[`...)
+		for _, h := range r.Headers {
+			dst = appendPair(append(dst, '{'), []byte(h.Key), h.Value)
+			dst = append(dst, "},"...)
+		}
+		dst[len(dst)-1] = ']'
+	}
+	return append(dst, '}')
 }
 
-type jsonPair struct {
-	jsonKey
-	jsonValue
+func appendTimeField(dst []byte, t time.Time) []byte {
+	if t.IsZero() {
+		return dst
+	}
+	dst = append(dst, `"time":`...)
+	if year := t.UTC().Year(); year < 1 || year > 9999 { // RFC 3339 cannot hold it, as when a producer sent nanoseconds.
+		return append(strconv.AppendInt(dst, t.UnixMilli(), 10), ',')
+	}
+	return append(output.AppendJSONString(dst, []byte(output.TimeText(t))), ',')
 }
 
-// JSONRecord is a record as "consume --json" prints it.
-type JSONRecord struct {
-	Topic     string `json:"topic,omitempty"`
-	Partition *int32 `json:"partition,omitempty"`
-	Offset    int64  `json:"offset"`
-	Time      any    `json:"time,omitempty"`
-	jsonPair
-	Headers []jsonPair `json:"headers,omitempty"`
+func appendPair(dst, key, value []byte) []byte {
+	dst = appendField(dst, "key", key)
+	return appendField(append(dst, ','), "value", value)
 }
 
-func textOrBinary(field []byte) (text any, binary []byte) {
+func appendField(dst []byte, name string, data []byte) []byte {
+	dst = append(append(dst, '"'), name...)
 	switch {
-	case field == nil:
-		return json.RawMessage("null"), nil
-	case utf8.Valid(field):
-		return string(field), nil
+	case data == nil:
+		return append(dst, `":null`...)
+	case utf8.Valid(data):
+		return output.AppendJSONString(append(dst, `":`...), data)
 	}
-	return nil, field
-}
-
-func newJSONPair(key, value []byte) (p jsonPair) {
-	p.Key, p.KeyBase64 = textOrBinary(key)
-	p.Value, p.ValueBase64 = textOrBinary(value)
-	return p
-}
-
-// NewJSONRecord leaves the partition out if it is nil.
-func NewJSONRecord(r ottla.Record, partition *int32, offset int64) JSONRecord {
-	line := JSONRecord{Topic: r.Topic, Partition: partition, Offset: offset, jsonPair: newJSONPair(r.Key, r.Value)}
-	if year := r.Time.UTC().Year(); year < 1 || year > 9999 { // RFC 3339 cannot hold it, as when a producer sent nanoseconds.
-		line.Time = r.Time.UnixMilli()
-	} else if !r.Time.IsZero() {
-		line.Time = output.TimeText(r.Time)
-	}
-	for _, h := range r.Headers {
-		line.Headers = append(line.Headers, newJSONPair(append([]byte{}, h.Key...), h.Value))
-	}
-	return line
+	dst = append(dst, `_base64":"`...)
+	return append(base64.StdEncoding.AppendEncode(dst, data), '"')
 }

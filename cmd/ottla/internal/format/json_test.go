@@ -1,7 +1,6 @@
 package format
 
 import (
-	"bytes"
 	"strings"
 	"testing"
 	"time"
@@ -14,11 +13,7 @@ import (
 
 func checkJSONRoundTrip(t *testing.T, want ottla.Record) {
 	t.Helper()
-	var line bytes.Buffer
-	if err := output.WriteJSON(&line, NewJSONRecord(want, nil, 0)); err != nil {
-		t.Fatal(err)
-	}
-	text := strings.TrimSuffix(line.String(), "\n")
+	text := string(new(JSONEncoder).Append(nil, &want, -1, 0))
 	if output.Printable(text) != text {
 		t.Errorf("%q is not safe on a terminal", text)
 	}

@@ -33,5 +33,42 @@ func WriteJSON(w io.Writer, value any) error {
 	return err
 }
 
+// jsonEscapes has the escape of each character of ASCII that needs one.
+var jsonEscapes = func() (escapes [utf8.RuneSelf]string) {
+	for c := range rune(utf8.RuneSelf) {
+		if steersTerminal(c) {
+			escapes[c] = fmt.Sprintf(`\u%04x`, c)
+		}
+	}
+	for c, letter := range map[byte]string{'"': `"`, '\\': `\`, '\b': "b", '\f': "f", '\n': "n", '\r': "r", '\t': "t"} {
+		escapes[c] = `\` + letter
+	}
+	return escapes
+}()
+
+// AppendJSONString appends text as WriteJSON would write it, without the cost of reflection.
+func AppendJSONString(dst, text []byte) []byte {
+	dst = append(dst, '"')
+	for {
+		plain := 0
+		for plain < len(text) && text[plain] < utf8.RuneSelf && jsonEscapes[text[plain]] == "" {
+			plain++
+		}
+		dst, text = append(dst, text[:plain]...), text[plain:]
+		r, size := utf8.DecodeRune(text)
+		switch {
+		case size == 0:
+			return append(dst, '"')
+		case r < utf8.RuneSelf:
+			dst = append(dst, jsonEscapes[r]...)
+		case size == 1 || steersTerminal(r): // A lone byte is not UTF-8, and becomes the replacement character.
+			dst = fmt.Appendf(dst, `\u%04x`, r)
+		default:
+			dst = append(dst, text[:size]...)
+		}
+		text = text[size:]
+	}
+}
+
 // List keeps an empty slice from becoming JSON's null.
 func List[T any](items []T) []T { return append([]T{}, items...) }

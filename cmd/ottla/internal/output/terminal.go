@@ -36,6 +36,9 @@ func AppendPrintable(dst, text []byte) []byte {
 }
 
 func steersTerminal(r rune) bool {
+	if r > 0x9f && r < 0x61c || r > 0x2069 { // Most text is spared the search of four tables.
+		return false
+	}
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
