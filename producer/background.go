@@ -89,7 +89,7 @@ func (l *backgroundLoop) followMetadata() {
 	p.follow(p.client.Cluster())
 	p.fatal = p.client.Err()
 	if p.fatal != nil {
-		p.budget.wakeWaiters()
+		p.budget.waiting.wakeAll()
 	}
 	for b := range p.backlogs() {
 		switch t, part := b.location(); {
@@ -100,7 +100,7 @@ func (l *backgroundLoop) followMetadata() {
 		case part == nil || part.sender == nil:
 			if !t.awaitsFirstMetadata() {
 				p.lastErr = b.whyWaiting()
-				p.budget.wakeWaiters() // A guess at the pace may no longer hold them.
+				p.budget.waiting.wakeAll() // A guess at the pace may no longer hold them.
 			}
 			t.askForLeaders()
 		}
@@ -183,7 +183,7 @@ func (l *backgroundLoop) shutDown() {
 	p := l.p
 	p.mu.Lock()
 	p.closing = true
-	p.budget.wakeWaiters()
+	p.budget.waiting.wakeAll()
 	p.mu.Unlock()
 	p.pool.Close()
 	p.workers.Wait()

@@ -18,6 +18,7 @@ type batch struct {
 	next *batch
 
 	buf               []byte // It has room for the header, and then the records.
+	limit             int    // It takes records up to this size.
 	codec             compress.Codec
 	uncompressedSize  int // It is 0 until compression has been tried.
 	baseTime, maxTime int64
@@ -73,6 +74,8 @@ type entry struct {
 	headers    []protocol.Header
 	time       int64
 	size       int // This is its encoded size as the first record of a batch.
+	// goesAnywhere says that the partitioner has left the choice to the producer.
+	goesAnywhere bool
 }
 
 // decode sets e to the record that data begins with, which the producer has encoded, and returns the rest.

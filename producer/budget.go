@@ -22,9 +22,7 @@ type budget struct {
 
 	reserved    int
 	reservedFor ticket
-	lastTicket  ticket
-
-	changed chan struct{} // It is closed when there may be more room, and is nil while nobody waits.
+	waiting     waitingLines
 }
 
 // What a batch, a waiting record and a listener cost beside the bytes of the records.
@@ -44,9 +42,6 @@ type account struct {
 // nodeAccount is the sum of the accounts of the partitions that one node leads.
 type nodeAccount struct{ bytes int }
 
-// ticket is a caller's place in line. A lower one has waited longer, and zero means none.
-type ticket uint64
-
 // claim asks for more memory in an account.
 type claim struct {
 	bytes    int
@@ -64,6 +59,8 @@ const (
 	// A node's pace, and not the budget, gives these two. A guess may delay a record but not refuse it.
 	overPace
 	overGuessedPace
+	// behindOthers is for a Send that has not had its turn.
+	behindOthers
 )
 
 func (m *budget) admit(a *account, c claim) admission {
@@ -97,7 +94,7 @@ func (m *budget) charge(a *account, bytes int) {
 
 func (m *budget) release(a *account, bytes int) {
 	m.charge(a, -bytes)
-	m.wakeWaiters()
+	m.waiting.wakeFirst()
 }
 
 func (m *budget) setFailing(a *account, failing bool) {
@@ -110,7 +107,7 @@ func (m *budget) setFailing(a *account, failing bool) {
 		m.failing -= a.bytes
 	}
 	a.failing = failing
-	m.wakeWaiters()
+	m.waiting.wakeAll()
 }
 
 func (m *budget) setNode(a *account, node *nodeAccount) {
@@ -123,34 +120,18 @@ func (m *budget) setNode(a *account, node *nodeAccount) {
 	}
 }
 
-func (m *budget) newTicket() ticket {
-	m.lastTicket++
-	return m.lastTicket
+// beginWait puts a refused call in line. It reserves so many bytes, unless an earlier ticket has the reservation.
+func (m *budget) beginWait(p *place, key lineKey, reserve int) {
+	if reserve > 0 && (m.reserved == 0 || p.ticket < m.reservedFor) {
+		m.reserved, m.reservedFor = reserve, p.ticket
+	}
+	m.waiting.join(p, key)
 }
 
-// beginWait returns a channel that is closed when a refused claim is worth making
-// again. It reserves so many bytes, unless an earlier ticket has the reservation.
-func (m *budget) beginWait(t ticket, reserve int) <-chan struct{} {
-	if reserve > 0 && (m.reserved == 0 || t < m.reservedFor) {
-		m.reserved, m.reservedFor = reserve, t
-	}
-	if m.changed == nil {
-		m.changed = make(chan struct{})
-	}
-	return m.changed
-}
-
-// endWait gives up a ticket's reservation. It wakes those whom that held back, as it may not be renewed.
-func (m *budget) endWait(t ticket) {
-	if m.reservedFor == t {
+// endWait gives up a call's reservation. It wakes those whom that held back, as it may not be renewed.
+func (m *budget) endWait(p *place) {
+	if m.reservedFor == p.ticket {
 		m.reserved, m.reservedFor = 0, 0
-		m.wakeWaiters()
-	}
-}
-
-func (m *budget) wakeWaiters() {
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
+		m.waiting.wakeFirst()
 	}
 }

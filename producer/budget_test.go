@@ -16,11 +16,11 @@ type budgetModel struct {
 	nodes    [3]nodeAccount
 	accounts [6]account
 	buffers  [6][][]byte
-	waiting  map[ticket]<-chan struct{}
+	places   map[ticket]*place
 }
 
 func newBudgetModel(nodes int) *budgetModel {
-	m := &budgetModel{budget: budget{limit: modelLimit, nodes: nodes}, waiting: map[ticket]<-chan struct{}{}}
+	m := &budgetModel{budget: budget{limit: modelLimit, nodes: nodes}, places: map[ticket]*place{}}
 	m.pool.budget = &m.budget
 	for i := range m.accounts {
 		m.setNode(&m.accounts[i], &m.nodes[i%nodes])
@@ -38,8 +38,9 @@ func (m *budgetModel) claim(t *rapid.T) {
 	case answer != admitted && m.used == 0 && m.reserved == 0:
 		t.Fatalf("an empty budget refused %+v", c)
 	case answer == overLimit:
-		place := m.newTicket()
-		m.waiting[place] = m.beginWait(place, c.bytes)
+		p := m.waiting.newPlace()
+		m.places[p.ticket] = p
+		m.beginWait(p, lineKey{failing: c.failing}, c.bytes)
 		return
 	case answer == overShare:
 		return
@@ -69,19 +70,35 @@ func (m *budgetModel) releaseOne(t *rapid.T) {
 	m.buffers[i] = m.buffers[i][1:]
 	m.release(&m.accounts[i], cap(buf))
 	m.pool.put(buf)
-	for place, changed := range m.waiting {
-		select {
-		case <-changed:
-		default:
-			t.Fatalf("ticket %d was not woken by a release", place)
+	for _, p := range m.places {
+		if m.isFirst(p) && len(p.woken) == 0 {
+			t.Fatalf("ticket %d was not woken by a release", p.ticket)
 		}
 	}
 }
 
+func (m *budgetModel) isFirst(p *place) bool {
+	for _, other := range m.places {
+		if other.key == p.key && other.ticket < p.ticket {
+			return false
+		}
+	}
+	return true
+}
+
 func (m *budgetModel) endOneWait(t *rapid.T) {
-	if place := ticket(rapid.Uint64Range(0, uint64(m.lastTicket)).Draw(t, "ticket")); m.waiting[place] != nil {
-		m.endWait(place)
-		delete(m.waiting, place)
+	p := m.places[ticket(rapid.Uint64Range(0, uint64(m.waiting.lastTicket)).Draw(t, "ticket"))]
+	if p == nil {
+		return
+	}
+	wasFirst := m.isFirst(p)
+	m.endWait(p)
+	m.waiting.leave(p)
+	delete(m.places, p.ticket)
+	for _, next := range m.places {
+		if wasFirst && next.key == p.key && m.isFirst(next) && len(next.woken) == 0 {
+			t.Fatalf("ticket %d was not woken when the one before it left", next.ticket)
+		}
 	}
 }
 
@@ -124,7 +141,7 @@ func (m *budgetModel) checkTotals(t *rapid.T) {
 	if m.used != used || m.failing != failing || m.pool.bytes != spare || used+spare > modelLimit {
 		t.Fatalf("%d bytes are used, %d failing and %d spare; the budget has %d, %d and %d", used, failing, spare, m.used, m.failing, m.pool.bytes)
 	}
-	if m.reserved > 0 && m.waiting[m.reservedFor] == nil {
+	if m.reserved > 0 && m.places[m.reservedFor] == nil {
 		t.Fatalf("%d bytes are reserved for nobody", m.reserved)
 	}
 }

@@ -34,7 +34,8 @@ type Config struct {
 	// batch. Zero means 5 ms, and a negative value means not at all.
 	Linger time.Duration
 	// BatchBytes is the size, before compression, at which a batch leaves without
-	// lingering. Zero means 256 KiB. At most an eighth of BufferBytes is used.
+	// lingering. At most an eighth of BufferBytes is used. Zero means 256 KiB, and lets
+	// batches grow to 1 MB while a partition has more than its five in flight can carry.
 	BatchBytes int
 	// MaxRecordBytes limits one record before compression, with its headers and
 	// about 70 bytes of framing. Zero means 1,048,588, Kafka's default message.max.bytes.
@@ -64,6 +65,9 @@ type Config struct {
 
 const (
 	defaultTransactionTimeout = time.Minute
+
+	// A batch that grows stays within Kafka's default message.max.bytes.
+	largestGrownBatch = 1_000_000
 
 	minBufferBytes = 4 << 10
 	// Kafka closes a connection that sends more than 100 MiB at once.

@@ -20,6 +20,8 @@ type partition struct {
 
 	account  account
 	lastSize int // The size of the last batch is the guess for the next.
+	// windowFilled says that five batches have been in flight at once, since the queue was last empty.
+	windowFilled bool
 
 	lastErr  error // This is the last attempt's, while batches are queued.
 	failures int
@@ -33,8 +35,11 @@ type partition struct {
 func (part *partition) append(e *entry, l *listener, from arrival) shortage {
 	p, t := part.p, part.topic
 	b, size := part.tail, e.size+deltaSlack
+	if b != nil && b.state == batchOpen && len(b.buf)+size > b.limit {
+		b.limit = part.batchLimit()
+	}
 	// A batch expires as one, so a record does not join one that has used much of its time.
-	if b == nil || b.state != batchOpen || len(b.buf)+size > t.batchSize || from.at-b.created > p.cfg.DeliveryTimeout/16 {
+	if b == nil || b.state != batchOpen || len(b.buf)+size > b.limit || from.at-b.created > p.cfg.DeliveryTimeout/16 {
 		b = nil
 	}
 	if listening := l.memory(); b == nil || len(b.buf)+size > cap(b.buf) || listening > 0 {
@@ -62,10 +67,21 @@ func (part *partition) append(e *entry, l *listener, from arrival) shortage {
 	if flushing {
 		p.flushes.move(b, from.group)
 	}
-	if flushing || l.isAwaited() || len(b.buf) >= t.batchSize {
+	if flushing || l.isAwaited() || len(b.buf) >= b.limit {
 		part.wakeSender(0)
 	}
 	return shortage{}
+}
+
+// batchLimit returns the size at which the last batch is full. Five batches a round trip is
+// the protocol's limit, so where that holds a partition back, only larger ones carry more.
+// Elsewhere they would take memory from other partitions, and time from a slow link.
+func (part *partition) batchLimit() int {
+	t := part.topic
+	if !part.windowFilled || part.isFailing() || !part.isBeyondWindow() {
+		return t.batchSize
+	}
+	return max(t.batchSize, min(t.grownBatchSize, part.sender.pace.requestLimit(part.p.client.RequestTimeout())))
 }
 
 // growth returns the capacity that b, or a new batch if b is nil, must have to
@@ -77,7 +93,7 @@ func (part *partition) growth(b *batch, e *entry) (capacity, growth int) {
 		// Starting large saves the copying as it grows.
 		switch tail := part.tail; {
 		case tail != nil && !tail.bufferInUse() && len(tail.buf) > full/2 && full <= p.budget.limit/64 && !part.isFailing():
-			size = max(size, full) // The partition has a backlog, so the batch will fill.
+			size = max(size, full, min(len(tail.buf), part.batchLimit())) // The partition has a backlog, so the batch will fill.
 		case p.budget.used < p.budget.limit/4:
 			size = max(size, min(part.lastSize, full))
 		}
@@ -88,7 +104,7 @@ func (part *partition) growth(b *batch, e *entry) (capacity, growth int) {
 	if size <= cap(b.buf) {
 		return cap(b.buf), 0
 	}
-	capacity = p.buffers.capacityFor(max(size, min(2*cap(b.buf), full)))
+	capacity = p.buffers.capacityFor(max(size, min(2*cap(b.buf), b.limit)))
 	return capacity, capacity - cap(b.buf)
 }
 
@@ -97,6 +113,7 @@ func (part *partition) open(capacity int, baseTime int64, from arrival) *batch {
 	p := part.p
 	b := p.newBatch(part.topic.name, part.number, from)
 	b.part, b.baseTime = part, baseTime
+	b.limit = part.topic.batchSize
 	b.buf = p.buffers.get(capacity)[:wire.BatchHeaderSize]
 	first := part.tail == nil
 	part.push(b)
@@ -188,6 +205,7 @@ func (part *partition) split(sent sentBatch, a attempt) {
 	}
 	if a.tooLarge() {
 		part.topic.batchSize = min(part.topic.batchSize, size/2)
+		part.topic.grownBatchSize = min(part.topic.grownBatchSize, size/2)
 	}
 	part.release(b)
 	part.p.notifier.finish(b)
@@ -209,6 +227,7 @@ func (part *partition) answerSettled() {
 	}
 	if part.head == nil {
 		part.lastErr, part.failures = nil, 0
+		part.windowFilled = false
 		if part.sender != nil {
 			delete(part.sender.queued, part)
 		}

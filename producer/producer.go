@@ -44,6 +44,8 @@ type Producer struct {
 	waiterSets sync.Pool
 	// requestRoom is how many bytes of a request are left for batches and their framing.
 	requestRoom int
+	// grownBatchBytes is what BatchBytes becomes behind a backlog.
+	grownBatchBytes int
 
 	mu          sync.Mutex // It guards everything below, and all that it leads to.
 	clock       clock
@@ -78,6 +80,7 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 	if client == nil {
 		return nil, errors.New("producer: the client is nil; make one with ottla.Connect")
 	}
+	batchesGrow := cfg.BatchBytes == 0
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
@@ -86,14 +89,19 @@ func New(client *ottla.Client, cfg Config) (*Producer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("producer: %w", err)
 	}
+	grownBatchBytes := cfg.BatchBytes
+	if batchesGrow {
+		grownBatchBytes = max(cfg.BatchBytes, min(largestGrownBatch, cfg.BufferBytes/16, cfg.MaxRecordBytes))
+	}
 	c := (*core.Client)(client)
 	p := &Producer{
 		client: c, cfg: cfg, report: c.Reporter(), done: make(chan struct{}),
-		requestRoom: cfg.MaxRequestBytes - requestFraming - len(c.ClientID()),
-		clock:       clock{start: time.Now()},
-		cluster:     c.Cluster(), topics: map[string]*topic{}, senders: map[int32]*sender{},
+		requestRoom:     cfg.MaxRequestBytes - requestFraming - len(c.ClientID()),
+		grownBatchBytes: grownBatchBytes,
+		clock:           clock{start: time.Now()},
+		cluster:         c.Cluster(), topics: map[string]*topic{}, senders: map[int32]*sender{},
 		partitioner: partitionerAdapter{partitioner: cfg.Partitioner},
-		compressor:  batchCompressor{codec: cfg.Compression, compressor: compressor, maxScratch: 2*cfg.BatchBytes + minBufferBytes},
+		compressor:  batchCompressor{codec: cfg.Compression, compressor: compressor, maxScratch: 2*grownBatchBytes + minBufferBytes},
 		budget:      budget{limit: cfg.BufferBytes},
 		flushes:     newFlushTracker(),
 	}
@@ -188,7 +196,7 @@ func (p *Producer) Close(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	p.closing = true
-	p.budget.wakeWaiters()
+	p.budget.waiting.wakeAll()
 	p.endLingering()
 	f := p.flushes.begin(nil)
 	p.mu.Unlock()

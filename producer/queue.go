@@ -119,6 +119,15 @@ func (q *queue) sendable() *batch {
 	return nil
 }
 
+// isBeyondWindow reports whether the last batch must wait for an answer to an earlier one.
+func (q *queue) isBeyondWindow() bool {
+	b := q.head
+	for ahead := 0; b != nil && ahead < maxInFlight; ahead++ {
+		b = b.next
+	}
+	return b != nil
+}
+
 // send numbers the batch that sendable gave, and puts it in flight. A queue with
 // no identity adopts the one in shared. If it cannot, shared is left empty, and
 // send reports false until the caller has put a new one there.

@@ -56,6 +56,7 @@ func (r *request) reset(addr string) { r.addr, r.unfinished = addr, 2 }
 
 func (r *request) add(b *batch) {
 	b.part.lastSize = b.size()
+	b.part.windowFilled = b.part.windowFilled || b.part.inFlight == maxInFlight
 	r.size += b.size()
 	r.batches = append(r.batches, sentBatch{batch: b, part: b.part, number: b.number})
 }
@@ -93,7 +94,7 @@ func (r *request) end() {
 	}
 	if !s.isBehind() {
 		s.pace.reliefs++
-		p.budget.wakeWaiters()
+		p.budget.waiting.wakeFirst()
 	}
 	hinted := len(hints) > 0 && p.client.Metadata().Hint(hints, r.hintedNodes())
 	if hinted && !p.closing {

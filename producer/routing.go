@@ -74,7 +74,7 @@ func (p *Producer) follow(cluster *metadata.Cluster) {
 	for _, t := range p.topics {
 		t.update(cluster)
 	}
-	p.budget.wakeWaiters()
+	p.budget.waiting.wakeAll()
 }
 
 func (p *Producer) senderFor(node metadata.Node) *sender {

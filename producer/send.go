@@ -28,6 +28,7 @@ type call struct {
 	// The call was first held back by this pace when it had counted so many reliefs.
 	heldBy  *pace
 	reliefs uint64
+	place   *place // It is nil until the call first waits for room.
 }
 
 func toPartition(partition int32) partitionChoice { return partitionChoice{partition, true} }
@@ -144,8 +145,12 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 		return c.refusal(record, err)
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	var place ticket
+	defer func() {
+		if c.place != nil {
+			p.budget.waiting.leave(c.place)
+		}
+		p.mu.Unlock()
+	}()
 	for {
 		if c.tx != nil && c.tx.phase != open {
 			return c.refusal(record, errCommitBegun)
@@ -174,6 +179,9 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 			if part.sender != nil && part.sender.isBehind() {
 				short.admission = p.checkPace(ctx, part, c)
 			}
+			if !p.budget.waiting.isEmpty() && p.mustQueue(ctx, c, lineFor(t, part, &e, short)) {
+				short.admission = behindOthers
+			}
 			if last := part.tail; short.admission == admitted {
 				short = part.append(&e, &c.listener, from)
 				if last != part.tail && last != nil && c.mayCompress() {
@@ -191,13 +199,28 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 			}
 			full = part
 		}
-		if place == 0 {
-			place = p.budget.newTicket()
-		}
-		if err := p.awaitRoom(ctx, c, full, short, place); err != nil {
+		if err := p.awaitRoom(ctx, c, full, short, lineFor(t, part, &e, short)); err != nil {
 			return c.refusal(record, err)
 		}
 	}
+}
+
+// lineFor returns the line for a record that does not fit. The partition is nil if none has been chosen.
+func lineFor(t *topic, part *partition, e *entry, short shortage) lineKey {
+	key := lineKey{paced: short.admission == overPace || short.admission == overGuessedPace}
+	if part != nil && !e.goesAnywhere {
+		key.sender, key.failing = part.sender, part.isFailing()
+	}
+	if key.sender == nil {
+		key.topic = t
+	}
+	return key
+}
+
+// mustQueue keeps a Send that has just had its answer from taking the room again, ahead of
+// those that wait. An Enqueue may pass them, or a few busy callers would take turns for every record.
+func (p *Producer) mustQueue(ctx context.Context, c *call, line lineKey) bool {
+	return c.listener.isSend() && c.place == nil && p.budget.waiting.has(line) && p.canWait(ctx, c)
 }
 
 func (p *Producer) bufferWaiting(ctx context.Context, q *waitingQueue, e *entry, c *call, from arrival) shortage {
@@ -249,7 +272,7 @@ func (p *Producer) check(size int, at time.Time, c *call) error {
 }
 
 // awaitRoom is called with the lock held, and lets go of it while it waits.
-func (p *Producer) awaitRoom(ctx context.Context, c *call, full backlog, short shortage, place ticket) error {
+func (p *Producer) awaitRoom(ctx context.Context, c *call, full backlog, short shortage, line lineKey) error {
 	p.endLingering() // Lingering batches hold room too.
 	switch {
 	case c.noWait:
@@ -261,14 +284,17 @@ func (p *Producer) awaitRoom(ctx context.Context, c *call, full backlog, short s
 	if short.admission == overLimit {
 		reserve = short.bytes
 	}
-	changed := p.budget.beginWait(place, reserve)
+	if c.place == nil {
+		c.place = p.budget.waiting.newPlace()
+	}
+	p.budget.beginWait(c.place, line, reserve)
 	p.mu.Unlock()
 	select {
-	case <-changed:
+	case <-c.place.woken:
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
-	p.budget.endWait(place)
+	p.budget.endWait(c.place)
 	if err := ctx.Err(); err != nil && short.admission != overGuessedPace {
 		return core.WithCause(fmt.Errorf("%w: %w", ErrBufferFull, err), p.whyFull(full))
 	}

@@ -307,15 +307,12 @@ func (s *sender) chooseBatches(now time.Duration) []candidate {
 		total += c.size
 	}
 	s.mostInFlight = maxRequests
-	if len(s.candidates) < 2 {
-		return s.candidates
-	}
 	room := min(s.p.requestRoom, s.pace.requestLimit(s.p.client.RequestTimeout()))
-	if total <= room {
-		return s.candidates
-	}
-	if room == s.p.requestRoom {
+	if room == s.p.requestRoom && total > room/2 {
 		s.mostInFlight = maxFullRequests
+	}
+	if len(s.candidates) < 2 || total <= room {
+		return s.candidates
 	}
 	slices.SortFunc(s.candidates, func(a, b candidate) int { return cmp.Compare(a.rank, b.rank) })
 	fit := 1

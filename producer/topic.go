@@ -20,13 +20,14 @@ const (
 
 // topic is the producer's view of one topic. The producer's lock guards it.
 type topic struct {
-	p         *Producer
-	name      string
-	id        metadata.TopicID
-	err       error // This is why the cluster does not describe it.
-	refused   bool  // This says that err is final.
-	batchSize int
-	lastUsed  time.Duration
+	p        *Producer
+	name     string
+	id       metadata.TopicID
+	err      error // This is why the cluster does not describe it.
+	refused  bool  // This says that err is final.
+	lastUsed time.Duration
+	// A batch is full at batchSize, or behind a backlog at grownBatchSize, which is no less.
+	batchSize, grownBatchSize int
 
 	known      []*partition // These are all that it has had, since each keeps its epoch.
 	partitions []*partition // These are the ones that it has now.
@@ -40,14 +41,15 @@ type topic struct {
 
 func newTopic(p *Producer, name string) *topic {
 	t := &topic{p: p, name: name, lastUsed: p.clock.now()}
-	t.batchSize = t.largestBatch()
+	t.resetBatchSizes()
 	t.waiting = waitingQueue{topic: t, account: account{failing: true}}
 	return t
 }
 
-// largestBatch returns the size of a full batch, which fits in a request.
-func (t *topic) largestBatch() int {
-	return max(min(t.p.cfg.BatchBytes, t.p.requestRoom-batchFraming(t.name)), 1)
+// resetBatchSizes sets them as large as the settings and a request allow.
+func (t *topic) resetBatchSizes() {
+	room := max(t.p.requestRoom-batchFraming(t.name), 1)
+	t.batchSize, t.grownBatchSize = min(t.p.cfg.BatchBytes, room), min(t.p.grownBatchBytes, room)
 }
 
 // update brings the topic in line with a snapshot.
@@ -56,7 +58,8 @@ func (t *topic) update(cluster *metadata.Cluster) {
 	code, isCode := errors.AsType[protocol.Error](t.err)
 	t.refused = isCode && !code.Retriable()
 	if id, ok := cluster.TopicID(t.name); ok && id != t.id {
-		t.id, t.batchSize = id, t.largestBatch()
+		t.id = id
+		t.resetBatchSizes()
 		for _, part := range t.known {
 			part.breakSequence()
 		}
@@ -144,6 +147,7 @@ func (t *topic) choose(e *entry, choice partitionChoice) (*partition, error) {
 	number := choice.partition
 	if !choice.named {
 		number = t.p.partitioner.partition(t, e)
+		e.goesAnywhere = number < 0
 		switch number {
 		case AnyPartition:
 			if t.sticky == nil || t.stickyBytes >= stickyRun {

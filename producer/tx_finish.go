@@ -29,7 +29,7 @@ func (tx *Tx) abortForGap(cause error) {
 func (tx *Tx) leaveOpen(next phase) {
 	p, wasOpen := tx.owner.p, tx.phase == open
 	tx.phase = next
-	p.budget.wakeWaiters() // Those who wait for room are refused now.
+	p.budget.waiting.wakeAll() // Those who wait for room are refused now.
 	if !wasOpen {
 		return
 	}

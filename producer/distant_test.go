@@ -1,0 +1,127 @@
+package producer_test
+
+import (
+	"context"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/internal/testkit/standin"
+	"github.com/ottla/ottla/producer"
+)
+
+const roundTrip = 20 * time.Millisecond
+
+// atDistance is inBubble with one node that is a round trip away.
+func atDistance(t *testing.T, partitions int, cfg producer.Config, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := standin.Start(t, 1, map[string]int{"t": partitions})
+		distant := cluster.Config()
+		distant.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			c, err := cluster.Config().Dial(ctx, network, addr)
+			if err != nil {
+				return nil, err
+			}
+			return newDistantConn(c, roundTrip), nil
+		}
+		test(t, &rig{cluster, newProducer(t, connect(t, distant), cfg), t, connect(t, cluster.Config())})
+	})
+}
+
+// flood writes numbered records of 10 KB to each partition in turn. It returns the time taken, and the size of the largest batch.
+func (r *rig) flood(records, partitions int) (took time.Duration, largest int) {
+	var mu sync.Mutex
+	defer r.onProduce(func(_ int, call *brokertest.Call) {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, batch := range batchesOf(call) {
+			largest = max(largest, len(batch))
+		}
+	})()
+	start, value := time.Now(), slices.Repeat([]byte{' '}, 10_000)
+	for n := range records {
+		copy(value, strconv.Itoa(n))
+		must(r.t, r.EnqueueTo(r.t.Context(), int32(n%partitions), ottla.Record{Topic: "t", Value: value}, nil))
+	}
+	must(r.t, r.Flush(r.t.Context()))
+	return time.Since(start), largest
+}
+
+func TestBatchesGrowWhereFiveInFlightHoldAPartitionBack(t *testing.T) {
+	const records = 5000
+	atDistance(t, 1, producer.Config{}, func(t *testing.T, r *rig) {
+		r.warm(0)
+		took, largest := r.flood(records, 1)
+		if ungrown := records * 10_000 / (5 * 256 << 10) * roundTrip; took > ungrown/2 || largest > 1_000_000 {
+			t.Errorf("it took %v with batches of up to %d bytes, and would take %v with those of 256 KiB", took, largest, ungrown)
+		}
+		t.Log(took)
+		r.wantLog(0, append([]int{0}, upTo(records)...))
+	})
+}
+
+func TestBatchesKeepTheirSize(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg              producer.Config
+		partitions, most int
+	}{
+		"when it is set":         {producer.Config{BatchBytes: 256 << 10}, 1, 256 << 10},
+		"without an answer":      {producer.Config{Acks: producer.AcksNone}, 1, 256 << 10},
+		"within MaxRequestBytes": {producer.Config{MaxRequestBytes: 400_000}, 1, 400_000},
+		"within MaxRecordBytes":  {producer.Config{MaxRecordBytes: 400_000}, 1, 400_000},
+		"on many partitions":     {producer.Config{}, 24, 256 << 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			atDistance(t, c.partitions, c.cfg, func(t *testing.T, r *rig) {
+				if _, largest := r.flood(1500, c.partitions); largest > c.most {
+					t.Errorf("a batch had %d bytes, want at most %d", largest, c.most)
+				}
+			})
+		})
+	}
+}
+
+func TestGrownBatchesThatATopicRefusesArriveInOrder(t *testing.T) {
+	const records = 1500
+	atDistance(t, 1, producer.Config{}, func(t *testing.T, r *rig) {
+		limit := admin.ConfigChange{Scope: admin.TopicScope("t"), Set: map[string]string{"max.message.bytes": "300000"}}
+		must(t, admin.New(r.client).AlterConfigs(t.Context(), limit))
+		if _, largest := r.flood(records, 1); largest <= 300_000 {
+			t.Errorf("the largest batch had %d bytes, so none was refused", largest)
+		}
+		r.wantLog(0, upTo(records))
+	})
+}
+
+func TestSendsThatWaitForRoomTakeTurns(t *testing.T) {
+	const crowd, each = 100, 3
+	atDistance(t, 1, producer.Config{BufferBytes: 64 << 10}, func(t *testing.T, r *rig) {
+		r.warm(0)
+		var senders sync.WaitGroup
+		for n := range crowd {
+			senders.Go(func() {
+				value := slices.Repeat([]byte{' '}, 10_000)
+				copy(value, strconv.Itoa(n))
+				for range each {
+					if _, err := r.Send(t.Context(), ottla.Record{Topic: "t", Value: value}); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+			synctest.Wait()
+		}
+		senders.Wait()
+		// Nobody sends a second record before everybody has sent a first.
+		got := numbersIn(readLog(t, r.client, "t", 0))[1:]
+		if len(got) != crowd*each || !slices.Equal(got[:crowd], upTo(crowd)) {
+			t.Errorf("the log holds %v", got)
+		}
+	})
+}
