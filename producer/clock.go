@@ -62,6 +62,14 @@ func (a *alarm) ringBy(at time.Duration) {
 	}
 }
 
+// await waits for a ring, without the cost of a timer.
+func (a *alarm) await(ctx context.Context) {
+	select {
+	case <-a.rung:
+	case <-ctx.Done():
+	}
+}
+
 // sleep waits for d, a ring, or either channel.
 func (a *alarm) sleep(ctx context.Context, d time.Duration, also <-chan struct{}) {
 	if a.timer == nil {

@@ -111,7 +111,7 @@ func (s *sender) run() {
 		needsIdentity := p.sequencer.needsIdentity()
 		p.mu.Unlock()
 		if !hasWork {
-			s.alarm.sleep(s.ctx, time.Hour, nil)
+			s.alarm.await(s.ctx)
 			continue
 		}
 		if err := s.prepare(node, needsIdentity); err != nil {
