@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
@@ -22,8 +23,9 @@ type invocation struct {
 	json, yes bool
 	timeout   time.Duration
 
-	cmd   *cobra.Command
-	admin *admin.Admin
+	cmd    *cobra.Command
+	client *ottla.Client
+	admin  *admin.Admin
 	// cluster names the cluster for a question, by its address and id.
 	cluster string
 	// ctx ends at the timeout, which starts again after a wait for the user.
@@ -50,6 +52,7 @@ func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) e
 			return err
 		}
 		defer client.Close()
+		inv.client = client
 		inv.admin, inv.cancel = admin.New(client), func() {}
 		inv.cluster = describeCluster(inv.loaded.Client.Brokers, client.Cluster().ID())
 		inv.resetTimeout()

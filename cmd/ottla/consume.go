@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"io"
 	"os/signal"
+	"regexp"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/consumer"
@@ -30,17 +30,13 @@ var errReaderGone = errors.New("standard output was closed")
 // consumeRun is one run of "consume" or "perf consume".
 type consumeRun struct {
 	clientFlags
-	group              string
+	group, pattern     string
 	count              int64
-	from               position
+	from, to           position
 	numbers            *[]int32
 	toEnd, uncommitted bool
 
-	// ends has, with --to-end, each partition's end when the command began.
-	ends map[metadata.TopicPartition]int64
-	// skipped is set once a record beyond its end has been taken, and not printed.
-	skipped bool
-	read    output.Counter
+	read output.Counter
 }
 
 func (r *consumeRun) addTo(cmd *cobra.Command) {
@@ -57,18 +53,25 @@ func consumeCommand() *cobra.Command {
 	var r consumeRun
 	var lineFormat outputFormat
 	cmd := &cobra.Command{
-		Use:   "consume TOPIC",
-		Short: "Print a topic's records, one a line",
-		Long: `Print a topic's values, one a line, from its start, and wait for more.
+		Use:   "consume [TOPIC...]",
+		Short: "Print the records of topics, one a line",
+		Long: `Print the values of topics, one a line, from their start, and wait for more.
 
-With --group it shares the topic with the group's other members, starts where
+With --group it shares the topics with the group's other members, starts where
 the group left off, and commits what it has printed.
 
 ` + positionHelp + "\n\n" + templateHelp,
 		Example: `  ottla consume orders --group audit --count 10
   ottla consume orders --from -5 --to-end --json
+  ottla consume orders refunds --from 2h --to 1h --json
+  ottla consume --pattern 'orders-.*' --to-end
   ottla consume orders --from 15m --template '{{.Time}}\t{{.Key}}\t{{.Header "trace"}}'`,
-		Args: argCount(1, 1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("pattern") {
+				return nil
+			}
+			return argCount(1, -1)(cmd, args)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			write, err := lineFormat.printer(cmd)
 			if err != nil {
@@ -76,12 +79,15 @@ the group left off, and commits what it has printed.
 			}
 			// On a terminal or through a pipe, the records themselves show progress.
 			defer output.ShowProgress(cmd.ErrOrStderr(), output.IsRegularFile(cmd.OutOrStdout()), r.read.Describe)()
-			return r.run(cmd, args[0], write)
+			return r.run(cmd, args, write)
 		},
 	}
 	r.addTo(cmd)
 	lineFormat.addTo(cmd)
-	cmd.Flags().BoolVar(&r.toEnd, "to-end", false, "stop at what is now the topic's end")
+	cmd.Flags().BoolVar(&r.toEnd, "to-end", false, "stop at what is now the end, as with --to end")
+	positionFlag(cmd, &r.to, "to", "stop before this `position`: an offset, a time or \"end\"")
+	cmd.MarkFlagsMutuallyExclusive("to", "to-end")
+	cmd.Flags().StringVar(&r.pattern, "pattern", "", "also read every topic whose whole name matches this `regexp`")
 	return cmd
 }
 
@@ -90,14 +96,23 @@ func (r *consumeRun) assignsPartitions() bool {
 	return len(*r.numbers) > 0 || r.from.kind == atOffset || r.from.offset != 0
 }
 
+// stops reports whether reading ends at a position.
+func (r *consumeRun) stops() bool { return r.toEnd || r.to.text != "" }
+
 func (r *consumeRun) check(cmd *cobra.Command) error {
+	if r.to.text != "" && (r.to.kind == atStart || r.to.kind == beforeEnd && r.to.offset != 0) {
+		return fmt.Errorf(`--to is %s; give an offset, a time or "end"`, r.to.text)
+	}
+	if r.from.isAfter(r.to) {
+		return errFromAfterTo(r.from, r.to)
+	}
 	if r.group != "" && r.assignsPartitions() {
 		return errors.New("a group chooses its own partitions and offsets: leave out --group, or move it with 'ottla groups reset'")
 	}
 	return atLeastOne(cmd, "count", r.count)
 }
 
-func (r *consumeRun) run(cmd *cobra.Command, topic string, write printer) error {
+func (r *consumeRun) run(cmd *cobra.Command, topics []string, write printer) error {
 	if err := r.check(cmd); err != nil {
 		return err
 	}
@@ -108,7 +123,7 @@ func (r *consumeRun) run(cmd *cobra.Command, topic string, write printer) error 
 	}
 	defer client.Close()
 	r.warnOfUnusedGroup(cmd)
-	cfg, err := r.plan(ctx, admin.New(client), topic)
+	cfg, err := r.plan(ctx, admin.New(client), topics)
 	if err != nil {
 		return r.exitError(ctx, err)
 	}
@@ -140,87 +155,105 @@ func (r *consumeRun) exitError(ctx context.Context, err error) error {
 	if errors.Is(err, consumer.ErrNoCommit) {
 		return fmt.Errorf("%w with --from", err)
 	}
-	if r.toEnd && err != nil && ctx.Err() != nil {
+	if r.stops() && err != nil && ctx.Err() != nil {
 		return errors.New("interrupted before the end of the topic")
 	}
 	return unlessInterrupted(ctx, err)
 }
 
-func (r *consumeRun) plan(ctx context.Context, a *admin.Admin, topic string) (consumer.Config, error) {
-	cfg := r.loaded.Consumer
+func (r *consumeRun) plan(ctx context.Context, a *admin.Admin, topics []string) (cfg consumer.Config, err error) {
+	cfg = r.loaded.Consumer
 	cfg.Group = r.group
 	cfg.Standalone = r.group == ""
 	cfg.ReadUncommitted = cfg.ReadUncommitted || r.uncommitted
-	cfg.Topics = []string{topic}
+	cfg.Topics = topics
 	if cfg.Standalone {
 		cfg.Membership = group.Config{}
 	}
-	if r.from.text != "" {
-		cfg.Start = map[positionKind]consumer.Position{atStart: consumer.Earliest(), beforeEnd: consumer.Latest(), atTime: consumer.AtTime(r.from.time)}[r.from.kind]
+	if r.pattern != "" {
+		cfg.Pattern, err = regexp.Compile(r.pattern)
+		if err != nil {
+			return cfg, fmt.Errorf("--pattern: %w; give a regular expression, such as 'orders-.*'", err)
+		}
 	}
-	if !r.assignsPartitions() && !r.toEnd {
+	if r.from.text != "" {
+		cfg.Start = r.from.forConsumer()
+	}
+	if r.toEnd {
+		cfg.Stop = consumer.Latest()
+	} else if r.stops() {
+		cfg.Stop = r.to.forConsumer()
+	}
+	if !r.assignsPartitions() && !r.stops() {
 		return cfg, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
 	defer cancel()
-	partitions, err := choosePartitions(ctx, a, cfg.Topics, *r.numbers)
+	return cfg, r.findPartitions(ctx, a, &cfg)
+}
+
+// findPartitions makes an error of a topic or an offset that the consumer would wait for. It also assigns the partitions, where the command must.
+func (r *consumeRun) findPartitions(ctx context.Context, a *admin.Admin, cfg *consumer.Config) error {
+	topics, err := withMatches(ctx, a, cfg.Topics, cfg.Pattern)
 	if err != nil {
-		return cfg, err
+		return err
 	}
-	offsets, ranges, err := r.from.resolve(ctx, a, partitions)
-	if r.assignsPartitions() {
-		cfg.Topics = nil
-		cfg.Start = consumer.Earliest()
-		cfg.Partitions = map[metadata.TopicPartition]consumer.Position{}
-		for tp, offset := range offsets {
-			cfg.Partitions[tp] = consumer.AtOffset(offset)
+	partitions, err := choosePartitions(ctx, a, topics, *r.numbers)
+	if err != nil {
+		return err
+	}
+	if r.to.kind == atOffset {
+		if _, _, err := r.to.resolve(ctx, a, partitions); err != nil {
+			return err
 		}
 	}
-	r.ends = map[metadata.TopicPartition]int64{}
-	for tp, held := range ranges {
-		r.ends[tp] = held.Stable
-		if cfg.ReadUncommitted {
-			r.ends[tp] = held.End
+	offsets, _, err := r.from.resolve(ctx, a, partitions)
+	if err != nil || !r.assignsPartitions() {
+		return err
+	}
+	cfg.Topics, cfg.Pattern = nil, nil
+	cfg.Start = consumer.Earliest()
+	cfg.Partitions = map[metadata.TopicPartition]consumer.Position{}
+	for tp, offset := range offsets {
+		cfg.Partitions[tp] = consumer.AtOffset(offset)
+	}
+	return nil
+}
+
+// withMatches adds to topics those that a consumer's Pattern would add now.
+func withMatches(ctx context.Context, a *admin.Admin, topics []string, pattern *regexp.Regexp) ([]string, error) {
+	if pattern == nil {
+		return topics, nil
+	}
+	all, err := a.ListTopics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	whole := *pattern
+	whole.Longest()
+	topics = slices.Clone(topics)
+	for _, topic := range all {
+		if !topic.Internal && whole.FindString(topic.Name) == topic.Name && !slices.Contains(topics, topic.Name) {
+			topics = append(topics, topic.Name)
 		}
 	}
-	return cfg, err
-}
-
-// atEnd goes by positions, since the last offset may be a transaction's marker, or compacted away.
-func (r *consumeRun) atEnd(c *consumer.Consumer) bool {
-	held := c.Status().Partitions
-	return r.toEnd && len(held) > 0 && (r.group != "" || len(held) >= len(r.ends)) &&
-		!slices.ContainsFunc(held, func(p consumer.PartitionStatus) bool { return p.Position < r.ends[p.TopicPartition] })
-}
-
-// untilEnd returns a context that also ends when the consumer is at the end, where Poll would wait for ever.
-func (r *consumeRun) untilEnd(ctx context.Context, c *consumer.Consumer) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	if r.toEnd {
-		go func() {
-			defer cancel()
-			for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil && !r.atEnd(c); {
-				<-tick
-			}
-		}()
+	if len(topics) == 0 {
+		return nil, fmt.Errorf("no topic's whole name matches %q; see 'ottla topics'", pattern)
 	}
-	return ctx, cancel
+	return topics, nil
 }
 
 // print commits a batch only once all that was taken from it has been written.
 func (r *consumeRun) print(ctx context.Context, c *consumer.Consumer, stdout io.Writer, write printer) error {
-	polling, cancel := r.untilEnd(ctx, c)
-	defer cancel()
 	out := bufio.NewWriterSize(stdout, 64<<10)
 	for r.count == 0 || r.read.Records.Load() < r.count {
-		batch, err := c.Poll(polling)
-		if err != nil {
-			if ctx.Err() == nil && polling.Err() != nil {
-				return nil
-			}
+		batch, err := c.Poll(ctx)
+		if err == io.EOF { //nolint:errorlint // An error that wraps it is a broken connection.
+			return nil
+		} else if err != nil {
 			return err
 		}
-		printed, err := r.printBatch(ctx, batch, out, write)
+		err = r.printBatch(ctx, batch, out, write)
 		if err := cmp.Or(out.Flush(), err); errors.Is(err, syscall.EPIPE) {
 			return errReaderGone
 		} else if err != nil {
@@ -229,39 +262,26 @@ func (r *consumeRun) print(ctx context.Context, c *consumer.Consumer, stdout io.
 		if r.group == "" {
 			continue
 		}
-		commit := func(ctx context.Context) error { return c.Commit(ctx, batch) }
-		if r.skipped {
-			commit = func(ctx context.Context) error { return c.CommitOffsets(ctx, printed) }
-		}
-		if err := finish(ctx, commit); err != nil {
+		if err := finish(ctx, func(ctx context.Context) error { return c.Commit(ctx, batch) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// printBatch returns, for a group that reads to the end, the offsets after what it printed.
-func (r *consumeRun) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (printed map[metadata.TopicPartition]ottla.Offset, err error) {
+func (r *consumeRun) printBatch(ctx context.Context, batch *consumer.Batch, out *bufio.Writer, write printer) (err error) {
 	var count, size int
 	defer func() { r.read.Add(count, size) }()
 	before := r.read.Records.Load()
-	printed = map[metadata.TopicPartition]ottla.Offset{}
 	var m consumer.Message
 	for m = range batch.All() {
-		if r.toEnd && m.Offset >= r.ends[m.TopicPartition()] {
-			r.skipped = true
-			continue
-		}
 		err = write(out, &m)
-		if r.toEnd && r.group != "" {
-			printed[m.TopicPartition()] = m.Next()
-		}
 		count, size = count+1, size+len(m.Key)+len(m.Value)
 		if before+int64(count) == r.count || err != nil || ctx.Err() != nil {
 			break
 		}
 	}
-	return printed, err
+	return err
 }
 
 // finish runs a step that an interrupt must not cut short.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/cmd/ottla/internal/format"
+	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -77,6 +78,29 @@ func parsePosition(text string, now time.Time) (position, error) {
 		return p, errors.New(`give "start", "end", an offset, -COUNT, a time such as 2026-03-01T09:30:00Z, or an age such as 15m`)
 	}
 	return p, nil
+}
+
+// forConsumer is for any position but a count back from the end, which differs between partitions.
+func (p position) forConsumer() consumer.Position {
+	switch p.kind {
+	case beforeEnd:
+		return consumer.Latest()
+	case atOffset:
+		return consumer.AtOffset(p.offset)
+	case atTime:
+		return consumer.AtTime(p.time)
+	default:
+		return consumer.Earliest()
+	}
+}
+
+// isAfter compares two offsets or two times. Positions of different kinds have no order without a partition.
+func (p position) isAfter(other position) bool {
+	return p.kind == other.kind && (p.kind == atOffset && p.offset > other.offset || p.time.After(other.time))
+}
+
+func errFromAfterTo(from, to position) error {
+	return fmt.Errorf("--from %s is after --to %s; swap them", from.text, to.text)
 }
 
 // resolve returns the position's offset in each partition, and what each holds.

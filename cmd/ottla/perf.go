@@ -194,7 +194,7 @@ func perfConsumeCommand() *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, for programs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		began, stop := time.Now(), output.ShowProgress(cmd.ErrOrStderr(), true, r.read.Describe)
-		err := r.run(cmd, args[0], func(*bufio.Writer, *consumer.Message) error { return nil })
+		err := r.run(cmd, args, func(*bufio.Writer, *consumer.Message) error { return nil })
 		stop()
 		if err != nil {
 			return err

@@ -77,8 +77,7 @@ func (f *producerFlags) withProducer(cmd *cobra.Command, use func(*producer.Prod
 	if cmd.Flags().Changed("acks") {
 		cfg.Acks = acks
 	}
-	cfg.MaxRecordBytes = cmp.Or(cfg.MaxRecordBytes, maxRecordSize+roomForFraming)
-	cfg.BufferBytes, cfg.DeliveryTimeout = cmp.Or(cfg.BufferBytes, 3*maxRecordSize), cmp.Or(cfg.DeliveryTimeout, cfg.Linger+deliveryTimeout)
+	cfg = withLargeRecords(cfg)
 	p, err := producer.New(client, cfg)
 	if err != nil {
 		return err
@@ -258,4 +257,11 @@ func (p *produceRun) err() error {
 		return nil
 	}
 	return fmt.Errorf("%d of %d records were not delivered; the first is %s: %w", p.failed, p.total, p.describe(p.firstFailed), p.firstFailure)
+}
+
+// withLargeRecords sets the limits of a command that sends whatever a topic takes, while somebody waits.
+func withLargeRecords(cfg producer.Config) producer.Config {
+	cfg.MaxRecordBytes = cmp.Or(cfg.MaxRecordBytes, maxRecordSize+roomForFraming)
+	cfg.BufferBytes, cfg.DeliveryTimeout = cmp.Or(cfg.BufferBytes, 3*maxRecordSize), cmp.Or(cfg.DeliveryTimeout, cfg.Linger+deliveryTimeout)
+	return cfg
 }
