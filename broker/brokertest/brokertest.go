@@ -34,6 +34,8 @@ type Config struct {
 	// Topics maps the topics to create to their numbers of partitions. If it is
 	// not nil, no topic is created on first use, so a mistyped name fails the test.
 	Topics map[string]int
+	// TopicSettings gives some of Topics their settings, such as cleanup.policy, under Kafka's names.
+	TopicSettings map[string]map[string]string
 	// InMemory puts the network in memory, like the disk, so that the cluster can
 	// run inside testing/synctest. Clients must connect through Cluster.Dial.
 	InMemory bool
@@ -88,13 +90,15 @@ type Cluster struct {
 
 	changing chan struct{} // held while nodes stop or start
 
-	mu        sync.Mutex
-	requests  map[kmsg.Key]int
-	faults    []*Fault
-	obstacles []*obstacle // replaced, never modified
-	hooks     []*hook     // replaced, never modified
-	nodes     seam.Nodes
-	reach     []reach
+	mu           sync.Mutex
+	requests     map[kmsg.Key]int
+	faults       []*Fault
+	obstacles    []*obstacle // replaced, never modified
+	hooks        []*hook     // replaced, never modified
+	nodes        seam.Nodes
+	reach        []reach
+	nextSeeded   map[string]int32 // Seed gives each topic's next record without a key to this partition.
+	serviceEnded error            // This is set once a service has ended by itself.
 }
 
 // Start starts a cluster that stops, and leaves nothing behind, when the test
@@ -105,6 +109,7 @@ func Start(t testing.TB, config Config) *Cluster {
 		t.Fatalf("brokertest: the cluster chooses its own listeners; remove that setting, and use Config.TLS or Config.SASL")
 	}
 	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1), patience: config.patience(), requests: map[kmsg.Key]int{}}
+	c.nextSeeded = map[string]int32{}
 	c.setSeams(config)
 	settings := c.secure(config)
 	if config.Topics != nil {
@@ -134,7 +139,7 @@ func Start(t testing.TB, config Config) *Cluster {
 	if err := c.start(); err != nil {
 		t.Fatalf("brokertest: %v", err)
 	}
-	if err := c.createTopics(config.Topics); err != nil {
+	if err := c.createTopics(config.Topics, config.TopicSettings); err != nil {
 		t.Fatalf("brokertest: %v", err)
 	}
 	return c
@@ -252,7 +257,12 @@ func (c *Cluster) Restart() {
 	}
 }
 
-func (c *Cluster) createTopics(topics map[string]int) error {
+func (c *Cluster) createTopics(topics map[string]int, settings map[string]map[string]string) error {
+	for name := range settings {
+		if _, listed := topics[name]; !listed {
+			return fmt.Errorf("TopicSettings names the topic %q; add it to Config.Topics", name)
+		}
+	}
 	if len(topics) == 0 {
 		return nil
 	}
@@ -260,7 +270,11 @@ func (c *Cluster) createTopics(topics map[string]int) error {
 	req.Version = 7
 	for _, name := range slices.Sorted(maps.Keys(topics)) {
 		partitions := int32(max(0, min(topics[name], math.MaxInt32)))
-		req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: -1})
+		topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: -1}
+		for key, value := range settings[name] {
+			topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
+		}
+		req.Topics = append(req.Topics, topic)
 	}
 	resp, err := ask[*kmsg.CreateTopicsResponse](context.Background(), c, 0, req)
 	if err != nil {

@@ -21,7 +21,7 @@ import (
 )
 
 // Seed writes records, and returns once every in-sync replica has them. Keys go
-// where Java's client puts them. Records without a key take the partitions in turn.
+// where Java's client puts them. Records without a key take the partitions in turn, across calls.
 func (c *Cluster) Seed(records ...ottla.Record) {
 	c.t.Helper()
 	if err := c.seed(records); err != nil {
@@ -40,7 +40,7 @@ func (c *Cluster) seed(records []ottla.Record) error {
 		return err
 	}
 	defer client.Close()
-	p, err := producer.New(client, producer.Config{Partitioner: spreader{producer.Murmur2(), map[string]int32{}}})
+	p, err := producer.New(client, producer.Config{Partitioner: spreader{producer.Murmur2(), c}})
 	if err != nil {
 		return err
 	}
@@ -65,16 +65,19 @@ func (c *Cluster) checkTopic(topic string) error {
 
 // spreader deals out the records without a key, which a producer would keep in one batch.
 type spreader struct {
-	keyed producer.Partitioner
-	dealt map[string]int32
+	keyed   producer.Partitioner
+	cluster *Cluster
 }
 
 func (s spreader) Partition(record ottla.Record, cluster *metadata.Cluster) int32 {
 	if record.Key != nil {
 		return s.keyed.Partition(record, cluster)
 	}
-	next := s.dealt[record.Topic] % int32(len(cluster.Partitions(record.Topic)))
-	s.dealt[record.Topic] = next + 1
+	c := s.cluster
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := c.nextSeeded[record.Topic] % int32(len(cluster.Partitions(record.Topic)))
+	c.nextSeeded[record.Topic] = next + 1
 	return next
 }
 
@@ -151,17 +154,25 @@ func (c *Cluster) readPartition(ctx context.Context, p metadata.Partition, from 
 		r.end, err = c.listOffset(ctx, p, latestOffset)
 	}
 	from = max(from, start)
+	// A look for one message, as at a group's lag, must not cost more with a longer backlog.
+	fetchBytes := int32(4 << 20)
+	if enough == 1 {
+		fetchBytes = 16 << 10
+	}
 	for err == nil {
+		if len(r.messages) >= enough {
+			return r, nil
+		}
 		var got kmsg.FetchResponseTopicPartition
-		got, err = c.fetch(ctx, p, min(from, r.end))
+		got, err = c.fetch(ctx, p, min(from, r.end), fetchBytes)
 		if err != nil {
 			break
 		}
-		if from >= r.end || len(got.RecordBatches) == 0 || len(r.messages) >= enough {
+		if from >= r.end || len(got.RecordBatches) == 0 {
 			r.hidden = got.HighWatermark > r.end
 			return r, nil
 		}
-		r.messages, from, err = appendMessages(r.messages, p.TopicPartition, got, from)
+		r.messages, from, err = appendMessages(r.messages, p.TopicPartition, got, from, enough)
 		r.end = max(r.end, from)
 	}
 	return r, fmt.Errorf("%v on node %d: %w", p.TopicPartition, p.Leader, err)
@@ -181,12 +192,12 @@ func (c *Cluster) listOffset(ctx context.Context, p metadata.Partition, which in
 	return got.Offset, protocol.ErrorFor(got.ErrorCode)
 }
 
-func (c *Cluster) fetch(ctx context.Context, p metadata.Partition, from int64) (got kmsg.FetchResponseTopicPartition, err error) {
+func (c *Cluster) fetch(ctx context.Context, p metadata.Partition, from int64, bytes int32) (got kmsg.FetchResponseTopicPartition, err error) {
 	want := kmsg.NewFetchRequestTopicPartition()
 	want.Partition = p.Partition
 	want.CurrentLeaderEpoch = p.LeaderEpoch
 	want.FetchOffset = from
-	want.PartitionMaxBytes = 4 << 20
+	want.PartitionMaxBytes = bytes
 	req := kmsg.NewPtrFetchRequest()
 	req.Version = 12
 	req.ReplicaID = -1
@@ -202,13 +213,13 @@ func (c *Cluster) fetch(ctx context.Context, p metadata.Partition, from int64) (
 }
 
 // appendMessages shares no code with package consumer, so that it can be a judge of it.
-func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got kmsg.FetchResponseTopicPartition, from int64) (_ []consumer.Message, next int64, err error) {
+func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got kmsg.FetchResponseTopicPartition, from int64, enough int) (_ []consumer.Message, next int64, err error) {
 	aborted, data := got.AbortedTransactions, got.RecordBatches
 	next = from
 	for {
 		var batch wire.Batch
 		batch, data, err = wire.NextBatch(data)
-		if batch == nil {
+		if batch == nil || len(messages) >= enough {
 			return messages, next, err
 		}
 		h := batch.Header()
@@ -220,7 +231,7 @@ func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got
 		case h.Attributes.Has(wire.Control):
 			aborted = slices.DeleteFunc(aborted, inAborted)
 		case !h.Attributes.Has(wire.Transactional) || !slices.ContainsFunc(aborted, inAborted):
-			messages, err = appendBatch(messages, tp, batch, from)
+			messages, err = appendBatch(messages, tp, batch, from, enough)
 			if err != nil {
 				return nil, 0, err
 			}
@@ -228,10 +239,10 @@ func appendMessages(messages []consumer.Message, tp metadata.TopicPartition, got
 	}
 }
 
-func appendBatch(messages []consumer.Message, tp metadata.TopicPartition, batch wire.Batch, from int64) ([]consumer.Message, error) {
+func appendBatch(messages []consumer.Message, tp metadata.TopicPartition, batch wire.Batch, from int64, enough int) ([]consumer.Message, error) {
 	h := batch.Header()
 	data, err := batch.Records(nil)
-	for err == nil && len(data) > 0 {
+	for err == nil && len(data) > 0 && len(messages) < enough {
 		var r wire.Record
 		data, err = r.Decode(data)
 		if err == nil && h.BaseOffset+int64(r.OffsetDelta) >= from {

@@ -2,6 +2,7 @@ package brokertest_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -76,12 +77,26 @@ func TestAFailureSaysWhatWasSeen(t *testing.T) {
 		`Seed: there is no topic "evnts"`:                                    func(c *brokertest.Cluster) { c.Seed(records("evnts", "a")...) },
 		`Read("evnts"): there is no such topic`:                              func(c *brokertest.Cluster) { c.Read("evnts") },
 		`Read("events"): after 3s, the cluster is stopped`:                   func(c *brokertest.Cluster) { c.Stop(); c.Read("events") },
-		"Kafka has no such API":                                              func(c *brokertest.Cluster) { c.DropResponses("Publish", 1).End() },
-		"it must happen at least once":                                       func(c *brokertest.Cluster) { c.DropResponses("Produce", 0) },
-		"there is no node 2":                                                 func(c *brokertest.Cluster) { c.CutLink(0, 2) },
-		"CrashNode: node 1 is not running":                                   func(c *brokertest.Cluster) { c.StopNode(1); c.CrashNode(1) },
-		"no other of the replicas":                                           func(c *brokertest.Cluster) { c.StopNode(1); c.MoveLeader("events", 0) },
-		`MoveLeader("events", 2): there is no such partition`:                func(c *brokertest.Cluster) { c.MoveLeader("events", 2) },
+		"the service ended by itself: no database; meanwhile, it has 0": func(c *brokertest.Cluster) {
+			c.RunService(func(context.Context) error { return errors.New("no database") })
+			c.WaitForRecords("events", 1)
+		},
+		"the service ended by itself, with no error; meanwhile": func(c *brokertest.Cluster) {
+			c.RunService(func(context.Context) error { return nil })
+			c.WaitForGroup("billing", 1)
+		},
+		"the service failed as it stopped: no commit": func(c *brokertest.Cluster) {
+			c.RunService(func(ctx context.Context) error {
+				<-ctx.Done()
+				return errors.New("no commit")
+			})
+		},
+		"Kafka has no such API":                               func(c *brokertest.Cluster) { c.DropResponses("Publish", 1).End() },
+		"it must happen at least once":                        func(c *brokertest.Cluster) { c.DropResponses("Produce", 0) },
+		"there is no node 2":                                  func(c *brokertest.Cluster) { c.CutLink(0, 2) },
+		"CrashNode: node 1 is not running":                    func(c *brokertest.Cluster) { c.StopNode(1); c.CrashNode(1) },
+		"no other of the replicas":                            func(c *brokertest.Cluster) { c.StopNode(1); c.MoveLeader("events", 0) },
+		`MoveLeader("events", 2): there is no such partition`: func(c *brokertest.Cluster) { c.MoveLeader("events", 2) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			if got := record(t, test).failures.String(); !strings.Contains(got, want) {

@@ -43,6 +43,9 @@ func (c *Cluster) until(look func(context.Context) error) error {
 		if _, final := errors.AsType[hopeless](err); final || err == nil {
 			return err
 		}
+		if ended := c.endedService(); ended != nil {
+			return fmt.Errorf("%w; meanwhile, %w", ended, err)
+		}
 		if ctx.Err() == nil || saw == nil { // a look that was cut short saw nothing
 			saw = err
 		}
