@@ -9,6 +9,7 @@ package consumer
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
@@ -27,11 +28,11 @@ func BenchmarkDecode(b *testing.B) {
 		}
 		batch.Seal(wire.BatchHeader{Count: count, LastOffsetDelta: count - 1})
 		b.Run(fmt.Sprint(len(headers), " headers"), func(b *testing.B) {
-			held, bytes := &tenure{Partition: &fetch.Partition{}}, 0
+			held, bytes := &tenure{Partition: &fetch.Partition{}, lost: new(atomic.Bool)}, 0
 			for b.Loop() {
 				segment, _, _ := records.Scan(batch, records.Position{}, nil)
 				cursor, _ := segment.Cut(len(batch), false, nil)
-				for m := range (&Batch{parts: []*part{{tenure: held, first: cursor}}}).All() {
+				for m := range (&Batch{parts: []*part{{tenure: held, first: cursor, count: count}}}).All() {
 					bytes += len(m.Value)
 				}
 			}

@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -121,6 +122,7 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 	window := min(max(handlers.DefaultWindow, 2*int64(c.cfg.Concurrency)*int64(r.limits.Size)), 1<<24)
 	r.engine = handlers.NewEngine(handlers.Config{
 		Concurrency:   c.cfg.Concurrency,
+		Processors:    runtime.GOMAXPROCS(0),
 		Order:         [...]handlers.Order{ByKey: handlers.ByKey, ByPartition: handlers.ByPartition, Unordered: handlers.Unordered}[c.cfg.Order],
 		Window:        cmp.Or(c.cfg.Window, int(window)),
 		Batch:         r.many != nil,

@@ -3,7 +3,7 @@ package handlers
 import "container/heap"
 
 // minHeap has its least element first.
-type minHeap[T interface{ before(T) bool }] []T
+type minHeap[T interface{ Before(T) bool }] []T
 
 func (h *minHeap[T]) push(x T) {
 	*h = append(*h, x)
@@ -23,7 +23,7 @@ func (h *minHeap[T]) pop() T {
 }
 
 func (h *minHeap[T]) Len() int           { return len(*h) }
-func (h *minHeap[T]) Less(i, j int) bool { return (*h)[i].before((*h)[j]) }
+func (h *minHeap[T]) Less(i, j int) bool { return (*h)[i].Before((*h)[j]) }
 func (h *minHeap[T]) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
 
 // Push and Pop complete heap.Interface. They would allocate for each element, so push and pop do their work.

@@ -6,6 +6,7 @@ package handlers
 
 import (
 	"context"
+	"math/bits"
 	"sync"
 	"time"
 
@@ -14,25 +15,28 @@ import (
 	"github.com/ottla/ottla/internal/core"
 )
 
-// callsPerSlab is how many contexts of a stretch share an allocation.
-const callsPerSlab = 512
+// mostCalls is how many contexts the calls of a stretch take turns with.
+const mostCalls = 1024
 
-// call is the context of one handler call. Each has its own, so that one which is
-// used after its handler has returned cannot be taken for that of a later message.
-type call struct {
-	*Job
-	offset int64
-}
+// call is the context of a handler call. Neighbours have different ones, so that one which is
+// used after its handler has returned is not taken for that of the message being handled. Only
+// if the two are a multiple of mostCalls apart is it, which holds back a commit needlessly.
+type call struct{ *Job }
 
 // Call returns the context for the call that begins at an offset.
-func (j *Job) Call(offset int64) context.Context {
-	if len(j.calls) == 0 {
-		j.calls = make([]call, min(j.Cursors[0].Len(), callsPerSlab))
+func (j *Job) Call(offset int64) context.Context { return j.callAt(offset) }
+
+func (j *Job) callAt(offset int64) *call { return &j.calls[int(offset)&(len(j.calls)-1)] }
+
+// makeCalls gives a job its contexts, a power of two of them.
+func (j *Job) makeCalls(records int) {
+	j.calls = j.oneCall[:]
+	if records > 1 {
+		j.calls = make([]call, min(1<<bits.Len(uint(records-1)), mostCalls))
 	}
-	c := &j.calls[0]
-	j.calls = j.calls[1:]
-	c.Job, c.offset = j, offset
-	return c
+	for i := range j.calls {
+		j.calls[i].Job = j
+	}
 }
 
 func (c *call) Value(key any) any {
@@ -44,10 +48,11 @@ func (c *call) Value(key any) any {
 
 // Hold implements core.Work.
 func (c *call) Hold() core.Hold {
-	if c.returned.Load() || c.Offset() != c.offset {
+	offset := c.Offset()
+	if c.returned.Load() || c.callAt(offset) != c {
 		return nil
 	}
-	first := c.Partition.holds.add(held{c.positionOf(c.offset), c.Started})
+	first := c.Partition.holds.add(held{c.positionOf(offset), c.Started})
 	if len(c.More) == 0 {
 		return first
 	}

@@ -42,7 +42,7 @@ type Job struct {
 	returned atomic.Bool
 	first    records.Position
 	chunk    *chunk // in which a stretch began
-	calls    []call // contexts for the calls to come
+	calls    []call // the contexts of its calls
 
 	tasks  []*task
 	orphan bool
@@ -91,7 +91,6 @@ func (j *Job) unread() (count int) {
 func (s *Scheduler) start(p *Partition, size int) *Job {
 	job := &Job{Context: p.ctx, Partition: p, Version: p.version, Started: s.now, Failure: &noFailure}
 	job.Cursors, job.tasks = job.oneCursor[:0], job.oneTask[:0]
-	job.calls = job.oneCall[:]
 	if p.state == reading && p.tasks.len == 0 && len(p.failures) == 0 && s.serial() && !p.Source.Delayed() {
 		s.formStretch(p, job, size)
 	} else {
@@ -104,6 +103,11 @@ func (s *Scheduler) start(p *Partition, size int) *Job {
 			return nil
 		}
 		s.formFromTasks(p, job)
+	}
+	if s.cfg.Batch {
+		job.makeCalls(1)
+	} else {
+		job.makeCalls(job.Cursors[0].Len())
 	}
 	p.jobs = append(p.jobs, job)
 	if s.tx != nil {

@@ -48,6 +48,7 @@ const (
 // Config is a Scheduler's settings, with every default already applied.
 type Config struct {
 	Concurrency int
+	Processors  int // that goroutines run on
 	Order       Order
 	Window      int
 	// Batch makes a job one call for up to Size records, which waits for Wait to
@@ -115,7 +116,7 @@ type alarm struct {
 	partition *Partition
 }
 
-func (a alarm) before(b alarm) bool { return a.at.Before(b.at) }
+func (a alarm) Before(b alarm) bool { return a.at.Before(b.at) }
 
 // NewScheduler returns a scheduler with no partitions.
 func NewScheduler(cfg Config, now time.Time) *Scheduler {

@@ -99,7 +99,7 @@ type simulation struct {
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	random := rand.New(rand.NewPCG(seed, 0))
 	cfg := Config{
-		Concurrency: []int{1, 2, 6}[random.IntN(3)], Order: Order(random.IntN(3)), Window: 6 + random.IntN(30), Size: 1,
+		Concurrency: []int{1, 2, 6}[random.IntN(3)], Order: Order(random.IntN(3)), Window: 6 + random.IntN(30), Size: 1, Processors: 2,
 		Bytes: 4 << 10 << random.IntN(6), DrainTimeout: time.Hour, KeepsRanges: random.IntN(4) > 0, Stopping: func() bool { return false },
 	}
 	switch random.IntN(3) {

@@ -6,6 +6,9 @@ const (
 	// quickCall is the mean time of a handler, for each record, below which a
 	// partition runs one job at a time. Making and ending a task costs a good part of it.
 	quickCall = time.Microsecond
+	// busyCall takes its place while there are partitions enough to keep every processor
+	// busy. A handler that is so quick waits for no I/O, so more jobs at once would gain nothing.
+	busyCall = 10 * time.Microsecond
 	// paceRecords is how many records that mean is taken over.
 	paceRecords = 256
 	// stallTime is how long a job that was expected to be quick can hold up the other keys of its partition.
@@ -17,6 +20,7 @@ const (
 // pace follows how long handlers take. It begins as not quick.
 type pace struct {
 	quick   bool
+	limit   time.Duration // that made it quick
 	records int
 	took    time.Duration
 }
@@ -26,9 +30,28 @@ func (s *Scheduler) Measure(records int, took time.Duration) {
 	s.brisk.handled = true
 	s.pace.records += records
 	s.pace.took += took
-	if s.pace.records >= paceRecords {
-		s.pace = pace{quick: s.pace.took < time.Duration(s.pace.records)*quickCall}
+	if s.pace.records < paceRecords {
+		return
 	}
+	mean, limit := s.pace.took/time.Duration(s.pace.records), quickCall
+	if mean >= quickCall && mean < busyCall && s.fillsProcessors() {
+		limit = busyCall
+	}
+	s.pace = pace{quick: mean < limit, limit: limit}
+}
+
+// fillsProcessors reports whether one job for each partition that has records would use them all.
+func (s *Scheduler) fillsProcessors() bool {
+	supplied := 0
+	for _, p := range s.busy {
+		if p.unread > 0 {
+			supplied++
+		}
+		if supplied == min(s.cfg.Processors, s.cfg.Concurrency) {
+			return true
+		}
+	}
+	return false
 }
 
 // concurrent reports whether the settings let a partition run several jobs.
@@ -107,7 +130,7 @@ func (s *Scheduler) watch(p *Partition) {
 // stalled reports whether a job has fallen well behind the pace of a quick handler, and otherwise arranges another look.
 func (s *Scheduler) stalled(p *Partition, job *Job) bool {
 	records := min(job.Offset()-job.first.Offset, int64(p.unread)) + int64(job.Count)
-	if s.now.Sub(job.Started) >= stallTime+2*time.Duration(records)*quickCall {
+	if s.now.Sub(job.Started) >= stallTime+2*time.Duration(records)*s.pace.limit {
 		return true
 	}
 	// The looks at all partitions fall on the same ticks, so that they share the timer's wake-ups.

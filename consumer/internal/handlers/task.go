@@ -38,12 +38,12 @@ type task struct {
 	previous, next *task
 }
 
-func (t *task) before(other *task) bool { return t.offset < other.offset }
+func (t *task) Before(other *task) bool { return t.offset < other.offset }
 
 // backoff is a task that waits for its next try, in the order of the time that is due.
 type backoff struct{ *task }
 
-func (b backoff) before(other backoff) bool { return b.due.Before(other.due) }
+func (b backoff) Before(other backoff) bool { return b.due.Before(other.due) }
 
 // taskList is a partition's tasks, in the order of their offsets.
 type taskList struct {
