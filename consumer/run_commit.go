@@ -227,7 +227,7 @@ func (r *runner) conclude(rd *round) {
 		r.concludeCommit(rd)
 	}
 	if rd.lost || r.transacts && r.strayCommit.Load() {
-		r.heedChanges()
+		r.followChanges()
 	}
 }
 
@@ -250,11 +250,11 @@ func (r *runner) concludeCommit(rd *round) {
 			}
 		}
 	})
-	r.heedCommitErrors(rd)
+	r.reportCommitErrors(rd)
 	r.release(rd.last)
 }
 
-func (r *runner) heedCommitErrors(rd *round) {
+func (r *runner) reportCommitErrors(rd *round) {
 	err := r.commitError(rd.failed)
 	final := r.stopped && slices.ContainsFunc(rd.last, func(t *tenure) bool { return rd.failed[t.TopicPartition] != nil })
 	// A starting position may be refused for a moment, as while a member that has turned to assigning by hand leaves its group.

@@ -10,7 +10,7 @@ import (
 const (
 	leastChunkBytes = 16 << 10
 	chunkBytes      = 256 << 10
-	briskChunkBytes = 1 << 20
+	largeChunkBytes = 1 << 20
 )
 
 // intake gives a chunk to every partition that wants one, as far as the budget allows.
@@ -40,8 +40,8 @@ func (r *runner) makeRoom() (mode fetch.Mode, ok bool) {
 			stuck, ok = s.Evict(), !s.Full()
 			share := max(s.Share(), min(leastChunkBytes, r.cfg.Fetch.decodedBytes()/4))
 			mode = fetch.Mode{Bytes: min(share, chunkBytes), Hold: true, Detach: true, Idle: r.idle}
-			if s.Brisk() {
-				mode.Bytes, mode.Detach = min(share, briskChunkBytes), false
+			if s.KeepsUp() {
+				mode.Bytes, mode.Detach = min(share, largeChunkBytes), false
 			}
 		})
 		if stuck == nil {
@@ -75,8 +75,8 @@ func (r *runner) feed(t *tenure, chunk *fetch.Chunk) {
 	t.Received()
 }
 
-// heedDrained moves on a partition whose drain has ended: to its last round, or after a pause or a seek, back to reading.
-func (r *runner) heedDrained(t *tenure) {
+// afterDrain moves on a partition whose drain has ended: to its last round, or after a pause or a seek, back to reading.
+func (r *runner) afterDrain(t *tenure) {
 	if !r.has(t) {
 		return
 	}

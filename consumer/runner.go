@@ -160,14 +160,14 @@ func (r *runner) limitStop(leaving context.Context, endLife, endLeaving context.
 func (r *runner) loop() {
 	commits := time.NewTicker(r.cfg.CommitInterval)
 	defer commits.Stop()
-	patrols := time.NewTicker(min(max(r.cfg.StuckAfter/4, time.Millisecond), time.Second))
-	defer patrols.Stop()
+	stuckChecks := time.NewTicker(min(max(r.cfg.StuckAfter/4, time.Millisecond), time.Second))
+	defer stuckChecks.Stop()
 	asked, closing := r.asked.Done(), r.stopping
 	dying, refreshed := r.life.Done(), r.client.Changed()
 
 	r.reclaim(false)
 	r.open(r.held())
-	r.heedChanges()
+	r.followChanges()
 	for r.step() {
 		select {
 		case <-r.engine.News():
@@ -176,15 +176,15 @@ func (r *runner) loop() {
 			r.conclude(round)
 		case <-refreshed:
 			refreshed = r.client.Changed()
-			r.heedChanges()
+			r.followChanges()
 		case <-r.memberChanged():
-			r.heedChanges()
+			r.followChanges()
 		case <-r.wake:
-			r.heedChanges()
+			r.followChanges()
 		case <-commits.C:
 			r.commitAll()
-		case <-patrols.C:
-			r.patrol()
+		case <-stuckChecks.C:
+			r.checkStuck()
 		case <-r.backoff:
 			r.backoff = nil
 		case <-asked:
@@ -193,7 +193,7 @@ func (r *runner) loop() {
 			closing = nil
 		case <-dying:
 			dying = nil
-			r.giveIn()
+			r.stopNow()
 		}
 	}
 }
@@ -209,7 +209,7 @@ func (r *runner) step() bool {
 		r.noteFailure(&Error{tenureOf(halt.Partition).TopicPartition, halt.Offset, halt.Err})
 	}
 	for _, p := range news.Drained {
-		r.heedDrained(tenureOf(p))
+		r.afterDrain(tenureOf(p))
 	}
 	r.flushDue = r.flushDue || news.Flush && r.cfg.BeforeCommit != nil && !r.noCommits && r.inTx == nil
 	r.intake(news.Wants)
@@ -228,8 +228,8 @@ func (r *runner) stopAsked() bool {
 	}
 }
 
-// heedChanges follows the assignment, and the user's seeks and pauses.
-func (r *runner) heedChanges() {
+// followChanges follows the assignment, and the user's seeks and pauses.
+func (r *runner) followChanges() {
 	for more := true; more; {
 		failure := r.failure()
 		if failure == errClosed || r.stopAsked() {
@@ -332,8 +332,8 @@ func (r *runner) stop(err error) {
 	r.drain(r.held()...)
 }
 
-// giveIn is the immediate stop: the consumer was closed under Run, or the stop has run out of time.
-func (r *runner) giveIn() {
+// stopNow is the immediate stop: the consumer was closed under Run, or the stop has run out of time.
+func (r *runner) stopNow() {
 	r.stop(nil)
 	if r.ctx.Err() != nil {
 		r.note(errClosed)
@@ -363,8 +363,8 @@ func (r *runner) awaitHandlers() {
 	}
 }
 
-// patrol logs the handlers that are stuck, and finds what Status cannot tell from a partition.
-func (r *runner) patrol() {
+// checkStuck logs the handlers that are stuck, and finds what Status cannot tell from a partition.
+func (r *runner) checkStuck() {
 	var orphans, jobs []*handlers.Job
 	r.engine.Do(func(s *handlers.Scheduler) {
 		s.TouchAll() // a partition's share of the budget can grow without any event of its own

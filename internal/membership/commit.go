@@ -25,7 +25,7 @@ import (
 // ends. Commits run one at a time, so a retry never undoes a later commit. Any
 // error is an [*group.OffsetError].
 func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, tenures map[metadata.TopicPartition]uint64) error {
-	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
+	return m.commit(ctx, offsets, func(ctx context.Context, e *offsetCall) <-chan struct{} {
 		request := m.commitRequest()
 		nextTurn := m.authorise(request, tenures, e)
 		m.sendCommit(ctx, request, offsets, e, func(code protocol.Error) bool { return isPassing(code) || isOutOfStep(code) })
@@ -42,7 +42,7 @@ func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPa
 // partitions that were assigned by hand. The coordinator refuses that while the
 // group has members. In all else it is like [Member.CommitTenures].
 func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
-	return m.commit(ctx, offsets, func(ctx context.Context, e *errand) <-chan struct{} {
+	return m.commit(ctx, offsets, func(ctx context.Context, e *offsetCall) <-chan struct{} {
 		m.sendCommit(ctx, m.commitRequest(), offsets, e, isPassing)
 		for tp, err := range e.failed {
 			if err == protocol.ErrUnknownMemberID {
@@ -61,8 +61,8 @@ func isOutOfStep(err error) bool {
 	return isEviction(err) || err == protocol.ErrRebalanceInProgress || err == protocol.ErrStaleMemberEpoch
 }
 
-func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, attempt func(context.Context, *errand) <-chan struct{}) error {
-	e := newErrand(slices.Collect(maps.Keys(offsets)))
+func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, attempt func(context.Context, *offsetCall) <-chan struct{}) error {
+	e := newOffsetCall(slices.Collect(maps.Keys(offsets)))
 	for tp, offset := range offsets {
 		if offset.Offset < 0 {
 			e.fail(tp, fmt.Errorf("the offset %d is negative", offset.Offset))
@@ -74,7 +74,7 @@ func (m *Member) commit(ctx context.Context, offsets map[metadata.TopicPartition
 		if err := m.commitTurn.Lock(ctx); err != nil {
 			e.giveUp(core.WithCause(err, m.Status().LastErr))
 		} else {
-			m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} { return attempt(ctx, e) })
+			m.retryOffsetCall(ctx, e, func(ctx context.Context) <-chan struct{} { return attempt(ctx, e) })
 			m.commitTurn.Unlock()
 		}
 	}
@@ -89,7 +89,7 @@ func (m *Member) commitRequest() *kmsg.OffsetCommitRequest {
 
 // authorise puts the member's present generation on request, and in the same
 // instant fails the offsets that the member may not commit under it.
-func (m *Member) authorise(request *kmsg.OffsetCommitRequest, tenures map[metadata.TopicPartition]uint64, e *errand) (nextTurn <-chan struct{}) {
+func (m *Member) authorise(request *kmsg.OffsetCommitRequest, tenures map[metadata.TopicPartition]uint64, e *offsetCall) (nextTurn <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	request.MemberID, request.Generation = m.machine.memberID, m.machine.generation
@@ -102,7 +102,7 @@ func (m *Member) authorise(request *kmsg.OffsetCommitRequest, tenures map[metada
 	return m.nextTurn
 }
 
-func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]ottla.Offset, e *errand, passing func(protocol.Error) bool) {
+func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]ottla.Offset, e *offsetCall, passing func(protocol.Error) bool) {
 	if len(e.pending) == 0 {
 		return
 	}
@@ -122,7 +122,7 @@ func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 		request.Topics = append(request.Topics, entry)
 	}
 
-	response, ok := m.sendErrand(ctx, request, e)
+	response, ok := m.sendOffsetCall(ctx, request, e)
 	if !ok {
 		m.unansweredCommits.Add(1)
 		return

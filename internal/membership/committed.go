@@ -22,9 +22,9 @@ import (
 // be fetched.
 func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	offsets := make(map[metadata.TopicPartition]ottla.Offset, len(partitions))
-	e := newErrand(partitions)
-	m.pursue(ctx, e, func(ctx context.Context) <-chan struct{} {
-		if response, ok := m.sendErrand(ctx, offsetFetchRequest(m.name, core.ByTopic(maps.Keys(e.pending))), e); ok {
+	e := newOffsetCall(partitions)
+	m.retryOffsetCall(ctx, e, func(ctx context.Context) <-chan struct{} {
+		if response, ok := m.sendOffsetCall(ctx, offsetFetchRequest(m.name, core.ByTopic(maps.Keys(e.pending))), e); ok {
 			e.settle(readOffsets(response.(*kmsg.OffsetFetchResponse), e, offsets), isPassing)
 		}
 		return nil
@@ -48,7 +48,7 @@ func offsetFetchRequest(name string, partitions group.Assignment) *kmsg.OffsetFe
 }
 
 // readOffsets adds the pending partitions' offsets to found, and returns their codes.
-func readOffsets(response *kmsg.OffsetFetchResponse, e *errand, found map[metadata.TopicPartition]ottla.Offset) map[metadata.TopicPartition]protocol.Error {
+func readOffsets(response *kmsg.OffsetFetchResponse, e *offsetCall, found map[metadata.TopicPartition]ottla.Offset) map[metadata.TopicPartition]protocol.Error {
 	answer := groupAnswer(response)
 	codes := make(map[metadata.TopicPartition]protocol.Error, len(e.pending))
 	if answer.ErrorCode != 0 {

@@ -23,14 +23,14 @@ var ErrNotOwned = core.ErrNotOwned
 
 var errLeftOut = errors.New("the coordinator's answer left the partition out")
 
-// errand follows one offset call through its attempts.
-type errand struct {
+// offsetCall follows one offset call through its attempts.
+type offsetCall struct {
 	pending map[metadata.TopicPartition]error // with the last passing failure, if any
 	failed  map[metadata.TopicPartition]error
 }
 
-func newErrand(partitions []metadata.TopicPartition) *errand {
-	e := &errand{pending: make(map[metadata.TopicPartition]error, len(partitions))}
+func newOffsetCall(partitions []metadata.TopicPartition) *offsetCall {
+	e := &offsetCall{pending: make(map[metadata.TopicPartition]error, len(partitions))}
 	for _, tp := range partitions {
 		e.pending[tp] = nil
 		if err := wire.CheckTopicName(tp.Topic); err != nil {
@@ -40,7 +40,7 @@ func newErrand(partitions []metadata.TopicPartition) *errand {
 	return e
 }
 
-func (e *errand) fail(tp metadata.TopicPartition, err error) {
+func (e *offsetCall) fail(tp metadata.TopicPartition, err error) {
 	if e.failed == nil {
 		e.failed = map[metadata.TopicPartition]error{}
 	}
@@ -49,14 +49,14 @@ func (e *errand) fail(tp metadata.TopicPartition, err error) {
 }
 
 // giveUp fails whatever is still pending.
-func (e *errand) giveUp(err error) {
+func (e *offsetCall) giveUp(err error) {
 	for tp, cause := range e.pending {
 		e.fail(tp, core.WithCause(err, cause))
 	}
 }
 
 // unanswered records the failure of a whole request.
-func (e *errand) unanswered(err error) {
+func (e *offsetCall) unanswered(err error) {
 	for tp := range e.pending {
 		if isFatal(err) {
 			e.fail(tp, err)
@@ -67,7 +67,7 @@ func (e *errand) unanswered(err error) {
 }
 
 // settle records the coordinator's answer. Passing says which errors to retry.
-func (e *errand) settle(codes map[metadata.TopicPartition]protocol.Error, passing func(protocol.Error) bool) {
+func (e *offsetCall) settle(codes map[metadata.TopicPartition]protocol.Error, passing func(protocol.Error) bool) {
 	for tp := range e.pending {
 		switch code, answered := codes[tp]; {
 		case !answered:
@@ -82,20 +82,20 @@ func (e *errand) settle(codes map[metadata.TopicPartition]protocol.Error, passin
 	}
 }
 
-func (e *errand) blockedBy(matches func(error) bool) bool {
+func (e *offsetCall) blockedBy(matches func(error) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(e.pending)), matches)
 }
 
-func (e *errand) result(name, op string) error {
+func (e *offsetCall) result(name, op string) error {
 	if len(e.failed) == 0 {
 		return nil
 	}
 	return &group.OffsetError{Group: name, Op: op, Failed: e.failed}
 }
 
-// pursue repeats attempt until nothing is pending, ctx ends or the member stops.
+// retryOffsetCall repeats attempt until nothing is pending, ctx ends or the member stops.
 // Attempt returns a channel, or nil, that cuts the following backoff short.
-func (m *Member) pursue(ctx context.Context, e *errand, attempt func(context.Context) <-chan struct{}) {
+func (m *Member) retryOffsetCall(ctx context.Context, e *offsetCall, attempt func(context.Context) <-chan struct{}) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(m.ctx, cancel)()
@@ -105,7 +105,7 @@ func (m *Member) pursue(ctx context.Context, e *errand, attempt func(context.Con
 	}
 	var sooner <-chan struct{}
 	retry := core.Retry{Coordinator: m.coordinator, Rule: func(error) bool { return true }, Sooner: func() <-chan struct{} { return sooner }}
-	_ = retry.Do(ctx, func(ctx context.Context) error { // The errand keeps each partition's error.
+	_ = retry.Do(ctx, func(ctx context.Context) error { // The call keeps each partition's error.
 		if m.Err() != nil {
 			return nil
 		}
@@ -119,7 +119,7 @@ func (m *Member) pursue(ctx context.Context, e *errand, attempt func(context.Con
 }
 
 // obstacle returns one of the reasons why partitions are still pending, or nil if none is.
-func (e *errand) obstacle() (err error) {
+func (e *offsetCall) obstacle() (err error) {
 	for _, cause := range e.pending {
 		if cause != nil && core.CoordinatorMoved(cause) {
 			return cause
@@ -131,8 +131,8 @@ func (e *errand) obstacle() (err error) {
 
 func isPassing(code protocol.Error) bool { return core.RetriableForOffsets(code) }
 
-// sendErrand sends one request, and reports whether there is a response.
-func (m *Member) sendErrand(ctx context.Context, request kmsg.Request, e *errand) (kmsg.Response, bool) {
+// sendOffsetCall sends one request, and reports whether there is a response.
+func (m *Member) sendOffsetCall(ctx context.Context, request kmsg.Request, e *offsetCall) (kmsg.Response, bool) {
 	response, err := m.coordinator.Do(ctx, m.offsets, request, conn.Options{})
 	if err != nil && ctx.Err() == nil {
 		e.unanswered(err)

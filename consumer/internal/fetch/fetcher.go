@@ -267,7 +267,7 @@ func (f *Fetcher) Want(p *Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !p.removed {
-		p.heldSince = time.Time{}
+		p.heldSince, p.evicted = time.Time{}, false
 		f.offer(p)
 		f.replanFor(p)
 	}

@@ -93,6 +93,7 @@ type Partition struct {
 	queued          bool // in Fetcher.ready
 	lastTake        uint64
 	heldSince       time.Time // zero unless the reader has its hands full with it
+	evicted         bool      // it is not fetched ahead until the reader wants it, or it would only be evicted again
 	drainFirst      bool      // no fetch until the segments are taken
 
 	topicID      metadata.TopicID

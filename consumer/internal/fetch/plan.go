@@ -231,7 +231,7 @@ func (pl *planner) classify(p *Partition) {
 			return
 		}
 		hungry := len(p.segments) == 0 && !p.held()
-		ahead := len(p.segments) < maxSegments && !p.drainFirst && pl.heldBytes < pl.cfg.Bytes/2
+		ahead := len(p.segments) < maxSegments && !p.drainFirst && !p.evicted && pl.heldBytes < pl.cfg.Bytes/2
 		if !p.paused && (hungry || ahead) {
 			source.fetch = append(source.fetch, p)
 			source.hungry = source.hungry || hungry
@@ -327,6 +327,7 @@ func (pl *planner) evict(enough func() bool) {
 	slices.SortFunc(stuck, func(a, b *Partition) int { return a.heldSince.Compare(b.heldSince) })
 	for _, p := range stuck {
 		pl.discard(p)
+		p.evicted = true
 		if enough() {
 			return
 		}

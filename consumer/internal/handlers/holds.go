@@ -15,7 +15,7 @@ import (
 	"github.com/ottla/ottla/internal/core"
 )
 
-// mostCalls is how many contexts the calls of a stretch take turns with.
+// mostCalls is how many contexts the calls of a direct job take turns with.
 const mostCalls = 1024
 
 // call is the context of a handler call. Neighbours have different ones, so that one which is

@@ -17,13 +17,13 @@ import (
 const (
 	// leastRest is how long a partition that was evicted stays away, so that an outage does not become a flood of fetches.
 	leastRest = time.Second
-	// briskTime is how long a chunk may be expected to share its reply's memory. The
+	// keepUpTime is how long a chunk may be expected to share its reply's memory. The
 	// fetcher stops counting a reply that it evicts, so this is well short of that.
-	briskTime = 100 * time.Millisecond
+	keepUpTime = 100 * time.Millisecond
 )
 
-// brisk is the last answer of Scheduler.Brisk.
-type brisk struct {
+// keepingUp is the last answer of Scheduler.KeepsUp.
+type keepingUp struct {
 	is      bool
 	at      time.Time
 	handled bool // a job has succeeded since
@@ -169,8 +169,8 @@ func (s *Scheduler) Share() int { return s.cfg.Bytes / 4 / max(s.partitions, 1) 
 // want asks for a partition's next chunk, if it needs one and may have it.
 func (s *Scheduler) want(p *Partition) {
 	spare := p.unread
-	if p.stretch != nil {
-		spare -= p.stretch.Count
+	if p.direct != nil {
+		spare -= p.direct.Count
 	}
 	switch {
 	case p.supply.pending(), p.supply == dry, p.supply == atBreak && !p.idle():
@@ -211,17 +211,17 @@ func (s *Scheduler) Dry(wants []*Partition) {
 	}
 }
 
-// Brisk reports that handlers are getting through chunks within moments, so that a chunk may share its reply's memory.
-func (s *Scheduler) Brisk() bool {
-	if s.now.Sub(s.brisk.at) < briskTime/4 {
-		return s.brisk.is
+// KeepsUp reports that handlers are getting through chunks within moments, so that a chunk may share its reply's memory.
+func (s *Scheduler) KeepsUp() bool {
+	if s.now.Sub(s.keepingUp.at) < keepUpTime/4 {
+		return s.keepingUp.is
 	}
-	is := s.brisk.handled
+	is := s.keepingUp.handled
 	for _, p := range s.Busy() {
 		_, since := p.oldest()
-		is = is && (since.IsZero() || p.Source.Delayed() || s.now.Sub(since) < briskTime)
+		is = is && (since.IsZero() || p.Source.Delayed() || s.now.Sub(since) < keepUpTime)
 	}
-	s.brisk = brisk{is: is, at: s.now}
+	s.keepingUp = keepingUp{is: is, at: s.now}
 	return is
 }
 

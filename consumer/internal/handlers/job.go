@@ -21,7 +21,7 @@ type Job struct {
 	Started     time.Time
 
 	// Cursors hold the job's records, oldest first. A call takes Count of them. Only
-	// a stretch of single calls goes on after that, for as long as Advance lets it.
+	// a direct job of single calls goes on after that, for as long as Advance lets it.
 	Cursors []records.Cursor
 	Count   int
 	// Fresh is how many records of a call no handler has been given before.
@@ -41,7 +41,7 @@ type Job struct {
 	at       atomic.Int64
 	returned atomic.Bool
 	first    records.Position
-	chunk    *chunk // in which a stretch began
+	chunk    *chunk // in which a direct job began
 	calls    []call // the contexts of its calls
 
 	tasks  []*task
@@ -92,7 +92,7 @@ func (s *Scheduler) start(p *Partition, size int) *Job {
 	job := &Job{Context: p.ctx, Partition: p, Version: p.version, Started: s.now, Failure: &noFailure}
 	job.Cursors, job.tasks = job.oneCursor[:0], job.oneTask[:0]
 	if p.state == reading && p.tasks.len == 0 && len(p.failures) == 0 && s.serial() && !p.Source.Delayed() {
-		s.formStretch(p, job, size)
+		s.formDirect(p, job, size)
 	} else {
 		full := s.gather(p, job, size)
 		if len(job.tasks) == 0 {
@@ -233,9 +233,9 @@ func (s *Scheduler) end(job *Job, err error, records int, cancelled bool) (failu
 		s.hasNews = true // its worker is free for a transaction
 		return Failure{}, false
 	}
-	if p.stretch == job && err == nil && !cancelled {
-		s.finishStretch(p, job)
-	} else if p.stretch == job {
+	if p.direct == job && err == nil && !cancelled {
+		s.finishDirect(p, job)
+	} else if p.direct == job {
 		s.seal(p)
 	}
 	p.jobs = without(p.jobs, job)

@@ -80,7 +80,7 @@ type Partition struct {
 	splitUntil int64 // records below it were in a batch that has been split
 
 	jobs       []*Job // in the order in which they started
-	stretch    *Job   // the one job, if it is a stretch
+	direct     *Job   // the one job, if it is a direct job
 	barrier    int64  // the lowest offset that will never finish; nothing from it on starts
 	halted     bool   // a failure set the barrier, so everything below it is to finish
 	reserved   bool
@@ -110,7 +110,7 @@ func (p *Partition) outdated() bool { return p.hasRecords() && p.Source.Version(
 func (p *Partition) Progress() (ledger.Progress, bool) {
 	progress := ledger.Progress{Topic: p.topic, Position: p.tracker.Oldest()}
 	read := p.read
-	if job := p.stretch; job != nil {
+	if job := p.direct; job != nil {
 		progress.Position = job.position()
 		read = progress.Offset
 	}
@@ -153,8 +153,8 @@ type Pending struct {
 // oldest returns the offset of the oldest record in hand and when it came, or -1 and zero.
 func (p *Partition) oldest() (offset int64, since time.Time) {
 	switch {
-	case p.stretch != nil:
-		return p.stretch.Offset(), p.input[0].since
+	case p.direct != nil:
+		return p.direct.Offset(), p.input[0].since
 	case p.tasks.first != nil:
 		return p.tasks.first.offset, p.tasks.first.since
 	case p.unread > 0:

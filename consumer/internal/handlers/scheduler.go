@@ -8,10 +8,10 @@
 //   - A job of tasks. A record is admitted as a task only when a worker is free
 //     and no older task can start. Tasks of one key form a chain, of which only
 //     the first can start. A task that has to wait is copied out of its chunk.
-//   - A stretch, which takes records straight from the input, with no task and no
+//   - A direct job, which takes records straight from the input, with no task and no
 //     look at their keys. It is for a partition that has no task and runs one job
 //     at a time: because the settings say so, or because the handler is so quick
-//     that sharing its records out would cost more than handling them. A stretch
+//     that sharing its records out would cost more than handling them. A direct job
 //     that fails, stalls or has to stop is sealed: the call that it is in becomes
 //     a job of tasks, and other workers can take the records after it.
 //
@@ -20,7 +20,7 @@
 //     earlier one of that key is unfinished outside their job.
 //   - A partition's tracker has finished exactly the offsets below read that are
 //     not those of a task.
-//   - A partition has no task while it has a stretch.
+//   - A partition has no task while it has a direct job.
 //   - Scheduler.bytes is the memory of every chunk and copy that is still needed.
 package handlers
 
@@ -52,7 +52,7 @@ type Config struct {
 	Order       Order
 	Window      int
 	// Batch makes a job one call for up to Size records, which waits for Wait to
-	// fill. Otherwise Size is 1, and a stretch is a call for each of its records.
+	// fill. Otherwise Size is 1, and a direct job is a call for each of its records.
 	Batch bool
 	Size  int
 	Wait  time.Duration
@@ -96,7 +96,7 @@ type Scheduler struct {
 	alarms     minHeap[alarm]
 	orphans    []*Job // jobs that are still running after their partition has let go of them
 	pace       pace
-	brisk      brisk
+	keepingUp  keepingUp
 	halting    bool // a Halt has been reported, so the owner is about to drain every partition
 
 	bytes     int
@@ -283,7 +283,7 @@ func (s *Scheduler) hasRunnable() bool {
 
 // mayStart reports whether a job of the partition is worth trying to form.
 func (s *Scheduler) mayStart(p *Partition) bool {
-	if p.state >= drained || p.reserved || p.stretch != nil || len(p.jobs) > 0 && s.serial() || !s.hasWork(p) {
+	if p.state >= drained || p.reserved || p.direct != nil || len(p.jobs) > 0 && s.serial() || !s.hasWork(p) {
 		return false
 	}
 	switch {

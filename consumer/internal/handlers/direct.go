@@ -13,7 +13,7 @@ const (
 	paceRecords = 256
 	// stallTime is how long a job that was expected to be quick can hold up the other keys of its partition.
 	stallTime = time.Millisecond
-	// turnTime is how long one stretch may keep a worker from the other partitions.
+	// turnTime is how long one direct job may keep a worker from the other partitions.
 	turnTime = 50 * time.Millisecond
 )
 
@@ -27,7 +27,7 @@ type pace struct {
 
 // Measure notes how long a job took for so many records.
 func (s *Scheduler) Measure(records int, took time.Duration) {
-	s.brisk.handled = true
+	s.keepingUp.handled = true
 	s.pace.records += records
 	s.pace.took += took
 	if s.pace.records < paceRecords {
@@ -60,7 +60,7 @@ func (s *Scheduler) concurrent() bool { return s.cfg.Concurrency > 1 && s.cfg.Or
 // serial reports whether a partition runs one job at a time for now.
 func (s *Scheduler) serial() bool { return s.pace.quick || !s.concurrent() }
 
-func (s *Scheduler) formStretch(p *Partition, job *Job, size int) {
+func (s *Scheduler) formDirect(p *Partition, job *Job, size int) {
 	job.Count = min(size, p.unread)
 	job.Fresh = job.Count
 	for covered := 0; covered < job.Count; {
@@ -70,23 +70,23 @@ func (s *Scheduler) formStretch(p *Partition, job *Job, size int) {
 	}
 	job.chunk, job.first = p.input[0], job.Cursors[0].Position()
 	job.at.Store(job.first.Offset)
-	p.stretch = job
+	p.direct = job
 }
 
-// finishStretch moves the input to where the job's cursors have got.
-func (s *Scheduler) finishStretch(p *Partition, job *Job) {
+// finishDirect moves the input to where the job's cursors have got.
+func (s *Scheduler) finishDirect(p *Partition, job *Job) {
 	for i, cursor := range job.Cursors {
 		p.unread -= p.input[i].cursor.Len() - cursor.Len()
 		p.input[i].cursor = cursor
 	}
-	p.stretch = nil
+	p.direct = nil
 	s.advance(p)
 	p.started, p.finished = p.read, p.read
 }
 
-// seal turns a partition's stretch, if it has one, into a job of the records of the call under way.
+// seal turns a partition's direct job, if it has one, into a job of the records of the call under way.
 func (s *Scheduler) seal(p *Partition) {
-	job := p.stretch
+	job := p.direct
 	if job == nil {
 		return
 	}
@@ -98,7 +98,7 @@ func (s *Scheduler) seal(p *Partition) {
 	before := cursor.Len()
 	cursor.SkipTo(at)
 	p.unread -= before - cursor.Len()
-	p.stretch = nil
+	p.direct = nil
 	s.advance(p)
 	for range job.Count {
 		t, _ := s.admit(p)
@@ -112,9 +112,9 @@ func (s *Scheduler) seal(p *Partition) {
 func (s *Scheduler) watch(p *Partition) {
 	var job *Job
 	switch {
-	case p.stretch != nil && p.unread > p.stretch.Count:
-		job = p.stretch
-	case p.stretch == nil && len(p.jobs) > 0 && s.pace.quick && s.concurrent() && s.hasWork(p):
+	case p.direct != nil && p.unread > p.direct.Count:
+		job = p.direct
+	case p.direct == nil && len(p.jobs) > 0 && s.pace.quick && s.concurrent() && s.hasWork(p):
 		job = p.jobs[len(p.jobs)-1]
 	default:
 		return
