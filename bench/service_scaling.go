@@ -12,7 +12,7 @@ import (
 
 // raceForRoom has a small and a large crowd send the same records through a buffer that holds few of them.
 func raceForRoom(ctx context.Context, e *env, h *heat) error {
-	h.count, h.values = e.size(60_000, 400), [][]byte{letters(20_000)}
+	h.count, h.values = e.size(40_000, 400), [][]byte{letters(20_000)}
 	h.field = nil
 	for _, crowd := range []int{200, e.size(20_000, 400)} {
 		h.field = append(h.field, contender{
