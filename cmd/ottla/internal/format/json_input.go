@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,27 +30,32 @@ type inputRecord struct {
 	Time      json.RawMessage `json:"time"`
 	Timestamp json.RawMessage `json:"timestamp"`
 	Partition json.RawMessage `json:"partition"`
-	Topic     any             `json:"topic"`
-	Offset    any             `json:"offset"`
+	Topic     json.RawMessage `json:"topic"`
+	Offset    json.RawMessage `json:"offset"`
 
 	// These are the fields that kcat -J writes besides.
 	Payload json.RawMessage `json:"payload"`
 	TS      json.RawMessage `json:"ts"`
-	TSType  any             `json:"tstype"`
-	Broker  any             `json:"broker"`
+	TSType  json.RawMessage `json:"tstype"`
+	Broker  json.RawMessage `json:"broker"`
 }
 
 // fromKcat reports whether the line has the fields that kcat always writes.
 func (in *inputRecord) fromKcat() bool {
-	return in.Payload != nil && in.Topic != nil && in.Offset != nil
+	return in.Payload != nil && isGiven(in.Topic) && isGiven(in.Offset)
 }
+
+func isGiven(raw json.RawMessage) bool { return raw != nil && string(raw) != "null" }
 
 const jsonLineExample = `{"key":"k","value":"v","headers":[{"key":"h","value":"x"}]}`
 
-// ParseJSONRecord returns a record without a topic, and the partition that the line names, if any.
+// ParseJSONRecord returns a record without a topic, which may point into the line, and the partition that the line names, if any.
 func ParseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) {
 	var in inputRecord
-	err = decodeStrictly(line, &in)
+	if usual := in.readUsualLine(line); !usual {
+		in = inputRecord{}
+		err = decodeStrictly(line, &in)
+	}
 	switch {
 	case !utf8.Valid(line) && !in.fromKcat(): // Only kcat writes other bytes as they are.
 		return r, nil, errors.New("it is not UTF-8; save the file as UTF-8, and put other bytes in key_base64 or value_base64")
@@ -200,50 +204,16 @@ func parseJSONField(name string, raw json.RawMessage, binary []byte) ([]byte, er
 	switch {
 	case raw != nil && binary != nil:
 		return nil, fmt.Errorf(`it has both "%s" and "%[1]s_base64"`, name)
-	case raw == nil || string(raw) == "null":
+	case !isGiven(raw):
 		return binary, nil
 	case raw[0] != '"':
 		return raw, nil
 	}
-	field, err := unquoteBytes(raw)
-	if err != nil {
-		return nil, err
-	}
-	replacement := []byte("\ufffd")
-	if n := bytes.Count(field, replacement); n > 0 && n > bytes.Count(raw, replacement)+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
+	field, ok := unquote(raw)
+	if !ok {
 		return nil, fmt.Errorf(`its %s has half of a surrogate pair, which UTF-8 cannot hold; use "%[1]s_base64"`, name)
 	}
 	return field, nil
-}
-
-// unquoteBytes decodes a JSON string, and keeps the bytes that are not UTF-8, for which the decoder would put U+FFFD.
-func unquoteBytes(quoted []byte) ([]byte, error) {
-	field := []byte{}
-	for rest := quoted[1 : len(quoted)-1]; len(rest) > 0; {
-		valid := validPrefix(rest)
-		if valid == 0 {
-			field, rest = append(field, rest[0]), rest[1:]
-			continue
-		}
-		var text string
-		if err := json.Unmarshal(slices.Concat([]byte(`"`), rest[:valid], []byte(`"`)), &text); err != nil {
-			return nil, err
-		}
-		field, rest = append(field, text...), rest[valid:]
-	}
-	return field, nil
-}
-
-// validPrefix returns how many bytes at the start of text are UTF-8.
-func validPrefix(text []byte) (n int) {
-	for n < len(text) {
-		r, size := utf8.DecodeRune(text[n:])
-		if r == utf8.RuneError && size == 1 {
-			break
-		}
-		n += size
-	}
-	return n
 }
 
 // wholeNumber also takes 5.0 and 5e3, as tools that have only floating point write them.
@@ -257,16 +227,17 @@ func wholeNumber(text []byte) (int64, bool) {
 
 // parseJSONTime needs a zone, as a file may come from anywhere.
 func parseJSONTime(raw json.RawMessage) (time.Time, error) {
-	millis, isNumber := wholeNumber(raw)
-	var text string
 	switch {
-	case raw == nil || string(raw) == "null":
+	case !isGiven(raw):
 		return time.Time{}, nil
-	case isNumber:
-		return time.UnixMilli(millis), nil
-	case json.Unmarshal(raw, &text) == nil:
-		if t, zoned, _ := ParseTime(text); zoned {
+	case raw[0] == '"':
+		text, _ := unquote(raw) // What cannot be decoded is no time either.
+		if t, zoned, _ := ParseTime(string(text)); zoned {
 			return t, nil
+		}
+	default:
+		if millis, ok := wholeNumber(raw); ok {
+			return time.UnixMilli(millis), nil
 		}
 	}
 	return time.Time{}, fmt.Errorf(`its time is %.50s; write one with a zone, such as "2026-03-01T09:30:00Z", or milliseconds since 1970`, raw)
