@@ -54,6 +54,16 @@ type tenure struct {
 // Lost reports that the partition may have another owner, even before the reader has heard.
 func (t *tenure) Lost() bool { return t.lost.Load() }
 
+// assigner takes partitions on and gives them up. Only the reader calls it.
+type assigner struct {
+	*Consumer
+	follower follower
+
+	// Consumer.mu guards these.
+	assignedAt time.Time // when the partitions that are held last changed
+	missed     int64
+}
+
 // arrival is a partition that is about to be assigned.
 type arrival struct {
 	metadata.TopicPartition
@@ -72,8 +82,8 @@ type change struct {
 func (ch *change) empty() bool { return len(ch.lost)+len(ch.revoked)+len(ch.assigned) == 0 }
 
 // nextChange returns what has happened to the assignment since the last call.
-func (c *Consumer) nextChange() change {
-	if c.strayCommit.Load() && c.transacts {
+func (c *assigner) nextChange() change {
+	if c.commits.strayCommit.Load() && c.commits.transacts {
 		return c.rejoin()
 	}
 	member := c.currentMember()
@@ -104,8 +114,8 @@ func (c *Consumer) nextChange() change {
 
 // rejoin gives up the group's partitions and joins as a new member. A renewal that got
 // no answer may still arrive, and would undo the offsets of the transactions after it.
-func (c *Consumer) rejoin() change {
-	c.strayCommit.Store(false)
+func (c *assigner) rejoin() change {
+	c.commits.strayCommit.Store(false)
 	ch := change{cause: errStrayCommit}
 	ch.lost = slices.DeleteFunc(c.held(), func(t *tenure) bool { return t.grant == 0 })
 	if len(ch.lost) == 0 {
@@ -115,7 +125,7 @@ func (c *Consumer) rejoin() change {
 	return ch
 }
 
-func (c *Consumer) localChange(grouped bool) (ch change) {
+func (c *assigner) localChange(grouped bool) (ch change) {
 	var wanted map[metadata.TopicPartition]Position
 	if !grouped {
 		wanted = c.follower.wanted()
@@ -139,7 +149,7 @@ func (c *Consumer) localChange(grouped bool) (ch change) {
 	return ch
 }
 
-func (c *Consumer) groupChange(member *membership.Member) change {
+func (c *assigner) groupChange(member *membership.Member) change {
 	taken, ok := member.Take()
 	if !ok {
 		return change{}
@@ -167,7 +177,7 @@ func (c *Consumer) groupChange(member *membership.Member) change {
 }
 
 // takeOn begins the tenures of new partitions. Nothing is read from them if the hook fails.
-func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, error) {
+func (c *assigner) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, error) {
 	if len(arrivals) == 0 {
 		return nil, nil
 	}
@@ -189,22 +199,22 @@ func (c *Consumer) takeOn(ctx context.Context, arrivals []arrival) ([]*tenure, e
 			c.fetcher.Start(t.Partition, c.defaultStart(t).target)
 		}
 	}
-	c.startFromCommitted(fallbacks)
+	c.commits.startFromCommitted(fallbacks)
 	return tenures, nil
 }
 
-func (c *Consumer) beginTenure(a arrival) *tenure {
+func (c *assigner) beginTenure(a arrival) *tenure {
 	t := &tenure{grant: a.grant, lost: a.lost, cfg: &c.cfg, token: 1 + rand.Int64N(math.MaxInt64)}
 	t.retries = slices.Contains(c.cfg.retryTopics(), a.Topic)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.Partition = c.fetcher.Add(a.TopicPartition, fetch.Options{Limit: c.limitOf(a.TopicPartition, t.retries), Detach: t.retries})
+	t.Partition = c.fetcher.Add(a.TopicPartition, fetch.Options{Limit: c.bounds.limitOf(a.TopicPartition, t.retries), Detach: t.retries})
 	c.assignedAt = time.Now()
 	c.tenures[t.TopicPartition] = t
 	return t
 }
 
-func (c *Consumer) defaultStart(t *tenure) Position {
+func (c *assigner) defaultStart(t *tenure) Position {
 	// All the records of a partition that was created under our eyes are new.
 	if !c.cfg.Start.set || t.retries || c.cfg.Start == Latest() && c.follower.isNew(t.TopicPartition) {
 		return Earliest()
@@ -213,7 +223,7 @@ func (c *Consumer) defaultStart(t *tenure) Position {
 }
 
 // giveUp ends tenures in good order, after the hook has had its chance to commit.
-func (c *Consumer) giveUp(ctx context.Context, tenures []*tenure, hook partitionHook) error {
+func (c *assigner) giveUp(ctx context.Context, tenures []*tenure, hook partitionHook) error {
 	if len(tenures) == 0 {
 		return nil
 	}
@@ -226,7 +236,7 @@ func (c *Consumer) giveUp(ctx context.Context, tenures []*tenure, hook partition
 }
 
 // lose ends tenures that are no longer ours to commit.
-func (c *Consumer) lose(ctx context.Context, ch change) error {
+func (c *assigner) lose(ctx context.Context, ch change) error {
 	if len(ch.lost) == 0 {
 		return nil
 	}
@@ -238,12 +248,12 @@ func (c *Consumer) lose(ctx context.Context, ch change) error {
 	return c.callHook(ctx, "Lost", c.cfg.Hooks.Lost, ch.lost)
 }
 
-func (c *Consumer) end(tenures []*tenure) {
+func (c *assigner) end(tenures []*tenure) {
 	for _, t := range tenures {
 		t.ended.Store(true)
 		c.mu.Lock()
-		if last, begun := c.ledgerOf(t).Fallback(); begun {
-			c.former[t.TopicPartition] = ledger.Progress{Topic: last.Topic, Position: last.Position}
+		if last, begun := c.commits.ledgerOf(t).Fallback(); begun {
+			c.commits.former[t.TopicPartition] = ledger.Progress{Topic: last.Topic, Position: last.Position}
 		}
 		c.fetcher.Remove(t.Partition)
 		delete(c.tenures, t.TopicPartition)
@@ -257,7 +267,7 @@ func (c *Consumer) end(tenures []*tenure) {
 
 type partitionHook = func(context.Context, []metadata.TopicPartition) error
 
-func (c *Consumer) callHook(ctx context.Context, name string, hook partitionHook, tenures []*tenure) error {
+func (c *assigner) callHook(ctx context.Context, name string, hook partitionHook, tenures []*tenure) error {
 	if hook == nil {
 		return nil
 	}
@@ -265,7 +275,7 @@ func (c *Consumer) callHook(ctx context.Context, name string, hook partitionHook
 }
 
 // callBack runs a hook. Its failure is final, since the consumer cannot know what was left undone.
-func (c *Consumer) callBack(ctx context.Context, name string, hook func(context.Context) error) error {
+func (c *assigner) callBack(ctx context.Context, name string, hook func(context.Context) error) error {
 	if !c.calledBack(ctx) {
 		var cancel context.CancelFunc
 		ctx, cancel = c.callbackContext(ctx)
@@ -283,7 +293,7 @@ func (c *Consumer) callBack(ctx context.Context, name string, hook func(context.
 }
 
 // inspect returns a chunk's error, and reports the jump that came before it, if any.
-func (c *Consumer) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) error {
+func (c *assigner) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) error {
 	tp := t.TopicPartition
 	if chunk.Err != nil {
 		return &Error{TopicPartition: tp, Offset: chunk.Records.Position().Offset, Err: chunk.Err}
@@ -297,8 +307,8 @@ func (c *Consumer) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) e
 	t.shortened = t.shortened || jump != nil && jump.Cause != protocol.ErrOffsetOutOfRange
 	t.missed += missed
 	c.missed += missed
-	if chunk.Moved && c.ledgerOf(t).Uncommitted() {
-		c.renewAt = time.Time{}
+	if chunk.Moved && c.commits.ledgerOf(t).Uncommitted() {
+		c.commits.renewAt = time.Time{}
 	}
 	c.mu.Unlock()
 	if jump == nil {
@@ -312,25 +322,6 @@ func (c *Consumer) inspect(ctx context.Context, t *tenure, chunk *fetch.Chunk) e
 	return c.callBack(ctx, "Reset", func(ctx context.Context) error {
 		return c.cfg.Hooks.Reset(ctx, Reset{TopicPartition: tp, From: jump.From, To: jump.To, Cause: jump.Cause})
 	})
-}
-
-func (c *Consumer) wakeReader() {
-	core.Signal(c.wake)
-}
-
-func (c *Consumer) tenure(tp metadata.TopicPartition) *tenure {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.tenures[tp]
-}
-
-// held returns the tenures, by topic and partition.
-func (c *Consumer) held() []*tenure {
-	c.mu.Lock()
-	tenures := slices.Collect(maps.Values(c.tenures))
-	c.mu.Unlock()
-	slices.SortFunc(tenures, func(a, b *tenure) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
-	return tenures
 }
 
 func topicPartitions(tenures []*tenure) []metadata.TopicPartition {

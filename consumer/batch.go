@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"context"
 	"errors"
 	"iter"
 	"sync"
@@ -165,41 +164,4 @@ func (p *part) unread(offset int64) error {
 	}
 	p.claimed.Store(^min(offset, p.yielded()))
 	return nil
-}
-
-// Commit commits what the batch's All has yielded so far, and with it every
-// earlier record of those partitions. It never takes an offset back to an older
-// batch. A standalone consumer without Config.Offsets commits nothing.
-//
-// It retries passing failures until ctx ends. If some partitions fail the others
-// are still committed, and a *group.OffsetError has each failure; that of a
-// partition which has been given up or lost since the Poll is ErrNotOwned.
-// The error as a whole matches ErrNotOwned only if nothing else went wrong.
-func (c *Consumer) Commit(ctx context.Context, batch *Batch) error {
-	if err := c.beginCommit(ctx); err != nil {
-		return err
-	}
-	defer c.endCommit()
-	if batch == nil || len(batch.parts) == 0 || !c.keepsOffsets() {
-		return nil
-	}
-	if batch.consumer != c {
-		return errors.New("consumer: the batch to commit came from another consumer")
-	}
-	if batch.transacted.Load() { // if the transaction was aborted, this would skip its messages
-		return errors.New("consumer: the batch was given to Transact, which alone commits it")
-	}
-	commits := batch.progress()
-	for _, p := range batch.parts {
-		if p.serial < p.tenure.committedPart {
-			delete(commits, p.tenure)
-		}
-	}
-	failed := c.commit(ctx, commits)
-	for _, p := range batch.parts {
-		if _, sent := commits[p.tenure]; sent && failed[p.tenure.TopicPartition] == nil {
-			p.tenure.committedPart = p.serial
-		}
-	}
-	return c.commitError(failed)
 }

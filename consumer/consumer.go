@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -36,46 +38,30 @@ type Consumer struct {
 	report  *telemetry.Reporter
 	unwatch func()
 
-	ctx          context.Context // ends when there is no more time for a graceful stop
-	cancel       context.CancelFunc
-	stopping     chan struct{} // closed when Close begins
-	stopped      chan struct{} // closed when it ends
-	teardown     sync.Once
-	findingStops sync.Once
-	loaders      sync.WaitGroup
+	ctx      context.Context // ends when there is no more time for a graceful stop
+	cancel   context.CancelFunc
+	stopping chan struct{} // closed when Close begins
+	stopped  chan struct{} // closed when it ends
+	teardown sync.Once
+	loaders  sync.WaitGroup
 
-	reader     core.Lock     // It is held while there is a reader.
-	committing core.Lock     // It is held while a commit is under way.
-	wake       chan struct{} // tells the reader that the subscription has changed
+	reader core.Lock     // It is held while there is a reader.
+	wake   chan struct{} // tells the reader that the subscription has changed
 
-	// metadataRefused is how much of a commit's metadata the brokers have no room for.
-	metadataRefused atomic.Int32
-	// strayCommit says that a renewal got no answer, and may yet take effect.
-	strayCommit atomic.Bool
-
-	// The reader's own.
-	follower  follower
-	lent      []*part // of the last batch, and then any that it had no room for
-	size      batchSize
-	parts     uint64        // counts the parts ever lent
-	renewAt   time.Time     // when to look for commits that are missing or old
-	renewing  chan struct{} // closed when the renewal that Poll began has ended; nil once that has been seen
-	transacts bool          // it has committed in a transaction, or is about to
+	// Each of these has one job, and reaches the rest through the consumer.
+	assignment assigner
+	commits    committer
+	polls      poller
+	bounds     bounds
+	observer   observer
 
 	mu           sync.Mutex
 	member       *membership.Member // nil if standalone; replaced when Run leaves the group
 	subscription *subscription
 	tenures      map[metadata.TopicPartition]*tenure
-	former       map[metadata.TopicPartition]ledger.Progress // the last commits of subscribed partitions that were held before
-	engine       *handlers.Engine                            // of the Run in progress
+	engine       *handlers.Engine // of the Run in progress
 	activity     activity
-	hasCommitted bool      // the program has, or Run has for it
-	assignedAt   time.Time // when the partitions that are held last changed
-	stops        ends      // where Config.Stop lies, or nil until that is known
-	stopErr      error     // why it is not known yet
 	runErr       error     // what the last reader, if that was a Run, has failed with
-	missed       int64
-	renewErr     error     // why a starting position could not be committed
 	setAsideErr  error     // why a retry topic or a dead-letter topic cannot be written to
 	lastPoll     time.Time // when Poll last returned
 	fatal        error     // a hook's
@@ -116,16 +102,18 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	c := &Consumer{
 		client:       (*core.Client)(client),
 		cfg:          cfg,
-		size:         batchSize{bytes: firstBatchBytes, records: firstBatchRecords},
 		stopping:     make(chan struct{}),
 		stopped:      make(chan struct{}),
 		reader:       core.NewLock(),
-		committing:   core.NewLock(),
 		wake:         make(chan struct{}, 1),
 		subscription: cfg.subscription(cfg.Topics, cfg.Pattern, cfg.Partitions),
 		tenures:      map[metadata.TopicPartition]*tenure{},
-		former:       map[metadata.TopicPartition]ledger.Progress{},
 	}
+	c.assignment = assigner{Consumer: c}
+	c.commits = committer{Consumer: c, committing: core.NewLock(), former: map[metadata.TopicPartition]ledger.Progress{}}
+	c.polls = poller{Consumer: c, size: batchSize{bytes: firstBatchBytes, records: firstBatchRecords}}
+	c.bounds = bounds{Consumer: c}
+	c.observer = observer{c}
 	clientID := cmp.Or(c.client.ClientID(), core.NewClientID("standalone"))
 	var err error
 	if cfg.Group != "" {
@@ -175,7 +163,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 	var err error
 	if c.reader.Lock(ctx) == nil {
 		if c.ctx.Err() == nil && c.currentMemberErr() == nil {
-			err = errors.Join(c.renewAtClose(ctx), c.giveUp(ctx, c.held(), c.cfg.Hooks.Revoked))
+			err = errors.Join(c.commits.renewAtClose(ctx), c.assignment.giveUp(ctx, c.held(), c.cfg.Hooks.Revoked))
 		}
 	} else {
 		err = fmt.Errorf("consumer: closed before the work in progress had ended: %w", context.Cause(ctx))
@@ -251,7 +239,7 @@ func (c *Consumer) enter(ctx context.Context, as activity) error {
 		}
 	}
 	c.setActivity(as)
-	c.findingStops.Do(c.findStops)
+	c.bounds.findingStops.Do(c.bounds.findStops)
 	return nil
 }
 
@@ -352,6 +340,48 @@ func (c *Consumer) leaveGroup(ctx context.Context) error {
 	if closed {
 		_ = fresh.Close(ctx) // it never joined
 	}
-	c.follower.invalidate()
+	c.assignment.follower.invalidate()
 	return err
 }
+
+func (c *Consumer) wakeReader() {
+	core.Signal(c.wake)
+}
+
+func (c *Consumer) tenure(tp metadata.TopicPartition) *tenure {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tenures[tp]
+}
+
+// held returns the tenures, by topic and partition.
+func (c *Consumer) held() []*tenure {
+	c.mu.Lock()
+	tenures := slices.Collect(maps.Values(c.tenures))
+	c.mu.Unlock()
+	slices.SortFunc(tenures, func(a, b *tenure) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
+	return tenures
+}
+
+func (c *Consumer) subject(topic string) telemetry.Subject {
+	return telemetry.Subject{Group: c.cfg.Group, Topic: topic}
+}
+
+// logger names the group, so that the lines of two consumers of one topic can be told apart.
+func (c *Consumer) logger() *slog.Logger {
+	if c.cfg.Group == "" {
+		return c.client.Logger()
+	}
+	return c.client.Logger().With("group", c.cfg.Group)
+}
+
+func (c *Consumer) checkOpen() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return errClosed
+	}
+	return nil
+}
+
+func (c *Consumer) keepsOffsets() bool { return c.cfg.Offsets != nil || c.cfg.Group != "" }

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -109,5 +110,15 @@ func (c *Consumer) control(partitions []metadata.TopicPartition, act func([]*ten
 	}
 	act(held)
 	c.wakeReader()
+	return err
+}
+
+// Trace calls handle for a message from Poll as Run would: inside a span that
+// continues the trace of the message's sender, and timed for the metrics.
+func (c *Consumer) Trace(ctx context.Context, m Message, handle Handler) error {
+	if !c.report.Observing() {
+		return handle(ctx, m)
+	}
+	_, err := c.observer.traceOne(ctx, m, 1, handle)
 	return err
 }

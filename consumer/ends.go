@@ -4,12 +4,12 @@ package consumer
 // subscribed to, whoever holds it, and then wait for the held ones to get there.
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -23,44 +23,21 @@ import (
 // lookEvery spaces the looks at whether the ends have been reached.
 var lookEvery = backoff.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
 
+// bounds finds where reading ends, and whether it has got there.
+type bounds struct {
+	*Consumer
+	findingStops sync.Once
+
+	// Consumer.mu guards these.
+	stops   ends  // where Config.Stop lies, or nil until that is known
+	stopErr error // why it is not known yet
+}
+
 // ends is the offset at which each partition counts as read. One that is created later has 0.
 type ends map[metadata.TopicPartition]int64
 
-// WaitCaughtUp returns once every record that could be read at the call has been handled,
-// in the partitions that this consumer holds. It is for a service that loads a topic
-// before it serves, and needs a Run or a loop of Poll on another goroutine.
-//
-// With Poll, a batch counts as handled at the next Poll. A record in a retry topic counts
-// as handled. A member that holds only some of the partitions first waits until its
-// share has stood for two heartbeats. If Run fails meanwhile, the error wraps Run's.
-func (c *Consumer) WaitCaughtUp(ctx context.Context) error {
-	if c.calledBack(ctx) {
-		return errReentered
-	}
-	var goal ends
-	var cause error
-	for try := 0; ; try++ {
-		c.mu.Lock()
-		runErr := c.runErr
-		c.mu.Unlock()
-		if err := cmp.Or(c.failure(), runErr); err != nil {
-			return fmt.Errorf("consumer: it will not catch up: %w", err)
-		}
-		if goal == nil {
-			goal, cause = c.findEnds(ctx, Latest())
-		}
-		if goal != nil && c.reached(goal) {
-			return nil
-		}
-		if err := core.Sleep(ctx, lookEvery.Delay(try)); err != nil {
-			status := c.Status()
-			return core.WithCause(fmt.Errorf("consumer: not caught up, with a lag of %d: %w", status.Lag, err), cmp.Or(status.Reason, cause))
-		}
-	}
-}
-
 // findEnds returns where a position lies in every partition of the subscription, retry topics apart.
-func (c *Consumer) findEnds(ctx context.Context, at Position) (ends, error) {
+func (c *bounds) findEnds(ctx context.Context, at Position) (ends, error) {
 	partitions, err := c.subscribedPartitions(ctx)
 	if err != nil {
 		return nil, err
@@ -101,7 +78,7 @@ func (c *Consumer) findEnds(ctx context.Context, at Position) (ends, error) {
 	return found, nil
 }
 
-func (c *Consumer) subscribedPartitions(ctx context.Context) (partitions []metadata.TopicPartition, err error) {
+func (c *bounds) subscribedPartitions(ctx context.Context) (partitions []metadata.TopicPartition, err error) {
 	c.mu.Lock()
 	s := c.subscription
 	c.mu.Unlock()
@@ -130,7 +107,7 @@ func (c *Consumer) subscribedPartitions(ctx context.Context) (partitions []metad
 }
 
 // reached reports whether the consumer has its share of the partitions, and has handled each of them up to its end.
-func (c *Consumer) reached(goal ends) bool {
+func (c *bounds) reached(goal ends) bool {
 	held, covered := c.held(), 0
 	for _, t := range held {
 		end, ok := goal[t.TopicPartition]
@@ -155,20 +132,20 @@ func (c *Consumer) reached(goal ends) bool {
 // hasItsShare reports that no partition is on its way to this member. A group takes several
 // rounds to move one, and a member hears of each only at a heartbeat. Had it stopped between
 // two, the last of the others might take the partition for this one's, and stop as well.
-func (c *Consumer) hasItsShare(held int) bool {
+func (c *bounds) hasItsShare(held int) bool {
 	member := c.currentMember()
 	if member == nil {
 		return false
 	}
 	status := member.Status()
 	c.mu.Lock()
-	quiet := min(time.Since(status.Since), time.Since(c.assignedAt))
+	quiet := min(time.Since(status.Since), time.Since(c.assignment.assignedAt))
 	c.mu.Unlock()
 	return status.State == group.Stable && status.Partitions == held && quiet >= 2*member.HeartbeatInterval()
 }
 
 // findStops finds Config.Stop in the background. Until then nothing is fetched.
-func (c *Consumer) findStops() {
+func (c *bounds) findStops() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.cfg.Stop.set || c.closed {
@@ -186,7 +163,7 @@ func (c *Consumer) findStops() {
 	})
 }
 
-func (c *Consumer) setStops(stops ends, err error) {
+func (c *bounds) setStops(stops ends, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stops, c.stopErr = stops, err
@@ -196,26 +173,16 @@ func (c *Consumer) setStops(stops ends, err error) {
 }
 
 // limitOf returns the offset from which a partition is not read. The caller holds c.mu.
-func (c *Consumer) limitOf(tp metadata.TopicPartition, retries bool) int64 {
+func (c *bounds) limitOf(tp metadata.TopicPartition, retries bool) int64 {
 	if !c.cfg.Stop.set || retries {
 		return math.MaxInt64
 	}
 	return c.stops[tp]
 }
 
-func (c *Consumer) atStop() bool {
+func (c *bounds) atStop() bool {
 	c.mu.Lock()
 	stops := c.stops
 	c.mu.Unlock()
 	return stops != nil && c.reached(stops)
-}
-
-// stopAtEnd asks Run to stop once it has got to Config.Stop.
-func (r *runner) stopAtEnd(stop context.CancelFunc) {
-	for try := 0; !r.atStop(); try++ {
-		if core.Sleep(r.asked, lookEvery.Delay(try)) != nil {
-			return
-		}
-	}
-	stop()
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -17,6 +17,26 @@ import (
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
+
+// committer does the I/O of every commit, and of finding where a partition starts.
+type committer struct {
+	*Consumer
+	committing core.Lock // It is held while a commit is under way.
+	// metadataRefused is how much of a commit's metadata the brokers have no room for.
+	metadataRefused atomic.Int32
+	// strayCommit says that a renewal got no answer, and may yet take effect.
+	strayCommit atomic.Bool
+
+	// These are the reader's own.
+	renewAt   time.Time     // when to look for commits that are missing or old
+	renewing  chan struct{} // closed when the renewal that Poll began has ended; nil once that has been seen
+	transacts bool          // it has committed in a transaction, or is about to
+
+	// Consumer.mu guards these.
+	former       map[metadata.TopicPartition]ledger.Progress // the last commits of subscribed partitions that were held before
+	hasCommitted bool                                        // the program has, or Run has for it
+	renewErr     error                                       // why a starting position could not be committed
+}
 
 // commit is one partition's part in a commit.
 type commit struct {
@@ -38,58 +58,8 @@ const (
 // errTopicGone matches ErrNotOwned, since the caller can only carry on.
 var errTopicGone = fmt.Errorf("%w: its topic has been deleted", ErrNotOwned)
 
-func (c *Consumer) keepsOffsets() bool { return c.cfg.Offsets != nil || c.cfg.Group != "" }
-
-// CommitOffsets commits offsets of the caller's choice, for partitions that the
-// consumer holds. It does not move the consumer. Errors are as for Commit.
-func (c *Consumer) CommitOffsets(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
-	if !c.keepsOffsets() {
-		return errNoOffsets
-	}
-	if err := c.beginCommit(ctx); err != nil {
-		return err
-	}
-	defer c.endCommit()
-	commits, failed := map[*tenure]commit{}, map[metadata.TopicPartition]error{}
-	c.mu.Lock()
-	for tp, offset := range offsets {
-		switch t := c.tenures[tp]; {
-		case t == nil:
-			failed[tp] = ErrNotOwned
-		case offset.Offset < 0:
-			failed[tp] = fmt.Errorf("offset %d is negative", offset.Offset)
-		default:
-			last, _ := c.ledgerOf(t).Fallback()
-			chosen := commit{Progress: ledger.Progress{Topic: last.Topic, Position: positionOf(offset)}}
-			if offset.Metadata != "" {
-				chosen.verbatim = &offset
-			}
-			commits[t] = chosen
-		}
-	}
-	c.mu.Unlock()
-	maps.Copy(failed, c.commit(ctx, commits))
-	return c.commitError(failed)
-}
-
-// Committed returns the committed offsets of those partitions that have one. Their
-// metadata is that which was given to CommitOffsets, and never the consumer's own.
-func (c *Consumer) Committed(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
-	if err := c.checkOpen(); err != nil {
-		return nil, err
-	}
-	offsets, err := c.load(withOwners(ctx, slices.Values([]*tenure{})), partitions)
-	for tp, offset := range offsets {
-		if ledger.IsOurs(offset.Metadata) {
-			offset.Metadata = ""
-			offsets[tp] = offset
-		}
-	}
-	return offsets, err
-}
-
 // load returns commits as they are stored.
-func (c *Consumer) load(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
+func (c *committer) load(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]ottla.Offset, error) {
 	if c.cfg.Offsets != nil {
 		return c.cfg.Offsets.Load(ctx, partitions)
 	}
@@ -99,17 +69,8 @@ func (c *Consumer) load(ctx context.Context, partitions []metadata.TopicPartitio
 	return c.currentMember().Committed(ctx, partitions)
 }
 
-func (c *Consumer) checkOpen() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed {
-		return errClosed
-	}
-	return nil
-}
-
 // beginCommit waits for any other commit, so that none overtakes another.
-func (c *Consumer) beginCommit(ctx context.Context) error {
+func (c *committer) beginCommit(ctx context.Context) error {
 	if err := c.checkOpen(); err != nil {
 		return err
 	}
@@ -119,20 +80,20 @@ func (c *Consumer) beginCommit(ctx context.Context) error {
 	return nil
 }
 
-func (c *Consumer) endCommit() { c.committing.Unlock() }
+func (c *committer) endCommit() { c.committing.Unlock() }
 
 // ledgerOf returns a partition's ledger, up to date with where reading began. The caller holds c.mu.
-func (c *Consumer) ledgerOf(t *tenure) *ledger.Ledger {
+func (c *committer) ledgerOf(t *tenure) *ledger.Ledger {
 	t.ledger.Begin(c.fetcher.State(t.Partition).Origin, time.Now())
 	return &t.ledger
 }
 
-func (c *Consumer) decode(offset ottla.Offset) ledger.Progress {
+func (c *committer) decode(offset ottla.Offset) ledger.Progress {
 	return ledger.Decode(c.client.Cluster().ID(), positionOf(offset), offset.Metadata)
 }
 
 // encode returns the offsets to send. It leaves out those of a topic that has been replaced.
-func (c *Consumer) encode(commits map[*tenure]commit) map[*tenure]ottla.Offset {
+func (c *committer) encode(commits map[*tenure]commit) map[*tenure]ottla.Offset {
 	cluster, refused := c.client.Cluster(), c.metadataRefused.Load()
 	offsets := make(map[*tenure]ottla.Offset, len(commits))
 	for t, next := range commits {
@@ -156,7 +117,7 @@ func (c *Consumer) encode(commits map[*tenure]commit) map[*tenure]ottla.Offset {
 }
 
 // shorten takes a broker's refusal of a commit's metadata, and reports whether the commit will have less next time.
-func (c *Consumer) shorten(refused commit, sent ottla.Offset, err error) bool {
+func (c *committer) shorten(refused commit, sent ottla.Offset, err error) bool {
 	if refused.verbatim != nil || sent.Metadata == "" || !errors.Is(err, protocol.ErrOffsetMetadataTooLarge) {
 		return false
 	}
@@ -172,18 +133,18 @@ func (c *Consumer) shorten(refused commit, sent ottla.Offset, err error) bool {
 }
 
 // commit stores offsets, and returns the error of each partition that failed. The caller has begun a commit.
-func (c *Consumer) commit(ctx context.Context, commits map[*tenure]commit) map[metadata.TopicPartition]error {
+func (c *committer) commit(ctx context.Context, commits map[*tenure]commit) map[metadata.TopicPartition]error {
 	if len(commits) == 0 || !c.keepsOffsets() {
 		return c.commitQuietly(ctx, commits)
 	}
-	ctx, end := c.startCommitReport(ctx, commits)
+	ctx, end := c.observer.startCommitReport(ctx, commits)
 	failed := c.commitQuietly(ctx, commits)
 	end(c.commitError(failed))
 	return failed
 }
 
 // commitQuietly is commit without a span or a timing, which are for the settling of messages.
-func (c *Consumer) commitQuietly(ctx context.Context, commits map[*tenure]commit) map[metadata.TopicPartition]error {
+func (c *committer) commitQuietly(ctx context.Context, commits map[*tenure]commit) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
 	for next := commits; len(next) > 0; {
 		next = c.tryCommit(ctx, next, failed)
@@ -193,7 +154,7 @@ func (c *Consumer) commitQuietly(ctx context.Context, commits map[*tenure]commit
 }
 
 // tryCommit adds its failures to failed, and returns the commits to send again with less metadata.
-func (c *Consumer) tryCommit(ctx context.Context, commits map[*tenure]commit, failed map[metadata.TopicPartition]error) map[*tenure]commit {
+func (c *committer) tryCommit(ctx context.Context, commits map[*tenure]commit, failed map[metadata.TopicPartition]error) map[*tenure]commit {
 	offsets := c.encode(commits)
 	errs := c.storeOffsets(ctx, offsets)
 	again := map[*tenure]commit{}
@@ -213,7 +174,7 @@ func (c *Consumer) tryCommit(ctx context.Context, commits map[*tenure]commit, fa
 	return again
 }
 
-func (c *Consumer) noteCommitted(commits map[*tenure]commit, failed map[metadata.TopicPartition]error) {
+func (c *committer) noteCommitted(commits map[*tenure]commit, failed map[metadata.TopicPartition]error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
@@ -231,7 +192,7 @@ func (c *Consumer) noteCommitted(commits map[*tenure]commit, failed map[metadata
 }
 
 // storeOffsets sends each offset to where its partition's are kept.
-func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
+func (c *committer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
 	owned := maps.Clone(offsets)
 	for t := range offsets {
@@ -260,7 +221,7 @@ func (c *Consumer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.O
 	return failed
 }
 
-func (c *Consumer) commitToGroup(ctx context.Context, offsets map[*tenure]ottla.Offset, failed map[metadata.TopicPartition]error) {
+func (c *committer) commitToGroup(ctx context.Context, offsets map[*tenure]ottla.Offset, failed map[metadata.TopicPartition]error) {
 	joined, unjoined := map[metadata.TopicPartition]ottla.Offset{}, map[metadata.TopicPartition]ottla.Offset{}
 	grants := map[metadata.TopicPartition]uint64{}
 	for t, offset := range offsets {
@@ -294,7 +255,7 @@ func errorOf(tp metadata.TopicPartition, err error) error {
 	return err
 }
 
-func (c *Consumer) commitError(failed map[metadata.TopicPartition]error) error {
+func (c *committer) commitError(failed map[metadata.TopicPartition]error) error {
 	if len(failed) == 0 {
 		return nil
 	}

@@ -29,39 +29,18 @@ const (
 	batchGrowth       = 16
 )
 
+// poller makes the batches of Poll. Only the reader calls it.
+type poller struct {
+	*Consumer
+	lent  []*part // of the last batch, and then any that it had no room for
+	size  batchSize
+	parts uint64 // counts the parts ever lent
+}
+
 // batchSize limits the next batch.
 type batchSize struct{ bytes, records int }
 
-// Poll waits until it has at least one message, and returns those that are ready.
-//
-// No progress is committed by itself. Poll only commits the starting position of a
-// partition that has no commit, and renews a commit before Kafka would let it expire.
-//
-// Partitions are taken on and given up only inside Poll, so in a group it must be
-// called more often than Membership.RebalanceTimeout.
-//
-// With Config.Stop it returns io.EOF once every partition has been read to there.
-//
-// An error that is an *Error has stopped one partition, and comes again, between
-// batches of the others, until Seek or Pause deals with it. If ctx ends, the
-// error also wraps whatever has been keeping messages away.
-func (c *Consumer) Poll(ctx context.Context) (*Batch, error) {
-	if len(c.cfg.retryTopics()) > 0 {
-		return nil, errors.New("consumer: RetryTopics are for Run, RunBatch and RunTransactions: unset them to use Poll")
-	}
-	if err := c.enter(ctx, polling); err != nil {
-		return nil, c.explain(ctx, err)
-	}
-	defer c.exit(betweenPolls)
-	started := time.Now()
-	batch, err := c.poll(ctx)
-	if err == nil {
-		c.reportPoll(ctx, batch, started)
-	}
-	return batch, err
-}
-
-func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
+func (c *poller) poll(ctx context.Context) (*Batch, error) {
 	c.endBatch()
 	for {
 		refreshed := c.client.Changed()
@@ -72,20 +51,20 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 			return nil, err
 		}
 		batch, err := c.gather(ctx)
-		if c.renewalDue() {
-			c.startRenewal(c.held())
+		if c.commits.renewalDue() {
+			c.commits.startRenewal(c.held())
 		}
 		// No batch is given while a renewal is under way, or may yet arrive, as it could undo that batch's transaction.
-		settled := c.awaitRenewal(ctx) && (!c.transacts || !c.strayCommit.Load())
+		settled := c.commits.awaitRenewal(ctx) && (!c.commits.transacts || !c.commits.strayCommit.Load())
 		if !settled && err == nil {
 			continue
 		}
 		if batch != nil || err != nil {
 			return batch, err
 		}
-		wait := time.Until(c.renewAt)
+		wait := time.Until(c.commits.renewAt)
 		if c.cfg.Stop.set {
-			if c.atStop() {
+			if c.bounds.atStop() {
 				return nil, io.EOF
 			}
 			wait = min(wait, lookEvery.Max)
@@ -106,7 +85,7 @@ func (c *Consumer) poll(ctx context.Context) (*Batch, error) {
 
 // endBatch seals the last batch, before any hook runs so that a commit there is
 // exact, and sizes the next by how fast it was read.
-func (c *Consumer) endBatch() {
+func (c *poller) endBatch() {
 	bytes, yielded := 0, 0
 	for _, p := range c.lent {
 		rest := p.seal()
@@ -127,41 +106,41 @@ func (c *Consumer) endBatch() {
 }
 
 // explain adds the last real cause to the error of a context that has ended.
-func (c *Consumer) explain(ctx context.Context, err error) error {
+func (c *poller) explain(ctx context.Context, err error) error {
 	if err != ctx.Err() {
 		return err
 	}
 	return core.WithCause(fmt.Errorf("consumer: no message: %w", err), c.lastCause())
 }
 
-func (c *Consumer) applyChanges(ctx context.Context) error {
+func (c *poller) applyChanges(ctx context.Context) error {
 	for {
 		failure := c.failure()
 		if failure == errClosed {
 			return failure
 		}
-		ch := c.nextChange()
-		lostErr := c.lose(ctx, ch)
+		ch := c.assignment.nextChange()
+		lostErr := c.assignment.lose(ctx, ch)
 		if len(ch.revoked) > 0 {
-			c.awaitRenewal(c.ctx)
-			c.startRenewal(ch.revoked)
-			c.awaitRenewal(c.ctx)
+			c.commits.awaitRenewal(c.ctx)
+			c.commits.startRenewal(ch.revoked)
+			c.commits.awaitRenewal(c.ctx)
 		}
-		if err := errors.Join(lostErr, c.giveUp(ctx, ch.revoked, c.cfg.Hooks.Revoked)); err != nil {
+		if err := errors.Join(lostErr, c.assignment.giveUp(ctx, ch.revoked, c.cfg.Hooks.Revoked)); err != nil {
 			return err
 		}
 		if c.hookFailed() {
 			return failure
 		}
 		// Other failures can pass, as when credentials are put right, and the change would not come again.
-		if _, err := c.takeOn(ctx, ch.assigned); err != nil || failure != nil || ch.empty() {
-			return cmp.Or(err, failure, c.follower.fatal)
+		if _, err := c.assignment.takeOn(ctx, ch.assigned); err != nil || failure != nil || ch.empty() {
+			return cmp.Or(err, failure, c.assignment.follower.fatal)
 		}
 	}
 }
 
 // gather returns the next batch, or nil if there is no message yet.
-func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
+func (c *poller) gather(ctx context.Context) (*Batch, error) {
 	c.reclaim(true)
 	// What is left of the last batch goes out alone. That bounds a batch's
 	// memory, and a partition never has two parts of which the later could overtake.
@@ -171,7 +150,7 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 			return nil, err
 		}
 	}
-	batch := &Batch{consumer: c}
+	batch := &Batch{consumer: c.Consumer}
 	for i := 0; i < len(c.lent) && most > 0; i++ {
 		p := c.lent[i]
 		p.count = min(p.first.Len(), most)
@@ -183,7 +162,7 @@ func (c *Consumer) gather(ctx context.Context) (*Batch, error) {
 }
 
 // take lends chunks until they fill a batch.
-func (c *Consumer) take(ctx context.Context, records int) error {
+func (c *poller) take(ctx context.Context, records int) error {
 	room := min(c.size.bytes, c.cfg.Fetch.decodedBytes())
 	for room > 0 && records > 0 {
 		chunk, ok := c.fetcher.Take(fetch.Mode{Bytes: room, More: len(c.lent) > 0})
@@ -191,7 +170,7 @@ func (c *Consumer) take(ctx context.Context, records int) error {
 			break
 		}
 		t := c.tenure(chunk.Partition.TopicPartition)
-		if err := c.inspect(ctx, t, &chunk); err != nil {
+		if err := c.assignment.inspect(ctx, t, &chunk); err != nil {
 			return err
 		}
 		p := &part{tenure: t, version: chunk.Version, topic: chunk.Topic, finished: chunk.Finished, first: chunk.Records, lentAt: time.Now()}
@@ -211,7 +190,7 @@ func (c *Consumer) take(ctx context.Context, records int) error {
 
 // reclaim takes back what All has not yielded of the last batch. Those records
 // are lent again if that is wanted and they are still good, and else fetched again.
-func (c *Consumer) reclaim(lendAgain bool) {
+func (c *poller) reclaim(lendAgain bool) {
 	parts := c.lent
 	c.lent = nil
 	for _, p := range parts {
@@ -236,7 +215,7 @@ func (p *part) from(rest records.Cursor) *part {
 	return &part{tenure: p.tenure, version: p.version, topic: p.topic, finished: p.finished, first: rest, counted: counted, lentAt: p.lentAt}
 }
 
-func (c *Consumer) lend(p *part) {
+func (c *poller) lend(p *part) {
 	c.parts++
 	p.serial = c.parts
 	p.claimed.Store(p.first.Offset())
@@ -244,4 +223,14 @@ func (c *Consumer) lend(p *part) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p.tenure.lent = p
+}
+
+// lendAgain has the next Poll give the whole of the last batch again, without fetching it.
+func (c *poller) lendAgain() {
+	parts := c.lent
+	c.lent = nil
+	for _, p := range parts {
+		p.seal()
+		c.lend(p.from(p.first))
+	}
 }

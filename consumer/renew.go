@@ -22,7 +22,7 @@ const (
 )
 
 // renewalDue reports whether it is time to look through the ledgers.
-func (c *Consumer) renewalDue() bool {
+func (c *committer) renewalDue() bool {
 	now := time.Now()
 	if now.Before(c.renewAt) || c.renewing != nil {
 		return false
@@ -33,12 +33,12 @@ func (c *Consumer) renewalDue() bool {
 
 // mayRenew reports whether a partition may be committed without being asked. Nothing fences
 // one that no group gave, so a program that only looks at it must leave no trace. The caller holds c.mu.
-func (c *Consumer) mayRenew(t *tenure) bool {
+func (c *committer) mayRenew(t *tenure) bool {
 	return c.keepsOffsets() && (t.grant != 0 || c.hasCommitted || c.activity >= running)
 }
 
 // needsRenewal reports whether a partition has no commit, or one that is to be sent again.
-func (c *Consumer) needsRenewal(t *tenure, stopping bool) bool {
+func (c *committer) needsRenewal(t *tenure, stopping bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	book := c.ledgerOf(t)
@@ -49,7 +49,7 @@ func (c *Consumer) needsRenewal(t *tenure, stopping bool) bool {
 }
 
 // startRenewal is for Poll. The renewal outlives a Poll that ends on its context, or one with a short deadline would never finish any.
-func (c *Consumer) startRenewal(tenures []*tenure) {
+func (c *committer) startRenewal(tenures []*tenure) {
 	due := c.needingRenewal(tenures, false)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -67,7 +67,7 @@ func (c *Consumer) startRenewal(tenures []*tenure) {
 }
 
 // awaitRenewal reports whether no renewal of Poll's is under way any more.
-func (c *Consumer) awaitRenewal(ctx context.Context) bool {
+func (c *committer) awaitRenewal(ctx context.Context) bool {
 	if c.renewing == nil {
 		return true
 	}
@@ -84,7 +84,7 @@ func (c *Consumer) awaitRenewal(ctx context.Context) bool {
 }
 
 // renewAtClose is for a consumer that has polled. A Run has done it as it stopped.
-func (c *Consumer) renewAtClose(ctx context.Context) error {
+func (c *committer) renewAtClose(ctx context.Context) error {
 	if c.activity != betweenPolls {
 		return nil
 	}
@@ -97,14 +97,14 @@ func (c *Consumer) renewAtClose(ctx context.Context) error {
 	return nil
 }
 
-func (c *Consumer) needingRenewal(tenures []*tenure, stopping bool) []*tenure {
+func (c *committer) needingRenewal(tenures []*tenure, stopping bool) []*tenure {
 	return slices.DeleteFunc(slices.Clone(tenures), func(t *tenure) bool { return !c.needsRenewal(t, stopping) })
 }
 
 // renew reads the stable commits of partitions and sends exactly those again, so that
 // it undoes nobody's. Where there is none it commits the starting position. It
 // returns the errors of the partitions that are left without a commit, and logs the others.
-func (c *Consumer) renew(ctx context.Context, tenures []*tenure) map[metadata.TopicPartition]error {
+func (c *committer) renew(ctx context.Context, tenures []*tenure) map[metadata.TopicPartition]error {
 	if len(tenures) == 0 {
 		return nil
 	}
@@ -125,7 +125,7 @@ func (c *Consumer) renew(ctx context.Context, tenures []*tenure) map[metadata.To
 	return failed
 }
 
-func (c *Consumer) tryRenewal(ctx context.Context, tenures []*tenure) map[metadata.TopicPartition]error {
+func (c *committer) tryRenewal(ctx context.Context, tenures []*tenure) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
 	reading, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()

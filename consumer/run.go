@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/producer"
 )
 
@@ -99,4 +101,46 @@ func (c *Consumer) RunTransactions(ctx context.Context, p *producer.Transactiona
 		return errors.New("consumer: RunTransactions writes dead letters in its transactions: unset Failure.Producer")
 	}
 	return c.run(ctx, &runner{inTx: handle, producer: p, limits: BatchLimits{Size: 1}})
+}
+
+func (c *Consumer) run(ctx context.Context, r *runner) error {
+	if err := c.enter(ctx, running); err != nil {
+		if err == ctx.Err() {
+			return nil
+		}
+		return err
+	}
+	defer c.exit(idle)
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	life, endLife := c.callbackContext(telemetry.Span{}.Parent(ctx)) // or one trace would take in all that Run ever does
+	defer endLife()
+	leaving, endLeaving := context.WithCancel(c.ctx)
+	defer endLeaving()
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	c.commits.awaitRenewal(c.ctx)
+	r.prepare(c, ctx, life)
+	defer r.closeProducers()
+	if err := r.openProducers(&helpers); err != nil {
+		return err
+	}
+	helpers.Go(func() { r.limitStop(leaving, endLife, endLeaving) })
+	if c.cfg.Stop.set {
+		helpers.Go(func() { r.stopAtEnd(stop) })
+	}
+	r.loop()
+	r.awaitHandlers()
+	if err := c.leaveGroup(leaving); err != nil && c.ctx.Err() == nil {
+		// The work is safe; the group will only be slower to notice that we have gone.
+		c.logger().Warn("consumer could not tell its group that it has left", "error", err)
+	}
+	c.assignment.follower.invalidate()
+	err := r.result()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runErr = err
+	return err
 }

@@ -91,7 +91,7 @@ func (r *runner) startRound() {
 		r.passRound()
 		return
 	}
-	if r.renewalDue() {
+	if r.commits.renewalDue() {
 		for _, t := range r.tenures {
 			r.due[t] = max(r.due[t], renewalDue)
 		}
@@ -113,7 +113,7 @@ func (r *runner) passRound() {
 		r.drained = nil
 		var done []*tenure
 		for _, t := range drained {
-			if r.needsRenewal(t, false) {
+			if r.commits.needsRenewal(t, false) {
 				r.drained = append(r.drained, t)
 			} else {
 				done = append(done, t)
@@ -150,7 +150,7 @@ func (r *runner) startCommit() {
 
 // plan adds to a round what a partition needs. One whose store must wait for a handler stays due.
 func (r *runner) plan(rd *round, t *tenure, withProgress, stopping bool) {
-	renew := r.needsRenewal(t, stopping)
+	renew := r.commits.needsRenewal(t, stopping)
 	r.mu.Lock()
 	book := t.ledger
 	r.mu.Unlock()
@@ -207,15 +207,15 @@ func (r *runner) sendCommit(ctx context.Context, rd *round, timeout time.Duratio
 	rd.leaveOutUnanswered(waiting)
 
 	rd.failed = map[metadata.TopicPartition]error{}
-	if err := r.beginCommit(ctx); err != nil {
+	if err := r.commits.beginCommit(ctx); err != nil {
 		for t := range rd.commits {
 			rd.failed[t.TopicPartition] = err
 		}
 	} else {
-		rd.failed = r.commit(ctx, rd.commits)
-		r.endCommit()
+		rd.failed = r.commits.commit(ctx, rd.commits)
+		r.commits.endCommit()
 	}
-	maps.Copy(rd.failed, r.renew(ctx, rd.renewals))
+	maps.Copy(rd.failed, r.commits.renew(ctx, rd.renewals))
 }
 
 // conclude takes the outcome of a round.
@@ -226,7 +226,7 @@ func (r *runner) conclude(rd *round) {
 	} else {
 		r.concludeCommit(rd)
 	}
-	if rd.lost || r.transacts && r.strayCommit.Load() {
+	if rd.lost || r.commits.transacts && r.commits.strayCommit.Load() {
 		r.followChanges()
 	}
 }
@@ -238,7 +238,7 @@ func (r *runner) concludeCommit(rd *round) {
 		r.stop(fmt.Errorf("consumer: the BeforeCommit hook failed, so nothing more was committed: %w", rd.hookErr))
 	}
 	r.engine.Do(func(s *handlers.Scheduler) {
-		if r.metadataRefused.Load() > 0 {
+		if r.commits.metadataRefused.Load() > 0 {
 			s.StopKeepingRanges()
 		}
 		for _, t := range slices.AppendSeq(rd.renewals, maps.Keys(rd.work)) {
@@ -255,7 +255,7 @@ func (r *runner) concludeCommit(rd *round) {
 }
 
 func (r *runner) reportCommitErrors(rd *round) {
-	err := r.commitError(rd.failed)
+	err := r.commits.commitError(rd.failed)
 	final := r.stopped && slices.ContainsFunc(rd.last, func(t *tenure) bool { return rd.failed[t.TopicPartition] != nil })
 	// A starting position may be refused for a moment, as while a member that has turned to assigning by hand leaves its group.
 	for t := range rd.commits {
@@ -303,7 +303,7 @@ func (r *runner) release(tenures []*tenure) {
 	} else if len(repeats) > 0 {
 		r.logger().Warn("consumer gives up partitions with work unfinished", "error", &DrainError{Repeats: repeats})
 	}
-	r.fail(r.giveUp(r.life, ending, r.cfg.Hooks.Revoked))
+	r.fail(r.assignment.giveUp(r.life, ending, r.cfg.Hooks.Revoked))
 }
 
 // takeBack returns where a partition that has drained stands. It reports false if

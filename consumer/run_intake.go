@@ -57,12 +57,12 @@ func (r *runner) idle(p *fetch.Partition) (idle bool) {
 }
 
 func (r *runner) feed(t *tenure, chunk *fetch.Chunk) {
-	if err := r.inspect(r.life, t, chunk); err != nil {
+	if err := r.assignment.inspect(r.life, t, chunk); err != nil {
 		r.stop(err)
 		return
 	}
 	// A store hears of the starting position before any handler can write a later one to it.
-	reserve := chunk.Moved && r.cfg.Offsets != nil && r.needsRenewal(t, false)
+	reserve := chunk.Moved && r.cfg.Offsets != nil && r.commits.needsRenewal(t, false)
 	r.engine.Do(func(s *handlers.Scheduler) {
 		if reserve {
 			s.Reserve(t.work)

@@ -30,7 +30,7 @@ func (r *runner) startTransaction() {
 	rd.transactional = true
 	r.launch(rd, func(round context.Context) {
 		// A commit that has begun is seen through, so only the handlers get the round's context.
-		rd.txErr = r.transact(r.life, r.producer, func(ctx context.Context, tx *producer.Tx) (map[*tenure]commit, error) {
+		rd.txErr = r.commits.transact(r.life, r.producer, func(ctx context.Context, tx *producer.Tx) (map[*tenure]commit, error) {
 			ctx, cancel := context.WithCancelCause(ctx)
 			defer cancel(nil)
 			defer context.AfterFunc(round, func() { cancel(context.Cause(round)) })()
@@ -98,7 +98,7 @@ func (r *runner) concludeTransaction(rd *round) {
 		r.failingSince, r.roundErr = time.Time{}, nil
 	case excused && errors.Is(err, producer.ErrAborted):
 		r.aborts = 0
-	case errors.Is(err, protocol.ErrOffsetMetadataTooLarge) && r.metadataRefused.Load() > 0 && r.aborts < allRefused:
+	case errors.Is(err, protocol.ErrOffsetMetadataTooLarge) && r.commits.metadataRefused.Load() > 0 && r.aborts < allRefused:
 		r.aborts++
 	case r.stopped || errors.Is(err, producer.ErrFenced) || !mayCommitLater(err):
 		r.stop(fmt.Errorf("consumer: %w", err))

@@ -47,7 +47,7 @@ func (r *runner) handlerFor(job *handlers.Job) Handler {
 		handle = limited(handle, r.cfg.HandlerTimeout)
 	}
 	if r.report.Observing() {
-		handle = r.observed(job, handle)
+		handle = r.observer.observed(job, handle)
 	}
 	return handle
 }
@@ -137,7 +137,7 @@ func (r *runner) callBatch(job *handlers.Job, messages []Message) error {
 		handle = limited(handle, r.cfg.HandlerTimeout)
 	}
 	if r.report.Observing() {
-		return r.observeBatch(ctx, job, messages, handle)
+		return r.observer.observeBatch(ctx, job, messages, handle)
 	}
 	return handle(ctx, messages)
 }

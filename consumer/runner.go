@@ -17,13 +17,11 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
 	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/internal/core"
-	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/producer"
 )
 
@@ -71,48 +69,6 @@ type runner struct {
 	repeats  []Repeat
 }
 
-func (c *Consumer) run(ctx context.Context, r *runner) error {
-	if err := c.enter(ctx, running); err != nil {
-		if err == ctx.Err() {
-			return nil
-		}
-		return err
-	}
-	defer c.exit(idle)
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	life, endLife := c.callbackContext(telemetry.Span{}.Parent(ctx)) // or one trace would take in all that Run ever does
-	defer endLife()
-	leaving, endLeaving := context.WithCancel(c.ctx)
-	defer endLeaving()
-
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-
-	c.awaitRenewal(c.ctx)
-	r.prepare(c, ctx, life)
-	defer r.closeProducers()
-	if err := r.openProducers(&helpers); err != nil {
-		return err
-	}
-	helpers.Go(func() { r.limitStop(leaving, endLife, endLeaving) })
-	if c.cfg.Stop.set {
-		helpers.Go(func() { r.stopAtEnd(stop) })
-	}
-	r.loop()
-	r.awaitHandlers()
-	if err := c.leaveGroup(leaving); err != nil && c.ctx.Err() == nil {
-		// The work is safe; the group will only be slower to notice that we have gone.
-		c.logger().Warn("consumer could not tell its group that it has left", "error", err)
-	}
-	c.follower.invalidate()
-	err := r.result()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.runErr = err
-	return err
-}
-
 func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 	r.Consumer = c
 	r.asked, r.life = asked, life
@@ -131,12 +87,12 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 		Bytes:         c.cfg.Fetch.decodedBytes(),
 		Span:          r.limits.AcrossPartitions,
 		DrainTimeout:  c.cfg.DrainTimeout,
-		KeepsRanges:   c.cfg.Offsets == nil && c.metadataRefused.Load() == 0,
+		KeepsRanges:   c.cfg.Offsets == nil && c.commits.metadataRefused.Load() == 0,
 		Transactional: r.inTx != nil,
 		Stopping:      r.stopAsked,
 	}, r)
-	c.transacts = r.inTx != nil
-	c.renewAt = time.Time{}
+	c.commits.transacts = r.inTx != nil
+	c.commits.renewAt = time.Time{}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.engine = r.engine
@@ -165,7 +121,7 @@ func (r *runner) loop() {
 	asked, closing := r.asked.Done(), r.stopping
 	dying, refreshed := r.life.Done(), r.client.Changed()
 
-	r.reclaim(false)
+	r.polls.reclaim(false)
 	r.open(r.held())
 	r.followChanges()
 	for r.step() {
@@ -242,17 +198,17 @@ func (r *runner) followChanges() {
 		if r.abortForLoss() {
 			break
 		}
-		ch := r.nextChange()
+		ch := r.assignment.nextChange()
 		for _, t := range ch.lost {
 			r.remove(t)
 		}
-		r.fail(r.lose(r.life, ch))
+		r.fail(r.assignment.lose(r.life, ch))
 		r.drain(ch.revoked...)
-		r.fail(cmp.Or(failure, r.follower.fatal))
+		r.fail(cmp.Or(failure, r.assignment.follower.fatal))
 		if r.stopped {
 			break
 		}
-		tenures, err := r.takeOn(r.life, ch.assigned)
+		tenures, err := r.assignment.takeOn(r.life, ch.assigned)
 		r.open(tenures)
 		r.fail(err)
 		more = !ch.empty()
@@ -409,4 +365,14 @@ func (r *runner) result() error {
 		return errs[0]
 	}
 	return errors.Join(errs...)
+}
+
+// stopAtEnd asks Run to stop once it has got to Config.Stop.
+func (r *runner) stopAtEnd(stop context.CancelFunc) {
+	for try := 0; !r.bounds.atStop(); try++ {
+		if core.Sleep(r.asked, lookEvery.Delay(try)) != nil {
+			return
+		}
+	}
+	stop()
 }

@@ -17,7 +17,7 @@ import (
 
 // startFromCommitted starts each tenure at its committed offset, or else at its
 // fallback. It works in the background, so that other partitions are not held up.
-func (c *Consumer) startFromCommitted(fallbacks map[*tenure]Position) {
+func (c *committer) startFromCommitted(fallbacks map[*tenure]Position) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed || len(fallbacks) == 0 {
@@ -37,7 +37,7 @@ func (c *Consumer) startFromCommitted(fallbacks map[*tenure]Position) {
 }
 
 // loadOnce deletes from waiting the tenures that need no further try.
-func (c *Consumer) loadOnce(waiting map[*tenure]Position, patience time.Duration) {
+func (c *committer) loadOnce(waiting map[*tenure]Position, patience time.Duration) {
 	maps.DeleteFunc(waiting, func(t *tenure, _ Position) bool { return t.ended.Load() })
 	if len(waiting) == 0 {
 		return
@@ -70,7 +70,7 @@ func (c *Consumer) loadOnce(waiting map[*tenure]Position, patience time.Duration
 
 // mayBeRecreated reports whether where a partition starts depends on the topic's id being up to
 // date: its commit is for another id than the client knows, or a commit that it had is gone.
-func (c *Consumer) mayBeRecreated(tp metadata.TopicPartition, offsets map[metadata.TopicPartition]ottla.Offset) bool {
+func (c *committer) mayBeRecreated(tp metadata.TopicPartition, offsets map[metadata.TopicPartition]ottla.Offset) bool {
 	offset, found := offsets[tp]
 	if !found {
 		_, wasHeld := c.formerCommit(tp)
@@ -82,7 +82,7 @@ func (c *Consumer) mayBeRecreated(tp metadata.TopicPartition, offsets map[metada
 	return cluster.ID() == "" && ledger.IsOurs(offset.Metadata) || !c.decode(offset).BelongsTo(id)
 }
 
-func (c *Consumer) formerCommit(tp metadata.TopicPartition) (ledger.Progress, bool) {
+func (c *committer) formerCommit(tp metadata.TopicPartition) (ledger.Progress, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	former, ok := c.former[tp]
@@ -90,7 +90,7 @@ func (c *Consumer) formerCommit(tp metadata.TopicPartition) (ledger.Progress, bo
 }
 
 // startOf returns where a partition starts. If that is in an earlier topic of its name, the fetcher reports a reset.
-func (c *Consumer) startOf(tp metadata.TopicPartition, offsets map[metadata.TopicPartition]ottla.Offset, fallback Position) fetch.Target {
+func (c *committer) startOf(tp metadata.TopicPartition, offsets map[metadata.TopicPartition]ottla.Offset, fallback Position) fetch.Target {
 	offset, found := offsets[tp]
 	found = found && offset.Offset >= 0
 	commit := c.decode(offset)
@@ -109,7 +109,7 @@ func (c *Consumer) startOf(tp metadata.TopicPartition, offsets map[metadata.Topi
 }
 
 // restart starts partitions anew, as their next owner would: at their commits, once no transaction holds those.
-func (c *Consumer) restart(tenures []*tenure) {
+func (c *committer) restart(tenures []*tenure) {
 	fallbacks := map[*tenure]Position{}
 	c.mu.Lock()
 	for _, t := range tenures {

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -91,7 +93,7 @@ func (c *Consumer) Status() Status {
 		}
 	}
 	c.mu.Lock()
-	status.Missed = c.missed
+	status.Missed = c.assignment.missed
 	c.mu.Unlock()
 	status.Reason = cmp.Or(c.failure(), worst, c.readerProblem(), c.topicProblem(), c.groupProblem(status), c.startProblem(status))
 	status.Ready = status.Reason == nil
@@ -236,18 +238,18 @@ func (c *Consumer) groupProblem(status Status) error {
 func (c *Consumer) startProblem(status Status) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cfg.Stop.set && c.stops == nil {
-		return core.WithCause(errors.New("consumer: finding the offsets to stop at"), c.stopErr)
+	if c.cfg.Stop.set && c.bounds.stops == nil {
+		return core.WithCause(errors.New("consumer: finding the offsets to stop at"), c.bounds.stopErr)
 	}
 	for _, p := range status.Partitions {
 		switch t := c.tenures[p.TopicPartition]; {
 		case p.Paused || t == nil:
 		case p.Position < 0:
 			return &Error{p.TopicPartition, noOffset, errStarting}
-		case p.End < 0 && p.Position < c.limitOf(p.TopicPartition, t.retries):
+		case p.End < 0 && p.Position < c.bounds.limitOf(p.TopicPartition, t.retries):
 			return &Error{p.TopicPartition, p.Position, errNoEnd}
-		case t.ledger.Uncommitted() && c.mayRenew(t):
-			return &Error{p.TopicPartition, p.Position, core.WithCause(errUncommitted, c.renewErr)}
+		case t.ledger.Uncommitted() && c.commits.mayRenew(t):
+			return &Error{p.TopicPartition, p.Position, core.WithCause(errUncommitted, c.commits.renewErr)}
 		}
 	}
 	s := c.subscription
@@ -266,7 +268,49 @@ func (c *Consumer) lastCause() error {
 		cause = cmp.Or(cause, p.Err)
 	}
 	c.mu.Lock()
-	cause = cmp.Or(cause, c.stopErr)
+	cause = cmp.Or(cause, c.bounds.stopErr)
 	c.mu.Unlock()
 	return cmp.Or(cause, c.groupProblem(status), status.Group.LastErr, c.client.LastRefreshErr())
+}
+
+func (c *Consumer) lags() (lags []telemetry.Lag) {
+	for _, t := range c.held() {
+		if status, _ := c.partitionStatus(t); status.Lag >= 0 {
+			lags = append(lags, telemetry.Lag{Topic: t.Topic, Partition: status.Partition, Offsets: status.Lag})
+		}
+	}
+	return lags
+}
+
+// WaitCaughtUp returns once every record that could be read at the call has been handled,
+// in the partitions that this consumer holds. It is for a service that loads a topic
+// before it serves, and needs a Run or a loop of Poll on another goroutine.
+//
+// With Poll, a batch counts as handled at the next Poll. A record in a retry topic counts
+// as handled. A member that holds only some of the partitions first waits until its
+// share has stood for two heartbeats. If Run fails meanwhile, the error wraps Run's.
+func (c *Consumer) WaitCaughtUp(ctx context.Context) error {
+	if c.calledBack(ctx) {
+		return errReentered
+	}
+	var goal ends
+	var cause error
+	for try := 0; ; try++ {
+		c.mu.Lock()
+		runErr := c.runErr
+		c.mu.Unlock()
+		if err := cmp.Or(c.failure(), runErr); err != nil {
+			return fmt.Errorf("consumer: it will not catch up: %w", err)
+		}
+		if goal == nil {
+			goal, cause = c.bounds.findEnds(ctx, Latest())
+		}
+		if goal != nil && c.bounds.reached(goal) {
+			return nil
+		}
+		if err := core.Sleep(ctx, lookEvery.Delay(try)); err != nil {
+			status := c.Status()
+			return core.WithCause(fmt.Errorf("consumer: not caught up, with a lag of %d: %w", status.Lag, err), cmp.Or(status.Reason, cause))
+		}
+	}
 }

@@ -53,7 +53,7 @@ func withOwners(ctx context.Context, tenures iter.Seq[*tenure]) context.Context 
 }
 
 // mirror commits to the group what the store holds. Only lag monitors depend on that, so a failure is only logged.
-func (c *Consumer) mirror(ctx context.Context, offsets map[*tenure]ottla.Offset) {
+func (c *committer) mirror(ctx context.Context, offsets map[*tenure]ottla.Offset) {
 	if !c.cfg.MirrorOffsets {
 		return
 	}

@@ -106,7 +106,7 @@ type sighting struct {
 func (f *follower) invalidate() { f.cluster = nil }
 
 // follow brings the follower up to date, and reports whether anything may have changed.
-func (c *Consumer) follow() bool {
+func (c *assigner) follow() bool {
 	c.mu.Lock()
 	s := c.subscription
 	c.mu.Unlock()
@@ -126,7 +126,7 @@ func (c *Consumer) follow() bool {
 	return changed
 }
 
-func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
+func (c *assigner) resolve(s *subscription, cluster *metadata.Cluster) {
 	f := &c.follower
 	f.subscription = s
 	f.cluster = cluster
@@ -134,7 +134,7 @@ func (c *Consumer) resolve(s *subscription, cluster *metadata.Cluster) {
 	f.topics = s.resolve(cluster)
 	f.noteTopics()
 	c.mu.Lock()
-	maps.DeleteFunc(c.former, func(tp metadata.TopicPartition, _ ledger.Progress) bool {
+	maps.DeleteFunc(c.commits.former, func(tp metadata.TopicPartition, _ ledger.Progress) bool {
 		_, followed := f.first[tp.Topic]
 		return !followed
 	})

@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -10,29 +9,10 @@ import (
 	"github.com/ottla/ottla/internal/telemetry"
 )
 
-// Trace calls handle for a message from Poll as Run would: inside a span that
-// continues the trace of the message's sender, and timed for the metrics.
-func (c *Consumer) Trace(ctx context.Context, m Message, handle Handler) error {
-	if !c.report.Observing() {
-		return handle(ctx, m)
-	}
-	_, err := c.traceOne(ctx, m, 1, handle)
-	return err
-}
+// observer makes the spans and timings of handlers, polls and commits.
+type observer struct{ *Consumer }
 
-func (c *Consumer) subject(topic string) telemetry.Subject {
-	return telemetry.Subject{Group: c.cfg.Group, Topic: topic}
-}
-
-// logger names the group, so that the lines of two consumers of one topic can be told apart.
-func (c *Consumer) logger() *slog.Logger {
-	if c.cfg.Group == "" {
-		return c.client.Logger()
-	}
-	return c.client.Logger().With("group", c.cfg.Group)
-}
-
-func (c *Consumer) traceOne(ctx context.Context, m Message, attempt int, handle Handler) (span telemetry.Span, err error) {
+func (c *observer) traceOne(ctx context.Context, m Message, attempt int, handle Handler) (span telemetry.Span, err error) {
 	ctx, span = c.report.StartProcess(ctx, c.subject(m.Topic), m.Headers)
 	span.At(m.Partition, m.Offset)
 	span.Attempt(attempt)
@@ -40,7 +20,7 @@ func (c *Consumer) traceOne(ctx context.Context, m Message, attempt int, handle 
 }
 
 // process times a handler's call and ends its span, also if it panics.
-func (c *Consumer) process(ctx context.Context, span telemetry.Span, topic string, call func() error) error {
+func (c *observer) process(ctx context.Context, span telemetry.Span, topic string, call func() error) error {
 	started, err := time.Now(), telemetry.ErrPanic
 	defer func() {
 		c.report.Took(ctx, telemetry.Process, c.subject(topic), time.Since(started), err)
@@ -51,7 +31,7 @@ func (c *Consumer) process(ctx context.Context, span telemetry.Span, topic strin
 }
 
 // observed returns a handler that reports each call of a job.
-func (c *Consumer) observed(job *handlers.Job, handle Handler) Handler {
+func (c *observer) observed(job *handlers.Job, handle Handler) Handler {
 	return func(ctx context.Context, m Message) (err error) {
 		c.report.Consumed(telemetry.Process, c.subject(m.Topic), job.Fresh)
 		job.Span, err = c.traceOne(ctx, m, attemptOf(job), handle)
@@ -60,7 +40,7 @@ func (c *Consumer) observed(job *handlers.Job, handle Handler) Handler {
 }
 
 // observeBatch calls a batch's handler, and reports that.
-func (c *Consumer) observeBatch(ctx context.Context, job *handlers.Job, messages []Message, handle BatchHandler) error {
+func (c *observer) observeBatch(ctx context.Context, job *handlers.Job, messages []Message, handle BatchHandler) error {
 	first := messages[0]
 	c.report.Consumed(telemetry.Process, c.subject(first.Topic), job.Fresh)
 	for _, other := range job.More {
@@ -81,7 +61,7 @@ func (c *Consumer) observeBatch(ctx context.Context, job *handlers.Job, messages
 func attemptOf(job *handlers.Job) int { return job.Earlier + job.Failure.Tries + 1 }
 
 // reportPoll tells of a Poll that has messages. One that ends empty is no operation on any.
-func (c *Consumer) reportPoll(ctx context.Context, batch *Batch, started time.Time) {
+func (c *observer) reportPoll(ctx context.Context, batch *Batch, started time.Time) {
 	topic := batch.parts[0].tenure.Topic
 	for _, p := range batch.parts {
 		if p.tenure.Topic != topic {
@@ -106,7 +86,7 @@ func (c *Consumer) reportPoll(ctx context.Context, batch *Batch, started time.Ti
 }
 
 // startCommitReport begins the span and the timing of a commit.
-func (c *Consumer) startCommitReport(ctx context.Context, commits map[*tenure]commit) (_ context.Context, end func(error)) {
+func (c *observer) startCommitReport(ctx context.Context, commits map[*tenure]commit) (_ context.Context, end func(error)) {
 	of, first := c.subject(""), true
 	for t := range commits {
 		if first {
@@ -121,13 +101,4 @@ func (c *Consumer) startCommitReport(ctx context.Context, commits map[*tenure]co
 		c.report.Took(ctx, telemetry.Commit, of, time.Since(started), err)
 		span.End(err)
 	}
-}
-
-func (c *Consumer) lags() (lags []telemetry.Lag) {
-	for _, t := range c.held() {
-		if status, _ := c.partitionStatus(t); status.Lag >= 0 {
-			lags = append(lags, telemetry.Lag{Topic: t.Topic, Partition: status.Partition, Offsets: status.Lag})
-		}
-	}
-	return lags
 }

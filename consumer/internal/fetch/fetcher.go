@@ -384,3 +384,26 @@ func (f *Fetcher) State(p *Partition) State {
 	}
 	return s
 }
+
+func (f *Fetcher) loop() {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for {
+		refreshed := f.client.Changed()
+		f.mu.Lock()
+		plan := planner{Fetcher: f, now: time.Now()}
+		plan.run()
+		f.mu.Unlock()
+		timer.Stop()
+		if !plan.wakeAt.IsZero() {
+			timer.Reset(plan.wakeAt.Sub(plan.now))
+		}
+		select {
+		case <-f.replan:
+		case <-refreshed:
+		case <-timer.C:
+		case <-f.ctx.Done():
+			return
+		}
+	}
+}

@@ -69,29 +69,6 @@ type round struct {
 	partial bool // a partition is left out for the moment, or its lag is not known yet
 }
 
-func (f *Fetcher) loop() {
-	timer := time.NewTimer(time.Hour)
-	defer timer.Stop()
-	for {
-		refreshed := f.client.Changed()
-		f.mu.Lock()
-		plan := planner{Fetcher: f, now: time.Now()}
-		plan.run()
-		f.mu.Unlock()
-		timer.Stop()
-		if !plan.wakeAt.IsZero() {
-			timer.Reset(plan.wakeAt.Sub(plan.now))
-		}
-		select {
-		case <-f.replan:
-		case <-refreshed:
-		case <-timer.C:
-		case <-f.ctx.Done():
-			return
-		}
-	}
-}
-
 // planner is one pass over the partitions, made under the mutex.
 type planner struct {
 	*Fetcher

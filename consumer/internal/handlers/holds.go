@@ -200,11 +200,3 @@ func (p *Partition) Answered(progress ledger.Progress) ledger.Progress {
 	}
 	return progress
 }
-
-// holdsChanged takes a record's failure, or the answer to the last that a partition was waiting for.
-func (s *Scheduler) holdsChanged(p *Partition, message held, err error) {
-	if err != nil && p.state != removed {
-		s.halt(p, message.Offset, err)
-	}
-	s.Touch(p)
-}

@@ -283,3 +283,17 @@ func (s *Scheduler) Evict() *Partition {
 	}
 	return largest
 }
+
+// fillsProcessors reports whether one job for each partition that has records would use them all.
+func (s *Scheduler) fillsProcessors() bool {
+	supplied := 0
+	for _, p := range s.busy {
+		if p.unread > 0 {
+			supplied++
+		}
+		if supplied == min(s.cfg.Processors, s.cfg.Concurrency) {
+			return true
+		}
+	}
+	return false
+}

@@ -282,3 +282,81 @@ func (s *Scheduler) Orphans() []*Job { return s.orphans }
 
 // Jobs returns the jobs that are running.
 func (p *Partition) Jobs() []*Job { return p.jobs }
+
+func (s *Scheduler) formDirect(p *Partition, job *Job, size int) {
+	job.Count = min(size, p.unread)
+	job.Fresh = job.Count
+	for covered := 0; covered < job.Count; {
+		cursor := p.input[len(job.Cursors)].cursor
+		job.Cursors = append(job.Cursors, cursor)
+		covered += cursor.Len()
+	}
+	job.chunk, job.first = p.input[0], job.Cursors[0].Position()
+	job.at.Store(job.first.Offset)
+	p.direct = job
+}
+
+// finishDirect moves the input to where the job's cursors have got.
+func (s *Scheduler) finishDirect(p *Partition, job *Job) {
+	for i, cursor := range job.Cursors {
+		p.unread -= p.input[i].cursor.Len() - cursor.Len()
+		p.input[i].cursor = cursor
+	}
+	p.direct = nil
+	s.advance(p)
+	p.started, p.finished = p.read, p.read
+}
+
+// seal turns a partition's direct job, if it has one, into a job of the records of the call under way.
+func (s *Scheduler) seal(p *Partition) {
+	job := p.direct
+	if job == nil {
+		return
+	}
+	at := job.at.Load()
+	for !job.at.CompareAndSwap(at, ^at) {
+		at = job.at.Load()
+	}
+	cursor := &p.input[0].cursor
+	before := cursor.Len()
+	cursor.SkipTo(at)
+	p.unread -= before - cursor.Len()
+	p.direct = nil
+	s.advance(p)
+	for range job.Count {
+		t, _ := s.admit(p)
+		t.tried = true
+		job.add(t)
+		p.started = t.offset + 1
+	}
+}
+
+// watch keeps a job from holding up more than its own keys for long, where it is its partition's only one.
+func (s *Scheduler) watch(p *Partition) {
+	var job *Job
+	switch {
+	case p.direct != nil && p.unread > p.direct.Count:
+		job = p.direct
+	case p.direct == nil && len(p.jobs) > 0 && s.pace.quick && s.concurrent() && s.hasWork(p):
+		job = p.jobs[len(p.jobs)-1]
+	default:
+		return
+	}
+	if s.concurrent() && s.stalled(p, job) {
+		s.pace = pace{}
+		s.seal(p)
+	} else if !s.cfg.Batch && s.due(p, job.Started.Add(turnTime)) {
+		s.seal(p)
+	}
+}
+
+// stalled reports whether a job has fallen well behind the pace of a quick handler, and otherwise arranges another look.
+func (s *Scheduler) stalled(p *Partition, job *Job) bool {
+	records := min(job.Offset()-job.first.Offset, int64(p.unread)) + int64(job.Count)
+	if s.now.Sub(job.Started) >= stallTime+2*time.Duration(records)*s.pace.limit {
+		return true
+	}
+	// The looks at all partitions fall on the same ticks, so that they share the timer's wake-ups.
+	tick := s.now.Sub(s.began).Truncate(stallTime) + stallTime
+	return s.due(p, s.began.Add(tick))
+}

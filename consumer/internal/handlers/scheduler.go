@@ -56,7 +56,8 @@ type Config struct {
 	Batch bool
 	Size  int
 	Wait  time.Duration
-	// Span lets a batch have jobs of several partitions (span.go).
+	// Span lets a batch have jobs of several partitions. They then do not
+	// wait to fill by themselves: the line of them waits as a whole.
 	Span bool
 	// Bytes bounds the memory of records, but for one chunk.
 	Bytes int
@@ -326,4 +327,57 @@ func (s *Scheduler) Release(p *Partition) {
 		p.reserved = false
 		s.Touch(p)
 	}
+}
+
+// spanIsDue reports whether the partitions in line should have a call now, and otherwise arranges a look in time.
+func (s *Scheduler) spanIsDue() bool {
+	var first *Partition
+	var oldest time.Time
+	records := 0
+	for _, p := range s.runnable {
+		var since time.Time
+		switch {
+		case p.state != reading || !s.hasWork(p), len(p.ready) > 0 && p.ready[0].alone:
+			return true
+		case len(p.ready) > 0:
+			since = p.ready[0].since
+		default:
+			since = p.input[0].since
+		}
+		records += p.waiting() + p.unread
+		if records >= s.cfg.Size {
+			return true
+		}
+		if first == nil || since.Before(oldest) {
+			first, oldest = p, since
+		}
+	}
+	// Records that are already fetched always fill it first.
+	return s.wanting == 0 && (s.Full() || s.due(first, oldest.Add(s.cfg.Wait)))
+}
+
+// extend fills a job's call with jobs of the other partitions in line.
+func (s *Scheduler) extend(job *Job) {
+	if !s.cfg.Span || len(job.tasks) > 0 && job.tasks[0].alone {
+		return
+	}
+	room := s.cfg.Size - job.Count
+	for turns := len(s.runnable); turns > 0 && room > 0; turns-- {
+		if other := s.startNext(room); other != nil {
+			job.More = append(job.More, other)
+			room -= other.Count
+		}
+	}
+}
+
+// concurrent reports whether the settings let a partition run several jobs.
+func (s *Scheduler) concurrent() bool { return s.cfg.Concurrency > 1 && s.cfg.Order != ByPartition }
+
+// serial reports whether a partition runs one job at a time for now.
+func (s *Scheduler) serial() bool { return s.pace.quick || !s.concurrent() }
+
+// Measure notes how long a job took for so many records.
+func (s *Scheduler) Measure(records int, took time.Duration) {
+	s.keepingUp.handled = true
+	s.pace.add(records, took, s.fillsProcessors)
 }

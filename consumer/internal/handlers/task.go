@@ -200,3 +200,83 @@ func (s *Scheduler) finish(p *Partition, t *task) {
 		delete(p.lastOf, t.key)
 	}
 }
+
+// fail applies the policy to a job of tasks, whose call had so many records. It
+// reports false if there is no new verdict, as the job was carrying one out.
+func (s *Scheduler) fail(p *Partition, job *Job, err error, records int) (Failure, bool) {
+	offset, policy := job.tasks[0].offset, p.Source.Policy(&job.tasks[0].cursor)
+	if p.inTransaction {
+		p.isolated = true
+		s.Abort(err)
+		s.excuse()
+	}
+	defer s.putBack(p, job)
+	f := p.failures[offset]
+	switch {
+	case job.Failure.Verdict == Retry:
+		f = s.noteFailure(p, offset, err)
+		f.Span = job.Span
+		f.Verdict = policy.judge(KindOf(err), f.Attempts, records)
+	case KindOf(err) != TooLarge:
+		s.halt(p, offset, err)
+		return Failure{}, false
+	case f.Verdict == Forward:
+		f.Verdict = policy.Then
+	default:
+		f.Shrunk++
+		return Failure{}, false
+	}
+	switch f.Verdict {
+	case Retry:
+		f.due = s.now.Add(policy.Backoff(f.Tries - 1))
+	case Split:
+		for _, t := range job.tasks {
+			delete(p.failures, t.offset)
+			p.splitUntil = max(p.splitUntil, t.offset+1)
+		}
+	case Stop:
+		s.halt(p, offset, err)
+	}
+	for _, t := range job.tasks {
+		t.alone = t.alone || f.Verdict == Split
+		t.due = f.due
+		if f.Verdict == Retry {
+			s.detach(p, t)
+		}
+	}
+	return *f, true
+}
+
+func (s *Scheduler) noteFailure(p *Partition, offset int64, err error) *Failure {
+	f := p.failures[offset]
+	if f == nil {
+		f = &Failure{Offset: offset, Since: s.now}
+		if p.failures == nil {
+			p.failures = map[int64]*Failure{}
+		}
+		p.failures[offset] = f
+	}
+	f.Err, f.due = err, time.Time{}
+	f.Tries++
+	if KindOf(err) != Outage {
+		f.Attempts++
+	}
+	return f
+}
+
+// halt stops a partition at a record. Older ones still finish, so that the commit is exactly up to it.
+func (s *Scheduler) halt(p *Partition, offset int64, err error) {
+	p.barrier, p.halted = min(p.barrier, offset), true
+	s.seal(p)
+	s.news.Halts = append(s.news.Halts, Halt{p, offset, err})
+	s.hasNews = true
+	s.halting = true
+}
+
+// holdsChanged takes a record's failure, or the answer to the last that a partition was waiting for.
+func (s *Scheduler) holdsChanged(p *Partition, message held, err error) {
+	if err != nil && p.state != removed {
+		s.halt(p, message.Offset, err)
+	}
+	s.Touch(p)
+}
