@@ -11,6 +11,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -60,4 +61,14 @@ func (a *Admin) withDeadline(ctx context.Context) (context.Context, context.Canc
 func firstStepContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, _ := ctx.Deadline()
 	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/4, time.Second)))
+}
+
+func (a *Admin) finalError(ctx context.Context, cause error) error {
+	switch {
+	case a.lifetime.Err() != nil:
+		return errClosed
+	case errors.Is(cause, ctx.Err()):
+		return cause
+	}
+	return core.WithCause(ctx.Err(), cause)
 }

@@ -1,10 +1,5 @@
 package admin
 
-// Every method is a call: some keys (topics, partitions, groups), a way to find
-// the node for each, and an exchange with one node about its share of them. A
-// call goes in rounds. Each round routes the keys that are left and asks their
-// nodes side by side; a key is left for the next if its failure is retriable.
-
 import (
 	"context"
 	"errors"
@@ -21,6 +16,11 @@ import (
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
+
+// Every method is a call: some keys (topics, partitions, groups), a way to find
+// the node for each, and an exchange with one node about its share of them. A
+// call goes in rounds. Each round routes the keys that are left and asks their
+// nodes side by side; a key is left for the next if its failure is retriable.
 
 // maxKeys keeps one request, and the broker's work on it, small.
 const maxKeys = 500
@@ -142,16 +142,6 @@ func (c call[K, V]) run(ctx context.Context, a *Admin, keys []K) (done map[K]V, 
 		failed[key] = a.finalError(ctx, failed[key])
 	}
 	return done, failed
-}
-
-func (a *Admin) finalError(ctx context.Context, cause error) error {
-	switch {
-	case a.lifetime.Err() != nil:
-		return errClosed
-	case errors.Is(cause, ctx.Err()):
-		return cause
-	}
-	return core.WithCause(ctx.Err(), cause)
 }
 
 // round returns exchanges that between them have a result for every key.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -23,7 +25,7 @@ type Cluster struct {
 
 // DescribeCluster returns the cluster as one of its brokers sees it now.
 func (a *Admin) DescribeCluster(ctx context.Context) (Cluster, error) {
-	v, err := a.awaitMetadata(ctx, "describe the cluster", []string{})
+	v, err := awaitMetadata(ctx, a, "describe the cluster", []string{})
 	return v.Cluster, err
 }
 
@@ -175,4 +177,59 @@ func (a *Admin) ListReassignments(ctx context.Context) ([]Reassignment, error) {
 		slices.SortFunc(moves, func(a, b Reassignment) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
 		return moves, brokerError(resp.ErrorCode, resp.ErrorMessage)
 	})
+}
+
+// DescribeConfigs returns each scope's settings, sorted by name.
+func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope][]ConfigEntry, error) {
+	done, failed := call[Scope, []ConfigEntry]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, []ConfigEntry]) error {
+		req := kmsg.NewPtrDescribeConfigsRequest()
+		for _, s := range x.keys {
+			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name})
+		}
+		resp, err := send[*kmsg.DescribeConfigsResponse](ctx, x, req)
+		if err != nil {
+			return err
+		}
+		for _, r := range resp.Resources {
+			var configs []ConfigEntry
+			for _, c := range r.Configs {
+				configs = append(configs, ConfigEntry{Name: c.Name, Value: wire.Text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
+			}
+			slices.SortFunc(configs, func(a, b ConfigEntry) int { return cmp.Compare(a.Name, b.Name) })
+			x.setResult(Scope{r.ResourceType, r.ResourceName}, configs, brokerError(r.ErrorCode, r.ErrorMessage))
+		}
+		return nil
+	}}.run(ctx, a, scopes)
+	return done, errorOf("describe settings", failed)
+}
+
+// AlterConfigs makes the changes. Those to one scope are made together or not at
+// all. On Kafka, a moment passes before every node has heard of them.
+func (a *Admin) AlterConfigs(ctx context.Context, changes ...ConfigChange) error {
+	type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
+	var scopes []Scope
+	edits := map[Scope][]edit{}
+	for _, c := range changes {
+		scopes = append(scopes, c.Scope)
+		for name, value := range c.Set {
+			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
+		}
+		for _, name := range c.Unset {
+			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
+		}
+	}
+	return call[Scope, none]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, none]) error {
+		req := kmsg.NewPtrIncrementalAlterConfigsRequest()
+		for _, s := range x.keys {
+			req.Resources = append(req.Resources, kmsg.IncrementalAlterConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name, Configs: edits[s]})
+		}
+		resp, err := send[*kmsg.IncrementalAlterConfigsResponse](ctx, x, req)
+		if err != nil {
+			return err
+		}
+		for _, r := range resp.Resources {
+			x.setResult(Scope{r.ResourceType, r.ResourceName}, none{}, brokerError(r.ErrorCode, r.ErrorMessage))
+		}
+		return nil
+	}}.change(ctx, a, "alter settings", scopes)
 }

@@ -1,9 +1,7 @@
 package admin
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -76,65 +74,10 @@ func sourceName(source kmsg.ConfigSource) string {
 	return "default"
 }
 
-// DescribeConfigs returns each scope's settings, sorted by name.
-func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope][]ConfigEntry, error) {
-	done, failed := call[Scope, []ConfigEntry]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, []ConfigEntry]) error {
-		req := kmsg.NewPtrDescribeConfigsRequest()
-		for _, s := range x.keys {
-			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name})
-		}
-		resp, err := send[*kmsg.DescribeConfigsResponse](ctx, x, req)
-		if err != nil {
-			return err
-		}
-		for _, r := range resp.Resources {
-			var configs []ConfigEntry
-			for _, c := range r.Configs {
-				configs = append(configs, ConfigEntry{Name: c.Name, Value: wire.Text(c.Value), Source: sourceName(c.Source), ReadOnly: c.ReadOnly, Secret: c.IsSensitive})
-			}
-			slices.SortFunc(configs, func(a, b ConfigEntry) int { return cmp.Compare(a.Name, b.Name) })
-			x.setResult(Scope{r.ResourceType, r.ResourceName}, configs, brokerError(r.ErrorCode, r.ErrorMessage))
-		}
-		return nil
-	}}.run(ctx, a, scopes)
-	return done, errorOf("describe settings", failed)
-}
-
 // ConfigChange edits some of a scope's settings, and leaves the others as they are.
 type ConfigChange struct {
 	Scope Scope
 	Set   map[string]string
 	// Unset names settings that go back to what they inherit.
 	Unset []string
-}
-
-// AlterConfigs makes the changes. Those to one scope are made together or not at
-// all. On Kafka, a moment passes before every node has heard of them.
-func (a *Admin) AlterConfigs(ctx context.Context, changes ...ConfigChange) error {
-	type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
-	var scopes []Scope
-	edits := map[Scope][]edit{}
-	for _, c := range changes {
-		scopes = append(scopes, c.Scope)
-		for name, value := range c.Set {
-			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
-		}
-		for _, name := range c.Unset {
-			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
-		}
-	}
-	return call[Scope, none]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, none]) error {
-		req := kmsg.NewPtrIncrementalAlterConfigsRequest()
-		for _, s := range x.keys {
-			req.Resources = append(req.Resources, kmsg.IncrementalAlterConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name, Configs: edits[s]})
-		}
-		resp, err := send[*kmsg.IncrementalAlterConfigsResponse](ctx, x, req)
-		if err != nil {
-			return err
-		}
-		for _, r := range resp.Resources {
-			x.setResult(Scope{r.ResourceType, r.ResourceName}, none{}, brokerError(r.ErrorCode, r.ErrorMessage))
-		}
-		return nil
-	}}.change(ctx, a, "alter settings", scopes)
 }

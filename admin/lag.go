@@ -21,7 +21,7 @@ func (g Group) Lag() (total int64) {
 }
 
 // measureLag completes the groups' Offsets, and returns the cause for each group whose lag is partial.
-func (a *Admin) measureLag(ctx context.Context, groups []Group) map[string]error {
+func measureLag(ctx context.Context, a *Admin, groups []Group) map[string]error {
 	var names []string
 	for _, g := range groups {
 		for _, o := range g.Offsets {

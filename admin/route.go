@@ -42,13 +42,13 @@ func metadataRequest(topics []string) *kmsg.MetadataRequest {
 	return req
 }
 
-func (a *Admin) fetchMetadata(ctx context.Context, topics []string) (snapshot, error) {
-	resp, err := a.client.DoAny(ctx, metadataRequest(topics))
+func fetchMetadata(ctx context.Context, client *core.Client, topics []string) (snapshot, error) {
+	resp, err := client.DoAny(ctx, metadataRequest(topics))
 	if err != nil {
 		return snapshot{}, markRetriable(err)
 	}
 	v := newSnapshot(resp.(*kmsg.MetadataResponse))
-	switch known := a.client.Cluster().ID(); {
+	switch known := client.Cluster().ID(); {
 	case len(v.Nodes) == 0:
 		return snapshot{}, retriableError{errors.New("the broker knows of no live node")}
 	case known != "" && v.ID != "" && v.ID != known:
@@ -122,7 +122,7 @@ func (v snapshot) leader(tp metadata.TopicPartition) (metadata.Node, error) {
 
 // byMetadata routes by what Metadata says of the nodes and of topics.
 func byMetadata[K comparable](ctx context.Context, a *Admin, topics []string, pick func(snapshot, K) (metadata.Node, error)) func(K) (metadata.Node, error) {
-	v, err := a.fetchMetadata(ctx, append([]string{}, topics...))
+	v, err := fetchMetadata(ctx, a.client, append([]string{}, topics...))
 	return func(key K) (metadata.Node, error) {
 		if err != nil {
 			return metadata.Node{}, err
@@ -211,7 +211,7 @@ func askEveryNode[V any](ctx context.Context, a *Admin, op string, ask func(cont
 		return nil
 	}}
 	for {
-		v, err := a.awaitMetadata(ctx, op, []string{})
+		v, err := awaitMetadata(ctx, a, op, []string{})
 		if err != nil {
 			return nil, err
 		}
@@ -227,12 +227,25 @@ func askEveryNode[V any](ctx context.Context, a *Admin, op string, ask func(cont
 }
 
 // awaitMetadata is fetchMetadata, tried until it succeeds.
-func (a *Admin) awaitMetadata(ctx context.Context, op string, topics []string) (snapshot, error) {
+func awaitMetadata(ctx context.Context, a *Admin, op string, topics []string) (snapshot, error) {
 	return askOnce(ctx, a, op, toAnyBroker, func(ctx context.Context, _ *exchange[none, snapshot]) (snapshot, error) {
-		return a.fetchMetadata(ctx, topics)
+		return fetchMetadata(ctx, a.client, topics)
 	})
 }
 
 func partitionOf(topic string, number int32) metadata.TopicPartition {
 	return metadata.TopicPartition{Topic: topic, Partition: number}
+}
+
+// rejectingNegative keeps -1, which often stands for "unknown", from reaching a broker that reads it as "all".
+func rejectingNegative(offsets map[metadata.TopicPartition]int64, route router[metadata.TopicPartition]) router[metadata.TopicPartition] {
+	return func(ctx context.Context, a *Admin, keys []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {
+		nodeOf := route(ctx, a, keys)
+		return func(tp metadata.TopicPartition) (metadata.Node, error) {
+			if offsets[tp] < 0 {
+				return metadata.Node{}, messageError{protocol.ErrOffsetOutOfRange, fmt.Sprintf("offset %d is negative", offsets[tp])}
+			}
+			return nodeOf(tp)
+		}
+	}
 }

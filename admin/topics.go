@@ -41,7 +41,7 @@ type NewTopic struct {
 
 // ListTopics returns every topic that the client may see, sorted by name.
 func (a *Admin) ListTopics(ctx context.Context) ([]Topic, error) {
-	v, err := a.awaitMetadata(ctx, "list topics", nil)
+	v, err := awaitMetadata(ctx, a, "list topics", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (a *Admin) DescribeTopics(ctx context.Context, names ...string) ([]Topic, e
 
 func (a *Admin) describeTopics(ctx context.Context, names []string) (map[string]Topic, map[string]error) {
 	return call[string, Topic]{route: toAnyBroker[string], ask: func(ctx context.Context, x *exchange[string, Topic]) error {
-		v, err := a.fetchMetadata(ctx, x.keys)
+		v, err := fetchMetadata(ctx, a.client, x.keys)
 		if err != nil {
 			return err
 		}
@@ -262,7 +262,7 @@ func (a *Admin) awaitPropagation(ctx context.Context, topics []string, shows fun
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	v, _ := a.fetchMetadata(ctx, []string{})
+	v, _ := fetchMetadata(ctx, a.client, []string{})
 	var waiting sync.WaitGroup
 	for _, node := range v.Nodes {
 		waiting.Go(func() {
@@ -280,4 +280,65 @@ func (a *Admin) awaitPropagation(ctx context.Context, topics []string, shows fun
 		})
 	}
 	waiting.Wait()
+}
+
+// Range is the offsets that a partition holds.
+type Range struct {
+	Start int64 // It is the oldest offset.
+	// Stable is where the oldest open transaction begins, or End. Consumers of committed records stop there.
+	Stable int64
+	End    int64 // It is the high watermark, which follows the last replicated offset.
+}
+
+// Offsets returns the offsets that each partition holds.
+func (a *Admin) Offsets(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]Range, error) {
+	done, failed := a.ranges(ctx, partitions)
+	return done, errorOf("list offsets", failed)
+}
+
+func (a *Admin) ranges(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]Range, map[metadata.TopicPartition]error) {
+	// Each only grows, so asking in this order keeps them in order.
+	queries := []query{{earliest, readUncommitted}, {latest, readCommitted}, {latest, readUncommitted}}
+	return queryOffsets(ctx, a, partitions, queries, func(found []int64) Range { return Range{found[0], found[1], found[2]} })
+}
+
+// OffsetsAt returns the offset of each partition's first record whose time is at
+// or after t, or the partition's end if there is no such record.
+func (a *Admin) OffsetsAt(ctx context.Context, t time.Time, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]int64, error) {
+	// The end comes first, so that a record written between the two is not passed over.
+	queries := []query{{latest, readUncommitted}, {max(t.UnixMilli(), 0), readUncommitted}}
+	done, failed := queryOffsets(ctx, a, partitions, queries, func(found []int64) int64 {
+		if found[1] < 0 {
+			return found[0]
+		}
+		return found[1]
+	})
+	return done, errorOf("list offsets by time", failed)
+}
+
+// DeleteRecords deletes each partition's records below an offset, for good.
+func (a *Admin) DeleteRecords(ctx context.Context, before map[metadata.TopicPartition]int64) error {
+	return call[metadata.TopicPartition, none]{
+		route: rejectingNegative(before, toLeaders),
+		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
+			req := kmsg.NewPtrDeleteRecordsRequest()
+			for name, numbers := range core.ByTopic(slices.Values(x.keys)) {
+				topic := kmsg.DeleteRecordsRequestTopic{Topic: name}
+				for _, number := range numbers {
+					topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: number, Offset: before[partitionOf(name, number)]})
+				}
+				req.Topics = append(req.Topics, topic)
+			}
+			resp, err := send[*kmsg.DeleteRecordsResponse](ctx, x, req)
+			if err != nil {
+				return err
+			}
+			for _, topic := range resp.Topics {
+				for _, p := range topic.Partitions {
+					x.setResult(partitionOf(topic.Topic, p.Partition), none{}, leaderError(p.ErrorCode, nil))
+				}
+			}
+			return nil
+		},
+	}.change(ctx, a, "delete records", keysOf(before))
 }
