@@ -33,6 +33,7 @@ const (
 
 // advertised is what a client knows of the nodes' advertised addresses.
 type advertised struct {
+	client    *Client
 	state     atomic.Int32
 	firstDial atomic.Pointer[time.Time]
 }
@@ -52,20 +53,20 @@ func (a *advertised) isReached() bool   { return a.state.Load() >= reached }
 func (a *advertised) isConfirmed() bool { return a.state.Load() == confirmed }
 
 // dialNode is conn.Dial with an error that says where the address came from.
-func (c *Client) dialNode(ctx context.Context, node metadata.Node, cfg conn.Config) (*conn.Conn, error) {
+func (a *advertised) dialNode(ctx context.Context, node metadata.Node, cfg conn.Config) (*conn.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	seedIfWrong := func() string { return "" }
-	if !c.advertised.isReached() {
-		seedIfWrong = c.doubtAdvertised(ctx, cancel)
+	if !a.isReached() {
+		seedIfWrong = a.doubt(ctx, cancel)
 	}
 	to, err := conn.Dial(ctx, node.Addr(), cfg)
 	if err == nil {
-		c.advertised.noteReached()
+		a.noteReached()
 		cancel()
 	}
 	seed := seedIfWrong()
-	switch source := c.source.Load(); {
+	switch source := a.client.source.Load(); {
 	case err == nil:
 		return to, nil
 	case seed != "":
@@ -85,14 +86,14 @@ func wrongAdvertisement(node metadata.Node, seed string, cause error) error {
 		node.ID, cause, seed)}
 }
 
-// doubtAdvertised runs beside a dial, which may hang, and calls giveUp if the
+// doubt runs beside a dial, which may hang, and calls giveUp if the
 // addresses prove wrong. Call the result once, after the dial, for that of seedOfWrongAddresses.
-func (c *Client) doubtAdvertised(ctx context.Context, giveUp func()) func() string {
-	c.advertised.firstDial.CompareAndSwap(nil, new(time.Now()))
-	due := c.advertised.firstDial.Load().Add(advertisedPatience)
+func (a *advertised) doubt(ctx context.Context, giveUp func()) func() string {
+	a.firstDial.CompareAndSwap(nil, new(time.Now()))
+	due := a.firstDial.Load().Add(advertisedPatience)
 	verdict := make(chan string, 1)
 	timer := time.AfterFunc(time.Until(due), func() {
-		seed := c.seedOfWrongAddresses(ctx)
+		seed := a.seedOfWrongAddresses(ctx)
 		if seed != "" {
 			giveUp()
 		}
@@ -105,56 +106,46 @@ func (c *Client) doubtAdvertised(ctx context.Context, giveUp func()) func() stri
 		case time.Now().Before(due):
 			return ""
 		}
-		return c.seedOfWrongAddresses(ctx)
+		return a.seedOfWrongAddresses(ctx)
 	}
 }
 
 // seedOfWrongAddresses returns the seed if the addresses that it advertises are wrong, and otherwise "".
-func (c *Client) seedOfWrongAddresses(ctx context.Context) string {
-	source := c.source.Load()
-	if source == nil || c.advertised.isReached() || ctx.Err() != nil {
+func (a *advertised) seedOfWrongAddresses(ctx context.Context) string {
+	source := a.client.source.Load()
+	if source == nil || a.isReached() || ctx.Err() != nil {
 		return ""
 	}
-	if c.isAdvertised(*source) {
-		c.advertised.noteReached()
+	if a.includes(*source) {
+		a.noteReached()
 		return ""
 	}
-	addrs := c.addrsListedBy(ctx, *source)
-	if len(addrs) == 0 || c.reachesAny(ctx, addrs) || !slices.Equal(addrs, c.addrsListedBy(ctx, *source)) {
+	addrs := a.addrsListedBy(ctx, *source)
+	if len(addrs) == 0 || a.reachesAny(ctx, addrs) || !slices.Equal(addrs, a.addrsListedBy(ctx, *source)) {
 		return ""
 	}
 	return *source
 }
 
-func (c *Client) isAdvertised(addr string) bool {
-	return slices.ContainsFunc(c.Cluster().Nodes(), func(node metadata.Node) bool { return node.Addr() == addr })
+func (a *advertised) includes(addr string) bool {
+	return slices.ContainsFunc(a.client.Cluster().Nodes(), func(node metadata.Node) bool { return node.Addr() == addr })
 }
 
 // unconfirmedSeed returns the seed while nothing shows that its advertised addresses lead to
 // its own cluster, and otherwise "". A container's localhost:9092 may be another broker's here.
-func (c *Client) unconfirmedSeed(dialled string) string {
-	source := c.source.Load()
-	if source == nil || c.advertised.isConfirmed() || c.isAdvertised(*source) || slices.Contains(c.cfg.Seeds, dialled) {
+func (a *advertised) unconfirmedSeed(dialled string) string {
+	source := a.client.source.Load()
+	if source == nil || a.isConfirmed() || a.includes(*source) || slices.Contains(a.client.cfg.Seeds, dialled) {
 		return ""
 	}
 	return *source
 }
 
-// askClusterID is for a client that has been sent to a node before it has metadata.
-func (c *Client) askClusterID(ctx context.Context) (string, error) {
-	to, err := c.any.conn(ctx)
-	if err != nil {
-		return "", err
-	}
-	id, _, err := ListNodes(ctx, to)
-	return id, err
-}
-
 // addrsListedBy asks on a new connection, since a broker that is stopping still answers on its old ones.
-func (c *Client) addrsListedBy(ctx context.Context, seed string) (addrs []string) {
+func (a *advertised) addrsListedBy(ctx context.Context, seed string) (addrs []string) {
 	ctx, cancel := context.WithTimeout(ctx, firstTimeout)
 	defer cancel()
-	to, err := conn.Dial(ctx, seed, c.connConfig(c.cfg.ClientID))
+	to, err := conn.Dial(ctx, seed, a.client.connConfig(a.client.cfg.ClientID))
 	if err != nil {
 		return nil
 	}
@@ -182,30 +173,30 @@ func ListNodes(ctx context.Context, to *conn.Conn) (clusterID string, nodes []me
 	return wire.Text(resp.ClusterID), nodes, nil
 }
 
-func (c *Client) reachesAny(ctx context.Context, addrs []string) bool {
+func (a *advertised) reachesAny(ctx context.Context, addrs []string) bool {
 	ctx, cancel := context.WithTimeout(ctx, advertisedDialTime)
 	defer cancel()
 	var dials sync.WaitGroup
 	for _, addr := range addrs {
 		dials.Go(func() {
-			if c.mayBeBroker(ctx, addr) {
-				c.advertised.noteReached()
+			if a.mayBeBroker(ctx, addr) {
+				a.noteReached()
 				cancel()
 			}
 		})
 	}
 	dials.Wait()
-	return c.advertised.isReached()
+	return a.isReached()
 }
 
 // mayBeBroker is not content with a connection, which a port forwarder with nothing
 // behind it takes too. What takes one and then is silent may be a busy broker.
-func (c *Client) mayBeBroker(ctx context.Context, addr string) bool {
+func (a *advertised) mayBeBroker(ctx context.Context, addr string) bool {
 	var accepted bool
 	to, err := conn.Dial(ctx, addr, conn.Config{
-		TLS: c.cfg.TLS, ClientID: defaultClientID, Timeout: 2 * advertisedDialTime,
+		TLS: a.client.cfg.TLS, ClientID: defaultClientID, Timeout: 2 * advertisedDialTime,
 		Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			socket, err := c.cfg.Dial(ctx, network, addr)
+			socket, err := a.client.cfg.Dial(ctx, network, addr)
 			accepted = accepted || err == nil
 			return socket, err
 		},

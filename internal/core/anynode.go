@@ -40,7 +40,9 @@ type anyNode struct {
 	avoided []string
 }
 
-func newAnyNode(c *Client) *anyNode { return &anyNode{client: c, redialer: c.newRedialer(c.ctx)} }
+func newAnyNode(c *Client) *anyNode {
+	return &anyNode{client: c, redialer: newRedialer(c.ctx, &c.silence)}
+}
 
 func (a *anyNode) conn(ctx context.Context) (*conn.Conn, error) {
 	return a.redialer.get(ctx, func(c *conn.Conn) bool { return c != a.suspect.Load() }, a.dial)
@@ -176,15 +178,6 @@ func (u unreachableError) Error() string {
 
 func (u unreachableError) Unwrap() []error { return u }
 
-// DoAny sends one request that any broker can answer. It never sends it twice.
-func (c *Client) DoAny(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	resp, err := c.any.do(ctx, req)
-	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // The connection ended just as it was handed over.
-		return c.any.do(ctx, req)
-	}
-	return resp, err
-}
-
 func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	to, err := a.conn(ctx)
 	if err != nil {
@@ -198,4 +191,14 @@ func (a *anyNode) do(ctx context.Context, req kmsg.Request) (kmsg.Response, erro
 		a.client.source.CompareAndSwap(nil, new(to.Addr()))
 	}
 	return resp, err
+}
+
+// askClusterID is for a client that has been sent to a node before it has metadata.
+func (a *anyNode) askClusterID(ctx context.Context) (string, error) {
+	to, err := a.conn(ctx)
+	if err != nil {
+		return "", err
+	}
+	id, _, err := ListNodes(ctx, to)
+	return id, err
 }

@@ -6,11 +6,14 @@ package core
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/telemetry"
@@ -56,7 +59,7 @@ type Client struct {
 	lostConn   atomic.Bool
 	loggedIn   atomic.Bool
 	silence    silence
-	advertised advertised
+	advertised *advertised
 	// unchanged counts the refreshes since the last with news. It belongs to whoever runs them.
 	unchanged int
 
@@ -98,6 +101,7 @@ func newClient(cfg Config) (*Client, error) {
 	c.report, c.faults = telemetry.New(cfg.Telemetry), telemetry.NewFaults(cfg.Logger)
 	c.unwatch = sync.OnceFunc(c.report.WatchMetadata(func() time.Time { return meta.Status().LastSuccess }))
 	c.any = newAnyNode(c)
+	c.advertised = &advertised{client: c}
 	return c, nil
 }
 
@@ -177,3 +181,12 @@ func (c *Client) Err() error {
 
 // LastRefreshErr returns why the last refresh failed, or nil if it did not.
 func (c *Client) LastRefreshErr() error { return c.meta.Status().LastErr }
+
+// DoAny sends one request that any broker can answer. It never sends it twice.
+func (c *Client) DoAny(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	resp, err := c.any.do(ctx, req)
+	if errors.Is(err, conn.ErrNotSent) && ctx.Err() == nil { // The connection ended just as it was handed over.
+		return c.any.do(ctx, req)
+	}
+	return resp, err
+}

@@ -52,7 +52,7 @@ func (p *Pool) Conn(ctx context.Context, node metadata.Node) (*conn.Conn, error)
 	p.mu.Lock()
 	r := p.byNode[node.ID]
 	if r == nil {
-		r = p.client.newRedialer(p.ctx)
+		r = newRedialer(p.ctx, &p.client.silence)
 		p.byNode[node.ID] = r
 	}
 	p.mu.Unlock()
@@ -62,7 +62,7 @@ func (p *Pool) Conn(ctx context.Context, node metadata.Node) (*conn.Conn, error)
 }
 
 func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error) {
-	c, err := p.client.dialNode(ctx, node, p.cfg)
+	c, err := p.client.advertised.dialNode(ctx, node, p.cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -77,14 +77,14 @@ func (p *Pool) dial(ctx context.Context, node metadata.Node) (*conn.Conn, error)
 // address before a refresh has noticed, or one that was there all along. Brokers before 2.8 cannot be asked.
 func (c *Client) checkCluster(ctx context.Context, to *conn.Conn) error {
 	known := c.Cluster().ID()
-	seed := c.unconfirmedSeed(to.Addr())
+	seed := c.advertised.unconfirmedSeed(to.Addr())
 	reconnecting := c.lostConn.Load()
 	if _, err := to.Version(kmsg.DescribeCluster); err != nil || seed == "" && (known == "" || !reconnecting) {
 		return nil
 	}
 	if known == "" {
 		var err error
-		known, err = c.askClusterID(ctx)
+		known, err = c.any.askClusterID(ctx)
 		if err != nil || known == "" {
 			return err
 		}

@@ -17,8 +17,8 @@ type redialer struct {
 	conn *conn.Conn
 }
 
-func (c *Client) newRedialer(ctx context.Context) *redialer {
-	return &redialer{ctx: ctx, silence: &c.silence, lock: NewLock()}
+func newRedialer(ctx context.Context, s *silence) *redialer {
+	return &redialer{ctx: ctx, silence: s, lock: NewLock()}
 }
 
 func (r *redialer) get(ctx context.Context, usable func(*conn.Conn) bool, dial func(context.Context) (*conn.Conn, error)) (*conn.Conn, error) {
