@@ -220,3 +220,14 @@ func (c *Conn) awaitIdle(ctx context.Context) error {
 	}
 	return nil
 }
+
+// explainFirstRequest looks into a hang-up on the first request after the handshake.
+func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
+	if c.cfg.SASL != nil || c.replies.Load() != c.handshakeReplies || !isHangUp(err) {
+		return err
+	}
+	if _, absent := c.Version(kmsg.SASLHandshake); absent != nil {
+		return err
+	}
+	return endpoint{c.addr, c.cfg}.explainMissingLogin(ctx, err)
+}

@@ -257,3 +257,11 @@ func (c *Conn) isIdle() bool {
 }
 
 func (c *Conn) abandon() { _ = c.end(errAbandoned) }
+
+// TLS returns the outcome of the TLS handshake, or nil if there was none.
+func (c *Conn) TLS() *tls.ConnectionState {
+	if c.tls == nil {
+		return nil
+	}
+	return new(c.tls.ConnectionState())
+}

@@ -85,7 +85,7 @@ func dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 		return nil, err
 	}
 	if err := c.handshake(ctx); err != nil {
-		return nil, c.explainHandshake(ctx, err)
+		return nil, endpoint{addr, cfg}.explainHandshake(ctx, c.tls, err)
 	}
 	if cfg.SASL != nil {
 		if err := c.logIn(ctx); err != nil {
@@ -156,4 +156,18 @@ func (c *Conn) agreeVersions(ctx context.Context) error {
 		// The refusal names the versions that would do. One that names none gets v0.
 		req.Version, _ = c.versions.Choose(kmsg.ApiVersions, req.Version-1)
 	}
+}
+
+// secure does the TLS handshake on c.socket.
+func (c *Conn) secure(ctx context.Context) error {
+	cfg := c.cfg.TLS.Clone()
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = net.SplitHostPort(c.addr) // The address has been dialled, so it is well formed.
+	}
+	cfg.DynamicRecordSizingDisabled = true // A broker can do nothing with part of a request.
+	c.tls = tls.Client(c.socket, cfg)
+	if err := c.tls.HandshakeContext(ctx); err != nil {
+		return fmt.Errorf("TLS handshake with %s: %w", c.addr, err)
+	}
+	return nil
 }

@@ -8,8 +8,6 @@ import (
 	"io"
 	"net"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -59,20 +57,26 @@ func mistake(kind MistakeKind, cause error, format string, args ...any) error {
 	return &Mistake{kind, fmt.Sprintf(format, args...), cause}
 }
 
-// explainHandshake says why a connection failed before the broker's first reply.
-func (c *Conn) explainHandshake(ctx context.Context, err error) error {
-	if c.cfg.TLS != nil {
-		if found := c.explainTLS(err); found != nil {
+// endpoint is an address with the settings that it was dialled with. Its methods look for a Mistake in them.
+type endpoint struct {
+	addr string
+	cfg  Config
+}
+
+// explainHandshake says why a connection failed before the broker's first reply. secured is nil without TLS.
+func (e endpoint) explainHandshake(ctx context.Context, secured *tls.Conn, err error) error {
+	if e.cfg.TLS != nil {
+		if found := e.explainTLS(secured, err); found != nil {
 			return found
 		}
 	}
 	hungUp := isHangUp(err)
 	switch {
-	case c.cfg.TLS == nil && (metTLS(err) || hungUp && c.findsTLS(ctx)):
-		return mistake(TLSNeeded, err, "%s speaks TLS, and the client is not set to: turn TLS on, or use the port of a plain listener", c.addr)
-	case c.cfg.TLS != nil && hungUp && !c.tls.ConnectionState().HandshakeComplete && c.findsPlainKafka(ctx):
-		return mistake(TLSUnwanted, err, "%s speaks Kafka's protocol without TLS, and the client is set to use TLS: turn TLS off, or use the port of a TLS listener", c.addr)
-	case hungUp && c.cfg.TLS != nil:
+	case e.cfg.TLS == nil && (metTLS(err) || hungUp && e.findsTLS(ctx)):
+		return mistake(TLSNeeded, err, "%s speaks TLS, and the client is not set to: turn TLS on, or use the port of a plain listener", e.addr)
+	case e.cfg.TLS != nil && hungUp && !secured.ConnectionState().HandshakeComplete && e.findsPlainKafka(ctx):
+		return mistake(TLSUnwanted, err, "%s speaks Kafka's protocol without TLS, and the client is set to use TLS: turn TLS off, or use the port of a TLS listener", e.addr)
+	case hungUp && e.cfg.TLS != nil:
 		return fmt.Errorf("%w before its first reply; it may be stopping, refuse the client's certificate, or not be a Kafka broker", err)
 	case hungUp:
 		return fmt.Errorf("%w before its first reply; it may be stopping, expect TLS, or not be a Kafka broker", err)
@@ -80,45 +84,39 @@ func (c *Conn) explainHandshake(ctx context.Context, err error) error {
 	return err
 }
 
-// explainFirstRequest looks into a hang-up on the first request after the handshake.
-func (c *Conn) explainFirstRequest(ctx context.Context, err error) error {
-	if c.cfg.SASL != nil || c.replies.Load() != c.handshakeReplies || !isHangUp(err) {
-		return err
-	}
-	if _, absent := c.Version(kmsg.SASLHandshake); absent != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.cfg.connectTimeout())
+// explainMissingLogin returns a Mistake if the port requires SASL, and otherwise err.
+func (e endpoint) explainMissingLogin(ctx context.Context, err error) error {
+	ctx, cancel := context.WithTimeout(ctx, e.cfg.connectTimeout())
 	defer cancel()
-	probe, probeErr := c.probe(ctx, c.cfg.TLS)
+	probe, probeErr := e.probe(ctx, e.cfg.TLS)
 	if probeErr != nil {
 		return err
 	}
 	defer probe.Close()
 	// Where SASL is off, the answer is ILLEGAL_SASL_STATE.
 	if code, offered, _ := probe.proposeMechanism(ctx, "NONE"); code == protocol.ErrUnsupportedSASLMechanism {
-		return mistake(SASLNeeded, err, "%s requires SASL authentication, and the client has none set: give it credentials for a mechanism that the broker offers (%s)", c.addr, offered)
+		return mistake(SASLNeeded, err, "%s requires SASL authentication, and the client has none set: give it credentials for a mechanism that the broker offers (%s)", e.addr, offered)
 	}
 	return err
 }
 
-func (c *Conn) findsTLS(ctx context.Context) bool {
+func (e endpoint) findsTLS(ctx context.Context) bool {
 	errSeen := errors.New("a certificate came")
-	_, err := c.probe(ctx, &tls.Config{VerifyConnection: func(tls.ConnectionState) error { return errSeen }})
+	_, err := e.probe(ctx, &tls.Config{VerifyConnection: func(tls.ConnectionState) error { return errSeen }})
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return untrusted || errors.Is(err, errSeen) || alertIn(err) != ""
 }
 
-func (c *Conn) findsPlainKafka(ctx context.Context) bool {
-	probe, err := c.probe(ctx, nil)
+func (e endpoint) findsPlainKafka(ctx context.Context) bool {
+	probe, err := e.probe(ctx, nil)
 	if err == nil {
 		probe.Close()
 	}
 	return err == nil
 }
 
-func (c *Conn) probe(ctx context.Context, secure *tls.Config) (*Conn, error) {
-	probe, err := open(ctx, c.addr, Config{Dial: c.cfg.Dial, TLS: secure, ClientID: softwareName, Timeout: c.cfg.Timeout})
+func (e endpoint) probe(ctx context.Context, secure *tls.Config) (*Conn, error) {
+	probe, err := open(ctx, e.addr, Config{Dial: e.cfg.Dial, TLS: secure, ClientID: softwareName, Timeout: e.cfg.Timeout})
 	if err != nil {
 		return nil, err
 	}
