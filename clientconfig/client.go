@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/properties"
 )
 
-func (l *loader) loadClient() {
+func loadClient(l *loader, c *ottla.Config) {
 	const maxClientID = 1024
-	c := &l.Client
 	c.Brokers = brokerAddresses(l.text("bootstrap.servers"))
 	c.ClientID = l.shortText("client.id", maxClientID)
 	c.RequestTimeout = l.millis("request.timeout.ms", time.Millisecond)

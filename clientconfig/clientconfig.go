@@ -102,10 +102,7 @@ func LoadWithLogger(logger *slog.Logger, sources ...Source) (Config, error) {
 		}
 		l.overlay(given)
 	}
-	l.loadClient()
-	l.loadSecurity()
-	l.loadProducer()
-	l.loadConsumer()
+	cfg := loadConfig(l)
 	l.reportUnused()
 	if len(l.problems) > 0 {
 		return Config{}, errors.Join(l.problems...)
@@ -113,6 +110,16 @@ func LoadWithLogger(logger *slog.Logger, sources ...Source) (Config, error) {
 	for _, warning := range l.securityWarnings {
 		cmp.Or(logger, slog.Default()).Warn("a Kafka setting lowers security", "warning", warning)
 	}
-	l.Client.Logger = logger
-	return l.Config, nil
+	cfg.Client.Logger = logger
+	cfg.Warnings = l.warnings
+	return cfg, nil
+}
+
+// loadConfig takes every setting that Ottla implements.
+func loadConfig(l *loader) (cfg Config) {
+	loadClient(l, &cfg.Client)
+	loadSecurity(l, &cfg.Client)
+	cfg.TransactionalID = loadProducer(l, &cfg.Producer)
+	loadConsumer(l, &cfg.Consumer)
+	return cfg
 }

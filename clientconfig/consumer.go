@@ -21,8 +21,7 @@ const (
 	longestFetchWait    = time.Hour
 )
 
-func (l *loader) loadConsumer() {
-	c := &l.Consumer
+func loadConsumer(l *loader, c *consumer.Config) {
 	c.Group = l.shortText("group.id", math.MaxInt16)
 	c.Rack = l.shortText("client.rack", math.MaxInt16)
 	c.ReadUncommitted, _ = choose(l, "isolation.level", map[string]bool{"read_committed": false, "read_uncommitted": true})
@@ -36,12 +35,11 @@ func (l *loader) loadConsumer() {
 		PartitionBytes: l.size("max.partition.fetch.bytes", 1, 1, largestFetch),
 		BufferBytes:    l.size("queued.max.messages.kbytes", 1<<10, smallestFetchBuffer, math.MaxInt),
 	}
-	l.loadOffsetReset()
-	l.loadMembership()
+	loadOffsetReset(l, c)
+	loadMembership(l, &c.Membership)
 }
 
-func (l *loader) loadOffsetReset() {
-	c := &l.Consumer
+func loadOffsetReset(l *loader, c *consumer.Config) {
 	s, _ := l.take("auto.offset.reset")
 	switch policy := strings.ToLower(s.value); policy {
 	case "", "earliest", "smallest", "beginning":
@@ -76,14 +74,13 @@ func parseByDuration(policy string) (time.Duration, bool) {
 	return time.Duration(min(total, float64(longest))), true
 }
 
-func (l *loader) loadMembership() {
-	m := &l.Consumer.Membership
+func loadMembership(l *loader, m *group.Config) {
 	m.Protocol, _ = choose(l, "group.protocol", map[string]group.Protocol{"classic": group.Classic, "consumer": group.Consumer})
 	m.InstanceID = l.shortText("group.instance.id", math.MaxInt16)
 	m.ServerAssignor = l.shortText("group.remote.assignor", math.MaxInt16)
 	m.SessionTimeout = l.protocolMillis("session.timeout.ms")
 	m.RebalanceTimeout = l.protocolMillis("max.poll.interval.ms")
-	m.Assignors = l.assignors()
+	m.Assignors = loadAssignors(l)
 	if m.Protocol == group.Consumer && len(m.Assignors) > 0 {
 		l.warn("partition.assignment.strategy", "ignored: with group.protocol=consumer the broker assigns, by group.remote.assignor")
 		m.Assignors = nil
@@ -100,7 +97,7 @@ func (l *loader) loadMembership() {
 	}
 }
 
-func (l *loader) assignors() (assignors []group.Assignor) {
+func loadAssignors(l *loader) (assignors []group.Assignor) {
 	known := map[string]group.Assignor{
 		"range": group.Range(), "roundrobin": group.RoundRobin(), "sticky": group.Sticky(),
 		"cooperativesticky": group.CooperativeSticky(), "cooperative-sticky": group.CooperativeSticky(),

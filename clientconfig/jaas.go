@@ -47,7 +47,7 @@ oauth.ssl.endpoint.identification.algorithm oauth.ssl.secure.random.implementati
 oauth.tokens.not.jwt oauth.username.claim oauth.username.prefix`)
 
 // expandJAAS turns sasl.jaas.config into librdkafka's settings, so that a later source can replace just the password.
-func (l *loader) expandJAAS(s setting) map[string]string {
+func expandJAAS(l *loader, s setting) map[string]string {
 	login, err := properties.JAAS(s.value)
 	if err != nil {
 		l.fail(s.name, "%w", err)

@@ -10,13 +10,13 @@ import (
 	"github.com/ottla/ottla/internal/properties"
 )
 
-// A loader fills in a Config. Each setting is taken out as it is used, so that none can be dropped in silence.
+// A loader holds the settings, and what is wrong with them. Each setting is taken out as it is used, so that none can be dropped in silence.
 type loader struct {
-	Config
 	// settings has those that nothing has taken yet, under their usual names.
 	settings map[string]setting
 	problems []error
-	// securityWarnings has those of the Warnings that Load logs.
+	warnings []string
+	// securityWarnings has those of the warnings that Load logs.
 	securityWarnings []string
 	// asked has every name that has been looked for, which makes it the list of those implemented.
 	asked []string
@@ -37,7 +37,7 @@ func (l *loader) overlay(given map[string]string) {
 		case usual == "compression.type" && strings.EqualFold(s.value, "inherit"):
 			// This is librdkafka's way for a topic to leave the choice open.
 		case name == "sasl.jaas.config" && s.value != "":
-			for usual, value := range l.expandJAAS(s) {
+			for usual, value := range expandJAAS(l, s) {
 				l.put(layer, usual, setting{name, value})
 			}
 		case withoutTopicPrefix(name) != name:
@@ -94,11 +94,11 @@ func (l *loader) refuse(s setting, advice string) {
 }
 
 func (l *loader) warn(name string, format string, args ...any) {
-	l.Warnings = append(l.Warnings, name+": "+fmt.Sprintf(format, args...))
+	l.warnings = append(l.warnings, name+": "+fmt.Sprintf(format, args...))
 }
 
 // warnOfSecurity is warn for a setting that leaves the client less safe than it could be.
 func (l *loader) warnOfSecurity(name string, format string, args ...any) {
 	l.warn(name, format, args...)
-	l.securityWarnings = append(l.securityWarnings, l.Warnings[len(l.Warnings)-1])
+	l.securityWarnings = append(l.securityWarnings, l.warnings[len(l.warnings)-1])
 }

@@ -180,10 +180,7 @@ value.deserializer value.serializer`
 // knownNames lists every setting of Kafka's clients that this package has heard of.
 func knownNames() []string {
 	empty := new(loader)
-	empty.loadClient()
-	empty.loadSecurity()
-	empty.loadProducer()
-	empty.loadConsumer()
+	loadConfig(empty)
 	names := slices.DeleteFunc(empty.asked, func(name string) bool { return strings.HasPrefix(name, "(") })
 	names = slices.AppendSeq(append(names, "sasl.jaas.config"), maps.Keys(aliases))
 	names = slices.AppendSeq(slices.AppendSeq(names, maps.Keys(unsafeToIgnore)), maps.Keys(neutralValues))

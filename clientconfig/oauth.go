@@ -42,7 +42,7 @@ type oauthSettings struct {
 	roots       keystore.Store
 }
 
-func (l *loader) takeOAuth() oauthSettings {
+func takeOAuth(l *loader) oauthSettings {
 	for _, name := range []string{"sasl.login.callback.handler.class", "sasl.oauthbearer.jwt.retriever.class"} {
 		if s, ok := l.take(name); ok && !slices.Contains(oauthClasses, className(s.value)) {
 			l.refuse(s, "Ottla cannot run a Java class: "+mechanismInCode)
@@ -64,11 +64,11 @@ func (l *loader) takeOAuth() oauthSettings {
 		name, value, _ := strings.Cut(extension, "=")
 		o.extensions[strings.TrimSpace(name)] = strings.TrimSpace(value)
 	}
-	l.takeStrimziGrant(&o)
+	takeStrimziGrant(l, &o)
 	return o
 }
 
-func (l *loader) oauthBearer(o oauthSettings) sasl.Mechanism {
+func oauthBearer(l *loader, o oauthSettings) sasl.Mechanism {
 	if o.accessToken != nil {
 		return sasl.OAuthBearer(o.accessToken, o.extensions)
 	}
@@ -91,11 +91,11 @@ func (l *loader) oauthBearer(o oauthSettings) sasl.Mechanism {
 	if o.grant.ClientSecret == "" {
 		o.grant.AuthStyle = oauth2.AuthStyleInParams // There is no password for a header to carry.
 	}
-	p := &provider{grant: &o.grant, secrets: o.secrets, client: l.providerClient(o), lock: core.NewLock()}
+	p := &provider{grant: &o.grant, secrets: o.secrets, client: providerClient(l, o), lock: core.NewLock()}
 	return sasl.OAuthBearer(p.token, o.extensions)
 }
 
-func (l *loader) providerClient(o oauthSettings) *http.Client {
+func providerClient(l *loader, o oauthSettings) *http.Client {
 	// Tokens are fetched minutes apart, and nothing would close an idle connection.
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: new(tls.Config)}
 	if o.roots.IsSet() && o.roots.Location != systemRoots {

@@ -6,8 +6,7 @@ import (
 	"github.com/ottla/ottla/producer"
 )
 
-func (l *loader) loadPartitioner() {
-	p := &l.Producer
+func loadPartitioner(l *loader, p *producer.Config) {
 	p.Partitioner, _ = choose(l, "partitioner", map[string]producer.Partitioner{
 		"murmur2": alwaysHashing{producer.Murmur2()}, "murmur2_random": producer.Murmur2(),
 		"consistent": alwaysHashing{producer.CRC32()}, "consistent_random": producer.CRC32(),

@@ -17,33 +17,33 @@ const (
 	defaultLinger      = 5 * time.Millisecond
 )
 
-func (l *loader) loadProducer() {
+func loadProducer(l *loader, p *producer.Config) (transactionalID string) {
 	mayCreate, set := l.boolean("allow.auto.create.topics")
-	l.Producer.DisableTopicCreation = set && !mayCreate
-	l.loadAcks()
-	l.loadDeliveryTimes()
-	l.loadProducerSizes()
-	l.loadCompression()
-	l.loadPartitioner()
+	p.DisableTopicCreation = set && !mayCreate
+	transactionalID = loadGuarantees(l, p)
+	loadDeliveryTimes(l, p)
+	loadProducerSizes(l, p)
+	loadCompression(l, p)
+	loadPartitioner(l, p)
+	return transactionalID
 }
 
-func (l *loader) loadAcks() {
-	p := &l.Producer
+func loadGuarantees(l *loader, p *producer.Config) (transactionalID string) {
 	acks := l.nameOf("acks")
 	p.Acks, _ = choose(l, "acks", map[string]producer.Acks{
 		"all": producer.AcksAll, "-1": producer.AcksAll, "1": producer.AcksLeader, "0": producer.AcksNone,
 	})
 	idempotent, set := l.boolean("enable.idempotence")
 	p.DisableIdempotence = set && !idempotent
-	l.TransactionalID = l.shortText("transactional.id", math.MaxInt16)
+	transactionalID = l.shortText("transactional.id", math.MaxInt16)
 	p.TransactionTimeout = l.protocolMillis("transaction.timeout.ms")
 	if idempotent && p.Acks != producer.AcksAll {
 		l.fail("enable.idempotence", "it needs %s=all", acks)
 	}
+	return transactionalID
 }
 
-func (l *loader) loadDeliveryTimes() {
-	p := &l.Producer
+func loadDeliveryTimes(l *loader, p *producer.Config) {
 	linger, timeout := l.nameOf("linger.ms"), l.nameOf("delivery.timeout.ms")
 	p.Linger = l.millis("linger.ms", -1)
 	p.DeliveryTimeout = l.millis("delivery.timeout.ms", never)
@@ -56,8 +56,7 @@ func (l *loader) loadDeliveryTimes() {
 	}
 }
 
-func (l *loader) loadProducerSizes() {
-	p := &l.Producer
+func loadProducerSizes(l *loader, p *producer.Config) {
 	fromLibrdkafka := l.nameOf("max.request.size") == "message.max.bytes"
 	p.BatchBytes = l.size("batch.size", 1, 1, math.MaxInt)
 	p.MaxRecordBytes = l.size("max.request.size", 1, 1, largestRecord)
@@ -69,10 +68,9 @@ func (l *loader) loadProducerSizes() {
 	}
 }
 
-func (l *loader) loadCompression() {
+func loadCompression(l *loader, p *producer.Config) {
 	// Java's default level for lz4 selects its fast compressor, and any other the slow one.
 	const javaFastLZ4 = 9
-	p := &l.Producer
 	p.Compression, _ = choose(l, "compression.type", map[string]compress.Codec{
 		"none": compress.None, "gzip": compress.Gzip, "snappy": compress.Snappy, "lz4": compress.LZ4, "zstd": compress.Zstd,
 	})

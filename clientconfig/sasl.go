@@ -13,12 +13,12 @@ func mechanismsOf(module string) []string {
 	}[module]
 }
 
-func (l *loader) loadSASL() sasl.Mechanism {
+func loadSASL(l *loader) sasl.Mechanism {
 	const advice = "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER; for another, implement sasl.Mechanism"
 	stated, _ := l.take("sasl.mechanism")
 	module, hasModule := l.take(loginModule)
 	user, password := l.text("sasl.username"), l.text("sasl.password")
-	oauth := l.takeOAuth()
+	oauth := takeOAuth(l)
 
 	name, fitting := strings.ToUpper(stated.value), mechanismsOf(module.value)
 	if name == "" && len(fitting) == 1 {
@@ -35,7 +35,7 @@ func (l *loader) loadSASL() sasl.Mechanism {
 	case hasModule && fitting == nil:
 		l.fail(module.name, "Ottla has PlainLoginModule, ScramLoginModule and OAuthBearerLoginModule, and cannot run another")
 	case withPassword == nil:
-		return l.oauthBearer(oauth)
+		return oauthBearer(l, oauth)
 	case user == "" || password == "":
 		l.fail(cmp.Or(stated.name, module.name), "%s needs a user name and a password: give sasl.username and sasl.password, or sasl.jaas.config", name)
 	default:

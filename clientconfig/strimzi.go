@@ -23,9 +23,9 @@ var strimziOptions = []string{
 }
 
 // takeStrimziGrant chooses among the ways to get a token in Strimzi's own order.
-func (l *loader) takeStrimziGrant(o *oauthSettings) {
-	o.accessToken = l.strimziToken(strimziAccessToken)
-	refreshToken, assertion := l.strimziToken(strimziRefreshToken), l.strimziToken(strimziAssertion)
+func takeStrimziGrant(l *loader, o *oauthSettings) {
+	o.accessToken = strimziToken(l, strimziAccessToken)
+	refreshToken, assertion := strimziToken(l, strimziRefreshToken), strimziToken(l, strimziAssertion)
 	user, password := l.text(jaasOnly(strimziUser)), l.text(jaasOnly(strimziPassword))
 	assertionType := cmp.Or(l.text(jaasOnly(strimziAssertionType)), "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
 	params := o.grant.EndpointParams
@@ -49,7 +49,7 @@ func (l *loader) takeStrimziGrant(o *oauthSettings) {
 }
 
 // strimziToken returns the source that an option gives as a file or else as text, or nil.
-func (l *loader) strimziToken(option string) tokenSource {
+func strimziToken(l *loader, option string) tokenSource {
 	text, file := l.text(jaasOnly(option)), l.text(jaasOnly(option+strimziLocationSuffix))
 	switch {
 	case file != "":

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/keystore"
 	"github.com/ottla/ottla/internal/properties"
 )
@@ -14,7 +15,7 @@ import (
 // systemRoots is librdkafka's word for the system's CAs, in place of a file.
 const systemRoots = "probe"
 
-func (l *loader) loadSecurity() {
+func loadSecurity(l *loader, c *ottla.Config) {
 	type layers struct{ tls, sasl bool }
 	stated := l.settings["security.protocol"].value != ""
 	use, valid := choose(l, "security.protocol", map[string]layers{
@@ -24,24 +25,24 @@ func (l *loader) loadSecurity() {
 		use = layers{tls: true, sasl: true} // Loading both finds what else is wrong.
 	}
 	if use.tls {
-		l.Client.TLS = l.loadTLS()
+		c.TLS = loadTLS(l)
 	} else {
-		l.leaveUnused("TLS", stated, "SSL or SASL_SSL", func(scratch *loader) { scratch.loadTLS() })
+		leaveUnused(l, "TLS", stated, "SSL or SASL_SSL", func(scratch *loader) { loadTLS(scratch) })
 	}
 	if use.sasl {
-		l.Client.SASL = l.loadSASL()
-		l.Client.AllowSASLPlaintext = !use.tls
+		c.SASL = loadSASL(l)
+		c.AllowSASLPlaintext = !use.tls
 	} else {
-		l.leaveUnused("SASL", stated, "SASL_SSL or SASL_PLAINTEXT", func(scratch *loader) { scratch.loadSASL() })
+		leaveUnused(l, "SASL", stated, "SASL_SSL or SASL_PLAINTEXT", func(scratch *loader) { loadSASL(scratch) })
 	}
-	if l.Client.SASL != nil && l.Client.TLS == nil && !strings.HasPrefix(l.Client.SASL.Name(), "SCRAM") {
-		l.warnOfSecurity("security.protocol", "without TLS, %s sends its secret for anyone on the network to read", l.Client.SASL.Name())
+	if c.SASL != nil && c.TLS == nil && !strings.HasPrefix(c.SASL.Name(), "SCRAM") {
+		l.warnOfSecurity("security.protocol", "without TLS, %s sends its secret for anyone on the network to read", c.SASL.Name())
 	}
 }
 
 // leaveUnused takes the settings of a layer that security.protocol has off,
 // without opening any file that they name. Those are the ones that load asks for.
-func (l *loader) leaveUnused(layer string, stated bool, protocols string, load func(*loader)) {
+func leaveUnused(l *loader, layer string, stated bool, protocols string, load func(*loader)) {
 	scratch, unused := new(loader), ""
 	load(scratch)
 	for _, name := range scratch.asked {
@@ -58,20 +59,20 @@ func (l *loader) leaveUnused(layer string, stated bool, protocols string, load f
 	}
 }
 
-func (l *loader) loadTLS() *tls.Config {
+func loadTLS(l *loader) *tls.Config {
 	cfg := new(tls.Config)
-	l.loadRoots(cfg)
-	l.loadIdentity(cfg)
+	loadRoots(l, cfg)
+	loadIdentity(l, cfg)
 	// The stores' content says what they are. These are checked so that one in hardware is not passed over.
 	for _, name := range []string{"ssl.truststore.type", "ssl.keystore.type"} {
 		choose(l, name, map[string]struct{}{"JKS": {}, "JCEKS": {}, "PKCS12": {}, "PEM": {}})
 	}
-	l.loadVersions(cfg)
-	l.loadVerification(cfg)
+	loadVersions(l, cfg)
+	loadVerification(l, cfg)
 	return cfg
 }
 
-func (l *loader) loadRoots(cfg *tls.Config) {
+func loadRoots(l *loader, cfg *tls.Config) {
 	name := cmp.Or(l.settings["ssl.truststore.location"].name, l.settings["ssl.truststore.certificates"].name)
 	store := keystore.TrustStore(l.text)
 	if !store.IsSet() || store.Location == systemRoots {
@@ -84,7 +85,7 @@ func (l *loader) loadRoots(cfg *tls.Config) {
 	}
 }
 
-func (l *loader) loadIdentity(cfg *tls.Config) {
+func loadIdentity(l *loader, cfg *tls.Config) {
 	var names []string
 	for _, name := range []string{"ssl.keystore.location", "ssl.certificate.location", "ssl.keystore.certificate.chain", "ssl.key.location", "ssl.keystore.key"} {
 		if s := l.settings[name]; s.value != "" {
@@ -92,8 +93,8 @@ func (l *loader) loadIdentity(cfg *tls.Config) {
 		}
 	}
 	store := keystore.KeyStore(l.text)
-	certificates, certificatesErr := l.fileText("ssl.certificate.location")
-	key, keyErr := l.fileText("ssl.key.location")
+	certificates, certificatesErr := fileText(l, "ssl.certificate.location")
+	key, keyErr := fileText(l, "ssl.key.location")
 	if len(names) == 0 {
 		return
 	}
@@ -123,7 +124,7 @@ func chooseIdentity(request *tls.CertificateRequestInfo, identities []tls.Certif
 	return &identities[0]
 }
 
-func (l *loader) fileText(name string) (string, error) {
+func fileText(l *loader, name string) (string, error) {
 	location := l.text(name)
 	if location == "" {
 		return "", nil
@@ -132,7 +133,7 @@ func (l *loader) fileText(name string) (string, error) {
 	return string(data), err
 }
 
-func (l *loader) loadVersions(cfg *tls.Config) {
+func loadVersions(l *loader, cfg *tls.Config) {
 	var err error
 	if s, ok := l.take("ssl.enabled.protocols"); ok {
 		cfg.MinVersion, cfg.MaxVersion, err = keystore.Versions(properties.List(s.value))
@@ -150,7 +151,7 @@ func (l *loader) loadVersions(cfg *tls.Config) {
 	}
 }
 
-func (l *loader) loadVerification(cfg *tls.Config) {
+func loadVerification(l *loader, cfg *tls.Config) {
 	const algorithm = "ssl.endpoint.identification.algorithm"
 	s, stated := l.settings[algorithm]
 	anyName, _ := choose(l, algorithm, map[string]bool{"https": false, "none": true})

@@ -37,7 +37,7 @@ func (l *loader) reportUnused() {
 		}
 	}
 	if otherLines > 0 {
-		l.Warnings = append(l.Warnings, fmt.Sprintf("%d of the lines are not settings, and are ignored; where a value spans lines, each but the last must end in a backslash", otherLines))
+		l.warnings = append(l.warnings, fmt.Sprintf("%d of the lines are not settings, and are ignored; where a value spans lines, each but the last must end in a backslash", otherLines))
 	}
 }
 
