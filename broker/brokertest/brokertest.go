@@ -6,6 +6,8 @@ package brokertest
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -21,9 +23,11 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/broker/internal/auth"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/vfs"
 	"github.com/ottla/ottla/internal/memnet"
+	"github.com/ottla/ottla/sasl"
 )
 
 // Config describes a test cluster. The zero value is one node on a free
@@ -85,16 +89,16 @@ type Cluster struct {
 	security *security
 	clients  clientConns
 
+	faults    faultList
+	obstacles obstacleList
+	hooks     hookList
+
 	patience    time.Duration
 	autoCreates bool
 
 	changing chan struct{} // held while nodes stop or start
 
 	mu           sync.Mutex
-	requests     map[kmsg.Key]int
-	faults       []*Fault
-	obstacles    []*obstacle // replaced, never modified
-	hooks        []*hook     // replaced, never modified
 	nodes        seam.Nodes
 	reach        []reach
 	nextSeeded   map[string]int32 // Seed gives each topic's next record without a key to this partition.
@@ -108,10 +112,12 @@ func Start(t testing.TB, config Config) *Cluster {
 	if config.sets("listeners") {
 		t.Fatalf("brokertest: the cluster chooses its own listeners; remove that setting, and use Config.TLS or Config.SASL")
 	}
-	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1), patience: config.patience(), requests: map[kmsg.Key]int{}}
+	c := &Cluster{t: t, dataDir: "/data", changing: make(chan struct{}, 1), patience: config.patience()}
+	c.hooks.requests = map[kmsg.Key]int{}
 	c.nextSeeded = map[string]int32{}
 	c.setSeams(config)
-	settings := c.secure(config)
+	var settings map[string]string
+	c.security, settings = newSecurity(t, config)
 	if config.Topics != nil {
 		settings["auto.create.topics.enable"] = "false"
 	}
@@ -146,7 +152,7 @@ func Start(t testing.TB, config Config) *Cluster {
 }
 
 func (c *Cluster) setSeams(config Config) {
-	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.dial, Connect: c.connect, Interceptor: c.interceptor, Cross: c.cross}
+	c.seams = seam.Seams{Disk: vfs.NewMem(), Dial: c.dial, Connect: c.connect, Interceptor: c.interceptor, Cross: c.obstacles.cross}
 	if config.InMemory {
 		c.network = &memnet.Network{}
 	}
@@ -233,7 +239,7 @@ func (c *Cluster) Stop() {
 func (c *Cluster) stop() {
 	c.t.Helper()
 	for node := range c.disks {
-		c.freeDisk(int32(node))
+		c.faults.freeDisk(int32(node))
 	}
 	background := context.Background()
 	_ = c.broker.Shutdown(background) // Wait has its error, and that of a broker which stopped by itself
@@ -288,25 +294,62 @@ func (c *Cluster) createTopics(topics map[string]int, settings map[string]map[st
 	return nil
 }
 
-// logTail keeps the end of the broker's log.
-type logTail struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (l *logTail) Write(line []byte) (int, error) {
-	const kept = 32 << 10
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.text = append(l.text, line...)
-	if len(l.text) > 2*kept {
-		l.text = append([]byte("..."), l.text[len(l.text)-kept:]...)
+// ClientConfigAs is ClientConfig for another user. Where the cluster asks for
+// passwords, the user must be one of Config.Users.
+func (c *Cluster) ClientConfigAs(user string) ottla.Config {
+	c.t.Helper()
+	s := c.security
+	config := ottla.Config{Brokers: c.Addrs()}
+	if c.network != nil {
+		config.Dial = c.Dial
 	}
-	return len(line), nil
+	if s.hasTLS {
+		config.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+		config.TLS.RootCAs.AddCert(s.authority.certificate)
+	}
+	if s.mutual {
+		config.TLS.Certificates = []tls.Certificate{must(tls.X509KeyPair(s.authority.issue(user, x509.ExtKeyUsageClientAuth)))}
+	}
+	switch s.mechanism {
+	case auth.Plain:
+		config.SASL = sasl.Plain(user, s.password(user))
+	case auth.SCRAMSHA256:
+		config.SASL = sasl.ScramSHA256(user, s.password(user))
+	case auth.SCRAMSHA512:
+		config.SASL = sasl.ScramSHA512(user, s.password(user))
+	case auth.OAuthBearer:
+		config.SASL = sasl.OAuthBearer(func(context.Context) (string, error) { return c.Token(user, time.Hour), nil }, nil)
+	}
+	return config
 }
 
-func (l *logTail) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return string(l.text)
+// Credentials returns those of a user, such as Admin.
+func (c *Cluster) Credentials(user string) Credentials {
+	c.t.Helper()
+	s, credentials := c.security, Credentials{User: user}
+	if s.mechanism != "" && s.mechanism != auth.OAuthBearer {
+		credentials.Password = s.password(user)
+	}
+	if s.hasTLS {
+		credentials.CAFile = s.writeFile("ca.pem", s.authority.pem())
+	}
+	if s.mutual {
+		certificate, key := s.authority.issue(user, x509.ExtKeyUsageClientAuth)
+		credentials.CertFile, credentials.KeyFile = s.writeFile("cert.pem", certificate), s.writeFile("key.pem", key)
+	}
+	return credentials
+}
+
+// Token returns a signed token for OAUTHBEARER, for any user. It expires after
+// lifetime, rounded down to a second; the broker allows 30 seconds for clock skew.
+func (c *Cluster) Token(user string, lifetime time.Duration) string {
+	c.t.Helper()
+	if c.security.mechanism == "" {
+		c.t.Errorf("brokertest: a cluster without SASL takes no tokens")
+		return ""
+	}
+	now := time.Now()
+	return c.security.authority.sign(map[string]any{
+		"sub": user, "iss": tokenIssuer, "aud": tokenAudience, "iat": now.Unix(), "exp": now.Add(lifetime).Unix(),
+	})
 }

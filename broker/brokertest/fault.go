@@ -2,10 +2,7 @@ package brokertest
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,23 +22,6 @@ type Fault struct {
 	ended    chan struct{}
 	end      sync.Once
 	undo     func()
-}
-
-// newFault must be called straight from the method that the test called. arm
-// puts the fault in place, and returns how to take it away.
-func (c *Cluster) newFault(call string, limit int, arm func(*Fault) (undo func(), err error)) *Fault {
-	c.t.Helper()
-	_, file, line, _ := runtime.Caller(2)
-	f := &Fault{cluster: c, call: call, place: fmt.Sprintf("%s:%d", filepath.Base(file), line), limit: int64(limit), fills: -1, ended: make(chan struct{})}
-	undo, err := arm(f)
-	if err != nil {
-		c.t.Errorf("brokertest: %s: %v", call, err)
-		return f
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	f.undo, c.faults = undo, append(c.faults, f)
-	return f
 }
 
 // End takes the fault away, and lets through what it has been holding. A fault
@@ -72,7 +52,7 @@ func (f *Fault) Wait() {
 		if f.hits.Load() >= max(f.limit, 1) {
 			return nil
 		}
-		err := fmt.Errorf("it has been hit %d times; %s", f.Hits(), f.cluster.traffic())
+		err := fmt.Errorf("it has been hit %d times; %s", f.Hits(), f.cluster.hooks.traffic())
 		if over {
 			return hopeless{err}
 		}
@@ -102,40 +82,27 @@ func (f *Fault) hit() bool {
 	}
 }
 
-func (c *Cluster) allFaults() []*Fault {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clone(c.faults)
+// faultList is every fault that a test has injected, ended or not.
+type faultList struct {
+	mu     sync.Mutex
+	faults []*Fault
 }
 
-func (c *Cluster) auditFaults() {
-	for _, f := range c.allFaults() {
-		if f.Hits() == 0 && !f.optional.Load() && !c.t.Skipped() {
-			c.t.Errorf("brokertest: nothing ever hit %s at %s; %s. Wait for the fault, or mark it Optional", f.call, f.place, c.traffic())
-		}
-	}
+func (l *faultList) add(f *Fault, undo func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f.undo = undo
+	l.faults = append(l.faults, f)
 }
 
-// FillDisk makes every write to a node's disk fail for lack of space. Its
-// producers get KAFKA_STORAGE_ERROR, and as a follower it falls behind. StopNode,
-// StartNode and Stop end the fault too.
-func (c *Cluster) FillDisk(node int32) *Fault {
-	c.t.Helper()
-	return c.newFault(fmt.Sprintf("FillDisk(%d)", node), 0, func(f *Fault) (func(), error) {
-		if err := c.checkNodes(node); err != nil {
-			return nil, err
-		}
-		if slices.ContainsFunc(c.allFaults(), func(other *Fault) bool { return other.fills == node && other.lasts() }) {
-			return nil, errors.New("it is full already")
-		}
-		f.fills = node
-		c.disks[node].SetFull(func() { f.hit() })
-		return func() { c.disks[node].SetFull(nil) }, nil
-	})
+func (l *faultList) all() []*Fault {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.faults)
 }
 
-func (c *Cluster) freeDisk(node int32) {
-	for _, f := range c.allFaults() {
+func (l *faultList) freeDisk(node int32) {
+	for _, f := range l.all() {
 		if f.fills == node {
 			f.End()
 		}

@@ -3,12 +3,9 @@ package brokertest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
@@ -27,7 +24,7 @@ func (c *Cluster) Members(group string) []Member {
 	c.t.Helper()
 	var g groupState
 	c.must(fmt.Sprintf("Members(%q)", group), func(ctx context.Context) (err error) {
-		g, err = c.describeGroup(ctx, group)
+		g, err = describeGroup(ctx, c, group)
 		return err
 	})
 	return g.members
@@ -39,7 +36,7 @@ func (c *Cluster) WaitForGroup(group string, members int) []Member {
 	c.t.Helper()
 	var g groupState
 	c.must(fmt.Sprintf("WaitForGroup(%q, %d)", group, members), func(ctx context.Context) (err error) {
-		g, err = c.describeGroup(ctx, group)
+		g, err = describeGroup(ctx, c, group)
 		if err == nil && (len(g.members) != members || !g.settled()) {
 			err = fmt.Errorf("the group is %v", g)
 		}
@@ -52,7 +49,7 @@ func (c *Cluster) WaitForGroup(group string, members int) []Member {
 func (c *Cluster) Committed(group string) (offsets map[metadata.TopicPartition]int64) {
 	c.t.Helper()
 	c.must(fmt.Sprintf("Committed(%q)", group), func(ctx context.Context) (err error) {
-		offsets, err = c.committed(ctx, group)
+		offsets, err = committed(ctx, c, group)
 		return err
 	})
 	return offsets
@@ -69,14 +66,14 @@ func (c *Cluster) WaitForCatchUp(group, topic string, more ...string) {
 		if err != nil || len(behind) == 0 {
 			return err
 		}
-		g, err := c.describeGroup(ctx, group)
+		g, err := describeGroup(ctx, c, group)
 		return cmp.Or(err, fmt.Errorf("the group is behind:\n  %s\nit is %v", strings.Join(behind, "\n  "), g))
 	})
 }
 
 // lagging describes each partition in which a group is behind.
 func (c *Cluster) lagging(ctx context.Context, group string, topics []string) (behind []string, err error) {
-	offsets, err := c.committed(ctx, group)
+	offsets, err := committed(ctx, c, group)
 	for i := 0; i < len(topics) && err == nil; i++ {
 		var partitions []metadata.Partition
 		partitions, err = c.partitions(topics[i])
@@ -98,152 +95,47 @@ func (c *Cluster) lagging(ctx context.Context, group string, topics []string) (b
 	return behind, err
 }
 
-func (c *Cluster) committed(ctx context.Context, group string) (map[metadata.TopicPartition]int64, error) {
-	resp, err := askCoordinator[*kmsg.OffsetFetchResponse](ctx, c, group, &kmsg.OffsetFetchRequest{Version: 7, Group: group})
-	if err != nil {
-		return nil, err
-	}
-	offsets := map[metadata.TopicPartition]int64{}
-	for _, topic := range resp.Topics {
-		for _, p := range topic.Partitions {
-			offsets[metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = p.Offset
-		}
-	}
-	return offsets, protocol.ErrorFor(resp.ErrorCode)
-}
-
-// The kinds of coordinator, as FindCoordinator numbers them.
-const (
-	ofGroup       int8 = 0
-	ofTransaction int8 = 1
-)
-
-func (c *Cluster) findCoordinator(ctx context.Context, kind int8, key string) (int32, error) {
-	node, err := c.liveNode()
-	if err != nil {
-		return node, err
-	}
-	resp, err := ask[*kmsg.FindCoordinatorResponse](ctx, c, node, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: kind, CoordinatorKey: key})
-	if err == nil && resp.ErrorCode != 0 {
-		err = fmt.Errorf("there is no coordinator: %s", *cmp.Or(resp.ErrorMessage, new(protocol.Error(resp.ErrorCode).Error())))
-	}
-	if err != nil {
-		return -1, err
-	}
-	return resp.NodeID, nil
-}
-
-func askCoordinator[R kmsg.Response](ctx context.Context, c *Cluster, group string, req kmsg.Request) (resp R, err error) {
-	node, err := c.findCoordinator(ctx, ofGroup, group)
-	if err != nil {
-		return resp, err
-	}
-	return ask[R](ctx, c, node, req)
-}
-
-// groupState is a group of either protocol.
-type groupState struct {
-	state    string // Kafka's name for it
-	members  []Member
-	topics   []string // that members subscribe to
-	unowned  []metadata.TopicPartition
-	assignor string // of a classic group
-	classic  bool
-	// subscription is that of a member of a settled classic group.
-	subscription kmsg.ConsumerMemberMetadata
-}
-
-const missingGroup = "unknown to its coordinator"
-
-func (g groupState) settled() bool {
-	return len(g.members) == 0 || g.state == "Stable" && len(g.unowned) == 0
-}
-
-func (g groupState) String() string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s, with %d members", g.state, len(g.members))
-	for _, m := range g.members {
-		fmt.Fprintf(&text, "\n  %q has %v", m.ID, m.Partitions)
-	}
-	if len(g.unowned) > 0 {
-		fmt.Fprintf(&text, "\n  nobody has %v", g.unowned)
-	}
-	return text.String()
-}
-
-func (c *Cluster) describeGroup(ctx context.Context, group string) (groupState, error) {
-	g, err := c.describeClassic(ctx, group)
-	if errors.Is(err, protocol.ErrGroupIDNotFound) {
-		g, err = c.describeConsumerGroup(ctx, group)
-	}
-	if errors.Is(err, protocol.ErrGroupIDNotFound) {
-		return groupState{state: missingGroup}, nil
-	}
-	owned := map[metadata.TopicPartition]bool{}
-	for _, m := range g.members {
-		slices.SortFunc(m.Partitions, func(a, b metadata.TopicPartition) int {
-			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-		})
-		for _, tp := range m.Partitions {
-			owned[tp], g.topics = true, append(g.topics, tp.Topic) // a pattern names no topics
-		}
-	}
-	g.topics = slices.Compact(slices.Sorted(slices.Values(g.topics)))
-	for _, topic := range g.topics {
-		partitions, _ := c.partitions(topic) // a topic that is missing has none to own
-		for _, p := range partitions {
-			if !owned[p.TopicPartition] {
-				g.unowned = append(g.unowned, p.TopicPartition)
+// ExpireMember removes a member from its group, as the end of its session would.
+// It finds out at its next heartbeat or commit, and has then lost its partitions.
+func (c *Cluster) ExpireMember(group, memberID string) {
+	c.t.Helper()
+	found := false
+	c.should(fmt.Sprintf("ExpireMember(%q, %q)", group, memberID), func(ctx context.Context) error {
+		if !found {
+			g, err := describeGroup(ctx, c, group)
+			if err != nil {
+				return err
+			}
+			found = slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == memberID })
+			if !found {
+				return hopeless{fmt.Errorf("there is no such member; the group is %v", g)}
 			}
 		}
-	}
-	return g, err
+		err := removeMember(ctx, c, group, memberID)
+		if err == protocol.ErrUnknownMemberID {
+			return nil // an earlier try worked, or it has left by itself
+		}
+		return err
+	})
 }
 
-func (m *Member) own(topic string, partitions []int32) {
-	for _, index := range partitions {
-		m.Partitions = append(m.Partitions, metadata.TopicPartition{Topic: topic, Partition: index})
+// Rebalance makes a group's partitions move. Once the group has settled, one
+// more member joins, is given its share, and leaves without reading. Rebalance
+// returns when the group has settled again, which takes a few heartbeats.
+func (c *Cluster) Rebalance(group string) {
+	c.t.Helper()
+	v := &visitor{cluster: c, group: group}
+	err := c.until(v.choose)
+	if err == nil {
+		err = c.until(v.stay)
 	}
-}
-
-func (c *Cluster) describeClassic(ctx context.Context, group string) (groupState, error) {
-	resp, err := askCoordinator[*kmsg.DescribeGroupsResponse](ctx, c, group, &kmsg.DescribeGroupsRequest{Version: 6, Groups: []string{group}})
+	if v.id != "" {
+		err = cmp.Or(err, c.until(v.leave))
+	}
+	if err == nil {
+		err = c.until(v.choose)
+	}
 	if err != nil {
-		return groupState{}, err
+		c.t.Errorf("brokertest: Rebalance(%q): %v", group, err)
 	}
-	got := resp.Groups[0]
-	g := groupState{state: got.State, assignor: got.Protocol, classic: true}
-	for _, described := range got.Members {
-		m := Member{ID: described.MemberID, ClientID: described.ClientID}
-		// Members that are not consumers, or not settled, have nothing that parses.
-		var assignment kmsg.ConsumerMemberAssignment
-		if got.ProtocolType == consumerProtocolType && assignment.ReadFrom(described.MemberAssignment) == nil {
-			for _, topic := range assignment.Topics {
-				m.own(topic.Topic, topic.Partitions)
-			}
-		}
-		var subscription kmsg.ConsumerMemberMetadata
-		if got.ProtocolType == consumerProtocolType && subscription.ReadFrom(described.ProtocolMetadata) == nil {
-			g.subscription, g.topics = subscription, append(g.topics, subscription.Topics...)
-		}
-		g.members = append(g.members, m)
-	}
-	return g, protocol.ErrorFor(got.ErrorCode)
-}
-
-func (c *Cluster) describeConsumerGroup(ctx context.Context, group string) (groupState, error) {
-	resp, err := askCoordinator[*kmsg.ConsumerGroupDescribeResponse](ctx, c, group, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}})
-	if err != nil {
-		return groupState{}, err
-	}
-	got := resp.Groups[0]
-	g := groupState{state: got.State}
-	for _, described := range got.Members {
-		m := Member{ID: described.MemberID, ClientID: described.ClientID}
-		for _, topic := range described.Assignment.TopicPartitions {
-			m.own(topic.Topic, topic.Partitions)
-		}
-		g.members, g.topics = append(g.members, m), append(g.topics, described.SubscribedTopics...)
-	}
-	return g, protocol.ErrorFor(got.ErrorCode)
 }

@@ -2,8 +2,11 @@ package brokertest
 
 import (
 	"context"
-	"runtime/debug"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -16,57 +19,49 @@ type hook struct {
 	run   func(*Call)
 }
 
-// Intercept calls f with every request from now on, until remove is called. It
-// is for the faults that have no call of their own, and sees none of the
-// requests of Cluster's own methods.
-//
-// f runs on the connection's goroutine, so calls for different connections
-// overlap. To delay a request or a reply it can block, which holds up the later
-// requests of that connection; it must give up when Call.Context ends. If f does
-// nothing, the request is served. Of several hooks the oldest runs first, and
-// serving a request passes it through the newer ones.
-func (c *Cluster) Intercept(f func(*Call)) (remove func()) {
-	return c.addHook(&hook{wants: func(kmsg.Key) bool { return true }, run: f})
+// hookList is the hooks that are in place, with a count of the requests that have come by.
+type hookList struct {
+	mu       sync.Mutex
+	all      []*hook // It is replaced, and never modified.
+	requests map[kmsg.Key]int
 }
 
-func (c *Cluster) addHook(added *hook) (remove func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.hooks = append(slices.Clone(c.hooks), added)
+func (l *hookList) add(added *hook) (remove func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all = append(slices.Clone(l.all), added)
 	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.hooks = slices.DeleteFunc(slices.Clone(c.hooks), func(h *hook) bool { return h == added })
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.all = slices.DeleteFunc(slices.Clone(l.all), func(h *hook) bool { return h == added })
 	}
 }
 
-func (c *Cluster) interceptor(api kmsg.Key) seam.Interceptor {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.requests[api]++
-	var hooks []*hook
-	for _, h := range c.hooks {
+// forRequest counts a request, and returns the hooks that want it.
+func (l *hookList) forRequest(api kmsg.Key) (hooks []*hook) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.requests[api]++
+	for _, h := range l.all {
 		if h.wants(api) {
 			hooks = append(hooks, h)
 		}
 	}
-	if len(hooks) == 0 && !slices.ContainsFunc(c.reach, func(l reach) bool { return l.healed != nil }) {
-		return nil
+	return hooks
+}
+
+// traffic says what the nodes have been asked, for a test that waited for something else.
+func (l *hookList) traffic() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.requests) == 0 {
+		return "the cluster has had no request"
 	}
-	return func(ctx context.Context, exchange seam.Exchange) kmsg.Response {
-		defer func() {
-			if cause := recover(); cause != nil {
-				c.t.Errorf("brokertest: panic under a hook: %v\n%s", cause, debug.Stack())
-			}
-		}()
-		if c.isCut(exchange) {
-			return nil
-		}
-		if exchange.ClientID == ownClientID {
-			return exchange.Pass(exchange.Request)
-		}
-		return runHooks(ctx, exchange, hooks)
+	var counts []string
+	for _, key := range slices.Sorted(maps.Keys(l.requests)) {
+		counts = append(counts, fmt.Sprintf("%d %s", l.requests[key], key.Name()))
 	}
+	return "the cluster's requests, its own included, were " + strings.Join(counts, ", ")
 }
 
 func runHooks(ctx context.Context, exchange seam.Exchange, hooks []*hook) kmsg.Response {

@@ -15,59 +15,6 @@ import (
 
 const consumerProtocolType = "consumer"
 
-// ExpireMember removes a member from its group, as the end of its session would.
-// It finds out at its next heartbeat or commit, and has then lost its partitions.
-func (c *Cluster) ExpireMember(group, memberID string) {
-	c.t.Helper()
-	found := false
-	c.should(fmt.Sprintf("ExpireMember(%q, %q)", group, memberID), func(ctx context.Context) error {
-		if !found {
-			g, err := c.describeGroup(ctx, group)
-			if err != nil {
-				return err
-			}
-			found = slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == memberID })
-			if !found {
-				return hopeless{fmt.Errorf("there is no such member; the group is %v", g)}
-			}
-		}
-		err := c.removeMember(ctx, group, memberID)
-		if err == protocol.ErrUnknownMemberID {
-			return nil // an earlier try worked, or it has left by itself
-		}
-		return err
-	})
-}
-
-func (c *Cluster) removeMember(ctx context.Context, group, memberID string) error {
-	resp, err := askCoordinator[*kmsg.LeaveGroupResponse](ctx, c, group, &kmsg.LeaveGroupRequest{Version: 2, Group: group, MemberID: memberID})
-	if err != nil {
-		return err
-	}
-	return protocol.ErrorFor(resp.ErrorCode)
-}
-
-// Rebalance makes a group's partitions move. Once the group has settled, one
-// more member joins, is given its share, and leaves without reading. Rebalance
-// returns when the group has settled again, which takes a few heartbeats.
-func (c *Cluster) Rebalance(group string) {
-	c.t.Helper()
-	v := &visitor{cluster: c, group: group}
-	err := c.until(v.choose)
-	if err == nil {
-		err = c.until(v.stay)
-	}
-	if v.id != "" {
-		err = cmp.Or(err, c.until(v.leave))
-	}
-	if err == nil {
-		err = c.until(v.choose)
-	}
-	if err != nil {
-		c.t.Errorf("brokertest: Rebalance(%q): %v", group, err)
-	}
-}
-
 // visitor is a member for a moment. Each of its steps is a look for Cluster.until.
 type visitor struct {
 	cluster *Cluster
@@ -82,7 +29,7 @@ type visitor struct {
 const visitorTimeoutMillis = 45_000
 
 func (v *visitor) choose(ctx context.Context) (err error) {
-	v.found, err = v.cluster.describeGroup(ctx, v.group)
+	v.found, err = describeGroup(ctx, v.cluster, v.group)
 	if err == nil && (len(v.found.topics) == 0 || !v.found.settled()) {
 		err = fmt.Errorf("it needs a settled group of consumers, and this is %v", v.found)
 	}
@@ -102,7 +49,7 @@ func (v *visitor) stay(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the new member was told: %w", err)
 	}
-	g, err := v.cluster.describeGroup(ctx, v.group)
+	g, err := describeGroup(ctx, v.cluster, v.group)
 	if err == nil && (!g.settled() || !slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == v.id })) {
 		err = fmt.Errorf("the group has not settled with a new member; it is %v", g)
 	}
@@ -110,7 +57,7 @@ func (v *visitor) stay(ctx context.Context) error {
 }
 
 func (v *visitor) leave(ctx context.Context) error {
-	if err := v.cluster.removeMember(ctx, v.group, v.id); err != protocol.ErrUnknownMemberID {
+	if err := removeMember(ctx, v.cluster, v.group, v.id); err != protocol.ErrUnknownMemberID {
 		return err
 	}
 	return nil
