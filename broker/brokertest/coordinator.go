@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -126,8 +127,8 @@ func describeClassic(ctx context.Context, c *Cluster, group string) (groupState,
 				m.own(topic.Topic, topic.Partitions)
 			}
 		}
-		var subscription kmsg.ConsumerMemberMetadata
-		if got.ProtocolType == consumerProtocolType && subscription.ReadFrom(described.ProtocolMetadata) == nil {
+		subscription, err := membership.ReadSubscription(described.ProtocolMetadata)
+		if got.ProtocolType == consumerProtocolType && err == nil {
 			g.subscription, g.topics = subscription, append(g.topics, subscription.Topics...)
 		}
 		g.members = append(g.members, m)

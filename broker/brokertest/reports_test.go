@@ -14,6 +14,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
@@ -176,4 +178,35 @@ func TestListenersOfTheTestsOwnAreRefused(t *testing.T) {
 			t.Errorf("with %+v the test's failures are %q", config, r.failures.String())
 		}
 	}
+}
+
+// kafka-go's subscription says that it has version 1, and ends where version 0 does.
+func TestAWaitForAGroupKnowsTheTopicsOfAKafkaGoMember(t *testing.T) {
+	subscription := (&kmsg.ConsumerMemberMetadata{Version: 0, Topics: []string{"events"}}).AppendTo(nil)
+	subscription[1] = 1
+	synctest.Test(t, func(t *testing.T) {
+		got := record(t, func(c *brokertest.Cluster) {
+			c.Intercept(func(call *brokertest.Call) {
+				switch req := call.Request.(type) {
+				case *kmsg.JoinGroupRequest:
+					for i := range req.Protocols {
+						req.Protocols[i].Metadata = subscription
+					}
+				case *kmsg.SyncGroupRequest:
+					req.GroupAssignment = nil // Only the subscription now names the topic.
+				}
+			})
+			client, err := ottla.New(c.ClientConfig())
+			check(t, err)
+			defer client.Close()
+			member, err := consumer.New(client, consumer.Config{Group: "billing", Topics: []string{"events"}})
+			check(t, err)
+			defer member.Close(t.Context())
+			go func() { _ = member.Run(t.Context(), func(context.Context, consumer.Message) error { return nil }) }()
+			c.WaitForGroup("billing", 1)
+		}).failures.String()
+		if !strings.Contains(got, "Stable, with 1 members") || !strings.Contains(got, "nobody has [events-0 events-1]") {
+			t.Fatalf("the wait reported %q", got)
+		}
+	})
 }

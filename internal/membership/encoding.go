@@ -42,10 +42,10 @@ func EncodeSubscription(assignor string, s group.Subscription) []byte {
 	return message.AppendTo(nil)
 }
 
-// readSubscription reads the newest version, up to the one stated, whose fields
+// ReadSubscription reads the newest version, up to the one stated, whose fields
 // are all there. Each version only adds fields at the end, and some clients state
 // a later one than they write: kafka-go says 1 and writes 0.
-func readSubscription(encoded []byte) (kmsg.ConsumerMemberMetadata, error) {
+func ReadSubscription(encoded []byte) (kmsg.ConsumerMemberMetadata, error) {
 	if len(encoded) < 2 {
 		return kmsg.ConsumerMemberMetadata{}, io.ErrUnexpectedEOF
 	}
@@ -62,7 +62,7 @@ func readSubscription(encoded []byte) (kmsg.ConsumerMemberMetadata, error) {
 // DecodeSubscription names the member even when it returns an error.
 func DecodeSubscription(member kmsg.JoinGroupResponseMember) (group.Subscription, error) {
 	s := group.Subscription{MemberID: member.MemberID, InstanceID: wire.Text(member.InstanceID), Generation: -1}
-	message, err := readSubscription(member.ProtocolMetadata)
+	message, err := ReadSubscription(member.ProtocolMetadata)
 	if err != nil {
 		return s, fmt.Errorf("member %q sent a malformed subscription: %w", member.MemberID, err)
 	}
