@@ -69,12 +69,12 @@ func runBroker(ctx context.Context, e *env) error {
 		}
 	}
 	if e.wants("start") {
-		if err := e.raceToFirstWrite(ctx); err != nil {
+		if err := raceToFirstWrite(ctx, e); err != nil {
 			return fmt.Errorf("start: %w", err)
 		}
 	}
 	if e.wants("crowd") {
-		if err := e.raceCrowd(ctx); err != nil {
+		if err := raceCrowd(ctx, e); err != nil {
 			return fmt.Errorf("crowd: %w", err)
 		}
 	}
@@ -144,7 +144,7 @@ func (e *env) startOttlaRival(ctx context.Context, name string, nodes int) (r ri
 		}
 		return r, err
 	}
-	processes, err := e.startOnZooKeeper(ctx, 18*time.Second)
+	processes, err := startOnZooKeeper(ctx, e, 18*time.Second)
 	if err != nil {
 		return r, err
 	}

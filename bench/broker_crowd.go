@@ -32,7 +32,7 @@ type crowd struct {
 
 // raceCrowd gives two of Ottla's brokers the same batches at the same rate. On one they pass through
 // a few clients and partitions. On the other each goes to another partition, writer and group than the last.
-func (e *env) raceCrowd(ctx context.Context) error {
+func raceCrowd(ctx context.Context, e *env) error {
 	groups, partitions := e.size(200, 4), e.size(50, 5)
 	crowds := map[string]*crowd{"plain": {partitions: costPartitions}, "crowded": {partitions: partitions}}
 	var rivals []rival

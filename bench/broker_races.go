@@ -119,7 +119,7 @@ func writeSteadily(ctx context.Context, client *kgo.Client, w *workload, latenci
 
 // raceToFirstWrite times one node from the start of its process, on a directory that is
 // formatted and was left by a clean stop, to the acknowledgement of a record in a new topic.
-func (e *env) raceToFirstWrite(ctx context.Context) error {
+func raceToFirstWrite(ctx context.Context, e *env) error {
 	makers := []func(context.Context) (*restartable, error){e.restartableOttla}
 	if e.wantsKafka(false) {
 		makers = append(makers, e.restartableKafka)

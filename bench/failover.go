@@ -37,12 +37,12 @@ type mortal struct {
 
 func runFailover(ctx context.Context, e *env) error {
 	rows := []string{"cluster\tdeaths\tmedian\tworst\ttarget"}
-	for _, start := range []func(context.Context) (mortal, error){e.mortalInProcess, e.mortalOnZooKeeper} {
-		m, err := start(ctx)
+	for _, start := range []func(context.Context, *env) (mortal, error){mortalInProcess, mortalOnZooKeeper} {
+		m, err := start(ctx, e)
 		if err != nil {
 			return err
 		}
-		gaps, err := e.timeFailovers(ctx, m)
+		gaps, err := timeFailovers(ctx, e, m)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
@@ -54,7 +54,7 @@ func runFailover(ctx context.Context, e *env) error {
 	return nil
 }
 
-func (e *env) timeFailovers(ctx context.Context, m mortal) (gaps []time.Duration, err error) {
+func timeFailovers(ctx context.Context, e *env, m mortal) (gaps []time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	c, err := e.adopt(m.name, m.addrs, 0, func() error { return nil })
@@ -130,7 +130,7 @@ func (c *cluster) awaitFullISRs(ctx context.Context, topic string) error {
 	return fmt.Errorf("waiting for three replicas of %s to be in sync: %w", topic, ctx.Err())
 }
 
-func (e *env) mortalInProcess(context.Context) (mortal, error) {
+func mortalInProcess(_ context.Context, e *env) (mortal, error) {
 	dir, err := e.tempDir()
 	if err != nil {
 		return mortal{}, err
@@ -143,8 +143,8 @@ func (e *env) mortalInProcess(context.Context) (mortal, error) {
 	}, nil
 }
 
-func (e *env) mortalOnZooKeeper(ctx context.Context) (mortal, error) {
-	cluster, err := e.startOnZooKeeper(ctx, failoverSession)
+func mortalOnZooKeeper(ctx context.Context, e *env) (mortal, error) {
+	cluster, err := startOnZooKeeper(ctx, e, failoverSession)
 	if err != nil {
 		return mortal{}, err
 	}
@@ -157,7 +157,7 @@ func (e *env) mortalOnZooKeeper(ctx context.Context) (mortal, error) {
 }
 
 // startOnZooKeeper runs ZooKeeper and three `ottla broker` processes until the benchmark ends.
-func (e *env) startOnZooKeeper(ctx context.Context, session time.Duration) (*ottlaproc.Cluster, error) {
+func startOnZooKeeper(ctx context.Context, e *env, session time.Duration) (*ottlaproc.Cluster, error) {
 	binary, err := e.ottlaBinary(ctx)
 	if err != nil {
 		return nil, err

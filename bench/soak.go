@@ -45,7 +45,7 @@ func runSoak(ctx context.Context, e *env) error {
 	if err != nil {
 		return err
 	}
-	c, err := e.startSoakCluster(ctx, data)
+	c, err := startSoakCluster(ctx, e, data)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func runSoak(ctx context.Context, e *env) error {
 	return err
 }
 
-func (e *env) startSoakCluster(ctx context.Context, data string) (*cluster, error) {
+func startSoakCluster(ctx context.Context, e *env, data string) (*cluster, error) {
 	b, err := broker.New(broker.Config{
 		Listen: "127.0.0.1:0", Nodes: 3, DataDir: data,
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
