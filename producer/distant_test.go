@@ -2,6 +2,7 @@ package producer_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -19,19 +20,27 @@ import (
 
 const roundTrip = 20 * time.Millisecond
 
+// distant puts the brokers a round trip away.
+func distant(cfg ottla.Config) ottla.Config {
+	dial := cfg.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		c, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return newDistantConn(c, roundTrip), nil
+	}
+	return cfg
+}
+
 // atDistance is inBubble with one node that is a round trip away.
 func atDistance(t *testing.T, partitions int, cfg producer.Config, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := standin.Start(t, 1, map[string]int{"t": partitions})
-		distant := cluster.Config()
-		distant.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			c, err := cluster.Config().Dial(ctx, network, addr)
-			if err != nil {
-				return nil, err
-			}
-			return newDistantConn(c, roundTrip), nil
-		}
-		test(t, &rig{cluster, newProducer(t, connect(t, distant), cfg), t, connect(t, cluster.Config())})
+		test(t, &rig{cluster, newProducer(t, connect(t, distant(cluster.Config())), cfg), t, connect(t, cluster.Config())})
 	})
 }
 
@@ -62,7 +71,6 @@ func TestBatchesGrowWhereFiveInFlightHoldAPartitionBack(t *testing.T) {
 		if ungrown := records * 10_000 / (5 * 256 << 10) * roundTrip; took > ungrown/2 || largest > 1_000_000 {
 			t.Errorf("it took %v with batches of up to %d bytes, and would take %v with those of 256 KiB", took, largest, ungrown)
 		}
-		t.Log(took)
 		r.wantLog(0, append([]int{0}, upTo(records)...))
 	})
 }
@@ -85,6 +93,41 @@ func TestBatchesKeepTheirSize(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestBehaviourGrownBatchesArriveInOrderWhateverATopicTakes(t *testing.T) {
+	const records = 1500
+	for _, limit := range []int{1<<20 + 12, 300_000} {
+		for _, inTransaction := range []bool{false, true} {
+			t.Run(fmt.Sprint(limit, inTransaction), func(t *testing.T) {
+				f := setUp(t, producer.Config{}, 1, fmt.Sprint("max.message.bytes=", limit))
+				client := connect(t, distant(f.cluster.Config()))
+				enqueueAll := func(ctx context.Context, enqueue func(context.Context, ottla.Record, func(producer.Receipt, error)) error) (err error) {
+					for n := 0; n < records && err == nil; n++ {
+						err = enqueue(ctx, f.padded(n, 10_000), nil)
+					}
+					return err
+				}
+				if inTransaction {
+					p, err := producer.NewTransactional(t.Context(), client, f.topic, producer.Config{})
+					must(t, err)
+					must(t, p.Transact(t.Context(), func(ctx context.Context, tx *producer.Tx) error { return enqueueAll(ctx, tx.Enqueue) }))
+				} else {
+					p := newProducer(t, client, producer.Config{})
+					must(t, enqueueAll(t.Context(), p.Enqueue))
+					must(t, p.Flush(t.Context()))
+					if losses := p.Status().SuspectedLosses; losses > 0 {
+						t.Errorf("%d losses are suspected", losses)
+					}
+				}
+				log := readLog(t, f.client, f.topic, 0)
+				log = slices.DeleteFunc(log, func(r logged) bool { return string(r.Key) != "k" }) // A marker is no record.
+				if got := numbersIn(log); !slices.Equal(got, upTo(records)) {
+					t.Errorf("the log holds %v", got)
+				}
+			})
+		}
 	}
 }
 
