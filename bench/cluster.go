@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -84,7 +85,14 @@ func (c *cluster) topic(ctx context.Context, partitions int, settings ...string)
 		key, value, _ := strings.Cut(setting, "=")
 		configs[key] = &value
 	}
-	if _, err := c.admin.CreateTopic(ctx, int32(partitions), -1, configs, name); err != nil {
+	const mostAtOnce = 10_000 // A broker adds no more partitions in one request.
+	_, err := c.admin.CreateTopic(ctx, int32(min(partitions, mostAtOnce)), -1, configs, name)
+	for made := mostAtOnce; made < partitions && err == nil; made += mostAtOnce {
+		var grown kadm.CreatePartitionsResponses
+		grown, err = c.admin.UpdatePartitions(ctx, min(partitions, made+mostAtOnce), name)
+		err = errors.Join(err, grown.Error())
+	}
+	if err != nil {
 		return "", fmt.Errorf("creating topic %s: %w", name, err)
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {

@@ -49,25 +49,22 @@ func sendThroughSmallBuffer(ctx context.Context, w *workload, crowd int) error {
 }
 
 // raceAmongIdle passes one record at a time to a consumer of few or of many partitions.
+// The rounds share a topic, since a large one is slow to make.
 func raceAmongIdle(ctx context.Context, e *env, h *heat) error {
-	count := e.size(300, 10)
-	return h.repeat(ctx, e, func(h *heat, ctx context.Context) error {
-		for _, partitions := range []int{e.size(200, 2), e.size(20_000, 20)} {
-			w := h.workload
-			w.partitions = partitions
-			for _, who := range h.field {
-				round, err := h.costOfPipeline(ctx, who, w, count, func(p *pipeline) (err error) {
-					for i := 0; i < count && err == nil; i++ {
-						err = p.pass(1, 0)
-					}
-					return err
-				})
-				if err != nil {
-					return err
-				}
-				h.results.add(fmt.Sprintf("%d partitions", partitions), who.name, round)
+	count := e.size(200, 10)
+	oneByOne := func(p *pipeline) (err error) {
+		for i := 0; i < count && err == nil; i++ {
+			err = p.pass(1, 0)
+		}
+		return err
+	}
+	for _, partitions := range []int{e.size(200, 2), e.size(20_000, 20)} {
+		h.partitions = partitions
+		for _, who := range h.field {
+			if err := h.measurePipeline(ctx, fmt.Sprintf("%d partitions", partitions), who, e.size(e.rounds, 1), count, oneByOne); err != nil {
+				return err
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }

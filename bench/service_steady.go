@@ -21,7 +21,7 @@ type pipeline struct {
 }
 
 // withPipeline calls use once the first records have gone through. It must send the rest of the workload.
-func (who contender) withPipeline(ctx context.Context, w *workload, first int, use func(*pipeline) error) error {
+func (who contender) withPipeline(ctx context.Context, w *workload, use func(*pipeline) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 	s, err := who.dial(ctx, w)
@@ -35,7 +35,7 @@ func (who contender) withPipeline(ctx context.Context, w *workload, first int, u
 		defer close(p.arrived)
 		ended <- who.listen(ctx, w, &seen)
 	}()
-	err = p.pass(first, 0)
+	err = p.pass(settling, 0)
 	if err == nil {
 		err = use(p)
 	}
@@ -70,29 +70,33 @@ func (p *pipeline) pass(count int, interval time.Duration) error {
 	return nil
 }
 
-// costOfPipeline gives what each of count records costs the process, once the pipeline has settled.
-func (h *heat) costOfPipeline(ctx context.Context, who contender, w workload, count int, send func(*pipeline) error) (figures, error) {
-	var spent cost
-	var err error
-	w.count, w.group = settling+count+1, h.cluster.newName()
-	pprof.Do(ctx, pprof.Labels("job", h.race+"/"+who.name), func(ctx context.Context) {
-		err = h.inNewTopic(ctx, &w, func() error {
-			return who.withPipeline(ctx, &w, settling, func(p *pipeline) (err error) {
-				spent, err = measure(func() error { return send(p) })
+// measurePipeline notes what each of count records costs the process, in some rounds on one pipeline that has settled.
+func (h *heat) measurePipeline(ctx context.Context, job string, who contender, rounds, count int, send func(*pipeline) error) (err error) {
+	w := h.workload
+	w.count, w.group = settling+rounds*count+1, h.cluster.newName()
+	w.topic, err = h.cluster.topic(ctx, w.partitions)
+	if err != nil {
+		return err
+	}
+	pprof.Do(ctx, pprof.Labels("job", h.race+"/"+job+"/"+who.name), func(ctx context.Context) {
+		err = who.withPipeline(ctx, &w, func(p *pipeline) error {
+			for range rounds {
+				spent, err := measure(func() error { return send(p) })
 				if err != nil {
 					return err
 				}
-				return p.pass(1, 0) // The consumer stops at its last record, which must not be measured.
-			})
+				h.results.add(job, who.name, figures{
+					{"CPU µs/record", spent.cpu.Seconds() * 1e6 / float64(count)},
+					{"allocations/record", float64(spent.allocations) / float64(count)},
+				})
+			}
+			return p.pass(1, 0) // The consumer stops at its last record, which must not be measured.
 		})
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", who.name, err)
+		return fmt.Errorf("%s: %w", who.name, err)
 	}
-	return figures{
-		{"CPU µs/record", spent.cpu.Seconds() * 1e6 / float64(count)},
-		{"allocations/record", float64(spent.allocations) / float64(count)},
-	}, nil
+	return nil
 }
 
 // raceSteady sends 1,000 records a second to 48 partitions, and handles them in a group.
@@ -101,11 +105,10 @@ func raceSteady(ctx context.Context, e *env, h *heat) error {
 	h.partitions = 48
 	return h.repeat(ctx, e, func(h *heat, ctx context.Context) error {
 		for _, who := range h.field {
-			round, err := h.costOfPipeline(ctx, who, h.workload, count, func(p *pipeline) error { return p.pass(count, time.Millisecond) })
+			err := h.measurePipeline(ctx, "send and handle", who, 1, count, func(p *pipeline) error { return p.pass(count, time.Millisecond) })
 			if err != nil {
 				return err
 			}
-			h.results.add("send and handle", who.name, round)
 		}
 		return nil
 	})
