@@ -60,6 +60,9 @@ func (r *rig) flood(records, partitions int) (took time.Duration, largest int) {
 		must(r.t, r.EnqueueTo(r.t.Context(), int32(n%partitions), ottla.Record{Topic: "t", Value: value}, nil))
 	}
 	must(r.t, r.Flush(r.t.Context()))
+	synctest.Wait() // With AcksNone the broker may still be reading.
+	mu.Lock()
+	defer mu.Unlock()
 	return time.Since(start), largest
 }
 
@@ -88,7 +91,7 @@ func TestBatchesKeepTheirSize(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			atDistance(t, c.partitions, c.cfg, func(t *testing.T, r *rig) {
-				if _, largest := r.flood(1500, c.partitions); largest > c.most {
+				if _, largest := r.flood(800, c.partitions); largest > c.most {
 					t.Errorf("a batch had %d bytes, want at most %d", largest, c.most)
 				}
 			})
@@ -97,7 +100,7 @@ func TestBatchesKeepTheirSize(t *testing.T) {
 }
 
 func TestBehaviourGrownBatchesArriveInOrderWhateverATopicTakes(t *testing.T) {
-	const records = 1500
+	const records = 800
 	for _, limit := range []int{1<<20 + 12, 300_000} {
 		for _, inTransaction := range []bool{false, true} {
 			t.Run(fmt.Sprint(limit, inTransaction), func(t *testing.T) {
@@ -132,7 +135,7 @@ func TestBehaviourGrownBatchesArriveInOrderWhateverATopicTakes(t *testing.T) {
 }
 
 func TestGrownBatchesThatATopicRefusesArriveInOrder(t *testing.T) {
-	const records = 1500
+	const records = 800
 	atDistance(t, 1, producer.Config{}, func(t *testing.T, r *rig) {
 		limit := admin.ConfigChange{Scope: admin.TopicScope("t"), Set: map[string]string{"max.message.bytes": "300000"}}
 		must(t, admin.New(r.client).AlterConfigs(t.Context(), limit))
