@@ -36,9 +36,9 @@ func TestKafkasToolsMoveLeadersAndReplicasAmongOurNodes(t *testing.T) {
 	plan := filepath.Join(t.TempDir(), "plan.json")
 	requireError(t, "plan", os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[2,1]}]}`), 0o600), nil)
 	const reassign = "reassign.ReassignPartitionsCommand"
-	tool(reassign, "--execute --reassignment-json-file", "Successfully started partition reassignment for t-0", plan)
+	tool(reassign, "--execute --throttle 1000000 --reassignment-json-file", "Successfully started partition reassignment for t-0", plan)
 	awaitBroker(t, "the move", func() bool { return len(ours.Partition("t", 0).Replicas) == 2 })
-	tool(reassign, "--verify --preserve-throttles --reassignment-json-file", "Reassignment of partition t-0 is completed", plan)
+	tool(reassign, "--verify --reassignment-json-file", "Reassignment of partition t-0 is completed", plan)
 	tool("TopicCommand", "--describe --topic t", "Leader: 2\tReplicas: 2,1\tIsr: 2,1")
 	if got := pollFranzFor(ctx, t, connectFranz(t, cluster, kgo.ConsumeTopics("t")), 1); string(got[0].Value) != "v" {
 		t.Fatalf("read %q", got[0].Value)
