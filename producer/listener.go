@@ -88,7 +88,9 @@ type recipients struct {
 	listenerBytes int
 	callbacks     int
 	waiters       int
-	withdrawn     int32 // So many records have been withdrawn, and are still in the buffer.
+	// gathering is the SendAll that the first waiter belongs to, unless a Send has joined.
+	gathering *waiterSet
+	withdrawn int32 // So many records have been withdrawn, and are still in the buffer.
 	// A failure reaches the callers of so many records, and for so many of the others a consumer.
 	toCallers, toConsumers int
 
@@ -105,6 +107,9 @@ func (r *recipients) listen(l *listener) {
 	case l.callback != nil:
 		r.callbacks++
 	case l.waiter != nil:
+		if r.waiters == 0 || l.waiter.set == nil {
+			r.gathering = l.waiter.set
+		}
 		r.waiters++
 	}
 	switch {
@@ -113,6 +118,11 @@ func (r *recipients) listen(l *listener) {
 	case l.hold != nil:
 		r.toConsumers++
 	}
+}
+
+// isAwaited reports whether a caller waits for the records, and has no more to add.
+func (r *recipients) isAwaited() bool {
+	return r.waiters > 0 && (r.gathering == nil || !r.gathering.adding)
 }
 
 // memory is what a batch holds beside its buffer, and keeps until its callbacks have run.

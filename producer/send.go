@@ -24,6 +24,8 @@ type call struct {
 	tx       *Tx // The record must join this transaction, unless it is nil.
 	listener listener
 	noWait   bool
+	// recent, if not 0, is a reading of the clock from earlier in the same SendAll, which saves this record its own.
+	recent time.Duration
 
 	// The call was first held back by this pace when it had counted so many reliefs.
 	heldBy  *pace
@@ -159,7 +161,10 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 		if err != nil {
 			return c.refusal(record, err)
 		}
-		from := arrival{at: p.clock.now(), group: p.flushes.current}
+		if c.recent == 0 {
+			c.recent = p.clock.now()
+		}
+		from := arrival{at: c.recent, group: p.flushes.current}
 		t.lastUsed = from.at
 		if record.Time.IsZero() {
 			e.time = p.clock.unixMilli(from.at)
@@ -192,6 +197,7 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 		if short.admission == admitted {
 			return nil
 		}
+		c.recent = 0
 		var full backlog = &t.waiting
 		if part != nil {
 			if moved := t.unstick(part); moved {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ottla/ottla"
 )
@@ -96,12 +97,21 @@ func (p *Producer) sendAll(ctx context.Context, records []ottla.Record, tx *Tx) 
 	return results, nil
 }
 
+// recordsPerReading is how many records of a call share a reading of the clock. They take microseconds.
+const recordsPerReading = 64
+
 // acceptAll returns how many records were taken, and puts the refusal of each other one in results.
 func (p *Producer) acceptAll(ctx context.Context, records []ottla.Record, tx *Tx, set *waiterSet, results []Result) (taken int) {
 	var aborted error
+	var recent time.Duration
 	for i := range records {
+		if i%recordsPerReading == 0 {
+			recent = 0
+		}
 		set.waiters[i].set = set
-		c := call{tx: tx, listener: listener{waiter: &set.waiters[i]}}
+		var c call // A literal would be built and then copied.
+		c.tx, c.recent = tx, recent
+		c.listener.waiter = &set.waiters[i]
 		err := aborted
 		if err == nil {
 			err = ctx.Err()
@@ -111,6 +121,7 @@ func (p *Producer) acceptAll(ctx context.Context, records []ottla.Record, tx *Tx
 		} else {
 			err = p.accept(ctx, &records[i], &c)
 		}
+		recent = c.recent
 		if err == nil {
 			taken++
 			continue

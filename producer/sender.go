@@ -96,7 +96,7 @@ func (s *sender) firstLook(b *batch) time.Duration {
 }
 
 func (s *sender) readyAt(b *batch) time.Duration {
-	if b.state != batchOpen || b.waiters > 0 || b.group != s.p.flushes.current || len(b.buf) >= b.part.topic.batchSize {
+	if b.state != batchOpen || b.isAwaited() || b.group != s.p.flushes.current || len(b.buf) >= b.part.topic.batchSize {
 		return b.part.retryAt
 	}
 	return max(b.created+s.p.cfg.Linger, b.part.retryAt)
