@@ -25,6 +25,8 @@ const (
 	tornCommit    anomaly = "torn transaction"
 	earlyCommit   anomaly = "commit ahead of handling"
 	lostCommit    anomaly = "expired offset"
+	earlyRetry    anomaly = "early retry"
+	missedEnd     anomaly = "wrong end"
 	noProgress    anomaly = "no progress"
 	copySeparator         = "<" // a copy's value is its own, this, and its source's
 	// A result's value is its group, this, and its source's.
@@ -96,6 +98,7 @@ func check(o outcome) []violation {
 		j.checkTenures()
 		j.checkCommits()
 		j.checkDuties()
+		j.checkEnds()
 	}
 	for _, e := range o.events {
 		switch e.kind {
@@ -144,7 +147,7 @@ func (j *judge) index() {
 	}
 	for _, found := range j.logs[0] {
 		j.logOf[found.TopicPartition] = append(j.logOf[found.TopicPartition], found)
-		if !isLossy(found.Topic) && found.Topic != results.Name {
+		if !isLossy(found.Topic) && !isSetAside(found.Topic) && found.Topic != results.Name {
 			j.final = append(j.final, found)
 		}
 	}

@@ -116,6 +116,8 @@ func (j *judge) checkDuties() {
 			j.checkResults(d.group, owed)
 		case insertedOnce:
 			j.checkRows(d.group)
+		case retried:
+			j.checkRetries(owed)
 		}
 	}
 }

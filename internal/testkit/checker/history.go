@@ -33,6 +33,11 @@ const (
 	stored   kind = "has the committed offset"
 	expired  kind = "no longer has a committed offset for"
 
+	tried          kind = "tries"
+	beganToStop    kind = "begins to read up to a Stop"
+	beganToCatchUp kind = "begins to catch up"
+	reachedEnd     kind = "has read to the end of"
+
 	struck  kind = "FAULT"
 	stalled kind = "STALLED"
 	noted   kind = "notes"
@@ -48,6 +53,8 @@ type event struct {
 	place
 	key, value string // no two records have the same value
 	txn        string
+	attempt    int
+	mode       mode
 	text       string
 }
 

@@ -31,6 +31,12 @@ func plants() []plant {
 		"no truncation", "broker/internal/replica/follow.go",
 		"want.PartitionMaxBytes =", "if PLANTED {\nwant.LastFetchedEpoch = -1\n}\nwant.PartitionMaxBytes =", disagreement, "",
 	}, {
+		"a retry that does not wait", "consumer/deadletter.go",
+		"if due.IsZero() || d.Group", "if PLANTED || due.IsZero() || d.Group", earlyRetry, "retries",
+	}, {
+		"stopping short of the end", "consumer/ends.go",
+		"found[tp] = held.Stable\n", "found[tp] = held.Stable\nif PLANTED && c.cfg.Standalone {\nfound[tp] = max(held.Stable-1, 0)\n}\n", missedEnd, "stop",
+	}, {
 		"committing early", "consumer/run_commit.go",
 		"	t := tenureOf(p)\n", "if PLANTED && len(p.Jobs()) > 0 {\nprogress.Offset++\n}\nt := tenureOf(p)\n", earlyCommit, "group",
 	}, {

@@ -25,6 +25,8 @@ const (
 	relayed
 	// insertedOnce wants one row in the database, unless the handler rejects the record.
 	insertedOnce
+	// retried wants each record handled in one of its stages, or else dead-lettered.
+	retried
 )
 
 // duty is what one group has to do. That of the standalone reader has no group.
@@ -88,7 +90,7 @@ func workloads() []workload {
 	}, {
 		name: "sink", duties: []duty{accounting},
 		roles: []role{{name: "sink", work: (*life).sink, groups: []string{accounting.group}}},
-	}}
+	}, retriesWorkload(), stopWorkload()}
 }
 
 func workloadNames() (names []string) {
