@@ -248,7 +248,7 @@ func (r *consumeRun) print(ctx context.Context, c *consumer.Consumer, stdout io.
 	out := bufio.NewWriterSize(stdout, 64<<10)
 	for r.count == 0 || r.read.Records.Load() < r.count {
 		batch, err := c.Poll(ctx)
-		if err == io.EOF { //nolint:errorlint // An error that wraps it is a broken connection.
+		if err == io.EOF { // An error that wraps it is a broken connection.
 			return nil
 		} else if err != nil {
 			return err

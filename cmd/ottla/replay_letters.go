@@ -49,7 +49,7 @@ func (r *replayRun) readLetters(part offsetRange, use func(letters []letter, nex
 	for {
 		r.resetTimeout()
 		batch, err := c.Poll(r.ctx)
-		if err == io.EOF { //nolint:errorlint // An error that wraps it is a broken connection.
+		if err == io.EOF { // An error that wraps it is a broken connection.
 			return nil
 		} else if err != nil {
 			return err
@@ -113,7 +113,7 @@ func (r *replayRun) readOriginal(d *consumer.DeadLetter) (ottla.Record, error) {
 	}
 	defer func() { _ = finish(r.ctx, c.Close) }() // It has no group to leave.
 	batch, err := c.Poll(r.ctx)
-	if err == io.EOF || errors.Is(err, protocol.ErrOffsetOutOfRange) { //nolint:errorlint // An error that wraps io.EOF is a broken connection.
+	if err == io.EOF || errors.Is(err, protocol.ErrOffsetOutOfRange) { // An error that wraps io.EOF is a broken connection.
 		return ottla.Record{}, errOriginalGone
 	} else if err != nil {
 		return ottla.Record{}, err
