@@ -52,7 +52,8 @@ func (who contender) withPipeline(ctx context.Context, w *workload, use func(*pi
 // pass sends records at intervals, each from a goroutine of its own as a server would, and waits until all have been handled.
 func (p *pipeline) pass(count int, interval time.Duration) error {
 	var senders sync.WaitGroup
-	errs, began, first := make([]error, count), time.Now(), p.sent
+	errs := make([]error, count)
+	began, first := time.Now(), p.sent
 	p.sent += count
 	for i := range count {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * interval)))

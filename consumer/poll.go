@@ -22,7 +22,7 @@ const (
 	batchTime       = 200 * time.Millisecond
 	leastBatchBytes = 64 << 10
 	firstBatchBytes = 256 << 10
-	mostBatchBytes  = 8 << 20
+	mostBatchBytes  = 16 << 20
 
 	// The pace of the loop is not known at first, so the count starts low and grows by batchGrowth.
 	firstBatchRecords = 100

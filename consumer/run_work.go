@@ -70,7 +70,13 @@ func (r *runner) causedByStop(err error) bool {
 func (r *runner) callEach(job *handlers.Job) error {
 	t, handle := tenureOf(job.Partition), r.handlerFor(job)
 	decoder := newDecoder(t.TopicPartition)
-	for {
+	further := 0 // calls after the first, which the metrics count together
+	defer func() {
+		if further > 0 {
+			r.observer.consumed(job, further)
+		}
+	}()
+	for ; ; further++ {
 		decoder.read(&job.Cursors[0])
 		if err := handle(job.Call(decoder.message.Offset), decoder.message); err != nil {
 			return err

@@ -30,21 +30,25 @@ func (c *observer) process(ctx context.Context, span telemetry.Span, topic strin
 	return err
 }
 
-// observed returns a handler that reports each call of a job.
+// observed counts a job's first message, and returns a handler that traces and times each call.
 func (c *observer) observed(job *handlers.Job, handle Handler) Handler {
+	c.consumed(job, job.Fresh)
 	return func(ctx context.Context, m Message) (err error) {
-		c.report.Consumed(telemetry.Process, c.subject(m.Topic), job.Fresh)
 		job.Span, err = c.traceOne(ctx, m, attemptOf(job), handle)
 		return err
 	}
 }
 
+func (c *observer) consumed(job *handlers.Job, messages int) {
+	c.report.Consumed(telemetry.Process, c.subject(tenureOf(job.Partition).Topic), messages)
+}
+
 // observeBatch calls a batch's handler, and reports that.
 func (c *observer) observeBatch(ctx context.Context, job *handlers.Job, messages []Message, handle BatchHandler) error {
 	first := messages[0]
-	c.report.Consumed(telemetry.Process, c.subject(first.Topic), job.Fresh)
+	c.consumed(job, job.Fresh)
 	for _, other := range job.More {
-		c.report.Consumed(telemetry.Process, c.subject(tenureOf(other.Partition).Topic), other.Fresh)
+		c.consumed(other, other.Fresh)
 	}
 	if c.report.Tracing() {
 		headers := make([][]ottla.Header, min(len(messages), telemetry.MaxLinks))

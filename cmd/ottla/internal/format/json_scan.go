@@ -70,7 +70,8 @@ func cutValue(text []byte) (value, rest []byte) {
 	for i, depth := 0, 0; ; i++ {
 		switch c := text[i]; {
 		case c == '"':
-			for i++; text[i] != '"'; i++ {
+			i++
+			for ; text[i] != '"'; i++ {
 				if text[i] == '\\' {
 					i++
 				}
