@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,8 +12,10 @@ import (
 	"testing"
 )
 
-// The walk covers the interop and bench modules too, and files for every platform.
-func TestAStatementDoesOneThing(t *testing.T) {
+// eachSourceFile visits every Go file that is not a test. It covers the interop
+// and bench modules too, and files for every platform.
+func eachSourceFile(t *testing.T, visit func(name string, file *ast.File, positions *token.FileSet)) {
+	t.Helper()
 	files := token.NewFileSet()
 	checked := 0
 	err := filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
@@ -31,16 +34,50 @@ func TestAStatementDoesOneThing(t *testing.T) {
 			return err
 		}
 		checked++
-		for node := range ast.Preorder(file) {
-			if advice := unpackAdvice(node); advice != "" {
-				t.Errorf("%s:%d: %s", name, files.Position(node.Pos()).Line, advice)
-			}
-		}
+		visit(name, file, files)
 		return nil
 	})
 	if err != nil || checked == 0 {
 		t.Fatalf("checked %d files: %v", checked, err)
 	}
+}
+
+func TestAStatementDoesOneThing(t *testing.T) {
+	eachSourceFile(t, func(name string, file *ast.File, positions *token.FileSet) {
+		for node := range ast.Preorder(file) {
+			if advice := unpackAdvice(node); advice != "" {
+				t.Errorf("%s:%d: %s", name, positions.Position(node.Pos()).Line, advice)
+			}
+		}
+	})
+}
+
+func TestATypeHasMethodsInFewFiles(t *testing.T) {
+	const maxFiles = 6
+	filesOf := map[string][]string{}
+	eachSourceFile(t, func(name string, file *ast.File, _ *token.FileSet) {
+		for _, decl := range file.Decls {
+			if method, ok := decl.(*ast.FuncDecl); ok && method.Recv != nil {
+				owner := filepath.Dir(name) + "." + receiverType(method)
+				filesOf[owner] = append(filesOf[owner], filepath.Base(name))
+			}
+		}
+	})
+	for _, owner := range slices.Sorted(maps.Keys(filesOf)) {
+		if names := slices.Compact(filesOf[owner]); len(names) > maxFiles {
+			t.Errorf("%s has methods in %d files, and the limit is %d: give one of its jobs a type of its own %v", owner, len(names), maxFiles, names)
+		}
+	}
+}
+
+// receiverType returns the name of a method's type, without a star or type parameters.
+func receiverType(method *ast.FuncDecl) string {
+	for node := range ast.Preorder(method.Recv.List[0].Type) {
+		if name, ok := node.(*ast.Ident); ok {
+			return name.Name
+		}
+	}
+	return ""
 }
 
 func TestPackedStatementsAreRecognised(t *testing.T) {
