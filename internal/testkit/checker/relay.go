@@ -12,9 +12,9 @@ import (
 	"github.com/ottla/ottla/producer"
 )
 
-// relay is a service with two consumers, whose handlers enqueue a result for each
+// runRelay is a service with two consumers, whose handlers enqueue a result for each
 // message and do not wait for it. They share a producer, which a third goroutine flushes too.
-func (l *life) relay() {
+func runRelay(l *life) {
 	p, err := producer.New(l.client, l.producerConfig())
 	if err != nil {
 		l.giveUp(err)

@@ -34,13 +34,13 @@ func isSetAside(name string) bool {
 
 func retriesWorkload() workload {
 	retrier := func(name string) role {
-		return role{name: name, work: (*life).retry, groups: []string{retrying.group}, claims: true}
+		return role{name: name, work: runRetrier, groups: []string{retrying.group}, claims: true}
 	}
 	return workload{name: "retries", topics: []topic{soon, later, dead}, duties: []duty{retrying}, roles: []role{retrier("retrier1"), retrier("retrier2")}}
 }
 
 // retry fails each record in as many stages as its dice say. Each stage has one attempt.
-func (l *life) retry() {
+func runRetrier(l *life) {
 	m := l.newMember(retrying, pick(l.dice, byRun, byRunTransactions))
 	m.config.Topics = []string{events.Name}
 	m.config.Failure.RetryTopics, m.config.Failure.DeadLetterTopic = retryTopics(), dead.Name

@@ -44,7 +44,7 @@ var (
 )
 
 // sink leaves Order unset, as a user of the manual would.
-func (l *life) sink() {
+func runSink(l *life) {
 	s := sink{l.newMember(accounting, pick(l.dice, byRun, byRunBatch))}
 	s.config.Order = 0
 	s.config.Offsets = s

@@ -86,10 +86,10 @@ func workloads() []workload {
 		fault: (*nemesis).electUncleanly,
 	}, {
 		name: "results", topics: []topic{results}, duties: []duty{mailing, shipping},
-		roles: []role{{name: "relay", work: (*life).relay, groups: []string{mailing.group, shipping.group}}},
+		roles: []role{{name: "relay", work: runRelay, groups: []string{mailing.group, shipping.group}}},
 	}, {
 		name: "sink", duties: []duty{accounting},
-		roles: []role{{name: "sink", work: (*life).sink, groups: []string{accounting.group}}},
+		roles: []role{{name: "sink", work: runSink, groups: []string{accounting.group}}},
 	}, retriesWorkload(), stopWorkload()}
 }
 
