@@ -39,7 +39,7 @@ func retriesWorkload() workload {
 	return workload{name: "retries", topics: []topic{soon, later, dead}, duties: []duty{retrying}, roles: []role{retrier("retrier1"), retrier("retrier2")}}
 }
 
-// retry fails each record in as many stages as its dice say. Each stage has one attempt.
+// runRetrier fails each record in as many stages as its dice say. Each stage has one attempt.
 func runRetrier(l *life) {
 	m := l.newMember(retrying, pick(l.dice, byRun, byRunTransactions))
 	m.config.Topics = []string{events.Name}

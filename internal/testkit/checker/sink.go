@@ -43,7 +43,7 @@ var (
 	errBadRow       = errors.New("the database refuses the row")
 )
 
-// sink leaves Order unset, as a user of the manual would.
+// runSink leaves Order unset, as a user of the manual would.
 func runSink(l *life) {
 	s := sink{l.newMember(accounting, pick(l.dice, byRun, byRunBatch))}
 	s.config.Order = 0
