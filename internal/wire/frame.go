@@ -62,7 +62,7 @@ func ReadFrameBody(r io.Reader, buf []byte, size int) ([]byte, error) {
 			}
 		}
 		if step > cap(buf) {
-			grown := make([]byte, step)
+			grown := unwritten(step)
 			copy(grown, buf)
 			buf = grown
 		}

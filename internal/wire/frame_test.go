@@ -82,6 +82,19 @@ func TestALargeFrameArrivesWhole(t *testing.T) {
 	}
 }
 
+func TestAFrameShowsNoByteThatWasNotRead(t *testing.T) {
+	for _, size := range []int{1, 1000, 256<<10 + 1, 5_000_001} {
+		body := bytes.Repeat([]byte{7}, size)
+		got, err := wire.ReadFrameBody(bytes.NewReader(body), nil, size)
+		if err != nil || !bytes.Equal(got[:cap(got)], body) {
+			t.Errorf("%d bytes: got a capacity of %d, %v", size, cap(got), err)
+		}
+		if got, err := wire.ReadFrameBody(bytes.NewReader(body[1:]), nil, size); err == nil || got != nil {
+			t.Errorf("%d bytes less one: got a capacity of %d, %v", size, cap(got), err)
+		}
+	}
+}
+
 func TestAFramesStatedSizeIsNotBelieved(t *testing.T) {
 	for input, want := range map[string]string{
 		"\x06\x00\x00\x00short":        "after 5 of 100663296 bytes",
