@@ -21,7 +21,9 @@ import (
 const roundTrip = 20 * time.Millisecond
 
 // distant puts the brokers a round trip away.
-func distant(cfg ottla.Config) ottla.Config {
+func distant(cfg ottla.Config) ottla.Config { return delayed(cfg, roundTrip) }
+
+func delayed(cfg ottla.Config, by time.Duration) ottla.Config {
 	dial := cfg.Dial
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
@@ -31,7 +33,7 @@ func distant(cfg ottla.Config) ottla.Config {
 		if err != nil {
 			return nil, err
 		}
-		return newDistantConn(c, roundTrip), nil
+		return newDistantConn(c, by), nil
 	}
 	return cfg
 }
@@ -75,6 +77,18 @@ func TestBatchesGrowWhereFiveInFlightHoldAPartitionBack(t *testing.T) {
 			t.Errorf("it took %v with batches of up to %d bytes, and would take %v with those of 256 KiB", took, largest, ungrown)
 		}
 		r.wantLog(0, append([]int{0}, upTo(records)...))
+	})
+}
+
+func TestBatchesToANearbyBrokerDoNotGrow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := standin.Start(t, 1, map[string]int{"t": 1})
+		near := connect(t, delayed(cluster.Config(), time.Millisecond))
+		r := &rig{cluster, newProducer(t, near, producer.Config{}), t, connect(t, cluster.Config())}
+		r.warm(0)
+		if _, largest := r.flood(2000, 1); largest > 256<<10 {
+			t.Errorf("a batch had %d bytes", largest)
+		}
 	})
 }
 

@@ -75,10 +75,10 @@ func (part *partition) append(e *entry, l *listener, from arrival) shortage {
 
 // batchLimit returns the size at which the last batch is full. Five batches a round trip is
 // the protocol's limit, so where that holds a partition back, only larger ones carry more.
-// Elsewhere they would take memory from other partitions, and time from a slow link.
+// Elsewhere they would take memory from other partitions, time from a slow link, and CPU from a nearby one.
 func (part *partition) batchLimit() int {
 	t := part.topic
-	if !part.windowFilled || part.isFailing() || !part.isBeyondWindow() {
+	if !part.windowFilled || part.isFailing() || part.sender.nearby || !part.isBeyondWindow() {
 		return t.batchSize
 	}
 	return max(t.batchSize, min(t.grownBatchSize, part.sender.pace.requestLimit(part.p.client.RequestTimeout())))

@@ -22,6 +22,7 @@ type request struct {
 	addr       string
 	batches    []sentBatch // Once it is written, they are sorted by topic and partition.
 	size       int         // This is the size of the batches before compression.
+	sentAt     time.Duration
 	response   kmsg.ProduceResponse
 	err        error
 	unfinished int // This counts down the write and the response.
@@ -84,6 +85,7 @@ func (r *request) end() {
 	if r.err == nil {
 		hints = r.readResponse()
 		s.pace.answered(r.size, s.account.bytes, now+r.throttle())
+		s.nearby = s.nearby || now-r.sentAt < nearbyRoundTrip
 	} else {
 		s.pace.lost(r.size, now)
 	}

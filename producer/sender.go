@@ -22,6 +22,8 @@ const (
 	// meanwhile. When requests are full that gains nothing, and a distant broker needs more of them.
 	maxRequests     = 5
 	maxFullRequests = 20
+	// Over a shorter round trip, five batches in flight carry all that a client can make.
+	nearbyRoundTrip = 5 * time.Millisecond
 
 	// After this long without an acknowledgement a broker may have forgotten the producer.
 	confirmationLife = 30 * time.Second
@@ -35,9 +37,13 @@ const (
 
 // sender writes the batches of the partitions that one node leads.
 type sender struct {
-	p     *Producer
-	ctx   context.Context
-	stop  context.CancelFunc
+	p    *Producer
+	ctx  context.Context
+	stop context.CancelFunc
+
+	// nearby says that the node has answered within nearbyRoundTrip. The producer's lock guards it.
+	nearby bool
+
 	alarm alarm
 
 	// The producer's lock guards these.
@@ -231,6 +237,7 @@ func (s *sender) nextRequest() (*request, time.Duration) {
 		s.putRequest(r)
 		return nil, 0
 	}
+	r.sentAt = now
 	s.pace.sent(r.size, now)
 	return r, 0
 }
