@@ -208,7 +208,7 @@ func (c *assigner) beginTenure(a arrival) *tenure {
 	t.retries = slices.Contains(c.cfg.retryTopics(), a.Topic)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.Partition = c.fetcher.Add(a.TopicPartition, fetch.Options{Limit: c.bounds.limitOf(a.TopicPartition, t.retries), Detach: t.retries})
+	t.Partition = c.fetcher.Add(a.TopicPartition, fetch.Options{Limit: c.bounds.limitOf(a.TopicPartition, t.retries), Delayed: t.retries})
 	c.assignedAt = time.Now()
 	c.tenures[t.TopicPartition] = t
 	return t

@@ -108,8 +108,9 @@ func (f *Fetcher) Arrived() <-chan struct{} { return f.arrived }
 type Options struct {
 	// Limit is the offset at which reading ends, until SetLimit moves it.
 	Limit int64
-	// Detach applies Mode.Detach to every chunk, for records that are expected to wait.
-	Detach bool
+	// Delayed is for records that are expected to wait. Every chunk is detached, none is
+	// fetched ahead, and what has been fetched makes way for another partition's at once.
+	Delayed bool
 }
 
 // SetLimit raises the offset at which the reading of a partition ends.
@@ -121,7 +122,7 @@ func (f *Fetcher) SetLimit(p *Partition, limit int64) {
 // Nothing is fetched until Start or Seek.
 func (f *Fetcher) Add(tp metadata.TopicPartition, options Options) *Partition {
 	p := &Partition{
-		awaitsFirstFetch: true, limit: options.Limit, detach: options.Detach,
+		awaitsFirstFetch: true, limit: options.Limit, delayed: options.Delayed,
 		TopicPartition: tp,
 		leader:         noNode, leaderEpoch: records.NoEpoch, replica: noNode,
 		end: unknown, endAt: time.Now(),

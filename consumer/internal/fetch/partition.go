@@ -83,7 +83,7 @@ type Partition struct {
 	err      error // ends reading at next, once the segments are taken
 
 	limit     int64 // nothing from this offset on is fetched or given
-	detach    bool
+	delayed   bool
 	origin    *ledger.Origin // where reading began in this topic, or nil before it has
 	recreated bool           // the topic has been replaced, and origin will be once the reader hears of that
 	finished  finishedRanges

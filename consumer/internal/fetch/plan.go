@@ -208,7 +208,7 @@ func (pl *planner) classify(p *Partition) {
 			return
 		}
 		hungry := len(p.segments) == 0 && !p.held()
-		ahead := len(p.segments) < maxSegments && !p.drainFirst && !p.evicted && pl.heldBytes < pl.cfg.Bytes/2
+		ahead := len(p.segments) < maxSegments && !p.drainFirst && !p.evicted && !p.delayed && pl.heldBytes < pl.cfg.Bytes/2
 		if !p.paused && (hungry || ahead) {
 			source.fetch = append(source.fetch, p)
 			source.hungry = source.hungry || hungry
@@ -297,7 +297,7 @@ func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 func (pl *planner) evict(enough func() bool) {
 	var stuck []*Partition
 	for _, p := range pl.awake {
-		if len(p.segments) > 0 && p.held() && pl.due(p.heldSince.Add(evictAfter)) {
+		if len(p.segments) > 0 && p.held() && (p.delayed || pl.due(p.heldSince.Add(evictAfter))) {
 			stuck = append(stuck, p)
 		}
 	}

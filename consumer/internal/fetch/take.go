@@ -116,7 +116,7 @@ func (f *Fetcher) cut(p *Partition, mode Mode) (records.Cursor, bool) {
 	first, version := p.segments[0], p.Version()
 	finished := p.finished.Finished
 	f.mu.Unlock()
-	cursor, err := first.Cut(mode.Bytes, mode.Detach || p.detach, &f.scratch)
+	cursor, err := first.Cut(mode.Bytes, mode.Detach || p.delayed, &f.scratch)
 	cursor = cursor.Without(finished)
 	f.mu.Lock()
 	if p.Version() != version || len(p.segments) == 0 || p.segments[0].reply != first.reply {
