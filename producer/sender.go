@@ -37,13 +37,9 @@ const (
 
 // sender writes the batches of the partitions that one node leads.
 type sender struct {
-	p    *Producer
-	ctx  context.Context
-	stop context.CancelFunc
-
-	// nearby says that the node has answered within nearbyRoundTrip. The producer's lock guards it.
-	nearby bool
-
+	p     *Producer
+	ctx   context.Context
+	stop  context.CancelFunc
 	alarm alarm
 
 	// The producer's lock guards these.
@@ -51,7 +47,8 @@ type sender struct {
 	queued       map[*partition]struct{} // These partitions have batches.
 	account      nodeAccount
 	pace         pace
-	inFlight     int // This counts requests.
+	nearby       bool // The node has answered within nearbyRoundTrip.
+	inFlight     int  // This counts requests.
 	mostInFlight int
 	spare        []*request
 	lastErr      error // This is why there is no connection.
