@@ -14,6 +14,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/internal/core"
 )
@@ -43,6 +45,35 @@ func New(client *ottla.Client) *Admin {
 func (a *Admin) Close() error {
 	a.end()
 	return nil
+}
+
+// Request sends any request that the broker serves, and returns the response
+// as it came: its error codes are for the caller to read.
+//
+// It goes to the coordinator of the first group or transactional id that it names, to
+// the controller if it is meant for that, and otherwise to any node. A request for a
+// partition's leader or for one node needs [Admin.RequestTo].
+//
+// It is sent at the newest version that the node and kmsg know, or at most at
+// req.Version if that is set, and never at one that would leave out the topics' names
+// where it has no ids. The response's Version tells which. req is not changed.
+//
+// A request that may have arrived is never sent again. Its error matches [ErrMaybeApplied].
+func (a *Admin) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	own, err := ownCopy(req)
+	if err != nil {
+		return nil, err
+	}
+	return sendOnce(ctx, a, usualTarget(own), own)
+}
+
+// RequestTo is [Admin.Request] for a node of the caller's choice.
+func (a *Admin) RequestTo(ctx context.Context, to Target, req kmsg.Request) (kmsg.Response, error) {
+	own, err := ownCopy(req)
+	if err != nil {
+		return nil, err
+	}
+	return sendOnce(ctx, a, to, own)
 }
 
 // withDeadline gives a call its deadline, and ends it at Close.

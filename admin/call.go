@@ -95,6 +95,9 @@ func markRetriable(err error) error {
 }
 
 func isRetriable(err error) bool {
+	if errors.Is(err, ErrMaybeApplied) {
+		return false
+	}
 	if _, ok := errors.AsType[retriableError](err); ok {
 		return true
 	}

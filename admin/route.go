@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -133,6 +134,11 @@ func byMetadata[K comparable](ctx context.Context, a *Admin, topics []string, pi
 
 func toController[K comparable](ctx context.Context, a *Admin, _ []K) func(K) (metadata.Node, error) {
 	return byMetadata(ctx, a, nil, func(v snapshot, _ K) (metadata.Node, error) { return v.controller() })
+}
+
+// toAnyNode chooses afresh in each round, so that one node which cannot be reached does not hold a call up.
+func toAnyNode(ctx context.Context, a *Admin, _ []none) func(none) (metadata.Node, error) {
+	return byMetadata(ctx, a, nil, func(v snapshot, _ none) (metadata.Node, error) { return v.Nodes[rand.IntN(len(v.Nodes))], nil })
 }
 
 func toLeaders(ctx context.Context, a *Admin, partitions []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {

@@ -101,6 +101,8 @@ type call struct {
 type Options struct {
 	// MaxVersion, unless 0, caps the version.
 	MaxVersion int16
+	// KeepVersion sends the request at the version that is set in it, which the caller has from NewestOffered.
+	KeepVersion bool
 	// Wait is how long the broker may park the request, on top of the usual timeout.
 	Wait time.Duration
 	// Timeout, unless 0, replaces Config.Timeout.
@@ -117,6 +119,15 @@ func (c *Conn) Addr() string { return c.addr }
 
 // Version returns the version at which Do sends an API.
 func (c *Conn) Version(key kmsg.Key) (int16, error) { return c.choose(key, 0) }
+
+// NewestOffered returns the newest version of an API, up to ceiling, that the broker offers, whether or not the SDK speaks it.
+func (c *Conn) NewestOffered(key kmsg.Key, ceiling int16) (int16, error) {
+	version, err := c.versions.NewestOffered(key, ceiling)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", c.addr, err)
+	}
+	return version, nil
+}
 
 // Feature returns the level at which the cluster had finalized a feature when the connection was made, or 0.
 func (c *Conn) Feature(name string) int16 {
@@ -142,11 +153,13 @@ func (c *Conn) choose(key kmsg.Key, ceiling int16) (int16, error) {
 // Do sets the version of req, sends it and waits for the reply, whose []byte
 // fields point into one buffer that is never reused.
 func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Response, error) {
-	version, err := c.choose(kmsg.Key(req.Key()), opts.MaxVersion)
-	if err != nil {
-		return nil, err
+	if !opts.KeepVersion {
+		version, err := c.choose(kmsg.Key(req.Key()), opts.MaxVersion)
+		if err != nil {
+			return nil, err
+		}
+		req.SetVersion(version)
 	}
-	req.SetVersion(version)
 	resp, err := c.roundTrip(ctx, req, opts, c.send)
 	if err != nil {
 		return nil, c.explainFirstRequest(ctx, err)

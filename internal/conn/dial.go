@@ -139,7 +139,7 @@ func (w withoutAddress) Unwrap() error { return w.op }
 func (c *Conn) agreeVersions(ctx context.Context) error {
 	req := kmsg.NewPtrApiVersionsRequest()
 	req.Version = newestAPIVersions
-	req.ClientSoftwareName, req.ClientSoftwareVersion = softwareName, softwareVersion()
+	NameSoftware(req)
 	for {
 		reply, err := c.roundTrip(ctx, req, c.handshakeOptions(), c.send)
 		if err != nil {

@@ -5,6 +5,8 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const softwareName = "ottla"
@@ -23,3 +25,10 @@ var softwareVersion = sync.OnceValue(func() string {
 	}
 	return "unknown"
 })
+
+// NameSoftware names this client in req, unless the request names another. Brokers refuse one that names none.
+func NameSoftware(req *kmsg.ApiVersionsRequest) {
+	if req.ClientSoftwareName == "" {
+		req.ClientSoftwareName, req.ClientSoftwareVersion = softwareName, softwareVersion()
+	}
+}

@@ -68,11 +68,9 @@ type Versions struct {
 
 // NewVersions indexes a broker's answer to ApiVersions.
 func NewVersions(keys []kmsg.ApiVersionsResponseApiKey) Versions {
-	offered := make(map[kmsg.Key]versionRange, len(spoken))
+	offered := make(map[kmsg.Key]versionRange, len(keys))
 	for _, k := range keys {
-		if _, ok := spoken[kmsg.Key(k.ApiKey)]; ok {
-			offered[kmsg.Key(k.ApiKey)] = versionRange{k.MinVersion, k.MaxVersion}
-		}
+		offered[kmsg.Key(k.ApiKey)] = versionRange{k.MinVersion, k.MaxVersion}
 	}
 	return Versions{offered}
 }
@@ -84,11 +82,20 @@ func (v Versions) Choose(key kmsg.Key, ceiling int16) (int16, error) {
 	if !ok {
 		return 0, fmt.Errorf("this client does not speak %s: %w", key.Name(), protocol.ErrUnsupportedVersion)
 	}
+	ours.newest = min(ours.newest, ceiling)
+	return v.newestIn(key, ours)
+}
+
+// NewestOffered is Choose for a request whose behaviour is the caller's concern, and not the SDK's.
+func (v Versions) NewestOffered(key kmsg.Key, ceiling int16) (int16, error) {
+	return v.newestIn(key, versionRange{0, ceiling})
+}
+
+func (v Versions) newestIn(key kmsg.Key, ours versionRange) (int16, error) {
 	theirs, ok := v.offered[key]
 	if !ok {
 		return 0, fmt.Errorf("the broker does not offer %s: %w", key.Name(), protocol.ErrUnsupportedVersion)
 	}
-	ours.newest = min(ours.newest, ceiling)
 	version := min(ours.newest, theirs.newest)
 	if version < max(ours.oldest, theirs.oldest) {
 		return 0, fmt.Errorf("the broker offers %s v%d to v%d and this client needs v%d to v%d: %w",
