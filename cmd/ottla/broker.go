@@ -60,7 +60,7 @@ go to standard error. Settings have Kafka's names.`,
 	flags.StringVar(&zookeeper, "zookeeper", "", "join other processes through the ZooKeeper at `HOST:PORT[,...][/CHROOT]`")
 	flags.StringVar(&file, "config", "", "a server.properties `file`")
 	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
-	page.register(cmd)
+	page.register(cmd, "")
 	return cmd
 }
 

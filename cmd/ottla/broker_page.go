@@ -19,33 +19,35 @@ import (
 
 const maxPagePassword = 1024
 
-// pageFlags are the flags of `ottla broker` that concern its web page.
+// pageFlags are the flags of `ottla broker` and `ottla web` that concern the web page.
 type pageFlags struct {
 	addr, passwordFile, cert, key string
 	hosts                         []string
-	tlsProxy                      bool
+	tlsProxy, openToAll           bool
 }
 
-func (f *pageFlags) register(cmd *cobra.Command) {
+func (f *pageFlags) register(cmd *cobra.Command, defaultAddr string) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.addr, "http", "", "serve the web page, /metrics, /healthz and /readyz on this `address`, such as 127.0.0.1:8080")
-	flags.StringVar(&f.passwordFile, "http-password-file", "", "`file` with a password for the page, if the broker has no SASL users")
+	flags.StringVar(&f.addr, "http", defaultAddr, "serve the web page, /metrics, /healthz and /readyz on this `address`, such as 127.0.0.1:8080")
+	flags.StringVar(&f.passwordFile, "http-password-file", "", "`file` with a password for the page, unless its users log in to the broker with SASL")
 	flags.StringSliceVar(&f.hosts, "http-host", nil, "a further host `name` by which browsers reach the page; may be repeated")
 	flags.StringVar(&f.cert, "http-cert", "", "PEM `file` with a certificate, to serve the page over HTTPS")
 	flags.StringVar(&f.key, "http-key", "", "PEM `file` with that certificate's key")
 	flags.BoolVar(&f.tlsProxy, "http-tls-proxy", false, "a TLS proxy is in front of the page, so it may take passwords over plain HTTP beyond loopback")
+	flags.BoolVar(&f.openToAll, "http-open", false, "let other machines use the page with no password, if the cluster asks for none either")
+	cmd.MarkFlagsMutuallyExclusive("http-open", "http-password-file")
 	cmd.MarkFlagsRequiredTogether("http-cert", "http-key")
 }
 
 // config returns nil if no page is wanted.
 func (f *pageFlags) config(cmd *cobra.Command) (cfg *web.Config, err error) {
-	if !cmd.Flags().Changed("http") {
-		if f.passwordFile != "" || f.cert != "" || f.hosts != nil || f.tlsProxy {
+	if f.addr == "" {
+		if f.passwordFile != "" || f.cert != "" || f.hosts != nil || f.tlsProxy || f.openToAll {
 			return nil, errors.New("the --http-… flags concern the web page; give --http ADDRESS too")
 		}
 		return nil, nil
 	}
-	cfg = &web.Config{Addr: f.addr, Hosts: f.hosts, BehindTLSProxy: f.tlsProxy}
+	cfg = &web.Config{Addr: f.addr, Hosts: f.hosts, BehindTLSProxy: f.tlsProxy, OpenToAll: f.openToAll}
 	if cmd.Flags().Changed("http-password-file") {
 		cfg.Password, err = readPagePassword(f.passwordFile)
 		if err != nil {

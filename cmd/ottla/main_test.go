@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -83,6 +84,7 @@ func runScripts(t *testing.T, dir string, setup func(*testscript.Env), condition
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": startProcess, "type": typeLine, "await": awaitLine, "hangup": closeOutput,
 			"stop-with": signalProcess, "repeat": appendRepeated, "eventually": retryUntilPrinted, "transact": writeTransaction,
+			"http": askPage,
 		},
 	})
 }
@@ -104,7 +106,7 @@ func processes(ts *testscript.TestScript) map[string]*process {
 }
 
 // start NAME ARGS… runs ottla. For a broker, it waits for the first line and
-// puts the address in $ADDR.
+// puts the address in $ADDR. For `ottla web` that is $URL.
 func startProcess(ts *testscript.TestScript, _ bool, args []string) {
 	p := &process{cmd: exec.Command("ottla", args[1:]...)}
 	p.cmd.Dir, p.cmd.Stderr = ts.MkAbs("."), &p.stderr
@@ -117,13 +119,13 @@ func startProcess(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(p.cmd.Start())
 	ts.Defer(p.kill)
 	processes(ts)[args[0]] = p
-	if args[1] == "broker" {
+	if args[1] == "broker" || args[1] == "web" {
 		line := p.readLine(ts)
 		addr, ok := strings.CutPrefix(line, "ready ")
 		if !ok {
 			ts.Fatalf("the broker's first line is %q", line)
 		}
-		ts.Setenv("ADDR", addr)
+		ts.Setenv(map[string]string{"broker": "ADDR", "web": "URL"}[args[1]], addr)
 	}
 }
 
@@ -198,6 +200,23 @@ func writeTransaction(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	ts.Check(map[string]func(context.Context) error{"commit": tx.Commit, "abort": tx.Abort}[args[1]](ctx))
 	ts.Check(p.Close(ctx))
+}
+
+// http URL [JSON] sends a GET, or a POST of JSON. The status and the body become the script's stdout.
+func askPage(ts *testscript.TestScript, _ bool, args []string) {
+	method, body := http.MethodGet, ""
+	if len(args) > 1 {
+		method, body = http.MethodPost, args[1]
+	}
+	req, err := http.NewRequest(method, args[0], strings.NewReader(body))
+	ts.Check(err)
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := http.DefaultClient.Do(req)
+	ts.Check(err)
+	defer resp.Body.Close()
+	fmt.Fprintln(ts.Stdout(), resp.StatusCode)
+	_, err = io.Copy(ts.Stdout(), resp.Body)
+	ts.Check(err)
 }
 
 func (p *process) readLine(ts *testscript.TestScript) string {

@@ -90,6 +90,7 @@ func advertisedList(listeners []*server.Listener) string {
 type Listener struct {
 	Name             string
 	Addrs            []string
+	Bound            []string
 	TLS              *tls.Config
 	NeedsCertificate bool
 	Mechanisms       []string
@@ -103,6 +104,7 @@ func (h *Host) Listeners() []Listener {
 		described := Listener{Name: l.Name, Mechanisms: slices.Sorted(maps.Keys(l.SASL.Mechanisms))}
 		for _, n := range nodes {
 			described.Addrs = append(described.Addrs, advertised(n.listeners[i]).Address())
+			described.Bound = append(described.Bound, n.listeners[i].BoundAddress())
 		}
 		if own := l.TLSConfig(); own != nil {
 			described.NeedsCertificate = l.TLS.ClientAuth == "required"

@@ -5,18 +5,14 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
-	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
-	"github.com/ottla/ottla/broker"
-	"github.com/ottla/ottla/protocol"
-	"github.com/ottla/ottla/sasl"
+	"github.com/ottla/ottla/metadata"
 )
 
 const (
@@ -47,11 +43,15 @@ type userClient struct {
 	refs   int // It counts its requests, and the pool until it expires. The pool's mutex guards it.
 }
 
+func (v *userClient) expireNow() {
+	if v.expiry.Stop() {
+		v.expiry.Reset(0)
+	}
+}
+
 // clientPool signs users in, and keeps their clients for a while.
 type clientPool struct {
-	broker   *broker.Broker
-	listener int // It is an index into the broker's listeners.
-	hasUsers bool
+	target
 	password string
 	signing  semaphore
 	live     sync.WaitGroup // It counts the clients that are open.
@@ -60,26 +60,9 @@ type clientPool struct {
 	clients map[[sha256.Size]byte]*userClient
 }
 
-// newClientPool prefers a listener with SASL: beside one, a plain listener is not meant for people.
-func newClientPool(b *broker.Broker, password string) (*clientPool, error) {
-	listeners := b.Listeners()
-	chosen := slices.IndexFunc(listeners, func(l broker.Listener) bool { return len(l.Mechanisms) > 0 && !l.NeedsCertificate })
-	hasUsers := chosen >= 0
-	switch {
-	case len(listeners) == 0:
-		return nil, errors.New("the page cannot open, because the broker is not running")
-	case hasUsers && password != "":
-		return nil, errors.New("the page's users sign in with their SASL credentials, so it has no password of its own; leave out --http-password-file")
-	case !hasUsers && slices.ContainsFunc(listeners, func(l broker.Listener) bool { return l.NeedsCertificate }):
-		return nil, errors.New("the broker's clients sign in with certificates, which the page cannot pass on; add a SASL listener for its users")
-	}
-	return &clientPool{
-		broker: b, listener: max(chosen, 0), hasUsers: hasUsers, password: password,
-		signing: make(semaphore, maxSignIns), clients: map[[sha256.Size]byte]*userClient{},
-	}, nil
+func newClientPool(t target, password string) *clientPool {
+	return &clientPool{target: t, password: password, signing: make(semaphore, maxSignIns), clients: map[[sha256.Size]byte]*userClient{}}
 }
-
-func (s *clientPool) asksForCredentials() bool { return s.hasUsers || s.password != "" }
 
 // acquire returns the client of the user that c proves to be. It must be released.
 func (s *clientPool) acquire(ctx context.Context, c credentials) (*userClient, error) {
@@ -124,14 +107,19 @@ func (s *clientPool) admit(key [sha256.Size]byte, fresh *userClient) (*userClien
 			s.mu.Lock()
 			delete(s.clients, key)
 			s.mu.Unlock()
-			s.release(fresh)
+			s.release(fresh, nil)
 		})
 	}
 	return fresh, nil
 }
 
-func (s *clientPool) release(v *userClient) {
+// release takes the outcome of the client's use. A client never follows its address to
+// another cluster, as after a restart without data, so then the next request gets a new one.
+func (s *clientPool) release(v *userClient, outcome error) {
 	s.mu.Lock()
+	if errors.Is(outcome, metadata.ErrClusterChanged) {
+		v.expireNow()
+	}
 	v.refs--
 	last := v.refs == 0
 	s.mu.Unlock()
@@ -145,47 +133,20 @@ func (s *clientPool) release(v *userClient) {
 func (s *clientPool) close() {
 	s.mu.Lock()
 	for _, v := range s.clients {
-		if v.expiry.Stop() {
-			v.expiry.Reset(0)
-		}
+		v.expireNow()
 	}
 	s.mu.Unlock()
 	s.live.Wait()
 }
 
-// signIn tries each mechanism that fits, since a user may exist under only one.
 func (s *clientPool) signIn(ctx context.Context, c credentials) (*userClient, error) {
 	if err := s.signing.acquire(ctx); err != nil {
 		return nil, err
 	}
 	defer s.signing.release()
-	listeners := s.broker.Listeners()
-	if len(listeners) == 0 {
-		return nil, httpErrorf(http.StatusServiceUnavailable, "the broker is %v", s.broker.State())
+	client, err := s.connect(ctx, c)
+	if err != nil {
+		return nil, err
 	}
-	listener := listeners[s.listener]
-	for _, mechanism := range mechanismsFor(c, listener.Mechanisms) {
-		client, err := ottla.Connect(ctx, ottla.Config{
-			Brokers: listener.Addrs, TLS: listener.TLS, SASL: mechanism, ClientID: "ottla-page",
-			AllowSASLPlaintext: true,                          // The operator chose the listener's protocol.
-			Logger:             slog.New(slog.DiscardHandler), // The page shows what goes wrong.
-		})
-		if err == nil {
-			return &userClient{user: c.user, client: client, admin: admin.New(client)}, nil
-		} else if !errors.Is(err, protocol.ErrSASLAuthenticationFailed) {
-			return nil, httpErrorf(http.StatusBadGateway, "the page cannot reach the broker: %w", err)
-		}
-	}
-	return nil, httpErrorf(http.StatusUnauthorized, "the broker refused these credentials; give a user name and its password, or a token as the password and no name")
-}
-
-func mechanismsFor(c credentials, offered []string) []sasl.Mechanism {
-	if len(offered) == 0 {
-		return []sasl.Mechanism{nil}
-	}
-	fitting := []sasl.Mechanism{sasl.ScramSHA512(c.user, c.secret), sasl.ScramSHA256(c.user, c.secret), sasl.Plain(c.user, c.secret)}
-	if c.user == "" {
-		fitting = []sasl.Mechanism{sasl.OAuthBearer(func(context.Context) (string, error) { return c.secret, nil }, nil)}
-	}
-	return slices.DeleteFunc(fitting, func(m sasl.Mechanism) bool { return !slices.Contains(offered, m.Name()) })
+	return &userClient{user: c.user, client: client, admin: admin.New(client)}, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/metadata"
@@ -28,6 +28,9 @@ const (
 
 type clusterReply struct {
 	ID         string      `json:"id"`
+	Name       string      `json:"name"`  // It is that of a named cluster, or "".
+	Addrs      []string    `json:"addrs"` // People know the cluster by these.
+	ReadOnly   bool        `json:"readOnly"`
 	User       string      `json:"user"`
 	MayControl bool        `json:"mayControl"`
 	Nodes      []nodeInfo  `json:"nodes"`
@@ -59,8 +62,8 @@ type partitionInfo struct {
 }
 
 func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, error) {
-	described, err := v.describeCluster(ctx)
-	if err != nil {
+	reply := clusterReply{Name: s.cfg.Name, Addrs: s.clientPool.Load().addrs, ReadOnly: s.cfg.ReadOnly, User: v.user, Topics: []topicInfo{}}
+	if err := s.describeNodes(ctx, v, &reply); err != nil {
 		return clusterReply{}, err
 	}
 	topics, err := v.admin.ListTopics(ctx)
@@ -68,10 +71,7 @@ func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, erro
 		return clusterReply{}, err
 	}
 	ranges, rangesErr := v.ranges(ctx, topics...)
-	reply := clusterReply{
-		ID: described.ClusterID, User: v.user, MayControl: permits(described, kmsg.ACLOperationAlter),
-		Nodes: s.nodes(described), Topics: []topicInfo{}, Warning: warning(err, rangesErr),
-	}
+	reply.Warning = warning(err, rangesErr)
 	for _, topic := range topics {
 		info := topicInfo{Name: topic.Name, Internal: topic.Internal, Partitions: []partitionInfo{}}
 		for _, p := range topic.Partitions {
@@ -87,6 +87,32 @@ func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, erro
 		reply.Topics = append(reply.Topics, info)
 	}
 	return reply, nil
+}
+
+// describeNodes fills in the cluster's id and nodes, and what the user may do to them.
+func (s *Server) describeNodes(ctx context.Context, v *userClient, reply *clusterReply) error {
+	if s.cfg.Broker != nil {
+		described, err := v.describeCluster(ctx)
+		if err != nil {
+			return err
+		}
+		reply.ID = described.ClusterID
+		reply.Nodes = s.nodes(described)
+		reply.MayControl = permits(described, kmsg.ACLOperationAlter)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
+	defer cancel()
+	// This asks for Metadata, since brokers before 2.8 lack DescribeCluster.
+	described, err := v.admin.DescribeCluster(ctx)
+	if err != nil {
+		return httpError{http.StatusBadGateway, err}
+	}
+	reply.ID = described.ID
+	for _, n := range described.Nodes { // None is marked as the controller, since Kafka names one at random.
+		reply.Nodes = append(reply.Nodes, nodeInfo{ID: n.ID, Addr: n.Addr(), Running: true})
+	}
+	return nil
 }
 
 // nodes returns the cluster's live nodes, and those of this process whatever their state.
@@ -161,16 +187,19 @@ type nodeRequest struct {
 	ID *int32 `json:"id"`
 }
 
-func controlNode(logger *slog.Logger, verb string, change func(context.Context, int32) error) func(context.Context, *userClient, nodeRequest) (struct{}, error) {
+func (s *Server) controlNode(verb string, change func(*broker.Broker, context.Context, int32) error) func(context.Context, *userClient, nodeRequest) (struct{}, error) {
 	return func(ctx context.Context, v *userClient, req nodeRequest) (none struct{}, err error) {
+		if s.cfg.Broker == nil {
+			return none, httpErrorf(http.StatusNotFound, "only a broker's own page can %s its nodes", verb)
+		}
 		if req.ID == nil {
 			return none, httpErrorf(http.StatusBadRequest, "the request names no node; give its id")
 		}
 		if err := v.require(ctx, kmsg.ACLOperationAlter, "stopping or starting a node"); err != nil {
 			return none, err
 		}
-		logger.Info("the web page was asked to "+verb+" a node", "node", *req.ID, "user", v.user)
-		return none, change(ctx, *req.ID)
+		s.cfg.Logger.Info("the web page was asked to "+verb+" a node", "node", *req.ID, "user", v.user)
+		return none, change(s.cfg.Broker, ctx, *req.ID)
 	}
 }
 

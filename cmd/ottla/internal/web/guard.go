@@ -5,6 +5,7 @@ package web
 // this address. So both the origin and the host of every request are checked.
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -52,6 +53,35 @@ func hostName(hostPort string) string {
 	return strings.ToLower(host)
 }
 
+func (s *Server) isExposed() bool { return !s.addr.IP.IsLoopback() }
+
+func (s *Server) expectedHosts(more ...string) *hostPolicy {
+	return new(newHostPolicy(!s.isExposed(), slices.Concat([]string{s.cfg.Addr}, s.cfg.Hosts, more)))
+}
+
+// checkAccess refuses a page that would be easier to get at than its cluster.
+func (s *Server) checkAccess(t target) error {
+	asks := t.hasUsers || s.cfg.Password != ""
+	orLoopback := fmt.Sprintf("or use --http 127.0.0.1:%d", s.addr.Port)
+	switch {
+	case t.hasUsers && s.cfg.Password != "":
+		return errors.New("the page's users sign in with their SASL credentials, so it has no password of its own; leave out --http-password-file")
+	case !s.isExposed():
+	case s.cfg.OpenToAll && t.restriction != "":
+		return fmt.Errorf("--http-open is for a cluster that is open to all, and %s; leave the flag out", t.restriction)
+	case !asks && !s.cfg.OpenToAll:
+		fixes := "give --http-password-file FILE"
+		if t.restriction == "" {
+			fixes += ", give --http-open since the cluster asks for none either"
+		}
+		return fmt.Errorf("the page on %s would be open to other machines without a credential; %s, %s", s.cfg.Addr, fixes, orLoopback)
+	case asks && s.cfg.TLS == nil && !s.cfg.BehindTLSProxy:
+		return fmt.Errorf("the page on %s would take passwords from other machines in the clear; "+
+			"give --http-cert and --http-key, give --http-tls-proxy if a TLS proxy is in front, %s", s.cfg.Addr, orLoopback)
+	}
+	return nil
+}
+
 func (s *Server) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -62,7 +92,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		header.Set("Referrer-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
 		switch {
-		case !s.hosts.allows(r.Host):
+		case !s.hosts.Load().allows(r.Host):
 			http.Error(w, fmt.Sprintf("the host %.100q is not expected here; if it is yours, name it with --http-host", r.Host), http.StatusForbidden)
 		case fromAnotherOrigin(r):
 			http.Error(w, "requests from other origins are refused", http.StatusForbidden)

@@ -25,6 +25,8 @@ type httpError struct {
 	error
 }
 
+func (e httpError) Unwrap() error { return e.error }
+
 func httpErrorf(status int, format string, args ...any) error {
 	return httpError{status, fmt.Errorf(format, args...)}
 }
@@ -47,10 +49,10 @@ func statusOf(err error) int {
 }
 
 func (s *Server) signedIn(serve handler) http.Handler {
-	attempt := func(w http.ResponseWriter, r *http.Request) error {
+	attempt := func(w http.ResponseWriter, r *http.Request) (err error) {
 		pool := s.clientPool.Load()
 		if pool == nil {
-			return httpErrorf(http.StatusServiceUnavailable, "the broker is starting")
+			return httpError{http.StatusServiceUnavailable, ErrStarting}
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
@@ -58,7 +60,7 @@ func (s *Server) signedIn(serve handler) http.Handler {
 		if err != nil {
 			return err
 		}
-		defer pool.release(v)
+		defer func() { pool.release(v, err) }()
 		return serve(w, r.WithContext(ctx), v)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -70,6 +72,16 @@ func (s *Server) signedIn(serve handler) http.Handler {
 			http.Error(w, err.Error(), status)
 		}
 	})
+}
+
+// writing guards a handler that changes the cluster.
+func (s *Server) writing(serve handler) handler {
+	if !s.cfg.ReadOnly {
+		return serve
+	}
+	return func(http.ResponseWriter, *http.Request, *userClient) error {
+		return httpErrorf(http.StatusForbidden, "this page is read-only; start `ottla web` with --allow-writes to change the cluster")
+	}
 }
 
 func get[Reply any](answer func(context.Context, *userClient) (Reply, error)) handler {

@@ -16,8 +16,14 @@ import (
 // but only for the topics and groups that the user may see.
 func (s *Server) metrics(w http.ResponseWriter, r *http.Request, v *userClient) error {
 	ctx := r.Context()
-	if err := v.require(ctx, kmsg.ACLOperationDescribe, "reading the metrics"); err != nil {
-		return err
+	var measured metricdata.ResourceMetrics
+	if s.cfg.Broker != nil {
+		if err := v.require(ctx, kmsg.ACLOperationDescribe, "reading the metrics"); err != nil {
+			return err
+		}
+		if err := s.cfg.Metrics.Collect(ctx, &measured); err != nil {
+			return err
+		}
 	}
 	cluster, err := s.cluster(ctx, v)
 	if err != nil {
@@ -25,10 +31,6 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, v *userClient) 
 	}
 	groups, err := listGroups(ctx, v)
 	if err != nil {
-		return err
-	}
-	var measured metricdata.ResourceMetrics
-	if err := s.cfg.Metrics.Collect(ctx, &measured); err != nil {
 		return err
 	}
 	e := exposition{}

@@ -1,5 +1,5 @@
-// Package web serves the page of `ottla broker --http`, with metrics for
-// Prometheus and health checks.
+// Package web serves the page of `ottla broker --http` and `ottla web`, with
+// metrics for Prometheus and health checks.
 //
 // Whatever concerns topics, records and groups is asked of the cluster through
 // the SDK, with the credentials of the page's user, so the broker's own
@@ -18,7 +18,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -26,6 +25,7 @@ import (
 
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker"
 )
 
@@ -53,18 +53,27 @@ type Config struct {
 	TLS *tls.Config
 	// BehindTLSProxy says that browsers reach the server only through a proxy that speaks HTTPS to them.
 	BehindTLSProxy bool
+	// OpenToAll lets other machines use the page with no credential, if the cluster asks for none either.
+	OpenToAll bool
+	// ReadOnly refuses every request that would change the cluster.
+	ReadOnly bool
 
+	// Broker, unless nil, is the broker in this process whose cluster the page shows.
 	Broker *broker.Broker
 	// Metrics is one of the broker's readers.
 	Metrics sdkmetric.Reader
-	Logger  *slog.Logger
+	// Cluster says how to reach the cluster if Broker is nil.
+	Cluster ottla.Config
+	// Name is what the user calls the cluster, or "".
+	Name   string
+	Logger *slog.Logger
 }
 
 // Server answers health checks from Listen on, and everything else from Open on.
 type Server struct {
 	cfg        Config
 	addr       *net.TCPAddr
-	hosts      hostPolicy
+	hosts      atomic.Pointer[hostPolicy]
 	http       *http.Server
 	cancel     context.CancelFunc
 	running    sync.WaitGroup // It counts the accept loop and every connection.
@@ -88,7 +97,7 @@ func Listen(ctx context.Context, cfg Config) (*Server, error) {
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	s := &Server{cfg: cfg, addr: listener.Addr().(*net.TCPAddr), working: make(semaphore, maxWorking)}
-	s.hosts = newHostPolicy(s.addr.IP.IsLoopback(), append([]string{cfg.Addr}, cfg.Hosts...))
+	s.hosts.Store(s.expectedHosts())
 	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	s.http = &http.Server{
 		Handler: s.guard(s.routes()), BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: s.count,
@@ -108,19 +117,21 @@ func Listen(ctx context.Context, cfg Config) (*Server, error) {
 }
 
 // Open begins to serve the page, once the broker runs. It fails if that would let anyone past a lock.
-func (s *Server) Open() error {
-	pool, err := newClientPool(s.cfg.Broker, s.cfg.Password)
+func (s *Server) Open() (err error) {
+	t := remoteTarget(s.cfg.Cluster)
+	if s.cfg.Broker != nil {
+		t, err = localTarget(s.cfg.Broker)
+	}
 	if err != nil {
 		return err
 	}
-	if exposed := !s.addr.IP.IsLoopback(); exposed && !pool.asksForCredentials() {
-		return fmt.Errorf("the page on %s would be open to other machines without a credential; "+
-			"give --http-password-file FILE, give the broker a SASL listener, or use --http 127.0.0.1:%d", s.cfg.Addr, s.addr.Port)
-	} else if exposed && s.cfg.TLS == nil && !s.cfg.BehindTLSProxy {
-		return fmt.Errorf("the page on %s would take passwords from other machines in the clear; "+
-			"give --http-cert and --http-key, give --http-tls-proxy if a TLS proxy is in front, or use --http 127.0.0.1:%d", s.cfg.Addr, s.addr.Port)
+	if err := s.checkAccess(t); err != nil {
+		return err
 	}
-	s.clientPool.Store(pool)
+	if s.cfg.Broker != nil && s.isExposed() {
+		s.hosts.Store(s.expectedHosts(advertisedHosts(s.cfg.Broker)...))
+	}
+	s.clientPool.Store(newClientPool(t, s.cfg.Password))
 	return nil
 }
 
@@ -163,8 +174,7 @@ func (s *Server) count(conn net.Conn, state http.ConnState) {
 func (s *Server) routes() http.Handler {
 	files, _ := fs.Sub(static, "static") // It fails only for a malformed name.
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", s.ready)
+	HandleHealth(mux, s.ready)
 	for pattern, serve := range map[string]handler{
 		"GET /": func(w http.ResponseWriter, r *http.Request, _ *userClient) error {
 			if strings.HasSuffix(r.URL.Path, ".js") { // Windows' registry may know it as plain text
@@ -178,23 +188,12 @@ func (s *Server) routes() http.Handler {
 		"GET /api/groups":        get(listGroups),
 		"POST /api/records":      post(s.working, listRecords),
 		"POST /api/record":       post(s.working, showRecord),
-		"POST /api/send":         post(s.working, sendRecord),
-		"POST /api/create-topic": post(s.working, createTopic),
-		"POST /api/stop-node":    post(s.working, controlNode(s.cfg.Logger, "stop", s.cfg.Broker.StopNode)),
-		"POST /api/start-node":   post(s.working, controlNode(s.cfg.Logger, "start", s.cfg.Broker.StartNode)),
+		"POST /api/send":         s.writing(post(s.working, sendRecord)),
+		"POST /api/create-topic": s.writing(post(s.working, createTopic)),
+		"POST /api/stop-node":    s.writing(post(s.working, s.controlNode("stop", (*broker.Broker).StopNode))),
+		"POST /api/start-node":   s.writing(post(s.working, s.controlNode("start", (*broker.Broker).StartNode))),
 	} {
 		mux.Handle(pattern, s.signedIn(serve))
 	}
 	return mux
-}
-
-func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
-	switch state := s.cfg.Broker.State(); {
-	case state != broker.Running:
-		http.Error(w, "the broker is "+state.String(), http.StatusServiceUnavailable)
-	case !slices.ContainsFunc(s.cfg.Broker.Nodes(), func(n broker.Node) bool { return n.Ready }):
-		http.Error(w, "no node is a member of the cluster", http.StatusServiceUnavailable)
-	default:
-		fmt.Fprintln(w, "ok")
-	}
 }

@@ -3,7 +3,7 @@
 /** @typedef {{id: number, addr: string, running: boolean, local: boolean, controller: boolean}} ClusterNode */
 /** @typedef {{id: number, leader: number, replicas: number[], inSync: number[], start: number, end: number}} Partition */
 /** @typedef {{name: string, internal: boolean, partitions: Partition[]}} Topic */
-/** @typedef {{id: string, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
+/** @typedef {{id: string, name: string, addrs: string[], readOnly: boolean, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
 /** @typedef {{member: string, client: string, host: string, partitions: number}} Member */
 /** @typedef {{topic: string, partition: number, committed: number, end: number, lag: number, member: string}} GroupOffset */
 /** @typedef {{group: string, state: string, type: string, lag: number, lag_partial: boolean, members: Member[], offsets: GroupOffset[]}} Group */

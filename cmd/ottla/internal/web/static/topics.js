@@ -31,7 +31,7 @@ const rate = (store, topic) => count(store.rates.get(topic.name)?.at(-1)?.value 
 /** @param {Store} store @param {Topic[]} topics */
 export function topicTable(store, topics) {
   if (topics.length === 0) {
-    return empty("No topics", h("button", { onclick: openCreateForm }, "New topic"), " or send a record: ", h("code", {}, "echo hello | ottla produce TOPIC"));
+    return store.cluster?.readOnly ? empty("No topics") : empty("No topics", h("button", { onclick: openCreateForm }, "New topic"), " or send a record: ", h("code", {}, "echo hello | ottla produce TOPIC"));
   }
   return table(topics, [
     { title: "Topic", cell: (t) => [link("topic", t.name), t.internal && " ", t.internal && badge("internal")] },
@@ -45,10 +45,12 @@ export function topicTable(store, topics) {
 
 /** @param {Store} store */
 export function topicsView(store) {
+  const create = h("button", { class: "primary", onclick: openCreateForm }, "New topic");
   return filteredView("Topics", (matches, filtered) => {
+    create.hidden = store.cluster?.readOnly ?? true;
     const topics = store.cluster?.topics.filter((topic) => matches(topic.name)).sort((a, b) => Number(a.internal) - Number(b.internal));
     return topics && (filtered && topics.length === 0 ? empty("No topic matches") : topicTable(store, topics));
-  }, h("button", { class: "primary", onclick: openCreateForm }, "New topic"));
+  }, create);
 }
 
 /** @param {Partition[]} partitions */
@@ -83,7 +85,7 @@ export function topicView(store, name, params) {
     const send = () => openSendForm(name, topic.partitions.length, () => browser?.recordSent());
     patch(head,
       h("div", { class: "heading" }, h("h1", {}, name), health(topic.partitions),
-        !topic.internal && h("button", { class: "primary", onclick: send }, "Send a record")),
+        !topic.internal && !store.cluster?.readOnly && h("button", { class: "primary", onclick: send }, "Send a record")),
       h("p", { class: "facts muted" },
         [plural(topic.partitions.length, "partition"), atLeast(partial(topic), plural(sum(topic.partitions.map(held)), "record")), `${rate(store, topic)} records/s`].join(" · "),
         sparkline(store.rates.get(name))),

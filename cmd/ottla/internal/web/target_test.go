@@ -1,0 +1,90 @@
+package web
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/sasl"
+)
+
+// startRemote serves a page as `ottla web` does.
+func startRemote(t *testing.T, cfg Config) *testPage {
+	t.Helper()
+	p := &testPage{t: t, browser: &http.Client{Transport: &http.Transport{}}}
+	cfg.Addr, cfg.Logger = "127.0.0.1:0", slog.New(slog.DiscardHandler)
+	var err error
+	p.Server, err = Listen(t.Context(), cfg)
+	p.must(err)
+	t.Cleanup(func() {
+		p.must(p.Close())
+		p.browser.CloseIdleConnections()
+	})
+	p.must(p.Open())
+	return p
+}
+
+func TestThePageWorksBehindAPortMapping(t *testing.T) {
+	t.Parallel()
+	// The test holds the advertised port, and nothing answers there.
+	outside, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer outside.Close()
+	p := start(t, setup{broker: broker.Config{Settings: map[string]string{
+		"listeners": "PLAINTEXT://127.0.0.1:0", "advertised.listeners": "PLAINTEXT://" + outside.Addr().String(),
+	}}})
+	p.ask("api/create-topic", `{"name": "t", "partitions": 1}`).is(200)
+	p.ask("api/send", `{"topic": "t", "value": "YQ=="}`).is(200)
+	p.ask("api/record", `{"topic": "t"}`).is(200, "YQ==")
+	p.ask("api/cluster", "").is(200, `"addrs":["`+outside.Addr().String())
+	p.ask("metrics", "").is(200, "ottla_scrape_complete 1\n")
+}
+
+func TestAReadOnlyPageChangesNothing(t *testing.T) {
+	t.Parallel()
+	own := start(t, setup{})
+	own.ask("api/create-topic", `{"name": "t", "partitions": 1}`).is(200)
+	p := startRemote(t, Config{Cluster: ottla.Config{Brokers: own.cfg.Broker.Addrs()}, Name: "prod", ReadOnly: true})
+	p.ask("api/cluster", "").is(200, `"name":"prod"`, `"readOnly":true`, `"id":"`+own.cfg.Broker.ClusterID(), `"local":false`)
+	for _, path := range []string{"send", "create-topic", "stop-node", "start-node"} {
+		p.ask("api/"+path, `{}`).is(403, "read-only")
+	}
+	p.ask("api/records", `{"topic": "typo", "limit": 1}`).is(404)
+	if topics := decode[clusterReply](own.ask("api/cluster", "")).Topics; len(topics) != 1 || topics[0].Partitions[0].End != 0 {
+		t.Errorf("the cluster has changed: %+v", topics)
+	}
+}
+
+func TestThePageIsOpenToAllOnlyIfItsClusterIs(t *testing.T) {
+	t.Parallel()
+	onLoopback, err := localTarget(start(t, setup{}).cfg.Broker)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !isBeyondLoopback(broker.Listener{Bound: []string{"[::]:9092"}}) {
+		t.Error("a port on every address counts as loopback")
+	}
+	for name, c := range map[string]struct {
+		target target
+		open   bool
+		want   string
+	}{
+		"open cluster":       {remoteTarget(ottla.Config{}), true, ""},
+		"without the flag":   {remoteTarget(ottla.Config{}), false, "give --http-open"},
+		"broker on loopback": {onLoopback, true, "only on loopback"},
+		"login":              {remoteTarget(ottla.Config{SASL: sasl.Plain("a", "b")}), true, "your credentials"},
+		"certificate":        {remoteTarget(ottla.Config{TLS: &tls.Config{Certificates: make([]tls.Certificate, 1)}}), true, "your credentials"},
+	} {
+		s := Server{cfg: Config{OpenToAll: c.open}, addr: &net.TCPAddr{IP: net.IPv4zero}}
+		if err := s.checkAccess(c.target); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", name, err, c.want)
+		}
+	}
+}
