@@ -55,7 +55,9 @@ var layers = map[string]layer{
 
 	"internal/membership": {sdk, 6},
 
-	"clientconfig":                {sdk, 8},
+	"schema": {sdk, 8},
+
+	"clientconfig":                {sdk, 9},
 	"cmd/ottla/internal/overview": {sdk, 7},
 	"cmd/ottla/internal/output":   {below, 0},
 	"cmd/ottla/internal/format":   {sdk, 6},
@@ -65,7 +67,7 @@ var layers = map[string]layer{
 	"broker":          {server, 5},
 
 	"broker/brokertest":            {above, 8},
-	"cmd/ottla/internal/web":       {above, 8},
+	"cmd/ottla/internal/web":       {above, 9},
 	"internal/testkit/checker":     {above, 9},
 	"internal/testkit/standin":     {above, 9},
 	"internal/testkit/acltest":     {above, 9},
@@ -117,7 +119,7 @@ func TestAServiceLinksOnlyTheSDK(t *testing.T) {
 
 // Whatever the module's tests import ends up in its users' go.sum.
 func TestNoOtherKafkaClientIsInTheModule(t *testing.T) {
-	const messageStructs = "github.com/twmb/franz-go/pkg/kmsg"
+	allowed := []string{"github.com/twmb/franz-go/pkg/kmsg", "github.com/twmb/franz-go/pkg/sr"}
 	sums, err := os.ReadFile(filepath.Join(root, "go.sum"))
 	if err != nil {
 		t.Fatal(err)
@@ -125,7 +127,7 @@ func TestNoOtherKafkaClientIsInTheModule(t *testing.T) {
 	for line := range strings.Lines(string(sums)) {
 		path, _, _ := strings.Cut(line, " ")
 		isPeer := func(name string) bool { return strings.Contains(path, name) }
-		if path != messageStructs && slices.ContainsFunc([]string{"franz-go", "sarama", "kafka"}, isPeer) {
+		if !slices.Contains(allowed, path) && slices.ContainsFunc([]string{"franz-go", "sarama", "kafka"}, isPeer) {
 			t.Errorf("go.sum has %s; other clients belong in the interop and bench modules", path)
 		}
 	}

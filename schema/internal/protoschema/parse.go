@@ -1,0 +1,101 @@
+// Package protoschema parses and prints Protobuf schemas for the codecs and the server.
+//
+// A registry takes a schema in two forms: the text of a .proto file, or a
+// FileDescriptorProto in base64, which Confluent's Python and .NET clients send,
+// and ask for with ?format=serialized.
+package protoschema
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/bufbuild/protocompile"
+	"github.com/jhump/protoreflect/v2/protoprint"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/ottla/ottla/schema/internal/source"
+)
+
+// rootPath names the schema itself, which has no path in a registry.
+const rootPath = "(schema)"
+
+// Parse compiles a schema, in either form, that source.Resolve has gathered.
+// An import is one of its references or is built in; no file is read.
+func Parse(ctx context.Context, src source.Source) (protoreflect.FileDescriptor, error) {
+	texts := map[string]string{}
+	for _, imported := range src.Imports {
+		texts[imported.Name] = imported.Text
+	}
+	texts[rootPath] = src.Text
+	find := func(path string) (protocompile.SearchResult, error) {
+		text, ok := texts[path]
+		if !ok {
+			text, ok = builtIn[path]
+		}
+		if !ok {
+			return protocompile.SearchResult{}, fmt.Errorf("the import %.200q is not among the schema's references", path)
+		}
+		if file := deserialize(text); file != nil {
+			file.Name = &path
+			return protocompile.SearchResult{Proto: file}, nil
+		}
+		return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
+	}
+	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(protocompile.ResolverFunc(find)), MaxParallelism: 1}
+	files, err := compiler.Compile(ctx, rootPath)
+	if err != nil {
+		return nil, err
+	}
+	// The compiler trusts a descriptor that comes without text, so those are checked by printing them.
+	if IsSerialized(src.Text) {
+		src.Text, err = Text(files[0])
+		if err != nil {
+			return nil, err
+		}
+		return Parse(ctx, src)
+	}
+	return files[0], nil
+}
+
+// IsSerialized reports whether a schema is a descriptor in base64, and not text.
+func IsSerialized(text string) bool { return deserialize(text) != nil }
+
+func deserialize(text string) *descriptorpb.FileDescriptorProto {
+	data, err := base64.StdEncoding.DecodeString(text)
+	file := new(descriptorpb.FileDescriptorProto)
+	if err != nil || len(data) == 0 || (proto.UnmarshalOptions{RecursionLimit: source.MaxDepth}).Unmarshal(data, file) != nil {
+		return nil
+	}
+	file.SourceCodeInfo = nil
+	return file
+}
+
+// Serialized returns a file as a descriptor in base64.
+func Serialized(file protoreflect.FileDescriptor) (string, error) {
+	descriptor := protodesc.ToFileDescriptorProto(file)
+	if file.Path() == rootPath {
+		descriptor.Name = proto.String("default") // This is the name that Confluent's registry gives.
+	}
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(descriptor)
+	return base64.StdEncoding.EncodeToString(data), err
+}
+
+// Text prints a file without comments. Messages keep their order, which records rely on.
+// Both forms of one schema, once parsed, print alike.
+func Text(file protoreflect.FileDescriptor) (text string, err error) {
+	defer func() {
+		if recover() != nil { // The printer assumes a valid descriptor, and this may be a stranger's.
+			err = errors.New("the descriptor is not valid")
+		}
+	}()
+	printer := protoprint.Printer{OmitComments: protoprint.CommentsAll, Compact: true, ForceFullyQualifiedNames: true}
+	var out strings.Builder
+	err = printer.PrintProtoFile(file, &out)
+	return out.String(), err
+}
