@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -13,11 +12,9 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/fetch"
-	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/membership"
-	"github.com/ottla/ottla/internal/telemetry"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -30,12 +27,10 @@ const cancelGrace = time.Second
 // is "the reader": only it takes partitions on and gives them up, so that an
 // assignment never changes under the user's feet.
 type Consumer struct {
-	client  *core.Client
-	cfg     Config
+	setup
 	fetcher *fetch.Fetcher
 	lease   *core.Lease
 	detach  func()
-	report  *telemetry.Reporter
 	unwatch func()
 
 	ctx      context.Context // ends when there is no more time for a graceful stop
@@ -59,13 +54,12 @@ type Consumer struct {
 	member       *membership.Member // nil if standalone; replaced when Run leaves the group
 	subscription *subscription
 	tenures      map[metadata.TopicPartition]*tenure
-	engine       *handlers.Engine // of the Run in progress
+	worker       *worker // of the Run in progress
 	activity     activity
 	runErr       error     // what the last reader, if that was a Run, has failed with
-	setAsideErr  error     // why a retry topic or a dead-letter topic cannot be written to
 	lastPoll     time.Time // when Poll last returned
 	fatal        error     // a hook's
-	runProblem   error     // what is stuck in Run and belongs to no partition that is held
+	runProblem   error     // It says that the commits of Run are stuck.
 	closing      bool
 	closed       bool
 }
@@ -92,16 +86,13 @@ func New(client *ottla.Client, cfg Config) (*Consumer, error) {
 }
 
 func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
-	if client == nil {
-		return nil, errors.New("the client is nil: get one from ottla.Connect")
-	}
-	if err := cfg.check(); err != nil {
+	base, err := newSetup((*core.Client)(client), cfg)
+	if err != nil {
 		return nil, err
 	}
-	cfg.applyDefaults()
+	cfg = base.cfg
 	c := &Consumer{
-		client:       (*core.Client)(client),
-		cfg:          cfg,
+		setup:        base,
 		stopping:     make(chan struct{}),
 		stopped:      make(chan struct{}),
 		reader:       core.NewLock(),
@@ -113,9 +104,8 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	c.commits = committer{Consumer: c, committing: core.NewLock(), former: map[metadata.TopicPartition]ledger.Progress{}}
 	c.polls = poller{Consumer: c, size: batchSize{bytes: firstBatchBytes, records: firstBatchRecords}}
 	c.bounds = bounds{Consumer: c}
-	c.observer = observer{c}
+	c.observer = observer{&c.setup}
 	clientID := cmp.Or(c.client.ClientID(), core.NewClientID("standalone"))
-	var err error
 	if cfg.Group != "" {
 		c.member, err = membership.NewMember(client, cfg.Group, cfg.Membership)
 		if err != nil {
@@ -125,7 +115,6 @@ func newConsumer(client *ottla.Client, cfg Config) (*Consumer, error) {
 	}
 	c.ctx, c.cancel = context.WithCancel(c.client.Context())
 	c.fetcher, c.lease = fetch.New(c.client, cfg.fetchConfig(clientID)), c.client.NewLease()
-	c.report = c.client.Reporter()
 	c.unwatch = c.report.WatchConsumer(cfg.Group, c.fetcher.Limit(), c.fetcher.Held, c.lags)
 	err = c.cfg.fitDrainTimeout(c.member)
 	if err == nil {
@@ -361,18 +350,6 @@ func (c *Consumer) held() []*tenure {
 	c.mu.Unlock()
 	slices.SortFunc(tenures, func(a, b *tenure) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
 	return tenures
-}
-
-func (c *Consumer) subject(topic string) telemetry.Subject {
-	return telemetry.Subject{Group: c.cfg.Group, Topic: topic}
-}
-
-// logger names the group, so that the lines of two consumers of one topic can be told apart.
-func (c *Consumer) logger() *slog.Logger {
-	if c.cfg.Group == "" {
-		return c.client.Logger()
-	}
-	return c.client.Logger().With("group", c.cfg.Group)
 }
 
 func (c *Consumer) checkOpen() error {

@@ -14,6 +14,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/metadata"
 )
 
 const (
@@ -129,30 +130,36 @@ func parseHistory(m Message, prefix string) (d DeadLetter, due time.Time, err er
 	return d, due, errors.Join(errs[:]...)
 }
 
-// parse returns a record of the partition as it was first read, and when it is due. One that
+// parse returns a record of a partition as it was first read, and when it is due. One that
 // someone else has written to a retry topic, with no history, is taken as it is rather than lost.
-func (t *tenure) parse(record *records.Cursor) (DeadLetter, time.Time) {
-	decoder := newDecoder(t.TopicPartition)
+func (c *Config) parse(source handlers.Source, record *records.Cursor) (DeadLetter, time.Time) {
+	decoder := newDecoder(source.Name())
 	m := decoder.only(record)
-	if t.retries {
+	if source.Delayed() {
 		if d, due, err := parseHistory(m, retryPrefix); err == nil {
 			return d, due
 		}
 	}
-	return DeadLetter{Message: m, Group: t.cfg.Group}, time.Time{}
+	return DeadLetter{Message: m, Group: c.Group}, time.Time{}
 }
 
-func (t *tenure) historyOf(record *records.Cursor) DeadLetter {
-	d, _ := t.parse(record)
+func (c *Config) historyOf(source handlers.Source, record *records.Cursor) DeadLetter {
+	d, _ := c.parse(source, record)
 	return d
 }
+
+// Name implements handlers.Source.
+func (t *tenure) Name() metadata.TopicPartition { return t.TopicPartition }
+
+// MayWarn implements handlers.Source.
+func (t *tenure) MayWarn() bool { return t.retryWarnings.Allow() }
 
 // Delayed implements handlers.Source.
 func (t *tenure) Delayed() bool { return t.retries }
 
 // Due implements handlers.Source. The time that it returns is on the monotonic clock, as the engine's are.
 func (t *tenure) Due(record *records.Cursor) time.Time {
-	d, due := t.parse(record)
+	d, due := t.cfg.parse(t, record)
 	if due.IsZero() || d.Group != t.cfg.Group {
 		return time.Time{}
 	}
@@ -164,7 +171,7 @@ func (t *tenure) Due(record *records.Cursor) time.Time {
 func (t *tenure) Policy(record *records.Cursor) handlers.Policy {
 	topic := t.Topic
 	if t.retries {
-		topic = t.historyOf(record).Topic
+		topic = t.cfg.historyOf(t, record).Topic
 	}
 	chosen := t.cfg.policyFor(topic)
 	policy := chosen.policy()

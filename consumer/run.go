@@ -53,7 +53,7 @@ func (c *Consumer) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
 		return errors.New("consumer: the handler is nil")
 	}
-	return c.run(ctx, &runner{one: handle, limits: BatchLimits{Size: 1}})
+	return c.run(ctx, &runner{calls: calls{one: handle}, limits: BatchLimits{Size: 1}})
 }
 
 // RunBatch is Run for bulk writes, with the same guarantees. A batch succeeds or
@@ -70,7 +70,7 @@ func (c *Consumer) RunBatch(ctx context.Context, limits BatchLimits, handle Batc
 	if c.cfg.Window != 0 && c.cfg.Window < limits.Size {
 		return fmt.Errorf("consumer: a batch of %d cannot fill in a Window of %d", limits.Size, c.cfg.Window)
 	}
-	return c.run(ctx, &runner{many: handle, limits: limits})
+	return c.run(ctx, &runner{calls: calls{many: handle}, limits: limits})
 }
 
 // TxHandler deals with one message, and writes what comes of it to tx. It must
@@ -100,7 +100,7 @@ func (c *Consumer) RunTransactions(ctx context.Context, p *producer.Transactiona
 	case slices.ContainsFunc(slices.Collect(c.cfg.policies()), func(policy *FailurePolicy) bool { return policy.Producer != nil }):
 		return errors.New("consumer: RunTransactions writes dead letters in its transactions: unset Failure.Producer")
 	}
-	return c.run(ctx, &runner{inTx: handle, producer: p, limits: BatchLimits{Size: 1}})
+	return c.run(ctx, &runner{calls: calls{inTx: handle}, producer: p, limits: BatchLimits{Size: 1}})
 }
 
 func (c *Consumer) run(ctx context.Context, r *runner) error {
@@ -123,8 +123,8 @@ func (c *Consumer) run(ctx context.Context, r *runner) error {
 
 	c.commits.awaitRenewal(c.ctx)
 	r.prepare(c, ctx, life)
-	defer r.closeProducers()
-	if err := r.openProducers(&helpers); err != nil {
+	if err := r.worker.openProducers(); err != nil {
+		r.worker.Close()
 		return err
 	}
 	helpers.Go(func() { r.limitStop(leaving, endLife, endLeaving) })
@@ -132,13 +132,13 @@ func (c *Consumer) run(ctx context.Context, r *runner) error {
 		helpers.Go(func() { r.stopAtEnd(stop) })
 	}
 	r.loop()
-	r.awaitHandlers()
+	r.worker.Close()
 	if err := c.leaveGroup(leaving); err != nil && c.ctx.Err() == nil {
 		// The work is safe; the group will only be slower to notice that we have gone.
 		c.logger().Warn("consumer could not tell its group that it has left", "error", err)
 	}
 	c.assignment.follower.invalidate()
-	err := r.result()
+	err := r.worker.Result()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.runErr = err

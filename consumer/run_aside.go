@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,10 +25,10 @@ const largestRecord = 96 << 20
 
 // openProducers makes the producers that Run needs, and begins to check their topics.
 // Those of a policy with its own producer are not checked, as that may be for another cluster or user.
-func (r *runner) openProducers(helpers *sync.WaitGroup) error {
+func (w *worker) openProducers() error {
 	var own Config
 	var topics []string
-	for policy := range r.cfg.policies() {
+	for policy := range w.cfg.policies() {
 		if policy.Producer == nil {
 			own.Failure = *policy
 			topics = append(append(topics, own.retryTopics()...), own.deadLetterTopics()...)
@@ -38,62 +37,62 @@ func (r *runner) openProducers(helpers *sync.WaitGroup) error {
 	if len(topics) == 0 {
 		return nil
 	}
-	r.noteSetAside(errors.New("consumer: checking the topics of its failure policy"))
-	helpers.Go(func() { r.awaitTopics(core.SortedDistinct(topics)) })
-	if r.inTx != nil {
+	w.noteSetAside(errors.New("consumer: checking the topics of its failure policy"))
+	w.checking.Go(func() { w.awaitTopics(core.SortedDistinct(topics)) })
+	if w.inTx != nil {
 		return nil
 	}
 	// A record is compressed only if it has to be, as not every reader has the codec.
 	for _, codec := range []compress.Codec{compress.None, compress.Zstd} {
 		cfg := producer.Config{Compression: codec, MaxRecordBytes: largestRecord, BufferBytes: largestRecord + 1<<20}
-		p, err := producer.New((*ottla.Client)(r.client), cfg)
+		p, err := producer.New((*ottla.Client)(w.client), cfg)
 		if err != nil {
 			return fmt.Errorf("consumer: make the producer of retries and dead letters: %w", err)
 		}
-		r.setAside = append(r.setAside, p)
+		w.setAside = append(w.setAside, p)
 	}
 	return nil
 }
 
 // closeProducers drops whatever is unsent, which can only be for records that were not committed.
-func (r *runner) closeProducers() {
+func (w *worker) closeProducers() {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	for _, p := range r.setAside {
+	for _, p := range w.setAside {
 		_ = p.Close(ended)
 	}
 }
 
 // awaitTopics keeps the consumer from being ready until topics can be written to.
-func (r *runner) awaitTopics(topics []string) {
+func (w *worker) awaitTopics(topics []string) {
 	// A topic that the brokers create on first use is missing from the first answers.
 	const quietTries = 3
 	pause := backoff.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
 	for try := 0; ; try++ {
-		err := r.checkTopics(topics)
-		r.noteSetAside(err)
-		if err == nil || core.Sleep(r.life, pause.Delay(try)) != nil {
+		err := w.checkTopics(topics)
+		w.noteSetAside(err)
+		if err == nil || core.Sleep(w.checks, pause.Delay(try)) != nil {
 			return
 		}
 		if try >= quietTries {
-			r.client.Faults().Warn("consumer will stop at the first record that it has to set aside", r.subject(""), "error", err)
+			w.client.Faults().Warn("consumer will stop at the first record that it has to set aside", w.subject(""), "error", err)
 		}
 	}
 }
 
-func (r *runner) noteSetAside(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.setAsideErr = err
+func (w *worker) noteSetAside(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.setAsideErr = err
 }
 
-func (r *runner) checkTopics(topics []string) error {
+func (w *worker) checkTopics(topics []string) error {
 	request := kmsg.NewPtrMetadataRequest()
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
 	request.AllowAutoTopicCreation, request.IncludeTopicAuthorizedOperations = true, true
-	response, err := r.client.DoAny(r.life, request)
+	response, err := w.client.DoAny(w.checks, request)
 	if err != nil {
 		return fmt.Errorf("consumer: check the topics %q of its failure policy: %w", topics, err)
 	}
@@ -115,27 +114,27 @@ func (r *runner) checkTopics(topics []string) error {
 }
 
 // sendAside carries out a job's verdict, which is Forward or DeadLetter.
-func (r *runner) sendAside(job *handlers.Job) error {
-	t, failure := tenureOf(job.Partition), job.Failure
-	d := t.historyOf(&job.Cursors[0])
+func (w *worker) sendAside(job *handlers.Job) error {
+	source, failure := job.Partition.Source, job.Failure
+	d := w.cfg.historyOf(source, &job.Cursors[0])
 	d.Attempts += failure.Attempts
 	d.Cause, d.Omitted = failure.Err.Error(), omissions[failure.Shrunk]
-	policy := r.cfg.policyFor(d.Topic)
+	policy := w.cfg.policyFor(d.Topic)
 
 	record, kind := d.deadLetter(policy.DeadLetterTopic), "dead-letter"
 	switch {
 	case failure.Verdict == handlers.Forward:
-		next, _ := policy.after(t.Topic, t.retries)
+		next, _ := policy.after(source.Name().Topic, source.Delayed())
 		record, kind = d.retryAt(next.Topic, time.Now().Add(next.Delay)), "retry"
-		if t.retryWarnings.Allow() {
-			r.warn("consumer sends a record to a retry topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)
+		if source.MayWarn() {
+			w.warn("consumer sends a record to a retry topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)
 		}
 	case d.Omitted == "":
-		r.warn("consumer sends a record to its dead-letter topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)
+		w.warn("consumer sends a record to its dead-letter topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)
 	default:
-		r.warn("consumer leaves out part of a dead letter that is too large", job, failure.Offset, "omitted", d.Omitted)
+		w.warn("consumer leaves out part of a dead letter that is too large", job, failure.Offset, "omitted", d.Omitted)
 	}
-	err := r.send(job, policy, record)
+	err := w.send(job, policy, record)
 	if err == nil {
 		return nil
 	}
@@ -146,7 +145,7 @@ func (r *runner) sendAside(job *handlers.Job) error {
 	return err
 }
 
-func (r *runner) send(job *handlers.Job, policy *FailurePolicy, record ottla.Record) (err error) {
+func (w *worker) send(job *handlers.Job, policy *FailurePolicy, record ottla.Record) (err error) {
 	ctx := job.Failure.Span.Parent(job)
 	switch {
 	case job.Transaction != nil:
@@ -154,7 +153,7 @@ func (r *runner) send(job *handlers.Job, policy *FailurePolicy, record ottla.Rec
 	case policy.Producer != nil:
 		_, err = policy.Producer.Send(ctx, record)
 	default:
-		for _, p := range r.setAside {
+		for _, p := range w.setAside {
 			_, err = p.Send(ctx, record)
 			if !tooLarge(err) {
 				break

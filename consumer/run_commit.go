@@ -299,7 +299,7 @@ func (r *runner) release(tenures []*tenure) {
 		}
 	}
 	if r.stopped {
-		r.repeats = append(r.repeats, repeats...)
+		r.worker.repeats = append(r.worker.repeats, repeats...)
 	} else if len(repeats) > 0 {
 		r.logger().Warn("consumer gives up partitions with work unfinished", "error", &DrainError{Repeats: repeats})
 	}

@@ -13,41 +13,40 @@ import (
 )
 
 // Work implements handlers.Worker.
-func (r *runner) Work(job *handlers.Job) (err error) {
+func (w *worker) Work(job *handlers.Job) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &PanicError{Value: value, Stack: debug.Stack()}
 		}
-		if err != nil && job.Err() == nil && r.causedByStop(err) {
+		if err != nil && job.Err() == nil && w.causedByStop(err) {
 			err = handlers.Mark(err, handlers.Interrupted)
 		}
 	}()
-	t, verdict := tenureOf(job.Partition), job.Failure.Verdict
-	switch {
+	switch verdict := job.Failure.Verdict; {
 	case verdict == handlers.Skip:
 		return nil
 	case verdict != handlers.Retry:
-		return r.sendAside(job)
-	case t.retries:
-		return r.callRetried(job)
-	case r.many != nil:
-		return r.callBatch(job, decodeBatch(job))
+		return w.sendAside(job)
+	case job.Partition.Source.Delayed():
+		return w.callRetried(job)
+	case w.many != nil:
+		return w.callBatch(job, decodeBatch(job))
 	}
-	return r.callEach(job)
+	return w.callEach(job)
 }
 
 // handlerFor returns the handler of single messages, with what the settings put around it.
-func (r *runner) handlerFor(job *handlers.Job) Handler {
-	handle := r.one
-	if r.inTx != nil {
+func (w *worker) handlerFor(job *handlers.Job) Handler {
+	handle := w.one
+	if w.inTx != nil {
 		tx := job.Transaction.Value.(*producer.Tx)
-		handle = func(ctx context.Context, m Message) error { return r.inTx(ctx, tx, m) }
+		handle = func(ctx context.Context, m Message) error { return w.inTx(ctx, tx, m) }
 	}
-	if r.cfg.HandlerTimeout > 0 {
-		handle = limited(handle, r.cfg.HandlerTimeout)
+	if w.cfg.HandlerTimeout > 0 {
+		handle = limited(handle, w.cfg.HandlerTimeout)
 	}
-	if r.report.Observing() {
-		handle = r.observer.observed(job, handle)
+	if w.report.Observing() {
+		handle = w.observer.observed(job, handle)
 	}
 	return handle
 }
@@ -62,18 +61,18 @@ func limited[T any](handle func(context.Context, T) error, timeout time.Duration
 
 // causedByStop reports whether a handler failed for having used a context that
 // the stop ended, such as Run's own. That says nothing of the record.
-func (r *runner) causedByStop(err error) bool {
-	return r.stopAsked() && (errors.Is(err, context.Canceled) || errors.Is(err, r.asked.Err()) || errors.Is(err, context.Cause(r.asked)))
+func (w *worker) causedByStop(err error) bool {
+	return w.stopAsked() && (errors.Is(err, context.Canceled) || errors.Is(err, w.asked.Err()) || errors.Is(err, context.Cause(w.asked)))
 }
 
 // callEach is the path of every record. Beside decoding, it costs a few atomic loads and one compare-and-swap.
-func (r *runner) callEach(job *handlers.Job) error {
-	t, handle := tenureOf(job.Partition), r.handlerFor(job)
-	decoder := newDecoder(t.TopicPartition)
-	further := 0 // calls after the first, which the metrics count together
+func (w *worker) callEach(job *handlers.Job) error {
+	handle, decoder := w.handlerFor(job), newDecoder(job.Partition.Source.Name())
+	t, _ := job.Partition.Source.(*tenure) // It is nil in a share group, whose losses end the job's context.
+	further := 0                           // calls after the first, which the metrics count together
 	defer func() {
 		if further > 0 {
-			r.observer.consumed(job, further)
+			w.observer.consumed(job, further)
 		}
 	}()
 	for ; ; further++ {
@@ -81,24 +80,24 @@ func (r *runner) callEach(job *handlers.Job) error {
 		if err := handle(job.Call(decoder.message.Offset), decoder.message); err != nil {
 			return err
 		}
-		if !job.Advance(t.Version() == job.Version && !t.Lost() && r.asked.Err() == nil) {
+		if !job.Advance((t == nil || t.Version() == job.Version && !t.Lost()) && w.asked.Err() == nil) {
 			return nil
 		}
 	}
 }
 
 // callRetried calls the handler for a record of a retry topic, as it was first read.
-func (r *runner) callRetried(job *handlers.Job) error {
+func (w *worker) callRetried(job *handlers.Job) error {
 	record := &job.Cursors[0]
-	m := tenureOf(job.Partition).historyOf(record)
+	m := w.cfg.historyOf(job.Partition.Source, record)
 	job.Earlier = m.Attempts
 	switch {
-	case m.Group != r.cfg.Group:
+	case m.Group != w.cfg.Group:
 		return nil
-	case r.many != nil:
-		return r.callBatch(job, []Message{m.Message})
+	case w.many != nil:
+		return w.callBatch(job, []Message{m.Message})
 	}
-	return r.handlerFor(job)(job.Call(record.Offset()), m.Message)
+	return w.handlerFor(job)(job.Call(record.Offset()), m.Message)
 }
 
 // decodeBatch returns the messages of a job, and of those that share its call.
@@ -116,7 +115,7 @@ func decodeBatch(job *handlers.Job) []Message {
 }
 
 func decodeInto(messages []Message, job *handlers.Job) (rest []Message) {
-	decoder := newDecoder(tenureOf(job.Partition).TopicPartition)
+	decoder := newDecoder(job.Partition.Source.Name())
 	cursors := job.Cursors
 	for i := range messages[:job.Count] {
 		for cursors[0].Len() == 0 {
@@ -129,8 +128,8 @@ func decodeInto(messages []Message, job *handlers.Job) (rest []Message) {
 	return messages[job.Count:]
 }
 
-func (r *runner) callBatch(job *handlers.Job, messages []Message) error {
-	ctx, handle := job.Call(job.Offset()), r.many
+func (w *worker) callBatch(job *handlers.Job, messages []Message) error {
+	ctx, handle := job.Call(job.Offset()), w.many
 	if len(job.More) > 0 {
 		shared, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -139,28 +138,28 @@ func (r *runner) callBatch(job *handlers.Job, messages []Message) error {
 		}
 		ctx = shared
 	}
-	if r.cfg.HandlerTimeout > 0 {
-		handle = limited(handle, r.cfg.HandlerTimeout)
+	if w.cfg.HandlerTimeout > 0 {
+		handle = limited(handle, w.cfg.HandlerTimeout)
 	}
-	if r.report.Observing() {
-		return r.observer.observeBatch(ctx, job, messages, handle)
+	if w.report.Observing() {
+		return w.observer.observeBatch(ctx, job, messages, handle)
 	}
 	return handle(ctx, messages)
 }
 
 // Failed implements handlers.Worker.
-func (r *runner) Failed(job *handlers.Job, f handlers.Failure) {
-	t := tenureOf(job.Partition)
-	r.report.Failed(r.subject(t.Topic), f.Verdict.String())
+func (w *worker) Failed(job *handlers.Job, f handlers.Failure) {
+	t := job.Partition.Source.Name()
+	w.report.Failed(w.subject(t.Topic), f.Verdict.String())
 	switch {
-	case f.Verdict == handlers.Retry && t.retryWarnings.Allow(): // in an outage every record fails, and one says as much as thousands
-		r.client.Faults().Warn("consumer will retry a record", r.subject(t.Topic), "partition", t.TopicPartition.Partition, "offset", f.Offset, "error", f.Err)
+	case f.Verdict == handlers.Retry && job.Partition.Source.MayWarn(): // in an outage every record fails, and one says as much as thousands
+		w.client.Faults().Warn("consumer will retry a record", w.subject(t.Topic), "partition", t.Partition, "offset", f.Offset, "error", f.Err)
 	case f.Verdict == handlers.Skip:
-		r.warn("consumer skips a record", job, f.Offset, "attempts", f.Attempts, "error", f.Err)
+		w.warn("consumer skips a record", job, f.Offset, "attempts", f.Attempts, "error", f.Err)
 	}
 }
 
-func (r *runner) warn(message string, job *handlers.Job, offset int64, details ...any) {
-	tp := tenureOf(job.Partition).TopicPartition
-	r.logger().Warn(message, append([]any{"topic", tp.Topic, "partition", tp.Partition, "offset", offset}, details...)...)
+func (w *worker) warn(message string, job *handlers.Job, offset int64, details ...any) {
+	tp := job.Partition.Source.Name()
+	w.logger().Warn(message, append([]any{"topic", tp.Topic, "partition", tp.Partition, "offset", offset}, details...)...)
 }

@@ -3,7 +3,7 @@ package consumer
 // How Run, RunBatch and RunTransactions work.
 //
 // The engine (internal/handlers) has the records and the workers, which call back
-// into run_work.go. One goroutine, the loop, does the rest: it follows the
+// into the worker (worker.go). One goroutine, the loop, does the rest: it follows the
 // assignment, brings chunks from the fetcher (run_intake.go), and has one round under
 // way at a time. A round is a commit (run_commit.go) or a transaction (run_transaction.go).
 //
@@ -13,10 +13,7 @@ package consumer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"runtime"
-	"slices"
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/fetch"
@@ -35,14 +32,12 @@ const (
 type runner struct {
 	*Consumer
 
-	// These never change. One of the first three is set.
-	one      Handler
-	many     BatchHandler
-	inTx     TxHandler
+	// These never change.
+	calls
+	worker   *worker
 	producer *producer.Transactional
 	limits   BatchLimits
 	engine   *handlers.Engine
-	setAside []*producer.Producer // Run's own for retries and dead letters, to try in turn
 	flushes  *core.FlushScope
 	asked    context.Context // the caller's; its end asks for a stop
 	life     context.Context // of handlers, hooks and commits
@@ -53,7 +48,6 @@ type runner struct {
 	tenures map[*fetch.Partition]*tenure // that the engine has
 	drained []*tenure                    // that wait for their last round
 	due     map[*tenure]due
-	stuck   map[*handlers.Job]bool // the jobs that have been logged as such
 
 	round        *round // under way
 	flushDue     bool   // a drain waits for records that BeforeCommit may hurry
@@ -63,10 +57,7 @@ type runner struct {
 	failingSince time.Time // when the rounds began that have not succeeded yet
 	roundErr     error     // the last of their errors
 
-	stopped  bool
-	errs     []error
-	failures []*Error // of handlers, the lowest of each partition
-	repeats  []Repeat
+	stopped bool
 }
 
 func (r *runner) prepare(c *Consumer, asked, life context.Context) {
@@ -76,9 +67,7 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 	r.halted, r.rounds = make(chan struct{}), make(chan *round, 1)
 	r.tenures, r.due = map[*fetch.Partition]*tenure{}, map[*tenure]due{}
 	window := min(max(handlers.DefaultWindow, 2*int64(c.cfg.Concurrency)*int64(r.limits.Size)), 1<<24)
-	r.engine = handlers.NewEngine(handlers.Config{
-		Concurrency:   c.cfg.Concurrency,
-		Processors:    runtime.GOMAXPROCS(0),
+	r.worker = c.newWorker(r.calls, asked, life, c.stopping, handlers.Config{
 		Order:         [...]handlers.Order{ByKey: handlers.ByKey, ByPartition: handlers.ByPartition, Unordered: handlers.Unordered}[c.cfg.Order],
 		Window:        cmp.Or(c.cfg.Window, int(window)),
 		Batch:         r.many != nil,
@@ -86,17 +75,15 @@ func (r *runner) prepare(c *Consumer, asked, life context.Context) {
 		Wait:          r.limits.Wait,
 		Bytes:         c.cfg.Fetch.decodedBytes(),
 		Span:          r.limits.AcrossPartitions,
-		DrainTimeout:  c.cfg.DrainTimeout,
 		KeepsRanges:   c.cfg.Offsets == nil && c.commits.metadataRefused.Load() == 0,
 		Transactional: r.inTx != nil,
-		Stopping:      r.stopAsked,
-	}, r)
+	})
+	r.engine = r.worker.engine
 	c.commits.transacts = r.inTx != nil
 	c.commits.renewAt = time.Time{}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.engine = r.engine
-	c.runProblem, c.setAsideErr = nil, nil
+	c.worker, c.runProblem = r.worker, nil
 }
 
 // limitStop bounds the time that a stop takes, even while the loop waits for a hook.
@@ -156,13 +143,14 @@ func (r *runner) loop() {
 
 // step does whatever the last event has made possible, and reports whether there is more to come.
 func (r *runner) step() bool {
-	if r.stopAsked() {
+	if r.worker.stopAsked() {
 		r.stop(nil)
 	}
 	var news handlers.News
 	r.engine.Do(func(s *handlers.Scheduler) { news = s.TakeNews() })
 	for _, halt := range news.Halts {
-		r.noteFailure(&Error{tenureOf(halt.Partition).TopicPartition, halt.Offset, halt.Err})
+		r.worker.NoteFailure(halt.Partition.Source.Name(), halt.Offset, halt.Err)
+		r.stop(nil)
 	}
 	for _, p := range news.Drained {
 		r.afterDrain(tenureOf(p))
@@ -175,24 +163,15 @@ func (r *runner) step() bool {
 
 func tenureOf(p *handlers.Partition) *tenure { return p.Source.(*tenure) }
 
-func (r *runner) stopAsked() bool {
-	select {
-	case <-r.stopping:
-		return true
-	default:
-		return r.asked.Err() != nil
-	}
-}
-
 // followChanges follows the assignment, and the user's seeks and pauses.
 func (r *runner) followChanges() {
 	for more := true; more; {
 		failure := r.failure()
-		if failure == errClosed || r.stopAsked() {
+		if failure == errClosed || r.worker.stopAsked() {
 			r.stop(nil)
 		}
 		if failure == errClosed || r.stopped && len(r.tenures) == 0 {
-			r.note(failure)
+			r.worker.Note(failure)
 			return
 		}
 		if r.abortForLoss() {
@@ -259,26 +238,8 @@ func (r *runner) fail(err error) {
 	}
 }
 
-// note keeps an error for Run to return, unless it has been noted before.
-func (r *runner) note(err error) {
-	if err != nil && !slices.ContainsFunc(r.errs, func(old error) bool { return old.Error() == err.Error() }) {
-		r.errs = append(r.errs, err)
-	}
-}
-
-// noteFailure stops Run at a record.
-func (r *runner) noteFailure(failure *Error) {
-	switch i := slices.IndexFunc(r.failures, func(e *Error) bool { return e.TopicPartition == failure.TopicPartition }); {
-	case i < 0:
-		r.failures = append(r.failures, failure)
-	case failure.Offset < r.failures[i].Offset:
-		r.failures[i] = failure
-	}
-	r.stop(nil)
-}
-
 func (r *runner) stop(err error) {
-	r.note(err)
+	r.worker.Note(err)
 	if r.stopped {
 		return
 	}
@@ -292,7 +253,7 @@ func (r *runner) stop(err error) {
 func (r *runner) stopNow() {
 	r.stop(nil)
 	if r.ctx.Err() != nil {
-		r.note(errClosed)
+		r.worker.Note(errClosed)
 	}
 	r.expire()
 }
@@ -306,65 +267,16 @@ func (r *runner) expire() {
 	})
 }
 
-// awaitHandlers gives those that were cancelled a little time to return.
-func (r *runner) awaitHandlers() {
-	grace := time.NewTimer(cancelGrace)
-	defer grace.Stop()
-	select {
-	case <-r.engine.Close():
-	case <-grace.C:
-		var left int
-		r.engine.Do(func(s *handlers.Scheduler) { left = len(s.Orphans()) })
-		r.logger().Warn("consumer leaves behind handlers that ignore their context", "handlers", left)
-	}
-}
-
-// checkStuck logs the handlers that are stuck, and finds what Status cannot tell from a partition.
+// checkStuck finds what Status cannot tell from a partition.
 func (r *runner) checkStuck() {
-	var orphans, jobs []*handlers.Job
-	r.engine.Do(func(s *handlers.Scheduler) {
-		s.TouchAll() // a partition's share of the budget can grow without any event of its own
-		orphans = slices.Clone(s.Orphans())
-		for _, p := range s.Busy() {
-			jobs = append(jobs, p.Jobs()...)
-		}
-	})
-	logged := r.stuck
-	r.stuck = map[*handlers.Job]bool{}
-	for _, job := range append(jobs, orphans...) {
-		if age, stuck := r.overdue(job.Started); stuck {
-			r.stuck[job] = true
-			if !logged[job] {
-				r.warn("consumer's handler is stuck", job, job.Offset(), "for", age)
-			}
-		}
-	}
+	r.worker.CheckStuck()
 	var problem error
 	if age, stuck := r.overdue(r.failingSince); stuck && !r.failingSince.IsZero() {
 		problem = core.WithCause(fmt.Errorf("consumer: %w: no commit has succeeded for %v", ErrStuck, age), r.roundErr)
 	}
-	for _, job := range orphans { // each still takes a worker from the partitions that are held
-		problem = cmp.Or(problem, r.jobProblem(job))
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.runProblem = problem
-}
-
-func (r *runner) result() error {
-	var errs []error
-	for _, failure := range r.failures {
-		errs = append(errs, failure)
-	}
-	errs = append(errs, r.errs...)
-	if len(r.repeats) > 0 {
-		slices.SortFunc(r.repeats, func(a, b Repeat) int { return core.ComparePartitions(a.TopicPartition, b.TopicPartition) })
-		errs = append(errs, &DrainError{Repeats: r.repeats})
-	}
-	if len(errs) == 1 {
-		return errs[0]
-	}
-	return errors.Join(errs...)
 }
 
 // stopAtEnd asks Run to stop once it has got to Config.Stop.

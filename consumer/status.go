@@ -119,11 +119,11 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 	var problem error
 	if t.work != nil {
 		var pending handlers.Pending
-		c.engine.Do(func(*handlers.Scheduler) { pending = t.work.Pending() })
+		c.worker.engine.Do(func(*handlers.Scheduler) { pending = t.work.Pending() })
 		if pending.Offset != noOffset {
 			p.Position, p.PendingSince = pending.Offset, pending.Since
 		}
-		problem = c.workProblem(t, &pending)
+		problem = c.WorkProblem(t.TopicPartition, &pending)
 	} else if lent := t.lent; lent != nil {
 		rest := lent.first
 		rest.SkipTo(lent.yielded())
@@ -148,38 +148,6 @@ func (c *Consumer) partitionStatus(t *tenure) (_ PartitionStatus, serious bool) 
 	return p, serious
 }
 
-// workProblem reports a handler that is stuck, or else the oldest record if that has failed.
-func (c *Consumer) workProblem(t *tenure, pending *handlers.Pending) error {
-	if pending.Running != nil {
-		if err := c.jobProblem(pending.Running); err != nil {
-			return err
-		}
-	}
-	failure := &pending.Failure
-	if failure.Tries == 0 {
-		return nil
-	}
-	err := failure.Err
-	if age, stuck := c.overdue(failure.Since); stuck {
-		err = fmt.Errorf("%w: failing for %v: %w", ErrStuck, age, err)
-	}
-	return &Error{t.TopicPartition, failure.Offset, err}
-}
-
-func (c *Consumer) jobProblem(job *handlers.Job) error {
-	age, stuck := c.overdue(job.Started)
-	if !stuck {
-		return nil
-	}
-	return &Error{tenureOf(job.Partition).TopicPartition, job.Offset(), fmt.Errorf("%w: the handler has been running for %v", ErrStuck, age)}
-}
-
-// overdue returns the age of something, and whether that makes it stuck.
-func (c *Consumer) overdue(since time.Time) (time.Duration, bool) {
-	age := time.Since(since)
-	return age.Round(time.Millisecond), age >= c.cfg.StuckAfter
-}
-
 func (c *Consumer) readerProblem() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -188,8 +156,8 @@ func (c *Consumer) readerProblem() error {
 		return errIdle
 	case c.activity == draining:
 		return errDraining
-	case c.activity == running:
-		return cmp.Or(c.runProblem, c.setAsideErr)
+	case c.activity == running && c.worker != nil:
+		return cmp.Or(c.runProblem, c.worker.Problem())
 	case c.activity == betweenPolls && away >= c.cfg.StuckAfter:
 		return fmt.Errorf("consumer: %w: Poll has not been called for %v", ErrStuck, away.Round(time.Millisecond))
 	}

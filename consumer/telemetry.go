@@ -10,7 +10,7 @@ import (
 )
 
 // observer makes the spans and timings of handlers, polls and commits.
-type observer struct{ *Consumer }
+type observer struct{ *setup }
 
 func (c *observer) traceOne(ctx context.Context, m Message, attempt int, handle Handler) (span telemetry.Span, err error) {
 	ctx, span = c.report.StartProcess(ctx, c.subject(m.Topic), m.Headers)
@@ -40,7 +40,7 @@ func (c *observer) observed(job *handlers.Job, handle Handler) Handler {
 }
 
 func (c *observer) consumed(job *handlers.Job, messages int) {
-	c.report.Consumed(telemetry.Process, c.subject(tenureOf(job.Partition).Topic), messages)
+	c.report.Consumed(telemetry.Process, c.subject(job.Partition.Source.Name().Topic), messages)
 }
 
 // observeBatch calls a batch's handler, and reports that.

@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/consumer/internal/ledger"
 	"github.com/ottla/ottla/consumer/internal/records"
 	"github.com/ottla/ottla/internal/wire"
+	"github.com/ottla/ottla/metadata"
 )
 
 // source is a partition's log, and what has truly become of each record.
@@ -34,6 +35,9 @@ type source struct {
 func (s *source) Version() uint64         { return s.version }
 func (s *source) SoughtSince(uint64) bool { return false }
 func (s *source) Lost() bool              { return false }
+
+func (s *source) Name() metadata.TopicPartition { return metadata.TopicPartition{} }
+func (s *source) MayWarn() bool                 { return false }
 
 func (s *source) Delayed() bool { return s.delayed }
 
