@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/offsets"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/metadata"
 )
@@ -94,7 +95,7 @@ func electCommand() *cobra.Command {
 				topics = append(topics, topic.Name)
 			}
 		}
-		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
+		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
 		elect := inv.admin.ElectPreferredLeaders
 		if err == nil && *unclean {
 			elect, err = inv.admin.ElectUncleanLeaders, inv.confirm("lose the records of %s that the new leaders lack", abbreviate(topics))
@@ -125,7 +126,7 @@ func reassignCommand() *cobra.Command {
 	cmd.MarkFlagsOneRequired("to", "cancel")
 	cmd.MarkFlagsMutuallyExclusive("to", "cancel")
 	return adminCommand(cmd, func(inv *invocation, topics []string) error {
-		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
+		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/offsets"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
@@ -32,7 +33,7 @@ type consumeRun struct {
 	clientFlags
 	group, pattern     string
 	count              int64
-	from, to           position
+	from, to           offsets.Position
 	numbers            *[]int32
 	toEnd, uncommitted bool
 
@@ -93,17 +94,17 @@ the group left off, and commits what it has printed.
 
 // assignsPartitions reports whether the command, not the consumer, must find each partition's first offset.
 func (r *consumeRun) assignsPartitions() bool {
-	return len(*r.numbers) > 0 || r.from.kind == atOffset || r.from.offset != 0
+	return len(*r.numbers) > 0 || r.from.Kind == offsets.AtOffset || r.from.Offset != 0
 }
 
 // stops reports whether reading ends at a position.
-func (r *consumeRun) stops() bool { return r.toEnd || r.to.text != "" }
+func (r *consumeRun) stops() bool { return r.toEnd || r.to.Text != "" }
 
 func (r *consumeRun) check(cmd *cobra.Command) error {
-	if r.to.text != "" && (r.to.kind == atStart || r.to.kind == beforeEnd && r.to.offset != 0) {
-		return fmt.Errorf(`--to is %s; give an offset, a time or "end"`, r.to.text)
+	if r.to.Text != "" && (r.to.Kind == offsets.AtStart || r.to.Kind == offsets.BeforeEnd && r.to.Offset != 0) {
+		return fmt.Errorf(`--to is %s; give an offset, a time or "end"`, r.to.Text)
 	}
-	if r.from.isAfter(r.to) {
+	if r.from.IsAfter(r.to) {
 		return errFromAfterTo(r.from, r.to)
 	}
 	if r.group != "" && r.assignsPartitions() {
@@ -176,15 +177,15 @@ func (r *consumeRun) plan(ctx context.Context, a *admin.Admin, topics []string) 
 			return cfg, fmt.Errorf("--pattern: %w; give a regular expression, such as 'orders-.*'", err)
 		}
 	}
-	if r.from.text != "" {
-		cfg.Start = r.from.forConsumer()
+	if r.from.Text != "" {
+		cfg.Start = r.from.ForConsumer()
 	}
 	if r.toEnd {
 		cfg.Stop = consumer.Latest()
 	} else if r.stops() {
-		cfg.Stop = r.to.forConsumer()
+		cfg.Stop = r.to.ForConsumer()
 	}
-	if !r.assignsPartitions() && !r.stops() {
+	if !r.assignsPartitions() && !r.stops() && !r.from.MayBeOffset {
 		return cfg, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
@@ -198,23 +199,23 @@ func (r *consumeRun) findPartitions(ctx context.Context, a *admin.Admin, cfg *co
 	if err != nil {
 		return err
 	}
-	partitions, err := choosePartitions(ctx, a, topics, *r.numbers)
+	partitions, err := offsets.Partitions(ctx, a, topics, *r.numbers)
 	if err != nil {
 		return err
 	}
-	if r.to.kind == atOffset {
-		if _, _, err := r.to.resolve(ctx, a, partitions); err != nil {
+	if r.to.Kind == offsets.AtOffset || r.to.MayBeOffset {
+		if _, _, err := r.to.Resolve(ctx, a, partitions); err != nil {
 			return err
 		}
 	}
-	offsets, _, err := r.from.resolve(ctx, a, partitions)
+	starts, _, err := r.from.Resolve(ctx, a, partitions)
 	if err != nil || !r.assignsPartitions() {
 		return err
 	}
 	cfg.Topics, cfg.Pattern = nil, nil
 	cfg.Start = consumer.Earliest()
 	cfg.Partitions = map[metadata.TopicPartition]consumer.Position{}
-	for tp, offset := range offsets {
+	for tp, offset := range starts {
 		cfg.Partitions[tp] = consumer.AtOffset(offset)
 	}
 	return nil

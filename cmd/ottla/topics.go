@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/admin"
+	"github.com/ottla/ottla/cmd/ottla/internal/offsets"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/cmd/ottla/internal/overview"
 	"github.com/ottla/ottla/internal/core"
@@ -93,18 +94,18 @@ func offsetsCommand() *cobra.Command {
 		Use: "offsets TOPIC...", Short: "Find the offsets at a time", Long: "Find each partition's offset at a position.\n\n" + positionHelp,
 		Example: "  ottla topics offsets orders --at 2026-03-01T09:30:00Z", Args: argCount(1, -1),
 	}
-	at := position{text: "end", kind: beforeEnd}
+	at := offsets.Position{Text: "end", Kind: offsets.BeforeEnd}
 	positionFlag(cmd, &at, "at", "the `position` to look up")
 	numbers := partitionsFlag(cmd)
 	return adminCommand(cmd, func(inv *invocation, topics []string) error {
-		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
+		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
-		offsets, _, err := at.resolve(inv.ctx, inv.admin, partitions)
+		found, _, err := at.Resolve(inv.ctx, inv.admin, partitions)
 		var rows []row
 		for _, tp := range partitions {
-			if offset, ok := offsets[tp]; ok {
+			if offset, ok := found[tp]; ok {
 				rows = append(rows, row{tp.Topic, tp.Partition, offset})
 			}
 		}
@@ -162,16 +163,16 @@ func truncateTopicCommand() *cobra.Command {
 		Use: "truncate TOPIC", Short: "Delete the records before a position", Long: "Delete the records before a position, for good.\n\n" + positionHelp,
 		Example: "  ottla topics truncate orders --before 30d\n  ottla topics truncate orders --partition 2 --before end --yes", Args: argCount(1, 1),
 	}
-	var before position
+	var before offsets.Position
 	positionFlag(cmd, &before, "before", "the `position` of the first record to keep")
 	require(cmd, "before")
 	numbers, dryRun := partitionsFlag(cmd), dryRunFlag(cmd)
 	return destructiveCommand(cmd, func(inv *invocation, topics []string) error {
-		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
+		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
-		offsets, ranges, err := before.resolve(inv.ctx, inv.admin, partitions)
+		starts, ranges, err := before.Resolve(inv.ctx, inv.admin, partitions)
 		if err != nil {
 			return err
 		}
@@ -179,7 +180,7 @@ func truncateTopicCommand() *cobra.Command {
 		var count int64
 		for _, tp := range partitions {
 			held := ranges[tp]
-			rows, count = append(rows, row{tp.Topic, tp.Partition, held.Start, offsets[tp], held.End}), count+offsets[tp]-held.Start
+			rows, count = append(rows, row{tp.Topic, tp.Partition, held.Start, starts[tp], held.End}), count+starts[tp]-held.Start
 		}
 		if *dryRun {
 			return show(inv, rows, nil)
@@ -187,7 +188,7 @@ func truncateTopicCommand() *cobra.Command {
 		if err := cmp.Or(preview(inv, rows), inv.confirm("delete up to %s of %s", counted(count, "record"), topics[0])); err != nil {
 			return err
 		}
-		return reportChange(inv, "truncated", partitions, inv.admin.DeleteRecords(inv.ctx, offsets))
+		return reportChange(inv, "truncated", partitions, inv.admin.DeleteRecords(inv.ctx, starts))
 	})
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla/cmd/ottla/internal/offsets"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 )
 
@@ -71,7 +72,7 @@ func producersCommand() *cobra.Command {
 	}
 	numbers := partitionsFlag(cmd)
 	return adminCommand(cmd, func(inv *invocation, topics []string) error {
-		partitions, err := choosePartitions(inv.ctx, inv.admin, topics, *numbers)
+		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
 		if err != nil {
 			return err
 		}
