@@ -69,6 +69,7 @@ var layers = map[string]layer{
 	"broker":          {server, 5},
 
 	"broker/brokertest":            {above, 8},
+	"schema/schematest":            {above, 9},
 	"cmd/ottla/internal/web":       {above, 10},
 	"internal/testkit/checker":     {above, 9},
 	"internal/testkit/standin":     {above, 9},
