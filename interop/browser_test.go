@@ -139,7 +139,7 @@ func (b *browser) resize(width, height int64, scheme string) {
 func (b *browser) look(name string) {
 	b.t.Helper()
 	dir := os.Getenv("OTTLA_SCREENSHOTS")
-	for _, width := range []int64{390, 1280} {
+	for _, width := range []int64{360, 1280} {
 		for _, scheme := range []string{"dark", "light"} {
 			b.resize(width, 800, scheme)
 			if over := b.eval("document.documentElement.scrollWidth > innerWidth"); over != "false" {

@@ -126,7 +126,7 @@ func (p pageUnderTest) firstRecord(ctx context.Context) {
 	p.look("empty")
 	p.press("button", "New topic")
 	p.keys("no good\r")
-	p.awaitText("dialog .bad", "no good")
+	p.awaitText("dialog .bad", `"no good" cannot be a topic's name`)
 	p.fill("dialog [name=name]", "notes")
 	p.press("dialog button", "Create")
 	p.awaitText("dialog", "Created notes.")

@@ -89,7 +89,7 @@ func TestThePageObeysTheBrokersUsersAndACLs(t *testing.T) {
 	seenByAnn("api/groups", "open-readers", `"warning":""`)
 	p.ask("api/records", `{"topic": "open", "limit": 1}`, ann...).is(200, "YQ==")
 	for _, topic := range []string{"listed", "secret"} {
-		p.ask("api/records", `{"topic": "`+topic+`", "limit": 1}`, ann...).is(403, "TOPIC_AUTHORIZATION_FAILED")
+		p.ask("api/records", `{"topic": "`+topic+`", "limit": 1}`, ann...).is(403, "you lack the permission")
 		p.ask("api/record", `{"topic": "`+topic+`"}`, ann...).is(403)
 	}
 	p.ask("api/send", `{"topic": "open"}`, ann...).is(403)

@@ -48,6 +48,7 @@ type nodeInfo struct {
 
 type topicInfo struct {
 	Name       string          `json:"name"`
+	ID         string          `json:"id"`
 	Internal   bool            `json:"internal"`
 	Partitions []partitionInfo `json:"partitions"`
 }
@@ -73,7 +74,7 @@ func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, erro
 	ranges, rangesErr := v.ranges(ctx, topics...)
 	reply.Warning = warning(err, rangesErr)
 	for _, topic := range topics {
-		info := topicInfo{Name: topic.Name, Internal: topic.Internal, Partitions: []partitionInfo{}}
+		info := topicInfo{Name: topic.Name, ID: topic.ID.String(), Internal: topic.Internal, Partitions: []partitionInfo{}}
 		for _, p := range topic.Partitions {
 			held, ok := ranges[p.TopicPartition]
 			if !ok {
@@ -209,5 +210,6 @@ type topicRequest struct {
 }
 
 func createTopic(ctx context.Context, v *userClient, req topicRequest) (struct{}, error) {
-	return struct{}{}, v.admin.CreateTopics(ctx, admin.NewTopic{Name: req.Name, Partitions: req.Partitions})
+	err := v.admin.CreateTopics(ctx, admin.NewTopic{Name: req.Name, Partitions: req.Partitions})
+	return struct{}{}, explained(req.Name, err)
 }

@@ -8,10 +8,9 @@ package web
 // where the next one goes on.
 
 import (
-	"bytes"
 	"context"
+	"maps"
 	"slices"
-	"unicode/utf8"
 
 	"github.com/ottla/ottla/consumer"
 )
@@ -93,7 +92,7 @@ func (p *pager) before(a, b row) bool {
 	return a.Time < b.Time
 }
 
-// refill reads one window of each lane, and keeps the nearest matches of each.
+// refill reads one window of each partition, and keeps the nearest matches of each.
 func (p *pager) refill(ctx context.Context, exhausted []*partitionScan, keep int) error {
 	scans, spans := map[int32]*partitionScan{}, map[int32]span{}
 	for _, l := range exhausted {
@@ -109,9 +108,9 @@ func (p *pager) refill(ctx context.Context, exhausted []*partitionScan, keep int
 	}
 	visit := func(m consumer.Message) bool {
 		l, cost := scans[m.Partition], costOf(m)
-		l.cost = l.cost + cost
-		p.spent = p.spent + cost
-		p.scanned = p.scanned + 1
+		l.cost += cost
+		p.spent += cost
+		p.scanned++
 		if p.search.matches(m) {
 			l.found = append(l.found[max(0, len(l.found)+1-keep):], newRow(m, previewLimits()))
 		}
@@ -148,7 +147,7 @@ func (p *pager) advance(l *partitionScan, keep, sharers int) {
 	}
 }
 
-// rest returns the offsets of a lane that no page has covered yet.
+// rest returns the offsets of a partition that no page has covered yet.
 func (p *pager) rest(l *partitionScan) span {
 	switch {
 	case len(l.rows) == 0:
@@ -159,46 +158,40 @@ func (p *pager) rest(l *partitionScan) span {
 	return span{l.rows[0].Offset, l.unread.to}
 }
 
+// countRest counts the matches that the page has left out, as far as its budget
+// goes, and the offsets that it then has not searched.
+func (p *pager) countRest(ctx context.Context) (matches, unsearched int64, err error) {
+	rests := map[int32]span{}
+	for _, l := range p.scans {
+		if rest := p.rest(l); rest.from < rest.to {
+			rests[l.partition] = rest
+		}
+	}
+	if len(rests) > 0 && p.spent < p.budget {
+		visit := func(m consumer.Message) bool {
+			p.spent += costOf(m)
+			rests[m.Partition] = span{m.Offset + 1, rests[m.Partition].to}
+			if p.search.matches(m) {
+				matches++
+			}
+			return false
+		}
+		var finished []int32
+		finished, err = p.read(ctx, maps.Clone(rests), visit, func(int) bool { return p.spent < p.budget })
+		for _, partition := range finished {
+			delete(rests, partition)
+		}
+	}
+	for _, rest := range rests {
+		unsearched += rest.to - rest.from
+	}
+	return matches, unsearched, err
+}
+
 func costOf(m consumer.Message) int64 {
 	cost := recordOverhead + len(m.Key) + len(m.Value)
 	for _, h := range m.Headers {
 		cost += 2 + len(h.Key) + len(h.Value)
 	}
 	return int64(cost)
-}
-
-// matcher finds a text in either case. The zero value matches every record.
-type matcher struct {
-	text    []byte
-	ascii   bool
-	scratch []byte
-}
-
-func newMatcher(text string) matcher {
-	return matcher{text: bytes.ToLower([]byte(text)), ascii: utf8.RuneCountInString(text) == len(text)}
-}
-
-func (s *matcher) matches(m consumer.Message) bool {
-	if len(s.text) == 0 || s.in(m.Key) || s.in(m.Value) {
-		return true
-	}
-	for _, h := range m.Headers {
-		if s.in([]byte(h.Key)) || s.in(h.Value) {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *matcher) in(data []byte) bool {
-	if !s.ascii {
-		return bytes.Contains(bytes.ToLower(data), s.text)
-	}
-	s.scratch = append(s.scratch[:0], data...)
-	for i, c := range s.scratch {
-		if 'A' <= c && c <= 'Z' {
-			s.scratch[i] += 'a' - 'A'
-		}
-	}
-	return bytes.Contains(s.scratch, s.text)
 }

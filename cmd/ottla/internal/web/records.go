@@ -7,12 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
-	"github.com/ottla/ottla/producer"
 )
 
 const (
@@ -30,21 +28,26 @@ type pageRequest struct {
 	Search    string `json:"search"`
 	Limit     int    `json:"limit"`
 
-	// A partition is read from the first of these that is given, or else from one of its ends.
+	// A partition is read from its cursor, but not from before the offset or the time. With none of them, it is read from one of its ends.
 	Cursor cursor `json:"cursor"`
 	Offset *int64 `json:"offset"`
 	Time   *int64 `json:"time"`
-	// Floor leaves out the records below it.
+	// Floor leaves out the records below it, which the live tail has already.
 	Floor cursor `json:"floor"`
 }
 
 type pageReply struct {
+	TopicID     string  `json:"topicId"`
 	Records     []row   `json:"records"`
 	Began       cursor  `json:"began"`
 	Next        cursor  `json:"next"`
 	Left        int64   `json:"left"` // It counts the offsets beyond Next.
 	Scanned     int64   `json:"scanned"`
 	Unavailable []int32 `json:"unavailable"`
+
+	// Above a floor, Left is made up of records that would have been shown, others that do not match, and those that were not searched.
+	Skipped    int64 `json:"skipped"`
+	Unsearched int64 `json:"unsearched"`
 }
 
 func listRecords(ctx context.Context, v *userClient, req pageRequest) (pageReply, error) {
@@ -53,26 +56,26 @@ func listRecords(ctx context.Context, v *userClient, req pageRequest) (pageReply
 	} else if len(req.Search) > maxSearchBytes {
 		return pageReply{}, httpErrorf(http.StatusBadRequest, "the search has %d bytes, and the limit is %d", len(req.Search), maxSearchBytes)
 	}
-	ranges, unavailable, err := v.readable(ctx, req.Topic, req.Partition)
+	topic, err := v.readable(ctx, req.Topic, req.Partition)
 	if err != nil {
 		return pageReply{}, err
 	}
-	starts, err := req.starts(ctx, v, ranges)
+	starts, err := req.starts(ctx, v, topic.spans)
 	if err != nil {
 		return pageReply{}, err
 	}
 	r := &reader{client: v.client, topic: req.Topic}
 	defer r.close(ctx)
 	p := pager{read: r.read, backward: req.Backward, search: newMatcher(req.Search), budget: pageBudget}
-	reply := pageReply{Began: cursor{}, Next: cursor{}, Unavailable: unavailable}
-	for _, number := range slices.Sorted(maps.Keys(ranges)) {
-		unread := req.narrow(ranges[number], number, starts)
+	reply := pageReply{TopicID: topic.id, Began: cursor{}, Next: cursor{}, Unavailable: topic.unavailable}
+	for _, number := range slices.Sorted(maps.Keys(topic.spans)) {
+		unread := req.narrow(topic.spans[number], number, starts)
 		p.scans = append(p.scans, &partitionScan{partition: number, unread: unread})
 		reply.Began[number] = req.nearEnd(unread)
 	}
 	reply.Records, err = p.page(ctx, req.Limit)
 	if err != nil {
-		return pageReply{}, err
+		return pageReply{}, explained(req.Topic, err)
 	}
 	maps.Copy(reply.Next, req.Cursor) // This keeps the place of a partition that is offline.
 	for _, l := range p.scans {
@@ -81,7 +84,14 @@ func listRecords(ctx context.Context, v *userClient, req pageRequest) (pageReply
 		reply.Left += rest.to - rest.from
 	}
 	reply.Scanned = p.scanned
-	return reply, nil
+	switch {
+	case req.Floor == nil:
+	case p.search.matchesAll():
+		reply.Skipped = reply.Left
+	default:
+		reply.Skipped, reply.Unsearched, err = p.countRest(ctx)
+	}
+	return reply, explained(req.Topic, err)
 }
 
 // starts returns where to begin, for the partitions of which the request says that.
@@ -89,22 +99,25 @@ func (req pageRequest) starts(ctx context.Context, v *userClient, ranges map[int
 	starts := cursor{}
 	var timed []metadata.TopicPartition
 	for number := range ranges {
-		if offset, ok := req.Cursor[number]; ok {
-			starts[number] = offset
-		} else if req.Offset != nil {
+		if req.Offset != nil {
 			starts[number] = *req.Offset
 		} else if req.Time != nil {
 			timed = append(timed, metadata.TopicPartition{Topic: req.Topic, Partition: number})
 		}
 	}
-	if timed == nil {
-		return starts, nil
+	if timed != nil {
+		found, err := v.admin.OffsetsAt(ctx, time.UnixMilli(max(0, *req.Time)), timed...)
+		if err != nil {
+			return nil, explained(req.Topic, err)
+		}
+		for partition, offset := range found {
+			starts[partition.Partition] = offset
+		}
 	}
-	found, err := v.admin.OffsetsAt(ctx, time.UnixMilli(max(0, *req.Time)), timed...)
-	for partition, offset := range found {
-		starts[partition.Partition] = offset
+	for number, offset := range req.Cursor {
+		starts[number] = max(starts[number], offset)
 	}
-	return starts, err
+	return starts, nil
 }
 
 // narrow returns the part of what a partition holds that lies ahead of the request.
@@ -126,50 +139,61 @@ func (req pageRequest) nearEnd(s span) int64 {
 	return s.from
 }
 
-// readable returns the offsets that a consumer of committed records can get
-// from one partition of a topic or from all, and the partitions that do not answer.
-func (v *userClient) readable(ctx context.Context, name string, only *int32) (spans map[int32]span, unavailable []int32, err error) {
+// readableTopic is what a consumer of committed records can get from a topic now.
+type readableTopic struct {
+	id          string
+	spans       map[int32]span
+	unavailable []int32 // These partitions have no leader, or one that does not answer.
+}
+
+// readable looks at one partition of a topic, or at all.
+func (v *userClient) readable(ctx context.Context, name string, only *int32) (readableTopic, error) {
 	if err := wire.CheckTopicName(name); err != nil {
-		return nil, nil, httpError{http.StatusBadRequest, err}
+		return readableTopic{}, httpErrorf(http.StatusBadRequest, "%s", explain(name, err))
 	}
 	topics, err := v.admin.DescribeTopics(ctx, name)
 	if err != nil {
-		return nil, nil, err
+		return readableTopic{}, explained(name, err)
 	}
 	partitions := topics[0].Partitions
 	if only != nil {
 		if *only < 0 || int(*only) >= len(partitions) {
-			return nil, nil, httpErrorf(http.StatusNotFound, "topic %s has partitions 0 to %d, and no partition %d", name, len(partitions)-1, *only)
+			return readableTopic{}, httpErrorf(http.StatusNotFound, "topic %s has partitions 0 to %d, and no partition %d", name, len(partitions)-1, *only)
 		}
 		partitions = partitions[*only:][:1]
 	}
 	ranges, err := v.ranges(ctx, admin.Topic{Partitions: partitions})
 	if err != nil && len(ranges) == 0 {
-		return nil, nil, err
+		return readableTopic{}, explained(name, err)
 	}
-	spans, unavailable = map[int32]span{}, []int32{}
+	topic := readableTopic{id: topics[0].ID.String(), spans: map[int32]span{}, unavailable: []int32{}}
 	for _, p := range partitions {
 		if held, ok := ranges[p.TopicPartition]; ok {
-			spans[p.Partition] = span{held.Start, max(held.Start, held.Stable)}
+			topic.spans[p.Partition] = span{held.Start, max(held.Start, held.Stable)}
 		} else {
-			unavailable = append(unavailable, p.Partition)
+			topic.unavailable = append(topic.unavailable, p.Partition)
 		}
 	}
-	return spans, unavailable, nil
+	return topic, nil
 }
 
 type recordRequest struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Offset    int64  `json:"offset"`
+	// TopicID, unless empty, keeps a later topic of the same name from answering with another record.
+	TopicID string `json:"topicId"`
 }
 
 func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, error) {
-	ranges, _, err := v.readable(ctx, req.Topic, &req.Partition)
-	held, led := ranges[req.Partition]
-	if err != nil {
+	topic, err := v.readable(ctx, req.Topic, &req.Partition)
+	held, led := topic.spans[req.Partition]
+	switch {
+	case err != nil:
 		return row{}, err
-	} else if !led {
+	case req.TopicID != "" && req.TopicID != topic.id:
+		return row{}, httpErrorf(http.StatusNotFound, "this record is gone: its topic was deleted, and another has the name now")
+	case !led:
 		return row{}, httpErrorf(http.StatusServiceUnavailable, "partition %d has no leader; start a node that holds it", req.Partition)
 	}
 	var found *row
@@ -182,42 +206,9 @@ func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, err
 		}, func(int) bool { return true })
 	}
 	if err != nil {
-		return row{}, err
+		return row{}, explained(req.Topic, err)
 	} else if found == nil {
 		return row{}, httpErrorf(http.StatusNotFound, "partition %d has no record at offset %d; retention or compaction may have removed it", req.Partition, req.Offset)
 	}
 	return *found, nil
-}
-
-type sendRequest struct {
-	Topic     string         `json:"topic"`
-	Partition *int32         `json:"partition"` // Nil leaves it to the key.
-	Key       []byte         `json:"key"`
-	Value     []byte         `json:"value"`
-	Headers   []ottla.Header `json:"headers"`
-}
-
-type sendReply struct {
-	Partition int32 `json:"partition"`
-	Offset    int64 `json:"offset"`
-}
-
-func sendRecord(ctx context.Context, v *userClient, req sendRequest) (_ sendReply, err error) {
-	// A topic that was deleted while the form was open must not come back by first use.
-	if _, _, err := v.readable(ctx, req.Topic, req.Partition); err != nil {
-		return sendReply{}, err
-	}
-	p, err := producer.New(v.client, producer.Config{MaxRecordBytes: maxBodyBytes, DeliveryTimeout: requestTimeout / 2})
-	if err != nil {
-		return sendReply{}, err
-	}
-	record := ottla.Record{Topic: req.Topic, Key: req.Key, Value: req.Value, Headers: req.Headers}
-	var receipt producer.Receipt
-	if req.Partition == nil {
-		receipt, err = p.Send(ctx, record)
-	} else {
-		receipt, err = p.SendTo(ctx, *req.Partition, record)
-	}
-	_ = p.Close(ctx) // Send has told the outcome of the only record
-	return sendReply{Partition: receipt.Partition, Offset: receipt.Offset}, err
 }

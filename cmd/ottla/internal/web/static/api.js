@@ -2,7 +2,7 @@
 
 /** @typedef {{id: number, addr: string, running: boolean, local: boolean, controller: boolean}} ClusterNode */
 /** @typedef {{id: number, leader: number, replicas: number[], inSync: number[], start: number, end: number}} Partition */
-/** @typedef {{name: string, internal: boolean, partitions: Partition[]}} Topic */
+/** @typedef {{name: string, id: string, internal: boolean, partitions: Partition[]}} Topic */
 /** @typedef {{id: string, name: string, addrs: string[], readOnly: boolean, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
 /** @typedef {{member: string, client: string, host: string, partitions: number}} Member */
 /** @typedef {{topic: string, partition: number, committed: number, end: number, lag: number, member: string}} GroupOffset */
@@ -12,7 +12,15 @@
 /** @typedef {{key: Bytes, value: Bytes}} Header */
 /** @typedef {{partition: number, offset: number, time: number, key: Bytes, value: Bytes, headers: Header[], headerCount: number}} Row */
 /** @typedef {Record<string, number>} Cursor an offset for each partition */
-/** @typedef {{records: Row[], began: Cursor, next: Cursor, left: number, scanned: number, unavailable: number[]}} RecordPage */
+/**
+ * @typedef {{
+ *   topicId: string, records: Row[], began: Cursor, next: Cursor, left: number,
+ *   scanned: number, unavailable: number[], skipped: number, unsearched: number,
+ * }} RecordPage
+ */
+
+// The server gives up on a request after 20 seconds, so only one that is frozen or cut off takes this long.
+const timeoutMs = 25_000;
 
 /**
  * Asks the server, with POST if there is a body. A failure's message is fit to show.
@@ -25,12 +33,21 @@ export async function call(path, body, signal) {
   // Without the user name and password that the address may hold, which fetch refuses.
   const url = new URL("api/" + path, location.origin + location.pathname);
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(url, { signal, ...(body && post) }).catch(() => {
-    throw new Error("The broker does not answer. Is it still running?");
-  });
-  if (!response.ok) throw new Error((await response.text()).trim() || response.statusText);
-  return response.json();
+  const timeout = AbortSignal.timeout(timeoutMs);
+  const noAnswer = () => Promise.reject(new NoAnswer());
+  const response = await fetch(url, { signal: signal ? AbortSignal.any([signal, timeout]) : timeout, ...(body && post) }).catch(noAnswer);
+  const text = await response.text().catch(noAnswer);
+  if (!response.ok) throw new Error(sentence(text.trim() || response.statusText));
+  return JSON.parse(text);
 }
+
+/** The request may or may not have taken effect. */
+export class NoAnswer extends Error {
+  message = "The broker does not answer. Is it still running?";
+}
+
+/** Go's errors begin in lower case, and have no full stop. @param {string} text */
+const sentence = (text) => text.replace(/^[a-z]/, (c) => c.toUpperCase()).replace(/([^.?!])$/, "$1.");
 
 /** @param {unknown} error */
 export function messageOf(error) {

@@ -1,11 +1,13 @@
 // Picks the view that the address names, and redraws it when the store changes.
 
+import { address } from "./address.js";
 import { clusterView } from "./cluster.js";
 import { h, patch } from "./dom.js";
 import { visible } from "./format.js";
 import { groupView, groupsView } from "./groups.js";
 import { Store } from "./store.js";
 import { topicView, topicsView } from "./topics.js";
+import { badge } from "./widgets.js";
 
 /** @param {string} selector */
 const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
@@ -27,11 +29,10 @@ function viewFor(path, params) {
 }
 
 function navigate() {
-  const [, path = "", query = ""] = /^#\/(\w*)\??(.*)/.exec(location.hash) ?? [];
+  const { path, params } = address();
   view?.close?.();
   document.querySelector("dialog")?.close();
-  view = viewFor(path, new URLSearchParams(query));
-  document.title = `${visible(view.title)} · Ottla`;
+  view = viewFor(path, params);
   for (const a of document.querySelectorAll(".top nav a")) {
     a.ariaCurrent = a.getAttribute("data-section") === path.replace(/s$/, "") ? "page" : null;
   }
@@ -43,6 +44,13 @@ function redraw() {
   const { cluster, stale } = store;
   const troubles = [...new Set(store.troubles.values())].filter(Boolean);
   patch(find("#trouble"), troubles.map((text) => h("p", {}, visible(text))));
+  const name = cluster && visible(cluster.name || (cluster.addrs[0] ?? ""));
+  document.title = [view && visible(view.title), name, "Ottla"].filter(Boolean).join(" · ");
+  patch(find("#cluster"), cluster && [
+    h("strong", { title: visible(cluster.addrs.join(", ")) }, name),
+    h("code", { class: "muted", title: "The cluster's id" }, visible(cluster.id)),
+    cluster.readOnly && badge("read-only"),
+  ]);
   patch(find("#status"), cluster?.user && h("span", { class: "user" }, visible(cluster.user)),
     h("span", { class: stale ? "dot bad" : "dot good" }, stale ? "Out of date" : cluster ? "Live" : "Connecting…"));
   find("main").classList.toggle("stale", stale);
@@ -54,6 +62,7 @@ addEventListener("hashchange", () => {
   find("main").focus({ preventScroll: true });
   scrollTo(0, 0);
 });
+addEventListener("amended", redraw);
 addEventListener("keydown", (event) => {
   const typing = event.target instanceof Element && event.target.matches("input, textarea, select");
   const search = document.querySelector("input[type=search]");

@@ -83,7 +83,7 @@ function nodeCard(store, cluster, node, button) {
     const moved = performance.now() - (store.moved.get(`${p.topic}/${p.id}`) ?? -Infinity) < highlightMs;
     return h("a", { class: moved ? "chip moved" : "chip", href: href("topic", p.topic, { tab: "partitions" }), tabindex: -1 }, `${p.topic}-${p.id}`);
   });
-  return h("section", { class: node.running ? "card node" : "card node stopped", "aria-label": `Node ${node.id}` },
+  return h("section", { class: node.running ? "card node" : "card node stopped", "aria-label": `Node ${node.id}`, "data-key": node.id },
     h("header", {},
       h("h3", {}, `Node ${node.id}`),
       h("span", { class: "badges" }, node.running ? badge("running", "good") : badge("stopped", "bad"), node.controller && badge("controller")),

@@ -45,7 +45,8 @@ export function svg(tag, attributes, ...children) {
 
 /**
  * Gives parent these children by changing only what differs, so that a refresh
- * keeps the focus, the selection and the scroll position.
+ * keeps the focus, the selection and the scroll position. Children are paired in
+ * order, but one with a data-key attribute only with one that has the same.
  * @param {Element} parent
  * @param {...(Child | Child[])} children
  */
@@ -53,19 +54,38 @@ export function patch(parent, ...children) {
   morphChildren(parent, h("div", {}, ...children));
 }
 
+/** @param {Node} node */
+const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
 /** @param {Element} old @param {Element} fresh */
 function morphChildren(old, fresh) {
-  const had = [...old.childNodes];
-  const wanted = [...fresh.childNodes];
-  wanted.forEach((node, i) => (i < had.length ? morph(had[i], node) : old.append(node)));
-  had.slice(wanted.length).forEach((node) => node.remove());
+  /** The old children by their key, the first one last. @type {Map<string | null, ChildNode[]>} */
+  const spare = new Map();
+  for (const node of [...old.childNodes].reverse()) {
+    const same = spare.get(keyOf(node));
+    if (same) same.push(node);
+    else spare.set(keyOf(node), [node]);
+  }
+  const children = [...fresh.childNodes].map((node) => {
+    const had = spare.get(keyOf(node))?.pop();
+    return had ? morph(had, node) : node;
+  });
+  // Removals come first, so that no child that stays has to be moved, which would cost it the focus.
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const node of children) {
+    if (node === next) next = node.nextSibling;
+    else old.insertBefore(node, next);
+  }
 }
 
-/** @param {ChildNode} old @param {ChildNode} fresh */
+/** @param {ChildNode} old @param {ChildNode} fresh @returns {ChildNode} the one that stays */
 function morph(old, fresh) {
   if (old.nodeName !== fresh.nodeName) {
     old.replaceWith(fresh);
-  } else if (old instanceof Element && fresh instanceof Element) {
+    return fresh;
+  }
+  if (old instanceof Element && fresh instanceof Element) {
     for (const name of old.getAttributeNames()) {
       if (!fresh.hasAttribute(name)) old.removeAttribute(name);
     }
@@ -77,4 +97,5 @@ function morph(old, fresh) {
   } else if (old.nodeValue !== fresh.nodeValue) {
     old.nodeValue = fresh.nodeValue;
   }
+  return old;
 }

@@ -31,6 +31,12 @@ export function time(ms) {
   return `${day} ${clock}.${padded(at.getMilliseconds(), 3)}`;
 }
 
+/** @param {Date} at @returns {string} the browser's time zone at that time, such as UTC+05:30 */
+export function zone(at) {
+  const ahead = -at.getTimezoneOffset();
+  return ahead ? `UTC${ahead < 0 ? "−" : "+"}${padded(Math.floor(Math.abs(ahead) / 60), 2)}:${padded(Math.abs(ahead) % 60, 2)}` : "UTC";
+}
+
 /**
  * Spells out the characters that would hide text or reorder it.
  * @param {string} text

@@ -1,6 +1,6 @@
 // The forms that change something: a record to send, and a topic to create.
 
-import { call } from "./api.js";
+import { NoAnswer, call } from "./api.js";
 import { h } from "./dom.js";
 import { fromHex, toBase64 } from "./format.js";
 import { field, openForm, select } from "./widgets.js";
@@ -43,6 +43,8 @@ export function openSendForm(topic, partitions, onsent) {
       key: key.value ? utf8(key.value) : null,
       value: form.value === "null" ? null : form.value === "hex" ? toBase64(fromHex(value.value)) : utf8(value.value),
       headers: parseHeaders(headers.value),
+    }).catch((error) => {
+      throw error instanceof NoAnswer ? new Error("The broker does not answer. The record may have been stored, so look before you send it again.") : error;
     });
     onsent();
     return `Stored in partition ${receipt.partition} at offset ${receipt.offset}.`;

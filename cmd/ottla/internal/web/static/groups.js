@@ -28,6 +28,25 @@ export function groupTable(store, groups) {
   ]);
 }
 
+/** The groups that read a topic, with their lag in that topic alone. @param {Store} store @param {string} topic */
+export function topicGroupTable(store, topic) {
+  const groups = store.groups?.filter((g) => g.offsets.some((o) => o.topic === topic));
+  if (groups?.length === 0) {
+    return empty("No group reads this topic", "One appears when a consumer joins it: ", h("code", {}, `ottla consume ${topic} --group NAME`));
+  }
+  /** @param {Group} g */
+  const lags = (g) => store.topicLags.get(`${topic}/${g.group}`);
+  /** @param {Group} g */
+  const partial = (g) => g.offsets.some((o) => o.topic === topic && o.lag < 0);
+  return groups && table(groups, [
+    { title: "Group", cell: (g) => link("group", g.group) },
+    { title: "State", cell: stateBadge },
+    { title: "Members", class: "number wide", cell: (g) => count(g.members.length) },
+    { title: "Lag in this topic", class: "number", cell: (g) => atLeast(partial(g), count(lags(g)?.at(-1)?.value ?? -1)) },
+    { title: "Trend", class: "trend lag wide", cell: (g) => sparkline(lags(g)) },
+  ]);
+}
+
 /** @param {Store} store */
 export function groupsView(store) {
   return filteredView("Groups", (matches, filtered) => {

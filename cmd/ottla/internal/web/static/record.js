@@ -10,19 +10,25 @@ import { asText, count, fromBase64, hex, hexDump, jsonTokens, plural, time, visi
 const mostHexBytes = 64 * 1024;
 const mostColouredTokens = 20_000;
 
-/** @param {Bytes} field */
-function oneLine(field) {
+/** Bytes that are not text are shown as hex in any case. @param {Bytes} field @param {"Text" | "Hex"} [form] */
+function brief(field, form = "Text") {
   if (!field) return h("i", { class: "muted" }, "null");
   if (field.size === 0) return h("i", { class: "muted" }, "empty");
   const bytes = fromBase64(field.data);
   const cut = bytes.length < field.size;
-  const text = asText(bytes, cut);
+  const text = form === "Text" ? asText(bytes, cut) : undefined;
   const more = cut ? "…" : "";
   return text === undefined ? h("span", { class: "binary" }, hex(bytes) + more) : visible(text) + more;
 }
 
-/** @param {string} topic @param {Row} row */
-export function recordLine(topic, row) {
+/** How the address names a record. @param {{partition: number, offset: number}} record */
+export const recordName = ({ partition, offset }) => `${partition}-${offset}`;
+
+/** @param {string} topic @param {string} topicId @param {{partition: number, offset: number}} record @returns {Promise<Row>} */
+export const fetchRecord = (topic, topicId, { partition, offset }) => call("record", { topic, topicId, partition, offset });
+
+/** @param {string} topic @param {string} topicId @param {Row} row */
+export function recordLine(topic, topicId, row) {
   const body = h("div", { class: "detail" });
   async function ontoggle() {
     if (!line.open) {
@@ -31,37 +37,57 @@ export function recordLine(topic, row) {
     }
     patch(body, h("p", { class: "muted" }, "Loading…"));
     try {
-      body.replaceChildren(...details(await call("record", { topic, partition: row.partition, offset: row.offset })));
+      body.replaceChildren(...details(await fetchRecord(topic, topicId, row)));
     } catch (error) {
       patch(body, h("p", { class: "bad", role: "alert" }, visible(messageOf(error))));
     }
   }
-  const line = h("details", { class: "record", ontoggle },
+  const line = h("details", { class: "record", "data-record": recordName(row), ontoggle },
     h("summary", {},
       h("span", { class: "partition" }, String(row.partition)),
       h("span", { class: "offset" }, String(row.offset)),
       h("span", { class: "time" }, time(row.time)),
-      h("span", { class: "key" }, oneLine(row.key)),
-      h("span", { class: "value" }, oneLine(row.value))),
+      h("span", { class: "key" }, brief(row.key)),
+      h("span", { class: "value" }, brief(row.value))),
     body);
   return line;
 }
 
 /** @param {Row} row */
 function details(row) {
-  const hidden = row.headerCount - row.headers.length;
-  const headers = h("section", { "aria-label": "Headers" },
-    h("header", {}, h("h3", {}, "Headers"), h("span", { class: "muted small" }, row.headerCount ? count(row.headerCount) : "none")),
-    h("dl", {}, row.headers.flatMap(({ key, value }) => [h("dt", {}, oneLine(key)), h("dd", {}, oneLine(value))])),
-    hidden > 0 && h("p", { class: "muted small" }, `and ${count(hidden)} more`));
-  return [viewer("Value", row.value), h("div", {}, viewer("Key", row.key), headers)];
+  return [viewer("Value", row.value), h("div", {}, viewer("Key", row.key), headerViewer(row))];
+}
+
+/** @param {Row} row */
+function headerViewer({ headers, headerCount }) {
+  const section = h("section", { "aria-label": "Headers" });
+  /** @param {"Text" | "Hex"} chosen */
+  function show(chosen) {
+    patch(section,
+      h("header", {}, h("h3", {}, "Headers"), h("span", { class: "muted small" }, headerCount ? count(headerCount) : "none"),
+        headerCount > 0 && segments("headers", ["Text", "Hex"], chosen, show)),
+      h("dl", {}, headers.flatMap(({ key, value }) => [h("dt", {}, brief(key)), h("dd", {}, h("span", {}, brief(value, chosen)))])),
+      headerCount > headers.length && h("p", { class: "muted small" }, `and ${count(headerCount - headers.length)} more`));
+  }
+  show("Text");
+  return section;
+}
+
+/**
+ * Buttons that choose how something is shown.
+ * @template {string} Name
+ * @param {string} what @param {Name[]} names @param {Name} chosen @param {(name: Name) => void} show @param {Name | false} [unfit]
+ */
+function segments(what, names, chosen, show, unfit) {
+  return h("span", { class: "segments", role: "group", "aria-label": `Show the ${what} as` }, names.map((name) =>
+    h("button", { "aria-pressed": String(name === chosen), disabled: name === unfit, onclick: () => show(name) }, name)));
 }
 
 /** @param {string} title @param {Bytes} field */
 function viewer(title, field) {
   const section = h("section", { "aria-label": title });
   if (!field?.size) {
-    patch(section, h("header", {}, h("h3", {}, title), oneLine(field)));
+    patch(section, h("header", {}, h("h3", {}, title), brief(field)));
     return section;
   }
   const { size } = field;
@@ -76,12 +102,10 @@ function viewer(title, field) {
   /** @param {keyof typeof views} chosen */
   function show(chosen) {
     const shown = Math.min(bytes.length, chosen === "Hex" ? mostHexBytes : Infinity);
-    const buttons = /** @type {const} */ (["JSON", "Text", "Hex"]).map((name) =>
-      h("button", { "aria-pressed": String(name === chosen), disabled: name === "JSON" && !tokens, onclick: () => show(name) }, name));
     patch(section,
       h("header", {}, h("h3", {}, title),
         h("span", { class: "muted small" }, (shown < size ? `the first ${count(shown)} of ` : "") + plural(size, "byte")),
-        h("span", { class: "segments", role: "group", "aria-label": `Show the ${title.toLowerCase()} as` }, buttons)),
+        segments(title.toLowerCase(), ["JSON", "Text", "Hex"], chosen, show, !tokens && "JSON")),
       h("pre", { class: chosen.toLowerCase() }, views[chosen]()));
   }
   show(tokens ? "JSON" : text === undefined ? "Hex" : "Text");

@@ -1,12 +1,14 @@
 // What the page knows of the cluster, kept fresh by polling, and the recent past for the charts.
 
-import { call, messageOf, sleep } from "./api.js";
+import { NoAnswer, call, messageOf, sleep } from "./api.js";
 import { sum } from "./format.js";
 
 /** @import {Cluster, Group, Groups} from "./api.js" */
 /** @typedef {{at: number, value: number}} Point */
 
 const pollMs = 1000;
+// A reply may wait five seconds for a node that is away. After this long, what is on show no longer counts as live.
+const overdueMs = 7000;
 export const historyMs = 120_000;
 
 export class Store {
@@ -20,6 +22,8 @@ export class Store {
   rates = new Map();
   /** Lag by group. @type {Map<string, Point[]>} */
   lags = new Map();
+  /** Lag by TOPIC/GROUP. @type {Map<string, Point[]>} */
+  topicLags = new Map();
   /** @type {Point[]} */
   totalLag = [];
   /** Whether the latest total lacks a group or a partition. */
@@ -42,21 +46,26 @@ export class Store {
   async #poll(path, take) {
     for (;;) {
       const began = performance.now();
-      let failed = false;
+      const overdue = setTimeout(() => this.#report(path, "failed", new NoAnswer().message), overdueMs);
       try {
         const reply = await call(path);
         take(reply);
-        this.troubles.set(path, reply.warning);
+        this.#report(path, "answered", reply.warning);
       } catch (error) {
-        failed = true;
-        this.troubles.set(path, messageOf(error));
+        this.#report(path, "failed", messageOf(error));
       }
-      if (path === "cluster") this.stale = failed;
-      this.onchange();
+      clearTimeout(overdue);
       // A large cluster is asked less often, and a hidden tab asks nothing.
       await sleep(Math.min(Math.max(pollMs, 3 * (performance.now() - began)), 5 * pollMs));
       while (document.hidden) await sleep(pollMs);
     }
+  }
+
+  /** @param {string} path @param {"answered" | "failed"} outcome @param {string} trouble */
+  #report(path, outcome, trouble) {
+    this.troubles.set(path, trouble);
+    if (path === "cluster") this.stale = outcome === "failed";
+    this.onchange();
   }
 
   /** @param {Cluster} cluster */
@@ -90,8 +99,19 @@ export class Store {
     this.totalLagPartial = warning !== "" || groups.some((group) => group.lag_partial);
     this.groups = groups;
     this.lags = extendAll(this.lags, new Map(groups.map(({ group, lag }) => [group, lag])));
+    this.topicLags = extendAll(this.topicLags, lagsByTopic(groups));
     this.totalLag = extend(this.totalLag, sum(groups.map((group) => group.lag)));
   }
+}
+
+/** @param {Group[]} groups */
+function lagsByTopic(groups) {
+  /** @type {Map<string, number>} */
+  const lags = new Map();
+  for (const { group, offsets } of groups) {
+    for (const { topic, lag } of offsets) lags.set(`${topic}/${group}`, (lags.get(`${topic}/${group}`) ?? 0) + Math.max(lag, 0));
+  }
+  return lags;
 }
 
 /** @param {Point[]} points @param {number} value */

@@ -1,11 +1,12 @@
 // The list of topics, and one topic with its records, partitions and groups.
 
+import { amended } from "./address.js";
 import { h, patch } from "./dom.js";
 import { atLeast, count, plural, sum, visible } from "./format.js";
 import { openCreateForm, openSendForm } from "./forms.js";
-import { groupTable } from "./groups.js";
+import { topicGroupTable } from "./groups.js";
 import { RecordBrowser } from "./records.js";
-import { badge, empty, filteredView, href, link, sparkline, table } from "./widgets.js";
+import { badge, empty, filteredView, link, sparkline, table } from "./widgets.js";
 
 /** @import {Partition, Topic} from "./api.js" */
 /** @import {Store} from "./store.js" */
@@ -90,13 +91,15 @@ export function topicView(store, name, params) {
         [plural(topic.partitions.length, "partition"), atLeast(partial(topic), plural(sum(topic.partitions.map(held)), "record")), `${rate(store, topic)} records/s`].join(" · "),
         sparkline(store.rates.get(name))),
       h("nav", { class: "tabs", "aria-label": "Topic" }, ["records", "partitions", "groups"].map((each) =>
-        h("a", { href: href("topic", name, { tab: each }), "aria-current": each === tab && "page" }, each))));
+        h("a", { href: amended({ tab: each }), "aria-current": each === tab && "page" }, each))));
     if (tab === "partitions") {
       patch(body, partitionTable(topic.partitions));
     } else if (tab === "groups") {
-      patch(body, store.groups && groupTable(store, store.groups.filter((g) => g.offsets.some((o) => o.topic === name))));
-    } else if (!browser) {
-      browser = new RecordBrowser(name, topic.partitions.length, params);
+      patch(body, topicGroupTable(store, name));
+    } else if (browser) {
+      browser.update(topic, store.stale);
+    } else {
+      browser = new RecordBrowser(topic, params);
       body.append(browser.element);
     }
   }

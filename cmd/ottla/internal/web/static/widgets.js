@@ -1,5 +1,6 @@
 // Pieces that several views share.
 
+import { address, amend } from "./address.js";
 import { messageOf } from "./api.js";
 import { h, patch, svg } from "./dom.js";
 import { count, short, visible } from "./format.js";
@@ -10,12 +11,21 @@ import { historyMs } from "./store.js";
 /** @typedef {{title: string, element: HTMLElement, update: () => void, close?: () => void}} View */
 
 const mostRows = 500;
+// For this long after a form was sent, sending it again unchanged is taken for a slip of the finger.
+const repeatMs = 1000;
 
 /** @param {"topic" | "group"} kind @param {string} name @param {Record<string, string>} [more] */
 export const href = (kind, name, more) => `#/${kind}?${new URLSearchParams({ name, ...more })}`;
 
 /** @param {"topic" | "group"} kind @param {string} name */
 export const link = (kind, name) => h("a", { class: "name", href: href(kind, name) }, visible(name) || "(no name)");
+
+/**
+ * The address of one record, opened, with those that follow it in its partition.
+ * @param {string} topic @param {number} partition @param {number} offset
+ */
+export const recordHref = (topic, partition, offset) =>
+  href("topic", topic, { partition: String(partition), from: "offset", offset: String(offset), record: `${partition}-${offset}` });
 
 /** @param {string} text @param {"" | "good" | "warn" | "bad"} [tone] */
 export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
@@ -30,16 +40,20 @@ export const field = (label, control) => h("label", { class: "field" }, h("span"
 export const select = (name, options) => h("select", { name }, options.map(([value, label]) => h("option", { value }, label)));
 
 /**
+ * A row is known by the text of its first cell, and keeps the focus when others come or go.
  * @template T
  * @param {T[]} items
  * @param {{title: string, class?: string, cell: (item: T) => Child | Child[]}[]} columns
  */
 export function table(items, columns) {
+  const rows = items.slice(0, mostRows).map((item) => {
+    const cells = columns.map((c) => h("td", { class: c.class }, c.cell(item)));
+    return h("tr", { "data-key": cells[0].textContent ?? "" }, cells);
+  });
   return h("div", { class: "card scroll" },
     h("table", {},
       h("thead", {}, h("tr", {}, columns.map((c) => h("th", { scope: "col", class: c.class }, c.title)))),
-      h("tbody", {}, items.slice(0, mostRows).map((item) =>
-        h("tr", {}, columns.map((c) => h("td", { class: c.class }, c.cell(item))))))),
+      h("tbody", {}, rows)),
     items.length > mostRows && h("p", { class: "note" }, `The first ${mostRows} of ${count(items.length)}.`));
 }
 
@@ -77,7 +91,8 @@ export function chart(title, unit, points = [], tone = "") {
  */
 export function filteredView(title, render, ...actions) {
   const body = h("div");
-  const filter = h("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", oninput: update });
+  const filter = h("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name", oninput: update, onchange: () => amend({ filter: filter.value }) });
+  filter.value = address().params.get("filter") ?? "";
   function update() {
     const wanted = filter.value.trim().toLowerCase();
     patch(body, render((name) => name.toLowerCase().includes(wanted), wanted !== ""));
@@ -94,23 +109,59 @@ export function filteredView(title, render, ...actions) {
  */
 export function openForm(title, verb, fields, submit) {
   const outcome = h("p", { role: "status" });
-  let busy = false;
+  const button = h("button", { class: "primary", type: "submit", onclick: ignoreSecondClick }, verb);
+  /** @type {"ready" | "working" | "just sent"} */
+  let state = "ready";
+  let timer = 0;
+  /** @param {typeof state} next */
+  function enter(next) {
+    state = next;
+    button.ariaDisabled = next === "ready" ? null : "true";
+    clearTimeout(timer);
+    if (next === "just sent") timer = setTimeout(() => enter("ready"), repeatMs);
+  }
   /** @param {Event} event */
   async function onsubmit(event) {
     event.preventDefault();
-    if (busy) return;
-    busy = true;
+    if (state !== "ready") return;
+    enter("working");
     patch(outcome, h("span", { class: "muted" }, "Working…"));
-    patch(outcome, await submit().then(
-      (text) => h("span", { class: "good" }, text),
-      (error) => h("span", { class: "bad" }, visible(messageOf(error)))));
-    busy = false;
+    try {
+      patch(outcome, h("span", { class: "good" }, await submit()));
+      enter("just sent");
+    } catch (error) {
+      patch(outcome, h("span", { class: "bad" }, visible(messageOf(error))));
+      enter("ready");
+    }
   }
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() },
-    h("form", { onsubmit }, h("h2", {}, title), fields, outcome,
-      h("div", { class: "actions" },
-        h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
-        h("button", { class: "primary", type: "submit" }, verb))));
+  const form = h("form", { onsubmit, onkeydown: handleEnter }, h("h2", {}, title), fields, outcome,
+    h("div", { class: "actions" }, h("button", { type: "button", onclick: () => dialog.close() }, "Close"), button));
+  form.addEventListener("input", () => state === "just sent" && enter("ready"), { capture: true });
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();
+}
+
+/** @param {Event} event */
+function ignoreSecondClick(event) {
+  if (event instanceof MouseEvent && event.detail > 1) event.preventDefault();
+}
+
+/**
+ * In a form with a text area, Enter in a field goes on to that area, which may
+ * still be empty, and Ctrl+Enter submits. A key that is held down submits once.
+ * @param {Event} event
+ */
+function handleEnter(event) {
+  if (!(event instanceof KeyboardEvent && event.currentTarget instanceof HTMLFormElement) || event.key !== "Enter" || event.isComposing) return;
+  const area = event.currentTarget.querySelector("textarea");
+  if (event.ctrlKey || event.metaKey) {
+    event.preventDefault();
+    if (!event.repeat) event.currentTarget.requestSubmit();
+  } else if (area && (event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement)) {
+    event.preventDefault();
+    area.focus();
+  } else if (event.repeat && !(event.target instanceof HTMLTextAreaElement)) {
+    event.preventDefault();
+  }
 }
