@@ -20,6 +20,7 @@ func brokerCommand() *cobra.Command {
 		zookeeper string
 		overrides []string
 		page      pageFlags
+		registry  brokerRegistry
 	)
 	cmd := &cobra.Command{
 		Use:   "broker",
@@ -46,11 +47,11 @@ go to standard error. Settings have Kafka's names.`,
 				cfg.Settings["zookeeper.connect"] = zookeeper
 			}
 			cfg.Logger = newLogger(cmd, slog.LevelInfo)
-			pageCfg, err := page.config(cmd)
+			pageCfg, err := registry.configure(cmd, page, cfg.Logger)
 			if err != nil {
 				return err
 			}
-			return runBroker(cmd, cfg, pageCfg)
+			return runBroker(cmd, cfg, pageCfg, &registry)
 		},
 	}
 	flags := cmd.Flags()
@@ -61,10 +62,11 @@ go to standard error. Settings have Kafka's names.`,
 	flags.StringVar(&file, "config", "", "a server.properties `file`")
 	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
 	page.register(cmd, "")
+	registry.addTo(cmd)
 	return cmd
 }
 
-func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err error) {
+func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config, registry *brokerRegistry) (err error) {
 	ctx := cmd.Context()
 	var b *broker.Broker
 	if pageCfg != nil {
@@ -82,7 +84,11 @@ func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config) (err 
 	if err != nil {
 		return unlessInterrupted(ctx, err)
 	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ","))
+	defer registry.stop()
+	err = registry.start(ctx, b)
+	if err == nil {
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ","))
+	}
 	if err == nil {
 		err = unlessInterrupted(ctx, b.Wait(ctx))
 	}

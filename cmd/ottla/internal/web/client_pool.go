@@ -13,6 +13,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/metadata"
+	"github.com/ottla/ottla/schema"
 )
 
 const (
@@ -38,9 +39,21 @@ type userClient struct {
 	user   string
 	client *ottla.Client
 	admin  *admin.Admin
+	// schemas is the user's client of the page's registry. It is nil if the page has none.
+	schemas *schema.Client
+	// registry serves the user's requests to the broker's own registry, from the first one on.
+	registry    http.Handler
+	makeHandler sync.Once
 
 	expiry *time.Timer
 	refs   int // It counts its requests, and the pool until it expires. The pool's mutex guards it.
+}
+
+func (v *userClient) close() {
+	_ = v.client.Close() // It never fails.
+	if v.schemas != nil {
+		v.schemas.Close()
+	}
 }
 
 func (v *userClient) expireNow() {
@@ -85,7 +98,7 @@ func (s *clientPool) acquire(ctx context.Context, c credentials) (*userClient, e
 	}
 	v, err := s.admit(key, fresh)
 	if v != fresh {
-		_ = fresh.client.Close() // It never fails.
+		fresh.close()
 	}
 	return v, err
 }
@@ -124,7 +137,7 @@ func (s *clientPool) release(v *userClient, outcome error) {
 	last := v.refs == 0
 	s.mu.Unlock()
 	if last {
-		_ = v.client.Close() // It never fails.
+		v.close()
 		s.live.Done()
 	}
 }
@@ -144,9 +157,13 @@ func (s *clientPool) signIn(ctx context.Context, c credentials) (*userClient, er
 		return nil, err
 	}
 	defer s.signing.release()
+	schemas, err := s.schemaClient(c)
+	if err != nil {
+		return nil, err
+	}
 	client, err := s.connect(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	return &userClient{user: c.user, client: client, admin: admin.New(client)}, nil
+	return &userClient{user: c.user, client: client, admin: admin.New(client), schemas: schemas}, nil
 }

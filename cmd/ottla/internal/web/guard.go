@@ -5,7 +5,6 @@ package web
 // this address. So both the origin and the host of every request are checked.
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -62,10 +61,10 @@ func (s *Server) expectedHosts(more ...string) *hostPolicy {
 // checkAccess refuses a page that would be easier to get at than its cluster.
 func (s *Server) checkAccess(t target) error {
 	asks := t.hasUsers || s.cfg.Password != ""
-	orLoopback := fmt.Sprintf("or use --http 127.0.0.1:%d", s.addr.Port)
+	orLoopback := fmt.Sprintf("or use %s 127.0.0.1:%d", s.service.flag, s.addr.Port)
 	switch {
 	case t.hasUsers && s.cfg.Password != "":
-		return errors.New("the page's users sign in with their SASL credentials, so it has no password of its own; leave out --http-password-file")
+		return fmt.Errorf("%s's users sign in with their SASL credentials, so it has no password of its own; leave out --http-password-file", s.service.name)
 	case !s.isExposed():
 	case s.cfg.OpenToAll && t.restriction != "":
 		return fmt.Errorf("--http-open is for a cluster that is open to all, and %s; leave the flag out", t.restriction)
@@ -74,10 +73,10 @@ func (s *Server) checkAccess(t target) error {
 		if t.restriction == "" {
 			fixes += ", give --http-open since the cluster asks for none either"
 		}
-		return fmt.Errorf("the page on %s would be open to other machines without a credential; %s, %s", s.cfg.Addr, fixes, orLoopback)
+		return fmt.Errorf("%s on %s would be open to other machines without a credential; %s, %s", s.service.name, s.cfg.Addr, fixes, orLoopback)
 	case asks && s.cfg.TLS == nil && !s.cfg.BehindTLSProxy:
-		return fmt.Errorf("the page on %s would take passwords from other machines in the clear; "+
-			"give --http-cert and --http-key, give --http-tls-proxy if a TLS proxy is in front, %s", s.cfg.Addr, orLoopback)
+		return fmt.Errorf("%s on %s would take passwords from other machines in the clear; "+
+			"give --http-cert and --http-key, give --http-tls-proxy if a TLS proxy is in front, %s", s.service.name, s.cfg.Addr, orLoopback)
 	}
 	return nil
 }

@@ -48,7 +48,10 @@ func statusOf(err error) int {
 	return http.StatusUnprocessableEntity
 }
 
-func (s *Server) signedIn(serve handler) http.Handler {
+func (s *Server) signedIn(serve handler) http.Handler { return s.signedInOr(serve, http.Error) }
+
+// signedInOr has refuse write the reply to a request that fails.
+func (s *Server) signedInOr(serve handler, refuse func(w http.ResponseWriter, message string, status int)) http.Handler {
 	attempt := func(w http.ResponseWriter, r *http.Request) (err error) {
 		pool := s.clientPool.Load()
 		if pool == nil {
@@ -69,7 +72,7 @@ func (s *Server) signedIn(serve handler) http.Handler {
 			if status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", `Basic realm="Ottla", charset="UTF-8"`)
 			}
-			http.Error(w, err.Error(), status)
+			refuse(w, err.Error(), status)
 		}
 	})
 }

@@ -27,6 +27,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/schema"
 )
 
 const (
@@ -64,14 +65,23 @@ type Config struct {
 	Metrics sdkmetric.Reader
 	// Cluster says how to reach the cluster if Broker is nil.
 	Cluster ottla.Config
+	// Registry says how to reach the cluster's schema registry. Its URL is empty if there is none.
+	Registry schema.Config
 	// Name is what the user calls the cluster, or "".
 	Name   string
 	Logger *slog.Logger
 }
 
+// service is what a Server serves: the page or the registry.
+type service struct {
+	name, flag string // Messages call it by these.
+	routes     func(*Server) http.Handler
+}
+
 // Server answers health checks from Listen on, and everything else from Open on.
 type Server struct {
 	cfg        Config
+	service    service
 	addr       *net.TCPAddr
 	hosts      atomic.Pointer[hostPolicy]
 	http       *http.Server
@@ -85,22 +95,26 @@ type Server struct {
 // Listen starts a server. The broker need not have started, so that probes get
 // an answer during a long recovery.
 func Listen(ctx context.Context, cfg Config) (*Server, error) {
+	return listen(ctx, cfg, service{"the page", "--http", (*Server).routes})
+}
+
+func listen(ctx context.Context, cfg Config, what service) (*Server, error) {
 	if cfg.Password != "" && len(cfg.Password) < leastPassword {
-		return nil, fmt.Errorf("the page's password has %d bytes; choose one of at least %d", len(cfg.Password), leastPassword)
+		return nil, fmt.Errorf("%s's password has %d bytes; choose one of at least %d", what.name, len(cfg.Password), leastPassword)
 	}
 	if _, _, err := net.SplitHostPort(cfg.Addr); err != nil {
-		return nil, fmt.Errorf("the page's address is %q; write it as HOST:PORT, such as 127.0.0.1:8080", cfg.Addr)
+		return nil, fmt.Errorf("%s's address is %q; write it as HOST:PORT, such as 127.0.0.1:8080", what.name, cfg.Addr)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Addr)
 	if err != nil {
-		return nil, fmt.Errorf("cannot serve the page on %s; free the port or choose another address: %w", cfg.Addr, err)
+		return nil, fmt.Errorf("cannot serve %s on %s; free the port or choose another address: %w", what.name, cfg.Addr, err)
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	s := &Server{cfg: cfg, addr: listener.Addr().(*net.TCPAddr), working: make(semaphore, maxWorking)}
+	s := &Server{cfg: cfg, service: what, addr: listener.Addr().(*net.TCPAddr), working: make(semaphore, maxWorking)}
 	s.hosts.Store(s.expectedHosts())
 	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	s.http = &http.Server{
-		Handler: s.guard(s.routes()), BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: s.count,
+		Handler: s.guard(what.routes(s)), BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: s.count,
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: requestTimeout / 2, ReadTimeout: requestTimeout,
 		WriteTimeout: 2 * requestTimeout, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
@@ -108,12 +122,16 @@ func Listen(ctx context.Context, cfg Config) (*Server, error) {
 	if cfg.TLS != nil {
 		listener = tls.NewListener(listener, cfg.TLS)
 	}
+	s.serve(listener)
+	return s, nil
+}
+
+func (s *Server) serve(listener net.Listener) {
 	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			cfg.Logger.Error("the web page has stopped", "error", err)
+			s.cfg.Logger.Error(s.service.name+" has stopped", "error", err)
 		}
 	})
-	return s, nil
 }
 
 // Open begins to serve the page, once the broker runs. It fails if that would let anyone past a lock.
@@ -123,8 +141,9 @@ func (s *Server) Open() (err error) {
 		t, err = localTarget(s.cfg.Broker)
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("%s cannot open: %w", s.service.name, err)
 	}
+	t.registry = s.cfg.Registry
 	if err := s.checkAccess(t); err != nil {
 		return err
 	}

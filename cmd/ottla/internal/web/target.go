@@ -16,6 +16,7 @@ import (
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
+	"github.com/ottla/ottla/schema"
 )
 
 // target is the cluster that the page shows.
@@ -27,6 +28,7 @@ type target struct {
 	// restriction says why the cluster is not open to all who reach this machine. It is "" if it is.
 	restriction string
 	connect     func(context.Context, credentials) (*ottla.Client, error)
+	registry    schema.Config
 }
 
 // quietly spares the log, since the page itself shows what goes wrong.
@@ -55,11 +57,11 @@ func localTarget(b *broker.Broker) (target, error) {
 	t := target{hasUsers: withSASL >= 0, addrs: b.Addrs()}
 	switch {
 	case len(listeners) == 0:
-		return t, errors.New("the page cannot open, because the broker is not running")
+		return t, errors.New("the broker is not running")
 	case t.hasUsers:
 		t.restriction = "the broker's clients log in with SASL"
 	case slices.ContainsFunc(listeners, func(l broker.Listener) bool { return l.NeedsCertificate }):
-		return t, errors.New("the broker's clients sign in with certificates, which the page cannot pass on; add a SASL listener for its users")
+		return t, errors.New("the broker's clients sign in with certificates, which it cannot pass on; add a SASL listener for its users")
 	case !slices.ContainsFunc(listeners, isBeyondLoopback):
 		t.restriction = "the broker itself listens only on loopback"
 	}
