@@ -39,7 +39,7 @@ func (r *Registry) ClientConfig() schema.Config {
 // Start serves the registry of a broker that runs, and returns where a client on this machine finds it.
 func (r *Registry) Start(ctx context.Context, b *broker.Broker) (url string, err error) {
 	r.cfg.Broker = b
-	r.server, err = listen(ctx, r.cfg, service{"the registry", "--registry", registryRoutes})
+	r.server, err = listenFor(ctx, r.cfg, service{"the registry", "--registry", registryRoutes})
 	if err != nil {
 		return "", err
 	}

@@ -95,10 +95,10 @@ type Server struct {
 // Listen starts a server. The broker need not have started, so that probes get
 // an answer during a long recovery.
 func Listen(ctx context.Context, cfg Config) (*Server, error) {
-	return listen(ctx, cfg, service{"the page", "--http", (*Server).routes})
+	return listenFor(ctx, cfg, service{"the page", "--http", (*Server).routes})
 }
 
-func listen(ctx context.Context, cfg Config, what service) (*Server, error) {
+func listenFor(ctx context.Context, cfg Config, what service) (*Server, error) {
 	if cfg.Password != "" && len(cfg.Password) < leastPassword {
 		return nil, fmt.Errorf("%s's password has %d bytes; choose one of at least %d", what.name, len(cfg.Password), leastPassword)
 	}
