@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -122,54 +122,6 @@ func ownCopy(req kmsg.Request) (kmsg.Request, error) {
 	return req, nil
 }
 
-// lastVersionFor returns the newest version that carries what req holds. Some
-// versions replace a field with another, and kmsg leaves the old one out in silence.
-func lastVersionFor(req kmsg.Request) int16 {
-	var noID [16]byte
-	switch req := req.(type) {
-	case *kmsg.ProduceRequest:
-		if slices.ContainsFunc(req.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.TopicID == noID }) {
-			return 12
-		}
-	case *kmsg.FetchRequest:
-		if slices.ContainsFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return t.TopicID == noID }) {
-			return 12
-		}
-	case *kmsg.OffsetCommitRequest:
-		if slices.ContainsFunc(req.Topics, func(t kmsg.OffsetCommitRequestTopic) bool { return t.TopicID == noID }) {
-			return 9
-		}
-	case *kmsg.TxnOffsetCommitRequest:
-		if slices.ContainsFunc(req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool { return t.TopicID == noID }) {
-			return 5
-		}
-	case *kmsg.OffsetFetchRequest:
-		if len(req.Groups) == 0 {
-			return 7
-		}
-		if topics := req.Groups[0].Topics; len(topics) == 0 || topics[0].TopicID == noID {
-			return 9
-		}
-	case *kmsg.FindCoordinatorRequest:
-		if len(req.CoordinatorKeys) == 0 {
-			return 3
-		}
-	case *kmsg.LeaveGroupRequest:
-		if len(req.Members) == 0 {
-			return 2
-		}
-	case *kmsg.DeleteTopicsRequest:
-		if len(req.Topics) == 0 {
-			return 5
-		}
-	case *kmsg.AddPartitionsToTxnRequest:
-		if len(req.Transactions) == 0 {
-			return 3
-		}
-	}
-	return req.MaxVersion()
-}
-
 // parkedFor returns how long a broker may hold req before it answers.
 func parkedFor(req kmsg.Request) time.Duration {
 	var millis int32
@@ -188,7 +140,7 @@ func parkedFor(req kmsg.Request) time.Duration {
 
 // sendOnce tries again only while nothing of req has been written.
 func sendOnce(ctx context.Context, a *Admin, to Target, req kmsg.Request) (kmsg.Response, error) {
-	newest := min(lastVersionFor(req), cmp.Or(req.GetVersion(), math.MaxInt16))
+	newest := min(wire.LastVersionFor(req), cmp.Or(req.GetVersion(), math.MaxInt16))
 	if to.route == nil {
 		to.route = toAnyNode
 	}

@@ -70,7 +70,7 @@ func TestACommitWithoutATopicIDIsNotRenewedOntoARecreatedTopic(t *testing.T) {
 				s.fill(orders, 1, 10, 0)
 				m, err := membership.NewMember(s.client, billing, group.Config{})
 				s.must(err)
-				s.must(m.CommitUnjoined(s.ctx, offsets{tp(orders, 0): {Offset: 10}})) // as other clients commit
+				s.must(m.CommitUnjoined(s.ctx, offsets{tp(orders, 0): {Offset: 10}}, nil)) // as other clients commit
 				s.must(m.Close(s.ctx))
 				c := s.member(consumer.Config{})
 				_ = s.pollFor(c, 8*time.Second)
@@ -410,7 +410,7 @@ func TestNoResetCommitsNothingOntoARecreatedTopic(t *testing.T) {
 		s.fill(orders, 1, 10, 0)
 		m, err := membership.NewMember(s.client, billing, group.Config{})
 		s.must(err)
-		s.must(m.CommitUnjoined(s.ctx, offsets{tp(orders, 0): {Offset: 10}}))
+		s.must(m.CommitUnjoined(s.ctx, offsets{tp(orders, 0): {Offset: 10}}, nil))
 		s.must(m.Close(s.ctx))
 		var handled tally
 		run := s.run(s.member(consumer.Config{OutOfRange: consumer.NoReset}), handled.handle)

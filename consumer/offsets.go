@@ -92,10 +92,13 @@ func (c *committer) decode(offset ottla.Offset) ledger.Progress {
 	return ledger.Decode(c.client.Cluster().ID(), positionOf(offset), offset.Metadata)
 }
 
+// topicIDs has the id of each topic that some offsets belong to, where that is known.
+type topicIDs = map[string]metadata.TopicID
+
 // encode returns the offsets to send. It leaves out those of a topic that has been replaced.
-func (c *committer) encode(commits map[*tenure]commit) map[*tenure]ottla.Offset {
+func (c *committer) encode(commits map[*tenure]commit) (map[*tenure]ottla.Offset, topicIDs) {
 	cluster, refused := c.client.Cluster(), c.metadataRefused.Load()
-	offsets := make(map[*tenure]ottla.Offset, len(commits))
+	offsets, ids := make(map[*tenure]ottla.Offset, len(commits)), topicIDs{}
 	for t, next := range commits {
 		id, _ := cluster.TopicID(t.Topic)
 		offset := offsetAt(next.Position)
@@ -112,8 +115,9 @@ func (c *committer) encode(commits map[*tenure]commit) map[*tenure]ottla.Offset 
 			offset.Metadata = ledger.Encode(cluster.ID(), next.Progress)
 		}
 		offsets[t] = offset
+		ids[t.Topic] = cmp.Or(ids[t.Topic], next.Topic, id)
 	}
-	return offsets
+	return offsets, ids
 }
 
 // shorten takes a broker's refusal of a commit's metadata, and reports whether the commit will have less next time.
@@ -155,8 +159,8 @@ func (c *committer) commitQuietly(ctx context.Context, commits map[*tenure]commi
 
 // tryCommit adds its failures to failed, and returns the commits to send again with less metadata.
 func (c *committer) tryCommit(ctx context.Context, commits map[*tenure]commit, failed map[metadata.TopicPartition]error) map[*tenure]commit {
-	offsets := c.encode(commits)
-	errs := c.storeOffsets(ctx, offsets)
+	offsets, ids := c.encode(commits)
+	errs := c.storeOffsets(ctx, offsets, ids)
 	again := map[*tenure]commit{}
 	for t, next := range commits {
 		sent, ok := offsets[t]
@@ -192,7 +196,7 @@ func (c *committer) noteCommitted(commits map[*tenure]commit, failed map[metadat
 }
 
 // storeOffsets sends each offset to where its partition's are kept.
-func (c *committer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset) map[metadata.TopicPartition]error {
+func (c *committer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.Offset, ids topicIDs) map[metadata.TopicPartition]error {
 	failed := map[metadata.TopicPartition]error{}
 	owned := maps.Clone(offsets)
 	for t := range offsets {
@@ -216,12 +220,12 @@ func (c *committer) storeOffsets(ctx context.Context, offsets map[*tenure]ottla.
 			c.mirror(ctx, owned)
 		}
 	case c.cfg.Group != "":
-		c.commitToGroup(ctx, owned, failed)
+		c.commitToGroup(ctx, owned, ids, failed)
 	}
 	return failed
 }
 
-func (c *committer) commitToGroup(ctx context.Context, offsets map[*tenure]ottla.Offset, failed map[metadata.TopicPartition]error) {
+func (c *committer) commitToGroup(ctx context.Context, offsets map[*tenure]ottla.Offset, ids topicIDs, failed map[metadata.TopicPartition]error) {
 	joined, unjoined := map[metadata.TopicPartition]ottla.Offset{}, map[metadata.TopicPartition]ottla.Offset{}
 	grants := map[metadata.TopicPartition]uint64{}
 	for t, offset := range offsets {
@@ -232,10 +236,10 @@ func (c *committer) commitToGroup(ctx context.Context, offsets map[*tenure]ottla
 		}
 	}
 	if len(joined) > 0 {
-		noteFailures(failed, joined, c.currentMember().CommitTenures(ctx, joined, grants))
+		noteFailures(failed, joined, c.currentMember().CommitTenures(ctx, joined, ids, grants))
 	}
 	if len(unjoined) > 0 {
-		noteFailures(failed, unjoined, c.currentMember().CommitUnjoined(ctx, unjoined))
+		noteFailures(failed, unjoined, c.currentMember().CommitUnjoined(ctx, unjoined, ids))
 	}
 }
 

@@ -85,7 +85,8 @@ func (r *runner) abortForLoss() bool {
 
 func (r *runner) concludeTransaction(rd *round) {
 	err := rd.txErr
-	excused := errors.Is(err, errUnanswered) // the engine reports the record's own error
+	excused := errors.Is(err, errUnanswered)          // the engine reports the record's own error
+	excused = excused || errors.Is(err, errTopicGone) // The next transaction leaves that topic's offsets out.
 	if rd.tx != nil {
 		r.engine.Do(func(s *handlers.Scheduler) {
 			excused = excused || rd.tx.Excused

@@ -60,7 +60,7 @@ func (c *committer) mirror(ctx context.Context, offsets map[*tenure]ottla.Offset
 	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
 	failed := map[metadata.TopicPartition]error{}
-	c.commitToGroup(ctx, offsets, failed)
+	c.commitToGroup(ctx, offsets, nil, failed)
 	if err := c.commitError(failed); err != nil {
 		c.client.Faults().Warn("consumer could not mirror its offsets to its group", c.subject(""), "error", err)
 	}

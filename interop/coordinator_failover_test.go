@@ -61,7 +61,7 @@ func keepCommitting(t *testing.T, g *mixedGroup, cfg group.Config) (stop func())
 		for last := false; !last && err == nil; {
 			last = stopping.Load()
 			offset++
-			err = member.CommitTenures(ctx, map[metadata.TopicPartition]ottla.Offset{partition: {Offset: offset}}, map[metadata.TopicPartition]uint64{partition: change.Tenure})
+			err = member.CommitTenures(ctx, map[metadata.TopicPartition]ottla.Offset{partition: {Offset: offset}}, nil, map[metadata.TopicPartition]uint64{partition: change.Tenure})
 		}
 		result <- err
 	}()

@@ -22,14 +22,15 @@ import (
 )
 
 func TestTheSDKWorksOnOlderBrokers(t *testing.T) {
-	before40 := []testcluster.Feature{testcluster.ConsumerProtocol, testcluster.KIP890}
+	before44 := []testcluster.Feature{testcluster.OffsetsByTopicID}
+	before40 := append([]testcluster.Feature{testcluster.ConsumerProtocol, testcluster.KIP890}, before44...)
 	before25 := append([]testcluster.Feature{
 		testcluster.TransactionalOffsets, testcluster.EpochBumps, testcluster.TopicIDs, testcluster.TransactionAdmin,
 	}, before40...)
 	// The broker's own behaviour tests hold it to Kafka 4.4.
 	sdk := slices.DeleteFunc(behaviourPackages(t), func(dir string) bool { return strings.HasPrefix(dir, "./broker") })
 
-	t.Run("kafka-4.0", func(t *testing.T) { runBehaviourTests(t, olderKafka(t, kafkatest.Version40), sdk, nil) })
+	t.Run("kafka-4.0", func(t *testing.T) { runBehaviourTests(t, olderKafka(t, kafkatest.Version40), sdk, before44) })
 	t.Run("kafka-3.9", func(t *testing.T) {
 		cluster := olderKafka(t, kafkatest.Version39)
 		runBehaviourTests(t, cluster, sdk, before40)

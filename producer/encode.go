@@ -3,10 +3,12 @@ package producer
 import (
 	"encoding/binary"
 	"net"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/internal/wire"
+	"github.com/ottla/ottla/metadata"
 )
 
 // Below this size, copying a batch costs less than giving it a part of its own.
@@ -18,15 +20,27 @@ const maxKeptFraming = 1 << 20
 const requestFraming = 64
 
 // batchFraming is the most that a request adds to one batch of a topic.
-func batchFraming(topic string) int { return len(topic) + 20 }
+func batchFraming(topic string) int { return max(len(topic), len(metadata.TopicID{})) + 20 }
 
 // requestEncoder encodes Produce requests around their batches. kmsg would copy every
 // byte of them; these go from their own buffers to the socket in one vectored write.
 type requestEncoder struct {
 	template   kmsg.ProduceRequest // It has the version, the transactional id, acks and the timeout.
+	newest     int16               // This is the version for batches whose topics all have ids.
 	attributes wire.Attributes     // Every batch gets these.
 	framing    []byte              // This is all that lies between the large batches.
 	parts      net.Buffers
+}
+
+// chooseVersion sets the version for batches, and returns it. They go by topic id if they can, so that
+// the broker refuses those that were placed and numbered for an earlier topic of the same name.
+func (e *requestEncoder) chooseVersion(batches []sentBatch) int16 {
+	e.template.Version = e.newest
+	// Without acks the refusal would go unheard, and the records would be lost.
+	if e.template.Acks == 0 || slices.ContainsFunc(batches, func(sent sentBatch) bool { return sent.topicID == metadata.TopicID{} }) {
+		e.template.Version = min(e.newest, wire.LastProduceByName)
+	}
+	return e.template.Version
 }
 
 // encode returns the frame for batches, which are sorted by topic. It is valid until forget.
@@ -73,7 +87,12 @@ func (e *requestEncoder) encode(appendHeader func([]byte, kmsg.Request) []byte, 
 	cut := 0
 	for len(batches) > 0 {
 		n := sameTopic(batches)
-		out = length(text(out, batches[0].part.topic.name), n)
+		if e.template.Version > wire.LastProduceByName {
+			out = append(out, batches[0].topicID[:]...)
+		} else {
+			out = text(out, batches[0].part.topic.name)
+		}
+		out = length(out, n)
 		for _, sent := range batches[:n] {
 			records := sent.batch.buf
 			out = length(be.AppendUint32(out, uint32(sent.part.number)), len(records))

@@ -10,7 +10,7 @@ import (
 
 func TestRequestsMatchKmsgByteForByte(t *testing.T) {
 	var r requestEncoder
-	for version := int16(3); version <= 12; version++ {
+	for version := int16(3); version <= 13; version++ {
 		r.template = kmsg.ProduceRequest{Version: version, Acks: -1, TimeoutMillis: 27_000}
 		if version%2 == 0 {
 			r.template.TransactionID = kmsg.StringPtr("transfers")
@@ -18,10 +18,10 @@ func TestRequestsMatchKmsgByteForByte(t *testing.T) {
 		want := r.template
 		var batches []sentBatch
 		for _, name := range []string{"a", string(bytes.Repeat([]byte("b"), 200))} {
-			topic, wantTopic := &topic{name: name}, kmsg.ProduceRequestTopic{Topic: name}
+			topic, wantTopic := &topic{name: name}, kmsg.ProduceRequestTopic{Topic: name, TopicID: [16]byte{3: name[0]}}
 			for number, size := range []int{70, smallestPart, 20_000, 127, 5000} {
 				records := bytes.Repeat([]byte{byte(size)}, size)
-				batches = append(batches, sentBatch{batch: &batch{buf: records}, part: &partition{topic: topic, number: int32(number)}})
+				batches = append(batches, sentBatch{batch: &batch{buf: records}, part: &partition{topic: topic, number: int32(number)}, topicID: wantTopic.TopicID})
 				wantTopic.Partitions = append(wantTopic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: int32(number), Records: records})
 			}
 			want.Topics = append(want.Topics, wantTopic)

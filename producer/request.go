@@ -34,6 +34,7 @@ type request struct {
 type sentBatch struct {
 	batch    *batch
 	part     *partition
+	topicID  metadata.TopicID
 	number   numbering
 	response *kmsg.ProduceResponseTopicPartition
 }
@@ -59,7 +60,7 @@ func (r *request) add(b *batch) {
 	b.part.lastSize = b.size()
 	b.part.windowFilled = b.part.windowFilled || b.part.inFlight == maxInFlight
 	r.size += b.size()
-	r.batches = append(r.batches, sentBatch{batch: b, part: b.part, number: b.number})
+	r.batches = append(r.batches, sentBatch{batch: b, part: b.part, topicID: b.part.topic.id, number: b.number})
 }
 
 func (r *request) written() {
@@ -125,6 +126,9 @@ func (r *request) throttle() time.Duration {
 // readResponse gives each batch its part of the response, and returns the new leaders named there.
 func (r *request) readResponse() (hints []metadata.LeaderHint) {
 	for _, t := range r.response.Topics {
+		if r.response.Version > wire.LastProduceByName {
+			t.Topic = r.topicName(t.TopicID)
+		}
 		for i := range t.Partitions {
 			response := &t.Partitions[i]
 			at, found := slices.BinarySearchFunc(r.batches, response.Partition, func(s sentBatch, partition int32) int { return s.compare(t.Topic, partition) })
@@ -141,6 +145,18 @@ func (r *request) readResponse() (hints []metadata.LeaderHint) {
 		}
 	}
 	return hints
+}
+
+func (r *request) topicName(id metadata.TopicID) string {
+	if name, ok := r.sender.p.cluster.TopicName(id); ok {
+		return name
+	}
+	for _, sent := range r.batches { // The topic has been deleted since.
+		if sent.topicID == id {
+			return sent.part.topic.name
+		}
+	}
+	return ""
 }
 
 func (r *request) hintedNodes() []metadata.Node {

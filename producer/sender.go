@@ -176,6 +176,7 @@ func (s *sender) connect(node metadata.Node) error {
 	if err := p.sequencer.configure(&s.encoder); err != nil {
 		return err
 	}
+	s.encoder.newest = s.encoder.template.Version
 	s.conn, s.connNode = c, node
 	return nil
 }
@@ -360,9 +361,10 @@ func (s *sender) write(r *request) {
 		ctx, cancel = context.WithTimeout(ctx, max(left, shortestWrite))
 		defer cancel()
 	}
+	version := s.encoder.chooseVersion(r.batches)
 	var response kmsg.Response
 	if p.cfg.Acks != AcksNone {
-		r.response = kmsg.ProduceResponse{Version: s.encoder.template.Version}
+		r.response = kmsg.ProduceResponse{Version: version}
 		response = &r.response
 	}
 	if err := s.conn.Send(ctx, s.encoder.encode(s.conn.AppendHeader, r.batches), response, r.onResponse); err != nil {

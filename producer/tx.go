@@ -132,6 +132,9 @@ func (tx *Tx) check(err error) error {
 type GroupOffsets struct {
 	Group   string
 	Offsets map[metadata.TopicPartition]ottla.Offset
+	// TopicIDs, if it has the id of every topic in Offsets as it was read, has Kafka 4.4
+	// refuse the offsets if one of those has been deleted and created again since.
+	TopicIDs map[string]metadata.TopicID
 
 	// MemberID, unless empty, has the group refuse the offsets if that member is
 	// not in it at that Generation (or member epoch) and with that InstanceID.
@@ -169,6 +172,7 @@ func (tx *Tx) AddOffsets(offsets GroupOffsets) error {
 		err = errCommitBegun
 	} else if err == nil && len(offsets.Offsets) > 0 {
 		offsets.Offsets = maps.Clone(offsets.Offsets)
+		offsets.TopicIDs = maps.Clone(offsets.TopicIDs)
 		tx.offsets = append(tx.offsets, offsets)
 	}
 	tx.owner.p.mu.Unlock()

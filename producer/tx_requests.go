@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -276,6 +277,7 @@ func (tx *Tx) addGroup(group string) error {
 func (tx *Tx) commitOffsets(g *GroupOffsets) error {
 	t := tx.owner
 	req := g.request(t.id, t.self())
+	var topicGone error
 	_, err := tx.request(tx.ctx, t.groupCoordinator(g.Group), func(ctx context.Context, c *conn.Conn) error {
 		if version, err := c.Version(kmsg.TxnOffsetCommit); err != nil || version < firstFencedOffsets {
 			return fmt.Errorf("%s cannot keep a member that has lost its partitions from committing; exactly-once needs Kafka 2.5 or later: %w",
@@ -291,9 +293,15 @@ func (tx *Tx) commitOffsets(g *GroupOffsets) error {
 				answers.add(topic.Topic, p.Partition, p.ErrorCode)
 			}
 		}
-		return answers.err(c, req, len(g.Offsets))
+		err = answers.err(c, req, len(g.Offsets))
+		if errors.Is(err, protocol.ErrUnknownTopicID) { // A deleted topic's id never comes back, so retries would only hold readers up.
+			t.p.client.RequestRefresh()
+			topicGone = err
+			return nil
+		}
+		return err
 	})
-	return err
+	return cmp.Or(err, topicGone)
 }
 
 func (g *GroupOffsets) request(transactionalID string, self identity) *kmsg.TxnOffsetCommitRequest {
@@ -315,7 +323,7 @@ func (g *GroupOffsets) request(transactionalID string, self identity) *kmsg.TxnO
 		byTopic[tp.Topic] = append(byTopic[tp.Topic], entry)
 	}
 	for topic, partitions := range byTopic {
-		req.Topics = append(req.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: topic, Partitions: partitions})
+		req.Topics = append(req.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: topic, TopicID: g.TopicIDs[topic], Partitions: partitions})
 	}
 	return req
 }

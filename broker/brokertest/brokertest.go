@@ -89,9 +89,10 @@ type Cluster struct {
 	security *security
 	clients  clientConns
 
-	faults    faultList
-	obstacles obstacleList
-	hooks     hookList
+	faults     faultList
+	obstacles  obstacleList
+	hooks      hookList
+	topicNames topicNames
 
 	patience    time.Duration
 	autoCreates bool

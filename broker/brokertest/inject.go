@@ -48,6 +48,7 @@ func (c *Cluster) interceptor(api kmsg.Key) seam.Interceptor {
 		if exchange.ClientID == ownClientID {
 			return exchange.Pass(exchange.Request)
 		}
+		c.topicNames.fillIn(ctx, c.running(), exchange)
 		return runHooks(ctx, exchange, hooks)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/seam"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -127,6 +128,7 @@ func (c *Call) Serve() kmsg.Response {
 		if c.served == nil {
 			c.served, c.dropped = c.Request.ResponseKind(), true
 		}
+		wire.CompleteTopics(c.Request, c.served)
 		c.reply = c.served
 	}
 	return c.served
@@ -136,6 +138,7 @@ func (c *Call) Serve() kmsg.Response {
 // the broker never sees the request.
 func (c *Call) Reply(resp kmsg.Response) {
 	resp.SetVersion(c.Request.GetVersion())
+	wire.CompleteTopics(c.Request, resp)
 	c.reply = resp
 }
 

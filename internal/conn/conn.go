@@ -118,7 +118,7 @@ type Options struct {
 func (c *Conn) Addr() string { return c.addr }
 
 // Version returns the version at which Do sends an API.
-func (c *Conn) Version(key kmsg.Key) (int16, error) { return c.choose(key, 0) }
+func (c *Conn) Version(key kmsg.Key) (int16, error) { return c.choose(key, math.MaxInt16) }
 
 // NewestOffered returns the newest version of an API, up to ceiling, that the broker offers, whether or not the SDK speaks it.
 func (c *Conn) NewestOffered(key kmsg.Key, ceiling int16) (int16, error) {
@@ -140,9 +140,6 @@ func (c *Conn) Feature(name string) int16 {
 }
 
 func (c *Conn) choose(key kmsg.Key, ceiling int16) (int16, error) {
-	if ceiling == 0 {
-		ceiling = math.MaxInt16
-	}
 	version, err := c.versions.Choose(key, ceiling)
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", c.addr, err)
@@ -151,10 +148,11 @@ func (c *Conn) choose(key kmsg.Key, ceiling int16) (int16, error) {
 }
 
 // Do sets the version of req, sends it and waits for the reply, whose []byte
-// fields point into one buffer that is never reused.
+// fields point into one buffer that is never reused. Topics go by id where req has
+// every id and the broker takes them, and the reply has their names all the same.
 func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Response, error) {
 	if !opts.KeepVersion {
-		version, err := c.choose(kmsg.Key(req.Key()), opts.MaxVersion)
+		version, err := c.choose(kmsg.Key(req.Key()), min(cmp.Or(opts.MaxVersion, math.MaxInt16), wire.LastVersionFor(req)))
 		if err != nil {
 			return nil, err
 		}
@@ -164,6 +162,7 @@ func (c *Conn) Do(ctx context.Context, req kmsg.Request, opts Options) (kmsg.Res
 	if err != nil {
 		return nil, c.explainFirstRequest(ctx, err)
 	}
+	wire.CompleteTopics(req, resp)
 	return resp, nil
 }
 

@@ -163,7 +163,7 @@ func TestBehaviourAMemberThatNeverReleasesIsDroppedAndComesBack(t *testing.T) {
 			var second membership.Change
 			eventually(t, "a new assignment", func() bool { second, _ = stuck.Take(); return len(second.Assigned) == 1 })
 			stale := offsets{second.Assigned[0]: {Offset: 1}}
-			if err := stuck.CommitTenures(testContext(t), stale, map[partition]uint64{second.Assigned[0]: first.Tenure}); !errors.Is(err, membership.ErrNotOwned) {
+			if err := stuck.CommitTenures(testContext(t), stale, nil, map[partition]uint64{second.Assigned[0]: first.Tenure}); !errors.Is(err, membership.ErrNotOwned) {
 				t.Errorf("committing work from before the loss gave %v", err)
 			}
 		})

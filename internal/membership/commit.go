@@ -21,14 +21,17 @@ import (
 // partition's work was done, since the broker checks only the generation. Any other
 // partition fails with [ErrNotOwned] and is not sent, even if it has been away and come back.
 //
+// Ids has the id of each topic as it was read, if that is known. A broker that takes
+// ids then refuses an offset for a topic that has since been deleted and created again.
+//
 // It keeps trying through rebalances and moves of the coordinator until ctx
 // ends. Commits run one at a time, so a retry never undoes a later commit. Any
 // error is an [*group.OffsetError].
-func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, tenures map[metadata.TopicPartition]uint64) error {
+func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, ids map[string]metadata.TopicID, tenures map[metadata.TopicPartition]uint64) error {
 	return m.commit(ctx, offsets, func(ctx context.Context, e *offsetCall) <-chan struct{} {
 		request := m.commitRequest()
 		nextTurn := m.authorise(request, tenures, e)
-		m.sendCommit(ctx, request, offsets, e, func(code protocol.Error) bool { return isPassing(code) || isOutOfStep(code) })
+		m.sendCommit(ctx, request, offsets, ids, e, func(code protocol.Error) bool { return isPassing(code) || isOutOfStep(code) })
 		if e.blockedBy(isOutOfStep) {
 			// Only a heartbeat can tell a generation that is about to arrive
 			// from one that has gone on without this member.
@@ -41,9 +44,9 @@ func (m *Member) CommitTenures(ctx context.Context, offsets map[metadata.TopicPa
 // CommitUnjoined stores offsets in the group's name without being in it, for
 // partitions that were assigned by hand. The coordinator refuses that while the
 // group has members. In all else it is like [Member.CommitTenures].
-func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset) error {
+func (m *Member) CommitUnjoined(ctx context.Context, offsets map[metadata.TopicPartition]ottla.Offset, ids map[string]metadata.TopicID) error {
 	return m.commit(ctx, offsets, func(ctx context.Context, e *offsetCall) <-chan struct{} {
-		m.sendCommit(ctx, m.commitRequest(), offsets, e, isPassing)
+		m.sendCommit(ctx, m.commitRequest(), offsets, ids, e, isPassing)
 		for tp, err := range e.failed {
 			if err == protocol.ErrUnknownMemberID {
 				e.failed[tp] = fmt.Errorf("%w: the group has members, so only they may commit; use another group's name", err)
@@ -102,13 +105,13 @@ func (m *Member) authorise(request *kmsg.OffsetCommitRequest, tenures map[metada
 	return m.nextTurn
 }
 
-func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]ottla.Offset, e *offsetCall, passing func(protocol.Error) bool) {
+func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, offsets map[metadata.TopicPartition]ottla.Offset, ids map[string]metadata.TopicID, e *offsetCall, passing func(protocol.Error) bool) {
 	if len(e.pending) == 0 {
 		return
 	}
 	for topic, numbers := range core.ByTopic(maps.Keys(e.pending)) {
 		entry := kmsg.NewOffsetCommitRequestTopic()
-		entry.Topic = topic
+		entry.Topic, entry.TopicID = topic, ids[topic]
 		for _, number := range numbers {
 			offset := offsets[metadata.TopicPartition{Topic: topic, Partition: number}]
 			partition := kmsg.NewOffsetCommitRequestTopicPartition()
@@ -133,5 +136,6 @@ func (m *Member) sendCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 			codes[metadata.TopicPartition{Topic: topic.Topic, Partition: partition.Partition}] = protocol.Error(partition.ErrorCode)
 		}
 	}
+	m.refreshIfStale(codes)
 	e.settle(codes, passing)
 }

@@ -24,16 +24,23 @@ func (m *Member) Committed(ctx context.Context, partitions []metadata.TopicParti
 	offsets := make(map[metadata.TopicPartition]ottla.Offset, len(partitions))
 	e := newOffsetCall(partitions)
 	m.retryOffsetCall(ctx, e, func(ctx context.Context) <-chan struct{} {
-		if response, ok := m.sendOffsetCall(ctx, offsetFetchRequest(m.name, core.ByTopic(maps.Keys(e.pending))), e); ok {
-			e.settle(readOffsets(response.(*kmsg.OffsetFetchResponse), e, offsets), isPassing)
+		changed := m.client.Changed()
+		request := offsetFetchRequest(m.name, core.ByTopic(maps.Keys(e.pending)), m.client.Cluster())
+		response, ok := m.sendOffsetCall(ctx, request, e)
+		if !ok {
+			return nil
 		}
-		return nil
+		codes := readOffsets(response.(*kmsg.OffsetFetchResponse), e, offsets)
+		m.refreshIfStale(codes)
+		// After a refresh the topic has its new id, or has none and goes by name.
+		e.settle(codes, func(code protocol.Error) bool { return isPassing(code) || code == protocol.ErrUnknownTopicID })
+		return changed
 	})
 	return offsets, e.result(m.name, "fetch")
 }
 
 // offsetFetchRequest fills in both the shape of v8 and later and the older one.
-func offsetFetchRequest(name string, partitions group.Assignment) *kmsg.OffsetFetchRequest {
+func offsetFetchRequest(name string, partitions group.Assignment, cluster *metadata.Cluster) *kmsg.OffsetFetchRequest {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	entry := kmsg.NewOffsetFetchRequestGroup()
 	request.Group = name
@@ -41,7 +48,8 @@ func offsetFetchRequest(name string, partitions group.Assignment) *kmsg.OffsetFe
 	request.RequireStable = true
 	for topic, numbers := range partitions {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: numbers})
-		entry.Topics = append(entry.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, Partitions: numbers})
+		id, _ := cluster.TopicID(topic)
+		entry.Topics = append(entry.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, TopicID: id, Partitions: numbers})
 	}
 	request.Groups = append(request.Groups, entry)
 	return request

@@ -143,7 +143,7 @@ func (w *worker) Commit(ctx context.Context, committed offsets) error {
 		}
 	}
 	w.crew.mu.Unlock()
-	return w.CommitTenures(ctx, committed, tenures)
+	return w.CommitTenures(ctx, committed, nil, tenures)
 }
 
 func (w *worker) drop(partitions []partition) {

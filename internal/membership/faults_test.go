@@ -46,7 +46,7 @@ func TestJoiningAndLeavingTakeNoTime(t *testing.T) {
 			<-member.Changed()
 		}
 		first := change.Assigned[0]
-		if err := errors.Join(member.CommitTenures(t.Context(), at(1, first), map[partition]uint64{first: change.Tenure}), member.Close(t.Context())); err != nil {
+		if err := errors.Join(member.CommitTenures(t.Context(), at(1, first), nil, map[partition]uint64{first: change.Tenure}), member.Close(t.Context())); err != nil {
 			t.Fatal(err)
 		}
 		if took := time.Since(begin); took > 0 || len(change.Assigned) != 2 {

@@ -139,3 +139,13 @@ func (m *Member) sendOffsetCall(ctx context.Context, request kmsg.Request, e *of
 	}
 	return response, err == nil
 }
+
+// refreshIfStale has the client look again if the coordinator did not know a topic's id.
+func (m *Member) refreshIfStale(codes map[metadata.TopicPartition]protocol.Error) {
+	for _, code := range codes {
+		if code == protocol.ErrUnknownTopicID {
+			m.client.RequestRefresh()
+			return
+		}
+	}
+}

@@ -62,15 +62,15 @@ func TestBehaviourOffsetsCanBeCommittedFromOutsideAnEmptyGroup(t *testing.T) {
 	tp, ctx := partition{Topic: cluster.Topic(t, 1)}, testContext(t)
 	outsider, _ := crew.member("outsider", using())
 	mustHaveCommitted(t, outsider, offsets{}, tp)
-	if err := outsider.CommitUnjoined(ctx, at(3, tp)); err != nil {
+	if err := outsider.CommitUnjoined(ctx, at(3, tp), nil); err != nil {
 		t.Fatal(err)
 	}
-	if err := outsider.CommitUnjoined(ctx, at(3, partition{Topic: tp.Topic, Partition: 1})); !errors.Is(err, protocol.ErrUnknownTopicOrPartition) {
+	if err := outsider.CommitUnjoined(ctx, at(3, partition{Topic: tp.Topic, Partition: 1}), nil); !errors.Is(err, protocol.ErrUnknownTopicOrPartition) {
 		t.Errorf("committing a partition that does not exist gave %v", err)
 	}
 
 	crew.settle(1, crew.hire("a", using(), tp.Topic))
-	mustMention(t, outsider.CommitUnjoined(ctx, at(4, tp)), "the group has members")
+	mustMention(t, outsider.CommitUnjoined(ctx, at(4, tp), nil), "the group has members")
 	mustHaveCommitted(t, outsider, at(3, tp), tp)
 }
 
@@ -87,7 +87,7 @@ func TestBehaviourAClosedMemberSaysSo(t *testing.T) {
 	}
 	for _, w := range []*worker{a, b} {
 		_, fetchErr := w.Committed(ctx, []partition{tp})
-		for _, err := range []error{w.Err(), w.Commit(ctx, at(1, tp)), w.CommitUnjoined(ctx, at(1, tp)), fetchErr} {
+		for _, err := range []error{w.Err(), w.Commit(ctx, at(1, tp)), w.CommitUnjoined(ctx, at(1, tp), nil), fetchErr} {
 			if !errors.Is(err, ottla.ErrClosed) {
 				t.Errorf("%s gave %v", w.name, err)
 			}

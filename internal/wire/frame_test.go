@@ -124,7 +124,7 @@ func TestVersionsComeFromOurOwnTable(t *testing.T) {
 	for _, c := range []struct {
 		key           kmsg.Key
 		ceiling, want int16
-	}{{kmsg.Produce, 99, 12}, {kmsg.Produce, 8, 8}, {kmsg.Fetch, 99, 11}} {
+	}{{kmsg.Produce, 99, 13}, {kmsg.Produce, 8, 8}, {kmsg.Fetch, 99, 11}} {
 		if got, err := versions.Choose(c.key, c.ceiling); got != c.want || err != nil {
 			t.Errorf("%s up to v%d: got v%d, %v", c.key.Name(), c.ceiling, got, err)
 		}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -14,12 +15,12 @@ type versionRange struct{ oldest, newest int16 }
 // hand because kmsg's maxima move with every upgrade, and sending a version
 // promises its behaviour.
 var spoken = map[kmsg.Key]versionRange{
-	kmsg.Produce:                      {3, 12}, // Version 13 replaces names with ids.
+	kmsg.Produce:                      {3, 13},
 	kmsg.Fetch:                        {4, 17},
 	kmsg.ListOffsets:                  {1, 7},
 	kmsg.Metadata:                     {4, 13}, // Version 4 is the first that can decline to create a topic.
-	kmsg.OffsetCommit:                 {2, 9},
-	kmsg.OffsetFetch:                  {1, 9},
+	kmsg.OffsetCommit:                 {2, 10},
+	kmsg.OffsetFetch:                  {1, 10},
 	kmsg.FindCoordinator:              {0, 6},
 	kmsg.JoinGroup:                    {1, 9},
 	kmsg.Heartbeat:                    {0, 4},
@@ -38,7 +39,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.AddPartitionsToTxn:           {0, 3}, // Later versions are for brokers.
 	kmsg.AddOffsetsToTxn:              {0, 4},
 	kmsg.EndTxn:                       {0, 5},
-	kmsg.TxnOffsetCommit:              {0, 5},
+	kmsg.TxnOffsetCommit:              {0, 6},
 	kmsg.DescribeConfigs:              {1, 4},
 	kmsg.CreatePartitions:             {0, 3},
 	kmsg.DeleteGroups:                 {0, 2},
@@ -59,6 +60,43 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.DescribeTransactions:         {0, 0},
 	kmsg.ListTransactions:             {0, 1},
 	kmsg.ConsumerGroupDescribe:        {0, 1},
+}
+
+// LastProduceByName is the last version of Produce before topic ids replace names.
+const LastProduceByName = 12
+
+// LastVersionFor returns the newest version that carries what req holds. Some
+// versions replace a field with another, and kmsg leaves the old one out in silence.
+func LastVersionFor(req kmsg.Request) int16 {
+	unless := func(hasOldField bool, last int16) int16 {
+		if hasOldField {
+			return last
+		}
+		return req.MaxVersion()
+	}
+	switch r := req.(type) {
+	case *kmsg.ProduceRequest:
+		return unless(lacksID(r), LastProduceByName)
+	case *kmsg.FetchRequest:
+		return unless(slices.ContainsFunc(r.Topics, func(t kmsg.FetchRequestTopic) bool { return t.TopicID == [16]byte{} }), 12)
+	case *kmsg.OffsetCommitRequest:
+		return unless(lacksID(r), 9)
+	case *kmsg.TxnOffsetCommitRequest:
+		return unless(lacksID(r), 5)
+	case *kmsg.OffsetFetchRequest:
+		// Whoever asks for all of a group's offsets has no names for the ids in the answer.
+		asksAll := slices.ContainsFunc(r.Groups, func(g kmsg.OffsetFetchRequestGroup) bool { return g.Topics == nil })
+		return min(unless(len(r.Groups) == 0, 7), unless(asksAll || lacksID(r), 9))
+	case *kmsg.FindCoordinatorRequest:
+		return unless(len(r.CoordinatorKeys) == 0, 3)
+	case *kmsg.LeaveGroupRequest:
+		return unless(len(r.Members) == 0, 2)
+	case *kmsg.DeleteTopicsRequest:
+		return unless(len(r.Topics) == 0, 5)
+	case *kmsg.AddPartitionsToTxnRequest:
+		return unless(len(r.Transactions) == 0, 3)
+	}
+	return req.MaxVersion()
 }
 
 // Versions is what one broker offers.

@@ -19,6 +19,7 @@ const (
 	TransactionAdmin     Feature = "lists of transactions"   // 3.0
 	KIP890               Feature = "KIP-890 transactions"    // 4.0
 	ConsumerProtocol     Feature = "the consumer protocol"   // 4.0
+	OffsetsByTopicID     Feature = "offsets by topic id"     // 4.4
 )
 
 // Lacks begins the reason with which Need skips a test.
@@ -38,6 +39,7 @@ func (c *Cluster) Has(t testing.TB, feature Feature) bool {
 		TransactionAdmin:     {kmsg.ListTransactions, 0},
 		KIP890:               {kmsg.EndTxn, 5},
 		ConsumerProtocol:     {kmsg.ConsumerGroupHeartbeat, 1},
+		OffsetsByTopicID:     {kmsg.TxnOffsetCommit, 6},
 	}[feature]
 	offered := c.Do(t, &kmsg.ApiVersionsRequest{Version: 2}).(*kmsg.ApiVersionsResponse).ApiKeys
 	return slices.ContainsFunc(offered, func(api kmsg.ApiVersionsResponseApiKey) bool {

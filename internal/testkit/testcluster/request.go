@@ -75,7 +75,7 @@ func dialAny(addrs []string) (net.Conn, error) {
 func chooseVersion(req kmsg.Request, offered []kmsg.ApiVersionsResponseApiKey) (int16, error) {
 	ceiling := req.GetVersion()
 	if ceiling == 0 {
-		ceiling = req.MaxVersion()
+		ceiling = wire.LastVersionFor(req)
 	}
 	version, err := wire.NewVersions(offered).Choose(kmsg.Key(req.Key()), ceiling)
 	if err != nil {
