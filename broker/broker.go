@@ -14,9 +14,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 
+	"github.com/ottla/ottla/broker/internal/cluster"
 	"github.com/ottla/ottla/broker/internal/config"
+	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/node"
 )
 
@@ -90,9 +93,16 @@ func New(c Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	var topics []controller.TopicSpec
+	for _, topic := range c.Topics {
+		topics = append(topics, controller.TopicSpec{Name: topic.Name, Partitions: topic.Partitions, Configs: maps.Clone(topic.Settings)})
+	}
+	if err := cluster.CheckDeclared(topics, settings.Log); err != nil {
+		return nil, err
+	}
 	return &Broker{startHost: func(ctx context.Context, progress node.Progress, allFailed func()) (host, error) {
 		return node.Start(ctx, node.Config{
-			Nodes: nodes, Settings: settings, DataDir: c.DataDir, Logger: logger, Meters: c.MeterProvider, Progress: progress, AllFailed: allFailed,
+			Nodes: nodes, Settings: settings, Topics: topics, DataDir: c.DataDir, Logger: logger, Meters: c.MeterProvider, Progress: progress, AllFailed: allFailed,
 		})
 	}}, nil
 }

@@ -30,12 +30,23 @@ type Config struct {
 	// As in Kafka, a name here that no broker has is logged and ignored. One that is
 	// close to a setting of security or durability is still an error.
 	Properties map[string]string `json:",omitempty"`
+	// Topics are created before Start returns. One that exists is left as it is, with a warning if it differs.
+	Topics []Topic `json:",omitempty"`
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger `json:"-"`
 	// MeterProvider gets the broker's metrics. Nil means that nothing is measured,
 	// not the global provider. Shutdown flushes it, if it has ForceFlush, and leaves
 	// it running. Series differ only by node id, so give each cluster its own.
 	MeterProvider metric.MeterProvider `json:"-"`
+}
+
+// Topic is a topic that a broker has from its start. It gets the default replication factor.
+type Topic struct {
+	Name string
+	// Partitions is the setting num.partitions if it is zero.
+	Partitions int32
+	// Settings are topic settings under Kafka's names, such as "cleanup.policy".
+	Settings map[string]string
 }
 
 // shownConfig is a Config without its methods.

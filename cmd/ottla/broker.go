@@ -16,9 +16,9 @@ import (
 func brokerCommand() *cobra.Command {
 	var (
 		cfg       broker.Config
-		file      string
+		settings  settingsFlags
 		zookeeper string
-		overrides []string
+		health    string
 		page      pageFlags
 		registry  brokerRegistry
 	)
@@ -29,29 +29,24 @@ func brokerCommand() *cobra.Command {
 
 Once it serves, it prints "ready ADDRESS[,ADDRESS...]" on standard output. Logs
 go to standard error. Settings have Kafka's names.`,
-		Example: "  ottla broker --data ./data --set num.partitions=6\n  ottla broker --nodes 3 --http 127.0.0.1:8080",
+		Example: "  ottla broker --data ./data --set num.partitions=6\n  ottla broker --nodes 3 --http 127.0.0.1:8080\n  ottla broker --env KAFKA_ --topic orders:6 --topic prices:1:cleanup.policy=compact",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cfg.Nodes < 1 {
 				return fmt.Errorf("--nodes is %d; a cluster has at least one node", cfg.Nodes)
 			}
-			cfg.Properties, err = loadSettings(file, nil)
-			if err != nil {
-				return err
-			}
-			cfg.Settings, err = loadSettings("", overrides)
-			if err != nil {
+			cfg.Logger = newLogger(cmd, slog.LevelInfo)
+			if err := settings.applyTo(&cfg); err != nil {
 				return err
 			}
 			if zookeeper != "" {
 				cfg.Settings["zookeeper.connect"] = zookeeper
 			}
-			cfg.Logger = newLogger(cmd, slog.LevelInfo)
 			pageCfg, err := registry.configure(cmd, page, cfg.Logger)
 			if err != nil {
 				return err
 			}
-			return runBroker(cmd, cfg, pageCfg, &registry)
+			return runBroker(cmd, cfg, health, pageCfg, &registry)
 		},
 	}
 	flags := cmd.Flags()
@@ -59,15 +54,24 @@ go to standard error. Settings have Kafka's names.`,
 	flags.StringVar(&cfg.DataDir, "data", "", "`directory` for topics and offsets (default: keep nothing after a stop)")
 	flags.IntVar(&cfg.Nodes, "nodes", 1, "`number` of nodes, on consecutive ports")
 	flags.StringVar(&zookeeper, "zookeeper", "", "join other processes through the ZooKeeper at `HOST:PORT[,...][/CHROOT]`")
-	flags.StringVar(&file, "config", "", "a server.properties `file`")
-	flags.StringArrayVar(&overrides, "set", nil, "one setting as `key=value`, over the file's; may be repeated")
+	flags.StringVar(&health, "health", "", "serve only /healthz and /readyz on this `address`, for 'ottla health' and other probes")
+	settings.register(cmd)
 	page.register(cmd, "")
 	registry.addTo(cmd)
 	return cmd
 }
 
-func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config, registry *brokerRegistry) (err error) {
+func runBroker(cmd *cobra.Command, cfg broker.Config, healthAddr string, pageCfg *web.Config, registry *brokerRegistry) (err error) {
 	ctx := cmd.Context()
+	var health healthServer
+	if healthAddr != "" {
+		addr, err := health.listen(ctx, healthAddr)
+		if err != nil {
+			return err
+		}
+		defer health.close()
+		cfg.Logger.Info("health checks started", "address", addr)
+	}
 	var b *broker.Broker
 	if pageCfg != nil {
 		var page *web.Server
@@ -87,6 +91,7 @@ func runBroker(cmd *cobra.Command, cfg broker.Config, pageCfg *web.Config, regis
 	defer registry.stop()
 	err = registry.start(ctx, b)
 	if err == nil {
+		health.broker.Store(b)
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), "ready", strings.Join(b.Addrs(), ","))
 	}
 	if err == nil {

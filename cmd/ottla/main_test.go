@@ -106,11 +106,13 @@ func processes(ts *testscript.TestScript) map[string]*process {
 }
 
 // start NAME ARGS… runs ottla. For a broker, it waits for the first line and
-// puts the address in $ADDR. For `ottla web` that is $URL.
+// puts the address in $ADDR. For `ottla web` that is $URL. The process
+// gets the variables that $PASS_ON lists as NAME=VALUE.
 func startProcess(ts *testscript.TestScript, _ bool, args []string) {
 	p := &process{cmd: exec.Command("ottla", args[1:]...)}
 	p.cmd.Dir, p.cmd.Stderr = ts.MkAbs("."), &p.stderr
 	p.cmd.Env = append(os.Environ(), "TMPDIR="+ts.Getenv("TMPDIR"), "GORACE="+ts.Getenv("GORACE"))
+	p.cmd.Env = append(p.cmd.Env, strings.Fields(ts.Getenv("PASS_ON"))...)
 	stdin, err := p.cmd.StdinPipe()
 	ts.Check(err)
 	stdout, err := p.cmd.StdoutPipe()

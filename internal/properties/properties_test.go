@@ -115,3 +115,15 @@ func FuzzJAAS(f *testing.F) {
 		}
 	})
 }
+
+func FuzzJAASFile(f *testing.F) {
+	f.Add(`KafkaServer { Module required a="b;" /* c */; Other optional; }; // d`)
+	f.Fuzz(func(t *testing.T, text string) {
+		sections, _ := properties.JAASFile(text)
+		for _, entry := range sections["KafkaServer"] {
+			if _, err := properties.JAAS(entry); err != nil {
+				t.Errorf("the entry %q: %v", entry, err)
+			}
+		}
+	})
+}

@@ -139,7 +139,7 @@ func (h *metadataHandler) findOrCreate(ctx context.Context, ref cluster.TopicRef
 	case internal != nil:
 		err = internal.Ensure(ctx)
 	default:
-		err = h.topics.Ensure(ctx, h.topics.DefaultSpec(ref.Name))
+		err = h.topics.Ensure(ctx, h.topics.SpecOnFirstUse(ref.Name))
 	}
 	if err != nil {
 		return nil, err

@@ -22,13 +22,14 @@ type Topics struct {
 	settings *config.Live
 	logger   *slog.Logger
 	fail     func(error)
+	declared []controller.TopicSpec
 	// configuring is held from the check of a setting against the others until it is applied.
 	configuring *semaphore.Weighted
 }
 
 // NewTopics takes the function that stops the node, for stored settings that it cannot use.
-func NewTopics(member Membership, view *controller.View, settings *config.Live, logger *slog.Logger, fail func(error)) *Topics {
-	return &Topics{member: member, view: view, settings: settings, logger: logger, fail: fail, configuring: semaphore.NewWeighted(1)}
+func NewTopics(member Membership, view *controller.View, settings *config.Live, declared []controller.TopicSpec, logger *slog.Logger, fail func(error)) *Topics {
+	return &Topics{member: member, view: view, settings: settings, logger: logger, fail: fail, declared: declared, configuring: semaphore.NewWeighted(1)}
 }
 
 // Configure runs a change of settings once no other is under way on this node.

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/ottla/ottla/broker/internal/config"
+	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/seam"
 	"github.com/ottla/ottla/broker/internal/vfs"
 )
@@ -31,6 +32,8 @@ type Config struct {
 	Nodes int
 	// Settings are those of the first node.
 	Settings *config.Settings
+	// Topics are created at the start, unless they exist.
+	Topics []controller.TopicSpec
 	// DataDir is empty for a temporary one.
 	DataDir string
 	Logger  *slog.Logger
@@ -85,10 +88,22 @@ func Start(ctx context.Context, c Config) (*Host, error) {
 	if err := h.startNodes(slots, c.Progress); err != nil {
 		return nil, errors.Join(err, h.Stop())
 	}
+	if err := h.ensureTopics(); err != nil {
+		return nil, errors.Join(err, h.Stop())
+	}
 	if seams.Started != nil {
 		seams.Started(testControl{h})
 	}
 	return h, nil
+}
+
+func (h *Host) ensureTopics() error {
+	if len(h.config.Topics) == 0 {
+		return nil
+	}
+	first := h.started()[0]
+	defer h.refreshAll()
+	return first.roles.topics.EnsureDeclared(first.ctx, !h.store.isEmbedded())
 }
 
 // Stop returns why nodes have failed, if any has. It keeps leaders and ISRs as they are, unless other processes can take over.

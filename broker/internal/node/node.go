@@ -52,7 +52,7 @@ func (h *Host) newNode(l loaded) (*node, error) {
 	env := cluster.Env{
 		NodeID: l.NodeID, Member: l.member, View: l.view, Replicas: l.replicas, Settings: l.settings, Logger: l.logger,
 		Partitions:  cluster.NewPartitions(l.NodeID, l.view, l.replicas, l.logger),
-		Topics:      cluster.NewTopics(l.member, l.view, l.settings, l.logger, l.fail),
+		Topics:      cluster.NewTopics(l.member, l.view, l.settings, h.config.Topics, l.logger, l.fail),
 		ProducerIDs: cluster.NewProducerIDs(l.member, l.logger),
 	}
 	coordinators := cluster.NewCoordinators(l.ctx, env)

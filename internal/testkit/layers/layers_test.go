@@ -71,6 +71,7 @@ var layers = map[string]layer{
 	"broker/brokertest":            {above, 8},
 	"schema/schematest":            {above, 9},
 	"cmd/ottla/internal/web":       {above, 10},
+	"cmd/ottla/internal/image":     {above, 8},
 	"internal/testkit/checker":     {above, 9},
 	"internal/testkit/standin":     {above, 9},
 	"internal/testkit/acltest":     {above, 9},
