@@ -30,6 +30,9 @@ func benchSendAll(ctx context.Context, e *env) error {
 	all := results{}
 	for range e.size(e.rounds, 1) {
 		for name, race := range map[string]func(context.Context, []string, []ottla.Record, int) (cost, error){ottlaName: sendAllWithOttla, franzName: sendAllWithFranz} {
+			if !e.wantsClient(name) {
+				continue
+			}
 			topic, err := c.topic(ctx, sendAllPartitions)
 			if err != nil {
 				return err

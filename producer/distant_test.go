@@ -3,7 +3,6 @@ package producer_test
 import (
 	"context"
 	"fmt"
-	"net"
 	"slices"
 	"strconv"
 	"sync"
@@ -14,27 +13,18 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/internal/testkit/distant"
 	"github.com/ottla/ottla/internal/testkit/standin"
 	"github.com/ottla/ottla/producer"
 )
 
 const roundTrip = 20 * time.Millisecond
 
-// distant puts the brokers a round trip away.
-func distant(cfg ottla.Config) ottla.Config { return delayed(cfg, roundTrip) }
+// farAway puts the brokers a round trip away.
+func farAway(cfg ottla.Config) ottla.Config { return delayed(cfg, roundTrip) }
 
 func delayed(cfg ottla.Config, by time.Duration) ottla.Config {
-	dial := cfg.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		c, err := dial(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return newDistantConn(c, by), nil
-	}
+	cfg.Dial = distant.Dial(cfg.Dial, by)
 	return cfg
 }
 
@@ -42,7 +32,7 @@ func delayed(cfg ottla.Config, by time.Duration) ottla.Config {
 func atDistance(t *testing.T, partitions int, cfg producer.Config, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := standin.Start(t, 1, map[string]int{"t": partitions})
-		test(t, &rig{cluster, newProducer(t, connect(t, distant(cluster.Config())), cfg), t, connect(t, cluster.Config())})
+		test(t, &rig{cluster, newProducer(t, connect(t, farAway(cluster.Config())), cfg), t, connect(t, cluster.Config())})
 	})
 }
 
@@ -119,7 +109,7 @@ func TestBehaviourGrownBatchesArriveInOrderWhateverATopicTakes(t *testing.T) {
 		for _, inTransaction := range []bool{false, true} {
 			t.Run(fmt.Sprint(limit, inTransaction), func(t *testing.T) {
 				f := setUp(t, producer.Config{}, 1, fmt.Sprint("max.message.bytes=", limit))
-				client := connect(t, distant(f.cluster.Config()))
+				client := connect(t, farAway(f.cluster.Config()))
 				enqueueAll := func(ctx context.Context, enqueue func(context.Context, ottla.Record, func(producer.Receipt, error)) error) (err error) {
 					for n := 0; n < records && err == nil; n++ {
 						err = enqueue(ctx, f.padded(n, 10_000), nil)

@@ -20,7 +20,7 @@ import (
 // next response, but it refuses no record until the node has proved to be saturated.
 //
 // A quota lets a first burst through at full speed. So when heavy traffic begins, the
-// backlog may also grow by no more than the node has taken, which is a guess too.
+// backlog may also grow only in step with what the node has taken, which is a guess too.
 type pace struct {
 	deliveryTimeout time.Duration
 
@@ -43,6 +43,9 @@ const (
 	paceSamples = 8
 	// assumedRate, in bytes a second, stands until a node has had heavy traffic, or has been watched for a while.
 	assumedRate = 50_000
+	// quotaBurst is how much of a quota Kafka lets through at once, with its default windows.
+	// So a node that has taken some bytes can take as many again in this time.
+	quotaBurst = 11 * time.Second
 	// No limit is set below a batch of the default size.
 	smallestLimit = 256 << 10
 	largeBacklog  = 1 << 20
@@ -99,7 +102,8 @@ func (p *pace) answered(bytes, backlog int, busyUntil time.Duration) {
 	p.rateLimit = bytesIn(p.deliveryTimeout/3, p.rate())
 	p.backlogLimit = p.rateLimit
 	if p.total().isHeavy() {
-		p.backlogLimit = min(p.rateLimit, firstBacklogLimit(p.deliveryTimeout)+p.taken)
+		growth := bytesIn(max(p.deliveryTimeout/3, quotaBurst), float64(p.taken)/quotaBurst.Seconds())
+		p.backlogLimit = min(p.rateLimit, firstBacklogLimit(p.deliveryTimeout)+growth)
 	}
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -204,55 +202,11 @@ func TestOnePauseOfTheBrokerFailsNothingEarly(t *testing.T) {
 	})
 }
 
-// distantConn delivers each response a round trip after it came, with any number on their way.
-type distantConn struct {
-	net.Conn
-	delayed *io.PipeReader
-}
-
-func (c distantConn) Read(b []byte) (int, error) { return c.delayed.Read(b) }
-
-func (c distantConn) Close() error { return errors.Join(c.delayed.Close(), c.Conn.Close()) }
-
-func newDistantConn(c net.Conn, roundTrip time.Duration) distantConn {
-	delayed, out := io.Pipe()
-	deliveries := make(chan func(), 1000)
-	go func() {
-		defer close(deliveries)
-		for {
-			buf := make([]byte, 4<<10)
-			n, err := c.Read(buf)
-			if err != nil {
-				return
-			}
-			due := time.Now().Add(roundTrip)
-			deliveries <- func() {
-				time.Sleep(time.Until(due))
-				_, _ = out.Write(buf[:n])
-			}
-		}
-	}()
-	go func() {
-		defer out.Close()
-		for deliver := range deliveries {
-			deliver()
-		}
-	}()
-	return distantConn{c, delayed}
-}
-
 func TestFullRequestsToADistantBrokerAreNotHeldToFive(t *testing.T) {
 	const roundTrip, requestBytes, records = 100 * time.Millisecond, 100_000, 2000
 	synctest.Test(t, func(t *testing.T) {
 		cluster := standin.Start(t, 1, map[string]int{"t": 16})
-		cfg := cluster.Config()
-		cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			c, err := cluster.Config().Dial(ctx, network, addr)
-			if err != nil {
-				return nil, err
-			}
-			return newDistantConn(c, roundTrip), nil
-		}
+		cfg := delayed(cluster.Config(), roundTrip)
 		p := newProducer(t, connect(t, cfg), producer.Config{MaxRequestBytes: requestBytes})
 		_, err := p.Send(t.Context(), numbered(0))
 		must(t, err)

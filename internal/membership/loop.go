@@ -24,6 +24,7 @@ func (m *Member) run() {
 
 	main, side := callRunner{pool: m.membership}, callRunner{pool: m.offsets}
 	refreshed := m.client.Changed()
+	requests.Go(m.dialOffsetsAhead)
 	var leased [2][]string
 	for {
 		var current, probing *call
@@ -57,6 +58,15 @@ func (m *Member) run() {
 		case <-m.ctx.Done():
 			return
 		}
+	}
+}
+
+// dialOffsetsAhead opens the connection for commits during the first join, so that loading them need not wait for its handshakes.
+func (m *Member) dialOffsetsAhead() {
+	select {
+	case <-m.answered:
+		_, _ = m.coordinator.Conn(m.ctx, m.offsets) // The first request meets a failure again, and reports it.
+	case <-m.ctx.Done():
 	}
 }
 
@@ -110,6 +120,9 @@ func (m *Member) perform(ctx context.Context, pool *core.Pool, c *call) {
 	response, err := m.send(ctx, pool, c)
 	if ctx.Err() != nil {
 		return // The machine has moved on.
+	}
+	if err == nil {
+		core.Signal(m.answered)
 	}
 	m.update(func(now time.Time) {
 		if err != nil {

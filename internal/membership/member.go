@@ -36,12 +36,13 @@ type Member struct {
 
 	unansweredCommits atomic.Int64
 
-	changed chan struct{} // to the caller
-	wake    chan struct{} // to the loop
-	ctx     context.Context
-	abort   context.CancelFunc // ends the loop, and every request, at once
-	ended   chan struct{}      // closed when the loop has ended
-	detach  func()
+	changed  chan struct{} // to the caller
+	wake     chan struct{} // to the loop
+	answered chan struct{} // to dialOffsetsAhead, once the coordinator is known to be there
+	ctx      context.Context
+	abort    context.CancelFunc // ends the loop, and every request, at once
+	ended    chan struct{}      // closed when the loop has ended
+	detach   func()
 
 	mu       sync.Mutex // guards what follows; never held across a wait
 	machine  *machine
@@ -73,6 +74,7 @@ func NewMember(client *ottla.Client, name string, cfg group.Config) (*Member, er
 		commitTurn: core.NewLock(),
 		changed:    make(chan struct{}, 1),
 		wake:       make(chan struct{}, 1),
+		answered:   make(chan struct{}, 1),
 		ended:      make(chan struct{}),
 		machine:    newMachine(name, cfg, c.Logger().With("group", name)),
 		since:      time.Now(),

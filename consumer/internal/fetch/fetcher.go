@@ -3,7 +3,7 @@
 // A Fetcher knows where each of its partitions stands and nothing of groups or
 // commits. One goroutine plans: whenever something changes it looks at every
 // partition that does not rest (resting.go), and starts the requests that are due, at most one fetch and one
-// look-up a node. Each request has a goroutine that applies its reply under the
+// look-up a node, and a second fetch from a distant one (distance.go). Each request has a goroutine that applies its reply under the
 // one mutex. The reader calls Take, which decompresses outside that mutex.
 //
 // A reply is applied only if the partition's stamp is the one that it had when
@@ -277,7 +277,7 @@ func (f *Fetcher) Want(p *Partition) {
 // replanFor asks for a plan because a partition could use more data, unless that would change nothing:
 // a plan visits every partition. A fetch under way brings one with its reply, and so does room for one that waits.
 func (f *Fetcher) replanFor(p *Partition) {
-	if n := f.nodes[p.source()]; n == nil || n.request == nil && (!f.starved || !n.hungry) {
+	if n := f.nodes[p.source()]; n == nil || (n.request == nil || n.distant && n.second == nil) && (!f.starved || !n.hungry) {
 		core.Signal(f.replan)
 	}
 }

@@ -35,9 +35,12 @@ func (pl *planner) startLookup(n *node) {
 // lookup sends a request, and calls apply under the mutex.
 func (f *Fetcher) lookup(n *node, partitions []*Partition, req kmsg.Request, apply func(*request, kmsg.Response, error)) {
 	n.lookingUp = true
-	r := newRequest(n, partitions)
+	r, pool := newRequest(n, partitions), f.lookups
+	if n.started == 0 {
+		pool = f.fetches // Nothing has parked there yet, and most consumers never need another connection.
+	}
 	f.wg.Go(func() {
-		resp, err := f.lookups.Do(f.ctx, r.node, req, conn.Options{})
+		resp, err := pool.Do(f.ctx, r.node, req, conn.Options{})
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		n.lookingUp = false
@@ -46,7 +49,7 @@ func (f *Fetcher) lookup(n *node, partitions []*Partition, req kmsg.Request, app
 	})
 }
 
-// unanswered deals with the partitions for which a look-up brought nothing.
+// unanswered deals with the partitions for which a request brought nothing.
 func (f *Fetcher) unanswered(r *request, err error) {
 	r.eachUnanswered(func(p *Partition) { f.unreachable(p, cmp.Or(err, errUnanswered)) })
 }

@@ -40,8 +40,10 @@ type node struct {
 	metadata.Node
 	session    session
 	capacity   capacity
-	request    *request // the fetch under way, or nil
+	request    *request // the session's fetch that is under way, or nil
+	second     *request // the fetch that overlaps it (distance.go), or nil
 	lookingUp  bool
+	dialled    bool   // its fetch connection has been opened ahead of need
 	started    uint64 // when its last fetch left; the lowest gets room first
 	quietUntil time.Time
 	// patience is how long a fetch may park while it leaves out a partition
@@ -51,8 +53,7 @@ type node struct {
 	resting       map[metadata.TopicPartition]*Partition
 	restingBehind int
 	answeredAt    time.Time // of the last fetch, which confirmed the ends of those that rest
-	// distant says that the last fetch with a backlog spent much of its time on the round trip.
-	distant bool
+	distance
 
 	round // valid within one plan
 }
@@ -121,6 +122,7 @@ func (pl *planner) run() {
 	pl.inUse = nodes
 	pl.starved = false
 	for _, n := range nodes {
+		pl.dialAhead(n)
 		pl.startLookup(n)
 		// Fetching ahead waits for half of the partitions, so that requests stay large.
 		worthwhile := n.hungry || len(n.fetch) > 0 && len(n.fetch) >= n.stocked
@@ -128,8 +130,11 @@ func (pl *planner) run() {
 		case n.request != nil && n.joining:
 			n.request.interruptIfParked(pl.now)
 		case n.request == nil && worthwhile && pl.due(n.quietUntil):
-			pl.startFetchIfRoom(n, len(nodes))
+			pl.startFetchIfRoom(n)
 		}
+	}
+	for _, n := range nodes {
+		pl.startSecondFetchIfRoom(n)
 	}
 	pl.warn()
 }
@@ -195,7 +200,7 @@ func (pl *planner) classify(p *Partition) {
 	}
 	source.used, leader.used = true, true
 	switch {
-	case p.phase == awaitingStart, !pl.due(p.retry.notUntil):
+	case p.phase == awaitingStart, !pl.due(p.retry.notUntil), source.second.asks(p):
 	case p.phase != reading:
 		leader.list = append(leader.list, p)
 	case p.needsValidation():
@@ -257,20 +262,26 @@ func (pl *planner) awaitLeader(p *Partition) {
 	pl.client.RequestRefresh()
 }
 
-// startFetchIfRoom shares the byte bound between the nodes. Each gets a quarter
-// of its share for one fetch, so that fetching goes on while earlier replies are read.
-// A distant one gets a half, as the round trip is what limits it.
-func (pl *planner) startFetchIfRoom(n *node, nodes int) {
-	share := min(max(pl.cfg.Bytes/4/nodes, min(usualBatch, pl.cfg.Bytes/4)), largestFetch)
-	if half := min(pl.cfg.Bytes/2/nodes, largestFetch); n.distant && pl.heldBytes+pl.awaited+half <= pl.cfg.Bytes {
-		share = max(share, half)
+// share is the size of one fetch. Each node gets a quarter of its part of the
+// byte bound, so that fetching goes on while earlier replies are read.
+func (pl *planner) share() int {
+	return min(max(pl.cfg.Bytes/4/len(pl.inUse), min(usualBatch, pl.cfg.Bytes/4)), largestFetch)
+}
+
+func (pl *planner) fits(bytes int) bool { return pl.heldBytes+pl.awaited+bytes <= pl.cfg.Bytes }
+
+func (pl *planner) startFetchIfRoom(n *node) {
+	share, half := pl.share(), pl.cfg.Bytes/2/len(pl.inUse)
+	overlapped := n.second != nil || n.wantsSecondFetch()
+	if doubled := min(half, largestFetch); n.distant && !overlapped && pl.fits(doubled) {
+		share = max(share, doubled) // One partition cannot be in two fetches, so it gets the room of both.
 	}
 	size := share
 	if pl.cfg.PartitionBytes > 0 || n.behind == 0 {
 		size = int(min(int64(share), int64(len(n.fetch)+len(n.resting))*int64(max(pl.cfg.PartitionBytes, usualBatch))))
 	}
 	size = min(size, n.capacity.bytes())
-	fits := func() bool { return pl.heldBytes+pl.awaited+size <= pl.cfg.Bytes }
+	fits := func() bool { return pl.fits(size) }
 	if !pl.starved && !fits() && n.hungry {
 		pl.evict(fits)
 	}
@@ -279,10 +290,10 @@ func (pl *planner) startFetchIfRoom(n *node, nodes int) {
 		return
 	}
 	wait := pl.cfg.MaxWait
-	if n.partial {
+	if n.partial || overlapped {
 		wait = min(wait, max(n.patience, time.Millisecond))
 	}
-	if share > pl.cfg.Bytes/2/nodes {
+	if share > half {
 		wait = min(wait, crowdedWait)
 	}
 	if len(n.resting) > 0 && n.session.startsAnew() { // since this plan began, so the next must list them

@@ -29,8 +29,6 @@ const (
 	largestBatch = 1 << 30
 	// worthInterrupting is the wait for a parked fetch above which a new connection is quicker.
 	worthInterrupting = 50 * time.Millisecond
-	// nearby is the round trip below which a fetch is limited by anything but that.
-	nearby = 5 * time.Millisecond
 )
 
 var errUnanswered = errors.New("the broker's reply left the partition out")
@@ -49,6 +47,7 @@ type request struct {
 	places     map[metadata.TopicPartition]int // in partitions
 
 	// Of a fetch only.
+	session     *session
 	parksUntil  time.Time // zero if the broker has records for it
 	interrupt   context.CancelFunc
 	interrupted bool
@@ -65,6 +64,15 @@ func newRequest(n *node, partitions []*Partition) *request {
 func (r *request) add(p *Partition, stamp uint64) {
 	r.places[p.TopicPartition] = len(r.partitions)
 	r.partitions = append(r.partitions, asked{Partition: p, stamp: stamp})
+}
+
+// asks reports whether the request, which may be nil, is about a partition as it stands now.
+func (r *request) asks(p *Partition) bool {
+	if r == nil {
+		return false
+	}
+	place, ok := r.places[p.TopicPartition]
+	return ok && r.partitions[place].Partition == p && r.partitions[place].stamp == p.stamp
 }
 
 // answer returns the partition that an entry of the reply is about, or nil if
@@ -123,64 +131,86 @@ func sortByTurn(partitions []*Partition) {
 	}
 }
 
+// startFetch sends the next request of a node's session.
 func (f *Fetcher) startFetch(n *node, size int, wait time.Duration) {
 	sortByTurn(n.fetch)
-	wants, each := f.wants[:0], f.cfg.PartitionBytes
-	if each == 0 {
-		// A power of two, so that it seldom changes and has to be told again.
-		each = max(1<<bits.Len(uint(size/max(n.behind, 1)))/2, usualBatch)
+	partitions, behind := n.fetch, n.behind
+	if n.wantsSecondFetch() {
+		partitions, behind = withHalfOfTheBacklog(n.fetch, n.behind-n.restingBehind)
 	}
-	for _, p := range n.fetch {
-		wants = append(wants, want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(each, p.batchSize))})
-		p.awaitsFirstFetch = false
-	}
-	req := kmsg.NewPtrFetchRequest()
+	req := f.newFetch(&n.session, partitions, size, behind)
 	req.MaxWaitMillis = int32(wait.Milliseconds())
-	req.MinBytes = int32(min(f.cfg.MinBytes, size))
-	req.MaxBytes = int32(size)
-	req.IsolationLevel, req.Rack = f.isolation(), f.cfg.Rack
-	n.session.fill(req, wants)
-	f.wants = wants
-
-	var transfer transfer
-	options := conn.Options{Wait: wait, OnReply: transfer.note}
-	if _, unnamed := n.session.names[metadata.TopicID{}]; unnamed {
-		options.MaxVersion = lastVersionWithNames
-	}
-	r, sent := newRequest(n, n.fetch), time.Now()
-	ctx, cancel := context.WithCancel(f.ctx)
-	r.interrupt = cancel
-	backlog := n.behind > 0
-	if !backlog {
-		r.parksUntil = sent.Add(wait)
+	r := newRequest(n, partitions)
+	r.session = &n.session
+	if behind == 0 {
+		r.parksUntil = time.Now().Add(wait)
 	}
 	f.clock++
 	n.request, n.started = r, f.clock
-	f.awaited += size
-	f.wg.Go(func() {
-		defer cancel()
-		resp, err := f.fetches.Do(ctx, r.node, req, options)
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		defer core.Signal(f.replan)
-		f.awaited -= size
+	f.send(n, r, req, func(resp *kmsg.FetchResponse, err error) {
 		if err == nil {
-			n.capacity.learn(transfer)
-			n.distant = backlog && time.Since(sent)-transfer.took > max(transfer.took/4, nearby)
-			f.applyFetch(n, r, resp.(*kmsg.FetchResponse), req.SessionEpoch > 0)
+			f.applyFetch(n, r, resp, req.SessionEpoch > 0)
 		} else {
 			n.session.reset()
 			f.wakeAll(n)
 		}
 		if err != nil && !r.interrupted {
-			r.eachUnanswered(func(p *Partition) { f.unreachable(p, err) })
+			f.unanswered(r, err)
 		}
 		n.request = nil
 	})
 }
 
+// newFetch returns a request that does not park, in which the partitions that are behind share size.
+func (f *Fetcher) newFetch(s *session, partitions []*Partition, size, behind int) *kmsg.FetchRequest {
+	wants, each := f.wants[:0], f.cfg.PartitionBytes
+	if each == 0 {
+		// A power of two, so that it seldom changes and has to be told again. Rounded down, it would leave the fetch half empty.
+		each = max(1<<bits.Len(uint(size/max(behind, 1))), usualBatch)
+	}
+	for _, p := range partitions {
+		wants = append(wants, want{p.TopicPartition, p.topicID, p.next.Offset, p.leaderEpoch, int32(max(each, p.batchSize))})
+		p.awaitsFirstFetch = false
+	}
+	req := kmsg.NewPtrFetchRequest()
+	req.MinBytes = int32(min(f.cfg.MinBytes, size))
+	req.MaxBytes = int32(size)
+	req.IsolationLevel, req.Rack = f.isolation(), f.cfg.Rack
+	s.fill(req, wants)
+	f.wants = wants
+	return req
+}
+
+// send sets room aside for a fetch until its reply, and calls apply under the mutex.
+func (f *Fetcher) send(n *node, r *request, req *kmsg.FetchRequest, apply func(*kmsg.FetchResponse, error)) {
+	var transfer transfer
+	options := conn.Options{Wait: time.Duration(req.MaxWaitMillis) * time.Millisecond, OnReply: transfer.note}
+	if _, unnamed := r.session.names[metadata.TopicID{}]; unnamed {
+		options.MaxVersion = lastVersionWithNames
+	}
+	ctx, cancel := context.WithCancel(f.ctx)
+	r.interrupt = cancel
+	f.awaited += int(req.MaxBytes)
+	sent := time.Now()
+	f.wg.Go(func() {
+		defer cancel()
+		answer, err := f.fetches.Do(ctx, r.node, req, options)
+		took := time.Since(sent)
+		resp, _ := answer.(*kmsg.FetchResponse)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		defer core.Signal(f.replan)
+		f.awaited -= int(req.MaxBytes)
+		if err == nil {
+			n.capacity.learn(transfer)
+			n.distance.learn(took, transfer, r.parksUntil.IsZero())
+			n.quietUntil = time.Now().Add(time.Duration(resp.ThrottleMillis) * time.Millisecond)
+		}
+		apply(resp, err)
+	})
+}
+
 func (f *Fetcher) applyFetch(n *node, r *request, resp *kmsg.FetchResponse, incremental bool) {
-	n.quietUntil = time.Now().Add(time.Duration(resp.ThrottleMillis) * time.Millisecond)
 	if code := protocol.Error(resp.ErrorCode); code != 0 {
 		f.wakeAll(n)
 		n.session.reset()
@@ -214,7 +244,7 @@ func (f *Fetcher) applyPartitions(n *node, r *request, resp *kmsg.FetchResponse,
 	var hints []metadata.LeaderHint
 	for i := range resp.Topics {
 		topic := &resp.Topics[i]
-		name := cmp.Or(topic.Topic, n.session.names[topic.TopicID])
+		name := cmp.Or(topic.Topic, r.session.names[topic.TopicID])
 		for j := range topic.Partitions {
 			entry := &topic.Partitions[j]
 			memory.bytes += len(entry.RecordBatches)
