@@ -43,6 +43,8 @@ type row struct {
 	guard func(call, kmsg.Request) kmsg.Response
 	// advertisedOldest is what ApiVersions gives as the oldest version.
 	advertisedOldest int16
+	// unadvertised keeps an API out of ApiVersions.
+	unadvertised bool
 }
 
 // registry has a function for each API that makes its row for a node. Only init functions add to it.
@@ -80,6 +82,12 @@ func forAnyClient[R kmsg.Request](handle func(context.Context, R) kmsg.Response)
 
 func (r row) with(traits server.Traits) row {
 	r.Traits = traits
+	return r
+}
+
+// betweenNodes marks an API that nodes send each other with another meaning than Kafka's, so that no client is promised it.
+func (r row) betweenNodes() row {
+	r.unadvertised = true
 	return r
 }
 

@@ -36,8 +36,13 @@ func (h *apiVersionsHandler) handle(_ context.Context, _ *server.Client, req *km
 	if resp.ErrorCode != 0 {
 		return resp
 	}
-	resp.ApiKeys = each(*h.rows, advertise)
+	for _, r := range *h.rows {
+		if !r.unadvertised {
+			resp.ApiKeys = append(resp.ApiKeys, advertise(r))
+		}
+	}
 	announceFeature(resp, "group.version", 1)
+	announceFeature(resp, "share.version", 1)
 	announceFeature(resp, "transaction.version", h.transactionVersion)
 	return resp
 }

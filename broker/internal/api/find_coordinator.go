@@ -57,7 +57,7 @@ func (h *findCoordinatorHandler) handle(ctx context.Context, from *server.Client
 func (h *findCoordinatorHandler) coordinatorTopic(ctx context.Context, keyType int8) (*cluster.InternalTopic, error) {
 	topic := h.coordinators.ForKeyType(keyType)
 	if topic == nil { // Clients would retry COORDINATOR_NOT_AVAILABLE for ever.
-		return nil, fmt.Errorf("this broker coordinates consumer groups and transactions, but not share groups: %w", protocol.ErrInvalidRequest)
+		return nil, fmt.Errorf("this broker has coordinators of groups and transactions only, and keeps the state of a share group with the group: %w", protocol.ErrInvalidRequest)
 	}
 	return topic, topic.Require(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ottla/ottla/broker/internal/controller"
 	"github.com/ottla/ottla/broker/internal/coordinator"
 	"github.com/ottla/ottla/broker/internal/replica"
+	"github.com/ottla/ottla/broker/internal/share"
 	"github.com/ottla/ottla/broker/internal/txn"
 )
 
@@ -43,6 +44,8 @@ type Coordinators struct {
 	Transactions *txn.Coordinator
 	Markers      *Markers
 	Verifier     *Verifier
+	Shares       *share.Manager
+	EndOffsets   *EndOffsets
 
 	topics []*InternalTopic
 	peers  []*peers
@@ -65,11 +68,13 @@ func NewCoordinators(ctx context.Context, env Env) *Coordinators {
 	state := &InternalTopic{env: env, internalTopicSpec: internalTopicSpec{
 		txn.StateTopic, TransactionKey, "transaction.state.log.*", settings.Transactions.Topic, transactions,
 	}}
+	forShares, forEnds := newPeers(ctx, env), newPeers(ctx, env)
 	return &Coordinators{
+		Shares: newShares(env, offsets, groups, forShares), EndOffsets: &EndOffsets{env, forEnds},
 		Groups: groups, Transactions: transactions, Markers: markers,
 		Verifier: &Verifier{nodeID: env.NodeID, topic: state, local: transactions, peers: forPartitions, logger: env.Logger},
 		topics:   []*InternalTopic{offsets, state},
-		peers:    []*peers{forMarkers, forPartitions},
+		peers:    []*peers{forMarkers, forPartitions, forShares, forEnds},
 	}
 }
 
@@ -98,6 +103,9 @@ func (c *Coordinators) Apply(delta controller.Delta) {
 	if len(delta.Changed)+len(delta.Deleted) > 0 || delta.ACLsChanged {
 		c.Groups.TopicsChanged()
 	}
+	if len(delta.Changed)+len(delta.Deleted) > 0 {
+		c.Shares.LeadersChanged()
+	}
 	if delta.NodesChanged {
 		for _, p := range c.peers {
 			p.dropDeparted()
@@ -112,6 +120,7 @@ func (c *Coordinators) Apply(delta controller.Delta) {
 
 // Close returns once no coordinator uses its logs. It closes the last first, since that may call those before it.
 func (c *Coordinators) Close() {
+	c.Shares.Close()
 	for _, t := range slices.Backward(c.topics) {
 		t.shards.Close()
 	}

@@ -38,7 +38,7 @@ func (m classicMachine) admit(req *kmsg.JoinGroupRequest) (*classicGroup, protoc
 	switch session := millis(req.SessionTimeoutMillis); {
 	case session < m.settings.minSession || session > m.settings.maxSession:
 		return nil, protocol.ErrInvalidSessionTimeout
-	case owner != nil && owner.classic() == nil && owner.hasMembers():
+	case owner.share() != nil, owner != nil && owner.classic() == nil && owner.hasMembers():
 		return nil, protocol.ErrInconsistentGroupProtocol
 	case m.classicGroup(req.Group) == nil && req.MemberID != "":
 		return nil, protocol.ErrUnknownMemberID

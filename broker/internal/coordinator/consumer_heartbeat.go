@@ -153,6 +153,9 @@ func (m consumerMachine) findConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (
 // admitConsumer finds or makes the group and the member. A new member is stored when it gets its profile.
 func (m consumerMachine) admitConsumer(req *kmsg.ConsumerGroupHeartbeatRequest) (*consumerGroup, *consumerMember, *heartbeatError) {
 	if owner := m.groups[req.Group]; owner != nil && owner.consumer() == nil {
+		if owner.share() != nil {
+			return nil, nil, heartbeatErrorf(protocol.ErrGroupIDNotFound, "%s", shareGroupInTheWay(req.Group))
+		}
 		if owner.hasMembers() {
 			return nil, nil, heartbeatErrorf(protocol.ErrGroupIDNotFound,
 				"Group %.200q has members that use the classic protocol. Stop them all before changing the protocol.", req.Group)

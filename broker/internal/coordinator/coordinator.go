@@ -91,6 +91,15 @@ func (c *Coordinator) Serve(ctx context.Context, client Client, request kmsg.Req
 		return c.describeConsumerGroups(ctx, req)
 	case *kmsg.DeleteGroupsRequest:
 		return c.deleteGroups(ctx, req)
+	case *kmsg.ShareGroupDescribeRequest:
+		return c.describeShareGroups(ctx, req)
+	case *kmsg.DescribeShareGroupOffsetsRequest:
+		return c.describeShareOffsets(ctx, req)
+	case *kmsg.ShareGroupHeartbeatRequest:
+		if problem := checkShareHeartbeat(req); problem != nil {
+			return shareHeartbeatRefusal(req, problem)
+		}
+		return c.route(ctx, req.GroupID, client, req)
 	case *kmsg.ListGroupsRequest:
 		return c.listGroups(ctx, req)
 	case *kmsg.ConsumerGroupHeartbeatRequest:

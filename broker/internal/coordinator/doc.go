@@ -1,5 +1,5 @@
 // Package coordinator runs consumer groups, classic and KIP-848, and keeps their committed offsets
-// in the topic __consumer_offsets, in Kafka's record formats.
+// in the topic __consumer_offsets, in Kafka's record formats. It also runs share groups: see share.go.
 //
 // It has three layers:
 //

@@ -46,6 +46,36 @@ func (c *Coordinator) describeConsumerGroups(ctx context.Context, req *kmsg.Cons
 	return resp
 }
 
+func (c *Coordinator) describeShareGroups(ctx context.Context, req *kmsg.ShareGroupDescribeRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ShareGroupDescribeResponse)
+	for _, id := range distinct(req.GroupIDs) {
+		one := *req
+		one.GroupIDs = []string{id}
+		answer := refusal(&one, protocol.ErrInvalidGroupID)
+		if id != "" {
+			answer = c.route(ctx, id, Client{}, &one)
+		}
+		resp.Groups = append(resp.Groups, answer.(*kmsg.ShareGroupDescribeResponse).Groups...)
+	}
+	return resp
+}
+
+// describeShareOffsets gives counts in place of lags, as the machine's method of that name explains.
+func (c *Coordinator) describeShareOffsets(ctx context.Context, req *kmsg.DescribeShareGroupOffsetsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.DescribeShareGroupOffsetsResponse)
+	seen := map[string]bool{}
+	for i, asked := range req.Groups {
+		one := *req
+		one.Groups = req.Groups[i : i+1]
+		answer := refusal(&one, protocol.ErrInvalidRequest)
+		if !seen[asked.GroupID] { // A repeat may ask for other topics, so it cannot just be dropped.
+			seen[asked.GroupID], answer = true, c.route(ctx, asked.GroupID, Client{}, &one)
+		}
+		resp.Groups = append(resp.Groups, answer.(*kmsg.DescribeShareGroupOffsetsResponse).Groups...)
+	}
+	return resp
+}
+
 func (c *Coordinator) deleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DeleteGroupsResponse)
 	for _, id := range distinct(req.Groups) {

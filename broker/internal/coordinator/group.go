@@ -23,6 +23,7 @@ type groupType int
 const (
 	classicType groupType = iota
 	consumerType
+	shareType
 	groupTypes // This is their number.
 )
 

@@ -1,16 +1,13 @@
 package coordinator
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla/broker/internal/config/setting"
 	"github.com/ottla/ottla/protocol"
@@ -19,9 +16,10 @@ import (
 // GroupSettings are those that each group can have its own values for.
 type GroupSettings struct {
 	sessionTimeout, heartbeat time.Duration
+	share                     ShareSettings
 }
 
-// Table binds them to g. It also has Kafka's settings for share and streams groups, which are only checked and described.
+// Table binds them to g. It also has Kafka's settings for streams groups and others, which are only checked and described.
 func (g *GroupSettings) Table() setting.Table {
 	const most = math.MaxInt32
 	number := func(name, byDefault string, least int64) setting.Setting {
@@ -35,14 +33,6 @@ func (g *GroupSettings) Table() setting.Table {
 		setting.String("errors.deadletterqueue.topic.name", "", new(string)),
 		number("share.assignment.interval.ms", "1000", 0).From("group.share.assignment.interval.ms"),
 		flag("share.assignor.offload.enable", "true").AsInternal(),
-		setting.Func("share.auto.offset.reset", "latest", kmsg.ConfigTypeString, checkShareReset, nil),
-		number("share.delivery.count.limit", "5", 2),
-		number("share.heartbeat.interval.ms", "5000", 1),
-		setting.OneOf("share.isolation.level", "read_uncommitted", new(string), "read_committed", "read_uncommitted"),
-		number("share.partition.max.record.locks", "2000", 100),
-		number("share.record.lock.duration.ms", "30000", 1000),
-		flag("share.renew.acknowledge.enable", "true"),
-		number("share.session.timeout.ms", "45000", 1),
 		setting.Int("streams.acceptable.recovery.lag", "10000", new(int64), 0, math.MaxInt64).AsInternal(),
 		number("streams.assignment.interval.ms", "1000", 0).From("group.streams.assignment.interval.ms"),
 		setting.OneOf("streams.assignor.name", "sticky", new(string), "sticky"),
@@ -55,7 +45,7 @@ func (g *GroupSettings) Table() setting.Table {
 		number("streams.session.timeout.ms", "45000", 1),
 		number("streams.task.offset.interval.ms", "60000", 1).AsInternal(),
 	}
-	table := g.usedTable()
+	table := append(g.usedTable(), g.share.groupTable()...)
 	for _, s := range unused {
 		table = append(table, s.WithNoEffect())
 	}
@@ -71,18 +61,10 @@ func (g *GroupSettings) usedTable() setting.Table {
 	}
 }
 
-var shareReset = regexp.MustCompile(`^(latest|earliest|by_duration:[Pp][0-9A-Za-z.]+)$`)
-
-func checkShareReset(text string) error {
-	if !shareReset.MatchString(text) {
-		return errors.New("it must be latest, earliest, or by_duration: and a time such as PT1H")
-	}
-	return nil
-}
-
 // CheckGroup refuses a group's own settings if one is unknown, or does not go with the broker's. Its error has the code INVALID_CONFIG.
 func (s *Settings) CheckGroup(own map[string]string) error {
 	g := s.consumer
+	g.share = s.share
 	table := g.Table()
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		if !table.Has(name) {
@@ -91,7 +73,7 @@ func (s *Settings) CheckGroup(own map[string]string) error {
 	}
 	err := table.Apply(own)
 	if err == nil {
-		err = s.checkBounds(g, "")
+		err = cmp.Or(s.checkBounds(g, ""), s.checkShareBounds(g.share, ""))
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", err, protocol.ErrInvalidConfig)

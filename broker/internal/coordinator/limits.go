@@ -22,6 +22,10 @@ func (m *machine) exceedsMaxGroups(request kmsg.Request) bool {
 		id = req.Group
 	case *kmsg.TxnOffsetCommitRequest:
 		id = req.Group
+	case *kmsg.ShareGroupHeartbeatRequest:
+		id = req.GroupID
+	case *kmsg.AlterShareGroupOffsetsRequest:
+		id = req.GroupID
 	default:
 		return false
 	}

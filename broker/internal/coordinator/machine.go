@@ -22,12 +22,13 @@ type machine struct {
 	topics   Topics
 	newID    func() string
 
-	groups    map[string]*group
-	committed map[topicRef]int // It counts each topic's offsets, so that its deletion is cheap to notice.
-	pending   pendingOffsets
-	timers    timers
-	sweep     timer  // It runs while there are groups.
-	view      uint64 // It counts the changes of topics.
+	groups      map[string]*group
+	shareGroups map[string]*shareGroup // These are in groups too.
+	committed   map[topicRef]int       // It counts each topic's offsets, so that its deletion is cheap to notice.
+	pending     pendingOffsets
+	timers      timers
+	sweep       timer  // It runs while there are groups.
+	view        uint64 // It counts the changes of topics.
 
 	warnedFull time.Time
 
@@ -63,7 +64,7 @@ const noError protocol.Error = 0
 func newMachine(settings *Settings, topics Topics, newID func() string) *machine {
 	return &machine{
 		settings: settings, topics: topics, newID: newID,
-		groups: map[string]*group{}, committed: map[topicRef]int{}, view: 1,
+		groups: map[string]*group{}, shareGroups: map[string]*shareGroup{}, committed: map[topicRef]int{}, view: 1,
 	}
 }
 
@@ -86,6 +87,7 @@ func (m *machine) resume(now time.Time) output {
 			g.membership().resume(m)
 		}
 		offsetMachine{m}.dropOffsetsOfDeletedTopics()
+		shareMachine{m}.dropStatesOfDeletedTopics()
 	})
 }
 
@@ -94,11 +96,12 @@ func (m *machine) tick(now time.Time) output {
 	return m.step(now, func() { m.timers.FireUntil(now) })
 }
 
-// topicsChanged notes that topics were created, grown or deleted. KIP-848 groups follow at their next heartbeat.
+// topicsChanged notes that topics were created, grown or deleted. KIP-848 groups and share groups follow at their next heartbeat.
 func (m *machine) topicsChanged(now time.Time) output {
 	return m.step(now, func() {
 		m.view++
 		offsetMachine{m}.dropOffsetsOfDeletedTopics()
+		shareMachine{m}.dropStatesOfDeletedTopics()
 	})
 }
 
@@ -140,7 +143,7 @@ func (m *machine) handle(now time.Time, c *call) output {
 		case *kmsg.DeleteGroupsRequest:
 			m.reply(c, m.deleteGroups(req))
 		default:
-			m.refuse(c, protocol.ErrInvalidRequest)
+			m.reply(c, shareMachine{m}.serve(c))
 		}
 	})
 }
@@ -170,6 +173,8 @@ func (m *machine) apply(r record) {
 		offsetMachine{m}.applyOffset(g, r)
 	case classicGroupRecord:
 		classicMachine{m}.applyClassic(g, r)
+	case shareEpochRecord, shareMemberRecord, shareStateRecord:
+		shareMachine{m}.applyShare(g, r)
 	default:
 		consumerMachine{m}.applyConsumer(g, r)
 	}

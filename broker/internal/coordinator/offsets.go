@@ -142,7 +142,7 @@ func (m offsetMachine) newOffset(req *kmsg.OffsetCommitRequest, topic Topic, p k
 func (m offsetMachine) checkCommit(req *kmsg.OffsetCommitRequest, records []record) protocol.Error {
 	g := m.groups[req.Group]
 	switch {
-	case req.Generation < 0 && (g == nil || !g.hasMembers()):
+	case req.Generation < 0 && (g == nil || !g.hasMembers() && g.share() == nil):
 		return noError
 	case g == nil && req.Version >= 9:
 		return protocol.ErrGroupIDNotFound

@@ -35,6 +35,11 @@ const (
 	targetRecord       recordKind = 7  // It holds a member's target.
 	ownershipRecord    recordKind = 8  // It holds a member's *ownership.
 	unknownRecord      recordKind = -1 // Kafka has more kinds, which are skipped.
+
+	// The kinds of share groups are far from Kafka's, whose formats they do not have.
+	shareEpochRecord  recordKind = 10_001 // It holds a *groupEpoch.
+	shareMemberRecord recordKind = 10_002 // It holds a member's *shareProfile.
+	shareStateRecord  recordKind = 10_003 // It holds a *shareState for a topic id and partition.
 )
 
 // record is an entry of the offsets topic.
@@ -50,7 +55,7 @@ type record struct {
 type recordKey struct {
 	kind      recordKind
 	group     string
-	name      string // It names a topic or a member.
+	name      string // It names a topic or a member, or has the bytes of a topic id.
 	partition int32
 }
 
@@ -65,10 +70,10 @@ func (k recordKey) encode() []byte {
 	w.int16(int16(k.kind))
 	w.plainString(k.group)
 	switch k.kind {
-	case offsetRecord:
+	case offsetRecord, shareStateRecord:
 		w.plainString(k.name)
 		w.int32(k.partition)
-	case profileRecord, targetRecord, ownershipRecord:
+	case profileRecord, targetRecord, ownershipRecord, shareMemberRecord:
 		w.plainString(k.name)
 	}
 	return w
@@ -77,15 +82,17 @@ func (k recordKey) encode() []byte {
 func decodeKey(data []byte) (recordKey, error) {
 	r := reader{data: data}
 	k := recordKey{kind: recordKind(r.int16())}
-	switch k.kind {
-	case legacyOffsetRecord, offsetRecord:
+	if k.kind == legacyOffsetRecord {
 		k.kind = offsetRecord
+	}
+	switch k.kind {
+	case offsetRecord, shareStateRecord:
 		k.group = r.plainString()
 		k.name = r.plainString()
 		k.partition = r.int32()
-	case profileRecord, targetRecord, ownershipRecord:
+	case profileRecord, targetRecord, ownershipRecord, shareMemberRecord:
 		k.group, k.name = r.plainString(), r.plainString()
-	case classicGroupRecord, groupEpochRecord, targetEpochRecord:
+	case classicGroupRecord, groupEpochRecord, targetEpochRecord, shareEpochRecord:
 		k.group = r.plainString()
 	default:
 		k.kind = unknownRecord
@@ -111,6 +118,8 @@ func decodeValue(kind recordKind, data []byte) (recordValue, error) {
 		var snapshot kmsg.GroupMetadataValue
 		err := snapshot.ReadFrom(append([]byte(nil), data...)) // It keeps pointers into its input.
 		return (*classicSnapshot)(&snapshot), err
+	case shareEpochRecord, shareMemberRecord, shareStateRecord:
+		return decodeShareValue(kind, data[2:])
 	default:
 		return decodeConsumerValue(kind, data[2:])
 	}

@@ -59,9 +59,51 @@ func refusal(request kmsg.Request, err protocol.Error) kmsg.Response {
 			g.Group, g.ErrorCode = id, code
 			resp.Groups = append(resp.Groups, g)
 		}
+	default:
+		refuseShareRequest(request, response, code)
 	}
 	return response
 }
+
+func refuseShareRequest(request kmsg.Request, response kmsg.Response, code int16) {
+	switch resp := response.(type) {
+	case *kmsg.ShareGroupHeartbeatResponse:
+		resp.ErrorCode = code
+	case *kmsg.AlterShareGroupOffsetsResponse:
+		resp.ErrorCode = code
+	case *kmsg.DeleteShareGroupOffsetsResponse:
+		resp.ErrorCode = code
+	case *kmsg.ShareGroupDescribeResponse:
+		for _, id := range request.(*kmsg.ShareGroupDescribeRequest).GroupIDs {
+			g := kmsg.NewShareGroupDescribeResponseGroup()
+			g.GroupID, g.ErrorCode = id, code
+			resp.Groups = append(resp.Groups, g)
+		}
+	case *kmsg.DescribeShareGroupOffsetsResponse:
+		for _, g := range request.(*kmsg.DescribeShareGroupOffsetsRequest).Groups {
+			resp.Groups = append(resp.Groups, kmsg.DescribeShareGroupOffsetsResponseGroup{GroupID: g.GroupID, ErrorCode: code})
+		}
+	case *kmsg.ReadShareGroupStateResponse:
+		for _, t := range request.(*kmsg.ReadShareGroupStateRequest).Topics {
+			topic := kmsg.ReadShareGroupStateResponseTopic{TopicID: t.TopicID}
+			for _, p := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, kmsg.ReadShareGroupStateResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
+			}
+			resp.Topics = append(resp.Topics, topic)
+		}
+	case *kmsg.WriteShareGroupStateResponse:
+		for _, t := range request.(*kmsg.WriteShareGroupStateRequest).Topics {
+			topic := kmsg.WriteShareGroupStateResponseTopic{TopicID: t.TopicID}
+			for _, p := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, kmsg.WriteShareGroupStateResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
+			}
+			resp.Topics = append(resp.Topics, topic)
+		}
+	}
+}
+
+// Refuse returns the reply that gives one code to a request about groups, or to each of its entries.
+func Refuse(request kmsg.Request, code protocol.Error) kmsg.Response { return refusal(request, code) }
 
 func joinRefusal(req *kmsg.JoinGroupRequest, err protocol.Error) *kmsg.JoinGroupResponse {
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
@@ -99,6 +141,20 @@ func checkRequest(request kmsg.Request) (groupID string, code protocol.Error) {
 		groupID = req.Group
 	case *kmsg.OffsetDeleteRequest:
 		groupID = req.Group
+	case *kmsg.AlterShareGroupOffsetsRequest:
+		groupID = req.GroupID
+	case *kmsg.DeleteShareGroupOffsetsRequest:
+		groupID = req.GroupID
+	case *kmsg.ReadShareGroupStateRequest:
+		if len(req.Topics) != 1 || len(req.Topics[0].Partitions) != 1 {
+			return "", protocol.ErrInvalidRequest
+		}
+		groupID = req.GroupID
+	case *kmsg.WriteShareGroupStateRequest:
+		if len(req.Topics) != 1 || len(req.Topics[0].Partitions) != 1 {
+			return "", protocol.ErrInvalidRequest
+		}
+		groupID = req.GroupID
 	case *kmsg.OffsetCommitRequest:
 		groupID, needsName = req.Group, false // Old clients commit under "".
 	case *kmsg.ConsumerGroupHeartbeatRequest:

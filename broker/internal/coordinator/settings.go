@@ -28,6 +28,12 @@ type Settings struct {
 	consumerMaxSize                  int
 	assignors                        []string // The first is the default.
 
+	// These are for share groups.
+	share, shareFloor, shareCeiling ShareSettings // The first applies to a group that has none of its own.
+	shareMaxSize                    int
+	// MaxShareSessions is how many share sessions one node keeps.
+	MaxShareSessions int
+
 	maxGroups int // This many fit in one partition.
 
 	// These are for offsets.
@@ -48,7 +54,7 @@ func DefaultSettings() (s Settings) {
 // Table binds the coordinator's broker settings to s.
 func (s *Settings) Table() setting.Table {
 	const most, mostText = math.MaxInt32, "2147483647"
-	return setting.Table{
+	return append(s.shareTable(), setting.Table{
 		setting.Millis("group.min.session.timeout.ms", "6000", &s.minSession, 0, most),
 		setting.Millis("group.max.session.timeout.ms", "1800000", &s.maxSession, 1, most),
 		setting.Millis("group.initial.rebalance.delay.ms", "0", &s.initialRebalanceDelay, 0, most),
@@ -69,7 +75,7 @@ func (s *Settings) Table() setting.Table {
 		setting.Int("offsets.topic.num.partitions", "3", &s.partitions, 1, 10_000),
 		setting.Int("offsets.topic.replication.factor", "", &s.replicationFactor, 1, math.MaxInt16),
 		setting.Int("offsets.topic.segment.bytes", "104857600", &s.segmentBytes, 1<<20, most),
-	}
+	}...)
 }
 
 func (s *Settings) setAssignors(text string) error {
@@ -89,7 +95,8 @@ func (s *Settings) setAssignors(text string) error {
 func (s *Settings) Validate() error {
 	return cmp.Or(
 		checkOrder("group.min.session.timeout.ms", s.minSession, "group.max.session.timeout.ms", s.maxSession),
-		s.checkBounds(s.consumer, "group."))
+		s.checkBounds(s.consumer, "group."),
+		s.checkShareBounds(s.share, "group."))
 }
 
 // checkBounds takes what goes before the names of g's settings in a message.

@@ -88,7 +88,7 @@ func (m offsetMachine) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) kms
 func (m offsetMachine) checkTransactionalCommit(req *kmsg.OffsetCommitRequest, records []record) (code protocol.Error) {
 	g := m.groups[req.Group]
 	switch {
-	case req.Generation < 0 && (g == nil || !g.hasMembers() || req.MemberID == "" && req.InstanceID == nil):
+	case req.Generation < 0 && g.share() == nil && (g == nil || !g.hasMembers() || req.MemberID == "" && req.InstanceID == nil):
 		return noError
 	case g == nil:
 		code = protocol.ErrGroupIDNotFound

@@ -27,8 +27,17 @@ type Fetch struct {
 	LastFetchedEpoch int32 // LastFetchedEpoch is that of the record before Offset, or AnyEpoch.
 	MaxBytes         int
 	AtLeastOne       bool // The first batch is returned even if it exceeds MaxBytes.
+	// Before, unless it is zero, keeps from a consumer the batches that reach this offset.
+	Before int64
 	// WasLeader says that an earlier read for the same request found the node leading.
 	WasLeader bool
+}
+
+func (f Fetch) bound(limit int64) int64 {
+	if f.Before > 0 {
+		return min(limit, f.Before)
+	}
+	return limit
 }
 
 // Consumer is what a consumer's fetch says of its sender.
@@ -91,7 +100,7 @@ func (p *Partition) Read(f Fetch, from Consumer) (Fetched, error) {
 	if from.Committed {
 		err = p.readCommitted(f, &got)
 	} else {
-		err = got.fill(p.log.ReadUncommitted, f, got.HighWatermark)
+		err = got.fill(p.log.ReadUncommitted, f, f.bound(got.HighWatermark))
 	}
 	return got, err
 }
@@ -204,7 +213,7 @@ func (p *Partition) readCommitted(f Fetch, got *Fetched) (err error) {
 	if got.CaughtUp {
 		return nil
 	}
-	got.Records, got.Aborted, err = p.log.ReadCommitted(f.Offset, got.Stable, f.MaxBytes, f.AtLeastOne)
+	got.Records, got.Aborted, err = p.log.ReadCommitted(f.Offset, f.bound(got.Stable), f.MaxBytes, f.AtLeastOne)
 	got.More = got.Records.Len() > 0 && got.Records.NextOffset() < got.Stable
 	return err
 }
