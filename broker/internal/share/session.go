@@ -188,7 +188,9 @@ func (s *session) end() (writes []write) {
 	delete(g.sessions, s.member)
 	m.sessions--
 	for _, p := range g.partitions {
-		if version := p.releaseAll(s.member, limit); version > 0 {
+		if m.Deposed() { // A node that stops closes every connection, which must not use up a record's last delivery.
+			m.drop(p, errTermEnded)
+		} else if version := p.releaseAll(s.member, limit); version > 0 {
 			writes = append(writes, write{partition: p, version: version})
 		}
 		if len(g.sessions) == 0 {

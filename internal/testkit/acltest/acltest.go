@@ -59,6 +59,12 @@ func Rules() []Rule {
 		rules("group.describe topic.describe", kmsg.OffsetFetch),
 		rules("group.delete topic.read", kmsg.OffsetDelete),
 		rules("group.delete", kmsg.DeleteGroups),
+		rules("group.describe", kmsg.ShareGroupDescribe),
+		rules("group.read topic.describe", kmsg.ShareGroupHeartbeat),
+		rules("group.read topic.read", kmsg.ShareFetch, kmsg.AlterShareGroupOffsets),
+		rules("group.read", kmsg.ShareAcknowledge), // The topic is checked only within a share session.
+		rules("group.describe topic.describe", kmsg.DescribeShareGroupOffsets),
+		rules("group.delete topic.read", kmsg.DeleteShareGroupOffsets),
 		rules("transactionalid.write", kmsg.InitProducerID, kmsg.EndTxn),
 		rules("transactionalid.write group.read", kmsg.AddOffsetsToTxn),
 		rules("transactionalid.write group.read topic.read", kmsg.TxnOffsetCommit),

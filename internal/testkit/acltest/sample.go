@@ -36,7 +36,7 @@ func fill(entry reflect.Value, topicID [16]byte) {
 	entry.Addr().Interface().(interface{ Default() }).Default()
 	texts := map[string]string{
 		"Topic": Topic, "Topics": Topic, "TopicNames": Topic, "SubscribedTopicNames": Topic, "ResourceName": Topic,
-		"Group": Group, "Groups": Group, "CoordinatorKey": Group, "CoordinatorKeys": Group,
+		"Group": Group, "Groups": Group, "GroupID": Group, "GroupIDs": Group, "CoordinatorKey": Group, "CoordinatorKeys": Group,
 		"TransactionalID": Transaction, "TransactionalIDs": Transaction,
 		"MemberID": "member", "Name": "nobody", "Principal": "User:nobody", "Host": "*", "ClientSoftwareName": "a", "ClientSoftwareVersion": "1",
 	}
@@ -78,6 +78,10 @@ func adjust(req kmsg.Request) {
 		req.Topics[0].TopicID = [16]byte{}
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		req.MemberEpoch = 5 // of no member, so that the group stays empty
+	case *kmsg.ShareGroupHeartbeatRequest:
+		req.MemberEpoch = 5
+	case *kmsg.ShareFetchRequest:
+		req.MaxRecords = 1
 	case *kmsg.OffsetCommitRequest:
 		req.MemberID = "" // which makes the group
 	case *kmsg.SyncGroupRequest:
