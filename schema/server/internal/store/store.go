@@ -101,6 +101,9 @@ func (w *writer) open(ctx context.Context) (err error) {
 		if err := w.store.prepareTopic(ctx, w.conn); err != nil {
 			return err
 		}
+		if err := w.store.Sync(ctx, w.conn); err != nil { // This learns the id of a topic that is new.
+			return err
+		}
 		w.store.checked = true
 	}
 	w.producer, err = producer.New(w.conn.client, producer.Config{
