@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 )
 
@@ -77,6 +78,12 @@ func (b *browser) open(url string) {
 	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(url))
 }
 
+// reload loads the page again from the address that it has now.
+func (b *browser) reload() {
+	b.t.Helper()
+	b.open(b.eval("location.href"))
+}
+
 func (b *browser) eval(expression string) string {
 	b.t.Helper()
 	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
@@ -84,6 +91,25 @@ func (b *browser) eval(expression string) string {
 		b.t.Fatalf("%s: %v", expression, err)
 	}
 	return value
+}
+
+// expect compares the value of a JavaScript expression, as a string.
+func (b *browser) expect(expression, want string) {
+	b.t.Helper()
+	if got := b.eval(expression); got != want {
+		b.t.Errorf("%s is %q, want %q", expression, got, want)
+	}
+}
+
+// shownTexts is an expression for the texts of the elements that match selector, with "|" between them.
+func shownTexts(selector string) string {
+	return fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.textContent).join("|")`, selector)
+}
+
+// awaitTexts waits until the elements that match selector have exactly these texts.
+func (b *browser) awaitTexts(selector string, want ...string) {
+	b.t.Helper()
+	b.await("%s === %s", shownTexts(selector), strconv.QuoteToASCII(strings.Join(want, "|")))
 }
 
 // await waits until a JavaScript expression is true.
@@ -111,6 +137,34 @@ func (b *browser) press(selector, text string) {
 	b.t.Helper()
 	b.await("(e => e && !e.ariaDisabled && (e.focus(), document.activeElement === e))(%s)", containing(selector, text))
 	b.keys("\r")
+}
+
+// click clicks the middle of an element with the mouse. A count of 2 makes it the second click of a double one.
+func (b *browser) click(selector string, count int) {
+	b.t.Helper()
+	box := fmt.Sprintf("(r => [r.x + r.width / 2, r.y + r.height / 2].join(' '))(document.querySelector(%q).getBoundingClientRect())", selector)
+	var x, y float64
+	if _, err := fmt.Sscan(b.eval(box), &x, &y); err != nil {
+		b.t.Fatal(err)
+	}
+	b.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(count)))
+}
+
+// moveTo puts the browser in a time zone, or for "" back in the machine's.
+func (b *browser) moveTo(zone string) {
+	b.t.Helper()
+	if _, err := chromedp.Call(b.ctx, emulation.SetTimezoneOverride, emulation.SetTimezoneOverrideParams{TimezoneID: zone}); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// enter presses Enter as a keyboard does: unlike with keys, no character follows if the page cancels the key.
+func (b *browser) enter() {
+	b.t.Helper()
+	key := input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeKeyDown, Key: "Enter", Code: "Enter", Text: "\r", WindowsVirtualKeyCode: '\r'}
+	if _, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, key); err != nil {
+		b.t.Fatal(err)
+	}
 }
 
 func (b *browser) keys(keys string) {

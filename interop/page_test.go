@@ -28,7 +28,7 @@ func markup(where string) string {
 	return `"><img class="planted" src=x onerror="document.title='planted'"><b class="planted">` + where + `</b>\`
 }
 
-// pageUnderTest is a real `ottla broker --http` with three nodes, a client of it and a browser on it.
+// pageUnderTest is a real `ottla broker --http` with a client of it and a browser on it.
 type pageUnderTest struct {
 	*browser
 	url      string
@@ -45,29 +45,14 @@ func TestThePageInChromium(t *testing.T) {
 	process, err := ottlaproc.Start(ctx, binary, "--nodes", "3", "--http", "127.0.0.1:0")
 	p.must(err)
 	defer process.Close()
-	p.url = pageURL(process)
-	p.client, err = ottla.Connect(ctx, ottla.Config{Brokers: process.Addrs(), ClientID: markup("client")})
-	p.must(err)
-	defer p.client.Close()
-	p.admin = admin.New(p.client)
-	p.producer, err = producer.New(p.client, producer.Config{})
-	p.must(err)
+	p = p.on(process)
 
-	for _, step := range []struct {
-		name string
-		run  func(pageUnderTest, context.Context)
-	}{
+	p.run([]pageStep{
 		{"an empty cluster leads to a first record", pageUnderTest.firstRecord},
 		{"markup stays text", pageUnderTest.markupStaysText},
 		{"leaders move when a node stops", pageUnderTest.leadersMove},
 		{"ten million records cost no more than a few", pageUnderTest.tenMillion},
-	} {
-		t.Run(step.name, func(t *testing.T) {
-			own := p
-			own.browser = p.in(t)
-			step.run(own, testContext(t))
-		})
-	}
+	})
 
 	p.open(p.url)
 	p.awaitText(".node", "Node 0")
@@ -81,6 +66,36 @@ func TestThePageInChromium(t *testing.T) {
 	defer locked.Close()
 	p.open(strings.Replace(pageURL(locked), "//", "//ann:her-password@", 1))
 	p.awaitText("#status", "ann")
+}
+
+// on connects to a broker that serves the page.
+func (p pageUnderTest) on(process *ottlaproc.Broker) pageUnderTest {
+	p.t.Helper()
+	client, err := ottla.Connect(testContext(p.t), ottla.Config{Brokers: process.Addrs(), ClientID: markup("client")})
+	p.must(err)
+	p.t.Cleanup(func() { client.Close() })
+	p.url = pageURL(process)
+	p.client = client
+	p.admin = admin.New(client)
+	p.producer, err = producer.New(client, producer.Config{})
+	p.must(err)
+	return p
+}
+
+type pageStep struct {
+	name string
+	run  func(pageUnderTest, context.Context)
+}
+
+// run makes a subtest of each step.
+func (p pageUnderTest) run(steps []pageStep) {
+	for _, step := range steps {
+		p.t.Run(step.name, func(t *testing.T) {
+			own := p
+			own.browser = p.in(t)
+			step.run(own, testContext(t))
+		})
+	}
 }
 
 // pageURL finds the page's address in the log, which has it before the broker says that it is ready.

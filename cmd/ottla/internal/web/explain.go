@@ -46,6 +46,8 @@ func explain(name string, err error) string {
 		return fmt.Sprintf("you lack the permission for this; an ACL must allow it on %.300q", name)
 	case code == protocol.ErrMessageTooLarge:
 		return "the record is too large; send less, or raise the topic's max.message.bytes"
+	case code == protocol.ErrInvalidRecord:
+		return "the topic refused this record; if it is compacted, give the record a key"
 	case code == protocol.ErrInvalidTopic && wire.CheckTopicName(name) != nil:
 		return fmt.Sprintf("%.300q cannot be a topic's name; use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'", name)
 	case hasCode:

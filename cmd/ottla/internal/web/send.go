@@ -25,6 +25,10 @@ func sendRecord(ctx context.Context, v *userClient, req sendRequest) (sendReply,
 	if _, err := v.readable(ctx, req.Topic, req.Partition); err != nil {
 		return sendReply{}, err
 	}
+	// The producer counts partitions by the client's metadata, and the topic may have grown since that was fetched.
+	if _, err := v.client.Refresh(ctx, req.Topic); err != nil {
+		return sendReply{}, explained(req.Topic, err)
+	}
 	p, err := producer.New(v.client, producer.Config{MaxRecordBytes: maxBodyBytes, DeliveryTimeout: requestTimeout / 2})
 	if err != nil {
 		return sendReply{}, err

@@ -94,6 +94,10 @@ func TestRecordsArePagedSearchedAndTailed(t *testing.T) {
 	expect(pageRequest{Limit: 3, Backward: true, Floor: newest.Began}, "", 0)
 	write(900, 910)
 	expect(pageRequest{Limit: 3, Backward: true, Floor: newest.Began}, "909 908 907", 7)
+	if tail := expect(pageRequest{Limit: 2, Backward: true, Floor: cursor{}, Search: "90"}, "909 908", 908); tail.Skipped != 17 || tail.Unsearched != 0 {
+		t.Errorf("the tail skipped %d matches and did not search %d records, want 17 and 0", tail.Skipped, tail.Unsearched)
+	}
+	expect(pageRequest{Limit: 2, Offset: new(int64(1000)), Cursor: newest.Began}, "", 0)
 
 	p.must(a.DeleteRecords(t.Context(), map[metadata.TopicPartition]int64{{Topic: "t"}: 10}))
 	expect(pageRequest{Limit: 1, Partition: new(int32(0)), Cursor: oldest.Next}, "30", 293)

@@ -90,8 +90,8 @@ export class RecordLines {
       listed.scrollIntoView({ block: "center" });
       return;
     }
-    const card = h("section", { class: "card", "aria-label": "The linked record" }, h("p", { class: "note muted" }, "Loading…"));
-    this.linked.replaceChildren(card);
+    const card = h("div", { class: "card" }, h("p", { class: "note muted" }, "Loading…"));
+    this.linked.replaceChildren(h("p", { class: "label" }, `Partition ${wanted.partition}, offset ${wanted.offset}`), card);
     try {
       const line = recordLine(this.#topic, topicId, await fetchRecord(this.#topic, topicId, wanted));
       card.replaceChildren(line);
