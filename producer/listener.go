@@ -100,8 +100,12 @@ type recipients struct {
 
 // listen notes who waits for the record that is about to be counted.
 func (r *recipients) listen(l *listener) {
-	r.listeners = append(r.listeners, *l)
-	r.listeners[len(r.listeners)-1].index = r.count
+	// The fields are copied one by one. Some have just been written, and a copy of the whole would stall on those.
+	r.listeners = append(r.listeners, listener{})
+	added := &r.listeners[len(r.listeners)-1]
+	added.callback, added.waiter = l.callback, l.waiter
+	added.hold, added.origin = l.hold, l.origin
+	added.index = r.count
 	r.listenerBytes += l.memory()
 	switch {
 	case l.callback != nil:

@@ -126,19 +126,38 @@ func (p *Producer) accept(ctx context.Context, record *ottla.Record, c *call) (e
 	} else {
 		err = p.buffer(ctx, record, c)
 	}
-	if err == nil {
-		return nil
+	if err != nil {
+		p.noteRefusal(c, err)
 	}
+	return err
+}
+
+func (p *Producer) noteRefusal(c *call, err error) {
 	if c.listener.hold != nil {
 		c.listener.hold.Release(nil)
 	}
 	if refused, ok := errors.AsType[*Error](err); ok {
 		p.report.Sent(refused.Topic, 1, err)
 	}
-	return err
 }
 
 func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer p.leaveLine(c)
+	return p.bufferLocked(ctx, record, c)
+}
+
+// leaveLine ends a call's wait for room, if it had one. The caller holds the lock.
+func (p *Producer) leaveLine(c *call) {
+	if c.place != nil {
+		p.budget.waiting.leave(c.place)
+		c.place = nil
+	}
+}
+
+// bufferLocked is called with the lock held, and lets go of it while it waits for room.
+func (p *Producer) bufferLocked(ctx context.Context, record *ottla.Record, c *call) error {
 	var e entry // A literal would be built and then copied, which stalls the processor for a tenth of the call.
 	e.key, e.value = record.Key, record.Value
 	e.headers = record.Headers
@@ -146,13 +165,6 @@ func (p *Producer) buffer(ctx context.Context, record *ottla.Record, c *call) er
 	if err := p.check(e.size, record.Time, c); err != nil {
 		return c.refusal(record, err)
 	}
-	p.mu.Lock()
-	defer func() {
-		if c.place != nil {
-			p.budget.waiting.leave(c.place)
-		}
-		p.mu.Unlock()
-	}()
 	for {
 		if c.tx != nil && c.tx.phase != open {
 			return c.refusal(record, errCommitBegun)

@@ -1,11 +1,11 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/ottla/ottla"
 )
@@ -97,36 +97,40 @@ func (p *Producer) sendAll(ctx context.Context, records []ottla.Record, tx *Tx) 
 	return results, nil
 }
 
-// recordsPerReading is how many records of a call share a reading of the clock. They take microseconds.
-const recordsPerReading = 64
+// longestRun is how many records of a call share a hold of the lock, and a reading of the clock. They take microseconds.
+const longestRun = 64
 
 // acceptAll returns how many records were taken, and puts the refusal of each other one in results.
 func (p *Producer) acceptAll(ctx context.Context, records []ottla.Record, tx *Tx, set *waiterSet, results []Result) (taken int) {
-	var aborted error
-	var recent time.Duration
-	for i := range records {
-		if i%recordsPerReading == 0 {
-			recent = 0
-		}
+	for i := range set.waiters {
 		set.waiters[i].set = set
-		var c call // A literal would be built and then copied.
-		c.tx, c.recent = tx, recent
-		c.listener.waiter = &set.waiters[i]
-		err := aborted
-		if err == nil {
-			err = ctx.Err()
+	}
+	var aborted error
+	for next := 0; next < len(records); {
+		c := call{tx: tx}
+		c.listener.waiter = &set.waiters[next]
+		run, err := 0, cmp.Or(aborted, ctx.Err())
+		switch {
+		case err != nil:
+			err = c.refusal(&records[next], err)
+		case p.report.Tracing(): // A tracer must not be called under the lock.
+			err = p.accept(ctx, &records[next], &c)
+			if err == nil {
+				run = 1
+			}
+		default:
+			run, err = p.bufferRun(ctx, records[next:min(next+longestRun, len(records))], set.waiters[next:], &c)
+			if err != nil {
+				p.noteRefusal(&c, err)
+			}
 		}
-		if err != nil {
-			err = c.refusal(&records[i], err)
-		} else {
-			err = p.accept(ctx, &records[i], &c)
-		}
-		recent = c.recent
+		taken += run
+		next += run
 		if err == nil {
-			taken++
 			continue
 		}
-		results[i] = Result{Receipt{Partition: -1, Offset: -1}, err}
+		results[next] = Result{Receipt{Partition: -1, Offset: -1}, err}
+		next++
 		if tx != nil && aborted == nil {
 			// The transaction hears of it at once, or a commit could go ahead without the record.
 			_ = tx.check(err)
@@ -134,6 +138,20 @@ func (p *Producer) acceptAll(ctx context.Context, records []ottla.Record, tx *Tx
 		}
 	}
 	return taken
+}
+
+// bufferRun takes records until one is refused or has had to wait, and returns how many it took.
+func (p *Producer) bufferRun(ctx context.Context, records []ottla.Record, waiters []waiter, c *call) (taken int, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer p.leaveLine(c)
+	for ; taken < len(records) && c.place == nil; taken++ {
+		c.listener.waiter = &waiters[taken]
+		if err := p.bufferLocked(ctx, &records[taken], c); err != nil {
+			return taken, err
+		}
+	}
+	return taken, nil
 }
 
 var errOtherRecordFailed = errors.New("an earlier record of its transaction was refused")
