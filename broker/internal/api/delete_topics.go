@@ -45,11 +45,15 @@ func (h *deleteTopicsHandler) handle(ctx context.Context, _ *server.Client, req 
 		return cluster.TopicRef{Name: *t.Topic, ID: t.TopicID}
 	}
 	again := repeated(asked, ref)
+	var found []*controller.Topic
 	for _, t := range distinct(asked, ref) {
 		result := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		topic, err := (*controller.Topic)(nil), errRepeated
 		if !again[ref(t)] {
-			topic, err = h.deleteTopic(ctx, t)
+			topic, err = h.findDeletable(t)
+		}
+		if err == nil {
+			found = append(found, topic)
 		}
 		if topic != nil {
 			result.Topic, result.TopicID = kmsg.StringPtr(topic.Name), topic.ID
@@ -57,11 +61,33 @@ func (h *deleteTopicsHandler) handle(ctx context.Context, _ *server.Client, req 
 		result.ErrorCode, result.ErrorMessage = errorCode(err), errorMessage(err)
 		resp.Topics = append(resp.Topics, result)
 	}
-	h.finishDeletions()
+	if len(found) > 0 {
+		h.delete(ctx, found, resp.Topics)
+	}
 	return resp
 }
 
-func (h *deleteTopicsHandler) deleteTopic(ctx context.Context, asked kmsg.DeleteTopicsRequestTopic) (*controller.Topic, error) {
+// delete removes the topics, and completes the results that have no error yet.
+func (h *deleteTopicsHandler) delete(ctx context.Context, topics []*controller.Topic, results []kmsg.DeleteTopicsResponseTopic) {
+	removed, failure := h.member.Editor().DeleteTopics(ctx, topics...)
+	failure = h.member.Applied(failure)
+	for i := range results {
+		result, err := &results[i], failure
+		switch {
+		case result.ErrorCode != 0:
+			continue
+		case err != nil:
+		case removed[result.TopicID]:
+			h.logger.Info("topic deleted", "topic", *result.Topic)
+		default: // Another request came first.
+			err = errNoTopic(*result.Topic)
+		}
+		result.ErrorCode, result.ErrorMessage = errorCode(err), errorMessage(err)
+	}
+	h.finishDeletions()
+}
+
+func (h *deleteTopicsHandler) findDeletable(asked kmsg.DeleteTopicsRequestTopic) (*controller.Topic, error) {
 	if !h.settings.AllowDelete {
 		return nil, fmt.Errorf("delete.topic.enable is false: %w", protocol.ErrTopicDeletionDisabled)
 	}
@@ -83,11 +109,7 @@ func (h *deleteTopicsHandler) deleteTopic(ctx context.Context, asked kmsg.Delete
 	if cluster.IsInternal(topic.Name) {
 		return topic, errInternal(topic.Name)
 	}
-	err := h.member.Applied(h.member.Editor().DeleteTopic(ctx, topic.Name, topic.ID))
-	if err == nil {
-		h.logger.Info("topic deleted", "topic", topic.Name)
-	}
-	return topic, err
+	return topic, nil
 }
 
 func guardDeleteTopics(c call, req *kmsg.DeleteTopicsRequest) kmsg.Response {

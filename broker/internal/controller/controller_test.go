@@ -93,7 +93,8 @@ func TestAnISRChangeCannotReachALaterTopicOfTheSameName(t *testing.T) {
 	_, nodes := join(ctx, "", "")
 	spec := controller.TopicSpec{Name: "t", Assignment: [][]int32{{0, 1}}}
 	old := must(nodes[0].CreateTopic(ctx, spec, false))
-	noError(nodes[1].DeleteTopic(ctx, "t", old.ID))
+	_, deleteErr := nodes[1].DeleteTopics(ctx, old)
+	noError(deleteErr)
 	must(nodes[1].CreateTopic(ctx, spec, false))
 	refusals := must(nodes[0].AlterISR(ctx, 0, []controller.ISRChange{{Topic: "t", TopicID: old.ID, Version: 1, ISR: []int32{0}}}))
 	if !errors.Is(refusals[0], protocol.ErrUnknownTopicID) {
@@ -179,7 +180,7 @@ func TestAViewMatchesTheStoreHoweverChangesCoalesce(t *testing.T) {
 			},
 			"delete": func(*rapid.T) {
 				if topics := node.view.Topics(); len(topics) > 0 {
-					_ = node.DeleteTopic(ctx, topics[0].Name, topics[0].ID)
+					_, _ = node.DeleteTopics(ctx, topics[0])
 				}
 			},
 			"new session": follow,

@@ -144,22 +144,29 @@ func (e *Editor) AlterTopic(ctx context.Context, name string, edit Edit, dryRun 
 	})
 }
 
-// DeleteTopic removes the topic with this name and id. The id stays among each
-// node's Leftovers, so that one which missed the deletion can tell the topic's
-// files from ones that it must keep.
-func (e *Editor) DeleteTopic(ctx context.Context, name string, id [16]byte) error {
-	return e.changeTopic(ctx, name, func(topic Topic) ([]store.Op, error) {
-		if topic.ID != id {
-			return nil, fmt.Errorf("topic %q was deleted and made again meanwhile: %w", name, protocol.ErrUnknownTopicID)
-		}
+// DeleteTopics removes, in one write, those of the topics that still have the same name and id, and
+// returns their ids. Each id stays among each node's Leftovers, so that one which missed the
+// deletion can tell the topic's files from ones that it must keep.
+func (e *Editor) DeleteTopics(ctx context.Context, topics ...*Topic) (removed map[[16]byte]bool, err error) {
+	err = e.decide(ctx, func() (ops []store.Op, _ error) {
+		removed = map[[16]byte]bool{}
 		// Not only its replicas: a node that is away may have missed a reassignment too.
-		deleted := tombstone{ID: id, Name: name, Nodes: slices.Sorted(maps.Keys(e.view.nodeState().members))}
-		ops := []store.Op{{Key: topicKey(name), Version: topic.version, Delete: true}, put(deletedKey(id), store.Absent, deleted)}
-		for i, p := range topic.Partitions {
-			ops = append(ops, store.Op{Key: topic.partitionKey(i), Version: p.Version, Delete: true})
+		nodes := slices.Sorted(maps.Keys(e.view.nodeState().members))
+		for _, asked := range topics {
+			topic := e.view.Topic(asked.Name)
+			if topic == nil || topic.ID != asked.ID || removed[topic.ID] {
+				continue
+			}
+			removed[topic.ID] = true
+			ops = append(ops, store.Op{Key: topicKey(topic.Name), Version: topic.version, Delete: true})
+			ops = append(ops, put(deletedKey(topic.ID), store.Absent, tombstone{ID: topic.ID, Name: topic.Name, Nodes: nodes}))
+			for i, p := range topic.Partitions {
+				ops = append(ops, store.Op{Key: topic.partitionKey(i), Version: p.Version, Delete: true})
+			}
 		}
 		return ops, nil
 	})
+	return removed, err
 }
 
 type tombstone struct {

@@ -2,6 +2,7 @@ package format
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"strconv"
 	"unicode/utf16"
@@ -39,9 +40,9 @@ func (in *inputRecord) set(name, value []byte) bool {
 	case "value":
 		in.Value = value
 	case "key_base64":
-		return json.Unmarshal(value, &in.KeyBase64) == nil
+		return decodeBase64(value, &in.KeyBase64)
 	case "value_base64":
-		return json.Unmarshal(value, &in.ValueBase64) == nil
+		return decodeBase64(value, &in.ValueBase64)
 	case "headers":
 		in.Headers = value
 	case "time":
@@ -63,6 +64,16 @@ func (in *inputRecord) set(name, value []byte) bool {
 		return false
 	}
 	return true
+}
+
+// decodeBase64 reports false for anything but a string of base64 without escapes.
+func decodeBase64(value []byte, into *[]byte) bool {
+	if value[0] != '"' {
+		return false
+	}
+	var err error
+	*into, err = base64.StdEncoding.AppendDecode([]byte{}, value[1:len(value)-1])
+	return err == nil
 }
 
 // cutValue returns the name or value that text begins with, and the rest from the colon, comma or brace after it.
