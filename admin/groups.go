@@ -92,14 +92,16 @@ func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
 	if err != nil {
 		return err
 	}
+	commits, err := fetchCommitted(ctx, x, keysOf(groups))
+	if err != nil {
+		return err
+	}
 	for id, g := range groups {
-		committed, err := fetchCommitted(ctx, x, id)
-		if _, refused := errors.AsType[protocol.Error](err); err != nil && !refused {
-			return err
-		}
 		g.Coordinator = x.node.ID
-		g.listAssigned(committed)
-		x.setResult(id, g, err)
+		if committed, ok := commits[id]; ok {
+			g.listAssigned(committed.offsets)
+			x.setResult(id, g, protocol.ErrorFor(committed.code))
+		}
 	}
 	return nil
 }
@@ -319,35 +321,4 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...m
 		},
 		applied: func(_ metadata.TopicPartition, err error) bool { return deleted(group, err) },
 	}.change(ctx, a, fmt.Sprintf("delete offsets of group %.300q", group), partitions)
-}
-
-// fetchCommitted returns all of a group's offsets. It fills in and reads both the shape of v8 and the older one.
-func fetchCommitted(ctx context.Context, x *exchange[string, Group], group string) (map[metadata.TopicPartition]int64, error) {
-	entry := kmsg.NewOffsetFetchRequestGroup()
-	entry.Group = group
-	resp, err := send[*kmsg.OffsetFetchResponse](ctx, x, &kmsg.OffsetFetchRequest{Group: group, Groups: []kmsg.OffsetFetchRequestGroup{entry}})
-	if err != nil {
-		return nil, err
-	}
-	offsets, code := map[metadata.TopicPartition]int64{}, resp.ErrorCode
-	add := func(topic string, p kmsg.OffsetFetchResponseTopicPartition) {
-		code = cmp.Or(code, p.ErrorCode)
-		if p.Offset >= 0 {
-			offsets[partitionOf(topic, p.Partition)] = p.Offset
-		}
-	}
-	for _, topic := range resp.Topics {
-		for _, p := range topic.Partitions {
-			add(topic.Topic, p)
-		}
-	}
-	for _, g := range resp.Groups {
-		code = cmp.Or(code, g.ErrorCode)
-		for _, topic := range g.Topics {
-			for _, p := range topic.Partitions {
-				add(topic.Topic, kmsg.OffsetFetchResponseTopicPartition(p))
-			}
-		}
-	}
-	return offsets, protocol.ErrorFor(code)
 }

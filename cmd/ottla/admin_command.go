@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"time"
 
@@ -38,7 +39,7 @@ func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) e
 	inv := &invocation{cmd: cmd}
 	inv.addTo(cmd)
 	cmd.Flags().BoolVar(&inv.json, "json", false, "print JSON, for programs")
-	cmd.Flags().DurationVar(&inv.timeout, "timeout", defaultTimeout, "how long to keep trying")
+	cmd.Flags().DurationVar(&inv.timeout, "timeout", defaultTimeout, "how long to keep trying; if it is given, also for a broker that is still starting")
 	if cmd.Annotations[needsConfirmation] != "" {
 		cmd.Flags().BoolVarP(&inv.yes, "yes", "y", false, "go ahead without asking")
 	}
@@ -47,14 +48,14 @@ func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) e
 		if inv.timeout <= 0 {
 			return fmt.Errorf("--timeout is %v; give a time such as 30s", inv.timeout)
 		}
-		client, err := inv.connect(cmd)
+		client, err := inv.connectInTime()
 		if err != nil {
 			return err
 		}
 		defer client.Close()
 		inv.client = client
 		inv.admin, inv.cancel = admin.New(client), func() {}
-		inv.cluster = describeCluster(inv.loaded.Client.Brokers, client.Cluster().ID())
+		inv.cluster = inv.describeCluster(client)
 		inv.resetTimeout()
 		defer func() { inv.cancel() }()
 		return run(inv, args)
@@ -62,11 +63,27 @@ func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) e
 	return cmd
 }
 
-func describeCluster(addrs []string, id string) string {
-	if id == "" {
-		return "the cluster at " + abbreviate(addrs)
+// connectInTime waits only if it is asked to, since without that a refused connection is most likely a wrong address.
+func (inv *invocation) connectInTime() (*ottla.Client, error) {
+	if inv.cmd.Flags().Changed("timeout") {
+		return inv.await(inv.cmd, inv.timeout)
 	}
-	return fmt.Sprintf("the cluster at %s (id %s)", abbreviate(addrs), id)
+	client, err := inv.connect(inv.cmd)
+	if errors.As(err, new(*net.OpError)) && !errors.Is(err, ottla.ErrMisconfigured) {
+		err = fmt.Errorf("%w\nif the broker is still starting, --timeout 30s waits for it", err)
+	}
+	return client, err
+}
+
+func (f *clientFlags) describeCluster(client *ottla.Client) string {
+	text := "the cluster at " + abbreviate(f.loaded.Client.Brokers)
+	if f.profile != "" {
+		text = fmt.Sprintf("the cluster %s at %s", f.profile, abbreviate(f.loaded.Client.Brokers))
+	}
+	if id := client.Cluster().ID(); id != "" {
+		text += " (id " + id + ")"
+	}
+	return text
 }
 
 const needsConfirmation = "asks first"

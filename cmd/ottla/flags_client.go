@@ -32,6 +32,7 @@ const (
 
 // clientFlags are the flags of every command that talks to a cluster.
 type clientFlags struct {
+	profile    string
 	brokers    []string
 	configFile string
 	properties []string
@@ -49,6 +50,8 @@ type clientFlags struct {
 
 func (f *clientFlags) addTo(cmd *cobra.Command) {
 	flags, s := cmd.Flags(), &f.security
+	flags.StringVar(&f.profile, profileFlag, "", "the `name` of a cluster from 'ottla profiles' (default: $"+profileVariable+", or the current one)")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(profileFlag, completeProfiles))
 	flags.StringSliceVar(&f.brokers, "brokers", nil, "`addresses` of one or more brokers, separated by commas (default: bootstrap.servers, or "+defaultBroker+")")
 	flags.StringVar(&f.configFile, "config", "", "a client .properties `file`, Java's or librdkafka's")
 	flags.StringArrayVarP(&f.properties, "property", "X", nil, "one client setting as `key=value`, over the file's; may be repeated")
@@ -70,15 +73,39 @@ func (f *clientFlags) connect(cmd *cobra.Command) (*ottla.Client, error) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), connectTimeout+f.loaded.Client.ConnectTimeout)
 	defer cancel()
 	client, err := ottla.Connect(ctx, f.loaded.Client)
-	if errors.Is(err, ottla.ErrMisconfigured) {
-		err = fmt.Errorf("%w\n'ottla doctor' with the same connection flags says more", err)
+	return client, withDoctor(err)
+}
+
+// await is connect for a cluster that may still be starting. Only a mistake ends it before the timeout.
+func (f *clientFlags) await(cmd *cobra.Command, timeout time.Duration) (*ottla.Client, error) {
+	if err := f.load(cmd); err != nil {
+		return nil, err
 	}
-	return client, err
+	client, err := ottla.New(f.loaded.Client)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+	defer cancel()
+	if _, err := client.Refresh(ctx); err != nil {
+		return nil, errors.Join(withDoctor(err), client.Close())
+	}
+	return client, nil
+}
+
+func withDoctor(err error) error {
+	if errors.Is(err, ottla.ErrMisconfigured) {
+		return fmt.Errorf("%w\n'ottla doctor' with the same connection flags says more", err)
+	}
+	return err
 }
 
 // load lays the file over the environment, and the flags over both. What the
 // command line names must win, or a change could go to another cluster than was meant.
 func (f *clientFlags) load(cmd *cobra.Command) error {
+	if err := f.applyProfile(cmd); err != nil {
+		return err
+	}
 	fromFile := map[string]string{}
 	if f.configFile != "" {
 		var err error

@@ -48,7 +48,7 @@ func listGroupsCommand() *cobra.Command {
 
 func describeGroupsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "describe GROUP...", Short: "Show members, and the lag of each partition", Example: "  ottla groups describe billing", Args: argCount(1, -1)}
-	return adminCommand(cmd, func(inv *invocation, ids []string) error {
+	return watchCommand(cmd, func(inv *invocation, ids []string) error {
 		groups, err := inv.admin.DescribeGroups(inv.ctx, ids...)
 		return showEach(inv, overview.Groups(groups), err)
 	})

@@ -52,7 +52,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(brokerCommand(), webCommand(), healthCommand(), doctorCommand(), produceCommand(), consumeCommand(), replayCommand(), perfCommand(), dumpCommand(),
+	root.AddCommand(brokerCommand(), webCommand(), healthCommand(), profilesCommand(), doctorCommand(), produceCommand(), consumeCommand(), replayCommand(), perfCommand(), dumpCommand(),
 		topicsCommand(), groupsCommand(), clusterCommand(), configCommand(), aclsCommand(), usersCommand(), transactionsCommand())
 	return root
 }

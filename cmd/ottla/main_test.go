@@ -78,13 +78,14 @@ func runScripts(t *testing.T, dir string, setup func(*testscript.Env), condition
 		Setup: func(env *testscript.Env) error {
 			env.Values[processesKey{}] = map[string]*process{}
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Setenv("XDG_CONFIG_HOME", filepath.Join(env.WorkDir, "config"))
 			setup(env)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": startProcess, "type": typeLine, "await": awaitLine, "hangup": closeOutput,
 			"stop-with": signalProcess, "repeat": appendRepeated, "eventually": retryUntilPrinted, "transact": writeTransaction,
-			"http": askPage,
+			"http": askPage, "await-match": awaitMatch,
 		},
 	})
 }
@@ -111,7 +112,7 @@ func processes(ts *testscript.TestScript) map[string]*process {
 func startProcess(ts *testscript.TestScript, _ bool, args []string) {
 	p := &process{cmd: exec.Command("ottla", args[1:]...)}
 	p.cmd.Dir, p.cmd.Stderr = ts.MkAbs("."), &p.stderr
-	p.cmd.Env = append(os.Environ(), "TMPDIR="+ts.Getenv("TMPDIR"), "GORACE="+ts.Getenv("GORACE"))
+	p.cmd.Env = append(os.Environ(), "TMPDIR="+ts.Getenv("TMPDIR"), "GORACE="+ts.Getenv("GORACE"), "XDG_CONFIG_HOME="+ts.MkAbs("config"))
 	p.cmd.Env = append(p.cmd.Env, strings.Fields(ts.Getenv("PASS_ON"))...)
 	stdin, err := p.cmd.StdinPipe()
 	ts.Check(err)
@@ -141,6 +142,16 @@ func typeLine(ts *testscript.TestScript, _ bool, args []string) {
 func awaitLine(ts *testscript.TestScript, _ bool, args []string) {
 	if line := processes(ts)[args[0]].readLine(ts); line != args[1] {
 		ts.Fatalf("%s printed %q, want %q", args[0], line, args[1])
+	}
+}
+
+// await-match NAME PATTERN reads its output up to a line that matches.
+func awaitMatch(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile(args[1])
+	for deadline := time.Now().Add(time.Minute); !pattern.MatchString(processes(ts)[args[0]].readLine(ts)); {
+		if time.Now().After(deadline) {
+			ts.Fatalf("%s never printed %s", args[0], args[1])
+		}
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/cmd/ottla/internal/format"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
 	"github.com/ottla/ottla/compress"
@@ -39,6 +40,8 @@ var (
 type producerFlags struct {
 	clientFlags
 	compression, acks string
+	// check, unless nil, looks at the cluster before anything is sent.
+	check func(*admin.Admin) error
 }
 
 func (f *producerFlags) addTo(cmd *cobra.Command) {
@@ -69,6 +72,11 @@ func (f *producerFlags) withProducer(cmd *cobra.Command, use func(*producer.Prod
 	defer client.Close()
 	if f.loaded.TransactionalID != "" {
 		return errors.New("this command sends no transactions; take transactional.id out of its settings")
+	}
+	if f.check != nil {
+		if err := f.check(admin.New(client)); err != nil {
+			return err
+		}
 	}
 	cfg := f.loaded.Producer
 	if cmd.Flags().Changed("compression") {
@@ -114,6 +122,9 @@ It exits with status 0 only if the cluster acknowledged every record.`,
 			}
 			if err := cmp.Or(lineFormat.check(cmd, args[0]), checkFiles(run.files)); err != nil {
 				return err
+			}
+			if lineFormat.keep {
+				f.check = run.checkPartitions
 			}
 			return f.withProducer(cmd, run.send)
 		},

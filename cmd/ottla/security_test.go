@@ -44,6 +44,7 @@ func TestSecurityScripts(t *testing.T) {
 }
 
 func TestOnlyAStatedProtocolAllowsSASLWithoutTLS(t *testing.T) {
+	t.Setenv("XDG_CONFIG_HOME", t.TempDir()) // The developer may have a current profile.
 	login := []string{"--sasl", "PLAIN", "--sasl-user", "al", "-X", "sasl.password=secret"}
 	for setting, want := range map[string]bool{"client.id=a": false, "security.protocol=PLAINTEXT": false, "security.protocol=SASL_PLAINTEXT": true} {
 		var flags clientFlags

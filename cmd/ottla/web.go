@@ -3,9 +3,11 @@ package main
 import (
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/cmd/ottla/internal/web"
 )
 
@@ -14,6 +16,7 @@ func webCommand() *cobra.Command {
 		cluster     clientFlags
 		page        pageFlags
 		allowWrites bool
+		wait        time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "web",
@@ -29,14 +32,19 @@ acts with this command's credentials, and can only read unless --allow-writes is
 			if err != nil {
 				return err
 			}
+			connect := cluster.connect
+			if wait > 0 {
+				connect = func(cmd *cobra.Command) (*ottla.Client, error) { return cluster.await(cmd, wait) }
+			}
 			// A mistake in the address or the credentials belongs in the terminal, not in a page.
-			client, err := cluster.connect(cmd)
+			client, err := connect(cmd)
 			if err != nil {
 				return unlessInterrupted(cmd.Context(), err)
 			}
-			shown := describeCluster(cluster.loaded.Client.Brokers, client.Cluster().ID())
+			shown := cluster.describeCluster(client)
 			_ = client.Close() // It never fails.
 			cfg.Cluster = cluster.loaded.Client
+			cfg.Name = cluster.profile
 			cfg.ReadOnly = !allowWrites
 			cfg.Logger = newLogger(cmd, slog.LevelInfo)
 			return servePage(cmd, *cfg, shown)
@@ -45,6 +53,7 @@ acts with this command's credentials, and can only read unless --allow-writes is
 	cluster.addTo(cmd)
 	page.register(cmd, "127.0.0.1:8080")
 	cmd.Flags().BoolVar(&allowWrites, "allow-writes", false, "let the page send records, create topics, move offsets and replay dead letters")
+	cmd.Flags().DurationVar(&wait, "timeout", 0, "how long to wait for a cluster that is still starting")
 	return cmd
 }
 

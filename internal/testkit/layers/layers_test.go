@@ -64,6 +64,7 @@ var layers = map[string]layer{
 	"cmd/ottla/internal/format":   {sdk, 6},
 	"cmd/ottla/internal/offsets":  {sdk, 8},
 	"cmd/ottla/internal/replay":   {sdk, 9},
+	"cmd/ottla/internal/profile":  {sdk, 7},
 	"cmd/ottla/internal/doctor":   {sdk, 8},
 
 	"broker/internal": {server, 4},
