@@ -37,6 +37,7 @@ var layers = map[string]layer{
 	"internal/keystore":        {below, 0},
 	"internal/properties":      {below, 0},
 	"internal/testkit/manual":  {below, 0},
+	"internal/testkit/shoppb":  {below, 0},
 	"internal/testkit/distant": {below, 0},
 	"internal/memnet":          {below, 0},
 	"internal/varint":          {below, 0},

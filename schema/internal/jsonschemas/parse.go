@@ -23,14 +23,14 @@ const rootURL = "registry:///schema"
 // draft is read as draft 7, as Confluent's registry does. A $ref leads into the
 // schema, its references or a draft's own schema; no file or URL is read.
 func Parse(src source.Source) (*jsonschema.Schema, error) {
-	root, err := jsonschema.UnmarshalJSON(strings.NewReader(src.Text))
+	root, err := parseJSON(src.Text)
 	if err != nil {
 		return nil, fmt.Errorf("the schema is not JSON: %w", err)
 	}
 	count := countSubschemas(root)
 	loader := references{}
 	for _, imported := range src.Imports {
-		document, err := jsonschema.UnmarshalJSON(strings.NewReader(imported.Text))
+		document, err := parseJSON(imported.Text)
 		if err != nil {
 			return nil, fmt.Errorf("reference %.200q is not JSON: %w", imported.Name, err)
 		}
@@ -47,6 +47,13 @@ func Parse(src source.Source) (*jsonschema.Schema, error) {
 		return nil, err
 	}
 	return compiler.Compile(rootURL)
+}
+
+func parseJSON(text string) (any, error) {
+	if err := CheckLimits([]byte(text)); err != nil {
+		return nil, err
+	}
+	return jsonschema.UnmarshalJSON(strings.NewReader(text))
 }
 
 func countSubschemas(value any) int {
