@@ -102,6 +102,32 @@ func TestARecordGoesThroughItsRetryTopicsOnTimeAndAcrossARestart(t *testing.T) {
 	})
 }
 
+// The retries are many times the budget, and are fetched together with the healthy records.
+func TestRetriesThatWaitDoNotHoldUpHealthyRecords(t *testing.T) {
+	const waiting, healthy, size = 800, 400, 10 << 10
+	synctest.Test(t, func(t *testing.T) {
+		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{orders: 1, "later": 8}})
+		s := sim{newRig(t, cluster.ClientConfig()), cluster}
+		cfg := consumer.Config{
+			Failure: consumer.FailurePolicy{RetryTopics: []consumer.RetryTopic{{Topic: "later", Delay: time.Hour}}, Skip: true},
+			Fetch:   consumer.FetchConfig{BufferBytes: 1 << 20},
+		}
+		s.backlog(1, waiting, size)
+		first := s.member(cfg)
+		failing := s.run(first, func(context.Context, consumer.Message) error { return errBoom })
+		cluster.WaitForRecords("later", waiting)
+		s.must(failing.stop())
+		s.must(first.Close(s.ctx))
+
+		s.backlog(1, healthy, size)
+		var handled tally
+		s.run(s.member(cfg), handled.handle)
+		if s.pass(500 * time.Millisecond); handled.len() != healthy {
+			s.Errorf("%d of %d healthy records were handled", handled.len(), healthy)
+		}
+	})
+}
+
 func TestRetryTopicsAreChosenByTopicAndSharedBetweenGroups(t *testing.T) {
 	inEachRun(t, func(s sim, run func(consumer.Config, consumer.Handler) (*consumer.Consumer, *background)) {
 		s.write(tp(orders, 0), keyed("op")...)

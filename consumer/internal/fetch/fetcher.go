@@ -253,7 +253,14 @@ func (f *Fetcher) Unread(p *Partition, version uint64, from ledger.Progress) {
 func (f *Fetcher) Hold(p *Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.hold(p)
+}
+
+func (f *Fetcher) hold(p *Partition) {
 	p.heldSince = time.Now()
+	if p.delayed && f.starved {
+		core.Signal(f.replan) // Its data can make way now.
+	}
 }
 
 // Ready reports whether Take would have something to give.

@@ -66,12 +66,12 @@ func (f *Fetcher) Take(mode Mode) (Chunk, bool) {
 		}
 		breaks := p.announce || len(p.segments) == 0
 		if breaks && mode.Idle != nil && !mode.Idle(p) {
-			p.heldSince = time.Now()
+			f.hold(p)
 			continue
 		}
 		chunk, ok := f.takeFrom(p, mode)
 		if ok && mode.Hold {
-			p.heldSince = time.Now()
+			f.hold(p)
 		}
 		f.offer(p)
 		if ok {
