@@ -1,5 +1,6 @@
 // Package admin manages a Kafka cluster: topics, settings, groups and their
-// offsets, leaders and replicas, ACLs, SCRAM users and transactions.
+// offsets, leaders and replicas, features, ACLs, SCRAM users, delegation tokens,
+// quotas and transactions. [Admin.Request] sends whatever has no call.
 //
 // Every call finds the right nodes by itself, and tries again when a controller,
 // a leader or a coordinator moves or a connection closes. It does so until its
@@ -75,6 +76,9 @@ func (a *Admin) RequestTo(ctx context.Context, to Target, req kmsg.Request) (kms
 	}
 	return sendOnce(ctx, a, to, own)
 }
+
+// DryRun returns the calls that check a change without making it.
+func (a *Admin) DryRun() DryRun { return DryRun{a} }
 
 // withDeadline gives a call its deadline, and ends it at Close.
 func (a *Admin) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,6 +71,18 @@ func send[R kmsg.Response, K comparable, V any](ctx context.Context, x *exchange
 	}
 	x.inDoubt = x.inDoubt || !errors.Is(err, conn.ErrNotSent)
 	return resp, markRetriable(err)
+}
+
+// require fails unless the exchange's node takes a version of an API. An older one would leave out a field that matters.
+func (x *exchange[K, V]) require(ctx context.Context, api kmsg.Key, version int16, why string) error {
+	to, err := x.admin.pool.Conn(ctx, x.node)
+	if err != nil {
+		return markRetriable(err)
+	}
+	if newest, err := to.Version(api); err != nil || newest < version {
+		return cmp.Or(err, error(messageError{protocol.ErrUnsupportedVersion, why}))
+	}
+	return nil
 }
 
 // setResult records a key's outcome: value if err is nil.

@@ -37,6 +37,8 @@ type LogDir struct {
 	TotalBytes, UsableBytes int64
 	// Sizes has the bytes of each partition's copy there.
 	Sizes map[metadata.TopicPartition]int64
+	// Arriving has the copies that are being moved here from another of the node's directories, and how many offsets each lacks.
+	Arriving map[metadata.TopicPartition]int64
 }
 
 // DescribeLogDirs returns the live nodes' directories. One that has failed is in the error, under its node.
@@ -56,9 +58,13 @@ func (a *Admin) DescribeLogDirs(ctx context.Context) ([]LogDir, error) {
 		}
 		for _, d := range resp.Dirs {
 			dir := LogDir{Node: x.node.ID, Path: d.Dir, TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes, Sizes: map[metadata.TopicPartition]int64{}}
+			dir.Arriving = map[metadata.TopicPartition]int64{}
 			for _, topic := range d.Topics {
 				for _, p := range topic.Partitions {
 					dir.Sizes[partitionOf(topic.Topic, p.Partition)] += p.Size
+					if p.IsFuture {
+						dir.Arriving[partitionOf(topic.Topic, p.Partition)] = p.OffsetLag
+					}
 				}
 			}
 			answers = append(answers, answer{dir, brokerError(d.ErrorCode, new("directory "+d.Dir+" is offline"))})
@@ -80,6 +86,17 @@ func (a *Admin) DescribeLogDirs(ctx context.Context) ([]LogDir, error) {
 		}
 	}
 	return dirs, errorOf(op, failed)
+}
+
+// MoveToLogDir starts to move a node's replicas of partitions to another of its directories,
+// whose Path is as DescribeLogDirs gives it. Until a move ends, that directory lists it in Arriving.
+func (a *Admin) MoveToLogDir(ctx context.Context, node int32, path string, partitions ...metadata.TopicPartition) error {
+	return call[metadata.TopicPartition, none]{
+		route: toReplicasOn(node),
+		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
+			return moveToLogDir(ctx, x, path)
+		},
+	}.change(ctx, a, "move to a log directory", partitions)
 }
 
 // ElectPreferredLeaders gives each partition back to its first replica, which
@@ -206,30 +223,16 @@ func (a *Admin) DescribeConfigs(ctx context.Context, scopes ...Scope) (map[Scope
 // AlterConfigs makes the changes. Those to one scope are made together or not at
 // all. On Kafka, a moment passes before every node has heard of them.
 func (a *Admin) AlterConfigs(ctx context.Context, changes ...ConfigChange) error {
-	type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
-	var scopes []Scope
-	edits := map[Scope][]edit{}
-	for _, c := range changes {
-		scopes = append(scopes, c.Scope)
-		for name, value := range c.Set {
-			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
-		}
-		for _, name := range c.Unset {
-			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
-		}
-	}
-	return call[Scope, none]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, none]) error {
-		req := kmsg.NewPtrIncrementalAlterConfigsRequest()
-		for _, s := range x.keys {
-			req.Resources = append(req.Resources, kmsg.IncrementalAlterConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name, Configs: edits[s]})
-		}
-		resp, err := send[*kmsg.IncrementalAlterConfigsResponse](ctx, x, req)
-		if err != nil {
-			return err
-		}
-		for _, r := range resp.Resources {
-			x.setResult(Scope{r.ResourceType, r.ResourceName}, none{}, brokerError(r.ErrorCode, r.ErrorMessage))
-		}
-		return nil
-	}}.change(ctx, a, "alter settings", scopes)
+	return alterConfigs(ctx, a, changes, apply)
+}
+
+// ListFeatures returns the cluster's features and their levels, sorted by name. Brokers before 2.7 have none.
+func (a *Admin) ListFeatures(ctx context.Context) ([]Feature, error) {
+	return askOnce(ctx, a, "list features", toController, listFeatures)
+}
+
+// UpdateFeatures sets features' levels: from Kafka 4.0 on, all of them or none. Many upgrades,
+// such as most of metadata.version, cannot be undone. It needs Kafka 3.3.
+func (a *Admin) UpdateFeatures(ctx context.Context, changes ...FeatureChange) error {
+	return updateFeatures(ctx, a, changes, apply)
 }

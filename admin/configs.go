@@ -81,3 +81,32 @@ type ConfigChange struct {
 	// Unset names settings that go back to what they inherit.
 	Unset []string
 }
+
+func alterConfigs(ctx context.Context, a *Admin, changes []ConfigChange, how effect) error {
+	type edit = kmsg.IncrementalAlterConfigsRequestResourceConfig
+	var scopes []Scope
+	edits := map[Scope][]edit{}
+	for _, c := range changes {
+		scopes = append(scopes, c.Scope)
+		for name, value := range c.Set {
+			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
+		}
+		for _, name := range c.Unset {
+			edits[c.Scope] = append(edits[c.Scope], edit{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
+		}
+	}
+	return call[Scope, none]{route: toScopes, ask: func(ctx context.Context, x *exchange[Scope, none]) error {
+		req := &kmsg.IncrementalAlterConfigsRequest{ValidateOnly: how == validate}
+		for _, s := range x.keys {
+			req.Resources = append(req.Resources, kmsg.IncrementalAlterConfigsRequestResource{ResourceType: s.kind, ResourceName: s.name, Configs: edits[s]})
+		}
+		resp, err := send[*kmsg.IncrementalAlterConfigsResponse](ctx, x, req)
+		if err != nil {
+			return err
+		}
+		for _, r := range resp.Resources {
+			x.setResult(Scope{r.ResourceType, r.ResourceName}, none{}, brokerError(r.ErrorCode, r.ErrorMessage))
+		}
+		return nil
+	}}.change(ctx, a, "alter settings", scopes)
+}

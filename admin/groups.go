@@ -212,6 +212,13 @@ func (g *Group) listAssigned(committed map[metadata.TopicPartition]int64) {
 	}
 }
 
+// RemoveMembers takes members out of a group, each by its member id or its instance id, so that
+// their partitions move at once. It is for a static member that is gone for good, or one that
+// has crashed. One that still runs loses its partitions and joins again.
+func (a *Admin) RemoveMembers(ctx context.Context, group string, ids ...string) error {
+	return removeMembers(ctx, a, group, ids)
+}
+
 // DeleteGroups deletes groups with their offsets. One that has members fails with protocol.ErrNonEmptyGroup.
 func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 	ctx, cancel := a.withDeadline(ctx)
@@ -238,11 +245,7 @@ func (a *Admin) DeleteGroups(ctx context.Context, ids ...string) error {
 func (a *Admin) watchDeletion(ctx context.Context, ids []string) func(id string, err error) bool {
 	ctx, cancel := firstStepContext(ctx)
 	defer cancel()
-	_, absent := call[string, Group]{route: toCoordinators(core.OfGroup), ask: func(ctx context.Context, x *exchange[string, Group]) error {
-		groups, err := describeMembers(ctx, x)
-		maps.Copy(x.done, groups)
-		return err
-	}}.run(ctx, a, ids)
+	_, absent := call[string, Group]{route: toCoordinators(core.OfGroup), ask: describeWithoutOffsets}.run(ctx, a, ids)
 	return func(id string, err error) bool {
 		return errors.Is(err, protocol.ErrGroupIDNotFound) && !errors.Is(absent[id], protocol.ErrGroupIDNotFound)
 	}

@@ -106,15 +106,23 @@ func (v snapshot) controller() (metadata.Node, error) {
 	return node, nil
 }
 
-func (v snapshot) leader(tp metadata.TopicPartition) (metadata.Node, error) {
+func (v snapshot) partition(tp metadata.TopicPartition) (metadata.Partition, error) {
 	topic, err := v.topic(tp.Topic)
+	if err != nil {
+		return metadata.Partition{}, err
+	}
+	if tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions) {
+		return metadata.Partition{}, messageError{protocol.ErrUnknownTopicOrPartition, fmt.Sprintf("the topic's partitions are 0 to %d", len(topic.Partitions)-1)}
+	}
+	return topic.Partitions[tp.Partition], nil
+}
+
+func (v snapshot) leader(tp metadata.TopicPartition) (metadata.Node, error) {
+	p, err := v.partition(tp)
 	if err != nil {
 		return metadata.Node{}, err
 	}
-	if tp.Partition < 0 || int(tp.Partition) >= len(topic.Partitions) {
-		return metadata.Node{}, messageError{protocol.ErrUnknownTopicOrPartition, fmt.Sprintf("the topic's partitions are 0 to %d", len(topic.Partitions)-1)}
-	}
-	node, err := v.node(topic.Partitions[tp.Partition].Leader)
+	node, err := v.node(p.Leader)
 	if err != nil {
 		return node, protocol.ErrLeaderNotAvailable
 	}
@@ -243,15 +251,25 @@ func partitionOf(topic string, number int32) metadata.TopicPartition {
 	return metadata.TopicPartition{Topic: topic, Partition: number}
 }
 
-// rejectingNegative keeps -1, which often stands for "unknown", from reaching a broker that reads it as "all".
-func rejectingNegative(offsets map[metadata.TopicPartition]int64, route router[metadata.TopicPartition]) router[metadata.TopicPartition] {
-	return func(ctx context.Context, a *Admin, keys []metadata.TopicPartition) func(metadata.TopicPartition) (metadata.Node, error) {
+// rejecting routes only the keys that check has nothing against.
+func rejecting[K comparable](check func(K) error, route router[K]) router[K] {
+	return func(ctx context.Context, a *Admin, keys []K) func(K) (metadata.Node, error) {
 		nodeOf := route(ctx, a, keys)
-		return func(tp metadata.TopicPartition) (metadata.Node, error) {
-			if offsets[tp] < 0 {
-				return metadata.Node{}, messageError{protocol.ErrOffsetOutOfRange, fmt.Sprintf("offset %d is negative", offsets[tp])}
+		return func(key K) (metadata.Node, error) {
+			if err := check(key); err != nil {
+				return metadata.Node{}, err
 			}
-			return nodeOf(tp)
+			return nodeOf(key)
 		}
 	}
+}
+
+// rejectingNegative keeps -1, which often stands for "unknown", from reaching a broker that reads it as "all".
+func rejectingNegative(offsets map[metadata.TopicPartition]int64, route router[metadata.TopicPartition]) router[metadata.TopicPartition] {
+	return rejecting(func(tp metadata.TopicPartition) error {
+		if offsets[tp] < 0 {
+			return messageError{protocol.ErrOffsetOutOfRange, fmt.Sprintf("offset %d is negative", offsets[tp])}
+		}
+		return nil
+	}, route)
 }

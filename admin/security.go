@@ -11,6 +11,7 @@ import (
 	"hash"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -82,13 +83,10 @@ func (r ACL) wire() (kmsg.CreateACLsRequestCreation, error) {
 
 // toAuthorizer routes the rules that are well formed.
 func toAuthorizer(ctx context.Context, a *Admin, rules []ACL) func(ACL) (metadata.Node, error) {
-	nodeOf := toController(ctx, a, rules)
-	return func(rule ACL) (metadata.Node, error) {
-		if _, err := rule.wire(); err != nil {
-			return metadata.Node{}, err
-		}
-		return nodeOf(rule)
-	}
+	return rejecting(func(rule ACL) error {
+		_, err := rule.wire()
+		return err
+	}, toController[ACL])(ctx, a, rules)
 }
 
 // ListACLs returns every rule, by resource and then principal. On a cluster that
@@ -278,4 +276,34 @@ func (a *Admin) alterCredential(ctx context.Context, op string, c Credential, re
 			return nil
 		},
 	}.change(ctx, a, op, []Credential{c})
+}
+
+// CreateToken makes a delegation token, and waits a little for every node to know it.
+// If the answer is lost, the error matches [ErrMaybeApplied], and ListTokens shows whether there is one.
+func (a *Admin) CreateToken(ctx context.Context, token NewToken) (Token, error) {
+	return createToken(ctx, a, token)
+}
+
+// ListTokens returns the delegation tokens that the client owns, may renew or may describe, the oldest first.
+func (a *Admin) ListTokens(ctx context.Context) ([]Token, error) {
+	return askOnce(ctx, a, "list tokens", toController, describeTokens[none])
+}
+
+// RenewToken has a token expire a period from now, or at its MaxExpiry if that is sooner,
+// and returns when. Zero means the cluster's delegation.token.expiry.time.ms.
+func (a *Admin) RenewToken(ctx context.Context, id string, period time.Duration) (time.Time, error) {
+	return renewToken(ctx, a, id, period)
+}
+
+// ExpireToken ends a token now. Connections that have logged in with it stay open until they must log in again.
+func (a *Admin) ExpireToken(ctx context.Context, id string) error { return expireToken(ctx, a, id) }
+
+// ListQuotas returns every client quota, sorted by entity. It needs Kafka 2.6.
+func (a *Admin) ListQuotas(ctx context.Context) ([]Quota, error) {
+	return askOnce(ctx, a, "list quotas", toController, listQuotas)
+}
+
+// AlterQuotas makes the changes. On Kafka, a moment passes before every node has heard of them.
+func (a *Admin) AlterQuotas(ctx context.Context, changes ...QuotaChange) error {
+	return alterQuotas(ctx, a, changes, apply)
 }

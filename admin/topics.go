@@ -91,6 +91,10 @@ func (a *Admin) Partitions(ctx context.Context, topics ...string) ([]metadata.To
 // CreateTopics creates topics, and waits a little for every node to list them.
 // One that exists fails with protocol.ErrTopicAlreadyExists.
 func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
+	return createTopics(ctx, a, topics, apply)
+}
+
+func createTopics(ctx context.Context, a *Admin, topics []NewTopic, how effect) error {
 	ctx, cancel := a.withDeadline(ctx)
 	defer cancel()
 	wanted, invalid := map[string]kmsg.CreateTopicsRequestTopic{}, map[string]error{}
@@ -109,7 +113,7 @@ func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
 	done, failed := call[string, none]{
 		route: toController[string],
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
-			resp, err := send[*kmsg.CreateTopicsResponse](ctx, x, &kmsg.CreateTopicsRequest{Topics: inOrder(wanted, x.keys)})
+			resp, err := send[*kmsg.CreateTopicsResponse](ctx, x, &kmsg.CreateTopicsRequest{Topics: inOrder(wanted, x.keys), ValidateOnly: how == validate})
 			if err != nil {
 				return err
 			}
@@ -119,12 +123,14 @@ func (a *Admin) CreateTopics(ctx context.Context, topics ...NewTopic) error {
 			return nil
 		},
 		applied: func(name string, err error) bool {
-			return errors.Is(err, protocol.ErrTopicAlreadyExists) && errors.Is(absent[name], protocol.ErrUnknownTopicOrPartition)
+			return how == apply && errors.Is(err, protocol.ErrTopicAlreadyExists) && errors.Is(absent[name], protocol.ErrUnknownTopicOrPartition)
 		},
 	}.run(ctx, a, names)
-	a.awaitPropagation(ctx, keysOf(done), func(v snapshot, name string) bool {
-		return !errors.Is(v.topicErrs[name], protocol.ErrUnknownTopicOrPartition)
-	})
+	if how == apply {
+		a.awaitPropagation(ctx, keysOf(done), func(v snapshot, name string) bool {
+			return !errors.Is(v.topicErrs[name], protocol.ErrUnknownTopicOrPartition)
+		})
+	}
 	for name, err := range invalid {
 		failed[name] = err
 	}
@@ -212,6 +218,10 @@ func deleteTopics(ctx context.Context, x *exchange[string, none], ids map[string
 // GrowTopic adds partitions until the topic has total. Records stay where they
 // are, so most keys' new records go to another partition than their old ones.
 func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
+	return growTopic(ctx, a, topic, total, apply)
+}
+
+func growTopic(ctx context.Context, a *Admin, topic string, total int, how effect) error {
 	const op = "add partitions"
 	if total < 1 || total > math.MaxInt32 {
 		return errorOf(op, map[string]error{topic: messageError{protocol.ErrInvalidPartitions, fmt.Sprintf("a topic cannot have %d partitions", total)}})
@@ -223,7 +233,7 @@ func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 	done, failed := call[string, none]{
 		route: toController[string],
 		ask: func(ctx context.Context, x *exchange[string, none]) error {
-			req := &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(total)}}}
+			req := &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(total)}}, ValidateOnly: how == validate}
 			resp, err := send[*kmsg.CreatePartitionsResponse](ctx, x, req)
 			if err != nil {
 				return err
@@ -234,7 +244,7 @@ func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 			return nil
 		},
 		applied: func(_ string, err error) bool {
-			if !errors.Is(err, protocol.ErrInvalidPartitions) || len(before[topic].Partitions) >= total {
+			if how == validate || !errors.Is(err, protocol.ErrInvalidPartitions) || len(before[topic].Partitions) >= total {
 				return false
 			}
 			a.awaitPropagation(ctx, names, hasPartitions(total))
@@ -242,7 +252,9 @@ func (a *Admin) GrowTopic(ctx context.Context, topic string, total int) error {
 			return len(now[topic].Partitions) == total
 		},
 	}.run(ctx, a, names)
-	a.awaitPropagation(ctx, keysOf(done), hasPartitions(total))
+	if how == apply {
+		a.awaitPropagation(ctx, keysOf(done), hasPartitions(total))
+	}
 	return errorOf(op, failed)
 }
 
@@ -252,15 +264,16 @@ func hasPartitions(total int) func(snapshot, string) bool {
 	}
 }
 
+const propagationTimeout, propagationInterval = 5 * time.Second, 10 * time.Millisecond
+
 // awaitPropagation waits until every node shows a change to topics: Kafka answers
 // before they do, and the caller's next step may reach any of them. The change is
 // made, so a node that is slow or cannot be asked is no failure.
 func (a *Admin) awaitPropagation(ctx context.Context, topics []string, shows func(snapshot, string) bool) {
-	const timeout, interval = 5 * time.Second, 10 * time.Millisecond
 	if len(topics) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, propagationTimeout)
 	defer cancel()
 	v, _ := fetchMetadata(ctx, a.client, []string{})
 	var waiting sync.WaitGroup
@@ -273,7 +286,7 @@ func (a *Admin) awaitPropagation(ctx context.Context, topics []string, shows fun
 				}
 				seen := newSnapshot(resp.(*kmsg.MetadataResponse))
 				left = slices.DeleteFunc(left, func(name string) bool { return shows(seen, name) })
-				if len(left) == 0 || core.Sleep(ctx, interval) != nil {
+				if len(left) == 0 || core.Sleep(ctx, propagationInterval) != nil {
 					return
 				}
 			}
@@ -299,7 +312,7 @@ func (a *Admin) Offsets(ctx context.Context, partitions ...metadata.TopicPartiti
 func (a *Admin) ranges(ctx context.Context, partitions []metadata.TopicPartition) (map[metadata.TopicPartition]Range, map[metadata.TopicPartition]error) {
 	// Each only grows, so asking in this order keeps them in order.
 	queries := []query{{earliest, readUncommitted}, {latest, readCommitted}, {latest, readUncommitted}}
-	return queryOffsets(ctx, a, partitions, queries, func(found []int64) Range { return Range{found[0], found[1], found[2]} })
+	return queryOffsets(ctx, a, partitions, queries, func(found []DatedOffset) Range { return Range{found[0].Offset, found[1].Offset, found[2].Offset} })
 }
 
 // OffsetsAt returns the offset of each partition's first record whose time is at
@@ -307,13 +320,27 @@ func (a *Admin) ranges(ctx context.Context, partitions []metadata.TopicPartition
 func (a *Admin) OffsetsAt(ctx context.Context, t time.Time, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]int64, error) {
 	// The end comes first, so that a record written between the two is not passed over.
 	queries := []query{{latest, readUncommitted}, {max(t.UnixMilli(), 0), readUncommitted}}
-	done, failed := queryOffsets(ctx, a, partitions, queries, func(found []int64) int64 {
-		if found[1] < 0 {
-			return found[0]
+	done, failed := queryOffsets(ctx, a, partitions, queries, func(found []DatedOffset) int64 {
+		if found[1].Offset < 0 {
+			return found[0].Offset
 		}
-		return found[1]
+		return found[1].Offset
 	})
 	return done, errorOf("list offsets by time", failed)
+}
+
+// OffsetsOfNewest returns the record with the latest time in each partition, which need
+// not be the last one. An empty partition has the offset -1. It needs Kafka 3.0.
+func (a *Admin) OffsetsOfNewest(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]DatedOffset, error) {
+	done, failed := queryOffsets(ctx, a, partitions, []query{{newestTime, readUncommitted}}, func(found []DatedOffset) DatedOffset { return found[0] })
+	return done, errorOf("list the newest records' offsets", failed)
+}
+
+// TieredOffsets returns where each partition is divided between its leader's disk and remote storage. It needs Kafka 3.9.
+func (a *Admin) TieredOffsets(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition]Tiers, error) {
+	queries := []query{{earliestLocal, readUncommitted}, {latestTiered, readUncommitted}, {earliestPendingUpload, readUncommitted}}
+	done, failed := queryOffsets(ctx, a, partitions, queries, func(found []DatedOffset) Tiers { return Tiers{found[0].Offset, found[1].Offset, found[2].Offset} })
+	return done, errorOf("list tiered offsets", failed)
 }
 
 // DeleteRecords deletes each partition's records below an offset, for good.

@@ -46,7 +46,12 @@ func (a *Admin) ListTransactions(ctx context.Context) ([]Transaction, error) {
 
 // DescribeTransactions returns the transactions of ids, in the order given.
 func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Transaction, error) {
-	done, failed := call[string, Transaction]{route: toCoordinators(core.OfTransaction), ask: func(ctx context.Context, x *exchange[string, Transaction]) error {
+	done, failed := describeTransactions(ctx, a, ids)
+	return inOrder(done, ids), errorOf("describe transactions", failed)
+}
+
+func describeTransactions(ctx context.Context, a *Admin, ids []string) (map[string]Transaction, map[string]error) {
+	return call[string, Transaction]{route: toCoordinators(core.OfTransaction), ask: func(ctx context.Context, x *exchange[string, Transaction]) error {
 		resp, err := send[*kmsg.DescribeTransactionsResponse](ctx, x, &kmsg.DescribeTransactionsRequest{TransactionalIDs: x.keys})
 		if err != nil {
 			return err
@@ -64,7 +69,6 @@ func (a *Admin) DescribeTransactions(ctx context.Context, ids ...string) ([]Tran
 		}
 		return nil
 	}}.run(ctx, a, ids)
-	return inOrder(done, ids), errorOf("describe transactions", failed)
 }
 
 // Producer is what a partition's leader remembers of an idempotent or transactional producer.
@@ -76,32 +80,61 @@ type Producer struct {
 	// TransactionStart is the first offset of its open transaction, or -1.
 	// Consumers of committed records wait there.
 	TransactionStart int64
+	// CoordinatorEpoch is that of the last marker that ended one of its transactions there, or -1.
+	CoordinatorEpoch int32
 }
 
 // DescribeProducers returns each partition's producers, by id. It needs Kafka 2.8.
 func (a *Admin) DescribeProducers(ctx context.Context, partitions ...metadata.TopicPartition) (map[metadata.TopicPartition][]Producer, error) {
-	done, failed := call[metadata.TopicPartition, []Producer]{route: toLeaders, ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, []Producer]) error {
-		req := kmsg.NewPtrDescribeProducersRequest()
-		for topic, numbers := range core.ByTopic(slices.Values(x.keys)) {
-			req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: topic, Partitions: numbers})
-		}
-		resp, err := send[*kmsg.DescribeProducersResponse](ctx, x, req)
-		if err != nil {
-			return err
-		}
-		for _, topic := range resp.Topics {
-			for _, p := range topic.Partitions {
-				var producers []Producer
-				for _, s := range p.ActiveProducers {
-					producers = append(producers, Producer{s.ProducerID, int16(s.ProducerEpoch), s.LastSequence, timeOf(s.LastTimestamp), s.CurrentTxnStartOffset})
-				}
-				slices.SortFunc(producers, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
-				x.setResult(partitionOf(topic.Topic, p.Partition), producers, leaderError(p.ErrorCode, p.ErrorMessage))
-			}
-		}
-		return nil
-	}}.run(ctx, a, partitions)
+	done, failed := describeProducers(ctx, a, partitions)
 	return done, errorOf("describe producers", failed)
+}
+
+func describeProducers(ctx context.Context, a *Admin, partitions []metadata.TopicPartition) (openTransactions, map[metadata.TopicPartition]error) {
+	return call[metadata.TopicPartition, []Producer]{route: toLeaders, ask: askProducers}.run(ctx, a, partitions)
+}
+
+func askProducers(ctx context.Context, x *exchange[metadata.TopicPartition, []Producer]) error {
+	req := kmsg.NewPtrDescribeProducersRequest()
+	for topic, numbers := range core.ByTopic(slices.Values(x.keys)) {
+		req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: topic, Partitions: numbers})
+	}
+	resp, err := send[*kmsg.DescribeProducersResponse](ctx, x, req)
+	if err != nil {
+		return err
+	}
+	for _, topic := range resp.Topics {
+		for _, p := range topic.Partitions {
+			var producers []Producer
+			for _, s := range p.ActiveProducers {
+				producers = append(producers, Producer{s.ProducerID, int16(s.ProducerEpoch), s.LastSequence, timeOf(s.LastTimestamp), s.CurrentTxnStartOffset, s.CoordinatorEpoch})
+			}
+			slices.SortFunc(producers, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+			x.setResult(partitionOf(topic.Topic, p.Partition), producers, leaderError(p.ErrorCode, p.ErrorMessage))
+		}
+	}
+	return nil
+}
+
+// FindHungTransactions returns the transactions that are open in partitions, that no coordinator
+// knows to be there, and whose last record is dated at least idle ago. It needs Kafka 3.0.
+//
+// Brokers hide the transactional ids that the client may not describe, and their live transactions
+// look hung. So give the brokers' transaction.max.timeout.ms for idle, which no live one outlasts.
+func (a *Admin) FindHungTransactions(ctx context.Context, idle time.Duration, partitions ...metadata.TopicPartition) ([]HungTransaction, error) {
+	return findHung(ctx, a, idle, partitions)
+}
+
+// AbortHungTransaction aborts one that FindHungTransactions has returned, so that consumers can go on. They never
+// see its records in that partition. It checks again first, and refuses a live one with protocol.ErrInvalidTxnState.
+func (a *Admin) AbortHungTransaction(ctx context.Context, hung HungTransaction) error {
+	return abortHung(ctx, a, hung)
+}
+
+// FenceProducers stops the producers that now have these transactional ids, and
+// aborts their open transactions in every partition. It needs Kafka 3.0.
+func (a *Admin) FenceProducers(ctx context.Context, ids ...string) error {
+	return fenceProducers(ctx, a, ids)
 }
 
 func timeOf(millis int64) time.Time {

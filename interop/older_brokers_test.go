@@ -26,6 +26,7 @@ func TestTheSDKWorksOnOlderBrokers(t *testing.T) {
 	before40 := append([]testcluster.Feature{testcluster.ConsumerProtocol, testcluster.KIP890}, before44...)
 	before25 := append([]testcluster.Feature{
 		testcluster.TransactionalOffsets, testcluster.EpochBumps, testcluster.TopicIDs, testcluster.TransactionAdmin,
+		testcluster.ClientQuotas, testcluster.TieredOffsets,
 	}, before40...)
 	// The broker's own behaviour tests hold it to Kafka 4.4.
 	sdk := slices.DeleteFunc(behaviourPackages(t), func(dir string) bool { return strings.HasPrefix(dir, "./broker") })

@@ -18,8 +18,8 @@ import (
 )
 
 func clusterCommand() *cobra.Command {
-	return parentCommand("cluster", "Show the nodes and their disks, and move leaders and replicas",
-		describeClusterCommand, logDirsCommand, electCommand, reassignCommand, reassignmentsCommand)
+	return parentCommand("cluster", "Show the nodes, their disks and features, and move leaders and replicas",
+		describeClusterCommand, logDirsCommand, moveCommand, electCommand, reassignCommand, reassignmentsCommand, featuresCommand, setFeaturesCommand)
 }
 
 func describeClusterCommand() *cobra.Command {
@@ -51,6 +51,7 @@ func logDirsCommand() *cobra.Command {
 		Partitions int              `json:"partitions"`
 		Size       output.ByteCount `json:"size"`
 		Free       output.ByteCount `json:"free"`
+		Arriving   int              `json:"arriving"`
 	}
 	cmd := &cobra.Command{Use: "dirs", Short: "Show how much each node's log directories hold", Example: "  ottla cluster dirs --topic orders", Args: argCount(0, 0)}
 	topics := cmd.Flags().StringSlice("topic", nil, "count only these `topics`")
@@ -65,12 +66,46 @@ func logDirsCommand() *cobra.Command {
 			for tp, size := range dir.Sizes {
 				if len(*topics) == 0 || slices.Contains(*topics, tp.Topic) {
 					r.Partitions, r.Size = r.Partitions+1, r.Size+output.ByteCount(size)
+					if _, moving := dir.Arriving[tp]; moving {
+						r.Arriving++
+					}
 				}
 			}
 			rows = append(rows, r)
 		}
 		return show(inv, rows, err)
 	})
+}
+
+func moveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "move TOPIC", Short: "Move a node's replicas to another of its log directories", Args: argCount(1, 1),
+		Long:    "Start to move a node's replicas to another of its log directories.\n'ottla cluster dirs' counts those that are still arriving.",
+		Example: "  ottla cluster move orders --partition 3 --node 2 --dir /disk2/kafka",
+	}
+	numbers := partitionsFlag(cmd)
+	node := cmd.Flags().Int32("node", 0, "the node's `id`")
+	dir := cmd.Flags().String("dir", "", "the `path` of the directory, as 'ottla cluster dirs' shows it")
+	require(cmd, "partition", "node", "dir")
+	return adminCommand(cmd, func(inv *invocation, topics []string) error {
+		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
+		if err != nil {
+			return err
+		}
+		return reportChange(inv, "moving", partitions, inv.admin.MoveToLogDir(inv.ctx, *node, *dir, partitions...))
+	})
+}
+
+// topicsOrAll returns the topics that were named or, if none was, every topic.
+func topicsOrAll(inv *invocation, named []string) (names []string, _ error) {
+	if len(named) > 0 {
+		return named, nil
+	}
+	all, err := inv.admin.ListTopics(inv.ctx)
+	for _, topic := range all {
+		names = append(names, topic.Name)
+	}
+	return names, err
 }
 
 func electCommand() *cobra.Command {
@@ -86,14 +121,9 @@ func electCommand() *cobra.Command {
 	numbers := partitionsFlag(cmd)
 	unclean := cmd.Flags().Bool("unclean", false, "give partitions that have no leader to a replica that is out of sync, losing what it lacks")
 	return destructiveCommand(cmd, func(inv *invocation, topics []string) error {
-		if len(topics) == 0 {
-			all, err := inv.admin.ListTopics(inv.ctx)
-			if err != nil {
-				return err
-			}
-			for _, topic := range all {
-				topics = append(topics, topic.Name)
-			}
+		topics, err := topicsOrAll(inv, topics)
+		if err != nil {
+			return err
 		}
 		partitions, err := offsets.Partitions(inv.ctx, inv.admin, topics, *numbers)
 		elect := inv.admin.ElectPreferredLeaders

@@ -85,7 +85,7 @@ func setConfigCommand() *cobra.Command {
 		Long:    "Change settings while the cluster runs. It asks first if that may delete records:\nfor a shorter retention, or another cleanup policy.",
 		Example: "  ottla config set --topic orders max.message.bytes=5000000\n  ottla config set --cluster min.insync.replicas=2",
 	}
-	chosen := scopeFlags(cmd)
+	chosen, dryRun := scopeFlags(cmd), validateFlag(cmd)
 	return destructiveCommand(cmd, func(inv *invocation, pairs []string) error {
 		scope, _ := chosen()
 		values, err := parsePairs(pairs)
@@ -100,13 +100,13 @@ func setConfigCommand() *cobra.Command {
 			}
 			risky = slices.DeleteFunc(risky, func(name string) bool { return keepsAsMuch(now[name].Value, values[name]) })
 		}
-		return inv.alter(admin.ConfigChange{Scope: scope, Set: values}, risky)
+		return inv.alter(admin.ConfigChange{Scope: scope, Set: values}, risky, *dryRun)
 	})
 }
 
 func unsetConfigCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "unset NAME...", Short: "Put settings back to what they inherit", Example: "  ottla config unset --topic orders max.message.bytes", Args: argCount(1, -1)}
-	chosen := scopeFlags(cmd)
+	chosen, dryRun := scopeFlags(cmd), validateFlag(cmd)
 	return destructiveCommand(cmd, func(inv *invocation, names []string) error {
 		scope, own := chosen()
 		now, err := inv.configs(scope)
@@ -122,17 +122,17 @@ func unsetConfigCommand() *cobra.Command {
 				risky = append(risky, name)
 			}
 		}
-		return inv.alter(admin.ConfigChange{Scope: scope, Unset: names}, risky)
+		return inv.alter(admin.ConfigChange{Scope: scope, Unset: names}, risky, *dryRun)
 	})
 }
 
-func (inv *invocation) alter(change admin.ConfigChange, risky []string) error {
-	if len(risky) > 0 {
+func (inv *invocation) alter(change admin.ConfigChange, risky []string, dryRun bool) error {
+	if len(risky) > 0 && !dryRun {
 		if err := inv.confirm("change %s of %v, which may delete records", abbreviate(risky), change.Scope); err != nil {
 			return err
 		}
 	}
-	return reportChange(inv, "changed", []admin.Scope{change.Scope}, inv.admin.AlterConfigs(inv.ctx, change))
+	return reportChange(inv, changeVerb("changed", dryRun), []admin.Scope{change.Scope}, changerFor(inv, dryRun).AlterConfigs(inv.ctx, change))
 }
 
 func affectsRetention(name string) bool {

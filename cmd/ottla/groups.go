@@ -13,7 +13,7 @@ import (
 
 func groupsCommand() *cobra.Command {
 	return parentCommand("groups", "Show consumer groups and their lag, and reset their offsets",
-		listGroupsCommand, describeGroupsCommand, resetGroupCommand, deleteOffsetsCommand, deleteGroupsCommand)
+		listGroupsCommand, describeGroupsCommand, resetGroupCommand, deleteOffsetsCommand, deleteGroupsCommand, removeMembersCommand)
 }
 
 func listGroupsCommand() *cobra.Command {

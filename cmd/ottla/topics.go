@@ -16,7 +16,7 @@ import (
 
 func topicsCommand() *cobra.Command {
 	return parentCommand("topics", "List, describe, create, grow, truncate and delete topics",
-		listTopicsCommand, describeTopicsCommand, offsetsCommand, createTopicsCommand, growTopicCommand, truncateTopicCommand, deleteTopicsCommand)
+		listTopicsCommand, describeTopicsCommand, offsetsCommand, newestCommand, tiersCommand, createTopicsCommand, growTopicCommand, truncateTopicCommand, deleteTopicsCommand)
 }
 
 func listTopicsCommand() *cobra.Command {
@@ -122,6 +122,7 @@ func createTopicsCommand() *cobra.Command {
 	replicas := cmd.Flags().Int("replicas", 0, "`number` of copies of each partition (default: the cluster's)")
 	settings := cmd.Flags().StringArray("set", nil, "one of the topic's settings as `name=value`; may be repeated")
 	ifNew := cmd.Flags().Bool("if-not-exists", false, "leave a topic that exists as it is, without an error")
+	dryRun := validateFlag(cmd)
 	return adminCommand(cmd, func(inv *invocation, names []string) error {
 		configs, err := parsePairs(*settings)
 		if err := cmp.Or(err, atLeastOne(cmd, "partitions", *partitions), atLeastOne(cmd, "replicas", *replicas)); err != nil {
@@ -131,11 +132,11 @@ func createTopicsCommand() *cobra.Command {
 		for _, name := range names {
 			topics = append(topics, admin.NewTopic{Name: name, Partitions: *partitions, Replicas: *replicas, Configs: configs})
 		}
-		err = inv.admin.CreateTopics(inv.ctx, topics...)
+		err = changerFor(inv, *dryRun).CreateTopics(inv.ctx, topics...)
 		if *ifNew {
 			names, err = ignoreFailures(names, err, protocol.ErrTopicAlreadyExists)
 		}
-		return reportChange(inv, "created", names, err)
+		return reportChange(inv, changeVerb("created", *dryRun), names, err)
 	})
 }
 
@@ -146,8 +147,9 @@ func growTopicCommand() *cobra.Command {
 	}
 	total := cmd.Flags().Int("partitions", 0, "the `number` that the topic is to have in all")
 	require(cmd, "partitions")
+	dryRun := validateFlag(cmd)
 	return adminCommand(cmd, func(inv *invocation, names []string) error {
-		return reportChange(inv, "added partitions to", names, inv.admin.GrowTopic(inv.ctx, names[0], *total))
+		return reportChange(inv, changeVerb("added partitions to", *dryRun), names, changerFor(inv, *dryRun).GrowTopic(inv.ctx, names[0], *total))
 	})
 }
 

@@ -8,8 +8,8 @@ import (
 )
 
 func transactionsCommand() *cobra.Command {
-	return parentCommand("transactions", "Show transactions, and the producers that hold a partition up",
-		listTransactionsCommand, describeTransactionsCommand, producersCommand)
+	return parentCommand("transactions", "Show transactions, and end those that hold a partition up",
+		listTransactionsCommand, describeTransactionsCommand, producersCommand, hungTransactionsCommand, abortTransactionsCommand, fenceProducersCommand)
 }
 
 func listTransactionsCommand() *cobra.Command {

@@ -17,7 +17,7 @@ type versionRange struct{ oldest, newest int16 }
 var spoken = map[kmsg.Key]versionRange{
 	kmsg.Produce:                      {3, 13},
 	kmsg.Fetch:                        {4, 17},
-	kmsg.ListOffsets:                  {1, 7},
+	kmsg.ListOffsets:                  {1, 11},
 	kmsg.Metadata:                     {4, 13}, // Version 4 is the first that can decline to create a topic.
 	kmsg.OffsetCommit:                 {2, 10},
 	kmsg.OffsetFetch:                  {1, 10},
@@ -30,7 +30,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.ListGroups:                   {0, 5},
 	kmsg.SASLHandshake:                {1, 1}, // After version 0, tokens travel without Kafka's framing.
 	kmsg.SASLAuthenticate:             {0, 2},
-	kmsg.ApiVersions:                  {0, 3},
+	kmsg.ApiVersions:                  {0, 4}, // Version 4 also lists the features that can be off.
 	kmsg.CreateTopics:                 {2, 7},
 	kmsg.DeleteTopics:                 {1, 6},
 	kmsg.DeleteRecords:                {0, 2},
@@ -56,6 +56,15 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.ListPartitionReassignments:   {0, 0},
 	kmsg.DescribeUserSCRAMCredentials: {0, 0},
 	kmsg.AlterUserSCRAMCredentials:    {0, 0},
+	kmsg.DescribeClientQuotas:         {0, 1},
+	kmsg.AlterClientQuotas:            {0, 1},
+	kmsg.CreateDelegationToken:        {1, 3},
+	kmsg.RenewDelegationToken:         {1, 2},
+	kmsg.ExpireDelegationToken:        {1, 2},
+	kmsg.DescribeDelegationToken:      {1, 3},
+	kmsg.AlterReplicaLogDirs:          {1, 2},
+	kmsg.UpdateFeatures:               {1, 2}, // Version 0 would make a dry run's changes.
+	kmsg.WriteTxnMarkers:              {0, 1},
 	kmsg.DescribeProducers:            {0, 0},
 	kmsg.DescribeTransactions:         {0, 0},
 	kmsg.ListTransactions:             {0, 1},

@@ -15,8 +15,10 @@ const (
 	TransactionalOffsets Feature = "offsets in transactions" // Kafka 2.5
 	EpochBumps           Feature = "epoch bumps"             // 2.5
 	ListedGroupStates    Feature = "states in group lists"   // 2.6
+	ClientQuotas         Feature = "requests for quotas"     // 2.6
 	TopicIDs             Feature = "topic ids"               // 2.8
 	TransactionAdmin     Feature = "lists of transactions"   // 3.0
+	TieredOffsets        Feature = "tiered offsets"          // 3.9
 	KIP890               Feature = "KIP-890 transactions"    // 4.0
 	ConsumerProtocol     Feature = "the consumer protocol"   // 4.0
 	OffsetsByTopicID     Feature = "offsets by topic id"     // 4.4
@@ -40,6 +42,8 @@ func (c *Cluster) Has(t testing.TB, feature Feature) bool {
 		KIP890:               {kmsg.EndTxn, 5},
 		ConsumerProtocol:     {kmsg.ConsumerGroupHeartbeat, 1},
 		OffsetsByTopicID:     {kmsg.TxnOffsetCommit, 6},
+		ClientQuotas:         {kmsg.AlterClientQuotas, 0},
+		TieredOffsets:        {kmsg.ListOffsets, 9},
 	}[feature]
 	offered := c.Do(t, &kmsg.ApiVersionsRequest{Version: 2}).(*kmsg.ApiVersionsResponse).ApiKeys
 	return slices.ContainsFunc(offered, func(api kmsg.ApiVersionsResponseApiKey) bool {
