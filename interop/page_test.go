@@ -31,10 +31,12 @@ func markup(where string) string {
 // pageUnderTest is a real `ottla broker --http` with a client of it and a browser on it.
 type pageUnderTest struct {
 	*browser
-	url      string
-	client   *ottla.Client
-	admin    *admin.Admin
-	producer *producer.Producer
+	url string
+	// registryURL is "" unless the broker has a schema registry.
+	registryURL string
+	client      *ottla.Client
+	admin       *admin.Admin
+	producer    *producer.Producer
 }
 
 func TestThePageInChromium(t *testing.T) {
@@ -42,7 +44,7 @@ func TestThePageInChromium(t *testing.T) {
 	p := pageUnderTest{browser: startBrowser(t)}
 	binary, err := ottlaproc.Build(ctx, t.TempDir())
 	p.must(err)
-	process, err := ottlaproc.Start(ctx, binary, "--nodes", "3", "--http", "127.0.0.1:0")
+	process, err := ottlaproc.Start(ctx, binary, "--nodes", "3", "--http", "127.0.0.1:0", "--registry", "127.0.0.1:0")
 	p.must(err)
 	defer process.Close()
 	p = p.on(process)
@@ -50,6 +52,7 @@ func TestThePageInChromium(t *testing.T) {
 	p.run([]pageStep{
 		{"an empty cluster leads to a first record", pageUnderTest.firstRecord},
 		{"markup stays text", pageUnderTest.markupStaysText},
+		{"records have schemas", pageUnderTest.recordsHaveSchemas},
 		{"leaders move when a node stops", pageUnderTest.leadersMove},
 		{"ten million records cost no more than a few", pageUnderTest.tenMillion},
 	})
@@ -75,6 +78,9 @@ func (p pageUnderTest) on(process *ottlaproc.Broker) pageUnderTest {
 	p.must(err)
 	p.t.Cleanup(func() { client.Close() })
 	p.url = pageURL(process)
+	if found := regexp.MustCompile(`schema registry started.*(http://[\d.:]+)`).FindSubmatch(process.Output()); found != nil {
+		p.registryURL = string(found[1])
+	}
 	p.client = client
 	p.admin = admin.New(client)
 	p.producer, err = producer.New(client, producer.Config{})

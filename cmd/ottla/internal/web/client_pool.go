@@ -14,6 +14,7 @@ import (
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/schema"
+	"github.com/ottla/ottla/schema/transcode"
 )
 
 const (
@@ -40,7 +41,8 @@ type userClient struct {
 	client *ottla.Client
 	admin  *admin.Admin
 	// schemas is the user's client of the page's registry. It is nil if the page has none.
-	schemas *schema.Client
+	schemas    *schema.Client
+	transcoder *transcode.Decoder
 	// registry serves the user's requests to the broker's own registry, from the first one on.
 	registry    http.Handler
 	makeHandler sync.Once
@@ -165,5 +167,5 @@ func (s *clientPool) signIn(ctx context.Context, c credentials) (*userClient, er
 	if err != nil {
 		return nil, err
 	}
-	return &userClient{user: c.user, client: client, admin: admin.New(client), schemas: schemas}, nil
+	return &userClient{user: c.user, client: client, admin: admin.New(client), schemas: schemas, transcoder: transcode.NewDecoder(schemas)}, nil
 }

@@ -27,15 +27,16 @@ const (
 )
 
 type clusterReply struct {
-	ID         string      `json:"id"`
-	Name       string      `json:"name"`  // It is that of a named cluster, or "".
-	Addrs      []string    `json:"addrs"` // People know the cluster by these.
-	ReadOnly   bool        `json:"readOnly"`
-	User       string      `json:"user"`
-	MayControl bool        `json:"mayControl"`
-	Nodes      []nodeInfo  `json:"nodes"`
-	Topics     []topicInfo `json:"topics"`
-	Warning    string      `json:"warning"`
+	ID          string      `json:"id"`
+	Name        string      `json:"name"`  // It is that of a named cluster, or "".
+	Addrs       []string    `json:"addrs"` // People know the cluster by these.
+	ReadOnly    bool        `json:"readOnly"`
+	HasRegistry bool        `json:"hasRegistry"`
+	User        string      `json:"user"`
+	MayControl  bool        `json:"mayControl"`
+	Nodes       []nodeInfo  `json:"nodes"`
+	Topics      []topicInfo `json:"topics"`
+	Warning     string      `json:"warning"`
 }
 
 type nodeInfo struct {
@@ -64,6 +65,7 @@ type partitionInfo struct {
 
 func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, error) {
 	reply := clusterReply{Name: s.cfg.Name, Addrs: s.clientPool.Load().addrs, ReadOnly: s.cfg.ReadOnly, User: v.user, Topics: []topicInfo{}}
+	reply.HasRegistry = v.schemas != nil
 	if err := s.describeNodes(ctx, v, &reply); err != nil {
 		return clusterReply{}, err
 	}

@@ -48,6 +48,7 @@ type pager struct {
 	scans    []*partitionScan
 	backward bool
 	search   matcher
+	decoder  decoder
 	budget   int64
 
 	spent, scanned int64
@@ -107,12 +108,14 @@ func (p *pager) refill(ctx context.Context, exhausted []*partitionScan, keep int
 		scans[l.partition], spans[l.partition] = l, l.reading
 	}
 	visit := func(m consumer.Message) bool {
-		l, cost := scans[m.Partition], costOf(m)
+		l := scans[m.Partition]
+		decoded := p.decoder.decode(ctx, m)
+		cost := costOf(decoded)
 		l.cost += cost
 		p.spent += cost
 		p.scanned++
-		if p.search.matches(m) {
-			l.found = append(l.found[max(0, len(l.found)+1-keep):], newRow(m, previewLimits()))
+		if p.search.matches(decoded) {
+			l.found = append(l.found[max(0, len(l.found)+1-keep):], newRow(decoded, previewLimits()))
 		}
 		return !p.backward && len(l.found) == keep
 	}
@@ -169,9 +172,10 @@ func (p *pager) countRest(ctx context.Context) (matches, unsearched int64, err e
 	}
 	if len(rests) > 0 && p.spent < p.budget {
 		visit := func(m consumer.Message) bool {
-			p.spent += costOf(m)
+			decoded := p.decoder.decode(ctx, m)
+			p.spent += costOf(decoded)
 			rests[m.Partition] = span{m.Offset + 1, rests[m.Partition].to}
-			if p.search.matches(m) {
+			if p.search.matches(decoded) {
 				matches++
 			}
 			return false
@@ -188,8 +192,8 @@ func (p *pager) countRest(ctx context.Context) (matches, unsearched int64, err e
 	return matches, unsearched, err
 }
 
-func costOf(m consumer.Message) int64 {
-	cost := recordOverhead + len(m.Key) + len(m.Value)
+func costOf(m decodedMessage) int64 {
+	cost := recordOverhead + len(m.Key) + len(m.Value) + len(m.key.JSON) + len(m.value.JSON)
 	for _, h := range m.Headers {
 		cost += 2 + len(h.Key) + len(h.Value)
 	}

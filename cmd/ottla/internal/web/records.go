@@ -44,6 +44,7 @@ type pageReply struct {
 	Left        int64   `json:"left"` // It counts the offsets beyond Next.
 	Scanned     int64   `json:"scanned"`
 	Unavailable []int32 `json:"unavailable"`
+	Warning     string  `json:"warning"`
 
 	// Above a floor, Left is made up of records that would have been shown, others that do not match, and those that were not searched.
 	Skipped    int64 `json:"skipped"`
@@ -66,7 +67,7 @@ func listRecords(ctx context.Context, v *userClient, req pageRequest) (pageReply
 	}
 	r := &reader{client: v.client, topic: req.Topic}
 	defer r.close(ctx)
-	p := pager{read: r.read, backward: req.Backward, search: newMatcher(req.Search), budget: pageBudget}
+	p := pager{read: r.read, backward: req.Backward, search: newMatcher(req.Search), decoder: v.newDecoder(), budget: pageBudget}
 	reply := pageReply{TopicID: topic.id, Began: cursor{}, Next: cursor{}, Unavailable: topic.unavailable}
 	for _, number := range slices.Sorted(maps.Keys(topic.spans)) {
 		unread := req.narrow(topic.spans[number], number, starts)
@@ -91,6 +92,7 @@ func listRecords(ctx context.Context, v *userClient, req pageRequest) (pageReply
 	default:
 		reply.Skipped, reply.Unsearched, err = p.countRest(ctx)
 	}
+	reply.Warning = p.decoder.warning()
 	return reply, explained(req.Topic, err)
 }
 
@@ -201,7 +203,8 @@ func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, err
 		r := &reader{client: v.client, topic: req.Topic}
 		defer r.close(ctx)
 		_, err = r.read(ctx, map[int32]span{req.Partition: {req.Offset, req.Offset + 1}}, func(m consumer.Message) bool {
-			found = new(newRow(m, detailLimits()))
+			d := v.newDecoder()
+			found = new(newRow(d.decode(ctx, m), detailLimits()))
 			return true
 		}, func(int) bool { return true })
 	}

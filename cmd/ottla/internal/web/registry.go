@@ -4,6 +4,7 @@ package web
 // routes, so the page's rules on hosts, origins, passwords and users are its rules too.
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -77,6 +78,7 @@ func registryRoutes(s *Server) http.Handler {
 // Where users log in to the broker, its registry is shown their credentials too.
 func (s *clientPool) schemaClient(c credentials) (*schema.Client, error) {
 	cfg := s.registry
+	cfg.RequestTimeout = cmp.Or(cfg.RequestTimeout, leaderTimeout) // That leaves time to show records without their schemas.
 	switch {
 	case cfg.URL == "":
 		return nil, nil //nolint:nilnil // To have no registry is no error.

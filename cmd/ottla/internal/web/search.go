@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/ottla/ottla/consumer"
 )
 
 const (
@@ -54,8 +52,8 @@ func newMatcher(search string) matcher {
 
 func (s *matcher) matchesAll() bool { return len(s.texts) == 0 }
 
-func (s *matcher) matches(m consumer.Message) bool {
-	if s.matchesAll() || s.in(m.Key) || s.in(m.Value) {
+func (s *matcher) matches(m decodedMessage) bool {
+	if s.matchesAll() || s.in(m.Key) || s.in(m.Value) || s.in(m.key.JSON) || s.in(m.value.JSON) {
 		return true
 	}
 	for _, h := range m.Headers {

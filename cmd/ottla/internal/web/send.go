@@ -13,6 +13,9 @@ type sendRequest struct {
 	Key       []byte         `json:"key"`
 	Value     []byte         `json:"value"`
 	Headers   []ottla.Header `json:"headers"`
+
+	KeySchema   *schemaChoice `json:"keySchema"`
+	ValueSchema *schemaChoice `json:"valueSchema"`
 }
 
 type sendReply struct {
@@ -29,11 +32,19 @@ func sendRecord(ctx context.Context, v *userClient, req sendRequest) (sendReply,
 	if _, err := v.client.Refresh(ctx, req.Topic); err != nil {
 		return sendReply{}, explained(req.Topic, err)
 	}
+	key, err := v.encode(ctx, "key", req.KeySchema, req.Key)
+	if err != nil {
+		return sendReply{}, err
+	}
+	value, err := v.encode(ctx, "value", req.ValueSchema, req.Value)
+	if err != nil {
+		return sendReply{}, err
+	}
 	p, err := producer.New(v.client, producer.Config{MaxRecordBytes: maxBodyBytes, DeliveryTimeout: requestTimeout / 2})
 	if err != nil {
 		return sendReply{}, err
 	}
-	record := ottla.Record{Topic: req.Topic, Key: req.Key, Value: req.Value, Headers: req.Headers}
+	record := ottla.Record{Topic: req.Topic, Key: key, Value: value, Headers: req.Headers}
 	var receipt producer.Receipt
 	if req.Partition == nil {
 		receipt, err = p.Send(ctx, record)

@@ -205,6 +205,8 @@ func (s *Server) routes() http.Handler {
 		"GET /metrics":           s.metrics,
 		"GET /api/cluster":       get(s.cluster),
 		"GET /api/groups":        get(listGroups),
+		"GET /api/subjects":      get(listSubjects),
+		"POST /api/subject":      post(s.working, showSubject),
 		"POST /api/records":      post(s.working, listRecords),
 		"POST /api/record":       post(s.working, showRecord),
 		"POST /api/send":         s.writing(post(s.working, sendRecord)),

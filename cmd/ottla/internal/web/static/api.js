@@ -3,19 +3,25 @@
 /** @typedef {{id: number, addr: string, running: boolean, local: boolean, controller: boolean}} ClusterNode */
 /** @typedef {{id: number, leader: number, replicas: number[], inSync: number[], start: number, end: number}} Partition */
 /** @typedef {{name: string, id: string, internal: boolean, partitions: Partition[]}} Topic */
-/** @typedef {{id: string, name: string, addrs: string[], readOnly: boolean, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
+/** @typedef {{id: string, name: string, addrs: string[], readOnly: boolean, hasRegistry: boolean, user: string, mayControl: boolean, nodes: ClusterNode[], topics: Topic[], warning: string}} Cluster */
 /** @typedef {{member: string, client: string, host: string, partitions: number}} Member */
 /** @typedef {{topic: string, partition: number, committed: number, end: number, lag: number, member: string}} GroupOffset */
 /** @typedef {{group: string, state: string, type: string, lag: number, lag_partial: boolean, members: Member[], offsets: GroupOffset[]}} Group */
 /** @typedef {{groups: Group[], warning: string}} Groups */
-/** @typedef {{data: string, size: number} | null} Bytes the first bytes of size; null for Kafka's null */
+/** @typedef {{data: string, size: number, decoded?: Decoded, undecoded?: string}} Excerpt the first bytes of size */
+/** @typedef {Excerpt | null} Bytes null for Kafka's null */
+/** @typedef {"AVRO" | "PROTOBUF" | "JSON"} SchemaFormat */
+/** @typedef {{json: Excerpt, format: SchemaFormat, name: string, id: string, schema: Excerpt}} Decoded */
+/** @typedef {{name: string, subject: string, version: number}} Reference */
+/** @typedef {{version: number, id: number, schemaType: SchemaFormat, schema: string, references?: Reference[]}} SchemaVersion */
+/** @typedef {{versions: number[], compatibility: string, shown: SchemaVersion}} Subject */
 /** @typedef {{key: Bytes, value: Bytes}} Header */
 /** @typedef {{partition: number, offset: number, time: number, key: Bytes, value: Bytes, headers: Header[], headerCount: number}} Row */
 /** @typedef {Record<string, number>} Cursor an offset for each partition */
 /**
  * @typedef {{
  *   topicId: string, records: Row[], began: Cursor, next: Cursor, left: number,
- *   scanned: number, unavailable: number[], skipped: number, unsearched: number,
+ *   scanned: number, unavailable: number[], skipped: number, unsearched: number, warning: string,
  * }} RecordPage
  */
 

@@ -6,6 +6,7 @@ import { h, patch } from "./dom.js";
 import { visible } from "./format.js";
 import { groupView, groupsView } from "./groups.js";
 import { Store } from "./store.js";
+import { subjectView, subjectsView } from "./subjects.js";
 import { topicView, topicsView } from "./topics.js";
 import { badge } from "./widgets.js";
 
@@ -24,6 +25,8 @@ function viewFor(path, params) {
     case "topic": return topicView(store, name, params);
     case "groups": return groupsView(store);
     case "group": return groupView(store, name);
+    case "subjects": return subjectsView(store);
+    case "subject": return subjectView(name, Number(params.get("version")) || 0);
     default: return clusterView(store);
   }
 }
@@ -53,6 +56,7 @@ function redraw() {
   ]);
   patch(find("#status"), cluster?.user && h("span", { class: "user" }, visible(cluster.user)),
     h("span", { class: stale ? "dot bad" : "dot good" }, stale ? "Out of date" : cluster ? "Live" : "Connecting…"));
+  find("[data-section=subject]").hidden = !cluster?.hasRegistry;
   find("main").classList.toggle("stale", stale);
   view?.update();
 }

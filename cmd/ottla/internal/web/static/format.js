@@ -46,6 +46,9 @@ export function visible(text) {
     c === "\r" ? "\\r" : "\\u" + padded(c.charCodeAt(0), 4, 16));
 }
 
+/** @param {string} format as the registry names it */
+export const formatName = (format) => ({ AVRO: "Avro", PROTOBUF: "Protobuf", JSON: "JSON Schema" })[format] ?? visible(format);
+
 /** @param {string} base64 */
 export function fromBase64(base64) {
   return Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));

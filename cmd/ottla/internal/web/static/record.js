@@ -2,13 +2,12 @@
 
 import { call, messageOf } from "./api.js";
 import { h, patch } from "./dom.js";
-import { asText, count, fromBase64, hex, hexDump, jsonTokens, plural, time, visible } from "./format.js";
+import { asText, count, formatName, fromBase64, hex, hexDump, plural, time, visible } from "./format.js";
+import { colouredJSON } from "./widgets.js";
 
-/** @import {Bytes, Row} from "./api.js" */
+/** @import {Bytes, Excerpt, Row} from "./api.js" */
 
-// More than these would make the browser slow.
-const mostHexBytes = 64 * 1024;
-const mostColouredTokens = 20_000;
+const mostHexBytes = 64 * 1024; // More would make the browser slow.
 
 /** Bytes that are not text are shown as hex in any case. @param {Bytes} field @param {"Text" | "Hex"} [form] */
 function brief(field, form = "Text") {
@@ -47,8 +46,8 @@ export function recordLine(topic, topicId, row) {
       h("span", { class: "partition" }, String(row.partition)),
       h("span", { class: "offset" }, String(row.offset)),
       h("span", { class: "time" }, time(row.time)),
-      h("span", { class: "key" }, brief(row.key)),
-      h("span", { class: "value" }, brief(row.value))),
+      h("span", { class: "key" }, brief(row.key?.decoded?.json ?? row.key)),
+      h("span", { class: "value" }, brief(row.value?.decoded?.json ?? row.value))),
     body);
   return line;
 }
@@ -83,31 +82,37 @@ function segments(what, names, chosen, show, unfit) {
     h("button", { "aria-pressed": String(name === chosen), disabled: name === unfit, onclick: () => show(name) }, name)));
 }
 
-/** @param {string} title @param {Bytes} field */
+/** @param {Excerpt} excerpt */
+function unpack({ data, size }) {
+  const bytes = fromBase64(data);
+  const text = asText(bytes, bytes.length < size);
+  return { bytes, size, isText: text !== undefined, text: text ?? new TextDecoder().decode(bytes) };
+}
+
+/** Where bytes were decoded, JSON shows what their schema made of them. @param {string} title @param {Bytes} field */
 function viewer(title, field) {
   const section = h("section", { "aria-label": title });
-  if (!field?.size) {
+  if (!field || (field.size === 0 && !field.decoded)) {
     patch(section, h("header", {}, h("h3", {}, title), brief(field)));
     return section;
   }
-  const { size } = field;
-  const bytes = fromBase64(field.data);
-  const text = asText(bytes, bytes.length < size);
-  const tokens = text === undefined ? undefined : jsonTokens(text);
-  const views = {
-    JSON: () => tokens?.map((t) => (t.kind && tokens.length < mostColouredTokens ? h("span", { class: `json-${t.kind}` }, visible(t.text)) : visible(t.text))),
-    Text: () => visible(text ?? new TextDecoder().decode(bytes)),
-    Hex: () => hexDump(bytes.subarray(0, mostHexBytes)),
-  };
-  /** @param {keyof typeof views} chosen */
+  const { decoded, undecoded } = field;
+  const raw = unpack(field);
+  const parts = { JSON: unpack(decoded?.json ?? field), Text: raw, Hex: raw, Schema: decoded ? unpack(decoded.schema) : raw };
+  const hasJSON = Boolean(decoded || (raw.isText && colouredJSON(raw.text)));
+  /** @param {keyof typeof parts} chosen */
   function show(chosen) {
+    const { bytes, size, text } = parts[chosen];
     const shown = Math.min(bytes.length, chosen === "Hex" ? mostHexBytes : Infinity);
+    const content = chosen === "Hex" ? hexDump(bytes.subarray(0, shown)) : (chosen !== "Text" && colouredJSON(text)) || visible(text);
     patch(section,
       h("header", {}, h("h3", {}, title),
-        h("span", { class: "muted small" }, (shown < size ? `the first ${count(shown)} of ` : "") + plural(size, "byte")),
-        segments(title.toLowerCase(), ["JSON", "Text", "Hex"], chosen, show, !tokens && "JSON")),
-      h("pre", { class: chosen.toLowerCase() }, views[chosen]()));
+        h("span", { class: "muted small" }, shown < size ? `the first ${count(shown)} of ${plural(size, "byte")}` : plural(raw.size, "byte")),
+        segments(title.toLowerCase(), ["JSON", decoded ? "Schema" : "Text", "Hex"], chosen, show, !hasJSON && "JSON")),
+      h("pre", { class: chosen.toLowerCase() }, content),
+      decoded && h("p", { class: "muted small name" }, [formatName(decoded.format), visible(decoded.name), `schema ${decoded.id}`].filter(Boolean).join(" · ")),
+      undecoded && h("p", { class: "warn small name" }, `Not decoded: ${visible(undecoded)}.`));
   }
-  show(tokens ? "JSON" : text === undefined ? "Hex" : "Text");
+  show(hasJSON ? "JSON" : raw.isText ? "Text" : "Hex");
   return section;
 }

@@ -157,6 +157,7 @@ export class RecordBrowser {
     if (signal.aborted) return undefined;
     this.#failure = "";
     this.#scanned += page.scanned;
+    if (page.warning) this.#notice.textContent = visible(page.warning);
     const shrunk = Object.entries(page.began).some(([partition, end]) => end < (more.floor?.[partition] ?? 0));
     if (!this.#last) {
       this.#missing = page.unavailable;

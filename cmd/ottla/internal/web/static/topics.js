@@ -3,9 +3,10 @@
 import { amended } from "./address.js";
 import { h, patch } from "./dom.js";
 import { atLeast, count, plural, sum, visible } from "./format.js";
-import { openCreateForm, openSendForm } from "./forms.js";
+import { openCreateForm } from "./forms.js";
 import { topicGroupTable } from "./groups.js";
 import { RecordBrowser } from "./records.js";
+import { openSendForm } from "./send.js";
 import { badge, empty, filteredView, link, sparkline, table } from "./widgets.js";
 
 /** @import {Partition, Topic} from "./api.js" */
@@ -83,7 +84,7 @@ export function topicView(store, name, params) {
         store.cluster && empty("No such topic", "It may have been deleted, or you may lack the permission to see it."));
       return;
     }
-    const send = () => openSendForm(name, topic.partitions.length, () => browser?.recordSent());
+    const send = () => openSendForm(topic, Boolean(store.cluster?.hasRegistry), () => browser?.recordSent());
     patch(head,
       h("div", { class: "heading" }, h("h1", {}, name), health(topic.partitions),
         !topic.internal && !store.cluster?.readOnly && h("button", { class: "primary", onclick: send }, "Send a record")),

@@ -3,7 +3,7 @@
 import { address, amend } from "./address.js";
 import { messageOf } from "./api.js";
 import { h, patch, svg } from "./dom.js";
-import { count, short, visible } from "./format.js";
+import { count, jsonTokens, short, visible } from "./format.js";
 import { historyMs } from "./store.js";
 
 /** @import {Child} from "./dom.js" */
@@ -11,13 +11,14 @@ import { historyMs } from "./store.js";
 /** @typedef {{title: string, element: HTMLElement, update: () => void, close?: () => void}} View */
 
 const mostRows = 500;
+const mostColouredTokens = 20_000; // More would make the browser slow.
 // For this long after a form was sent, sending it again unchanged is taken for a slip of the finger.
 const repeatMs = 1000;
 
-/** @param {"topic" | "group"} kind @param {string} name @param {Record<string, string>} [more] */
+/** @param {"topic" | "group" | "subject"} kind @param {string} name @param {Record<string, string>} [more] */
 export const href = (kind, name, more) => `#/${kind}?${new URLSearchParams({ name, ...more })}`;
 
-/** @param {"topic" | "group"} kind @param {string} name */
+/** @param {"topic" | "group" | "subject"} kind @param {string} name */
 export const link = (kind, name) => h("a", { class: "name", href: href(kind, name) }, visible(name) || "(no name)");
 
 /**
@@ -32,6 +33,12 @@ export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, 
 
 /** @param {string} title @param {...Child} hint */
 export const empty = (title, ...hint) => h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, hint));
+
+/** Indents and colours a text for a pre element. @param {string} text @returns {Child[] | undefined} undefined if it is not JSON */
+export function colouredJSON(text) {
+  const tokens = jsonTokens(text);
+  return tokens?.map((t) => (t.kind && tokens.length < mostColouredTokens ? h("span", { class: `json-${t.kind}` }, visible(t.text)) : visible(t.text)));
+}
 
 /** @param {string} label @param {HTMLElement} control */
 export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
