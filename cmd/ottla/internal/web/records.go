@@ -101,9 +101,12 @@ func (req pageRequest) starts(ctx context.Context, v *userClient, ranges map[int
 	starts := cursor{}
 	var timed []metadata.TopicPartition
 	for number := range ranges {
-		if req.Offset != nil {
+		switch {
+		case req.Backward && req.Cursor != nil:
+			starts[number] = 0 // A partition that the cursor lacks is new, and its records are not among the older ones.
+		case req.Offset != nil:
 			starts[number] = *req.Offset
-		} else if req.Time != nil {
+		case req.Time != nil:
 			timed = append(timed, metadata.TopicPartition{Topic: req.Topic, Partition: number})
 		}
 	}

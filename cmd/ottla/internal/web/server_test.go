@@ -83,6 +83,7 @@ func TestRecordsArePagedSearchedAndTailed(t *testing.T) {
 	write(0, 900)
 	newest := expect(pageRequest{Limit: 4, Backward: true}, "899 898 897 896", 896)
 	expect(pageRequest{Limit: 2, Backward: true, Cursor: newest.Next}, "895 894", 894)
+	expect(pageRequest{Limit: 2, Backward: true, Cursor: cursor{1: 2}}, "4 1", 0)
 	oldest := expect(pageRequest{Limit: 2}, "0 1", 898)
 	expect(pageRequest{Limit: 2, Cursor: oldest.Next}, "2 3", 896)
 	expect(pageRequest{Limit: 2, Partition: new(int32(1)), Offset: new(int64(100))}, "301 304", 198)

@@ -81,7 +81,7 @@ export class RecordBrowser {
       this.#restartForNewTopic();
     } else if (this.#state === "tailing" || this.#lines.anyOpen) {
       this.#compared = ""; // The tail sees for itself, and an open record is not to be disturbed.
-    } else if (asked.some((p) => p.end >= 0 && this.#missing.includes(p.id))) {
+    } else if (asked.some((p) => p.end >= 0 && [...this.#missing, ...last.unavailable].includes(p.id))) {
       this.#restart(false);
     } else if (added === 0 || last.left > 0) {
       return;
