@@ -22,7 +22,7 @@ import (
 )
 
 func TestTheSDKWorksOnOlderBrokers(t *testing.T) {
-	before44 := []testcluster.Feature{testcluster.OffsetsByTopicID}
+	before44 := []testcluster.Feature{testcluster.OffsetsByTopicID, testcluster.ShareGroups}
 	before40 := append([]testcluster.Feature{testcluster.ConsumerProtocol, testcluster.KIP890}, before44...)
 	before25 := append([]testcluster.Feature{
 		testcluster.TransactionalOffsets, testcluster.EpochBumps, testcluster.TopicIDs, testcluster.TransactionAdmin,

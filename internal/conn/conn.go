@@ -234,6 +234,9 @@ func (c *Conn) end(cause error) error {
 	return err
 }
 
+// Done returns a channel that is closed when the connection ends.
+func (c *Conn) Done() <-chan struct{} { return c.ended }
+
 // Err returns why the connection ended, or nil while it works.
 func (c *Conn) Err() error {
 	c.mu.Lock()

@@ -33,7 +33,7 @@ const (
 func repeatable(api kmsg.Key) bool {
 	switch api {
 	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.Metadata, kmsg.FindCoordinator,
-		kmsg.OffsetFetch, kmsg.OffsetCommit, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.LeaveGroup,
+		kmsg.OffsetFetch, kmsg.OffsetCommit, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.ShareGroupHeartbeat, kmsg.LeaveGroup,
 		kmsg.DescribeCluster, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.ListGroups, kmsg.DescribeConfigs:
 		return true
 	}

@@ -112,7 +112,7 @@ func (k *kip848) request(epoch int32) *kmsg.ConsumerGroupHeartbeatRequest {
 
 func (k *kip848) heartbeat(sent time.Time) *call {
 	if k.memberID == "" {
-		k.memberID = newMemberID()
+		k.memberID = NewMemberID()
 	}
 	joining := k.generation == noGeneration
 	request := k.request(max(k.generation, epochJoin))
@@ -147,7 +147,8 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 	}
 }
 
-func newMemberID() string {
+// NewMemberID returns an id for a member that chooses its own, in the form that Kafka gives a UUID.
+func NewMemberID() string {
 	var uuid [16]byte
 	rand.Read(uuid[:])
 	return base64.RawURLEncoding.EncodeToString(uuid[:])

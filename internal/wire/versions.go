@@ -68,6 +68,9 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.DescribeProducers:            {0, 0},
 	kmsg.DescribeTransactions:         {0, 0},
 	kmsg.ListTransactions:             {0, 1},
+	kmsg.ShareGroupHeartbeat:          {1, 1},
+	kmsg.ShareFetch:                   {2, 2}, // Version 2 is the first that can renew a lock, and limit a fetch to so many records.
+	kmsg.ShareAcknowledge:             {2, 2},
 	kmsg.ConsumerGroupDescribe:        {0, 1},
 }
 

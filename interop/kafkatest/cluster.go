@@ -160,6 +160,7 @@ func commonSettings(cfg Config) map[string]string {
 		"group.consumer.min.heartbeat.interval.ms": "50",
 		"group.consumer.heartbeat.interval.ms":     "200",
 		"group.consumer.assignment.interval.ms":    "0",
+		"group.share.min.record.lock.duration.ms":  "1000",
 	}
 	if cfg.Nodes > 1 {
 		settings["broker.heartbeat.interval.ms"] = "500"

@@ -21,6 +21,8 @@ type drain struct {
 	began time.Time
 	// last says that the partition will be removed, and not rewound. Only then are its handlers cancelled in the end.
 	last bool
+	// whole says that the records above the highest started one are to start too.
+	whole bool
 	// abandoned is the offsets that DrainTimeout has left to repeat, or to be passed over by a seek.
 	abandoned records.Range
 }
@@ -73,7 +75,7 @@ func (s *Scheduler) limit(p *Partition) int64 {
 		return p.barrier
 	case s.overdue(p):
 		return 0
-	case p.halted:
+	case p.halted, p.drain.whole:
 		return p.barrier
 	case s.now.Sub(p.drain.began) >= gapTime && !s.thorough(p):
 		return 0
@@ -86,7 +88,7 @@ func (s *Scheduler) overdue(p *Partition) bool { return s.now.Sub(p.drain.began)
 // thorough reports whether a gap that is left would cost something: the records above it would repeat, or a seek would pass over it.
 func (s *Scheduler) thorough(p *Partition) bool {
 	oldest := p.tasks.first
-	if oldest == nil {
+	if oldest == nil || s.cfg.Shared {
 		return false
 	}
 	if p.Source.SoughtSince(p.version) {
@@ -104,7 +106,7 @@ func (p *Partition) hasGap() bool {
 
 // mustFinish reports whether the drain is to wait for the oldest task, even through a backoff. It never waits for a record to become due.
 func (s *Scheduler) mustFinish(p *Partition) bool {
-	if p.halted {
+	if p.halted && !s.cfg.Shared {
 		return p.tasks.first != nil && p.tasks.first.offset < p.barrier
 	}
 	return p.hasGap() && s.thorough(p) && (p.tasks.first.tried || !p.Source.Delayed())
@@ -161,4 +163,11 @@ func (s *Scheduler) giveUp(p *Partition) {
 		s.Abort(context.Canceled)
 		s.excuse()
 	}
+}
+
+// DrainWhole is Drain for records that cannot come again, so that those which have not started still do.
+func (s *Scheduler) DrainWhole(p *Partition) {
+	s.beginDrain(p)
+	p.drain.last, p.drain.whole = true, true
+	s.Touch(p)
 }

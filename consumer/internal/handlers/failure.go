@@ -70,6 +70,8 @@ type Policy struct {
 	Forwards bool
 	// Then is Skip, DeadLetter or Stop.
 	Then Verdict
+	// Keeps says that a stop would lose the record. It is then retried in place of Stop, and so is its dead letter.
+	Keeps bool
 }
 
 func (p *Policy) judge(kind Kind, attempts, records int) Verdict {
@@ -80,6 +82,8 @@ func (p *Policy) judge(kind Kind, attempts, records int) Verdict {
 		return Split
 	case p.Forwards && kind == Ordinary:
 		return Forward
+	case p.Keeps && p.Then == Stop:
+		return Retry
 	}
 	return p.Then
 }

@@ -297,3 +297,16 @@ func (s *Scheduler) fillsProcessors() bool {
 	}
 	return false
 }
+
+// Bytes returns the memory of the records in hand.
+func (s *Scheduler) Bytes() int { return s.bytes }
+
+// Shed drops the records that have not started, and returns the offset of the first, or the end if there is none.
+func (s *Scheduler) Shed(p *Partition) (from int64) {
+	s.seal(p)
+	for _, c := range p.input {
+		s.release(p, c)
+	}
+	p.input, p.unread = nil, 0
+	return p.read
+}

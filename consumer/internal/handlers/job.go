@@ -258,6 +258,9 @@ func (s *Scheduler) end(job *Job, err error, records int, cancelled bool) (failu
 		}
 	}
 	s.hasNews = s.hasNews || p.reserved
+	if p.unread == 0 || err != nil {
+		s.noteProgress(p)
+	}
 	s.Touch(p)
 	return failure, failed
 }

@@ -38,3 +38,9 @@ func (p *pace) add(records int, took time.Duration, fillsProcessors func() bool)
 	}
 	*p = pace{quick: mean < limit, limit: limit}
 }
+
+// Handled is how long handlers took for so many records.
+type Handled struct {
+	Records int
+	Took    time.Duration
+}

@@ -1,7 +1,9 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/ledger"
@@ -80,6 +82,8 @@ type Partition struct {
 	ready    minHeap[*task]
 	backoffs minHeap[backoff]
 	failures map[int64]*Failure // by offset, so that they outlive the tasks
+
+	skipped []records.Range // These are noted only in a share group, until Look takes them.
 
 	splitUntil int64 // records below it were in a batch that has been split
 
@@ -184,4 +188,42 @@ func (p *Partition) Pending() Pending {
 		pending.Running = p.jobs[0]
 	}
 	return pending
+}
+
+// Load counts the unfinished records of a partition.
+type Load struct {
+	Unstarted int
+	Running   int
+	Waiting   int // These have failed, and wait for their next try.
+}
+
+// Total returns the sum of the three.
+func (l Load) Total() int { return l.Unstarted + l.Running + l.Waiting }
+
+// Load returns the partition's load. The records that a direct job has got through count as unstarted until it ends.
+func (p *Partition) Load() Load {
+	load := Load{Unstarted: p.unread, Running: len(p.jobs), Waiting: p.waiting()}
+	if p.direct != nil {
+		load.Unstarted -= p.direct.Count
+	}
+	return load
+}
+
+// Look returns the offsets that have finished, with every record that their handlers have
+// enqueued. The first range begins at 0. Of these, skipped are those that the policy has
+// skipped since the last look. News reports the partition when such records have been answered.
+func (p *Partition) Look() (finished, skipped []records.Range) {
+	progress, _ := p.Progress()
+	p.holds.busy()
+	if lowest, ok := p.holds.lowest(false); ok {
+		progress = progress.Before(lowest.Position)
+	}
+	skipped, p.skipped = p.skipped, nil
+	slices.SortFunc(skipped, func(a, b records.Range) int { return cmp.Compare(a.From, b.From) })
+	return append([]records.Range{{To: progress.Offset}}, progress.Finished.Ranges...), skipped
+}
+
+// FailureAt returns the history of an unfinished record, which has no Tries if it has not failed. It works after Remove too.
+func (p *Partition) FailureAt(offset int64) Failure {
+	return *cmp.Or(p.failures[offset], &noFailure)
 }

@@ -15,6 +15,10 @@
 //     that fails, stalls or has to stop is sealed: the call that it is in becomes
 //     a job of tasks, and other workers can take the records after it.
 //
+// A share group has no positions. A broker hands out runs of records, each under a lock of its
+// own, in any order and perhaps again. So each run is a Partition here, which is fed once and
+// removed when it has finished or its lock is lost. Its owner acknowledges what Look reports.
+//
 // Invariants:
 //   - Records of one key start in the order of their offsets, and never while an
 //     earlier one of that key is unfinished outside their job.
@@ -67,6 +71,8 @@ type Config struct {
 	KeepsRanges bool
 	// Transactional lets jobs start only inside a Transaction.
 	Transactional bool
+	// Shared is for a share group, in which each partition is one run of acquired records.
+	Shared bool
 	// Stopping reports that a stop has been asked for, before the partitions are told to drain.
 	Stopping func() bool
 }
@@ -77,6 +83,8 @@ type News struct {
 	Wants []*Partition
 	// Drained are those whose drain has ended.
 	Drained []*Partition
+	// Progressed are those, in a share group, that have become worth a look.
+	Progressed []*Partition
 	// Halts are the failures that must stop everything.
 	Halts []Halt
 	// Flush says that a drain waits only for records that handlers have enqueued.
@@ -98,7 +106,8 @@ type Scheduler struct {
 	orphans    []*Job // jobs that are still running after their partition has let go of them
 	pace       pace
 	keepingUp  keepingUp
-	halting    bool // a Halt has been reported, so the owner is about to drain every partition
+	handled    Handled // It is what has been measured since TakeHandled.
+	halting    bool    // a Halt has been reported, so the owner is about to drain every partition
 
 	bytes     int
 	copyBytes int // the part of bytes that is in tasks' own copies
@@ -379,5 +388,23 @@ func (s *Scheduler) serial() bool { return s.pace.quick || !s.concurrent() }
 // Measure notes how long a job took for so many records.
 func (s *Scheduler) Measure(records int, took time.Duration) {
 	s.keepingUp.handled = true
+	s.handled.Records += records
+	s.handled.Took += took
 	s.pace.add(records, took, s.fillsProcessors)
+}
+
+// TakeHandled returns what has been handled since the last call.
+func (s *Scheduler) TakeHandled() Handled {
+	handled := s.handled
+	s.handled = Handled{}
+	return handled
+}
+
+// noteProgress is not called for each record, but only when a partition has nothing left to start or has a failure.
+func (s *Scheduler) noteProgress(p *Partition) {
+	progressed := s.news.Progressed
+	if s.cfg.Shared && (len(progressed) == 0 || progressed[len(progressed)-1] != p) {
+		s.news.Progressed = append(progressed, p)
+		s.hasNews = true
+	}
 }

@@ -182,6 +182,9 @@ func (s *Scheduler) finish(p *Partition, t *task) {
 	p.finished = max(p.finished, t.offset+1)
 	p.tasks.remove(t)
 	p.inJobs--
+	if s.cfg.Shared && t.job.Failure.Verdict == Skip {
+		p.skipped = append(p.skipped, records.Range{From: t.offset, To: t.offset + 1})
+	}
 	if !s.cfg.Transactional { // there an abort can bring the record back
 		delete(p.failures, t.offset)
 	}
@@ -217,6 +220,10 @@ func (s *Scheduler) fail(p *Partition, job *Job, err error, records int) (Failur
 		f = s.noteFailure(p, offset, err)
 		f.Span = job.Span
 		f.Verdict = policy.judge(KindOf(err), f.Attempts, records)
+	case KindOf(err) != TooLarge && policy.Keeps:
+		f.due = s.now.Add(policy.Backoff(f.Tries))
+		f.Tries++
+		return Failure{}, false
 	case KindOf(err) != TooLarge:
 		s.halt(p, offset, err)
 		return Failure{}, false
@@ -278,5 +285,6 @@ func (s *Scheduler) holdsChanged(p *Partition, message held, err error) {
 	if err != nil && p.state != removed {
 		s.halt(p, message.Offset, err)
 	}
+	s.noteProgress(p)
 	s.Touch(p)
 }

@@ -21,6 +21,7 @@ const (
 	TieredOffsets        Feature = "tiered offsets"          // 3.9
 	KIP890               Feature = "KIP-890 transactions"    // 4.0
 	ConsumerProtocol     Feature = "the consumer protocol"   // 4.0
+	ShareGroups          Feature = "share groups"            // 4.2, which can renew locks
 	OffsetsByTopicID     Feature = "offsets by topic id"     // 4.4
 )
 
@@ -41,6 +42,7 @@ func (c *Cluster) Has(t testing.TB, feature Feature) bool {
 		TransactionAdmin:     {kmsg.ListTransactions, 0},
 		KIP890:               {kmsg.EndTxn, 5},
 		ConsumerProtocol:     {kmsg.ConsumerGroupHeartbeat, 1},
+		ShareGroups:          {kmsg.ShareFetch, 2},
 		OffsetsByTopicID:     {kmsg.TxnOffsetCommit, 6},
 		ClientQuotas:         {kmsg.AlterClientQuotas, 0},
 		TieredOffsets:        {kmsg.ListOffsets, 9},
