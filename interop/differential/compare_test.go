@@ -50,7 +50,7 @@ func (p *probe) tree(v reflect.Value, field string, everything bool) any {
 	case kind == reflect.Struct:
 		fields := map[string]any{}
 		for f, value := range v.Fields() {
-			if f.Name != "ErrorMessage" && f.Name != "UnknownTags" {
+			if !strings.HasSuffix(f.Name, "ErrorMessage") && f.Name != "UnknownTags" {
 				fields[f.Name] = p.tree(value, f.Name, everything)
 			}
 		}
@@ -89,8 +89,8 @@ func identity(fields map[string]any) string {
 		return strings.Join(slices.Sorted(maps.Keys(names)), " and ")
 	}
 	for _, name := range []string{
-		"Topic", "TopicID", "Partition", "Group", "MemberID", "InstanceID", "Key", "ApiKey", "ResourceName", "Name", "User",
-		"Mechanism", "TransactionalID", "ProducerID", "Principal", "RelativeOffset",
+		"Topic", "TopicID", "Partition", "Group", "GroupID", "MemberID", "InstanceID", "Key", "ApiKey", "ResourceName", "Name", "User",
+		"Mechanism", "TransactionalID", "ProducerID", "Principal", "RelativeOffset", "FirstOffset",
 	} {
 		if text, _ := fields[name].(string); text != "" && text != "null" && text != `""` {
 			return strings.Trim(text, `"`)
@@ -107,7 +107,7 @@ func (p *probe) text(v reflect.Value, field string) string {
 		}
 		return cmp.Or(p.topicNames[value], "<some>")
 	case []byte:
-		if field == "RecordBatches" {
+		if field == "RecordBatches" || field == "Records" {
 			return p.batches(value)
 		}
 		return fmt.Sprintf("%q", value)
@@ -122,7 +122,7 @@ func (p *probe) text(v reflect.Value, field string) string {
 		return fmt.Sprintf("%.300q", uuid.ReplaceAllStringFunc(value, func(id string) string { return p.aliases.of("member", id) }))
 	}
 	switch field {
-	case "ErrorCode":
+	case "ErrorCode", "AcknowledgeErrorCode":
 		if v.Int() == 0 {
 			return "success"
 		}

@@ -23,7 +23,7 @@ const patience = 2 * time.Minute
 // cases holds what is asked of each API. A case runs once for each broker and version, under names of its own.
 func cases() map[kmsg.Key]func(*probe) {
 	all := recordCases()
-	for _, more := range []map[kmsg.Key]func(*probe){topicCases(), clusterCases(), groupCases(), offsetCases(), transactionCases(), securityCases(), quotaCases()} {
+	for _, more := range []map[kmsg.Key]func(*probe){topicCases(), clusterCases(), groupCases(), offsetCases(), transactionCases(), securityCases(), quotaCases(), shareCases()} {
 		maps.Copy(all, more)
 	}
 	return all
@@ -139,14 +139,16 @@ func startBrokers(t *testing.T) (kafka, ours *target) {
 		"group.consumer.heartbeat.interval.ms":  "5000",
 		"group.consumer.session.timeout.ms":     "600000",
 		"group.consumer.assignment.interval.ms": "0",
+		"group.share.assignment.interval.ms":    "0",
 		"authorizer.class.name":                 "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 		"super.users":                           "User:ANONYMOUS",
 	}
 	kafkaSettings := map[string]string{
-		"group.consumer.max.session.timeout.ms":      "600000",
-		"connection.failed.authentication.delay.ms":  "0",
-		"listener.name.sasl.sasl.enabled.mechanisms": "PLAIN",
-		"listener.name.sasl.plain.sasl.jaas.config":  `org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="secret";`,
+		"group.consumer.max.session.timeout.ms":        "600000",
+		"share.coordinator.state.topic.num.partitions": "1",
+		"connection.failed.authentication.delay.ms":    "0",
+		"listener.name.sasl.sasl.enabled.mechanisms":   "PLAIN",
+		"listener.name.sasl.plain.sasl.jaas.config":    `org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="secret";`,
 	}
 	maps.Copy(kafkaSettings, settings)
 	if _, err := kafkatest.Jars(t.Context()); err != nil { // which may take minutes

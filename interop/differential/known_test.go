@@ -29,7 +29,8 @@ func knownDifferences() (known differences) {
 	}
 	add("APIs and features",
 		`ApiVersions v\d, [^:]*: (ApiKeys|SupportedFeatures|FinalizedFeatures)\[.*\] is .* on Kafka and absent here`,
-		`ApiVersions v\d, good: (FinalizedFeaturesEpoch|SupportedFeatures\[(group|transaction).version\])`)
+		`ApiVersions v\d, good: (FinalizedFeaturesEpoch|SupportedFeatures\[(group|transaction).version\])`,
+		`ApiVersions v\d, good: \w+Features\[share.version\]`)
 	add("The sources of two settings",
 		`(CreateTopics|DescribeConfigs) v\d, .*Configs\[min.insync.replicas\].Source`,
 		`\w+Configs v\d, .*Configs\[retention.ms\].ConfigSynonyms(\[log.retention.ms\] is absent| is null) on Kafka`)
@@ -52,6 +53,10 @@ func knownDifferences() (known differences) {
 		`CreateACLs v\d, (any \w+|a pattern to match): .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_REQUEST here`,
 		`IncrementalAlterConfigs v\d, an unknown operation: .*ErrorCode is UNKNOWN_SERVER_ERROR on Kafka and INVALID_REQUEST here`)
 	add("A group or an offset named twice", `(OffsetFetch|DescribeGroups|ConsumerGroupDescribe|DeleteGroups) v\d+, twice: .* again\] is .* on Kafka and absent here`)
+	add("A share group's epochs", `ShareGroup(Heartbeat|Describe) v1, [^:]*: .*Epoch is (3 on Kafka and 2|4 on Kafka and 3) here`)
+	add("An unknown topic id in a share session",
+		`Share(Fetch|Acknowledge) v\d, unknown topic: (ErrorCode is UNKNOWN_SERVER_ERROR|AcquisitionLockTimeoutMillis is 0|Topics is null) on Kafka`)
+	add("A ShareAcknowledge that acknowledges nothing", `ShareAcknowledge v\d, nothing: Topics is null on Kafka`)
 	add("A request out of turn in a login",
 		`SASLAuthenticate v\d, before the handshake:  is a closed connection on Kafka and .*ILLEGAL_SASL_STATE`,
 		`SASLHandshake v1, a request after good:  is .*ILLEGAL_SASL_STATE.* on Kafka and a closed connection here`)
