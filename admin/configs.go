@@ -10,7 +10,7 @@ import (
 	"github.com/ottla/ottla/metadata"
 )
 
-// Scope is what settings belong to: a topic, a node, or every node.
+// Scope is what settings belong to: a topic, a group, a node, or every node.
 type Scope struct {
 	kind kmsg.ConfigResourceType
 	name string
@@ -19,15 +19,20 @@ type Scope struct {
 // TopicScope is one topic's settings.
 func TopicScope(topic string) Scope { return Scope{kmsg.ConfigResourceTypeTopic, topic} }
 
+// GroupScope is one group's settings, such as share.auto.offset.reset. The group need not exist. It needs Kafka 4.0.
+func GroupScope(group string) Scope { return Scope{kmsg.ConfigResourceTypeGroupConfig, group} }
+
 // NodeScope is one node's settings.
 func NodeScope(id int32) Scope { return Scope{kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(id))} }
 
 // ClusterScope is the settings given, while the cluster runs, to every node that has none of its own.
 func ClusterScope() Scope { return Scope{kind: kmsg.ConfigResourceTypeBroker} }
 
-// String returns "topic orders", "node 2" or "cluster".
+// String returns "topic orders", "group billing", "node 2" or "cluster".
 func (s Scope) String() string {
 	switch {
+	case s.kind == kmsg.ConfigResourceTypeGroupConfig:
+		return "group " + s.name
 	case s.kind != kmsg.ConfigResourceTypeBroker:
 		return "topic " + s.name
 	case s.name == "":
@@ -39,6 +44,9 @@ func (s Scope) String() string {
 // toScopes sends a node's settings to that node, as only it knows them.
 func toScopes(ctx context.Context, a *Admin, _ []Scope) func(Scope) (metadata.Node, error) {
 	return byMetadata(ctx, a, nil, func(v snapshot, s Scope) (metadata.Node, error) {
+		if s.kind == kmsg.ConfigResourceTypeGroupConfig {
+			return v.controller()
+		}
 		if s.kind != kmsg.ConfigResourceTypeBroker {
 			if err := wire.CheckTopicName(s.name); err != nil {
 				return metadata.Node{}, err
@@ -53,7 +61,7 @@ func toScopes(ctx context.Context, a *Admin, _ []Scope) func(Scope) (metadata.No
 // ConfigEntry is one setting's value in force.
 type ConfigEntry struct {
 	Name, Value string
-	// Source is where the value comes from: "topic", "node" or "cluster" for one
+	// Source is where the value comes from: "topic", "group", "node" or "cluster" for one
 	// set in that scope, "static" for the node's file, or "default".
 	Source   string
 	ReadOnly bool // A read-only setting cannot change while the broker runs.
@@ -64,6 +72,8 @@ func sourceName(source kmsg.ConfigSource) string {
 	switch source {
 	case kmsg.ConfigSourceDynamicTopicConfig:
 		return "topic"
+	case kmsg.ConfigSourceGroupConfig:
+		return "group"
 	case kmsg.ConfigSourceDynamicBrokerConfig:
 		return "node"
 	case kmsg.ConfigSourceDynamicDefaultBrokerConfig:

@@ -17,10 +17,10 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// Group is a consumer group. ListGroups fills in the first four fields, and DescribeGroups all.
+// Group is a consumer group or a share group. ListGroups fills in the first four fields, and DescribeGroups all.
 type Group struct {
 	ID string
-	// Type is "classic", or "consumer" for the protocol of KIP-848.
+	// Type is "classic", "consumer" for the protocol of KIP-848, or "share".
 	Type string
 	// State is Kafka's word, such as "Stable" or "Empty". Brokers before 2.6 leave it out of a listing.
 	State       string
@@ -44,12 +44,15 @@ type Member struct {
 // GroupOffset is how far a group has read in one partition.
 type GroupOffset struct {
 	metadata.TopicPartition
-	Committed int64 // It is -1 if there is no commit.
+	// Committed is -1 if there is no commit. For a share group it is the start offset, that of the oldest unfinished record.
+	Committed int64
 	End       int64 // It is -1 if the leader did not say.
 	// Lag counts the offsets from the commit to End, or from the partition's start
-	// if that is later or there is no commit. It is -1 if End is.
-	Lag    int64
-	Member string // It is the ID of the member that reads the partition, or "".
+	// if that is later or there is no commit. It is -1 if End is. For a share
+	// group it leaves out the records that are finished.
+	Lag int64
+	// Member is the ID of the member that reads the partition, or "". In a share group it is one of those that do.
+	Member string
 }
 
 const (
@@ -92,13 +95,20 @@ func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
 	if err != nil {
 		return err
 	}
-	commits, err := fetchCommitted(ctx, x, keysOf(groups))
+	isShareGroup := func(id string) bool { return groups[id].Type == shareGroup }
+	commits, err := fetchCommitted(ctx, x, slices.DeleteFunc(keysOf(groups), isShareGroup))
 	if err != nil {
 		return err
 	}
 	for id, g := range groups {
 		g.Coordinator = x.node.ID
-		if committed, ok := commits[id]; ok {
+		if isShareGroup(id) {
+			err := listShareOffsets(ctx, x, &g)
+			if _, refused := errors.AsType[protocol.Error](err); err != nil && !refused {
+				return err
+			}
+			x.setResult(id, g, err)
+		} else if committed, ok := commits[id]; ok {
 			g.listAssigned(committed.offsets)
 			x.setResult(id, g, protocol.ErrorFor(committed.code))
 		}
@@ -106,13 +116,16 @@ func describeGroups(ctx context.Context, x *exchange[string, Group]) error {
 	return nil
 }
 
-// describeMembers returns groups of either protocol without their offsets, and records those that fail.
+// describeMembers returns groups of any type without their offsets, and records those that fail.
 func describeMembers(ctx context.Context, x *exchange[string, Group]) (map[string]Group, error) {
 	groups, err := describeConsumerGroups(ctx, x)
 	if err != nil {
 		return nil, err
 	}
-	return groups, describeClassicGroups(ctx, x, groups)
+	if err := describeClassicGroups(ctx, x, groups); err != nil {
+		return nil, err
+	}
+	return groups, describeShareGroups(ctx, x, groups)
 }
 
 // describeConsumerGroups returns the KIP-848 groups, and leaves without a result those that may be classic.
@@ -287,6 +300,8 @@ func commitError(code int16) error {
 	switch protocol.Error(code) {
 	case protocol.ErrUnknownMemberID, protocol.ErrRebalanceInProgress, protocol.ErrIllegalGeneration:
 		return messageError{protocol.ErrNonEmptyGroup, "the group has members; stop them first"}
+	case protocol.ErrGroupIDNotFound:
+		return messageError{protocol.ErrGroupIDNotFound, "the group is not a consumer group; for a share group use SetShareOffsets"}
 	}
 	return protocol.ErrorFor(code)
 }
@@ -324,4 +339,29 @@ func (a *Admin) DeleteOffsets(ctx context.Context, group string, partitions ...m
 		},
 		applied: func(_ metadata.TopicPartition, err error) bool { return deleted(group, err) },
 	}.change(ctx, a, fmt.Sprintf("delete offsets of group %.300q", group), partitions)
+}
+
+// SetShareOffsets sets where a share group will next read, and creates it as one if need be. The group
+// forgets what it had finished in those partitions, and how often it was delivered each record.
+// While the group has members it fails with protocol.ErrNonEmptyGroup.
+func (a *Admin) SetShareOffsets(ctx context.Context, group string, offsets map[metadata.TopicPartition]int64) error {
+	return call[metadata.TopicPartition, none]{
+		route: rejectingNegative(offsets, toCoordinatorOf[metadata.TopicPartition](group)),
+		ask: func(ctx context.Context, x *exchange[metadata.TopicPartition, none]) error {
+			return alterShareOffsets(ctx, x, group, offsets)
+		},
+	}.change(ctx, a, fmt.Sprintf("set offsets of share group %.300q", group), keysOf(offsets))
+}
+
+// DeleteShareOffsets makes a share group forget topics, so that it starts in them as a new group would.
+// While the group has members it fails with protocol.ErrNonEmptyGroup, and for a topic
+// in which it has no offsets with protocol.ErrUnknownTopicOrPartition.
+func (a *Admin) DeleteShareOffsets(ctx context.Context, group string, topics ...string) error {
+	return call[string, none]{
+		route: toCoordinatorOf[string](group),
+		ask: func(ctx context.Context, x *exchange[string, none]) error {
+			return deleteShareOffsets(ctx, x, group)
+		},
+		applied: func(_ string, err error) bool { return errors.Is(err, protocol.ErrUnknownTopicOrPartition) },
+	}.change(ctx, a, fmt.Sprintf("delete offsets of share group %.300q", group), topics)
 }

@@ -43,10 +43,17 @@ func measureLag(ctx context.Context, a *Admin, groups []Group) map[string]error 
 		g := &groups[i]
 		for j := range g.Offsets {
 			o := &g.Offsets[j]
-			if held, ok := ranges[o.TopicPartition]; ok {
-				o.End, o.Lag = held.End, max(held.End-max(o.Committed, held.Start), 0)
-			}
 			cause := cmp.Or(rangeErrs[o.TopicPartition], topicErrs[o.Topic])
+			reported := o.Lag // Only the coordinator of a share group reports one.
+			o.Lag = -1
+			if reported == unknownShareLag {
+				cause = cmp.Or(cause, errors.New("the coordinator could not say how far the share group is"))
+			} else if held, ok := ranges[o.TopicPartition]; ok {
+				o.End, o.Lag = held.End, max(held.End-max(o.Committed, held.Start), 0)
+				if reported >= 0 { // That leaves out what is finished, but counts what retention has removed.
+					o.Lag = min(o.Lag, reported)
+				}
+			}
 			if cause != nil && !isDeleted(cause) && !g.LagPartial {
 				g.LagPartial = true
 				partial[g.ID] = fmt.Errorf("the lag is partial, because of %s: %w", o.TopicPartition, cause)

@@ -40,6 +40,8 @@ type Config struct {
 	Topics map[string]int
 	// TopicSettings gives some of Topics their settings, such as cleanup.policy, under Kafka's names.
 	TopicSettings map[string]map[string]string
+	// GroupSettings gives groups their settings, such as share.auto.offset.reset, under Kafka's names.
+	GroupSettings map[string]map[string]string
 	// InMemory puts the network in memory, like the disk, so that the cluster can
 	// run inside testing/synctest. Clients must connect through Cluster.Dial.
 	InMemory bool
@@ -144,6 +146,9 @@ func Start(t testing.TB, config Config) *Cluster {
 		}
 	})
 	if err := c.start(); err != nil {
+		t.Fatalf("brokertest: %v", err)
+	}
+	if err := configureGroups(c, config.GroupSettings); err != nil {
 		t.Fatalf("brokertest: %v", err)
 	}
 	if err := c.createTopics(config.Topics, config.TopicSettings); err != nil {

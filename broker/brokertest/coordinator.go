@@ -15,7 +15,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// The functions here ask a group's coordinator, under either protocol.
+// The functions here ask a group's coordinator, whatever the type of group.
 
 // The kinds of coordinator, as FindCoordinator numbers them.
 const (
@@ -46,17 +46,25 @@ func askCoordinator[R kmsg.Response](ctx context.Context, c *Cluster, group stri
 	return ask[R](ctx, c, node, req)
 }
 
-// groupState is a group of either protocol.
+// groupState is a group of any type.
 type groupState struct {
 	state    string // Kafka's name for it
 	members  []Member
 	topics   []string // that members subscribe to
 	unowned  []metadata.TopicPartition
 	assignor string // of a classic group
-	classic  bool
+	kind     groupKind
 	// subscription is that of a member of a settled classic group.
 	subscription kmsg.ConsumerMemberMetadata
 }
+
+type groupKind int
+
+const (
+	consumerGroup groupKind = iota
+	classicGroup
+	shareGroup
+)
 
 const missingGroup = "unknown to its coordinator"
 
@@ -80,6 +88,9 @@ func describeGroup(ctx context.Context, c *Cluster, group string) (groupState, e
 	g, err := describeClassic(ctx, c, group)
 	if errors.Is(err, protocol.ErrGroupIDNotFound) {
 		g, err = describeConsumerGroup(ctx, c, group)
+	}
+	if errors.Is(err, protocol.ErrGroupIDNotFound) {
+		g, err = describeShareGroup(ctx, c, group)
 	}
 	if errors.Is(err, protocol.ErrGroupIDNotFound) {
 		return groupState{state: missingGroup}, nil
@@ -117,7 +128,7 @@ func describeClassic(ctx context.Context, c *Cluster, group string) (groupState,
 		return groupState{}, err
 	}
 	got := resp.Groups[0]
-	g := groupState{state: got.State, assignor: got.Protocol, classic: true}
+	g := groupState{state: got.State, assignor: got.Protocol, kind: classicGroup}
 	for _, described := range got.Members {
 		m := Member{ID: described.MemberID, ClientID: described.ClientID}
 		// Members that are not consumers, or not settled, have nothing that parses.
@@ -164,10 +175,17 @@ func committed(ctx context.Context, c *Cluster, group string) (map[metadata.Topi
 			offsets[metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = p.Offset
 		}
 	}
+	if resp.ErrorCode == 0 && len(offsets) == 0 {
+		return shareStarts(ctx, c, group)
+	}
 	return offsets, protocol.ErrorFor(resp.ErrorCode)
 }
 
-func removeMember(ctx context.Context, c *Cluster, group, memberID string) error {
+func removeMember(ctx context.Context, c *Cluster, group string, kind groupKind, memberID string) error {
+	if kind == shareGroup {
+		_, err := shareHeartbeat(ctx, c, &kmsg.ShareGroupHeartbeatRequest{GroupID: group, MemberID: memberID, MemberEpoch: -1})
+		return err
+	}
 	resp, err := askCoordinator[*kmsg.LeaveGroupResponse](ctx, c, group, &kmsg.LeaveGroupRequest{Version: 2, Group: group, MemberID: memberID})
 	if err != nil {
 		return err

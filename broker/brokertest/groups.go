@@ -11,7 +11,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// Member is a member of a consumer group, as its coordinator knows it.
+// Member is a member of a consumer group or a share group, as its coordinator knows it.
 type Member struct {
 	ID       string
 	ClientID string
@@ -32,6 +32,7 @@ func (c *Cluster) Members(group string) []Member {
 
 // WaitForGroup waits until a group has exactly so many members and has settled:
 // no rebalance is under way, and each partition of its topics has an owner.
+// A share group that starts at the end has then also fetched from each, so it will get what is written next.
 func (c *Cluster) WaitForGroup(group string, members int) []Member {
 	c.t.Helper()
 	var g groupState
@@ -46,6 +47,7 @@ func (c *Cluster) WaitForGroup(group string, members int) []Member {
 }
 
 // Committed returns a group's committed offsets. Each is that of the next record to read.
+// For a share group they are the start offsets, those of the oldest unfinished records.
 func (c *Cluster) Committed(group string) (offsets map[metadata.TopicPartition]int64) {
 	c.t.Helper()
 	c.must(fmt.Sprintf("Committed(%q)", group), func(ctx context.Context) (err error) {
@@ -55,8 +57,8 @@ func (c *Cluster) Committed(group string) (offsets map[metadata.TopicPartition]i
 	return offsets
 }
 
-// WaitForCatchUp waits until a group has committed every record of some topics,
-// and no open transaction hides more. Consumers commit every few seconds by
+// WaitForCatchUp waits until a group has committed every record of some topics, or a share
+// group has finished them, and no open transaction hides more. Consumers commit every few seconds by
 // default, so outside testing/synctest give them a shorter interval.
 func (c *Cluster) WaitForCatchUp(group, topic string, more ...string) {
 	c.t.Helper()
@@ -97,21 +99,23 @@ func (c *Cluster) lagging(ctx context.Context, group string, topics []string) (b
 
 // ExpireMember removes a member from its group, as the end of its session would.
 // It finds out at its next heartbeat or commit, and has then lost its partitions.
+// A member of a share group keeps its locks.
 func (c *Cluster) ExpireMember(group, memberID string) {
 	c.t.Helper()
-	found := false
+	found, kind := false, consumerGroup
 	c.should(fmt.Sprintf("ExpireMember(%q, %q)", group, memberID), func(ctx context.Context) error {
 		if !found {
 			g, err := describeGroup(ctx, c, group)
 			if err != nil {
 				return err
 			}
+			kind = g.kind
 			found = slices.ContainsFunc(g.members, func(m Member) bool { return m.ID == memberID })
 			if !found {
 				return hopeless{fmt.Errorf("there is no such member; the group is %v", g)}
 			}
 		}
-		err := removeMember(ctx, c, group, memberID)
+		err := removeMember(ctx, c, group, kind, memberID)
 		if err == protocol.ErrUnknownMemberID {
 			return nil // an earlier try worked, or it has left by itself
 		}

@@ -39,8 +39,11 @@ func (v *visitor) choose(ctx context.Context) (err error) {
 // stay takes part in the group until that has settled with the visitor in it.
 func (v *visitor) stay(ctx context.Context) error {
 	step := v.heartbeat
-	if v.found.classic {
+	switch v.found.kind {
+	case classicGroup:
 		step = v.attend
+	case shareGroup:
+		step = v.share
 	}
 	err := step(ctx)
 	if err == protocol.ErrUnknownMemberID || err == protocol.ErrFencedMemberEpoch {
@@ -57,7 +60,7 @@ func (v *visitor) stay(ctx context.Context) error {
 }
 
 func (v *visitor) leave(ctx context.Context) error {
-	if err := removeMember(ctx, v.cluster, v.group, v.id); err != protocol.ErrUnknownMemberID {
+	if err := removeMember(ctx, v.cluster, v.group, v.found.kind, v.id); err != protocol.ErrUnknownMemberID {
 		return err
 	}
 	return nil

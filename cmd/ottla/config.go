@@ -14,20 +14,23 @@ import (
 )
 
 func configCommand() *cobra.Command {
-	return parentCommand("config", "Show and change the settings of a topic, a node or the cluster", getConfigCommand, setConfigCommand, unsetConfigCommand)
+	return parentCommand("config", "Show and change the settings of a topic, a group, a node or the cluster", getConfigCommand, setConfigCommand, unsetConfigCommand)
 }
 
 // scopeFlags adds the flags that say whose settings are meant. own is the source of those set there.
 func scopeFlags(cmd *cobra.Command) func() (scope admin.Scope, own string) {
 	topic := cmd.Flags().String("topic", "", "the settings of this `topic`")
+	group := cmd.Flags().String("group", "", "the settings of this `group`")
 	node := cmd.Flags().Int32("node", 0, "the settings of the node with this `id`")
 	cmd.Flags().Bool("cluster", false, "the settings of every node that has none of its own")
-	cmd.MarkFlagsOneRequired("topic", "node", "cluster")
-	cmd.MarkFlagsMutuallyExclusive("topic", "node", "cluster")
+	cmd.MarkFlagsOneRequired("topic", "group", "node", "cluster")
+	cmd.MarkFlagsMutuallyExclusive("topic", "group", "node", "cluster")
 	return func() (admin.Scope, string) {
 		switch {
 		case cmd.Flags().Changed("topic"):
 			return admin.TopicScope(*topic), "topic"
+		case cmd.Flags().Changed("group"):
+			return admin.GroupScope(*group), "group"
 		case cmd.Flags().Changed("node"):
 			return admin.NodeScope(*node), "node"
 		}
@@ -83,7 +86,7 @@ func setConfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "set NAME=VALUE...", Short: "Change settings while the cluster runs", Args: argCount(1, -1),
 		Long:    "Change settings while the cluster runs. It asks first if that may delete records:\nfor a shorter retention, or another cleanup policy.",
-		Example: "  ottla config set --topic orders max.message.bytes=5000000\n  ottla config set --cluster min.insync.replicas=2",
+		Example: "  ottla config set --topic orders max.message.bytes=5000000\n  ottla config set --group workers share.auto.offset.reset=earliest\n  ottla config set --cluster min.insync.replicas=2",
 	}
 	chosen, dryRun := scopeFlags(cmd), validateFlag(cmd)
 	return destructiveCommand(cmd, func(inv *invocation, pairs []string) error {

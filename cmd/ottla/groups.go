@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 )
 
 func groupsCommand() *cobra.Command {
-	return parentCommand("groups", "Show consumer groups and their lag, and reset their offsets",
+	return parentCommand("groups", "Show consumer groups and share groups with their lag, and reset their offsets",
 		listGroupsCommand, describeGroupsCommand, resetGroupCommand, deleteOffsetsCommand, deleteGroupsCommand, removeMembersCommand)
 }
 
@@ -33,7 +34,7 @@ func listGroupsCommand() *cobra.Command {
 			ids = append(ids, g.ID)
 		}
 		groups, err := inv.admin.DescribeGroups(inv.ctx, ids...)
-		_, err = ignoreFailures(ids, err, protocol.ErrGroupIDNotFound) // Such a group was just deleted, or is a share or streams group.
+		_, err = ignoreFailures(ids, err, protocol.ErrGroupIDNotFound) // Such a group was just deleted, or is a streams group.
 		described := map[string]row{}
 		for _, g := range groups {
 			described[g.ID] = row{g.ID, g.Type, g.State, len(g.Members), g.Lag(), g.LagPartial}
@@ -65,6 +66,7 @@ func resetGroupCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&r.Topics, "topic", nil, "the `topics` to reset (default: those that the group has offsets in)")
 	positionFlag(cmd, &r.To, "to", "the new `position`")
 	shift := cmd.Flags().Int64("shift", 0, "move each commit by this `number` of offsets, which may be negative")
+	cmd.Flags().BoolVar(&r.Share, "share", false, "if there is no such group, start it as a share group")
 	cmd.MarkFlagsOneRequired("to", "shift")
 	cmd.MarkFlagsMutuallyExclusive("to", "shift")
 	return destructiveCommand(cmd, func(inv *invocation, args []string) error {
@@ -87,7 +89,11 @@ func resetGroup(inv *invocation, r offsets.Reset, dryRun bool) error {
 	if err := cmp.Or(preview(inv, plan.Moves), inv.confirm("replace the offsets of group %s in %s", r.Group, counted(len(plan.Moves), "partition"))); err != nil {
 		return err
 	}
-	return reportChange(inv, "reset", plan.Moves, offsets.Apply(inv.ctx, inv.admin, r.Group, plan.Moves))
+	apply := offsets.Apply
+	if r.Share {
+		apply = offsets.ApplyToShareGroup
+	}
+	return reportChange(inv, "reset", plan.Moves, apply(inv.ctx, inv.admin, r.Group, plan.Moves))
 }
 
 func deleteOffsetsCommand() *cobra.Command {
@@ -99,8 +105,16 @@ func deleteOffsetsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		described, _ := inv.admin.DescribeGroups(inv.ctx, args[0]) // The deletion reports a group that is missing.
+		isShareGroup := len(described) == 1 && described[0].Type == "share"
+		if isShareGroup && len(*numbers) > 0 {
+			return fmt.Errorf("%q is a share group, which forgets only whole topics; leave out --partition", args[0])
+		}
 		if err := inv.confirm("delete the offsets of group %s in %s of %s", args[0], counted(len(partitions), "partition"), abbreviate(*topics)); err != nil {
 			return err
+		}
+		if isShareGroup {
+			return reportChange(inv, "deleted the offsets in", *topics, inv.admin.DeleteShareOffsets(inv.ctx, args[0], *topics...))
 		}
 		return reportChange(inv, "deleted the offset in", partitions, inv.admin.DeleteOffsets(inv.ctx, args[0], partitions...))
 	})

@@ -47,6 +47,9 @@ func TestBehaviourScripts(t *testing.T) {
 	if !cluster.Has(t, testcluster.TransactionAdmin) {
 		conditions = append(conditions, "before-kafka-3")
 	}
+	if !cluster.Has(t, testcluster.ShareGroups) {
+		conditions = append(conditions, "no-share-groups")
+	}
 	runScripts(t, "testdata/behaviour", func(env *testscript.Env) {
 		addr := strings.Join(cluster.Addrs(), ",")
 		env.Vars = append(env.Vars, "ADDR="+addr, "OTTLA_BOOTSTRAP_SERVERS="+addr, "N="+cluster.Name(t))

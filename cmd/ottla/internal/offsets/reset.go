@@ -21,6 +21,8 @@ type Reset struct {
 	To         Position
 	// Shift, unless nil, takes the place of To. It moves each commit, as far as the partition's ends allow.
 	Shift *int64
+	// Share says that the group is, or is to become, a share group. One that exists needs no such word.
+	Share bool
 }
 
 // Move is what a reset does in one partition. Its JSON is that of `ottla groups reset --json`.
@@ -49,6 +51,8 @@ type Plan struct {
 // Plan changes nothing.
 func (r Reset) Plan(ctx context.Context, a *admin.Admin) (plan Plan, err error) {
 	switch groups, err := a.DescribeGroups(ctx, r.Group); {
+	case len(groups) == 1 && r.Share && groups[0].Type != "share":
+		return plan, fmt.Errorf("%q is a consumer group; leave out --share, or use another name", r.Group)
 	case len(groups) == 1:
 		plan.group = groups[0]
 	case !errors.Is(err, protocol.ErrGroupIDNotFound):
@@ -108,11 +112,24 @@ func (p Plan) CheckStopped() error {
 	return fmt.Errorf("group %q has %s, who would overwrite the new offsets; stop its consumers first (one with an instance id stays for its session timeout)", p.group.ID, members)
 }
 
-// Apply makes the moves. The coordinator refuses them if the group has members by now.
+// Apply makes the moves, in a group of any type. The coordinator refuses them if the group has members by now.
 func Apply(ctx context.Context, a *admin.Admin, group string, moves []Move) error {
+	err := a.SetOffsets(ctx, group, newOffsets(moves))
+	if errors.Is(err, protocol.ErrGroupIDNotFound) { // A missing group would have been created, so this one is of another type.
+		return ApplyToShareGroup(ctx, a, group, moves)
+	}
+	return err
+}
+
+// ApplyToShareGroup is Apply for a group that is created as a share group if it is missing.
+func ApplyToShareGroup(ctx context.Context, a *admin.Admin, group string, moves []Move) error {
+	return a.SetShareOffsets(ctx, group, newOffsets(moves))
+}
+
+func newOffsets(moves []Move) map[metadata.TopicPartition]int64 {
 	offsets := map[metadata.TopicPartition]int64{}
 	for _, m := range moves {
 		offsets[m.TopicPartition()] = m.NewOffset
 	}
-	return a.SetOffsets(ctx, group, offsets)
+	return offsets
 }
