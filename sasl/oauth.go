@@ -12,14 +12,14 @@ import (
 const separator = "\x01"
 
 // OAuthBearer returns OAUTHBEARER. It calls token for each authentication, so
-// token should keep what it fetches until that nears its expiry. Its error is
-// treated like that of [Mechanism.Start].
+// token should keep what it fetches until that nears its expiry, as those of
+// package oauth do. Its error is treated like that of [Mechanism.Start].
 //
 // Extensions, which may be nil, go with the token. Confluent Cloud, for one, wants
 // "logicalCluster" and "identityPoolId".
 func OAuthBearer(token func(context.Context) (string, error), extensions map[string]string) Mechanism {
 	suffix, badExtension := encodeExtensions(extensions)
-	return &mechanism{"OAUTHBEARER", func(ctx context.Context) (Exchange, error) {
+	return &mechanism{name: "OAUTHBEARER", start: func(ctx context.Context, o options) (Exchange, error) {
 		switch {
 		case badExtension != nil:
 			return nil, badExtension
@@ -35,7 +35,7 @@ func OAuthBearer(token func(context.Context) (string, error), extensions map[str
 		if value == "" || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
 			return nil, unusable(`the token is empty, or has spaces or characters outside ASCII; give it without "Bearer "`)
 		}
-		return bearerExchange("n,," + separator + "auth=Bearer " + value + separator + suffix + separator), nil
+		return bearerExchange(o.header() + separator + "auth=Bearer " + value + separator + suffix + separator), nil
 	}}
 }
 

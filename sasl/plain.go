@@ -10,7 +10,7 @@ func Plain(user, password string) Mechanism { return PlainFunc(fixed(user, passw
 
 // PlainFunc is [Plain] for credentials that change.
 func PlainFunc(credentials Credentials) Mechanism {
-	return &mechanism{"PLAIN", func(ctx context.Context) (Exchange, error) {
+	return &mechanism{name: "PLAIN", start: func(ctx context.Context, o options) (Exchange, error) {
 		user, password, err := credentials.get(ctx)
 		if err != nil {
 			return nil, err
@@ -24,7 +24,7 @@ func PlainFunc(credentials Credentials) Mechanism {
 				return nil, true, nil
 			}
 			sent = true
-			return []byte("\x00" + user + "\x00" + password), false, nil
+			return []byte(o.authorizationID + "\x00" + user + "\x00" + password), false, nil
 		}, nil
 	}}
 }

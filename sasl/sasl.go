@@ -1,6 +1,7 @@
 // Package sasl has the ways in which a client proves who it is to a broker:
 // PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER. Put one in
-// ottla.Config.SASL, or implement [Mechanism] for another.
+// ottla.Config.SASL. The packages under this one have Kerberos, Amazon MSK's IAM
+// and tokens from an identity provider. For another, implement [Mechanism].
 //
 // The mechanisms of this package print, log and marshal as their name alone.
 package sasl
@@ -8,6 +9,8 @@ package sasl
 import (
 	"context"
 	"fmt"
+	"strings"
+	"unicode"
 
 	"github.com/ottla/ottla/protocol"
 )
@@ -62,11 +65,56 @@ func unusable(why string) error {
 // mechanism keeps its secrets inside a closure, where reflection cannot reach them.
 type mechanism struct {
 	name  string
-	start func(ctx context.Context) (Exchange, error)
+	start func(context.Context, options) (Exchange, error)
+	options
+}
+
+// options change what a mechanism says of the client.
+type options struct {
+	authorizationID string
+	delegationToken bool
+}
+
+// header begins the first message of SCRAM and of OAUTHBEARER (RFC 5801).
+func (o options) header() string {
+	if o.authorizationID == "" {
+		return "n,,"
+	}
+	return "n,a=" + escapeName(o.authorizationID) + ","
+}
+
+func escapeName(name string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(name, "=", "=3D"), ",", "=2C")
+}
+
+// WithAuthorizationID returns a mechanism that proves what m does, and asks to act
+// as the user id. m must be of this package. Apache Kafka allows only the user's own name.
+func WithAuthorizationID(m Mechanism, id string) Mechanism {
+	own, ok := m.(*mechanism)
+	switch {
+	case !ok:
+		return broken(m, "WithAuthorizationID takes only the mechanisms of package sasl")
+	case strings.ContainsFunc(id, unicode.IsControl):
+		return broken(m, "the authorization id has a control character")
+	}
+	changed := *own
+	changed.authorizationID = id
+	return &changed
+}
+
+// broken returns a mechanism under m's name whose every login fails.
+func broken(m Mechanism, why string) Mechanism {
+	name := "SASL"
+	if m != nil {
+		name = m.Name()
+	}
+	return &mechanism{name: name, start: func(context.Context, options) (Exchange, error) { return nil, unusable(why) }}
 }
 
 func (m *mechanism) Name() string                 { return m.name }
 func (m *mechanism) String() string               { return m.name }
 func (m *mechanism) MarshalText() ([]byte, error) { return []byte(m.name), nil }
 
-func (m *mechanism) Start(ctx context.Context, _ string) (Exchange, error) { return m.start(ctx) }
+func (m *mechanism) Start(ctx context.Context, _ string) (Exchange, error) {
+	return m.start(ctx, m.options)
+}

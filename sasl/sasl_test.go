@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -91,6 +92,7 @@ func TestScramUsesThePasswordAsItIsAndChecksTheBroker(t *testing.T) {
 func TestUnusableCredentialsAreNeverSentOrQuoted(t *testing.T) {
 	for i, m := range []sasl.Mechanism{
 		sasl.Plain("", "secret"), sasl.ScramSHA512("al", ""), sasl.Plain("al", "secret\x00"), sasl.PlainFunc(nil), sasl.OAuthBearer(nil, nil),
+		sasl.DelegationToken(sasl.Plain("al", "secret")), sasl.WithAuthorizationID(sasl.Plain("al", "secret"), "a\x00b"), sasl.WithAuthorizationID(nil, "bo"),
 		bearer("", nil), bearer("Bearer secret", nil), bearer("t", map[string]string{"auth": "x"}), bearer("t", map[string]string{"a": "secret\x01"}),
 	} {
 		if sent, err := converse(m, always("")); len(sent) > 0 || !errors.Is(err, protocol.ErrSASLAuthenticationFailed) || strings.Contains(err.Error(), "secret") {
@@ -110,4 +112,40 @@ func ExampleScramSHA512Func() {
 	}
 	fmt.Println(cfg.SASL)
 	// Output: SCRAM-SHA-512
+}
+
+func TestAnAuthorizationIDAndADelegationTokenAreInTheFirstMessage(t *testing.T) {
+	plain, scram := sasl.Plain("al", "pw"), sasl.ScramSHA256("al", "pw")
+	for pattern, m := range map[string]sasl.Mechanism{
+		"^b=o,b\x00al\x00pw$":                       sasl.WithAuthorizationID(plain, "b=o,b"),
+		"^\x00al\x00pw$":                            plain,
+		"^n,a=b=3Do=2Cb,\x01auth=Bearer t\x01\x01$": sasl.WithAuthorizationID(bearer("t", nil), "b=o,b"),
+		`^n,a=bo,n=al,r=\w+$`:                       sasl.WithAuthorizationID(scram, "bo"),
+		`^n,,n=al,r=\w+,tokenauth=true$`:            sasl.DelegationToken(scram),
+		`^n,,n=al,r=\w+$`:                           scram,
+	} {
+		if sent, _ := converse(m, always("")); len(sent) == 0 || !regexp.MustCompile(pattern).MatchString(sent[0]) {
+			t.Errorf("%v sent %q; want %q", m, sent, pattern)
+		}
+	}
+	if _, err := converse(sasl.WithAuthorizationID(scram, "bo"), scramServer("pw", 4096)); err != nil {
+		t.Errorf("SCRAM with an authorization id: %v", err)
+	}
+}
+
+func FuzzScram(f *testing.F) {
+	f.Add("r=NONCEx,s=c2FsdA==,i=4096", "v=AAAA")
+	f.Add("r=other,s=c2FsdA==,i=4096", "")
+	f.Add("m=x,r=NONCE,s=,i=", "e=unknown-user")
+	f.Fuzz(func(t *testing.T, challenge, last string) {
+		_, err := converse(sasl.ScramSHA256("al", "pw"), func(message string) string {
+			if nonce, isFirst := strings.CutPrefix(message, "n,,n=al,r="); isFirst {
+				return strings.ReplaceAll(challenge, "NONCE", nonce)
+			}
+			return last
+		})
+		if !errors.Is(err, protocol.ErrSASLAuthenticationFailed) {
+			t.Errorf("a broker that does not know the password got %v", err)
+		}
+	})
 }
