@@ -173,10 +173,3 @@ func TestAListenersCertificateChangesWhileItServes(t *testing.T) {
 	r.config.Settings = nil
 	equal(t, "nodes that start without the listener", len(r.restart().brokers()), 1)
 }
-
-func TestTheCertificateThatOtherNodesKnowDoesNotChange(t *testing.T) {
-	store := writeKeyStore(t, filepath.Join(t.TempDir(), "store.pem"), "node")
-	r := newRig(t, "listeners=PLAINTEXT://127.0.0.1:9092,SSL://127.0.0.1:9192", "inter.broker.listener.name=SSL", "ssl.keystore.type=PEM", "ssl.keystore.location="+store)
-	r.config.Nodes = 2
-	hasCode(t, "change", r.start().alter(ofBroker, "0", opSet, "listener.name.ssl.ssl.keystore.location", store), protocol.ErrInvalidRequest)
-}

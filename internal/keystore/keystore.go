@@ -88,6 +88,40 @@ func (s Store) Identities() ([]tls.Certificate, error) {
 	return identities, nil
 }
 
+// IdentitiesWith is Identities for a store whose certificates and key may be in PEM files of their own.
+func (s Store) IdentitiesWith(certificateFile, keyFile string) ([]tls.Certificate, error) {
+	certificates, certificatesErr := fileText(certificateFile)
+	key, keyErr := fileText(keyFile)
+	if err := errors.Join(certificatesErr, keyErr); err != nil {
+		return nil, err
+	}
+	if key == certificates {
+		key = "" // One file has both.
+	}
+	s.Certificates, s.Key = s.Certificates+certificates, s.Key+key
+	return s.Identities()
+}
+
+func fileText(location string) (string, error) {
+	if location == "" {
+		return "", nil
+	}
+	data, err := ReadFile(location)
+	return string(data), err
+}
+
+// PrivateKey returns the store's only private key, which needs no certificate.
+func (s Store) PrivateKey() (crypto.PrivateKey, error) {
+	found, err := s.open(true)
+	if err != nil {
+		return nil, err
+	}
+	if len(found.keys) != 1 {
+		return nil, s.named(fmt.Errorf("it has %d private keys, and must have one", len(found.keys)))
+	}
+	return found.keys[0], nil
+}
+
 // chainOf orders the key's certificate and its issuers. A store may have them in any order, among others.
 func chainOf(key crypto.Signer, all []*x509.Certificate) (chain []*x509.Certificate) {
 	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })

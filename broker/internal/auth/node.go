@@ -61,6 +61,18 @@ func Fingerprint(certificate []byte) []byte {
 	return sum[:]
 }
 
+// NodeProtocol, among the application protocols of a TLS hello, asks a node for the
+// certificate that it has registered, where clients get the one that is on its disk now.
+const NodeProtocol = "ottla-node"
+
+// OwnFingerprint returns the digest of the certificate that own serves, or nil without TLS.
+func OwnFingerprint(own *tls.Config) []byte {
+	if own == nil {
+		return nil
+	}
+	return Fingerprint(own.Certificates[0].Certificate[0])
+}
+
 // NodeTLS returns how a node that serves with own connects to a peer that has registered a
 // fingerprint. It is nil only if both are: a node with TLS does not fall back for a peer without.
 func NodeTLS(own *tls.Config, peer int32, registered []byte) *tls.Config {
@@ -68,6 +80,7 @@ func NodeTLS(own *tls.Config, peer int32, registered []byte) *tls.Config {
 		return nil
 	}
 	config := &tls.Config{
+		NextProtos:         []string{NodeProtocol},
 		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection accepts one certificate alone
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if !bytes.Equal(Fingerprint(state.PeerCertificates[0].Raw), registered) {

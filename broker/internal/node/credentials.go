@@ -38,7 +38,7 @@ func (c credentials) secure(peer controller.Broker, plain conn.Config) conn.Conf
 		plain.SASL = nodeLogin{c, peer.ID}
 		plain.AllowSASLPlaintext = true // The operator chose the listener's protocol, and this login sends no secret.
 	}
-	plain.TLS = auth.NodeTLS(c.listener.TLSConfig(), peer.ID, peer.Certificate)
+	plain.TLS = auth.NodeTLS(c.listener.NodeTLSConfig(), peer.ID, peer.Certificate)
 	return plain
 }
 

@@ -67,7 +67,7 @@ func describeSelf(o opened, c credentials) (controller.Broker, error) {
 	own := addresses[c.listener.Name]
 	return controller.Broker{
 		ID: c.id, Host: own.Host, Port: own.Port, Rack: settings.Rack, Listeners: addresses,
-		Key: c.key.Public().(ed25519.PublicKey), Certificate: c.listener.Fingerprint(),
+		Key: c.key.Public().(ed25519.PublicKey), Certificate: auth.OwnFingerprint(c.listener.NodeTLSConfig()),
 		WantsLogin: c.listener.HasSASL() || settings.Access.HasAuthorizer(),
 	}, nil
 }
@@ -109,6 +109,7 @@ func (h *Host) Listeners() []Listener {
 		if own := l.TLSConfig(); own != nil {
 			described.NeedsCertificate = l.TLS.ClientAuth == "required"
 			described.TLS = &tls.Config{
+				NextProtos: []string{auth.NodeProtocol},
 				MinVersion: own.MinVersion, CipherSuites: own.CipherSuites,
 				InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does it.
 				VerifyConnection:   func(state tls.ConnectionState) error { return h.verifyNode(i, state.PeerCertificates) },
@@ -124,7 +125,7 @@ func (h *Host) Listeners() []Listener {
 func (h *Host) verifyNode(index int, chain []*x509.Certificate) (err error) {
 	presented, nodes := auth.Fingerprint(chain[0].Raw), h.running()
 	for _, n := range nodes {
-		if bytes.Equal(presented, n.listeners[index].Fingerprint()) || (accounts{n.view}).IsNodeCertificate(chain[0]) {
+		if bytes.Equal(presented, auth.OwnFingerprint(n.listeners[index].TLSConfig())) || (accounts{n.view}).IsNodeCertificate(chain[0]) {
 			return nil
 		}
 	}

@@ -61,7 +61,6 @@ func (h *Host) newNode(l loaded) (*node, error) {
 	reconciler := newReconciler(l, env.Topics)
 	settings := &dynamicSettings{
 		lifetime: l.lifetime, id: l.NodeID, settings: l.settings, storage: l.storage, listeners: l.listeners,
-		alone: h.store.isEmbedded() && h.config.Nodes == 1,
 	}
 	roles := &roles{
 		lifetime: l.lifetime, id: l.NodeID, view: l.view, settings: settings, storage: l.storage,

@@ -20,8 +20,6 @@ type dynamicSettings struct {
 	settings  *config.Live
 	storage   *storage
 	listeners []*server.Listener
-	// alone says that no other node can connect, and so none has to know the certificate of the inter-broker listener.
-	alone bool
 
 	compaction *scheduler.Task // It is nil before the first change, and if log.cleaner.enable is false.
 	reloaded   []string        // These listeners have had dynamic stores.
@@ -64,11 +62,7 @@ func (d *dynamicSettings) checkStores(proposed *config.Settings, listeners []str
 
 func (d *dynamicSettings) reloadTLS(settings *config.Settings, listeners []string, dryRun bool) (err error) {
 	for i, l := range d.listeners {
-		switch {
-		case !slices.Contains(listeners, l.Name):
-		case l.InterBroker && !d.alone:
-			err = errors.Join(err, fmt.Errorf("the other nodes know this one by the certificate of the listener %s, so its stores change only with a restart", l.Name))
-		default:
+		if slices.Contains(listeners, l.Name) {
 			err = errors.Join(err, l.ReloadTLS(&settings.Listeners[i], dryRun, d.logger))
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ottla/ottla/broker/internal/auth"
 	"github.com/ottla/ottla/broker/internal/config"
+	"github.com/ottla/ottla/internal/keystore"
 )
 
 // Accounts is what the cluster knows of those who may connect. It changes while the listeners are open.
@@ -28,8 +29,11 @@ type Listener struct {
 	*config.Listener
 	socket     net.Listener
 	accounts   Accounts
-	tlsConfig  atomic.Pointer[tls.Config] // It is nil without TLS.
-	mechanisms map[string]mechanism       // It is empty without SASL.
+	mechanisms map[string]mechanism // It is empty without SASL.
+
+	// Both are nil without TLS. firstTLS has the certificate that the node started with, by which the others know it.
+	currentTLS atomic.Pointer[keystore.Watched[*tls.Config]]
+	firstTLS   *tls.Config
 }
 
 // mechanism is a SASL mechanism as one listener offers it.
@@ -40,7 +44,7 @@ type mechanism struct {
 
 // Listen reads a listener's stores and keys, and then opens its port with bind. ctx lasts as long as the listener.
 func Listen(ctx context.Context, settings *config.Listener, accounts Accounts, bind func() (net.Listener, error), logger *slog.Logger) (*Listener, error) {
-	tlsConfig, err := newTLSConfig(settings, accounts, logger)
+	watched, err := watchTLS(settings, accounts, logger)
 	if err != nil {
 		return nil, fmt.Errorf("the listener %s: %w", settings.Name, err)
 	}
@@ -53,7 +57,8 @@ func Listen(ctx context.Context, settings *config.Listener, accounts Accounts, b
 		return nil, err
 	}
 	l := &Listener{Listener: settings, socket: socket, accounts: accounts, mechanisms: mechanisms}
-	l.tlsConfig.Store(tlsConfig)
+	l.currentTLS.Store(watched)
+	l.firstTLS = l.TLSConfig()
 	return l, nil
 }
 
@@ -105,28 +110,4 @@ func (l *Listener) AdvertisedEndpoint() (config.Endpoint, error) {
 		at.Host, err = os.Hostname()
 	}
 	return at, err
-}
-
-// TLSConfig returns the server's side of TLS, or nil for a listener without it. The caller must not modify it.
-func (l *Listener) TLSConfig() *tls.Config { return l.tlsConfig.Load() }
-
-// ReloadTLS reads the listener's stores again, from where its new settings say. Connections that are open keep the old ones.
-func (l *Listener) ReloadTLS(settings *config.Listener, dryRun bool, logger *slog.Logger) error {
-	reloaded, err := newTLSConfig(settings, l.accounts, logger)
-	if err != nil {
-		return fmt.Errorf("the listener %s: %w", l.Name, err)
-	}
-	if !dryRun {
-		l.tlsConfig.Store(reloaded)
-	}
-	return nil
-}
-
-// Fingerprint returns the digest of the listener's certificate, or nil without TLS.
-func (l *Listener) Fingerprint() []byte {
-	own := l.TLSConfig()
-	if own == nil {
-		return nil
-	}
-	return auth.Fingerprint(own.Certificates[0].Certificate[0])
 }

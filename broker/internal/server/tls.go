@@ -7,18 +7,62 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"time"
 
+	"github.com/ottla/ottla/broker/internal/auth"
 	"github.com/ottla/ottla/broker/internal/config"
 	"github.com/ottla/ottla/internal/keystore"
 	"github.com/ottla/ottla/internal/properties"
 )
 
-// newTLSConfig reads a listener's stores. It returns nil for one without TLS.
-func newTLSConfig(l *config.Listener, accounts Accounts, logger *slog.Logger) (_ *tls.Config, err error) {
+// TLSConfig returns the server's side of TLS as the stores are now, or nil for a listener without it. The caller must not modify it.
+func (l *Listener) TLSConfig() *tls.Config {
+	if watched := l.currentTLS.Load(); watched != nil {
+		return watched.Get()
+	}
+	return nil
+}
+
+// NodeTLSConfig is TLSConfig as it was when the node started. The node has registered that
+// certificate, and shows it to the others for as long as it runs.
+func (l *Listener) NodeTLSConfig() *tls.Config { return l.firstTLS }
+
+// ReloadTLS follows the stores that the listener's new settings name. Connections that are open keep the old ones.
+func (l *Listener) ReloadTLS(settings *config.Listener, dryRun bool, logger *slog.Logger) error {
+	watched, err := watchTLS(settings, l.accounts, logger)
+	if err != nil {
+		return fmt.Errorf("the listener %s: %w", l.Name, err)
+	}
+	if !dryRun {
+		l.currentTLS.Store(watched)
+	}
+	return nil
+}
+
+// configFor chooses by the client's hello. To ask for the nodes' certificate gains a client no rights.
+func (l *Listener) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	current := l.TLSConfig()
+	if l.InterBroker && slices.Contains(hello.SupportedProtos, auth.NodeProtocol) {
+		current = current.Clone()
+		current.Certificates = l.firstTLS.Certificates
+	}
+	return current, nil
+}
+
+// watchTLS reads a listener's stores, and again whenever they have changed. It returns nil for one without TLS.
+func watchTLS(l *config.Listener, accounts Accounts, logger *slog.Logger) (*keystore.Watched[*tls.Config], error) {
 	if !l.HasTLS() {
 		return nil, nil
 	}
+	read := func() (*tls.Config, error) { return newTLSConfig(l, accounts, logger) }
+	failed := func(err error) {
+		logger.Error("a listener's changed store cannot be used, so its earlier content stays", "listener", l.Name, "error", err)
+	}
+	return keystore.Watch(read, failed, l.TLS.Given["ssl.keystore.location"], l.TLS.Given["ssl.truststore.location"])
+}
+
+func newTLSConfig(l *config.Listener, accounts Accounts, logger *slog.Logger) (_ *tls.Config, err error) {
 	get := func(name string) string { return l.TLS.Given[name] }
 	identity, err := keystore.KeyStore(get).Identity()
 	if err != nil {
@@ -67,7 +111,7 @@ func newTLSConfig(l *config.Listener, accounts Accounts, logger *slog.Logger) (_
 
 // startTLS puts TLS on the connection, and takes the client's name from its certificate.
 func (c *connection) startTLS() error {
-	l, secured := c.listener, tls.Server(c.socket, c.listener.TLSConfig())
+	l, secured := c.listener, tls.Server(c.socket, &tls.Config{GetConfigForClient: c.listener.configFor})
 	_ = c.socket.SetDeadline(c.deadline())
 	if err := secured.Handshake(); err != nil {
 		return c.refuseTLS(err)

@@ -48,6 +48,12 @@ var layers = map[string]layer{
 	"internal/conn":            {below, 3},
 	"internal/telemetry":       {below, 2},
 
+	"internal/login":          {below, 3},
+	"sasl/kerberos":           {below, 4},
+	"sasl/mskiam":             {below, 4},
+	"sasl/oauth":              {below, 4},
+	"internal/testkit/testca": {below, 0},
+
 	"internal/core": {sdk, 4},
 	".":             {sdk, 5},
 	"admin":         {sdk, 6},
