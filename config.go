@@ -38,6 +38,9 @@ type Config struct {
 	// TLS, unless nil, secures every connection. An empty tls.Config trusts the
 	// system's CAs, and checks each broker's certificate against its host name.
 	TLS *tls.Config `json:"-"`
+	// UpdateTLS, unless nil, may change each new connection's copy of TLS, to give it the CAs that are
+	// trusted now, for example. Several goroutines call it at once.
+	UpdateTLS func(*tls.Config) `json:"-"`
 	// SASL, unless nil, authenticates every connection.
 	SASL sasl.Mechanism `json:"-"`
 	// AllowSASLPlaintext lets SASL run without TLS to another machine, where anyone
@@ -83,7 +86,7 @@ func (c Config) check() (core.Config, error) {
 		c.Dial = new(net.Dialer).DialContext
 	}
 	return core.Config{
-		Seeds: seeds, TLS: c.TLS.Clone(), SASL: c.SASL, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
+		Seeds: seeds, TLS: c.TLS.Clone(), UpdateTLS: c.UpdateTLS, SASL: c.SASL, ClientID: c.ClientID, Dial: c.Dial, Metadata: c.Metadata,
 		RequestTimeout:     min(cmp.Or(c.RequestTimeout, 30*time.Second), longestTimeout),
 		ConnectTimeout:     min(c.ConnectTimeout, longestTimeout),
 		AllowSASLPlaintext: c.AllowSASLPlaintext || strings.Contains(strings.ToUpper(strings.Join(c.Brokers, ",")), "SASL_PLAINTEXT://"),

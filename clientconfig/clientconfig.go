@@ -41,7 +41,7 @@ func File(path string) Source {
 	// Only librdkafka has these, and it knows no escapes.
 	verbatim := []string{
 		"sasl.username", "sasl.password", "sasl.oauthbearer.client.secret",
-		"ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "https.ca.location",
+		"ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "https.ca.location", keytabSetting,
 	}
 	return func() (map[string]string, error) {
 		settings, err := properties.Read(path, verbatim...)
@@ -89,12 +89,13 @@ func Map(settings map[string]string) Source {
 
 // Load reads the sources, of which the last to set a thing wins, and the key
 // stores that they name. Its error has a line for each bad setting. It logs the
-// warnings that concern security to slog.Default().
+// warnings that concern security to slog.Default(). A store that is replaced
+// later is read again for the next connection.
 func Load(sources ...Source) (Config, error) { return LoadWithLogger(nil, sources...) }
 
 // LoadWithLogger is Load with the logger for its warnings, which becomes the client's too.
 func LoadWithLogger(logger *slog.Logger, sources ...Source) (Config, error) {
-	l := &loader{settings: map[string]setting{}}
+	l := &loader{settings: map[string]setting{}, logger: logger}
 	for _, source := range sources {
 		given, err := source()
 		if err != nil {

@@ -17,7 +17,7 @@ const (
 
 func jaasOnly(option string) string { return "(" + option + ")" }
 
-// jaasOptions leads from Kafka's and Strimzi's options to librdkafka's settings.
+// jaasOptions leads from the options of Kafka's, Java's, AWS's and Strimzi's modules to settings.
 var jaasOptions = map[string]string{
 	"username":                    "sasl.username",
 	"password":                    "sasl.password",
@@ -27,6 +27,24 @@ var jaasOptions = map[string]string{
 	"ssl.truststore.location":     providerCAFile,
 	"ssl.truststore.certificates": providerCAText,
 	"ssl.truststore.password":     providerCAPassword,
+
+	"tokenauth": delegationSetting,
+
+	"principal":      principalSetting,
+	"keyTab":         keytabSetting,
+	"ticketCache":    "sasl.kerberos.ticket.cache",
+	"useKeyTab":      jaasOnly("useKeyTab"),
+	"useTicketCache": jaasOnly("useTicketCache"),
+
+	"awsProfileName":         profileSetting,
+	"awsRoleArn":             roleSetting,
+	"awsRoleSessionName":     "sasl.aws.role.session.name",
+	"awsRoleExternalId":      "sasl.aws.role.external.id",
+	"awsStsRegion":           "sasl.aws.sts.region",
+	"awsRoleAccessKeyId":     jaasOnly("awsRoleAccessKeyId"),
+	"awsRoleSecretAccessKey": jaasOnly("awsRoleSecretAccessKey"),
+	"awsRoleSessionToken":    jaasOnly("awsRoleSessionToken"),
+	"awsShouldUseFips":       jaasOnly("awsShouldUseFips"),
 
 	"oauth.token.endpoint.uri":          endpointSetting,
 	"oauth.client.id":                   "sasl.oauthbearer.client.id",
@@ -40,6 +58,8 @@ var jaasOptions = map[string]string{
 // ignoredJAASOptions change neither who this client is nor whom it trusts, or would only loosen a check.
 var ignoredJAASOptions = strings.Fields(`
 serviceName ssl.endpoint.identification.algorithm ssl.protocol ssl.truststore.type
+clearPass client debug doNotPrompt isInitiator refreshKrb5Config renewTGT storeKey storePass tryFirstPass useFirstPass
+awsAddDefaultProviders awsDebugCreds awsMaxBackOffTimeMs awsMaxRetries
 oauth.access.token.is.jwt oauth.config.id oauth.connect.timeout.seconds oauth.enable.metrics
 oauth.fallback.username.claim oauth.fallback.username.prefix oauth.http.retries oauth.http.retry.pause.millis
 oauth.include.accept.header oauth.max.token.expiry.seconds oauth.read.timeout.seconds
@@ -61,6 +81,8 @@ func expandJAAS(l *loader, s setting) map[string]string {
 	for _, option := range slices.Sorted(maps.Keys(login.Options)) {
 		value := login.Options[option]
 		switch {
+		case option == "serviceName" && settings[loginModule] == kerberosModule:
+			settings[serviceSetting] = value
 		case jaasOptions[option] != "":
 			settings[jaasOptions[option]] = value
 		case slices.Contains(strimziOptions, option):
@@ -69,15 +91,39 @@ func expandJAAS(l *loader, s setting) map[string]string {
 			extensions = append(extensions, extensionName(option)+"="+value)
 			settings["sasl.oauthbearer.extensions"] = strings.Join(extensions, ",")
 		case slices.Contains(ignoredJAASOptions, option), strings.HasPrefix(option, "user_"):
-		case option == "tokenauth" && !strings.EqualFold(value, "true"):
-		case option == "tokenauth" || strings.HasPrefix(option, "unsecuredLogin"):
-			l.fail(s.name, "Ottla has neither delegation tokens nor unsecured ones: use a password, or sasl.oauthbearer.token.endpoint.url")
+		case strings.HasPrefix(option, "unsecuredLogin"):
+			l.fail(s.name, "Ottla makes no unsecured tokens: use a password, or sasl.oauthbearer.token.endpoint.url")
+		case option == "awsMskRegionProvider":
+			l.fail(s.name, "Ottla cannot run the Java class in awsMskRegionProvider: remove it, and set sasl.aws.region")
 		default:
 			nearest := properties.Nearest(option, slices.AppendSeq(slices.Concat(strimziOptions, ignoredJAASOptions), maps.Keys(jaasOptions)))
-			l.fail(s.name, "it has an option that Ottla does not know; did you mean %s?", cmp.Or(nearest, "username, password, clientId, clientSecret or scope"))
+			l.fail(s.name, "it has an option that Ottla does not know; did you mean %s?", cmp.Or(nearest, usualOptions(settings[loginModule])))
 		}
 	}
+	dropOutweighed(l, s, settings)
 	return settings
+}
+
+func usualOptions(module string) string {
+	switch module {
+	case kerberosModule:
+		return "principal, useKeyTab, keyTab, useTicketCache or serviceName"
+	case "IAMLoginModule":
+		return "awsProfileName, awsRoleArn, awsRoleSessionName or awsStsRegion"
+	}
+	return "username, password, clientId, clientSecret or scope"
+}
+
+// dropOutweighed removes the options that Java's modules pass over, with which this client would log in as another.
+func dropOutweighed(l *loader, s setting, settings map[string]string) {
+	isOn := func(option string) bool { return strings.EqualFold(settings[jaasOnly(option)], "true") }
+	if isOn("useTicketCache") && !isOn("useKeyTab") {
+		delete(settings, keytabSetting)
+	}
+	if settings[profileSetting] != "" && settings[roleSetting] != "" {
+		l.warn(s.name, "awsRoleArn is ignored, as in Java, since awsProfileName is set; to assume it with that profile, move it to %s", roleSetting)
+		delete(settings, roleSetting)
+	}
 }
 
 // extensionName returns the SASL extension that an option sets, or "".

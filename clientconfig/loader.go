@@ -3,6 +3,7 @@ package clientconfig
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -20,6 +21,8 @@ type loader struct {
 	securityWarnings []string
 	// asked has every name that has been looked for, which makes it the list of those implemented.
 	asked []string
+	// logger hears of trouble after loading. Nil means slog.Default().
+	logger *slog.Logger
 }
 
 // A setting keeps the name as it was written, for messages.

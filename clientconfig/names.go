@@ -24,6 +24,7 @@ var aliases = map[string]string{
 	"ssl.certificate.pem":     "ssl.keystore.certificate.chain",
 	"ssl.key.pem":             "ssl.keystore.key",
 
+	"sasl.oauthbearer.assertion.jwt.template.file":      "sasl.oauthbearer.assertion.template.file",
 	"sasl.oauthbearer.client.credentials.client.id":     "sasl.oauthbearer.client.id",
 	"sasl.oauthbearer.client.credentials.client.secret": "sasl.oauthbearer.client.secret",
 }
@@ -64,7 +65,11 @@ func replacedBy(name string) []string {
 	case providerCAFile, providerCAText:
 		return []string{providerCAFile, providerCAText}
 	case "sasl.username":
-		return []string{loginModule}
+		return []string{loginModule, principalSetting}
+	case keytabSetting:
+		return []string{jaasOnly("useTicketCache")}
+	case assertionFile, assertionKeyFile, assertionKeyText:
+		return []string{assertionFile, assertionKeyFile, assertionKeyText}
 	case endpointSetting:
 		return []string{loginModule, jaasOnly(strimziAccessToken), jaasOnly(strimziAccessToken + strimziLocationSuffix)}
 	}
@@ -92,13 +97,8 @@ var unsafeToIgnore = map[string]string{
 	"ssl.providers":             tlsInCode,
 	"ssl.sigalgs.list":          tlsInCode,
 
-	"sasl.client.callback.handler.class":            mechanismInCode,
 	"sasl.login.class":                              mechanismInCode,
-	"sasl.oauthbearer.assertion.file":               mechanismInCode,
-	"sasl.oauthbearer.assertion.private.key.file":   mechanismInCode,
-	"sasl.oauthbearer.assertion.private.key.pem":    mechanismInCode,
 	"sasl.oauthbearer.config":                       "give sasl.oauthbearer.token.endpoint.url instead",
-	"sasl.oauthbearer.grant.type":                   mechanismInCode,
 	"sasl.oauthbearer.metadata.authentication.type": mechanismInCode,
 }
 
@@ -128,6 +128,17 @@ var neutralValues = map[string][]string{
 	"ssl.truststore.type":                   {"JKS"},
 
 	"sasl.mechanism":                                {"GSSAPI"},
+	"sasl.delegation.token":                         {"false"},
+	"sasl.kerberos.kinit.cmd":                       {"/usr/bin/kinit"},
+	"sasl.kerberos.min.time.before.relogin":         {"60000"},
+	"sasl.kerberos.principal":                       {"kafkaclient"},
+	"sasl.kerberos.service.name":                    {"kafka"},
+	"sasl.kerberos.ticket.renew.jitter":             {"0.05"},
+	"sasl.kerberos.ticket.renew.window.factor":      {"0.8"},
+	"sasl.oauthbearer.assertion.algorithm":          {"RS256"},
+	"sasl.oauthbearer.assertion.claim.exp.seconds":  {"300"},
+	"sasl.oauthbearer.assertion.claim.jti.include":  {"false"},
+	"sasl.oauthbearer.assertion.claim.nbf.seconds":  {"60"},
 	"sasl.oauthbearer.grant.type":                   {"client_credentials"},
 	"sasl.oauthbearer.jwt.retriever.class":          {"org.apache.kafka.common.security.oauthbearer.DefaultJwtRetriever"},
 	"sasl.oauthbearer.metadata.authentication.type": {"none"},
@@ -155,17 +166,11 @@ offset.store.path offset.store.sync.interval.ms partitioner.adaptive.partitionin
 partitioner.availability.timeout.ms partitioner.rack.aware produce.offset.report
 queue.buffering.backpressure.threshold queue.buffering.max.messages queued.min.messages queuing.strategy
 receive.buffer.bytes receive.message.max.bytes reconnect.backoff.jitter.ms reconnect.backoff.max.ms
-reconnect.backoff.ms retry.backoff.max.ms sasl.kerberos.keytab sasl.kerberos.kinit.cmd
-sasl.kerberos.min.time.before.relogin sasl.kerberos.principal sasl.kerberos.service.name
+reconnect.backoff.ms retry.backoff.max.ms sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin
 sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor sasl.login.connect.timeout.ms
 sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds
 sasl.login.refresh.window.factor sasl.login.refresh.window.jitter sasl.login.retry.backoff.max.ms
 sasl.login.retry.backoff.ms sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer
-sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud
-sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss
-sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds
-sasl.oauthbearer.assertion.claim.sub sasl.oauthbearer.assertion.jwt.template.file
-sasl.oauthbearer.assertion.private.key.passphrase sasl.oauthbearer.assertion.template.file
 sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.audience sasl.oauthbearer.expected.issuer
 sasl.oauthbearer.header.urlencode sasl.oauthbearer.jwks.endpoint.refresh.ms
 sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.ms

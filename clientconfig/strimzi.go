@@ -1,6 +1,6 @@
 package clientconfig
 
-import "cmp"
+import "github.com/ottla/ottla/sasl/oauth"
 
 // These are the JAAS options of Strimzi's login handler for which Kafka's clients have no setting.
 const (
@@ -27,35 +27,40 @@ func takeStrimziGrant(l *loader, o *oauthSettings) {
 	o.accessToken = strimziToken(l, strimziAccessToken)
 	refreshToken, assertion := strimziToken(l, strimziRefreshToken), strimziToken(l, strimziAssertion)
 	user, password := l.text(jaasOnly(strimziUser)), l.text(jaasOnly(strimziPassword))
-	assertionType := cmp.Or(l.text(jaasOnly(strimziAssertionType)), "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
-	params := o.grant.EndpointParams
+	assertionType := l.text(jaasOnly(strimziAssertionType))
+	params := o.config.Parameters
 	for param, option := range map[string]string{"audience": strimziAudience, "grant_type": strimziGrantType} {
 		if value := l.text(jaasOnly(option)); value != "" {
-			params.Set(param, value)
+			params[param] = oauth.Fixed(value)
 		}
 	}
 	switch {
 	case refreshToken != nil:
-		params.Set("grant_type", "refresh_token")
-		o.secrets["refresh_token"] = refreshToken
+		params["grant_type"], params["refresh_token"] = oauth.Fixed("refresh_token"), refreshToken
 	case user != "":
-		params.Set("grant_type", "password")
-		params.Set("username", user)
-		o.secrets["password"] = fixedToken(password)
-	case assertion != nil && o.grant.ClientSecret == "":
-		params.Set("client_assertion_type", assertionType)
-		o.secrets["client_assertion"] = assertion
+		params["grant_type"] = oauth.Fixed("password")
+		params["username"], params["password"] = oauth.Fixed(user), oauth.Fixed(password)
+	case assertion != nil && o.config.ClientSecret == "":
+		o.config.ClientAssertion = assertion
+		if assertionType != "" {
+			params["client_assertion_type"] = oauth.Fixed(assertionType)
+		}
 	}
 }
 
+// hasStrimziSecret reports whether takeStrimziGrant has found something that stands in for a client secret.
+func hasStrimziSecret(cfg *oauth.Config) bool {
+	return cfg.ClientAssertion != nil || cfg.Parameters["refresh_token"] != nil || cfg.Parameters["password"] != nil
+}
+
 // strimziToken returns the source that an option gives as a file or else as text, or nil.
-func strimziToken(l *loader, option string) tokenSource {
+func strimziToken(l *loader, option string) oauth.Source {
 	text, file := l.text(jaasOnly(option)), l.text(jaasOnly(option+strimziLocationSuffix))
 	switch {
 	case file != "":
-		return tokenFromFile(file)
+		return oauth.File(file)
 	case text != "":
-		return fixedToken(text)
+		return oauth.Fixed(text)
 	}
 	return nil
 }

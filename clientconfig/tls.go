@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
+	"log/slog"
 	"strings"
 
 	"github.com/ottla/ottla"
@@ -25,7 +25,7 @@ func loadSecurity(l *loader, c *ottla.Config) {
 		use = layers{tls: true, sasl: true} // Loading both finds what else is wrong.
 	}
 	if use.tls {
-		c.TLS = loadTLS(l)
+		c.TLS, c.UpdateTLS = loadTLS(l)
 	} else {
 		leaveUnused(l, "TLS", stated, "SSL or SASL_SSL", func(scratch *loader) { loadTLS(scratch) })
 	}
@@ -35,7 +35,7 @@ func loadSecurity(l *loader, c *ottla.Config) {
 	} else {
 		leaveUnused(l, "SASL", stated, "SASL_SSL or SASL_PLAINTEXT", func(scratch *loader) { loadSASL(scratch) })
 	}
-	if c.SASL != nil && c.TLS == nil && !strings.HasPrefix(c.SASL.Name(), "SCRAM") {
+	if c.SASL != nil && c.TLS == nil && !strings.HasPrefix(c.SASL.Name(), "SCRAM") && c.SASL.Name() != "GSSAPI" {
 		l.warnOfSecurity("security.protocol", "without TLS, %s sends its secret for anyone on the network to read", c.SASL.Name())
 	}
 }
@@ -59,29 +59,52 @@ func leaveUnused(l *loader, layer string, stated bool, protocols string, load fu
 	}
 }
 
-func loadTLS(l *loader) *tls.Config {
-	cfg := new(tls.Config)
-	loadRoots(l, cfg)
+// loadTLS also returns ottla.Config's UpdateTLS, or nil if there are no CAs to follow.
+func loadTLS(l *loader) (cfg *tls.Config, update func(*tls.Config)) {
+	cfg = new(tls.Config)
+	name := cmp.Or(l.settings["ssl.truststore.location"].name, l.settings["ssl.truststore.certificates"].name)
+	roots := watchRoots(l, name, keystore.TrustStore(l.text))
+	if roots != nil {
+		cfg.RootCAs = roots()
+		update = followRoots(cfg.RootCAs, roots)
+	}
 	loadIdentity(l, cfg)
 	// The stores' content says what they are. These are checked so that one in hardware is not passed over.
 	for _, name := range []string{"ssl.truststore.type", "ssl.keystore.type"} {
 		choose(l, name, map[string]struct{}{"JKS": {}, "JCEKS": {}, "PKCS12": {}, "PEM": {}})
 	}
 	loadVersions(l, cfg)
-	loadVerification(l, cfg)
-	return cfg
+	loadVerification(l, cfg, roots)
+	return cfg, update
 }
 
-func loadRoots(l *loader, cfg *tls.Config) {
-	name := cmp.Or(l.settings["ssl.truststore.location"].name, l.settings["ssl.truststore.certificates"].name)
-	store := keystore.TrustStore(l.text)
-	if !store.IsSet() || store.Location == systemRoots {
-		return
+// followRoots leaves a configuration alone if the program has given it CAs of its own since loading, in either way.
+func followRoots(loaded *x509.CertPool, roots func() *x509.CertPool) func(*tls.Config) {
+	asLoaded := loaded.Clone()
+	return func(cfg *tls.Config) {
+		if current := roots(); current != loaded && asLoaded.Equal(cfg.RootCAs) {
+			cfg.RootCAs = current
+		}
 	}
-	var err error
-	cfg.RootCAs, err = store.Roots()
+}
+
+// watchRoots returns a function that gives the store's present CAs, or nil if the system's are meant or there is a failure.
+func watchRoots(l *loader, name string, store keystore.Store) func() *x509.CertPool {
+	if !store.IsSet() || store.Location == systemRoots {
+		return nil
+	}
+	roots, err := keystore.Watch(store.Roots, l.reportStale(name), store.Location)
 	if err != nil {
 		l.fail(name, "%w", err)
+		return nil
+	}
+	return roots.Get
+}
+
+func (l *loader) reportStale(name string) func(error) {
+	logger := l.logger
+	return func(err error) {
+		cmp.Or(logger, slog.Default()).Warn("a changed TLS file cannot be used, so its earlier content stays", "setting", name, "error", err)
 	}
 }
 
@@ -93,23 +116,19 @@ func loadIdentity(l *loader, cfg *tls.Config) {
 		}
 	}
 	store := keystore.KeyStore(l.text)
-	certificates, certificatesErr := fileText(l, "ssl.certificate.location")
-	key, keyErr := fileText(l, "ssl.key.location")
+	certificateFile, keyFile := l.text("ssl.certificate.location"), l.text("ssl.key.location")
 	if len(names) == 0 {
 		return
 	}
-	if key == certificates {
-		key = "" // One file has both.
-	}
-	store.Certificates, store.Key = store.Certificates+certificates, store.Key+key
-	identities, err := store.Identities()
-	err = cmp.Or(errors.Join(certificatesErr, keyErr), err)
+	name := strings.Join(names, " and ")
+	read := func() ([]tls.Certificate, error) { return store.IdentitiesWith(certificateFile, keyFile) }
+	identities, err := keystore.Watch(read, l.reportStale(name), store.Location, certificateFile, keyFile)
 	if err != nil {
-		l.fail(strings.Join(names, " and "), "%w", err)
+		l.fail(name, "%w", err)
 	}
 	// Inside a function, the key cannot be printed with the tls.Config.
 	cfg.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		return chooseIdentity(request, identities), nil
+		return chooseIdentity(request, identities.Get()), nil
 	}
 }
 
@@ -122,15 +141,6 @@ func chooseIdentity(request *tls.CertificateRequestInfo, identities []tls.Certif
 		}
 	}
 	return &identities[0]
-}
-
-func fileText(l *loader, name string) (string, error) {
-	location := l.text(name)
-	if location == "" {
-		return "", nil
-	}
-	data, err := keystore.ReadFile(location)
-	return string(data), err
 }
 
 func loadVersions(l *loader, cfg *tls.Config) {
@@ -151,7 +161,7 @@ func loadVersions(l *loader, cfg *tls.Config) {
 	}
 }
 
-func loadVerification(l *loader, cfg *tls.Config) {
+func loadVerification(l *loader, cfg *tls.Config, roots func() *x509.CertPool) {
 	const algorithm = "ssl.endpoint.identification.algorithm"
 	s, stated := l.settings[algorithm]
 	anyName, _ := choose(l, algorithm, map[string]bool{"https": false, "none": true})
@@ -162,14 +172,18 @@ func loadVerification(l *loader, cfg *tls.Config) {
 		cfg.InsecureSkipVerify = true
 	case anyName || stated && s.value == "": // An empty value is Java's way to turn it off.
 		l.warnOfSecurity(algorithm, "the brokers' host names are not checked, so any holder of a trusted certificate can pose as a broker")
-		cfg.InsecureSkipVerify, cfg.VerifyConnection = true, verifyChainOnly(cfg.RootCAs)
+		cfg.InsecureSkipVerify, cfg.VerifyConnection = true, verifyChainOnly(roots)
 	}
 }
 
-func verifyChainOnly(roots *x509.CertPool) func(tls.ConnectionState) error {
+// verifyChainOnly trusts the system's CAs if roots is nil.
+func verifyChainOnly(roots func() *x509.CertPool) func(tls.ConnectionState) error {
 	return func(state tls.ConnectionState) error {
 		chain := state.PeerCertificates // A client always gets at least one.
-		options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+		options := x509.VerifyOptions{Intermediates: x509.NewCertPool()}
+		if roots != nil {
+			options.Roots = roots()
+		}
 		for _, certificate := range chain[1:] {
 			options.Intermediates.AddCert(certificate)
 		}

@@ -20,6 +20,8 @@ import (
 	"github.com/ottla/ottla/clientconfig"
 	"github.com/ottla/ottla/cmd/ottla/internal/format"
 	"github.com/ottla/ottla/cmd/ottla/internal/output"
+	_ "github.com/ottla/ottla/sasl/kerberos" // With these two, clientconfig has every login.
+	_ "github.com/ottla/ottla/sasl/mskiam"
 )
 
 const (
@@ -40,6 +42,9 @@ type clientFlags struct {
 		tls                                      bool
 		ca, cert, key, serverName                string
 		mechanism, user, passwordFile, tokenFile string
+		keytab, serviceName, awsProfile, awsRole string
+		authorizationID                          string
+		delegationToken                          bool
 	}
 
 	// impliesPlaintext is set if the protocol is SASL_PLAINTEXT only because --sasl came without --tls.
@@ -60,10 +65,16 @@ func (f *clientFlags) addTo(cmd *cobra.Command) {
 	flags.StringVar(&s.cert, "tls-cert", "", "PEM `file` with the client's certificate")
 	flags.StringVar(&s.key, "tls-key", "", "PEM `file` with the client's key")
 	flags.StringVar(&s.serverName, "tls-server-name", "", "`name` to expect in the brokers' certificates (default: each one's host)")
-	flags.StringVar(&s.mechanism, "sasl", "", "authenticate with this `mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
-	flags.StringVar(&s.user, "sasl-user", "", "user `name` for --sasl")
+	flags.StringVar(&s.mechanism, "sasl", "", "authenticate with this `mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, GSSAPI or AWS_MSK_IAM")
+	flags.StringVar(&s.user, "sasl-user", "", "user `name` or Kerberos principal for --sasl")
 	flags.StringVar(&s.passwordFile, "sasl-password-file", "", "`file` with the password for --sasl (default: $"+envPrefix+"SASL_PASSWORD)")
 	flags.StringVar(&s.tokenFile, "sasl-token-file", "", "`file` with an OAUTHBEARER token")
+	flags.BoolVar(&s.delegationToken, "sasl-delegation-token", false, "the SCRAM user and password are a delegation token's id and HMAC")
+	flags.StringVar(&s.authorizationID, "sasl-authorization-id", "", "`name` of the user to act as, where the broker allows that")
+	flags.StringVar(&s.keytab, "sasl-keytab", "", "Kerberos keytab `file` (default: the ticket from kinit)")
+	flags.StringVar(&s.serviceName, "sasl-service-name", "", "`name` of the brokers' Kerberos service (default: kafka)")
+	flags.StringVar(&s.awsProfile, "sasl-aws-profile", "", "`name` of the AWS profile for AWS_MSK_IAM (default: AWS's usual chain)")
+	flags.StringVar(&s.awsRole, "sasl-aws-role", "", "`ARN` of a role to assume for AWS_MSK_IAM")
 }
 
 func (f *clientFlags) connect(cmd *cobra.Command) (*ottla.Client, error) {
@@ -127,8 +138,11 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	quiet := slog.New(slog.DiscardHandler) // Every warning is printed below.
-	f.loaded, err = clientconfig.LoadWithLogger(quiet, clientconfig.Map(fromEnv), clientconfig.Map(fromFile), clientconfig.Map(fromFlags))
+	// The warnings of loading are printed below. Those of files that change later are logged.
+	level := new(slog.LevelVar)
+	level.Set(slog.LevelError)
+	defer level.Set(slog.LevelWarn)
+	f.loaded, err = clientconfig.LoadWithLogger(newLogger(cmd, level), clientconfig.Map(fromEnv), clientconfig.Map(fromFile), clientconfig.Map(fromFlags))
 	if err != nil {
 		return err
 	}
@@ -137,7 +151,6 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 	}
 	client := &f.loaded.Client
 	client.AllowSASLPlaintext = client.AllowSASLPlaintext && !f.impliesPlaintext
-	client.Logger = newLogger(cmd, slog.LevelWarn)
 	if len(f.brokers) > 0 {
 		client.Brokers = f.brokers
 	} else if len(client.Brokers) == 0 {
@@ -152,14 +165,13 @@ func (f *clientFlags) load(cmd *cobra.Command) error {
 // settings returns the flags as Kafka's settings. They add TLS or SASL to the security protocol so far, and never take one away.
 func (f *clientFlags) settings(protocol string) (map[string]string, error) {
 	s := f.security
-	settings := map[string]string{
-		"ssl.ca.location": s.ca, "ssl.certificate.location": s.cert, "ssl.key.location": s.key,
-		"sasl.mechanism": s.mechanism, "sasl.username": s.user,
-	}
-	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
-	if err := f.addSecrets(settings); err != nil {
+	settings, err := f.loginSettings()
+	if err != nil {
 		return nil, err
 	}
+	wantsSASL := len(settings) > 0
+	maps.Copy(settings, map[string]string{"ssl.ca.location": s.ca, "ssl.certificate.location": s.cert, "ssl.key.location": s.key})
+	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
 	for _, property := range f.properties {
 		key, value, ok := strings.Cut(property, "=")
 		if !ok {
@@ -172,12 +184,34 @@ func (f *clientFlags) settings(protocol string) (map[string]string, error) {
 	if s.tls || s.ca+s.cert+s.key+s.serverName != "" {
 		transport = "SSL"
 	}
-	if hadSASL || s.mechanism+s.user+s.passwordFile+s.tokenFile != "" {
+	if hadSASL || wantsSASL {
 		transport = "SASL_" + cmp.Or(transport, "PLAINTEXT")
 	}
 	settings["security.protocol"] = transport
 	f.impliesPlaintext = transport == "SASL_PLAINTEXT" && !hadSASL
 	return settings, nil
+}
+
+// loginSettings returns those that the --sasl flags set.
+func (f *clientFlags) loginSettings() (map[string]string, error) {
+	s := f.security
+	settings := map[string]string{
+		"sasl.mechanism": s.mechanism, "sasl.username": s.user, "sasl.authorization.id": s.authorizationID,
+		"sasl.kerberos.keytab": s.keytab, "sasl.kerberos.service.name": s.serviceName,
+		"sasl.aws.profile": s.awsProfile, "sasl.aws.role.arn": s.awsRole,
+	}
+	switch {
+	case s.mechanism != "":
+	case s.keytab != "":
+		settings["sasl.mechanism"] = "GSSAPI"
+	case s.awsProfile+s.awsRole != "":
+		settings["sasl.mechanism"] = "AWS_MSK_IAM"
+	}
+	if s.delegationToken {
+		settings["sasl.delegation.token"] = "true"
+	}
+	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
+	return settings, f.addSecrets(settings)
 }
 
 // addSecrets takes them from files, since anyone on the machine can read a command line.

@@ -113,7 +113,7 @@ func fullMessage(err error) string {
 	return text
 }
 
-func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
+func newLogger(cmd *cobra.Command, level slog.Leveler) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 

@@ -100,7 +100,7 @@ func (c *Conn) authenticate(ctx context.Context) error {
 		if done {
 			return nil
 		}
-		answer, err = c.sendSASL(ctx, name, message)
+		answer, err = c.sendSASL(ctx, message)
 		if err != nil {
 			return err
 		}
@@ -135,7 +135,7 @@ func (c *Conn) proposeMechanism(ctx context.Context, name string) (code protocol
 	return protocol.Error(resp.ErrorCode), fmt.Sprintf("%.200q", strings.Join(resp.SupportedMechanisms, ", ")), nil
 }
 
-func (c *Conn) sendSASL(ctx context.Context, name string, message []byte) (answer []byte, err error) {
+func (c *Conn) sendSASL(ctx context.Context, message []byte) (answer []byte, err error) {
 	req := kmsg.NewPtrSASLAuthenticateRequest()
 	req.SASLAuthBytes = message
 	sent := time.Now() // The login cannot have begun earlier.
@@ -145,10 +145,7 @@ func (c *Conn) sendSASL(ctx context.Context, name string, message []byte) (answe
 	}
 	resp := reply.(*kmsg.SASLAuthenticateResponse)
 	if code := protocol.Error(resp.ErrorCode); code != 0 {
-		if wire.Text(resp.ErrorMessage) == "" {
-			return nil, fmt.Errorf("%s refuses the %s credentials: %w", c.addr, name, code)
-		}
-		return nil, fmt.Errorf("%s refuses the %s credentials: %w: %.300q", c.addr, name, code, *resp.ErrorMessage)
+		return nil, c.refusal(code, wire.Text(resp.ErrorMessage))
 	}
 	c.renewAt = time.Time{}
 	if millis := resp.SessionLifetimeMillis; millis > 0 {
@@ -157,6 +154,22 @@ func (c *Conn) sendSASL(ctx context.Context, name string, message []byte) (answe
 		c.renewAt = sent.Add(lifetime*3/4 + rand.N(lifetime/10))
 	}
 	return resp.SASLAuthBytes, nil
+}
+
+// Adviser is a mechanism that wants to hear when the broker at addr refuses it. It returns what the user should check.
+type Adviser interface {
+	Refused(addr string) (advice string)
+}
+
+func (c *Conn) refusal(code protocol.Error, message string) error {
+	err := fmt.Errorf("%s refuses the %s credentials: %w", c.addr, c.cfg.SASL.Name(), code)
+	if message != "" {
+		err = fmt.Errorf("%w: %.300q", err, message)
+	}
+	if adviser, ok := c.cfg.SASL.(Adviser); ok {
+		err = fmt.Errorf("%w; %s", err, adviser.Refused(c.addr))
+	}
+	return err
 }
 
 // doInTurn is Do for a caller that has the turn. It takes no slot, as those waiting for the turn may hold them all.

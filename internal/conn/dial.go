@@ -34,6 +34,8 @@ type Config struct {
 	ClientID string
 	// TLS, unless nil, secures the connection. An empty ServerName stands for the host that is dialled.
 	TLS *tls.Config
+	// UpdateTLS, unless nil, may change the connection's copy of TLS.
+	UpdateTLS func(*tls.Config)
 	// SASL, unless nil, authenticates the connection, and again before each login expires.
 	SASL sasl.Mechanism
 	// AllowSASLPlaintext permits SASL without TLS to an address beyond loopback.
@@ -80,6 +82,10 @@ func Dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
 }
 
 func dial(ctx context.Context, addr string, cfg Config) (*Conn, error) {
+	if cfg.TLS != nil && cfg.UpdateTLS != nil {
+		cfg.TLS = cfg.TLS.Clone()
+		cfg.UpdateTLS(cfg.TLS)
+	}
 	c, err := open(ctx, addr, cfg)
 	if err != nil {
 		return nil, err

@@ -194,7 +194,7 @@ func (a *advertised) reachesAny(ctx context.Context, addrs []string) bool {
 func (a *advertised) mayBeBroker(ctx context.Context, addr string) bool {
 	var accepted bool
 	to, err := conn.Dial(ctx, addr, conn.Config{
-		TLS: a.client.cfg.TLS, ClientID: defaultClientID, Timeout: 2 * advertisedDialTime,
+		TLS: a.client.cfg.TLS, UpdateTLS: a.client.cfg.UpdateTLS, ClientID: defaultClientID, Timeout: 2 * advertisedDialTime,
 		Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
 			socket, err := a.client.cfg.Dial(ctx, network, addr)
 			accepted = accepted || err == nil

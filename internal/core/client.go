@@ -31,6 +31,7 @@ type Config struct {
 	ClientID           string
 	Dial               conn.DialFunc
 	TLS                *tls.Config
+	UpdateTLS          func(*tls.Config)
 	SASL               sasl.Mechanism
 	RequestTimeout     time.Duration
 	ConnectTimeout     time.Duration // It is zero unless the user has set it.
@@ -38,6 +39,12 @@ type Config struct {
 	Logger             *slog.Logger
 	Metadata           metadata.Config
 	Telemetry          telemetry.Config
+}
+
+// Renewer is a SASL mechanism whose credentials must be renewed even while no login is due.
+type Renewer interface {
+	// KeepRenewed returns when ctx ends, or at once if there is nothing to do.
+	KeepRenewed(ctx context.Context)
 }
 
 // Client holds what producers and consumers share.
@@ -102,6 +109,9 @@ func newClient(cfg Config) (*Client, error) {
 	c.unwatch = sync.OnceFunc(c.report.WatchMetadata(func() time.Time { return meta.Status().LastSuccess }))
 	c.any = newAnyNode(c)
 	c.advertised = &advertised{client: c}
+	if renewer, ok := cfg.SASL.(Renewer); ok {
+		c.running.Go(func() { renewer.KeepRenewed(c.ctx) })
+	}
 	return c, nil
 }
 

@@ -36,7 +36,7 @@ func (c *Client) NewPool(clientID string) *Pool {
 
 func (c *Client) connConfig(clientID string) conn.Config {
 	return conn.Config{
-		Dial: c.cfg.Dial, TLS: c.cfg.TLS, SASL: c.cfg.SASL, AllowSASLPlaintext: c.cfg.AllowSASLPlaintext, LoggedIn: &c.loggedIn,
+		Dial: c.cfg.Dial, TLS: c.cfg.TLS, UpdateTLS: c.cfg.UpdateTLS, SASL: c.cfg.SASL, AllowSASLPlaintext: c.cfg.AllowSASLPlaintext, LoggedIn: &c.loggedIn,
 		ClientID: cmp.Or(clientID, defaultClientID), Timeout: c.cfg.RequestTimeout, ConnectTimeout: c.cfg.ConnectTimeout,
 		OnLoss: c.connLost, OnThrottle: c.report.Throttled,
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ottla/ottla/internal/conn"
 	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
+	"github.com/ottla/ottla/sasl"
 )
 
 // expiryNotice is how long before a certificate's end it gets a warning.
@@ -101,6 +102,9 @@ func (d doctor) logIn(ctx context.Context, v *Check) {
 	c, err := conn.Dial(ctx, v.Address, d.conn)
 	if err != nil {
 		v.fail("SASL", err)
+		if fix := fixForLogin(d.conn.SASL, err); fix != "" {
+			v.Failure().Fix = fix
+		}
 		return
 	}
 	defer c.Close()
@@ -130,12 +134,30 @@ func (v *Check) fail(step string, err error) {
 	fix := "Check that this is a broker's port for clients, and look in the broker's log for why it gave no answer."
 	if mistake, ok := errors.AsType[*conn.Mistake](err); ok {
 		step, fix = fixFor(mistake.Kind)
-	} else if errors.Is(err, protocol.ErrSASLAuthenticationFailed) {
-		fix = "Check the user name and the password, or the token. Kafka keeps a separate password for each SCRAM mechanism."
 	} else if step == "SASL" {
 		fix = "Check where the credentials come from, and look in the broker's log."
 	}
 	v.add(step, Failed, err.Error(), fix)
+}
+
+// fixForLogin returns "" if err is not about the credentials.
+func fixForLogin(mechanism sasl.Mechanism, err error) string {
+	refused := errors.Is(err, protocol.ErrSASLAuthenticationFailed)
+	switch {
+	case mechanism == nil || errors.Is(err, conn.ErrMisconfigured):
+		return ""
+	case mechanism.Name() == "GSSAPI" && refused:
+		return "Check the principal and its keytab, password or ticket (klist shows them), --sasl-service-name, and the clocks of this machine, the KDC and the broker."
+	case mechanism.Name() == "GSSAPI":
+		return "Check that the KDCs in KRB5_CONFIG or /etc/krb5.conf can be reached from here, and look in the broker's log."
+	case !refused:
+		return ""
+	case mechanism.Name() == "AWS_MSK_IAM":
+		return "See whose credentials these are with 'aws sts get-caller-identity'. Choose others with --sasl-aws-profile or --sasl-aws-role, or allow these kafka-cluster:Connect."
+	case mechanism.Name() == "OAUTHBEARER":
+		return "Check what the token is fetched with, and that the broker expects the token's issuer and audience. The broker's log has its reason."
+	}
+	return "Check the user name and the password. Kafka keeps a separate password for each SCRAM mechanism, and a delegation token needs --sasl-delegation-token."
 }
 
 func fixFor(kind conn.MistakeKind) (step, fix string) {
@@ -161,7 +183,7 @@ func fixFor(kind conn.MistakeKind) (step, fix string) {
 	case conn.OutOfDate:
 		return "TLS", "Renew the broker's certificate, or correct this machine's clock."
 	case conn.SASLNeeded:
-		return "SASL", "Add --sasl MECHANISM with --sasl-user and --sasl-password-file, or set security.protocol to SASL_SSL or SASL_PLAINTEXT."
+		return "SASL", "Add --sasl MECHANISM, with --sasl-user and --sasl-password-file if it takes a password, or set security.protocol to SASL_SSL or SASL_PLAINTEXT."
 	case conn.SASLUnwanted:
 		return "SASL", "Use the port of the broker's SASL listener, or drop --sasl and the SASL_ of security.protocol."
 	}
