@@ -122,5 +122,6 @@ func loadConfig(l *loader) (cfg Config) {
 	loadSecurity(l, &cfg.Client)
 	cfg.TransactionalID = loadProducer(l, &cfg.Producer)
 	loadConsumer(l, &cfg.Consumer)
+	cfg.Producer.Rack = loadProducerRack(l, cfg.Consumer.Rack)
 	return cfg
 }

@@ -163,7 +163,7 @@ key.serializer log.connection.close log.queue log.thread.name log_level max.bloc
 message.copy.max.bytes message.send.max.retries metadata.max.idle.ms metadata.recovery.rebootstrap.trigger.ms
 metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms offset.store.method
 offset.store.path offset.store.sync.interval.ms partitioner.adaptive.partitioning.enable
-partitioner.availability.timeout.ms partitioner.rack.aware produce.offset.report
+partitioner.availability.timeout.ms produce.offset.report
 queue.buffering.backpressure.threshold queue.buffering.max.messages queued.min.messages queuing.strategy
 receive.buffer.bytes receive.message.max.bytes reconnect.backoff.jitter.ms reconnect.backoff.max.ms
 reconnect.backoff.ms retry.backoff.max.ms sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin

@@ -26,6 +26,17 @@ func loadPartitioner(l *loader, p *producer.Config) {
 	}
 }
 
+// loadProducerRack returns the client's rack if the producer is to keep to it.
+func loadProducerRack(l *loader, clientRack string) string {
+	if aware, _ := l.boolean("partitioner.rack.aware"); !aware {
+		return ""
+	}
+	if clientRack == "" {
+		l.fail("partitioner.rack.aware", "it needs client.rack")
+	}
+	return clientRack
+}
+
 // alwaysHashing is a partitioner of librdkafka's whose name does not end in _random.
 // It hashes a null key as an empty one, so all such records stay in order in one partition.
 type alwaysHashing struct{ hash producer.Partitioner }

@@ -115,3 +115,15 @@ func TestWarningsAboutSecurityAreLogged(t *testing.T) {
 		t.Errorf("the log has:\n%s", text)
 	}
 }
+
+func TestTheProducerKeepsToTheClientsRackOnlyIfAsked(t *testing.T) {
+	for aware, want := range map[string]string{"true": "east", "false": ""} {
+		got, err := clientconfig.Load(clientconfig.Map(map[string]string{"client.rack": "east", "partitioner.rack.aware": aware}))
+		if err != nil || got.Producer.Rack != want || got.Consumer.Rack != "east" || len(got.Warnings) > 0 {
+			t.Errorf("with %s: got the racks %q and %q, %q and %v", aware, got.Producer.Rack, got.Consumer.Rack, got.Warnings, err)
+		}
+	}
+	if _, err := clientconfig.Load(clientconfig.Map(map[string]string{"partitioner.rack.aware": "true"})); err == nil {
+		t.Error("there is no error without a rack")
+	}
+}

@@ -18,7 +18,12 @@ import (
 //	UserData(last Assignment, generation int32) []byte
 //
 // then that is called before each join with the member's previous assignment,
-// and the leader finds the result in [Subscription].UserData.
+// and the leader finds the result in [Subscription].UserData. If it has
+//
+//	AssignByRack(members []Subscription, partitions map[string]int32, racks Racks) (map[string]Assignment, error)
+//
+// then that is called in place of Assign whenever a member names a rack, and the
+// group rebalances when a partition's racks change.
 type Assignor interface {
 	// Name is what members know the assignor by, in any client or language.
 	Name() string
@@ -38,6 +43,9 @@ type Assignor interface {
 // Assignment lists partition numbers by topic.
 type Assignment map[string][]int32
 
+// Racks lists, by topic and partition number, the racks that [Config].RackMatch counts as a partition's own.
+type Racks map[string][][]string
+
 // Subscription is what a member tells the leader when it joins.
 type Subscription struct {
 	MemberID   string
@@ -50,47 +58,67 @@ type Subscription struct {
 }
 
 // CooperativeSticky balances partitions as evenly as the subscriptions allow and
-// moves as few as it can. Members keep reading those that stay with them.
+// moves as few as it can, once members have what they can in their own racks. Members keep reading those that stay with them.
 func CooperativeSticky() Assignor {
-	return cooperativeSticky{builtin{assign.CooperativeSticky, assign.Sticky}}
+	return cooperativeSticky{byRack{assign.CooperativeSticky, assign.StickyByRack, withGenerations}}
 }
 
 // Range gives each member one run of each topic's partitions, and so the same
-// partition numbers of topics that are equally large. It is not cooperative.
-func Range() Assignor { return builtin{"range", assign.Range} }
+// partition numbers of topics that are equally large. Members with racks get the
+// numbers that are in their own, in place of a run. It is not cooperative.
+func Range() Assignor { return byRack{"range", assign.RangeByRack, assignMembers} }
 
-// RoundRobin deals all partitions to the members in turn. It is not cooperative.
-func RoundRobin() Assignor { return builtin{"roundrobin", assign.RoundRobin} }
+// RoundRobin deals all partitions to the members in turn, whatever their racks. It is not cooperative.
+func RoundRobin() Assignor { return roundRobin{} }
 
 // Sticky assigns like [CooperativeSticky] but is not cooperative. It is for
 // joining groups whose other members use it.
-func Sticky() Assignor { return eagerSticky{builtin{"sticky", assign.Sticky}} }
+func Sticky() Assignor { return eagerSticky{byRack{"sticky", assign.StickyByRack, withHistories}} }
 
-type builtin struct {
-	name string
-	run  func([]assign.Member, map[string]int32) assign.Plan
+type roundRobin struct{}
+
+func (roundRobin) Name() string      { return "roundrobin" }
+func (roundRobin) Cooperative() bool { return false }
+
+func (roundRobin) Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error) {
+	return byMemberID(members, assign.RoundRobin(assignMembers(members), partitions)), nil
 }
 
-func (b builtin) Name() string    { return b.name }
-func (builtin) Cooperative() bool { return false }
+// byRack is a built-in assignor that takes racks into account.
+type byRack struct {
+	name string
+	run  func([]assign.Member, map[string]int32, assign.Racks) assign.Plan
+	read func([]Subscription) []assign.Member
+}
 
-func (b builtin) Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error) {
+func (b byRack) Name() string    { return b.name }
+func (byRack) Cooperative() bool { return false }
+
+func (b byRack) Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error) {
+	return b.AssignByRack(members, partitions, nil)
+}
+
+func (b byRack) AssignByRack(members []Subscription, partitions map[string]int32, racks Racks) (map[string]Assignment, error) {
+	return byMemberID(members, b.run(b.read(members), partitions, assign.Racks(racks))), nil
+}
+
+func byMemberID(members []Subscription, plan assign.Plan) map[string]Assignment {
 	assignments := make(map[string]Assignment, len(members))
-	for i, topics := range b.run(assignMembers(members), partitions) {
+	for i, topics := range plan {
 		assignments[members[i].MemberID] = topics
 	}
-	return assignments, nil
+	return assignments
 }
 
 func assignMembers(members []Subscription) []assign.Member {
 	converted := make([]assign.Member, len(members))
 	for i, m := range members {
-		converted[i] = assign.Member{ID: m.MemberID, InstanceID: m.InstanceID, Topics: m.Topics, Owned: m.Owned, Generation: m.Generation}
+		converted[i] = assign.Member{ID: m.MemberID, InstanceID: m.InstanceID, Rack: m.Rack, Topics: m.Topics, Owned: m.Owned, Generation: m.Generation}
 	}
 	return converted
 }
 
-type cooperativeSticky struct{ builtin }
+type cooperativeSticky struct{ byRack }
 
 func (cooperativeSticky) Cooperative() bool { return true }
 
@@ -99,27 +127,27 @@ func (cooperativeSticky) UserData(_ Assignment, generation int32) []byte {
 	return binary.BigEndian.AppendUint32(nil, uint32(generation))
 }
 
-func (c cooperativeSticky) Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error) {
-	members = slices.Clone(members)
+func withGenerations(members []Subscription) []assign.Member {
+	converted := assignMembers(members)
 	for i, m := range members {
-		members[i].Generation = assign.CooperativeGeneration(m.Generation, m.UserData)
+		converted[i].Generation = assign.CooperativeGeneration(m.Generation, m.UserData)
 	}
-	return c.builtin.Assign(members, partitions)
+	return converted
 }
 
 // eagerSticky members own nothing when they join, so they say what they had.
-type eagerSticky struct{ builtin }
+type eagerSticky struct{ byRack }
 
 func (eagerSticky) UserData(last Assignment, generation int32) []byte {
 	return encodeStickyData(last, generation)
 }
 
-func (e eagerSticky) Assign(members []Subscription, partitions map[string]int32) (map[string]Assignment, error) {
-	members = slices.Clone(members)
+func withHistories(members []Subscription) []assign.Member {
+	converted := assignMembers(members)
 	for i, m := range members {
-		members[i].Owned, members[i].Generation = decodeStickyData(m.UserData)
+		converted[i].Owned, converted[i].Generation = decodeStickyData(m.UserData)
 	}
-	return e.builtin.Assign(members, partitions)
+	return converted
 }
 
 func encodeStickyData(last Assignment, generation int32) []byte {

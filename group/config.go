@@ -14,6 +14,18 @@ const (
 	Consumer
 )
 
+// RackMatch says in which racks a partition can be read without leaving them.
+type RackMatch int
+
+const (
+	// MatchReplicas counts the rack of every replica, as Java's client does. It
+	// suits brokers that have a replica.selector.class, and so serve from followers.
+	MatchReplicas RackMatch = iota
+	// MatchLeader counts only the rack of the preferred leader. It suits brokers
+	// that serve every fetch from the leader, as they do by default.
+	MatchLeader
+)
+
 // Config says how a process takes part in a group. The zero value is the
 // classic protocol with the cooperative-sticky assignor.
 type Config struct {
@@ -35,8 +47,13 @@ type Config struct {
 	// members are not disturbed. No two running processes may share an id.
 	InstanceID string
 
-	// Rack is where the member runs, for assignors that take it into account.
+	// Rack is where the member runs. Every built-in assignor but RoundRobin gives
+	// it partitions in that rack, as far as balance allows.
 	Rack string
+
+	// RackMatch says which racks count as a partition's own under the Classic
+	// protocol. The leader's choice holds for the group.
+	RackMatch RackMatch
 
 	// SessionTimeout is how long member and coordinator may go without contact
 	// before each considers the member's partitions lost. The default is 45

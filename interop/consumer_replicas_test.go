@@ -30,6 +30,8 @@ func TestTheConsumerOnThreeKafkaNodes(t *testing.T) {
 		NodeSettings: func(id int) map[string]string { return map[string]string{"broker.rack": fmt.Sprint("rack-", id)} },
 	})
 	t.Run("reads from the follower in its rack", func(t *testing.T) { readFromAFollower(t, cluster, nodes) })
+	t.Run("shares partitions by rack with other clients", func(t *testing.T) { assignByRack(t, cluster) })
+	t.Run("a producer keeps to its rack", func(t *testing.T) { produceByRack(t, cluster) })
 	t.Run("has no lag on a compacted topic", func(t *testing.T) { readACompactedTopic(t, cluster) })
 	t.Run("goes on from where a new leader truncated", func(t *testing.T) { surviveTruncation(t, cluster, nodes) })
 	t.Run("resumes after every node restarts", func(t *testing.T) { surviveAFullRestart(t, cluster, nodes) })

@@ -58,6 +58,10 @@ type Config struct {
 	DisableTopicCreation bool
 	// Partitioner places records. Nil means Murmur2, which agrees with Java's client.
 	Partitioner Partitioner
+	// Rack, if set, sends records that may go anywhere, such as those without a key, to partitions
+	// whose leader is in this rack, while one of those works. Producers that are spread
+	// over racks less evenly than the leaders then fill the partitions unevenly.
+	Rack string
 	// TransactionTimeout, for NewTransactional, is how long after Begin a transaction is aborted.
 	// It is also how long one whose producer has died can hold readers up. Zero means a minute.
 	TransactionTimeout time.Duration

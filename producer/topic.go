@@ -32,6 +32,7 @@ type topic struct {
 	known      []*partition // These are all that it has had, since each keeps its epoch.
 	partitions []*partition // These are the ones that it has now.
 	available  []*partition // These are the ones with a leader.
+	inRack     []*partition // These are the ones with a leader in Config.Rack.
 	waiting    waitingQueue
 
 	sticky      *partition
@@ -71,12 +72,16 @@ func (t *topic) update(cluster *metadata.Cluster) {
 		})
 	}
 	t.partitions, t.available = t.known[:count], t.available[:0]
+	t.inRack = t.inRack[:0]
 	for _, part := range t.known {
 		var to *sender
 		leader, epoch, ok := cluster.Leader(metadata.TopicPartition{Topic: t.name, Partition: part.number})
 		if ok {
 			to = t.p.senderFor(leader)
 			t.available = append(t.available, part)
+		}
+		if ok && leader.Rack != "" && leader.Rack == t.p.cfg.Rack {
+			t.inRack = append(t.inRack, part)
 		}
 		part.setLeader(to, epoch)
 		if t.refused {
@@ -173,12 +178,22 @@ func (t *topic) choose(e *entry, choice partitionChoice) (*partition, error) {
 // shortest of a few queues. Queues on slow or failing nodes stay long.
 func (t *topic) moveSticky() {
 	t.askForAbsentLeaders()
-	n := len(t.available)
+	var next *partition
+	if len(t.inRack) > 0 {
+		next = t.shortestQueue(t.inRack)
+	}
+	if next == nil || next.isFailing() {
+		next = t.shortestQueue(t.available)
+	}
+	t.sticky, t.stickyBytes = next, 0
+}
+
+func (t *topic) shortestQueue(among []*partition) (best *partition) {
+	n := len(among)
 	start, stride := rand.IntN(n), max(n/stickyChoices, 1)
-	var best *partition
 	bestLoad := int64(math.MaxInt64)
 	for i := range min(n, stickyChoices) {
-		part := t.available[(start+i*stride)%n]
+		part := among[(start+i*stride)%n]
 		load := int64(part.account.bytes)
 		if part == t.sticky {
 			load++ // This moves on when all else is equal.
@@ -191,7 +206,7 @@ func (t *topic) moveSticky() {
 			best, bestLoad = part, load
 		}
 	}
-	t.sticky, t.stickyBytes = best, 0
+	return best
 }
 
 // unstick ends the run on part, and reports whether it had any records.

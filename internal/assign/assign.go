@@ -14,6 +14,7 @@ import (
 type Member struct {
 	ID         string
 	InstanceID string // It is empty unless the member is static.
+	Rack       string // Only StickyByRack and RangeByRack look at it.
 	Topics     []string
 	// Owned lists, by topic, the partitions that the member claims to hold.
 	// Claims to partitions that do not exist are ignored.
@@ -31,6 +32,10 @@ type Plan []map[string][]int32
 // get the same partition numbers of topics that are equally large.
 func Range(members []Member, partitions map[string]int32) Plan {
 	g := newGroup(members, partitions)
+	return g.plan(g.ranges())
+}
+
+func (g *group) ranges() []int32 {
 	owners := g.unowned()
 	for t, subscribers := range g.subscribers() {
 		rest := owners[g.first[t]:g.first[t+1]]
@@ -43,7 +48,7 @@ func Range(members []Member, partitions map[string]int32) Plan {
 			rest = rest[share:]
 		}
 	}
-	return g.plan(owners)
+	return owners
 }
 
 // RoundRobin deals all partitions, in order of topic and number, to the members

@@ -18,6 +18,10 @@ import (
 // members subscribe to the same topics, the number of moves is the least possible.
 func Sticky(members []Member, partitions map[string]int32) Plan {
 	g := newGroup(members, partitions)
+	return g.plan(g.sticky())
+}
+
+func (g *group) sticky() []int32 {
 	b := newBalancer(g)
 	b.assignUnowned()
 	b.balance()
@@ -25,7 +29,7 @@ func Sticky(members []Member, partitions map[string]int32) Plan {
 		b.holdings[m].unpin(b.topicOf)
 	}
 	b.balance()
-	return g.plan(b.owners)
+	return b.owners
 }
 
 // holding is what one member holds.

@@ -23,8 +23,8 @@ type audit struct {
 
 func (c *classic) nextAuditStep() *call {
 	if c.audit.partitions == nil {
-		return describeTopics(c.topics, func(_ time.Time, topics []kmsg.MetadataResponseTopic) {
-			c.audit.partitions = partitionCounts(topics, nil)
+		return describeTopics(c.topics, func(_ time.Time, described *kmsg.MetadataResponse) {
+			c.audit.partitions = partitionCounts(described.Topics, nil)
 		})
 	}
 	request := kmsg.NewPtrDescribeGroupsRequest()

@@ -55,6 +55,10 @@ func checkProtocol(c group.Config) error {
 	switch {
 	case c.Protocol != group.Classic && c.Protocol != group.Consumer:
 		return fmt.Errorf("there is no Protocol %d: use group.Classic or group.Consumer", c.Protocol)
+	case c.RackMatch != group.MatchReplicas && c.RackMatch != group.MatchLeader:
+		return fmt.Errorf("there is no RackMatch %d: use group.MatchReplicas or group.MatchLeader", c.RackMatch)
+	case c.Protocol == group.Consumer && c.RackMatch != group.MatchReplicas:
+		return errors.New("under Protocol: group.Consumer the broker assigns, so RackMatch would have no effect: leave it out, or use group.Classic")
 	case c.Protocol == group.Classic && c.ServerAssignor != "":
 		return errors.New("a ServerAssignor needs Protocol: group.Consumer; the classic protocol takes Assignors")
 	case c.Protocol == group.Consumer && len(c.Assignors) > 0:

@@ -26,9 +26,9 @@ const (
 func EncodeSubscription(assignor string, s group.Subscription) []byte {
 	message := kmsg.NewConsumerMemberMetadata()
 	message.Version = protocolVersion
-	if len(s.Owned) == 0 && (assignor == "range" || assignor == "roundrobin") {
+	if len(s.Owned) == 0 && (assignor == "range" && s.Rack == "" || assignor == "roundrobin") {
 		// kafka-go offers these two, and as the leader it fails on any byte after
-		// the fields of version 0. Neither assignor needs more than those.
+		// the fields of version 0. Only a rack, under range, needs more than those.
 		message.Version = 0
 	}
 	message.Topics = s.Topics

@@ -36,7 +36,7 @@ func FuzzMemberMetadata(f *testing.F) {
 		two, _ := membership.DecodeSubscription(kmsg.JoinGroupResponseMember{MemberID: "two", ProtocolMetadata: second})
 		members := []group.Subscription{one, two, {MemberID: "three", Topics: []string{"a", "b"}, Generation: -1}}
 		for _, assignor := range []group.Assignor{group.Range(), group.RoundRobin(), group.Sticky(), group.CooperativeSticky()} {
-			plan, err := membership.Lead(assignor, members, partitions) // which checks the plan
+			plan, err := membership.Lead(assignor, members, partitions, group.Racks{"a": {{"east"}, nil}}) // which checks the plan
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -233,9 +233,9 @@ func (k *kip848) reconcile(now time.Time) {
 }
 
 func (k *kip848) resolve() *call {
-	return describeTopics(k.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
-		ids := make(map[string]metadata.TopicID, len(topics))
-		for _, topic := range topics {
+	return describeTopics(k.topics, func(now time.Time, described *kmsg.MetadataResponse) {
+		ids := make(map[string]metadata.TopicID, len(described.Topics))
+		for _, topic := range described.Topics {
 			if name := wire.Text(topic.Topic); topic.TopicID != (metadata.TopicID{}) {
 				ids[name] = topic.TopicID
 			} else if previous, known := k.ids[name]; known {

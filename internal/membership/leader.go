@@ -14,7 +14,7 @@ import (
 )
 
 // watch lets the leader of a classic group notice that a topic of any member
-// has appeared, grown or gone. The coordinator does not check that.
+// has appeared, grown, gone or moved to other racks. The coordinator does not check that.
 //
 // The counts come from the coordinator's node, not from the client's snapshot,
 // which may be minutes old and need not have the other members' topics yet. A
@@ -23,6 +23,8 @@ type watch struct {
 	topics []string
 	// assigned has the partition counts from which the present assignment was made.
 	assigned map[string]int32
+	// racks has the racks from which it was made, or is nil if those play no part.
+	racks group.Racks
 	// snapshot has the partition counts in the client's latest metadata.
 	snapshot map[string]int32
 	// armed is true while another count is planned.
@@ -56,6 +58,10 @@ func (c *classic) observe(cluster *metadata.Cluster) {
 			w.pacer.makeDue()
 		}
 	}
+	if w.racks != nil && racksMoved(w.racks, c.racks.inSnapshot(cluster, w.topics)) {
+		w.armed = true
+		w.pacer.makeDue()
+	}
 }
 
 func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
@@ -82,8 +88,11 @@ func (c *classic) takeLead(response *kmsg.JoinGroupResponse) {
 }
 
 func (c *classic) countForAssignment() *call {
-	count := describeTopics(c.watch.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
-		c.watch.assigned = partitionCounts(topics, nil)
+	count := describeTopics(c.watch.topics, func(now time.Time, described *kmsg.MetadataResponse) {
+		c.watch.assigned = partitionCounts(described.Topics, nil)
+		if usesRacks(c.chosenAssignor(), c.members) {
+			c.watch.racks = c.racks.inResponse(described)
+		}
 		c.planRecount(now)
 		c.phase = syncing
 	})
@@ -92,8 +101,9 @@ func (c *classic) countForAssignment() *call {
 }
 
 func (c *classic) recount() *call {
-	return describeTopics(c.watch.topics, func(now time.Time, topics []kmsg.MetadataResponseTopic) {
-		if maps.Equal(partitionCounts(topics, c.watch.assigned), c.watch.assigned) {
+	return describeTopics(c.watch.topics, func(now time.Time, described *kmsg.MetadataResponse) {
+		moved := c.watch.racks != nil && racksMoved(c.watch.racks, c.racks.inResponse(described))
+		if !moved && maps.Equal(partitionCounts(described.Topics, c.watch.assigned), c.watch.assigned) {
 			c.planRecount(now)
 		} else {
 			c.requestRejoin(ownReason)
@@ -107,17 +117,21 @@ func (c *classic) planRecount(now time.Time) {
 	c.watch.pacer.schedule(now, c.longestGap())
 }
 
-// assignInto returns a function that puts every member's assignment into request.
-func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
-	var assignor group.Assignor
+func (c *classic) chosenAssignor() group.Assignor {
 	for _, candidate := range c.cfg.Assignors {
 		if candidate.Name() == c.assignor {
-			assignor = candidate
+			return candidate
 		}
 	}
+	return nil
+}
+
+// assignInto returns a function that puts every member's assignment into request.
+func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
+	assignor, racks := c.chosenAssignor(), maps.Clone(c.watch.racks)
 	members, partitions := c.members, maps.Clone(c.watch.assigned)
 	return func() error {
-		plan, err := Lead(assignor, members, partitions)
+		plan, err := Lead(assignor, members, partitions, racks)
 		// A member that gets nothing is told so: Java fails on empty bytes.
 		for i, assignment := range plan {
 			request.GroupAssignment = append(request.GroupAssignment,
@@ -128,7 +142,7 @@ func (c *classic) assignInto(request *kmsg.SyncGroupRequest) func() error {
 }
 
 // describeTopics asks for the metadata of topics, without creating them.
-func describeTopics(topics []string, handle func(time.Time, []kmsg.MetadataResponseTopic)) *call {
+func describeTopics(topics []string, handle func(time.Time, *kmsg.MetadataResponse)) *call {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = false
 	request.Topics = make([]kmsg.MetadataRequestTopic, len(topics)) // Nil would mean all.
@@ -140,7 +154,7 @@ func describeTopics(topics []string, handle func(time.Time, []kmsg.MetadataRespo
 		if response.ErrorCode != 0 || len(response.Brokers) == 0 {
 			return protocol.ErrCoordinatorNotAvailable // The node is starting, or is not the one it was.
 		}
-		handle(now, response.Topics)
+		handle(now, response)
 		return nil
 	}}
 }

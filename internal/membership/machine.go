@@ -83,7 +83,7 @@ type machine struct {
 }
 
 func newMachine(name string, cfg group.Config, logger *slog.Logger) *machine {
-	m := &machine{memberState: memberState{group: name, cfg: cfg, logger: logger}}
+	m := &machine{memberState: memberState{group: name, cfg: cfg, logger: logger, racks: rackFinder{match: cfg.RackMatch}}}
 	if cfg.Protocol == group.Consumer {
 		m.proto = &kip848{memberState: &m.memberState}
 	} else {

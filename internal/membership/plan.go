@@ -14,13 +14,29 @@ type userDataProvider interface {
 	UserData(last group.Assignment, generation int32) []byte
 }
 
+// rackAssignor is the other optional method of an assignor.
+type rackAssignor interface {
+	AssignByRack(members []group.Subscription, partitions map[string]int32, racks group.Racks) (map[string]group.Assignment, error)
+}
+
+// usesRacks reports whether an assignment depends on where the partitions are.
+func usesRacks(assignor group.Assignor, members []group.Subscription) bool {
+	_, able := assignor.(rackAssignor)
+	return able && slices.ContainsFunc(members, func(m group.Subscription) bool { return m.Rack != "" })
+}
+
 // Lead runs the assignor and returns what each member gets in this round.
-func Lead(assignor group.Assignor, members []group.Subscription, partitions map[string]int32) (assign.Plan, error) {
-	assignments, err := assignor.Assign(members, partitions)
+func Lead(assignor group.Assignor, members []group.Subscription, partitions map[string]int32, racks group.Racks) (plan assign.Plan, err error) {
+	var assignments map[string]group.Assignment
+	if usesRacks(assignor, members) {
+		assignments, err = assignor.(rackAssignor).AssignByRack(members, partitions, racks)
+	} else {
+		assignments, err = assignor.Assign(members, partitions)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the assignor %q failed: %w", assignor.Name(), err)
 	}
-	plan, err := checkedPlan(assignments, members, partitions)
+	plan, err = checkedPlan(assignments, members, partitions)
 	if err != nil {
 		return nil, fmt.Errorf("the assignor %q %w", assignor.Name(), err)
 	}

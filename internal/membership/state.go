@@ -38,6 +38,8 @@ type memberState struct {
 
 	lastContact time.Time // The coordinator's session timer last restarted no earlier than this.
 	pacer       pacer
+
+	racks rackFinder // It outlives a membership, for what it remembers of nodes that are down.
 }
 
 const noGeneration int32 = -1
