@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -9,6 +10,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/ottla/ottla/broker/brokertest"
 )
@@ -60,7 +64,7 @@ func TestSubjectsVersionsAndIDs(t *testing.T) {
 func TestLayoutDoesNotMakeANewSchema(t *testing.T) {
 	withRegistry(t, func(t *testing.T, r registry) {
 		r.ask("PUT /config", `{"compatibility":"NONE"}`).has()
-		const proto = "syntax = \"proto3\";\npackage p;\nmessage M { N n = 1; map<string, int32> m = 2; optional int32 o = 3; }\nmessage N {}\n"
+		const file = "syntax = \"proto3\";\npackage p;\nmessage M { N n = 1; map<string, int32> m = 2; optional int32 o = 3; }\nmessage N {}\n"
 		for i, c := range []struct{ format, text, same, other string }{
 			{
 				"AVRO", `{"type":"record","name":"n.R","fields":[{"name":"a","type":"string"},{"name":"b","type":["null","n.R"]}]}`,
@@ -68,7 +72,7 @@ func TestLayoutDoesNotMakeANewSchema(t *testing.T) {
 				`{"type":"record","name":"n.R","fields":[{"name":"a","type":"string","doc":"new"},{"name":"b","type":["null","n.R"]}]}`,
 			},
 			{"JSON", `{"type":"object","required":["a"]}`, "{ \"required\": [\"a\"],\n\"type\": \"object\" }", `{"type":"object","required":["b"]}`},
-			{"PROTOBUF", proto, "// A comment.\r\n" + strings.Replace(proto, "N n", ".p.N   n", 1), strings.Replace(proto, "o = 3", "p = 3", 1)},
+			{"PROTOBUF", file, "// A comment.\r\n" + strings.Replace(file, "N n", ".p.N   n", 1), strings.Replace(file, "o = 3", "p = 3", 1)},
 		} {
 			r.register(c.format, request(c.format, c.text)).gives(2*i+1, 1)
 			r.register(c.format, request(c.format, c.same)).gives(2*i+1, 1)
@@ -79,7 +83,7 @@ func TestLayoutDoesNotMakeANewSchema(t *testing.T) {
 			t.Errorf("it is not serialized: %s", serialized)
 		}
 		r.ask("POST /subjects/PROTOBUF", request("PROTOBUF", serialized)).gives(5, 1)
-		r.ask("GET /schemas/ids/5/schema").is(proto)
+		r.ask("GET /schemas/ids/5/schema").is(file)
 	})
 }
 
@@ -265,6 +269,13 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 		r.register("a", request("PROTOBUF", `message {`)).fails(42201, "syntax error")
 		r.register("a", request("JSON", `{"type":"text"}`)).fails(42201, "type")
 		r.register("a", request("AVRO", nested)).fails(42201, "limit of 200")
+		long := strings.Repeat("n", 600)
+		descriptor, err := proto.Marshal(&descriptorpb.FileDescriptorProto{MessageType: []*descriptorpb.DescriptorProto{{Name: new(long + long)}}})
+		must(t, err)
+		r.register("a", request("AVRO", `{"type":"fixed","size":1,"name":"F","namespace":"`+long+long+`"}`)).fails(42201, "limit of 1024")
+		r.register("a", request("PROTOBUF", `option go_package = '}'; message `+long+` { /* } */ message `+long+` {} }`)).fails(42201, "limit of 1024")
+		r.register("a", request("PROTOBUF", base64.StdEncoding.EncodeToString(descriptor))).fails(42201, "limit of 1024")
+		r.register("a", request("JSON", `{"properties":{"`+strings.Repeat(long, 14)+`":{}}}`)).fails(42201, "limit of 8192")
 		r.register("a", record("", many)).fails(42201, "limit is 256")
 		r.register("a", record("", `"metadata":[1]`)).fails(400, "metadata")
 		r.register("a", request("AVRO", `"int"`+strings.Repeat(" ", 1<<20))).fails(42209, "limit")

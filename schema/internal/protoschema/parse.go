@@ -42,6 +42,9 @@ func Parse(ctx context.Context, src source.Source) (protoreflect.FileDescriptor,
 			return protocompile.SearchResult{}, fmt.Errorf("the import %.200q is not among the schema's references", path)
 		}
 		if file := deserialize(text); file != nil {
+			if longestName(file) > source.MaxName {
+				return protocompile.SearchResult{}, source.ErrLongName
+			}
 			file.Name = &path
 			return protocompile.SearchResult{Proto: file}, nil
 		}
@@ -74,6 +77,29 @@ func deserialize(text string) *descriptorpb.FileDescriptorProto {
 	}
 	file.SourceCodeInfo = nil
 	return file
+}
+
+// longestName is source's measure of names, for a descriptor.
+func longestName(file *descriptorpb.FileDescriptorProto) int {
+	longest := max(len(file.GetPackage()), longestMessageName(file.MessageType))
+	for _, enum := range file.EnumType {
+		longest = max(longest, len(enum.GetName()))
+	}
+	for _, service := range file.Service {
+		longest = max(longest, len(service.GetName()))
+	}
+	return longest
+}
+
+func longestMessageName(messages []*descriptorpb.DescriptorProto) (longest int) {
+	for _, m := range messages {
+		inside := longestMessageName(m.NestedType)
+		for _, enum := range m.EnumType {
+			inside = max(inside, len(enum.GetName()))
+		}
+		longest = max(longest, len(m.GetName())+inside)
+	}
+	return longest
 }
 
 // Serialized returns a file as a descriptor in base64.

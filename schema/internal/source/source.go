@@ -82,6 +82,10 @@ func (r *resolver) visit(ctx context.Context, s schema.Schema, depth int) (strin
 	case Depth(s.Text, r.format == schema.Protobuf) > MaxDepth:
 		return "", fmt.Errorf("the schema nests deeper than the limit of %d levels", MaxDepth)
 	}
+	text := strings.TrimPrefix(s.Text, "\ufeff")
+	if err := checkNames(text, r.format); err != nil {
+		return "", err
+	}
 	for _, reference := range s.References {
 		if _, known := r.chosen[reference.Name]; !known {
 			r.chosen[reference.Name] = reference
@@ -98,7 +102,7 @@ func (r *resolver) visit(ctx context.Context, s schema.Schema, depth int) (strin
 			return "", fmt.Errorf("reference %.200q: %w", reference.Name, err)
 		}
 	}
-	return strings.TrimPrefix(s.Text, "\ufeff"), nil
+	return text, nil
 }
 
 func (r *resolver) follow(ctx context.Context, reference schema.Reference, depth int) error {
