@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ottla/ottla/schema/server/internal/compat"
 	"github.com/ottla/ottla/schema/server/internal/store"
 )
 
@@ -20,38 +21,38 @@ func register(ctx context.Context, c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Serializers register at every start what is there already, and need not queue behind changes for that.
-	reply, change, err := registration(ctx, c, request, onlyFind)
-	if err != nil || reply.ID != 0 {
-		return reply, err
+	s, parsed, err := request.parse(ctx, c.state)
+	if err != nil {
+		return nil, err
 	}
-	err = c.update(ctx, func() (store.Change, error) {
-		reply, change, err = registration(ctx, c, request, findOrAdd)
+	// Serializers register at every start what is there already, and need not queue behind changes for that.
+	reply, found := alreadyRegistered(c, request, s)
+	if found {
+		return reply, nil
+	}
+	err = c.update(ctx, func() (change store.Change, err error) {
+		if len(request.References) > 0 { // What they lead to may have changed since.
+			s, parsed, err = request.parse(ctx, c.state)
+			if err != nil {
+				return change, err
+			}
+		}
+		reply, found = alreadyRegistered(c, request, s)
+		if !found {
+			reply, change, err = newVersion(ctx, c, request, s, parsed)
+		}
 		return change, err
 	})
 	return reply, err
 }
 
-type goal int
-
-const (
-	onlyFind goal = iota
-	findOrAdd
-)
-
-// registration returns the version that holds the request's schema, and the change that adds it if it is new.
-func registration(ctx context.Context, c *call, request schemaRequest, goal goal) (reply schemaReply, change store.Change, err error) {
-	s, parsed, err := request.parse(ctx, c.state)
-	if err != nil {
-		return reply, change, err
-	}
+func alreadyRegistered(c *call, request schemaRequest, s store.Schema) (schemaReply, bool) {
 	old, at, found := findInSubject(c.state, c.subject, s, isLive)
-	if found && cmp.Or(request.ID, at.ID) == at.ID && cmp.Or(request.Version, at.Number) == at.Number {
-		return replyFor(old, at), change, nil
-	}
-	if goal == onlyFind {
-		return reply, change, nil
-	}
+	return replyFor(old, at), found && cmp.Or(request.ID, at.ID) == at.ID && cmp.Or(request.Version, at.Number) == at.Number
+}
+
+// newVersion returns the change that adds s to the subject.
+func newVersion(ctx context.Context, c *call, request schemaRequest, s store.Schema, parsed *compat.Schema) (reply schemaReply, change store.Change, err error) {
 	if err := checkMode(c, request); err != nil {
 		return reply, change, err
 	}

@@ -17,7 +17,7 @@ type State struct {
 	next    int64    // Every record before this offset has been applied.
 
 	schemas  map[int]Schema
-	subjects map[string]map[int]Version // A subject without versions is not listed.
+	subjects map[string][]Version // Versions are in order, and a subject without any is not listed.
 	settings map[string]Settings
 	lastID   int
 
@@ -67,7 +67,7 @@ func (x index[K, V]) remove(key K, value V) {
 
 func newState() *State {
 	return &State{
-		schemas: map[int]Schema{}, subjects: map[string]map[int]Version{}, settings: map[string]Settings{},
+		schemas: map[int]Schema{}, subjects: map[string][]Version{}, settings: map[string]Settings{},
 		byDigest: index[string, int]{}, byGUID: index[string, int]{}, uses: index[int, place]{}, referrers: index[place, int]{},
 		holders: map[entryKey]*holder{}, obsolete: map[string]struct{}{},
 	}
@@ -171,20 +171,30 @@ func (s *State) putSchema(schema Schema) {
 func (s *State) putVersion(v Version) {
 	at := place{v.Subject, v.Number}
 	versions := s.subjects[v.Subject]
-	if versions == nil {
-		versions = map[int]Version{}
-		s.subjects[v.Subject] = versions
+	i, found := s.find(at)
+	if found {
+		s.uses.remove(versions[i].ID, at)
 	}
-	s.uses.remove(versions[v.Number].ID, at)
-	if v.Status != Removed {
-		versions[v.Number] = v
+	switch {
+	case v.Status == Removed && found:
+		versions = slices.Delete(versions, i, i+1)
+	case v.Status == Removed:
+	case found:
+		versions[i] = v
 		s.uses.add(v.ID, at)
-		return
+	default:
+		versions = slices.Insert(versions, i, v)
+		s.uses.add(v.ID, at)
 	}
-	delete(versions, v.Number)
+	s.subjects[v.Subject] = versions
 	if len(versions) == 0 {
 		delete(s.subjects, v.Subject)
 	}
+}
+
+// find returns where a version is, or belongs, in its subject's list.
+func (s *State) find(at place) (i int, found bool) {
+	return slices.BinarySearchFunc(s.subjects[at.subject], at.number, func(v Version, number int) int { return cmp.Compare(v.Number, number) })
 }
 
 func (s *State) nextOffset() int64 {
@@ -265,15 +275,18 @@ func (s *State) Subjects() []string {
 func (s *State) Version(subject string, number int) (v Version, found bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	v, found = s.subjects[subject][number]
-	return v, found
+	i, found := s.find(place{subject, number})
+	if !found {
+		return v, false
+	}
+	return s.subjects[subject][i], true
 }
 
 // Versions returns those of a subject that were not removed, oldest first.
 func (s *State) Versions(subject string) []Version {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(s.subjects[subject]), compareVersions)
+	return slices.Clone(s.subjects[subject])
 }
 
 // Uses returns the versions that have an id, by subject and number.
@@ -281,7 +294,8 @@ func (s *State) Uses(id int) (versions []Version) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for at := range s.uses[id] {
-		versions = append(versions, s.subjects[at.subject][at.number])
+		i, _ := s.find(at)
+		versions = append(versions, s.subjects[at.subject][i])
 	}
 	slices.SortFunc(versions, compareVersions)
 	return versions
