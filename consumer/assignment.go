@@ -96,7 +96,7 @@ func (c *assigner) nextChange() change {
 			fromGroup, local = fromGroup || t.grant != 0, local || t.grant == 0
 		}
 		if grouped && !local {
-			member.Subscribe(c.follower.topics)
+			c.follower.subscribe(member)
 		} else if member != nil {
 			member.Subscribe(nil)
 		}
@@ -216,7 +216,7 @@ func (c *assigner) beginTenure(a arrival) *tenure {
 
 func (c *assigner) defaultStart(t *tenure) Position {
 	// All the records of a partition that was created under our eyes are new.
-	if !c.cfg.Start.set || t.retries || c.cfg.Start == Latest() && c.follower.isNew(t.TopicPartition) {
+	if !c.cfg.Start.set || t.retries || c.cfg.Start.countsFromEnd() && c.follower.isNew(t.TopicPartition) {
 		return Earliest()
 	}
 	return c.cfg.Start

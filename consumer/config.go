@@ -31,13 +31,16 @@ type Config struct {
 	// Topics are read by name. They are never created.
 	Topics []string
 	// Pattern adds every topic whose whole name matches, except internal ones.
+	// Under group.Consumer the broker matches it, where nothing has to be left out.
 	Pattern *regexp.Regexp
+	// Exclude keeps the topics whose whole name it matches from being added by Pattern or SubscribePattern.
+	Exclude *regexp.Regexp
 	// Partitions, in place of Topics and Pattern, assigns by hand: see [Consumer.Assign].
 	Partitions map[metadata.TopicPartition]Position
 
 	// Start is where a partition without a committed offset begins. The default is Earliest.
 	Start Position
-	// Stop, if set, is where reading ends: at Latest as it is at the first Run or Poll,
+	// Stop, if set, is where reading ends: at Latest or BeforeEnd as it is at the first Run or Poll,
 	// or before AtTime or AtOffset. There Run returns nil, and Poll io.EOF.
 	Stop Position
 	// OutOfRange says what to do when the log no longer holds a position.

@@ -58,7 +58,7 @@ func (c *Consumer) resubscribe(invalid error, s *subscription) error {
 // yields no more of what was fetched before. Run first finishes below the highest record that it has started.
 func (c *Consumer) Seek(partition metadata.TopicPartition, to Position) error {
 	if !to.set {
-		return errors.New("consumer: Seek needs a position: Earliest, Latest, AtTime or AtOffset")
+		return errors.New("consumer: Seek needs a position: Earliest, Latest, BeforeEnd, AtTime or AtOffset")
 	}
 	if err := to.check(); err != nil {
 		return fmt.Errorf("consumer: %w", err)

@@ -113,6 +113,8 @@ func parseHistory(m Message, prefix string) (d DeadLetter, due time.Time, err er
 	}
 	d = DeadLetter{Message: m, Group: text("group"), Cause: text("error"), Omitted: text("omitted")}
 	d.Topic, d.LeaderEpoch = text("topic"), records.NoEpoch
+	d.ProducerID, d.ProducerEpoch = -1, -1 // Those of m are of whoever wrote the letter, and the history has none.
+	d.LogAppendTime = false
 	// Tracing may have added headers after the history, and those stay.
 	others := slices.DeleteFunc(slices.Clone(history.Headers), func(h ottla.Header) bool { return strings.HasPrefix(h.Key, prefix) })
 	d.Headers = slices.Concat(m.Headers[:start], others)

@@ -60,8 +60,11 @@ func (c *bounds) findEnds(ctx context.Context, at Position) (ends, error) {
 		if c.cfg.ReadUncommitted {
 			found[tp] = held.End
 		}
+		if back := at.target.Back; back > 0 {
+			found[tp] = max(found[tp]-back, held.Start)
+		}
 	}
-	if at == Latest() {
+	if at.countsFromEnd() {
 		return found, nil
 	}
 	moment := time.UnixMilli(at.target.Millis)
@@ -87,12 +90,16 @@ func (c *bounds) subscribedPartitions(ctx context.Context) (partitions []metadat
 	}
 	lease := c.client.NewLease()
 	defer lease.Close()
-	lease.SetAllTopics(s.pattern != nil)
+	lease.SetAllTopics(s.pattern.IsSet())
 	cluster, err := c.client.Refresh(ctx, s.topics...)
 	if err != nil {
 		return nil, err
 	}
-	for _, topic := range s.resolve(cluster) {
+	topics := s.resolve(cluster)
+	if s.onBroker {
+		c.await(s, topics)
+	}
+	for _, topic := range topics {
 		if slices.Contains(c.cfg.retryTopics(), topic) {
 			continue
 		}
@@ -104,6 +111,18 @@ func (c *bounds) subscribedPartitions(ctx context.Context) (partitions []metadat
 		}
 	}
 	return partitions, nil
+}
+
+// await has the member name topics that its pattern matches, unless the subscription has been replaced.
+func (c *bounds) await(s *subscription, topics []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.subscription == s {
+		next := *s
+		next.awaited = topics
+		c.subscription = &next
+		c.wakeReader()
+	}
 }
 
 // reached reports whether the consumer has its share of the partitions, and has handled each of them up to its end.

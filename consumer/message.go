@@ -7,6 +7,7 @@ import (
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/consumer/internal/records"
+	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
 )
 
@@ -20,6 +21,11 @@ type Message struct {
 	// LeaderEpoch is that under which the record was written, or -1.
 	LeaderEpoch int32
 	Offset      int64
+	// ProducerID and ProducerEpoch are those of the idempotent or transactional producer that wrote the record, or -1.
+	ProducerID    int64
+	ProducerEpoch int16
+	// LogAppendTime says that Time is when the broker stored the record, and not what its producer gave.
+	LogAppendTime bool
 }
 
 // Clone returns a copy that shares no memory with m. Nil stays nil, and empty stays empty.
@@ -48,7 +54,8 @@ func (m Message) Next() ottla.Offset {
 // decoder makes the messages of one partition.
 type decoder struct {
 	message Message
-	millis  int64 // of message.Time; neighbours mostly share it
+	millis  int64             // of message.Time; neighbours mostly share it
+	batch   *wire.BatchHeader // The fields of message that a whole batch shares are from this one.
 	headers records.HeaderSlab
 }
 
@@ -69,7 +76,12 @@ func (d *decoder) read(c *records.Cursor) {
 	}
 	m.Headers = d.headers.Headers(c)
 	m.Key, m.Value = c.Key(), c.Value()
-	m.LeaderEpoch, m.Offset = c.Epoch(), c.Offset()
+	m.Offset = c.Offset()
+	if batch := c.Batch(); batch != d.batch {
+		d.batch, m.LeaderEpoch = batch, batch.LeaderEpoch
+		m.ProducerID, m.ProducerEpoch = batch.ProducerID, batch.ProducerEpoch
+		m.LogAppendTime = batch.Attributes.Has(wire.LogAppendTime)
+	}
 }
 
 // at returns the cursor's record.

@@ -24,6 +24,17 @@ func Earliest() Position { return atMillis(fetch.Earliest) }
 // Latest is the end of the log, so that only new records are read.
 func Latest() Position { return atMillis(fetch.Latest) }
 
+// BeforeEnd is count offsets before the end of the log, or the oldest record if the log holds
+// fewer. Transaction markers and compacted records take offsets too. It is Latest if count is not positive.
+func BeforeEnd(count int64) Position {
+	if count <= 0 {
+		return Latest()
+	}
+	return Position{fetch.Target{ByTime: true, Millis: fetch.Earliest, Back: count}, true}
+}
+
+func (p Position) countsFromEnd() bool { return p == Latest() || p.target.Back > 0 }
+
 // AtTime is the first record dated t or later, or the end if there is none.
 func AtTime(t time.Time) Position { return atMillis(max(t.UnixMilli(), 0)) }
 

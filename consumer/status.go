@@ -177,7 +177,7 @@ func (c *Consumer) topicProblem() error {
 			return core.WithCause(fmt.Errorf("consumer: topic %q: no metadata yet", topic), c.client.LastRefreshErr())
 		}
 	}
-	if s.pattern != nil && len(s.resolve(cluster)) == len(core.SortedDistinct(c.cfg.retryTopics())) {
+	if s.pattern.IsSet() && !s.onBroker && len(s.resolve(cluster)) == len(core.SortedDistinct(c.cfg.retryTopics())) {
 		return core.WithCause(fmt.Errorf("consumer: no topic matches the pattern %q", s.pattern), c.client.LastRefreshErr())
 	}
 	return nil
@@ -190,7 +190,7 @@ func (c *Consumer) groupProblem(status Status) error {
 	c.mu.Unlock()
 	g := status.Group
 	switch {
-	case c.cfg.Group == "" || s.byHand != nil || len(s.topics) == 0 && s.pattern == nil:
+	case c.cfg.Group == "" || s.byHand != nil || len(s.topics) == 0 && !s.pattern.IsSet():
 	case g.State == group.Idle || g.State == group.Joining:
 		return core.WithCause(fmt.Errorf("consumer: not yet a member of group %q", c.cfg.Group), g.LastErr)
 	case g.State == group.Rebalancing && time.Since(g.Since) >= c.cfg.StuckAfter:
@@ -221,7 +221,7 @@ func (c *Consumer) startProblem(status Status) error {
 		}
 	}
 	s := c.subscription
-	expected := status.Group.Partitions > 0 || (c.cfg.Group == "" || s.byHand != nil) && (len(s.topics) > 0 || s.pattern != nil)
+	expected := status.Group.Partitions > 0 || (c.cfg.Group == "" || s.byHand != nil) && (len(s.topics) > 0 || s.pattern.IsSet())
 	if expected && len(status.Partitions) == 0 {
 		return fmt.Errorf("consumer: %w", errStarting)
 	}

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/ottla/ottla/consumer/internal/ledger"
+	"github.com/ottla/ottla/group"
 	"github.com/ottla/ottla/internal/core"
+	"github.com/ottla/ottla/internal/membership"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -21,14 +23,28 @@ const forgetAfter = 10 * time.Second
 
 // subscription is what the user has asked to read. It is replaced, never changed.
 type subscription struct {
-	topics  []string // those of byHand, if that is set
-	pattern *regexp.Regexp
-	except  []string // that the pattern does not add
+	topics  []string // They are those of byHand, if that is set.
+	pattern membership.Pattern
 	byHand  map[metadata.TopicPartition]Position
+
+	// The pattern adds neither the topics in except nor those that exclude matches.
+	except  []string
+	exclude membership.Pattern
+
+	// onBroker says that the group's coordinator matches the pattern, so that the client need not list every topic.
+	onBroker bool
+	// awaited has the matches that WaitCaughtUp has found. The member names those too, as a coordinator may take a while to notice one.
+	awaited []string
 }
 
+// internalTopics are Kafka's own. A coordinator matches them like any other.
+var internalTopics = []string{"__consumer_offsets", "__transaction_state", "__share_group_state"}
+
 func (c *Config) subscription(topics []string, pattern *regexp.Regexp, byHand map[metadata.TopicPartition]Position) *subscription {
-	s := &subscription{topics: slices.Clone(topics), byHand: maps.Clone(byHand), except: c.deadLetterTopics()}
+	s := &subscription{
+		topics: slices.Clone(topics), pattern: membership.NewPattern(pattern), byHand: maps.Clone(byHand),
+		except: c.deadLetterTopics(), exclude: membership.NewPattern(c.Exclude),
+	}
 	for tp := range byHand {
 		s.topics = append(s.topics, tp.Topic)
 	}
@@ -36,11 +52,12 @@ func (c *Config) subscription(topics []string, pattern *regexp.Regexp, byHand ma
 		s.topics = append(s.topics, c.retryTopics()...)
 	}
 	s.topics = core.SortedDistinct(s.topics)
-	if pattern != nil {
-		whole := *pattern
-		whole.Longest() // so that a match of the whole name is found if there is one
-		s.pattern = &whole
-	}
+
+	// A coordinator cannot be told to leave a topic out. And a consumer that stops, or that
+	// tells new partitions from old ones, must know of the topics that only others read.
+	leavesOut := s.exclude.IsSet() || slices.ContainsFunc(slices.Concat(s.except, internalTopics), s.pattern.Matches)
+	needsAll := c.Stop.set || c.Start.countsFromEnd()
+	s.onBroker = s.pattern.String() != "" && c.Group != "" && c.Membership.Protocol == group.Consumer && !leavesOut && !needsAll
 	return s
 }
 
@@ -50,13 +67,13 @@ func (s *subscription) names(topic string) bool {
 }
 
 func (s *subscription) matches(topic string) bool {
-	return s.pattern != nil && s.pattern.FindString(topic) == topic
+	return s.pattern.Matches(topic) && !s.exclude.Matches(topic)
 }
 
 // resolve returns the named topics, and those in the cluster that the pattern adds.
 func (s *subscription) resolve(cluster *metadata.Cluster) []string {
 	topics := slices.Clone(s.topics)
-	if s.pattern == nil {
+	if !s.pattern.IsSet() {
 		return topics
 	}
 	for _, topic := range cluster.Topics() {
@@ -113,7 +130,7 @@ func (c *assigner) follow() bool {
 	f := &c.follower
 	if s != f.subscription {
 		c.lease.Set(s.topics)
-		c.lease.SetAllTopics(s.pattern != nil)
+		c.lease.SetAllTopics(s.pattern.IsSet() && !s.onBroker)
 	}
 	cluster := c.client.Cluster()
 	changed := s != f.subscription || cluster != f.cluster || f.doubts
@@ -170,6 +187,15 @@ func (f *follower) noteTopics() {
 		}
 	}
 	f.first = sightings
+}
+
+// subscribe tells a member what the consumer wants a share of.
+func (f *follower) subscribe(member *membership.Member) {
+	if s := f.subscription; s.onBroker {
+		member.SubscribePattern(slices.Concat(s.topics, s.awaited), s.pattern)
+	} else {
+		member.Subscribe(f.topics)
+	}
 }
 
 // isNew reports whether a partition was created while the consumer was watching its topic.

@@ -249,6 +249,7 @@ func appendBatch(messages []consumer.Message, tp metadata.TopicPartition, batch 
 			messages = append(messages, consumer.Message{
 				Record:    ottla.Record{Topic: tp.Topic, Key: r.Key, Value: r.Value, Headers: r.AppendHeaders(nil), Time: time.UnixMilli(h.RecordTime(&r))},
 				Partition: tp.Partition, LeaderEpoch: h.LeaderEpoch, Offset: h.BaseOffset + int64(r.OffsetDelta),
+				ProducerID: h.ProducerID, ProducerEpoch: h.ProducerEpoch, LogAppendTime: h.Attributes.Has(wire.LogAppendTime),
 			})
 		}
 	}

@@ -29,6 +29,7 @@ type kip848 struct {
 	target     map[metadata.TopicID][]int32 // It is nil before the first assignment.
 	ids        map[string]metadata.TopicID  // These are the topics' ids at the last look-up.
 	ownedIDs   map[string]metadata.TopicID  // These are the ids of the topics in the ledger.
+	matched    []string                     // These are the topics in the ledger, sorted, if a pattern may have brought them.
 	unresolved bool                         // It is set while target has an id that ids lacks.
 	lookup     pacer
 	reconciled int // The ledger had this version when target was last applied to it.
@@ -121,6 +122,7 @@ func (k *kip848) heartbeat(sent time.Time) *call {
 		request.RebalanceTimeoutMillis = millis(k.cfg.RebalanceTimeout)
 		request.RackID, request.ServerAssignor = wire.Nullable(k.cfg.Rack), wire.Nullable(k.cfg.ServerAssignor)
 		request.SubscribedTopicNames = append([]string{}, k.topics...) // A nil list would mean no change.
+		request.SubscribedTopicRegex = new(k.pattern.String())         // An empty one ends the pattern that the member, or its predecessor, had.
 		request.Topics = k.ownedByID()
 	}
 	if k.lastHeartbeat == confirmed {
@@ -166,6 +168,8 @@ func (k *kip848) ownedByID() []kmsg.ConsumerGroupHeartbeatRequestTopic {
 func (k *kip848) refusal(response *kmsg.ConsumerGroupHeartbeatResponse) error {
 	err := codeError(response.ErrorCode, response.ErrorMessage)
 	switch {
+	case k.pattern.IsSet() && response.Version == 0:
+		return fmt.Errorf("a pattern under group.Consumer needs Kafka 4.0; use group.Classic: %w", protocol.ErrUnsupportedVersion)
 	case errors.Is(err, protocol.ErrGroupIDNotFound) && k.generation != noGeneration:
 		return fmt.Errorf("%w: %w", protocol.ErrUnknownMemberID, err)
 	case errors.Is(err, protocol.ErrUnreleasedInstanceID):
@@ -224,15 +228,22 @@ func (k *kip848) reconcile(now time.Time) {
 	if !k.unresolved {
 		k.lookup = pacer{}
 	}
-	wanted = wanted.within(k.topics)
+	wanted = k.subscription.covered(wanted)
 	if !maps.Equal(wanted, k.ledger.wanted) {
 		k.ledger.want(now, wanted)
 		k.logger.Debug("received an assignment", "epoch", k.generation, "partitions", len(wanted))
 	}
 	k.reconciled = k.ledger.version
+	if k.pattern.IsSet() || k.matched != nil {
+		k.matched = slices.Sorted(maps.Keys(core.ByTopic(maps.Keys(k.ledger.owned()))))
+	}
 }
 
+// resolve finds the names of the topics in the target.
 func (k *kip848) resolve() *call {
+	if k.pattern.IsSet() {
+		return k.resolveByID()
+	}
 	return describeTopics(k.topics, func(now time.Time, described *kmsg.MetadataResponse) {
 		ids := make(map[string]metadata.TopicID, len(described.Topics))
 		for _, topic := range described.Topics {
@@ -242,10 +253,37 @@ func (k *kip848) resolve() *call {
 				ids[name] = previous
 			}
 		}
-		k.ids = ids
-		k.lookup.schedule(now, k.longestGap())
-		k.reconcile(now)
+		k.resolved(now, ids)
 	})
+}
+
+// resolveByID is for a member that cannot know which names its pattern has matched.
+func (k *kip848) resolveByID() *call {
+	lookup := describeTopics(nil, func(now time.Time, described *kmsg.MetadataResponse) {
+		ids := map[string]metadata.TopicID{}
+		for name, id := range k.ids {
+			if _, targeted := k.target[id]; targeted { // A node that is behind must not take away a topic that is being read.
+				ids[name] = id
+			}
+		}
+		for _, topic := range described.Topics {
+			if name := wire.Text(topic.Topic); name != "" {
+				ids[name] = topic.TopicID
+			}
+		}
+		k.resolved(now, ids)
+	})
+	request := lookup.request.(*kmsg.MetadataRequest)
+	for id := range k.target {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{TopicID: id})
+	}
+	return lookup
+}
+
+func (k *kip848) resolved(now time.Time, ids map[string]metadata.TopicID) {
+	k.ids = ids
+	k.lookup.schedule(now, k.longestGap())
+	k.reconcile(now)
 }
 
 func (k *kip848) releaseInstanceID() *call {
@@ -268,9 +306,10 @@ func (k *kip848) leave(keepInstance bool) kmsg.Request {
 	return k.request(epochLeave)
 }
 
+func (k *kip848) watched() []string { return k.matched }
+
 // The coordinator watches the topics, and parks no request.
 
 func (*kip848) probe(time.Time) (*call, time.Time) { return nil, time.Time{} }
 func (*kip848) roundStart() time.Time              { return time.Time{} }
 func (*kip848) observe(*metadata.Cluster)          {}
-func (*kip848) watched() []string                  { return nil }

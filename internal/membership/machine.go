@@ -21,7 +21,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -111,13 +110,13 @@ func (m *machine) advance(now time.Time) time.Time {
 }
 
 func (m *machine) nextCall(now time.Time) (*call, time.Time) {
-	if m.memberID != "" && (m.stopping || len(m.topics) == 0 && m.ledger.leaving == 0) {
+	if m.memberID != "" && (m.stopping || m.subscription.isEmpty() && m.ledger.leaving == 0) {
 		m.leave()
 	}
 	switch {
 	case m.leaveRequest != nil:
 		return &call{request: m.leaveRequest, handle: m.left, leaves: true}, time.Time{}
-	case m.stopping, len(m.ledger.lost) > 0, len(m.topics) == 0 && m.ledger.leaving == 0:
+	case m.stopping, len(m.ledger.lost) > 0, m.subscription.isEmpty() && m.ledger.leaving == 0:
 		return nil, time.Time{}
 	}
 	return m.proto.next(now)
@@ -286,20 +285,20 @@ func (m *machine) left(_ time.Time, response kmsg.Response) error {
 	return nil
 }
 
-func (m *machine) subscribe(now time.Time, topics []string) {
-	if m.stopping || slices.Equal(topics, m.topics) {
+func (m *machine) subscribe(now time.Time, s subscription) {
+	if m.stopping || s.equal(m.subscription) {
 		return
 	}
-	for _, topic := range topics {
+	for _, topic := range s.topics {
 		if err := wire.CheckTopicName(topic); err != nil {
 			m.fail(err)
 			return
 		}
 	}
-	m.topics = topics
+	m.subscription = s
 	m.subscriptionVersion++
-	m.ledger.want(now, m.ledger.wanted.within(topics))
-	if len(topics) == 0 && m.ledger.leaving == 0 {
+	m.ledger.want(now, s.covered(m.ledger.wanted))
+	if s.isEmpty() && m.ledger.leaving == 0 {
 		m.interrupt()
 	}
 }
@@ -340,7 +339,7 @@ func (m *machine) state() group.State {
 	switch {
 	case m.stopping:
 		return group.Stopped
-	case len(m.topics) == 0 && m.ledger.leaving == 0:
+	case m.subscription.isEmpty() && m.ledger.leaving == 0:
 		return group.Idle
 	case m.ledger.leaving > 0:
 		return group.Rebalancing

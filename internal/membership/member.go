@@ -115,9 +115,13 @@ func (m *Member) HeartbeatInterval() time.Duration {
 // Subscribe sets the topics that the member wants a share of. They need not
 // exist yet. With none, the member's partitions are revoked and it leaves the
 // group until the next Subscribe.
-func (m *Member) Subscribe(topics []string) {
-	topics = core.SortedDistinct(topics)
-	m.update(func(now time.Time) { m.machine.subscribe(now, topics) })
+func (m *Member) Subscribe(topics []string) { m.SubscribePattern(topics, Pattern{}) }
+
+// SubscribePattern is Subscribe for a member under KIP-848 that also wants
+// a share of every topic that the coordinator finds to match a pattern.
+func (m *Member) SubscribePattern(topics []string, pattern Pattern) {
+	s := subscription{core.SortedDistinct(topics), pattern}
+	m.update(func(now time.Time) { m.machine.subscribe(now, s) })
 }
 
 // Changed returns the channel that signals when [Member.Take] may have

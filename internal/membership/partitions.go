@@ -32,17 +32,6 @@ func (s partitionSet) covers(other partitionSet) bool {
 	return true
 }
 
-// within returns the part of s that belongs to the given topics, which are sorted.
-func (s partitionSet) within(topics []string) partitionSet {
-	kept := make(partitionSet, len(s))
-	for tp := range s {
-		if _, found := slices.BinarySearch(topics, tp.Topic); found {
-			kept.add(tp)
-		}
-	}
-	return kept
-}
-
 func sortedPartitions[V any](m map[metadata.TopicPartition]V) []metadata.TopicPartition {
 	return slices.SortedFunc(maps.Keys(m), core.ComparePartitions)
 }

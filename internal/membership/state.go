@@ -20,8 +20,8 @@ type memberState struct {
 	cfg    group.Config
 	logger *slog.Logger
 
-	topics []string // The list is sorted, and is never changed in place.
-	// subscriptionVersion counts changes of topics. One that is undone at once still counts,
+	subscription
+	// subscriptionVersion counts changes of the subscription. One that is undone at once still counts,
 	// since it may have revoked partitions.
 	subscriptionVersion int
 	ledger              ledger

@@ -36,6 +36,8 @@ type Target struct {
 	Millis   int64 // a Unix time, Earliest or Latest
 	// Age, if positive, replaces Millis with the time that long before the target is used.
 	Age time.Duration
+	// Back, if positive, moves on from the offset at Millis to this many before the end.
+	Back int64
 	// Err, if set, means that there is nowhere to read from. It stops the partition until a seek.
 	Err error
 	// Commit, if set, replaces Position with a commit, whose finished records are skipped.
@@ -75,6 +77,7 @@ type Partition struct {
 	stamp    uint64 // rises whenever replies under way become useless
 	phase    phase
 	millis   int64 // the time being looked up
+	back     int64 // see Target.Back
 	taken    records.Position
 	next     records.Position
 	segments []segment
@@ -164,6 +167,7 @@ func (p *Partition) aim(t Target) {
 	p.stamp++
 	p.err, p.retry = nil, retryState{}
 	p.finished = finishedRanges{}
+	p.back = t.Back
 	switch {
 	case t.Err != nil:
 		p.phase, p.err = awaitingStart, t.Err
@@ -176,7 +180,7 @@ func (p *Partition) aim(t Target) {
 		p.phase, p.millis = findingEnd, max(time.Now().Add(-t.Age).UnixMilli(), 0)
 	case !t.ByTime:
 		p.arrive(t.Position)
-	case t.Millis >= 0:
+	case t.Millis >= 0 || t.Back > 0:
 		p.phase, p.millis = findingEnd, t.Millis
 	default:
 		p.phase, p.millis = findingTime, t.Millis
@@ -216,6 +220,8 @@ func (p *Partition) listed(offset int64) {
 		return
 	case offset < 0:
 		offset = p.end // no record is that late
+	case p.back > 0:
+		offset = max(offset, p.end-p.back)
 	case p.millis == Latest:
 		p.end = offset
 	}

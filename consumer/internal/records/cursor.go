@@ -114,6 +114,9 @@ func (c *Cursor) Offset() int64 { return c.span.header.BaseOffset + int64(c.reco
 // Epoch returns the current record's leader epoch.
 func (c *Cursor) Epoch() int32 { return c.span.header.LeaderEpoch }
 
+// Batch returns the header of the current record's batch, which must not be changed.
+func (c *Cursor) Batch() *wire.BatchHeader { return &c.span.header }
+
 // Millis returns the current record's time in Unix milliseconds, or -1 if it has none.
 func (c *Cursor) Millis() int64 {
 	if h := &c.span.header; h.Attributes.Has(wire.LogAppendTime) {
