@@ -32,6 +32,7 @@ var errReaderGone = errors.New("standard output was closed")
 type consumeRun struct {
 	clientFlags
 	group, pattern     string
+	shareGroup         string
 	count              int64
 	from, to           offsets.Position
 	numbers            *[]int32
@@ -61,6 +62,9 @@ func consumeCommand() *cobra.Command {
 With --group it shares the topics with the group's other members, starts where
 the group left off, and commits what it has printed.
 
+With --share-group it takes records from a queue, and accepts each that it has
+printed. A new share group starts at the end, unless --from is "start".
+
 ` + positionHelp + "\n\n" + templateHelp,
 		Example: `  ottla consume orders --group audit --count 10
   ottla consume orders --from -5 --to-end --json
@@ -89,6 +93,7 @@ the group left off, and commits what it has printed.
 	positionFlag(cmd, &r.to, "to", "stop before this `position`: an offset, a time or \"end\"")
 	cmd.MarkFlagsMutuallyExclusive("to", "to-end")
 	cmd.Flags().StringVar(&r.pattern, "pattern", "", "also read every topic whose whole name matches this `regexp`")
+	r.addShareFlag(cmd)
 	return cmd
 }
 
@@ -110,7 +115,7 @@ func (r *consumeRun) check(cmd *cobra.Command) error {
 	if r.group != "" && r.assignsPartitions() {
 		return errors.New("a group chooses its own partitions and offsets: leave out --group, or move it with 'ottla groups reset'")
 	}
-	return atLeastOne(cmd, "count", r.count)
+	return cmp.Or(r.checkShareGroup(), atLeastOne(cmd, "count", r.count))
 }
 
 func (r *consumeRun) run(cmd *cobra.Command, topics []string, write printer) error {
@@ -123,6 +128,11 @@ func (r *consumeRun) run(cmd *cobra.Command, topics []string, write printer) err
 		return unlessInterrupted(ctx, err)
 	}
 	defer client.Close()
+	// When a reader such as head goes away, leave the group rather than die in it.
+	signal.Ignore(syscall.SIGPIPE)
+	if r.shareGroup != "" {
+		return r.printShared(cmd, client, topics, write)
+	}
 	r.warnOfUnusedGroup(cmd)
 	cfg, err := r.plan(ctx, admin.New(client), topics)
 	if err != nil {
@@ -132,8 +142,6 @@ func (r *consumeRun) run(cmd *cobra.Command, topics []string, write printer) err
 	if err != nil {
 		return err
 	}
-	// When a reader such as head goes away, leave the group rather than die in it.
-	signal.Ignore(syscall.SIGPIPE)
 	return errors.Join(r.exitError(ctx, r.print(ctx, c, cmd.OutOrStdout(), write)), finish(ctx, c.Close))
 }
 
