@@ -27,6 +27,7 @@ const (
 	lostCommit    anomaly = "expired offset"
 	earlyRetry    anomaly = "early retry"
 	missedEnd     anomaly = "wrong end"
+	doubleLock    anomaly = "two live locks"
 	noProgress    anomaly = "no progress"
 	copySeparator         = "<" // a copy's value is its own, this, and its source's
 	// A result's value is its group, this, and its source's.
@@ -88,6 +89,7 @@ func check(o outcome) []violation {
 	}
 	j.index()
 	j.checkReads()
+	j.checkLocks()
 	if len(o.logs) > 0 {
 		j.checkLog()
 		j.checkReplicas()

@@ -38,14 +38,14 @@ type tenure struct {
 // holds a partition. It may pass over only those that its group has finished, which is how the
 // ranges in a commit are judged without being decoded.
 func (j *judge) checkTenures() {
-	type holding struct {
+	type holder struct {
 		actor string
 		commit
 	}
-	tenures := map[holding]*tenure{}
+	tenures := map[holder]*tenure{}
 	done := map[task]bool{}
 	for _, e := range j.events {
-		held := holding{e.actor, commit{e.group, e.TopicPartition}}
+		held := holder{e.actor, commit{e.group, e.TopicPartition}}
 		switch t := tenures[held]; {
 		case isLossy(e.Topic):
 		case e.kind == assigned:
@@ -108,6 +108,10 @@ func (j *judge) checkDuties() {
 		owed := slices.DeleteFunc(slices.Clone(j.logs[0]), func(record entry) bool {
 			return !slices.ContainsFunc(d.topics, func(t topic) bool { return t.Name == record.Topic }) || !j.owes(d.group, record)
 		})
+		if d.promise == queued {
+			j.checkQueue(owed)
+			continue
+		}
 		j.checkHandled(d.group, owed)
 		switch d.promise {
 		case copiedOnce:

@@ -26,7 +26,7 @@ func (r *run) watchCommits() (stop func()) {
 // It leaves out lossy topics, where it is not known which log an offset belongs to.
 func (r *run) noteCommits(known map[commit]int64) {
 	for _, d := range r.plan.duties() {
-		if d.group == "" || d.promise == insertedOnce || d.topics[0].lossy {
+		if d.group == "" || d.promise == insertedOnce || d.promise == queued || d.topics[0].lossy {
 			continue
 		}
 		offsets := r.cluster.Committed(d.group)

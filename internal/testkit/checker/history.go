@@ -38,6 +38,13 @@ const (
 	beganToCatchUp kind = "begins to catch up"
 	reachedEnd     kind = "has read to the end of"
 
+	locked      kind = "is granted the lock on"
+	lockedTwice kind = "IS GRANTED A LIVE LOCK ON"
+	redelivered kind = "IS GRANTED THE ACCEPTED JOB"
+	holding     kind = "begins the job"
+	letGo       kind = "ends the job"
+	killedWith  kind = "is killed with the job"
+
 	struck  kind = "FAULT"
 	stalled kind = "STALLED"
 	noted   kind = "notes"

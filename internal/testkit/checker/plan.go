@@ -115,6 +115,8 @@ func (p plan) cluster() brokertest.Config {
 		Settings: map[string]string{
 			"replica.lag.time.max.ms": "3000", "replica.fetch.wait.max.ms": "2500", "replica.socket.timeout.ms": millis(requestTimeout),
 			"group.consumer.session.timeout.ms": millis(sessionTimeout), "group.consumer.heartbeat.interval.ms": "1000",
+			"group.share.session.timeout.ms": millis(sessionTimeout), "group.share.heartbeat.interval.ms": "1000",
+			"group.share.record.lock.duration.ms": millis(lockTime), "group.share.delivery.count.limit": strconv.Itoa(deliveryLimit),
 			"offsets.topic.num.partitions": strconv.Itoa(internalPartitions), "transaction.state.log.num.partitions": strconv.Itoa(internalPartitions),
 			"transaction.version": strconv.Itoa(p.TransactionVersion),
 			// Logs roll, and the internal topics are compacted, several times in a run.

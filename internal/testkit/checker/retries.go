@@ -29,7 +29,7 @@ func retryTopics() []consumer.RetryTopic {
 
 // isSetAside reports whether a topic holds further copies of records that have failed.
 func isSetAside(name string) bool {
-	return name == soon.Name || name == later.Name || name == dead.Name
+	return name == soon.Name || name == later.Name || name == dead.Name || name == failed.Name
 }
 
 func retriesWorkload() workload {
@@ -80,10 +80,10 @@ func (j *judge) checkRetries(owed []entry) {
 		if _, again := first[step{e.value, e.attempt}]; !again {
 			first[step{e.value, e.attempt}] = e.time
 		}
-		failedAt, failed := first[step{e.value, e.attempt - 1}]
+		failedAt, followsFailure := first[step{e.value, e.attempt - 1}]
 		switch {
 		case e.attempt == 1:
-		case !failed || e.attempt > len(stages)+1:
+		case !followsFailure || e.attempt > len(stages)+1:
 			j.reportOn(phantom, e.value, "had an attempt %d that follows no stage", e.attempt)
 		case e.time-failedAt < stages[e.attempt-2].Delay:
 			j.reportOn(earlyRetry, e.value, "had attempt %d only %v after the one before", e.attempt, e.time-failedAt)
@@ -91,7 +91,7 @@ func (j *judge) checkRetries(owed []entry) {
 	}
 	copiesIn := map[string]map[string]int{soon.Name: {}, later.Name: {}, dead.Name: {}}
 	for _, found := range j.logs[0] {
-		if !isSetAside(found.Topic) {
+		if copiesIn[found.Topic] == nil {
 			continue
 		}
 		copiesIn[found.Topic][found.value]++

@@ -27,6 +27,8 @@ const (
 	insertedOnce
 	// retried wants each record handled in one of its stages, or else dead-lettered.
 	retried
+	// queued is for a share group, and wants each job that has deliveries left handled or dead-lettered.
+	queued
 )
 
 // duty is what one group has to do. That of the standalone reader has no group.
@@ -90,7 +92,7 @@ func workloads() []workload {
 	}, {
 		name: "sink", duties: []duty{accounting},
 		roles: []role{{name: "sink", work: runSink, groups: []string{accounting.group}}},
-	}, retriesWorkload(), stopWorkload()}
+	}, retriesWorkload(), stopWorkload(), queueWorkload()}
 }
 
 func workloadNames() (names []string) {
@@ -114,6 +116,7 @@ func serving(name string, d duty, modes ...mode) role {
 const transactorName = "transactor"
 
 func (r *run) hire() {
+	r.watchLocks()
 	r.start(writing("writer1", events))
 	r.start(writing("writer2", events))
 	r.start(role{name: transactorName, work: (*life).transact, writes: events, claims: true})
