@@ -78,6 +78,19 @@ func TestARefusedRenewalCancelsOnlyItsOwnJob(t *testing.T) {
 	})
 }
 
+func TestRenewalThatIsTurnedOffStopsRun(t *testing.T) {
+	simulate(t, 1, 1, func(q *queue, _ *brokertest.Cluster) {
+		q.write(1)
+		w := q.start(share.Config{}, hang)
+		q.awaitStarted(1)
+		q.must(q.trySet("share.renew.acknowledge.enable", "false"))
+		if err := w.wait(); err == nil || !strings.Contains(err.Error(), "share.renew.acknowledge.enable to true") {
+			q.Errorf("Run returned %v", err)
+		}
+		q.wantDeliveries(0, 1)
+	})
+}
+
 func TestAnOutageKeepsItsLocksAndTakesFewJobs(t *testing.T) {
 	simulate(t, 1, 1, func(q *queue, _ *brokertest.Cluster) {
 		q.write(100)

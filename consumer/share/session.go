@@ -150,7 +150,7 @@ func (r *runner) endSession(s *session, err error) {
 func (r *runner) settle(acks []acknowledgement, err error, sentAt time.Time) bool {
 	invalid := errors.Is(err, protocol.ErrInvalidRecordState) || errors.Is(err, protocol.ErrInvalidRequest)
 	switch {
-	case invalid && strings.Contains(err.Error(), "not enabled"): // Kafka has no code of its own for this.
+	case invalid && strings.Contains(err.Error(), "enable"): // Only the text tells that renewal has been turned off since the settings were read.
 		r.stop(fmt.Errorf("share: group %q: %w", r.cfg.Group, errNoRenewal))
 	case isFatal(err):
 		r.stop(&consumer.Error{TopicPartition: acks[0].Name(), Offset: acks[0].offsets.From, Err: err})
