@@ -144,8 +144,6 @@ func (r *run) awaitDuty(d duty) {
 			r.await(r.unhandled(d.group, t))
 		case d.promise == insertedOnce:
 			r.await(r.database.behind(r.cluster.Read(t.Name)))
-		case d.promise == queued:
-			lookUntil(patience, r.unfinishedJobs())
 		default:
 			r.cluster.WaitForCatchUp(d.group, t.Name)
 		}

@@ -184,10 +184,6 @@ func (n *nemesis) silenceRequests(b blow) {
 
 func (n *nemesis) rebalance(b blow) {
 	group := n.group(b).group
-	if group == working.group { // A share group has no rebalances.
-		n.disturbQueue(b)
-		return
-	}
 	n.errand("rebalance "+group, func() { n.cluster.Rebalance(group) })
 }
 

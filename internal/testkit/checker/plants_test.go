@@ -67,6 +67,15 @@ func plants() []plant {
 	}, {
 		"trusting ranges in a log that was cut", "consumer/internal/fetch/finished.go",
 		"case code == 0 && end.Epoch", "case PLANTED || code == 0 && end.Epoch", skipped, "unclean",
+	}, {
+		"accepting a job that did not finish", "consumer/share/acquisition.go",
+		"add(released, release)", "if PLANTED {\nadd(released, accept)\nreleased = nil\n}\nadd(released, release)", skipped, "queue",
+	}, {
+		"no dead letter on a last delivery", "consumer/share/locks.go",
+		"len(unfinished) > 0 && a.lastDelivery()", "len(unfinished) > 0 && a.lastDelivery() && !PLANTED", lost, "queue",
+	}, {
+		"a renewal that the broker ignores", "broker/internal/share/window.go",
+		"spans[i].expires = expires\n\t\t\t\tcase", "if !PLANTED {\nspans[i].expires = expires\n}\ncase", doubleLock, "queue",
 	}}
 }
 

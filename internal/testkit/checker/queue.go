@@ -83,54 +83,22 @@ func runWorker(l *life) {
 	}))
 }
 
-// unfinishedJobs returns a look that complains of a job which has deliveries left, until it is handled or a dead letter.
-func (r *run) unfinishedJobs() func() string {
-	log := r.cluster.Read(jobs.Name)
-	return func() string {
-		fates := fatesOf(r.all())
-		for _, letter := range r.cluster.Read(failed.Name) {
-			fates.over[string(letter.Value)] = true
-		}
-		for _, m := range log {
-			if !fates.over[string(m.Value)] && !fates.exhausted[placeOf(m)] {
-				return fmt.Sprintf("the job %s is not finished", m.Value)
-			}
-		}
-		return ""
-	}
-}
-
-// fates is what a history says of the jobs.
-type fates struct {
-	over      map[string]bool // These have been handled.
-	exhausted map[place]bool  // These have had their last delivery.
-}
-
-func fatesOf(events []event) fates {
-	f := fates{map[string]bool{}, map[place]bool{}}
-	for _, e := range events {
-		switch {
-		case e.kind == handled && e.group == working.group:
-			f.over[e.value] = true
-		case e.kind == locked && e.attempt >= deliveryLimit:
-			f.exhausted[e.place] = true
-		}
-	}
-	return f
-}
-
 // checkQueue wants each job handled or dead-lettered. One whose deliveries are used up is excused
 // if no handler got the last, or if that one's worker was killed or has reported that it drops jobs.
 func (j *judge) checkQueue(owed []entry) {
-	fates := fatesOf(j.events)
+	over, exhausted := map[string]bool{}, map[place]bool{}
 	for _, found := range j.logs[0] {
 		if found.Topic == failed.Name {
-			fates.over[found.value] = true
+			over[found.value] = true
 		}
 	}
 	lastHolder, excused := map[string]string{}, map[string]bool{}
 	for _, e := range j.events {
 		switch {
+		case e.kind == handled && e.group == working.group:
+			over[e.value] = true
+		case e.kind == locked && e.attempt >= deliveryLimit:
+			exhausted[e.place] = true
 		case e.kind == holding && e.attempt >= deliveryLimit:
 			lastHolder[e.value] = e.actor
 		case e.kind == killedWith, e.kind == noted && strings.Contains(e.text, "drops records"):
@@ -139,8 +107,8 @@ func (j *judge) checkQueue(owed []entry) {
 	}
 	for _, job := range owed {
 		switch holder := lastHolder[job.value]; {
-		case fates.over[job.value]:
-		case !fates.exhausted[job.place]:
+		case over[job.value]:
+		case !exhausted[job.place]:
 			j.reportOn(skipped, job.value, "at %v has deliveries left, and was neither handled nor dead-lettered", job.place)
 		case holder != "" && !excused[holder]:
 			j.reportOn(lost, job.value, "at %v was let go by %s on its last delivery, without a dead letter or a word", job.place, holder)
