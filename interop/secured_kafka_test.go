@@ -116,6 +116,7 @@ func TestTheSDKOnSecuredKafka(t *testing.T) {
 	t.Run("produces, consumes in a group and commits", k.testEachListener)
 	t.Run("reports each mistake from each call", k.testMistakes)
 	t.Run("is examined by doctor", k.testDoctor)
+	t.Run("is shown by ottla web", k.testWeb)
 	t.Run("has its users and ACLs managed from the command line", k.testAccessScripts)
 	t.Run("renews its sessions", func(t *testing.T) {
 		testcluster.OutliveSessions(testContext(t), t, k.config(t, "BRIEF", overTLS), k.Topic(t, 1), briefSession, func(good bool) sasl.Mechanism {

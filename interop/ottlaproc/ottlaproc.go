@@ -44,15 +44,24 @@ type Broker struct {
 // Start runs `ottla broker` on a free port, unless args have a --listen, and
 // returns once it serves. The context bounds only the start.
 func Start(ctx context.Context, binary string, args ...string) (*Broker, error) {
+	return startCommand(ctx, binary, append([]string{"broker", "--listen", "127.0.0.1:0"}, args...))
+}
+
+// StartWeb runs `ottla web` on a free port. Its one address is the page's URL.
+func StartWeb(ctx context.Context, binary string, args ...string) (*Broker, error) {
+	return startCommand(ctx, binary, append([]string{"web", "--http", "127.0.0.1:0"}, args...))
+}
+
+func startCommand(ctx context.Context, binary string, args []string) (*Broker, error) {
 	dir, err := os.MkdirTemp("", "ottla-broker-")
 	if err != nil {
 		return nil, err
 	}
 	b := &Broker{dir: dir}
-	cmd := exec.Command(binary, append([]string{"broker", "--listen", "127.0.0.1:0"}, args...)...)
+	cmd := exec.Command(binary, args...)
 	cmd.Env = append(os.Environ(), "TMPDIR="+dir) // a killed broker cannot tidy up
 	if err := b.start(ctx, cmd); err != nil {
-		err = fmt.Errorf("ottla broker %s: %w\n%s", strings.Join(args, " "), err, child.Tail(b.Output()))
+		err = fmt.Errorf("ottla %s: %w\n%s", strings.Join(args, " "), err, child.Tail(b.Output()))
 		b.Close()
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -17,9 +18,11 @@ const glance = 20 * time.Millisecond
 
 // reader is the spanReader of one request, on a consumer that it makes when first needed.
 type reader struct {
-	client   *ottla.Client
-	topic    string
-	consumer *consumer.Consumer
+	client *ottla.Client
+	topic  string
+	// partitionBytes is the size of a fetch, or zero for one that suits a page of records.
+	partitionBytes int
+	consumer       *consumer.Consumer
 }
 
 func (r *reader) close(ctx context.Context) {
@@ -41,7 +44,7 @@ func (r *reader) seek(spans map[int32]span) (err error) {
 	if r.consumer == nil {
 		r.consumer, err = consumer.New(r.client, consumer.Config{
 			Standalone: true, Partitions: starts,
-			Fetch: consumer.FetchConfig{BufferBytes: 8 << 20, PartitionBytes: 256 << 10, MaxWait: glance},
+			Fetch: consumer.FetchConfig{BufferBytes: 8 << 20, PartitionBytes: cmp.Or(r.partitionBytes, 256<<10), MaxWait: glance},
 		})
 		return err
 	}

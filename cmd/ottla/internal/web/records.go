@@ -190,16 +190,25 @@ type recordRequest struct {
 	TopicID string `json:"topicId"`
 }
 
-func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, error) {
+// holding returns what can be read of the partition in which a record is said to be.
+func (v *userClient) holding(ctx context.Context, req recordRequest) (span, error) {
 	topic, err := v.readable(ctx, req.Topic, &req.Partition)
 	held, led := topic.spans[req.Partition]
 	switch {
 	case err != nil:
-		return row{}, err
+		return span{}, err
 	case req.TopicID != "" && req.TopicID != topic.id:
-		return row{}, httpErrorf(http.StatusNotFound, "this record is gone: its topic was deleted, and another has the name now")
+		return span{}, httpErrorf(http.StatusNotFound, "this record is gone: its topic was deleted, and another has the name now")
 	case !led:
-		return row{}, httpErrorf(http.StatusServiceUnavailable, "partition %d has no leader; start a node that holds it", req.Partition)
+		return span{}, httpErrorf(http.StatusServiceUnavailable, "partition %d has no leader; start a node that holds it", req.Partition)
+	}
+	return held, nil
+}
+
+func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, error) {
+	held, err := v.holding(ctx, req)
+	if err != nil {
+		return row{}, err
 	}
 	var found *row
 	if held.from <= req.Offset && req.Offset < held.to {

@@ -53,7 +53,7 @@ func TestAReadOnlyPageChangesNothing(t *testing.T) {
 	own.ask("api/create-topic", `{"name": "t", "partitions": 1}`).is(200)
 	p := startRemote(t, Config{Cluster: ottla.Config{Brokers: own.cfg.Broker.Addrs()}, Name: "prod", ReadOnly: true})
 	p.ask("api/cluster", "").is(200, `"name":"prod"`, `"readOnly":true`, `"id":"`+own.cfg.Broker.ClusterID(), `"local":false`)
-	for _, path := range []string{"send", "create-topic", "stop-node", "start-node"} {
+	for _, path := range []string{"send", "reset", "replay", "create-topic", "stop-node", "start-node"} {
 		p.ask("api/"+path, `{}`).is(403, "read-only")
 	}
 	p.ask("api/records", `{"topic": "typo", "limit": 1}`).is(404)

@@ -58,6 +58,7 @@ function redraw() {
     h("span", { class: stale ? "dot bad" : "dot good" }, stale ? "Out of date" : cluster ? "Live" : "Connecting…"));
   find("[data-section=subject]").hidden = !cluster?.hasRegistry;
   find("main").classList.toggle("stale", stale);
+  find("main").classList.toggle("read-only", cluster?.readOnly ?? true);
   view?.update();
 }
 

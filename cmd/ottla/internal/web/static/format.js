@@ -31,6 +31,15 @@ export function time(ms) {
   return `${day} ${clock}.${padded(at.getMilliseconds(), 3)}`;
 }
 
+/** @param {number} ms negative if it is not known @returns {string} in its two largest units, such as 2 h 5 min */
+export function duration(ms) {
+  if (ms < 0) return "–";
+  const seconds = Math.floor(ms / 1000);
+  const amounts = [Math.floor(seconds / 86400), Math.floor(seconds / 3600) % 24, Math.floor(seconds / 60) % 60, seconds % 60];
+  const first = amounts.findIndex(Boolean);
+  return first < 0 ? "0 s" : ["d", "h", "min", "s"].map((unit, i) => `${count(amounts[i])} ${unit}`).slice(first, first + 2).join(" ");
+}
+
 /** @param {Date} at @returns {string} the browser's time zone at that time, such as UTC+05:30 */
 export function zone(at) {
   const ahead = -at.getTimezoneOffset();

@@ -1,10 +1,12 @@
 // The list of groups, and one group with its members and offsets.
 
 import { h, patch } from "./dom.js";
-import { atLeast, count, plural, visible } from "./format.js";
-import { badge, chart, empty, filteredView, link, sparkline, table } from "./widgets.js";
+import { atLeast, count, duration, plural, visible } from "./format.js";
+import { openResetForm, openSkipForm } from "./reset.js";
+import { WaitingRecords } from "./waiting.js";
+import { badge, chart, empty, filteredView, link, recordHref, sparkline, table } from "./widgets.js";
 
-/** @import {Group} from "./api.js" */
+/** @import {Group, GroupOffset} from "./api.js" */
 /** @import {Store} from "./store.js" */
 /** @import {View} from "./widgets.js" */
 
@@ -58,20 +60,24 @@ export function groupsView(store) {
 /** @param {Store} store @param {string} name @returns {View} */
 export function groupView(store, name) {
   const element = h("div");
+  const waiting = new WaitingRecords(update);
   function update() {
     const group = store.groups?.find((g) => g.group === name);
+    if (group) void waiting.refresh(group);
     patch(element,
       h("div", { class: "heading" }, h("h1", {}, visible(name)), group && h("span", { class: "badges" }, stateBadge(group), group.type && badge(visible(group.type)))),
-      group ? details(store, group) : store.groups && empty("No such group", "It may have been deleted, or you may lack the permission to see it."));
+      group ? details(store, group, waiting) : store.groups && empty("No such group", "It may have been deleted, or you may lack the permission to see it."));
   }
   return { title: name, element, update };
 }
 
-/** @param {Store} store @param {Group} group */
-function details(store, group) {
-  const clients = new Map(group.members.map(({ member, client }) => [member, client || member]));
+/** @param {Store} store @param {Group} group @param {WaitingRecords} waiting */
+function details(store, group, waiting) {
+  const ages = group.offsets.map((o) => waiting.age(o));
+  const oldest = ages.reduce((a, b) => Math.max(a, b), 0);
   return [
     chart("Lag", group.lag_partial ? "records or more" : "records", store.lags.get(group.group), "lag"),
+    h("p", { class: "age" }, oldest > 0 && ["The oldest unread record is ", h("strong", {}, atLeast(ages.includes(-1), duration(oldest))), " old."]),
     h("h2", {}, plural(group.members.length, "member")),
     group.members.length === 0 ? empty("Nobody is reading", "The group keeps its offsets until they expire.") : table(group.members, [
       { title: "Client", class: "name", cell: (m) => visible(m.client) },
@@ -79,14 +85,29 @@ function details(store, group) {
       { title: "Host", cell: (m) => h("code", {}, visible(m.host)) },
       { title: "Partitions", class: "number", cell: (m) => count(m.partitions) },
     ]),
-    h("h2", {}, "Offsets"),
-    group.offsets.length === 0 ? empty("Nothing is assigned or committed") : table(group.offsets, [
-      { title: "Topic", cell: (o) => link("topic", o.topic) },
-      { title: "Partition", class: "number", cell: (o) => count(o.partition) },
-      { title: "Committed", class: "number", cell: (o) => count(o.committed) },
-      { title: "End", class: "number wide", cell: (o) => count(o.end) },
-      { title: "Lag", class: "number", cell: (o) => count(o.lag) },
-      { title: "Read by", class: "name wide", cell: (o) => visible(clients.get(o.member) ?? "–") },
-    ]),
+    h("h2", {}, "Offsets", group.offsets.length > 0 && h("button", { class: "writes", onclick: () => openResetForm(group) }, "Reset offsets")),
+    group.offsets.length === 0 ? empty("Nothing is assigned or committed") : offsetTable(group, waiting),
   ];
+}
+
+/** @param {Group} group @param {WaitingRecords} waiting */
+function offsetTable(group, waiting) {
+  const clients = new Map(group.members.map(({ member, client }) => [member, client || member]));
+  /** Until the record itself is known, the link goes to where the lag begins. @param {GroupOffset} o */
+  const next = (o) => (o.lag > 0 ? waiting.record(o)?.offset ?? o.end - o.lag : -1);
+  /** @param {GroupOffset} o */
+  const recordLink = (o) => h("a", { href: recordHref(o.topic, o.partition, next(o)), "aria-label": `Open the next record of ${o.topic}-${o.partition}` }, count(next(o)));
+  /** @param {GroupOffset} o */
+  const skipButton = (o) => h("button", { onclick: () => openSkipForm(group.group, o, next(o)), "aria-label": `Skip the next record of ${o.topic}-${o.partition}` }, "Skip");
+  return table(group.offsets, [
+    { title: "Topic", cell: (o) => link("topic", o.topic) },
+    { title: "Partition", class: "number", cell: (o) => count(o.partition) },
+    { title: "Committed", class: "number wide", cell: (o) => count(o.committed) },
+    { title: "End", class: "number wide", cell: (o) => count(o.end) },
+    { title: "Lag", class: "number", cell: (o) => count(o.lag) },
+    { title: "Behind by", class: "number", cell: (o) => duration(waiting.age(o)) },
+    { title: "Next record", class: "number", cell: (o) => (next(o) < 0 ? "–" : recordLink(o)) },
+    { title: "Read by", class: "name wide", cell: (o) => visible(clients.get(o.member) ?? "–") },
+    { title: "Change", class: "writes", cell: (o) => (waiting.record(o)?.offset ?? -1) >= 0 && o.lag > 0 && skipButton(o) },
+  ]);
 }

@@ -3,6 +3,7 @@
 import { call, messageOf } from "./api.js";
 import { h, patch } from "./dom.js";
 import { asText, count, formatName, fromBase64, hex, hexDump, plural, time, visible } from "./format.js";
+import { replayButton } from "./replay.js";
 import { colouredJSON } from "./widgets.js";
 
 /** @import {Bytes, Excerpt, Row} from "./api.js" */
@@ -36,7 +37,8 @@ export function recordLine(topic, topicId, row) {
     }
     patch(body, h("p", { class: "muted" }, "Loading…"));
     try {
-      body.replaceChildren(...details(await fetchRecord(topic, topicId, row)));
+      const whole = await fetchRecord(topic, topicId, row);
+      body.replaceChildren(...details(whole), replayButton(topic, topicId, whole) || "");
     } catch (error) {
       patch(body, h("p", { class: "bad", role: "alert" }, visible(messageOf(error))));
     }
