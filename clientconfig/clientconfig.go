@@ -19,6 +19,7 @@ import (
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/internal/properties"
 	"github.com/ottla/ottla/producer"
+	"github.com/ottla/ottla/schema"
 )
 
 // Config is what the settings say. What they leave open has Ottla's default, not Java's.
@@ -27,6 +28,8 @@ type Config struct {
 	Producer producer.Config
 	// Consumer still needs its topics, for which Kafka has no setting.
 	Consumer consumer.Config
+	// Registry is for schema.NewClient. Its URL is empty if the settings name no schema registry.
+	Registry schema.Config
 	// TransactionalID is for the constructor of a transactional producer.
 	TransactionalID string
 	// Warnings name the settings that are ignored or that lower security. Load has logged the latter.
@@ -118,6 +121,7 @@ func LoadWithLogger(logger *slog.Logger, sources ...Source) (Config, error) {
 
 // loadConfig takes every setting that Ottla implements.
 func loadConfig(l *loader) (cfg Config) {
+	cfg.Registry = loadRegistry(l)
 	loadClient(l, &cfg.Client)
 	loadSecurity(l, &cfg.Client)
 	cfg.TransactionalID = loadProducer(l, &cfg.Producer)

@@ -163,7 +163,7 @@ const (
 func TestWhatIsIgnoredGetsOneWarning(t *testing.T) {
 	for text, want := range map[string]string{
 		"max.poll.records=10":                                          "max.poll.records: Ottla does not implement this",
-		"schema.registry.url=https://u:secret@registry.test":           "schema.registry.url: Ottla does not know",
+		"warehouse.url=https://u:secret@warehouse.test":                "warehouse.url: Ottla does not know",
 		`group.id="billing"`:                                           "quotation marks",
 		"compresion.type=lz4":                                          "did you mean compression.type?",
 		"enable.auto.commit=false":                                     "Run commits what has been handled",
