@@ -144,7 +144,7 @@ func (f *format[T]) NewReader(ctx context.Context, registered source.Source) (co
 
 // typeAt returns the Go type, which is a T, for a record's message.
 func (f *format[T]) typeAt(file protoreflect.FileDescriptor, indexes []int) (protoreflect.MessageType, error) {
-	written, err := protoschema.MessageAt(file, indexes)
+	written, err := protoschema.MessageAt(file, indexes, protoreflect.FullName(f.name))
 	if err != nil {
 		return nil, err
 	}

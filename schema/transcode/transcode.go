@@ -113,7 +113,7 @@ func newToJSON(ctx context.Context, format schema.Format, src source.Source) (fu
 			if err != nil {
 				return nil, "", err
 			}
-			message, err := protoschema.MessageAt(file, frame.Indexes(indexes))
+			message, err := protoschema.MessageAt(file, frame.Indexes(indexes), "")
 			if err != nil {
 				return nil, "", err
 			}

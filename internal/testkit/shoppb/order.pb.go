@@ -281,7 +281,7 @@ type Refund_Reason struct {
 
 func (x *Refund_Reason) Reset() {
 	*x = Refund_Reason{}
-	mi := &file_shop_order_proto_msgTypes[3]
+	mi := &file_shop_order_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +293,7 @@ func (x *Refund_Reason) String() string {
 func (*Refund_Reason) ProtoMessage() {}
 
 func (x *Refund_Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_shop_order_proto_msgTypes[3]
+	mi := &file_shop_order_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,7 +306,7 @@ func (x *Refund_Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refund_Reason.ProtoReflect.Descriptor instead.
 func (*Refund_Reason) Descriptor() ([]byte, []int) {
-	return file_shop_order_proto_rawDescGZIP(), []int{1, 0}
+	return file_shop_order_proto_rawDescGZIP(), []int{1, 1}
 }
 
 func (x *Refund_Reason) GetText() string {
@@ -336,12 +336,12 @@ const file_shop_order_proto_rawDesc = "" +
 	"\x06Refund\x12\x14\n" +
 	"\x05order\x18\x01 \x01(\tR\x05order\x12*\n" +
 	"\x04tags\x18\x02 \x03(\v2\x16.shop.Refund.TagsEntryR\x04tags\x12&\n" +
-	"\aearlier\x18\x03 \x01(\v2\f.shop.RefundR\aearlier\x1a\x1c\n" +
-	"\x06Reason\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\x1a7\n" +
+	"\aearlier\x18\x03 \x01(\v2\f.shop.RefundR\aearlier\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\x1b\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a\x1c\n" +
+	"\x06Reason\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text*\x1b\n" +
 	"\x06Status\x12\a\n" +
 	"\x03NEW\x10\x00\x12\b\n" +
 	"\x04PAID\x10\x01B7Z5github.com/ottla/ottla/internal/testkit/shoppbb\x06proto3"
@@ -365,8 +365,8 @@ var file_shop_order_proto_goTypes = []any{
 	(*Order)(nil),                 // 1: shop.Order
 	(*Refund)(nil),                // 2: shop.Refund
 	(*Order_Line)(nil),            // 3: shop.Order.Line
-	(*Refund_Reason)(nil),         // 4: shop.Refund.Reason
-	nil,                           // 5: shop.Refund.TagsEntry
+	nil,                           // 4: shop.Refund.TagsEntry
+	(*Refund_Reason)(nil),         // 5: shop.Refund.Reason
 	(*Customer)(nil),              // 6: shop.Customer
 	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
@@ -375,7 +375,7 @@ var file_shop_order_proto_depIdxs = []int32{
 	3, // 1: shop.Order.lines:type_name -> shop.Order.Line
 	0, // 2: shop.Order.status:type_name -> shop.Status
 	7, // 3: shop.Order.placed:type_name -> google.protobuf.Timestamp
-	5, // 4: shop.Refund.tags:type_name -> shop.Refund.TagsEntry
+	4, // 4: shop.Refund.tags:type_name -> shop.Refund.TagsEntry
 	2, // 5: shop.Refund.earlier:type_name -> shop.Refund
 	6, // [6:6] is the sub-list for method output_type
 	6, // [6:6] is the sub-list for method input_type

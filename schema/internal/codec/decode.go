@@ -34,7 +34,7 @@ func (c *Codec[T]) Decode(ctx context.Context, message consumer.Message) (value 
 	if !ok {
 		read, err = c.loadReader(ctx, f.ID)
 		if err != nil {
-			return value, markOutage(err)
+			return value, consumer.Outage(err)
 		}
 	}
 	s := c.pool.Get().(*scratch[T])
@@ -100,10 +100,10 @@ func ReaderItem[T any](read Reader[T], size int, err error) (item cache.Item[Rea
 	switch {
 	case err == nil:
 		return cache.Item[Reader[T]]{Value: read, Size: size}, nil
-	case IsTemporary(err):
-		return item, err
-	case errors.As(err, new(*schema.Error)):
+	case errors.Is(err, schema.ErrNotFound):
 		item.Lifetime = unknownFor
+	case IsTemporary(err), errors.As(err, new(*schema.Error)): // No other refusal of a fetch is the record's fault.
+		return item, err
 	}
 	item.Value = func(context.Context, frame.Frame, *T) error { return err }
 	item.Size = len(err.Error())

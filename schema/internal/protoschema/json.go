@@ -19,16 +19,8 @@ type JSON struct{ types resolver }
 // NewJSON finds the types that an Any may hold in the file and its imports.
 func NewJSON(file protoreflect.FileDescriptor) JSON {
 	files := new(protoregistry.Files)
-	var add func(protoreflect.FileDescriptor)
-	add = func(file protoreflect.FileDescriptor) {
-		if files.RegisterFile(file) != nil { // It has been added through another import.
-			return
-		}
-		for i := range file.Imports().Len() {
-			add(file.Imports().Get(i).FileDescriptor)
-		}
-	}
-	add(file)
+	_ = files.RegisterFile(file) // Nothing is there yet to clash with.
+	addImports(files, file)
 	return JSON{dynamicpb.NewTypes(files)}
 }
 

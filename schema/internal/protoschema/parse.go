@@ -8,12 +8,12 @@ package protoschema
 import (
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/bufbuild/protocompile"
-	"github.com/jhump/protoreflect/v2/protoprint"
+	"github.com/bufbuild/protocompile/parser"
+	"github.com/bufbuild/protocompile/reporter"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -48,6 +48,9 @@ func Parse(ctx context.Context, src source.Source) (protoreflect.FileDescriptor,
 			file.Name = &path
 			return protocompile.SearchResult{Proto: file}, nil
 		}
+		if strings.Contains(text, "map_entry") {
+			return withMapEntries(path, text)
+		}
 		return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
 	}
 	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(protocompile.ResolverFunc(find)), MaxParallelism: 1}
@@ -64,6 +67,26 @@ func Parse(ctx context.Context, src source.Source) (protoreflect.FileDescriptor,
 		return Parse(ctx, src)
 	}
 	return files[0], nil
+}
+
+// withMapEntries reads text that declares its maps' entries as messages. The compiler
+// refuses that, but Confluent's registry wrote it for what Java registered until late 2024.
+func withMapEntries(path, text string) (protocompile.SearchResult, error) {
+	handler := reporter.NewHandler(reporter.NewReporter(func(err reporter.ErrorWithPos) error {
+		if strings.Contains(err.Error(), "map_entry option should not be set explicitly") {
+			return nil
+		}
+		return err
+	}, nil))
+	tree, err := parser.Parse(path, strings.NewReader(text), handler)
+	if err != nil {
+		return protocompile.SearchResult{}, err
+	}
+	parsed, _ := parser.ResultFromAST(tree, true, handler) // The handler has the errors that count.
+	if err := handler.ReporterError(); err != nil {
+		return protocompile.SearchResult{}, err
+	}
+	return protocompile.SearchResult{Proto: parsed.FileDescriptorProto()}, nil
 }
 
 // IsSerialized reports whether a schema is a descriptor in base64, and not text.
@@ -110,18 +133,4 @@ func Serialized(file protoreflect.FileDescriptor) (string, error) {
 	}
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(descriptor)
 	return base64.StdEncoding.EncodeToString(data), err
-}
-
-// Text prints a file without comments. Messages keep their order, which records rely on.
-// Both forms of one schema, once parsed, print alike.
-func Text(file protoreflect.FileDescriptor) (text string, err error) {
-	defer func() {
-		if recover() != nil { // The printer assumes a valid descriptor, and this may be a stranger's.
-			err = errors.New("the descriptor is not valid")
-		}
-	}()
-	printer := protoprint.Printer{OmitComments: protoprint.CommentsAll, Compact: true, ForceFullyQualifiedNames: true}
-	var out strings.Builder
-	err = printer.PrintProtoFile(file, &out)
-	return out.String(), err
 }

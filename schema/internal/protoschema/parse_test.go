@@ -50,3 +50,34 @@ func TestAnImportReadsNoFile(t *testing.T) {
 		}
 	}
 }
+
+func TestPrintingKeepsTheIndexesOfNestedMessages(t *testing.T) {
+	for _, body := range []string{
+		`message A {} oneof o { int32 i = 3; } map<string, A> m = 1; message B {} map<int32, int32> n = 2; message C {}`,
+		// This is how Confluent's registry used to write a map.
+		`repeated .M.MEntry m = 1; repeated NEntry n = 2; message A {}
+		message MEntry { option map_entry = true; string key = 1; A value = 2; } message B {}
+		message NEntry { option map_entry = true; int32 key = 1; int32 value = 2; } message C {}`,
+	} {
+		text := `syntax = "proto3"; message M { ` + body + ` }`
+		for range 2 {
+			file, err := Parse(t.Context(), source.Source{Text: text})
+			if err != nil {
+				t.Fatalf("%v in\n%s", err, text)
+			}
+			for index, want := range map[int]string{0: "M.A", 2: "M.B", 4: "M.C"} {
+				got, err := MessageAt(file, []int{0, index}, "")
+				if err != nil || string(got.FullName()) != want || !file.Messages().Get(0).Fields().ByNumber(1).IsMap() {
+					t.Fatalf("index %d is not %s (%v) in\n%s", index, want, err, text)
+				}
+			}
+			if got, _ := MessageAt(file, []int{0, 2}, "M.C"); got.FullName() != "M.C" {
+				t.Errorf("for a writer that counts no entries, index 2 is %s", got.FullName())
+			}
+			text, err = Text(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}

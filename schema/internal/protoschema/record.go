@@ -14,25 +14,36 @@ import (
 	"github.com/ottla/ottla/schema/internal/source"
 )
 
-// MessageAt returns the message that a record's indexes lead to.
-func MessageAt(file protoreflect.FileDescriptor, indexes []int) (protoreflect.MessageDescriptor, error) {
-	var message protoreflect.MessageDescriptor
+// MessageAt returns the message that a record's indexes lead to. Writers differ in whether they count maps' entries
+// among nested messages. They are counted, unless that leads nowhere or the other way leads to the expected name.
+func MessageAt(file protoreflect.FileDescriptor, indexes []int, expected protoreflect.FullName) (protoreflect.MessageDescriptor, error) {
+	counted, skipped := follow(file, indexes, nth), follow(file, indexes, nthDeclared)
+	switch {
+	case skipped != nil && (counted == nil || skipped.FullName() == expected):
+		return skipped, nil
+	case counted == nil:
+		return nil, fmt.Errorf("the schema has no message at the indexes %v", indexes)
+	}
+	return counted, nil
+}
+
+func follow(file protoreflect.FileDescriptor, indexes []int, pick func(protoreflect.MessageDescriptors, int) protoreflect.MessageDescriptor) (message protoreflect.MessageDescriptor) {
 	list := file.Messages()
 	for _, index := range indexes {
-		message = nil
-		if index < list.Len() {
-			message = list.Get(index)
-		}
-		// No record is a map's entry, so this writer counted only the messages that the text declares.
-		if message != nil && message.IsMapEntry() {
-			message = nthDeclared(list, index)
-		}
+		message = pick(list, index)
 		if message == nil {
-			return nil, fmt.Errorf("the schema has no message at the indexes %v", indexes)
+			return nil
 		}
 		list = message.Messages()
 	}
-	return message, nil
+	return message
+}
+
+func nth(list protoreflect.MessageDescriptors, n int) protoreflect.MessageDescriptor {
+	if n >= list.Len() || list.Get(n).IsMapEntry() {
+		return nil
+	}
+	return list.Get(n)
 }
 
 func nthDeclared(list protoreflect.MessageDescriptors, n int) protoreflect.MessageDescriptor {
