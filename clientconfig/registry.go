@@ -121,7 +121,11 @@ func readBasicLogin(l, brokers *loader, cfg *schema.Config) {
 }
 
 func readBearerLogin(l, brokers *loader, cfg *schema.Config) {
-	const static, fetched, inherited = "STATIC_TOKEN", "OAUTHBEARER", "SASL_OAUTHBEARER_INHERIT"
+	const (
+		static    = "STATIC_TOKEN"
+		fetched   = "OAUTHBEARER"
+		inherited = "SASL_OAUTHBEARER_INHERIT"
+	)
 	source, _ := choose(l, "bearer.auth.credentials.source", map[string]string{static: static, fetched: fetched, inherited: inherited})
 	token := l.text("bearer.auth.token")
 	o := oauthSettings{endpointName: l.nameOf(bearerEndpoint)}
