@@ -35,6 +35,7 @@ func TestThePageOfAClusterOfProcessesInChromium(t *testing.T) {
 		{"headers keep their spaces, and what is shown can be searched for", pageUnderTest.shownTextIsFound},
 		{"the tail counts only matches as skipped", pageUnderTest.tailSkipsMatches},
 		{"other clients' groups have a lag in each topic", pageUnderTest.lagOfOtherClients},
+		{"a share group lags by its unfinished records", pageUnderTest.shareGroupLags},
 		{"the focus stays on its row", pageUnderTest.focusStays},
 		{"a partition goes offline and comes back", func(p pageUnderTest, ctx context.Context) { p.partitionComesBack(ctx, cluster.Members[2]) }},
 		{"a frozen broker is not live", func(p pageUnderTest, _ context.Context) { p.brokerFreezes(cluster.Members[0]) }},

@@ -15,6 +15,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/internal/testkit/testcluster"
+	"github.com/ottla/ottla/metadata"
 )
 
 func (p pageUnderTest) createTopic(ctx context.Context, name string, partitions int) {
@@ -29,6 +30,14 @@ func (p pageUnderTest) sendTo(ctx context.Context, topic string, partition int32
 		err = errors.Join(err, p.producer.EnqueueTo(ctx, partition, ottla.Record{Topic: topic, Value: []byte(value)}, nil))
 	}
 	p.must(errors.Join(err, p.producer.Flush(ctx)))
+}
+
+func (p pageUnderTest) cluster() *testcluster.Cluster {
+	var addrs []string
+	for _, node := range p.client.Cluster().Nodes() {
+		addrs = append(addrs, node.Addr())
+	}
+	return testcluster.At(addrs)
 }
 
 func numberedValues(prefix string, count int) (values []string) {
@@ -192,11 +201,7 @@ func (p pageUnderTest) lagOfOtherClients(ctx context.Context) {
 	p.createTopic(ctx, "right", 1)
 	p.sendTo(ctx, "left", 0, "a")
 	p.sendTo(ctx, "right", 0, "a")
-	var addrs []string
-	for _, node := range p.client.Cluster().Nodes() {
-		addrs = append(addrs, node.Addr())
-	}
-	cluster := testcluster.At(addrs)
+	cluster := p.cluster()
 	franz := connectFranz(p.t, cluster, kgo.ConsumerGroup("franz"), kgo.ConsumeTopics("left", "right"), kgo.ClientID("franz-client"), kgo.DisableAutoCommit())
 	p.must(franz.CommitRecords(ctx, pollFranzFor(ctx, p.t, franz, 2)...))
 	runKcat(p.t, cluster, "", "-G", "kcat", "-X", "auto.offset.reset=earliest", "-c", "2", "left", "right")
@@ -211,6 +216,42 @@ func (p pageUnderTest) lagOfOtherClients(ctx context.Context) {
 	p.press("td a", "franz")
 	p.awaitText(".chart", "43 records")
 	p.awaitText("td", "franz-client")
+}
+
+func (p pageUnderTest) shareGroupLags(ctx context.Context) {
+	p.createTopic(ctx, "jobs", 1)
+	for _, job := range numberedValues("job", 5) {
+		p.send(ctx, ottla.Record{Topic: "jobs", Value: []byte(job), Time: time.Now().Add(-3 * time.Hour)})
+	}
+	p.must(p.admin.SetShareOffsets(ctx, "workers", map[metadata.TopicPartition]int64{{Topic: "jobs"}: 0}))
+	worker := connectFranz(p.t, p.cluster(), kgo.ShareGroup("workers"), kgo.ConsumeTopics("jobs"), kgo.ClientID("franz-worker"))
+	jobs := worker.PollFetches(ctx).Records() // A second poll would accept them all.
+	if len(jobs) != 5 {
+		p.t.Fatalf("the worker got %d jobs, want 5", len(jobs))
+	}
+	worker.MarkAcks(kgo.AckAccept, jobs[0], jobs[2], jobs[3])
+	p.must(worker.FlushAcks(ctx))
+
+	p.open(p.url + "#/topic?name=jobs&tab=groups")
+	p.awaitTexts("td:not(.trend)", "workers share", "Stable", "1", "2")
+	p.press("td a", "workers")
+	p.awaitText(".chart", "2 unfinished records")
+	p.awaitText("td", "franz-worker")
+	p.awaitText(".age", "The oldest unfinished record is 3 h")
+	p.look("share-group")
+	if lag := p.metric("ottla_group_lag", "group", "workers"); lag != 2 {
+		p.t.Errorf("/metrics gives the share group a lag of %v, want 2", lag)
+	}
+	p.press(`[aria-label^="Open the oldest"]`, "1")
+	p.awaitTexts("pre", "job 1.")
+
+	worker.Close()
+	p.open(p.url + "#/group?name=workers")
+	p.awaitText(".empty", "Nobody is reading")
+	p.press("button", "Reset offsets")
+	p.awaitText("dialog", "also those that it has finished")
+	p.press("dialog button", "Reset")
+	p.awaitText(".chart", "5 unfinished records")
 }
 
 func (p pageUnderTest) focusStays(ctx context.Context) {

@@ -1,8 +1,10 @@
 // The list of groups, and one group with its members and offsets.
 
 import { h, patch } from "./dom.js";
-import { atLeast, count, duration, plural, visible } from "./format.js";
+import { atLeast, count, duration, visible } from "./format.js";
+import { memberSection } from "./members.js";
 import { openResetForm, openSkipForm } from "./reset.js";
+import { shareDetails } from "./share.js";
 import { WaitingRecords } from "./waiting.js";
 import { badge, chart, empty, filteredView, link, recordHref, sparkline, table } from "./widgets.js";
 
@@ -15,13 +17,16 @@ function stateBadge({ state }) {
   return badge(state, state === "Stable" ? "good" : state === "Empty" ? "" : "warn");
 }
 
+/** @param {Group} group */
+const nameCell = ({ group, type }) => [link("group", group), type === "share" && " ", type === "share" && badge("share")];
+
 /** @param {Store} store @param {Group[]} groups */
 export function groupTable(store, groups) {
   if (groups.length === 0) {
     return empty("No groups", "One appears when a consumer joins it: ", h("code", {}, "ottla consume TOPIC --group NAME"));
   }
   return table(groups, [
-    { title: "Group", cell: (g) => link("group", g.group) },
+    { title: "Group", cell: nameCell },
     { title: "State", cell: stateBadge },
     { title: "Members", class: "number wide", cell: (g) => count(g.members.length) },
     { title: "Topics", class: "number wide", cell: (g) => count(new Set(g.offsets.map((o) => o.topic)).size) },
@@ -41,7 +46,7 @@ export function topicGroupTable(store, topic) {
   /** @param {Group} g */
   const partial = (g) => g.offsets.some((o) => o.topic === topic && o.lag < 0);
   return groups && table(groups, [
-    { title: "Group", cell: (g) => link("group", g.group) },
+    { title: "Group", cell: nameCell },
     { title: "State", cell: stateBadge },
     { title: "Members", class: "number wide", cell: (g) => count(g.members.length) },
     { title: "Lag in this topic", class: "number", cell: (g) => atLeast(partial(g), count(lags(g)?.at(-1)?.value ?? -1)) },
@@ -63,28 +68,23 @@ export function groupView(store, name) {
   const waiting = new WaitingRecords(update);
   function update() {
     const group = store.groups?.find((g) => g.group === name);
-    if (group) void waiting.refresh(group);
+    const show = group?.type === "share" ? shareDetails : details;
     patch(element,
       h("div", { class: "heading" }, h("h1", {}, visible(name)), group && h("span", { class: "badges" }, stateBadge(group), group.type && badge(visible(group.type)))),
-      group ? details(store, group, waiting) : store.groups && empty("No such group", "It may have been deleted, or you may lack the permission to see it."));
+      group ? show(store, group, waiting) : store.groups && empty("No such group", "It may have been deleted, or you may lack the permission to see it."));
   }
   return { title: name, element, update };
 }
 
 /** @param {Store} store @param {Group} group @param {WaitingRecords} waiting */
 function details(store, group, waiting) {
+  void waiting.refresh(group);
   const ages = group.offsets.map((o) => waiting.age(o));
   const oldest = ages.reduce((a, b) => Math.max(a, b), 0);
   return [
     chart("Lag", group.lag_partial ? "records or more" : "records", store.lags.get(group.group), "lag"),
     h("p", { class: "age" }, oldest > 0 && ["The oldest unread record is ", h("strong", {}, atLeast(ages.includes(-1), duration(oldest))), " old."]),
-    h("h2", {}, plural(group.members.length, "member")),
-    group.members.length === 0 ? empty("Nobody is reading", "The group keeps its offsets until they expire.") : table(group.members, [
-      { title: "Client", class: "name", cell: (m) => visible(m.client) },
-      { title: "Member id", class: "name wide", cell: (m) => h("code", {}, visible(m.member)) },
-      { title: "Host", cell: (m) => h("code", {}, visible(m.host)) },
-      { title: "Partitions", class: "number", cell: (m) => count(m.partitions) },
-    ]),
+    ...memberSection(group.members, "The group keeps its offsets until they expire."),
     h("h2", {}, "Offsets", group.offsets.length > 0 && h("button", { class: "writes", onclick: () => openResetForm(group) }, "Reset offsets")),
     group.offsets.length === 0 ? empty("Nothing is assigned or committed") : offsetTable(group, waiting),
   ];

@@ -11,8 +11,8 @@ import { field, select, table } from "./widgets.js";
 /** @typedef {{topic: string, partition: number, committed: number, new_offset: number, new_lag: number}} Move */
 /** @typedef {{group: string, topics: string[], partitions: number[], to?: string, shift?: number}} Reset */
 
-/** @param {string} title @param {string} verb @param {Child[]} fields @param {() => Reset} describe */
-function openMoveForm(title, verb, fields, describe) {
+/** @param {string} title @param {string} verb @param {Child[]} fields @param {() => Reset} describe @param {(moves: Move[]) => string} [foresee] */
+function openMoveForm(title, verb, fields, describe, foresee = consequence) {
   openPreviewedForm(title, verb, fields, {
     async plan() {
       const reset = describe();
@@ -20,7 +20,7 @@ function openMoveForm(title, verb, fields, describe) {
       const reply = await call("reset", reset);
       return { reset, ...reply };
     },
-    show: ({ moves, obstacle }) => [moveTable(moves), h("p", {}, consequence(moves)), obstacle && h("p", { class: "warn" }, `Not now: ${visible(obstacle)}.`)],
+    show: ({ moves, obstacle }) => [moveTable(moves), h("p", {}, foresee(moves)), obstacle && h("p", { class: "warn" }, `Not now: ${visible(obstacle)}.`)],
     async apply({ reset, moves }) {
       await call("reset", { ...reset, previewed: moves });
       return `Set the offset in ${plural(moves.length, "partition")}.`;
@@ -47,8 +47,10 @@ function consequence(moves) {
   return parts.length > 0 ? `The group will ${parts.join(", and ")}.` : "No commit moves.";
 }
 
+const shareConsequence = () => "The group will be delivered every record from the new offsets on, also those that it has finished, and none before them.";
+
 /** @param {Group} group */
-export function openResetForm({ group, offsets }) {
+export function openResetForm({ group, type, offsets }) {
   const names = [...new Set(offsets.map((o) => o.topic))];
   const topic = select("topic", [["", "All"], ...names.map((name) => /** @type {[string, string]} */ ([name, name]))]);
   const partition = h("input", { name: "partition", type: "number", min: 0, placeholder: "all" });
@@ -73,7 +75,7 @@ export function openResetForm({ group, offsets }) {
   openMoveForm(`Reset the offsets of ${visible(group)}`, "Reset", fields, () => {
     if (!partition.validity.valid) throw new Error("Give a partition's number, or none for all.");
     return { group, topics: topic.value ? [topic.value] : [], partitions: partition.value ? [partition.valueAsNumber] : [], ...position() };
-  });
+  }, type === "share" ? shareConsequence : consequence);
 }
 
 /** @param {string} group @param {GroupOffset} where @param {number} offset that of the record to pass over */
