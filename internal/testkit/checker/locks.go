@@ -41,7 +41,7 @@ type acknowledgement struct {
 	as int8
 }
 
-func (r *run) watchLocks() {
+func watchLocks(r *run) {
 	w := &lockWatcher{history: r.history, locks: map[place]lock{}, accepted: map[place]time.Time{}}
 	r.cluster.Intercept(w.see)
 }

@@ -116,7 +116,7 @@ func serving(name string, d duty, modes ...mode) role {
 const transactorName = "transactor"
 
 func (r *run) hire() {
-	r.watchLocks()
+	watchLocks(r)
 	r.start(writing("writer1", events))
 	r.start(writing("writer2", events))
 	r.start(role{name: transactorName, work: (*life).transact, writes: events, claims: true})
