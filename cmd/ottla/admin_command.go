@@ -34,8 +34,8 @@ type invocation struct {
 	cancel context.CancelFunc
 }
 
-// adminCommand gives cmd the flags of an invocation, and has it connect and call run.
-func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) error) *cobra.Command {
+// newInvocation gives cmd the flags of one.
+func newInvocation(cmd *cobra.Command) *invocation {
 	inv := &invocation{cmd: cmd}
 	inv.addTo(cmd)
 	cmd.Flags().BoolVar(&inv.json, "json", false, "print JSON, for programs")
@@ -44,9 +44,22 @@ func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) e
 		cmd.Flags().BoolVarP(&inv.yes, "yes", "y", false, "go ahead without asking")
 	}
 	addCompletions(cmd, &inv.clientFlags)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if inv.timeout <= 0 {
-			return fmt.Errorf("--timeout is %v; give a time such as 30s", inv.timeout)
+	return inv
+}
+
+func (inv *invocation) checkTimeout() error {
+	if inv.timeout <= 0 {
+		return fmt.Errorf("--timeout is %v; give a time such as 30s", inv.timeout)
+	}
+	return nil
+}
+
+// adminCommand gives cmd the flags of an invocation, and has it connect and call run.
+func adminCommand(cmd *cobra.Command, run func(inv *invocation, args []string) error) *cobra.Command {
+	inv := newInvocation(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := inv.checkTimeout(); err != nil {
+			return err
 		}
 		client, err := inv.connectInTime()
 		if err != nil {

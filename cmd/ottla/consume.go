@@ -54,6 +54,7 @@ func (r *consumeRun) addTo(cmd *cobra.Command) {
 func consumeCommand() *cobra.Command {
 	var r consumeRun
 	var lineFormat outputFormat
+	var decoder recordDecoder
 	cmd := &cobra.Command{
 		Use:   "consume [TOPIC...]",
 		Short: "Print the records of topics, one a line",
@@ -69,6 +70,7 @@ printed. A new share group starts at the end, unless --from is "start".
 		Example: `  ottla consume orders --group audit --count 10
   ottla consume orders --from -5 --to-end --json
   ottla consume orders refunds --from 2h --to 1h --json
+  ottla consume orders --registry http://127.0.0.1:8081
   ottla consume --pattern 'orders-.*' --to-end
   ottla consume orders --from 15m --template '{{.Time}}\t{{.Key}}\t{{.Header "trace"}}'`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -78,7 +80,7 @@ printed. A new share group starts at the end, unless --from is "start".
 			return argCount(1, -1)(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			write, err := lineFormat.printer(cmd)
+			write, err := decoder.printer(cmd, &lineFormat, &r.clientFlags)
 			if err != nil {
 				return err
 			}
@@ -89,6 +91,7 @@ printed. A new share group starts at the end, unless --from is "start".
 	}
 	r.addTo(cmd)
 	lineFormat.addTo(cmd)
+	decoder.addTo(cmd)
 	cmd.Flags().BoolVar(&r.toEnd, "to-end", false, "stop at what is now the end, as with --to end")
 	positionFlag(cmd, &r.to, "to", "stop before this `position`: an offset, a time or \"end\"")
 	cmd.MarkFlagsMutuallyExclusive("to", "to-end")

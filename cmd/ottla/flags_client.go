@@ -227,18 +227,24 @@ func (f *clientFlags) addSecrets(settings map[string]string) error {
 	if f.security.passwordFile == "" {
 		return nil
 	}
-	file, err := os.Open(f.security.passwordFile)
+	password, err := readSecret("--sasl-password-file", f.security.passwordFile)
+	settings["sasl.password"] = password
+	return err
+}
+
+// readSecret returns the first line of the file that a flag names.
+func readSecret(flag, name string) (string, error) {
+	file, err := os.Open(name)
 	if err != nil {
-		return fmt.Errorf("--sasl-password-file: %w", err)
+		return "", fmt.Errorf("%s: %w", flag, err)
 	}
 	defer file.Close()
-	password, err := format.NewLineReader(file, maxPasswordSize).Next()
+	secret, err := format.NewLineReader(file, maxPasswordSize).Next()
 	if err == io.EOF {
 		err = errors.New("it is empty")
 	}
 	if err != nil {
-		return fmt.Errorf("--sasl-password-file %s: %w", f.security.passwordFile, err)
+		return "", fmt.Errorf("%s %s: %w", flag, name, err)
 	}
-	settings["sasl.password"] = string(password)
-	return nil
+	return string(secret), nil
 }

@@ -53,7 +53,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(brokerCommand(), webCommand(), healthCommand(), profilesCommand(), doctorCommand(), produceCommand(), consumeCommand(), replayCommand(), perfCommand(), dumpCommand(),
-		topicsCommand(), groupsCommand(), clusterCommand(), configCommand(), aclsCommand(), usersCommand(), tokensCommand(), quotasCommand(), transactionsCommand())
+		topicsCommand(), groupsCommand(), clusterCommand(), configCommand(), aclsCommand(), usersCommand(), tokensCommand(), quotasCommand(), transactionsCommand(), schemasCommand())
 	return root
 }
 

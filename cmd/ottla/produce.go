@@ -112,6 +112,7 @@ func produceCommand() *cobra.Command {
 It exits with status 0 only if the cluster acknowledged every record.`,
 		Example: `  ottla produce orders < orders.jsonl
   printf 'ann:tea\nbob:GONE\n' | ottla produce orders --key-separator : --null GONE
+  ottla produce orders --registry http://127.0.0.1:8081 < orders.jsonl
   ottla produce pictures --whole --header type=image/png cat.png dog.png
   ottla consume orders --json --to-end | ottla produce copy --json`,
 		Args: argCount(1, -1),
@@ -123,8 +124,11 @@ It exits with status 0 only if the cluster acknowledged every record.`,
 			if err := cmp.Or(lineFormat.check(cmd, args[0]), checkFiles(run.files)); err != nil {
 				return err
 			}
-			if lineFormat.keep {
-				f.check = run.checkPartitions
+			f.check = func(a *admin.Admin) error {
+				if err := lineFormat.encoder.open(cmd, &f.clientFlags, args[0]); err != nil || !lineFormat.keep {
+					return err
+				}
+				return run.checkPartitions(a)
 			}
 			return f.withProducer(cmd, run.send)
 		},

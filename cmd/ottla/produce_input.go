@@ -31,6 +31,7 @@ type inputFormat struct {
 	headerPairs          []string
 	partition            int32
 	json, whole, keep    bool
+	encoder              recordEncoder
 
 	// The rest is set by check.
 	template ottla.Record
@@ -47,6 +48,7 @@ func (f *inputFormat) addTo(cmd *cobra.Command) {
 	flags.BoolVar(&f.json, "json", false, "each line is a record in JSON, as 'consume --json' prints them")
 	flags.BoolVar(&f.keep, "keep-partitions", false, "with --json, send each record to the partition that its line names")
 	flags.BoolVar(&f.whole, "whole", false, "send each file as one record, byte for byte")
+	f.encoder.addTo(cmd)
 	allowEmpty(cmd, "key")
 	allowEmpty(cmd, "null")
 	cmd.MarkFlagsMutuallyExclusive("json", "whole", "key-separator")
@@ -86,11 +88,19 @@ type badLineError struct{ error }
 
 // skips reports whether a line is blank, in a format where that cannot be a record.
 func (f *inputFormat) skips(line []byte) bool {
-	return (f.json || f.separator != "" && !bytes.Contains(line, []byte(f.separator))) && len(bytes.TrimSpace(line)) == 0
+	return (f.json || f.encoder.value != nil || f.separator != "" && !bytes.Contains(line, []byte(f.separator))) && len(bytes.TrimSpace(line)) == 0
 }
 
-// parse returns the line's record, which points into it, and its partition.
+// parse returns the line's record, which may point into it, and its partition.
 func (f *inputFormat) parse(line []byte) (ottla.Record, int32, error) {
+	r, partition, err := f.parseUnencoded(line)
+	if err == nil {
+		err = f.encoder.encode(&r)
+	}
+	return r, partition, err
+}
+
+func (f *inputFormat) parseUnencoded(line []byte) (ottla.Record, int32, error) {
 	r := f.template
 	if f.json {
 		return f.parseJSON(line)
@@ -112,8 +122,12 @@ func (f *inputFormat) parse(line []byte) (ottla.Record, int32, error) {
 	return r, f.partition, nil
 }
 
+func (f *inputFormat) typed() format.Typed {
+	return format.Typed{Key: f.encoder.key != nil, Value: f.encoder.value != nil}
+}
+
 func (f *inputFormat) parseJSON(line []byte) (ottla.Record, int32, error) {
-	r, named, err := format.ParseJSONRecord(line)
+	r, named, err := f.typed().ParseJSONRecord(line)
 	r.Topic, r.Headers = f.template.Topic, slices.Concat(r.Headers, f.template.Headers)
 	switch {
 	case err != nil:

@@ -98,7 +98,7 @@ func (p *produceRun) lookAhead(file int, visit func(inputLine, int32)) error {
 			_, err = input.Seek(start, io.SeekStart)
 			return err
 		case err == nil:
-			if _, partition, err := format.ParseJSONRecord(line); err == nil && partition != nil {
+			if _, partition, err := p.lineFormat.typed().ParseJSONRecord(line); err == nil && partition != nil {
 				visit(at, *partition)
 			}
 		case !errors.As(err, new(format.LineTooLongError)):

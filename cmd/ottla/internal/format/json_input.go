@@ -33,6 +33,10 @@ type inputRecord struct {
 	Topic     json.RawMessage `json:"topic"`
 	Offset    json.RawMessage `json:"offset"`
 
+	// These mark a key and a value that were decoded with a schema.
+	KeySchema   json.RawMessage `json:"key_schema"`
+	ValueSchema json.RawMessage `json:"value_schema"`
+
 	// These are the fields that kcat -J writes besides.
 	Payload json.RawMessage `json:"payload"`
 	TS      json.RawMessage `json:"ts"`
@@ -51,6 +55,14 @@ const jsonLineExample = `{"key":"k","value":"v","headers":[{"key":"h","value":"x
 
 // ParseJSONRecord returns a record without a topic, which may point into the line, and the partition that the line names, if any.
 func ParseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) {
+	return Typed{}.ParseJSONRecord(line)
+}
+
+// Typed says which parts of a record are to be written in a schema.
+type Typed struct{ Key, Value bool }
+
+// ParseJSONRecord is the function of that name, but leaves the typed parts as JSON, so that a string keeps its quotes.
+func (t Typed) ParseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) {
 	var in inputRecord
 	if usual := in.readUsualLine(line); !usual {
 		in = inputRecord{}
@@ -69,6 +81,9 @@ func ParseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) 
 	if err != nil {
 		return r, nil, err
 	}
+	if err := t.keepJSON(&in, &r); err != nil {
+		return r, nil, err
+	}
 	r.Headers, err = parseJSONHeaders(in.Headers)
 	if err != nil {
 		return r, nil, err
@@ -78,6 +93,24 @@ func ParseJSONRecord(line []byte) (r ottla.Record, partition *int32, err error) 
 		partition = new(int32(n))
 	}
 	return r, partition, err
+}
+
+func (t Typed) keepJSON(in *inputRecord, r *ottla.Record) error {
+	switch {
+	case in.ValueSchema != nil && !t.Value:
+		return errors.New("its value was decoded with a schema; give --registry to encode it again")
+	case in.KeySchema != nil && !t.Key:
+		return errors.New("its key was decoded with a schema; give --registry, and register TOPIC-key or give --key-subject")
+	case in.KeyBase64 != nil && t.Key || in.ValueBase64 != nil && t.Value:
+		return errors.New("it has base64 where a schema needs JSON; to copy bytes as they are, leave out --registry")
+	}
+	if t.Key && r.Key != nil {
+		r.Key = in.Key
+	}
+	if t.Value && r.Value != nil {
+		r.Value = in.Value
+	}
+	return nil
 }
 
 // decodeStrictly refuses unknown fields, and anything after the value.

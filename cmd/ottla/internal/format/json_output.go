@@ -22,6 +22,14 @@ type JSONEncoder struct {
 
 // Append appends one JSON object. It leaves the partition out if that is negative.
 func (e *JSONEncoder) Append(dst []byte, r *ottla.Record, partition int32, offset int64) []byte {
+	return e.AppendDecoded(dst, r, partition, offset, Schemas{})
+}
+
+// Schemas names those with which a key and a value have been turned into JSON. Each is "" for a part that is as it was sent.
+type Schemas struct{ Key, Value string }
+
+// AppendDecoded is Append for a record whose key or value may be JSON, which it writes as such and not as a string.
+func (e *JSONEncoder) AppendDecoded(dst []byte, r *ottla.Record, partition int32, offset int64, schemas Schemas) []byte {
 	dst = append(dst, '{')
 	if r.Topic != "" {
 		dst = append(dst, `"topic":`...)
@@ -37,7 +45,8 @@ func (e *JSONEncoder) Append(dst []byte, r *ottla.Record, partition int32, offse
 		e.lastTime, e.timeField = r.Time, appendTimeField(e.timeField[:0], r.Time)
 	}
 	dst = append(dst, e.timeField...)
-	dst = appendPair(dst, r.Key, r.Value)
+	dst = appendPart(dst, "key", r.Key, schemas.Key)
+	dst = appendPart(append(dst, ','), "value", r.Value, schemas.Value)
 	if len(r.Headers) > 0 {
 		dst = append(dst, `,"headers":[`...)
 		for _, h := range r.Headers {
@@ -58,6 +67,14 @@ func appendTimeField(dst []byte, t time.Time) []byte {
 		return append(strconv.AppendInt(dst, t.UnixMilli(), 10), ',')
 	}
 	return append(output.AppendJSONString(dst, []byte(output.TimeText(t))), ',')
+}
+
+func appendPart(dst []byte, name string, data []byte, schema string) []byte {
+	if schema == "" {
+		return appendField(dst, name, data)
+	}
+	dst = output.AppendJSON(append(dst, `"`+name+`":`...), data)
+	return output.AppendJSONString(append(dst, `,"`+name+`_schema":`...), []byte(schema))
 }
 
 func appendPair(dst, key, value []byte) []byte {

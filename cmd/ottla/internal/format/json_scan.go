@@ -43,6 +43,10 @@ func (in *inputRecord) set(name, value []byte) bool {
 		return decodeBase64(value, &in.KeyBase64)
 	case "value_base64":
 		return decodeBase64(value, &in.ValueBase64)
+	case "key_schema":
+		in.KeySchema = value
+	case "value_schema":
+		in.ValueSchema = value
 	case "headers":
 		in.Headers = value
 	case "time":

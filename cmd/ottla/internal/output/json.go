@@ -16,21 +16,22 @@ func WriteJSON(w io.Writer, value any) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	text, from := line.Bytes(), 0
-	var escaped []byte
+	_, err := w.Write(AppendJSON(nil, line.Bytes()))
+	return err
+}
+
+// AppendJSON appends valid JSON, with the characters escaped that JSON allows and a terminal would obey.
+func AppendJSON(dst, text []byte) []byte {
+	from := 0
 	for i := 0; i < len(text); i++ {
-		if text[i] < 0x7f { // The encoder has dealt with the other controls of ASCII.
+		if text[i] < 0x7f { // JSON has no raw controls below that.
 			continue
 		}
 		if r, size := utf8.DecodeRune(text[i:]); steersTerminal(r) {
-			escaped, from = fmt.Appendf(append(escaped, text[from:i]...), `\u%04x`, r), i+size
+			dst, from = fmt.Appendf(append(dst, text[from:i]...), `\u%04x`, r), i+size
 		}
 	}
-	if from > 0 {
-		text = append(escaped, text[from:]...)
-	}
-	_, err := w.Write(text)
-	return err
+	return append(dst, text[from:]...)
 }
 
 // jsonEscapes has the escape of each character of ASCII that needs one.
