@@ -71,9 +71,12 @@ func (e *recordEncoder) open(cmd *cobra.Command, settings *clientFlags, topic st
 // encode leaves a null key or value as it is.
 func (e *recordEncoder) encode(r *ottla.Record) error {
 	if err := encodePart(e.key, "key", &r.Key, &r.Headers); err != nil {
-		return err
+		return badLineError{fmt.Errorf("its key, which must be JSON too: %w", err)}
 	}
-	return encodePart(e.value, "value", &r.Value, &r.Headers)
+	if err := encodePart(e.value, "value", &r.Value, &r.Headers); err != nil {
+		return badLineError{err}
+	}
+	return nil
 }
 
 func encodePart(encoder *transcode.Encoder, name string, part *[]byte, headers *[]ottla.Header) (err error) {
@@ -82,7 +85,7 @@ func encodePart(encoder *transcode.Encoder, name string, part *[]byte, headers *
 	}
 	*part, err = encoder.Encode(*part)
 	if err != nil {
-		return badLineError{fmt.Errorf("its %s: %w", name, err)}
+		return err
 	}
 	// A copied record may name its old schema in a header, which readers would take over the id before its bytes.
 	namesSchema := func(h ottla.Header) bool { return h.Key == "__"+name+"_schema_id" }
