@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/ottla/ottla/schema"
+	"github.com/ottla/ottla/schema/internal/source"
+	"github.com/ottla/ottla/schema/server/internal/compat"
 )
 
 func TestEachLevel(t *testing.T) {
@@ -164,5 +168,48 @@ func TestJSONSchemaChanges(t *testing.T) {
 		{`{` + draft2020 + `"unevaluatedProperties":false,"properties":{"a":{}}}`, `{` + draft2020 + `"unevaluatedProperties":false}`, undecided},
 		{`{` + draft2020 + `"unevaluatedItems":false,"items":{}}`, `{` + draft2020 + `"unevaluatedItems":false}`, undecided},
 		{`{"oneOf":[{"$ref":"#/definitions/a"}],"definitions":{"a":{}}}`, `{"oneOf":[{"$ref":"#/definitions/a"}],"definitions":{"a":{"type":"null"}}}`, undecided},
+	})
+}
+
+// This target needs no broker, so it gets much further into the parsers and the rules than FuzzRequests.
+func FuzzVerdicts(f *testing.F) {
+	formats := []schema.Format{schema.Avro, schema.Protobuf, schema.JSONSchema}
+	for i, text := range []string{
+		`{"type":"record","name":"n.R","aliases":["Q"],"fields":[{"name":"u","default":null,"type":["null","R",{"type":"enum","name":"E","symbols":["A"]},` +
+			`{"type":"map","values":{"type":"array","items":{"type":"fixed","name":"F","namespace":"","size":1}}}]},{"name":"e","type":{"type":"n.E"}}]}`,
+		`syntax="proto2"; package p; message M { oneof o { int32 a = 1; M m = 2; } map<string, M> b = 3; required E e = 4; optional group G = 5 {} enum E { Z = 0; } }`,
+		`{"properties":{"a":{"$ref":"#"},"b":{"items":[{"enum":[1]}]}},"additionalProperties":false,"oneOf":[{"pattern":"a"}],"dependencies":{"a":["b"]},"minimum":1}`,
+	} {
+		f.Add(uint8(i), text, strings.Replace(text, "1", "7", 1))
+	}
+	f.Fuzz(func(t *testing.T, choice uint8, a, b string) {
+		format := formats[int(choice)%len(formats)]
+		parse := func(text string) (*compat.Schema, error) {
+			src, err := source.Resolve(t.Context(), schema.Schema{Format: format, Text: text}, nil)
+			if err != nil {
+				return nil, err
+			}
+			return compat.Parse(t.Context(), format, src)
+		}
+		first, err := parse(a)
+		if err != nil {
+			return
+		}
+		stored, err := parse(first.Text)
+		if err != nil || stored.Digest != first.Digest {
+			t.Fatalf("as it is stored, %q is another schema: %v", first.Text, err)
+		}
+		if reasons := compat.Check(stored, first); len(reasons) > 0 {
+			t.Errorf("it cannot read itself: %q", reasons)
+		}
+		for _, form := range []string{"serialized", "resolved"} {
+			if _, err := first.InForm(form); err != nil {
+				t.Errorf("it cannot be %s: %v", form, err)
+			}
+		}
+		if second, err := parse(b); err == nil {
+			compat.Check(first, second)
+			compat.Check(second, first)
+		}
 	})
 }
