@@ -50,7 +50,7 @@ func (f *registryFlags) wanted(cmd *cobra.Command, others ...string) (bool, erro
 	}
 	for _, name := range append(others, "registry-user", "registry-token-file", "registry-ca") {
 		if cmd.Flags().Changed(name) {
-			return false, fmt.Errorf("--%s needs --registry URL, or --use-registry", name)
+			return false, fmt.Errorf("--%s needs --registry URL", name)
 		}
 	}
 	return false, nil
@@ -89,6 +89,19 @@ func (f *registryFlags) config(settings *clientFlags) (cfg schema.Config, err er
 		return cfg, fmt.Errorf("--registry-ca: %s has no certificate in PEM", f.ca)
 	}
 	return cfg, nil
+}
+
+// ifAny is config with no default: its URL is empty unless the flags or the settings have one.
+func (f *registryFlags) ifAny(cmd *cobra.Command, settings *clientFlags) (schema.Config, error) {
+	if f.url == "" && settings.loaded.Registry.URL == "" {
+		_, err := f.wanted(cmd)
+		return schema.Config{}, err
+	}
+	cfg, err := f.config(settings)
+	if err == nil {
+		_, err = schema.NewClient(cfg) // It checks the URL, and opens nothing.
+	}
+	return cfg, err
 }
 
 func (f *registryFlags) client(settings *clientFlags) (*schema.Client, error) {

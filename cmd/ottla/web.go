@@ -15,6 +15,7 @@ func webCommand() *cobra.Command {
 	var (
 		cluster     clientFlags
 		page        pageFlags
+		registry    registryFlags
 		allowWrites bool
 		wait        time.Duration
 	)
@@ -44,6 +45,10 @@ acts with this command's credentials, and can only read unless --allow-writes is
 			shown := cluster.describeCluster(client)
 			_ = client.Close() // It never fails.
 			cfg.Cluster = cluster.loaded.Client
+			cfg.Registry, err = registry.ifAny(cmd, &cluster)
+			if err != nil {
+				return err
+			}
 			cfg.Name = cluster.profile
 			cfg.ReadOnly = !allowWrites
 			cfg.Logger = newLogger(cmd, slog.LevelInfo)
@@ -51,6 +56,7 @@ acts with this command's credentials, and can only read unless --allow-writes is
 		},
 	}
 	cluster.addTo(cmd)
+	registry.addTo(cmd, "show records as JSON, with the schemas of the registry at this `URL` (default: schema.registry.url)")
 	page.register(cmd, "127.0.0.1:8080")
 	cmd.Flags().BoolVar(&allowWrites, "allow-writes", false, "let the page send records, create topics, move offsets and replay dead letters")
 	cmd.Flags().DurationVar(&wait, "timeout", 0, "how long to wait for a cluster that is still starting")

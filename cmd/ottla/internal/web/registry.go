@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"strings"
 
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/internal/memnet"
@@ -72,6 +73,16 @@ func registryRoutes(s *Server) http.Handler {
 		w.WriteHeader(status)
 		_ = json.NewEncoder(w).Encode(map[string]any{"error_code": status, "message": message}) // Only a client that has left can make it fail.
 	})
+}
+
+// withRegistry counts a login to the registry as one to the cluster, since the page would lend it to its users.
+func (t target) withRegistry(cfg schema.Config) target {
+	t.registry = cfg
+	hasCertificate := cfg.TLS != nil && (len(cfg.TLS.Certificates) > 0 || cfg.TLS.GetClientCertificate != nil)
+	if cfg.Username != "" || cfg.Token != nil || strings.Contains(cfg.URL, "@") || hasCertificate {
+		t.restriction = "the page logs in to the registry with your credentials"
+	}
+	return t
 }
 
 // schemaClient returns a user's client of the page's registry, or nil if the page has none.

@@ -143,7 +143,7 @@ func (s *Server) Open() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s cannot open: %w", s.service.name, err)
 	}
-	t.registry = s.cfg.Registry
+	t = t.withRegistry(s.cfg.Registry)
 	if err := s.checkAccess(t); err != nil {
 		return err
 	}

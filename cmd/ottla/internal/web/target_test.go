@@ -11,6 +11,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/sasl"
+	"github.com/ottla/ottla/schema"
 )
 
 // startRemote serves a page as `ottla web` does.
@@ -80,6 +81,7 @@ func TestThePageIsOpenToAllOnlyIfItsClusterIs(t *testing.T) {
 		"without the flag":   {remoteTarget(ottla.Config{}), false, "give --http-open"},
 		"broker on loopback": {onLoopback, true, "only on loopback"},
 		"login":              {remoteTarget(ottla.Config{SASL: sasl.Plain("a", "b")}), true, "your credentials"},
+		"registry login":     {remoteTarget(ottla.Config{}).withRegistry(schema.Config{Username: "a"}), true, "to the registry"},
 		"certificate":        {remoteTarget(ottla.Config{TLS: &tls.Config{Certificates: make([]tls.Certificate, 1)}}), true, "your credentials"},
 	} {
 		s := Server{cfg: Config{OpenToAll: c.open}, addr: &net.TCPAddr{IP: net.IPv4zero}}
