@@ -98,8 +98,13 @@ func (f *registryFlags) ifAny(cmd *cobra.Command, settings *clientFlags) (schema
 		return schema.Config{}, err
 	}
 	cfg, err := f.config(settings)
-	if err == nil {
-		_, err = schema.NewClient(cfg) // It checks the URL, and opens nothing.
+	if err != nil {
+		return cfg, err
+	}
+	_, err = schema.NewClient(cfg) // It checks the URL, and opens nothing.
+	if err != nil && f.url == "" { // Many files have a registry's settings with their placeholders still in.
+		printError(cmd.ErrOrStderr(), fmt.Errorf("warning: schema.registry.url is not used: %w", err))
+		return schema.Config{}, nil
 	}
 	return cfg, err
 }

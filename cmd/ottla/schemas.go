@@ -121,7 +121,7 @@ func versionsToList(inv *invocation, registry *schema.Client, args []string) (ro
 func showSchemaCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "show [SUBJECT]", Short: "Print a subject's schema, or the one with an id", Args: argCount(0, 1),
-		Example: "  ottla schemas show orders-value\n  ottla schemas show orders-value --version 2 > order.avsc\n  ottla schemas show --id 7",
+		Example: "  ottla schemas show orders-value\n  ottla schemas show orders-value --version 2\n  ottla schemas show --id 7",
 	}
 	version := cmd.Flags().Int("version", 0, "the version's `number` (default: the newest)")
 	id := cmd.Flags().Int("id", 0, "the schema's `id`, in place of a subject")
