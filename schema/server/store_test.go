@@ -12,10 +12,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/internal/testkit/testcluster"
+	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/schema/server"
 )
 
@@ -184,6 +187,27 @@ func TestAnOutageIsNeverAMissingSchema(t *testing.T) {
 		open(t, cluster).ask("GET /schemas/ids/1").fails(50002)
 		cluster.Restart()
 		r.register("a", record(optional("x"))).gives(2, 2)
+	})
+}
+
+// Until its followers have fetched, a new leader hides acknowledged records from fetches, and admits it only to ListOffsets.
+func TestANewLeadersLagIsNeverAMissingSchema(t *testing.T) {
+	inBubble(t, brokertest.Config{}, func(t *testing.T, cluster *brokertest.Cluster) {
+		open(t, cluster).register("a", record("")).gives(1, 1)
+		caughtUp := time.Now().Add(time.Second)
+		defer cluster.Intercept(func(call *brokertest.Call) {
+			if time.Now().After(caughtUp) {
+				return
+			}
+			switch call.Request.(type) {
+			case *kmsg.ListOffsetsRequest:
+				call.Fail(protocol.ErrOffsetNotAvailable)
+			case *kmsg.FetchRequest:
+				partition := &call.Serve().(*kmsg.FetchResponse).Topics[0].Partitions[0]
+				partition.HighWatermark, partition.RecordBatches = 0, nil
+			}
+		})()
+		open(t, cluster).ask("GET /schemas/ids/1").has("record")
 	})
 }
 

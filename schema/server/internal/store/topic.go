@@ -38,63 +38,89 @@ func unusable(format string, args ...any) error { return unusableError{fmt.Error
 func (s *Store) Sync(ctx context.Context, c *Conn) error {
 	retriable := func(err error) bool { return !errors.As(err, new(unusableError)) && core.Retriable(err) }
 	return core.Retry{Rule: retriable}.Do(ctx, func(ctx context.Context) error {
-		topic, err := s.describe(ctx, c)
-		if errors.Is(err, protocol.ErrUnknownTopicOrPartition) && s.nextOffset() == 0 {
-			return nil // The first change creates the topic.
-		} else if err != nil {
+		if err := s.readToEnd(ctx, c); err != nil {
 			return fmt.Errorf("topic %s: %w", s.topic, err)
 		}
-		for {
-			end, err := s.fetch(ctx, c, topic)
-			if err != nil {
-				return fmt.Errorf("topic %s: %w", s.topic, err)
-			}
-			if s.nextOffset() >= end {
-				return nil
-			}
-		}
+		return nil
 	})
 }
 
-// describe returns the topic if it is the one that was read so far, and has one partition with a leader.
-func (s *Store) describe(ctx context.Context, c *Conn) (topic kmsg.MetadataResponseTopic, err error) {
-	resp, err := c.admin.Request(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &s.topic}}})
+func (s *Store) readToEnd(ctx context.Context, c *Conn) error {
+	leader, err := s.findLeader(ctx, c)
+	if errors.Is(err, protocol.ErrUnknownTopicOrPartition) && s.nextOffset() == 0 {
+		return nil // The first change creates the topic.
+	} else if err != nil {
+		return err
+	}
+	end, err := s.latestOffset(ctx, c, leader)
 	if err != nil {
-		return topic, err
+		return err
 	}
-	topics := resp.(*kmsg.MetadataResponse).Topics
-	if len(topics) != 1 {
-		return topic, protocol.ErrUnknownServerError
-	}
-	topic = topics[0]
-	switch {
-	case topic.ErrorCode != 0:
-		return topic, protocol.ErrorFor(topic.ErrorCode)
-	case len(topic.Partitions) == 0:
-		return topic, protocol.ErrLeaderNotAvailable
-	case !s.isTopic(topic.TopicID):
-		return topic, unusable("it was deleted and made anew, so its ids would be given again; restart the registry to accept that")
-	}
-	return topic, nil
-}
-
-// fetch applies the next records, and returns the partition's high watermark.
-func (s *Store) fetch(ctx context.Context, c *Conn, topic kmsg.MetadataResponseTopic) (end int64, err error) {
-	leader := int32(-1)
-	for _, p := range topic.Partitions {
-		if p.Partition == 0 {
-			leader = p.Leader
+	for {
+		from := s.nextOffset()
+		highWatermark, err := s.fetch(ctx, c, leader, from)
+		if err != nil {
+			return err
+		}
+		// Compaction may since have dropped records in favour of later ones, so the end moves on.
+		end = max(end, highWatermark)
+		if next := s.nextOffset(); next >= end {
+			return nil
+		} else if next == from {
+			return protocol.ErrOffsetNotAvailable // A quota has held the records back, or the leader is new.
 		}
 	}
-	if leader < 0 {
-		return 0, protocol.ErrLeaderNotAvailable
+}
+
+// findLeader also makes sure that the topic is the one that was read so far. Only its first partition is used.
+func (s *Store) findLeader(ctx context.Context, c *Conn) (leader admin.Target, err error) {
+	resp, err := c.admin.Request(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &s.topic}}})
+	if err != nil {
+		return leader, err
 	}
+	for _, topic := range resp.(*kmsg.MetadataResponse).Topics {
+		if topic.ErrorCode != 0 {
+			return leader, protocol.ErrorFor(topic.ErrorCode)
+		}
+		if !s.isTopic(topic.TopicID) {
+			return leader, unusable("it was deleted and made anew, so its ids would be given again; restart the registry to accept that")
+		}
+		for _, p := range topic.Partitions {
+			if p.Partition == 0 && p.Leader >= 0 {
+				return admin.ToNode(p.Leader), nil
+			}
+		}
+	}
+	return leader, protocol.ErrLeaderNotAvailable
+}
+
+// latestOffset fails while a new leader's high watermark is below what the old
+// one acknowledged. A fetch would not, and a schema could then seem to be missing.
+func (s *Store) latestOffset(ctx context.Context, c *Conn, leader admin.Target) (int64, error) {
+	const latest = -1
+	wanted := kmsg.NewListOffsetsRequestTopicPartition()
+	wanted.Timestamp = latest
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: s.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{wanted}}}
+	reply, err := c.admin.RequestTo(ctx, leader, req)
+	if err != nil {
+		return 0, err
+	}
+	topics := reply.(*kmsg.ListOffsetsResponse).Topics
+	if len(topics) != 1 || len(topics[0].Partitions) != 1 {
+		return 0, protocol.ErrUnknownServerError
+	}
+	return topics[0].Partitions[0].Offset, protocol.ErrorFor(topics[0].Partitions[0].ErrorCode)
+}
+
+// fetch applies the records from an offset on, and returns the partition's high watermark.
+func (s *Store) fetch(ctx context.Context, c *Conn, leader admin.Target, from int64) (int64, error) {
 	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.FetchOffset, wanted.PartitionMaxBytes = s.nextOffset(), fetchBytes
+	wanted.FetchOffset, wanted.PartitionMaxBytes = from, fetchBytes
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxBytes = fetchBytes
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: s.topic, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
-	reply, err := c.admin.RequestTo(ctx, admin.ToNode(leader), req)
+	reply, err := c.admin.RequestTo(ctx, leader, req)
 	if err != nil {
 		return 0, err
 	}
@@ -107,15 +133,12 @@ func (s *Store) fetch(ctx context.Context, c *Conn, topic kmsg.MetadataResponseT
 	}
 	got := resp.Topics[0].Partitions[0]
 	if err := protocol.ErrorFor(got.ErrorCode); errors.Is(err, protocol.ErrOffsetOutOfRange) {
-		return 0, unusable("it has lost records, and no longer has offset %d: %w", wanted.FetchOffset, err)
+		return 0, unusable("it has lost records, and no longer has offset %d: %w", from, err)
 	} else if err != nil {
 		return 0, err
 	}
 	if err := s.applyBatches(got.RecordBatches); err != nil {
 		return 0, unusableError{err}
-	}
-	if next := s.nextOffset(); next == wanted.FetchOffset && next < got.HighWatermark {
-		return 0, protocol.ErrOffsetNotAvailable // A quota has held the records back.
 	}
 	return got.HighWatermark, nil
 }
@@ -154,7 +177,7 @@ func (s *Store) applyBatch(batch wire.Batch) error {
 
 // prepareTopic creates the topic, or makes sure that the one which exists will keep what it is given.
 func (s *Store) prepareTopic(ctx context.Context, c *Conn) error {
-	_, err := s.describe(ctx, c)
+	_, err := s.findLeader(ctx, c)
 	if errors.Is(err, protocol.ErrUnknownTopicOrPartition) {
 		err = c.admin.CreateTopics(ctx, admin.NewTopic{Name: s.topic, Partitions: 1, Configs: map[string]string{
 			"cleanup.policy":                 "compact",
