@@ -17,13 +17,20 @@ const maxUnknownSchemas = 100
 // decodedMessage is a message with what its schemas make of its key and its value.
 type decodedMessage struct {
 	consumer.Message
-	key, value decoding
+	key, value *decoding
 }
 
-// decoding is the zero value for a key or a value that names no schema.
+// decoding is nil for a key or a value that names no schema.
 type decoding struct {
 	transcode.Decoded
 	err error
+}
+
+func (d *decoding) json() []byte {
+	if d == nil {
+		return nil
+	}
+	return d.JSON
 }
 
 // decoder decodes the records of one request. The zero value decodes nothing.
@@ -49,8 +56,12 @@ func (v *userClient) newDecoder() decoder {
 	}
 }
 
-func (d *decoder) decode(ctx context.Context, m consumer.Message) decodedMessage {
-	return decodedMessage{m, d.keys.decode(ctx, m.Record), d.values.decode(ctx, m.Record)}
+// decode fills in the message's key and value.
+func (d *decoder) decode(ctx context.Context, m *decodedMessage) {
+	if d.values.read != nil {
+		m.key = d.keys.decode(ctx, m.Record)
+		m.value = d.values.decode(ctx, m.Record)
+	}
 }
 
 // warning says why some records were left as bytes, or is "".
@@ -63,16 +74,16 @@ func (d *decoder) warning() string {
 	return ""
 }
 
-func (d *partDecoder) decode(ctx context.Context, record ottla.Record) decoding {
-	if d.read == nil || d.gaveUp != nil {
-		return decoding{}
+func (d *partDecoder) decode(ctx context.Context, record ottla.Record) *decoding {
+	if d.gaveUp != nil {
+		return nil
 	}
 	decoded, err := d.read(ctx, record)
 	switch {
 	case err == nil:
-		return decoding{Decoded: decoded}
+		return &decoding{Decoded: decoded}
 	case errors.Is(err, transcode.ErrNotFramed):
-		return decoding{}
+		return nil
 	case errors.Is(err, schema.ErrUnavailable):
 		err = explainedByRegistry(err)
 		d.gaveUp = err
@@ -83,5 +94,5 @@ func (d *partDecoder) decode(ctx context.Context, record ottla.Record) decoding 
 		}
 		err = errors.New("it begins like the id of a schema that the registry lacks")
 	}
-	return decoding{err: err}
+	return &decoding{err: err}
 }

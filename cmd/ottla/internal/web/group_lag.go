@@ -74,7 +74,7 @@ func firstRecords(ctx context.Context, v *userClient, topic string, spans map[in
 	defer r.close(ctx)
 	firsts := map[int32]row{}
 	finished, _ := r.read(ctx, spans, func(m consumer.Message) bool { // Those that it has not finished are left out.
-		firsts[m.Partition] = newRow(decodedMessage{Message: m}, rowLimits{})
+		firsts[m.Partition] = newRow(&decodedMessage{Message: m}, rowLimits{})
 		return true
 	}, func(int) bool { return true })
 	for _, number := range finished {

@@ -109,7 +109,8 @@ func (p *pager) refill(ctx context.Context, exhausted []*partitionScan, keep int
 	}
 	visit := func(m consumer.Message) bool {
 		l := scans[m.Partition]
-		decoded := p.decoder.decode(ctx, m)
+		decoded := &decodedMessage{Message: m}
+		p.decoder.decode(ctx, decoded)
 		cost := costOf(decoded)
 		l.cost += cost
 		p.spent += cost
@@ -172,7 +173,8 @@ func (p *pager) countRest(ctx context.Context) (matches, unsearched int64, err e
 	}
 	if len(rests) > 0 && p.spent < p.budget {
 		visit := func(m consumer.Message) bool {
-			decoded := p.decoder.decode(ctx, m)
+			decoded := &decodedMessage{Message: m}
+			p.decoder.decode(ctx, decoded)
 			p.spent += costOf(decoded)
 			rests[m.Partition] = span{m.Offset + 1, rests[m.Partition].to}
 			if p.search.matches(decoded) {
@@ -192,8 +194,8 @@ func (p *pager) countRest(ctx context.Context) (matches, unsearched int64, err e
 	return matches, unsearched, err
 }
 
-func costOf(m decodedMessage) int64 {
-	cost := recordOverhead + len(m.Key) + len(m.Value) + len(m.key.JSON) + len(m.value.JSON)
+func costOf(m *decodedMessage) int64 {
+	cost := recordOverhead + len(m.Key) + len(m.Value) + len(m.key.json()) + len(m.value.json())
 	for _, h := range m.Headers {
 		cost += 2 + len(h.Key) + len(h.Value)
 	}

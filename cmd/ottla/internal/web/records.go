@@ -216,7 +216,9 @@ func showRecord(ctx context.Context, v *userClient, req recordRequest) (row, err
 		defer r.close(ctx)
 		_, err = r.read(ctx, map[int32]span{req.Partition: {req.Offset, req.Offset + 1}}, func(m consumer.Message) bool {
 			d := v.newDecoder()
-			found = new(newRow(d.decode(ctx, m), detailLimits()))
+			decoded := &decodedMessage{Message: m}
+			d.decode(ctx, decoded)
+			found = new(newRow(decoded, detailLimits()))
 			return true
 		}, func(int) bool { return true })
 	}

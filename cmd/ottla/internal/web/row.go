@@ -51,7 +51,7 @@ func detailLimits() rowLimits {
 	return rowLimits{key: 64 << 10, value: 1 << 20, headers: 200, header: 4 << 10, schema: 256 << 10}
 }
 
-func newRow(m decodedMessage, limits rowLimits) row {
+func newRow(m *decodedMessage, limits rowLimits) row {
 	r := row{
 		Partition: m.Partition, Offset: m.Offset, Time: unknown, Headers: []rowHeader{}, HeaderCount: len(m.Headers),
 		Key: m.key.cut(m.Key, limits.key, limits.schema), Value: m.value.cut(m.Value, limits.value, limits.schema),
@@ -66,13 +66,13 @@ func newRow(m decodedMessage, limits rowLimits) row {
 }
 
 // cut returns an excerpt of the data from which d was made.
-func (d decoding) cut(data []byte, limit, schemaLimit int) *excerpt {
+func (d *decoding) cut(data []byte, limit, schemaLimit int) *excerpt {
 	e := cut(data, limit)
 	switch {
-	case e == nil:
+	case e == nil || d == nil:
 	case d.err != nil:
 		e.Undecoded = d.err.Error()
-	case d.JSON != nil:
+	default:
 		text := d.Schema.Text
 		e.Decoded = &decodedExcerpt{
 			JSON: cut(d.JSON, limit), Format: cmp.Or(d.Schema.Format, schema.Avro), Name: d.Name, ID: d.Schema.GUID,

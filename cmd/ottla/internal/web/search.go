@@ -52,8 +52,8 @@ func newMatcher(search string) matcher {
 
 func (s *matcher) matchesAll() bool { return len(s.texts) == 0 }
 
-func (s *matcher) matches(m decodedMessage) bool {
-	if s.matchesAll() || s.in(m.Key) || s.in(m.Value) || s.in(m.key.JSON) || s.in(m.value.JSON) {
+func (s *matcher) matches(m *decodedMessage) bool {
+	if s.matchesAll() || s.in(m.Key) || s.in(m.Value) || s.in(m.key.json()) || s.in(m.value.json()) {
 		return true
 	}
 	for _, h := range m.Headers {
@@ -65,6 +65,9 @@ func (s *matcher) matches(m decodedMessage) bool {
 }
 
 func (s *matcher) in(data []byte) bool {
+	if len(data) == 0 {
+		return false
+	}
 	lower := s.lower(data)
 	if containsAny(lower, s.texts) {
 		return true

@@ -27,7 +27,7 @@ func TestASearchFindsWhatThePageShows(t *testing.T) {
 	} {
 		search := newMatcher(c.search)
 		value := []byte(c.value)
-		if found := search.matches(decodedMessage{Message: consumer.Message{Record: ottla.Record{Value: value}}}); found != c.found || string(value) != c.value {
+		if found := search.matches(&decodedMessage{Message: consumer.Message{Record: ottla.Record{Value: value}}}); found != c.found || string(value) != c.value {
 			t.Errorf("%q in %q: found is %v, and the value is left as %q", c.search, c.value, found, value)
 		}
 	}
