@@ -54,7 +54,9 @@ func (f *settingsFlags) applyTo(cfg *broker.Config) (err error) {
 		}
 	}
 	if f.inImage {
-		image.ApplyDefaults(cfg)
+		if err := image.ApplyDefaults(cfg); err != nil {
+			return err
+		}
 	}
 	for _, text := range f.topics {
 		topic, ok := parseTopic(text)

@@ -2,9 +2,12 @@ package image
 
 import (
 	"cmp"
+	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/ottla/ottla/broker"
+	"github.com/ottla/ottla/internal/properties"
 )
 
 const (
@@ -24,7 +27,7 @@ func SettingsFile() string {
 
 // ApplyDefaults fills in what a broker in a container needs and cfg leaves open:
 // a port that can be mapped to the host's, and a place for data that outlasts the process.
-func ApplyDefaults(cfg *broker.Config) {
+func ApplyDefaults(cfg *broker.Config) error {
 	given := func(name string) string { return cmp.Or(cfg.Settings[name], cfg.Properties[name]) }
 	if given("listeners") == "" && cfg.Listen == "" {
 		cfg.Properties["listeners"] = "PLAINTEXT://:9092"
@@ -37,4 +40,17 @@ func ApplyDefaults(cfg *broker.Config) {
 	default:
 		cfg.Properties["log.dirs"] = dataDir
 	}
+	return refuseKafkasData(properties.List(cmp.Or(given("log.dirs"), given("log.dir"), cfg.DataDir)))
+}
+
+// refuseKafkasData keeps a change of the image's name from converting the old volume, which could not be undone.
+func refuseKafkasData(dirs []string) error {
+	for _, dir := range dirs {
+		// The broker reports a file that cannot be read.
+		if meta, err := properties.Read(filepath.Join(dir, "meta.properties")); err == nil && len(meta) > 0 && meta["ottla.format.version"] == "" {
+			return fmt.Errorf("%s holds Kafka's data, whose committed offsets and topic settings would be lost, and is left as it is; "+
+				"give the container a new volume, and copy any topics that you need into it (docs/storage.md says how)", dir)
+		}
+	}
+	return nil
 }

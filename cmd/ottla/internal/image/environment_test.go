@@ -81,14 +81,13 @@ Client { x.DigestLoginModule required username="zk"; };`,
 
 func TestTheImagesDefaultsGiveWayToAnySetting(t *testing.T) {
 	bare := broker.Config{Properties: map[string]string{}}
-	ApplyDefaults(&bare)
+	_ = ApplyDefaults(&bare) // This machine may have a Kafka of its own there.
 	want := map[string]string{"listeners": "PLAINTEXT://:9092", "advertised.listeners": "PLAINTEXT://localhost:9092", "log.dirs": dataDir}
 	if diff := cmp.Diff(want, bare.Properties); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 	set := broker.Config{Properties: map[string]string{"listeners": "A://:1"}, Settings: map[string]string{"log.dir": "here"}}
-	ApplyDefaults(&set)
-	if len(set.Properties) != 1 || set.DataDir != "" {
+	if err := ApplyDefaults(&set); err != nil || len(set.Properties) != 1 || set.DataDir != "" {
 		t.Errorf("the defaults were added: %v", set)
 	}
 }

@@ -1,12 +1,15 @@
 package web
 
 import (
+	"context"
 	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/broker"
@@ -88,5 +91,29 @@ func TestThePageIsOpenToAllOnlyIfItsClusterIs(t *testing.T) {
 		if err := s.checkAccess(c.target); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}
+	}
+}
+
+func TestThePageFollowsItsAddressToAnotherCluster(t *testing.T) {
+	t.Parallel()
+	const addr = "127.0.0.1:1" // It is never dialled: the page's Dial stands for a port forward.
+	var forwardTo atomic.Pointer[broker.Listener]
+	p := startRemote(t, Config{Cluster: ottla.Config{Brokers: []string{addr}, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, forwardTo.Load().Bound[0])
+	}}})
+	p.ask("", "").is(200, "<title>Ottla")
+	for _, id := range []string{"first", "second"} {
+		b := start(t, setup{broker: broker.Config{
+			Topics: []broker.Topic{{Name: id}}, Settings: map[string]string{"cluster.id": id, "advertised.listeners": "PLAINTEXT://" + addr},
+		}}).cfg.Broker
+		forwardTo.Store(&b.Listeners()[0])
+		// A request that finds the change may fail, and the client that made it is dropped a moment later.
+		for deadline := time.Now().Add(clientLifetime / 2); !strings.Contains(p.ask("api/cluster", "").body, `"name":"`+id); {
+			if time.Now().After(deadline) {
+				t.Fatalf("the page does not show the %s cluster: %s", id, p.ask("api/cluster", "").body)
+			}
+		}
+		p.ask("readyz", "").is(200)
+		p.must(b.Shutdown(t.Context()))
 	}
 }
