@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/ottla/ottla/broker"
 	"github.com/ottla/ottla/cmd/ottla/internal/format"
 	"github.com/ottla/ottla/cmd/ottla/internal/web"
+	"github.com/ottla/ottla/internal/keystore"
 )
 
 const maxPagePassword = 1024
@@ -55,13 +57,25 @@ func (f *pageFlags) config(cmd *cobra.Command) (cfg *web.Config, err error) {
 		}
 	}
 	if cmd.Flags().Changed("http-cert") {
-		pair, err := tls.LoadX509KeyPair(f.cert, f.key)
+		cfg.TLS, err = pageTLS(f.cert, f.key, newLogger(cmd, slog.LevelWarn))
 		if err != nil {
 			return nil, fmt.Errorf("--http-cert and --http-key: %w", err)
 		}
-		cfg.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
 	}
 	return cfg, nil
+}
+
+// pageTLS serves each connection with what is in the files then.
+func pageTLS(certFile, keyFile string, logger *slog.Logger) (*tls.Config, error) {
+	read := func() (tls.Certificate, error) { return tls.LoadX509KeyPair(certFile, keyFile) }
+	failed := func(err error) {
+		logger.Error("the page's changed certificate cannot be used, so the earlier one stays", "error", err)
+	}
+	watched, err := keystore.Watch(read, failed, certFile, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return new(watched.Get()), nil }}, nil
 }
 
 func readPagePassword(file string) (string, error) {

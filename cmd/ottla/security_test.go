@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ottla/ottla/broker/brokertest"
+	"github.com/ottla/ottla/internal/testkit/testca"
 )
 
 // These scripts get $SECURE, which wants mutual TLS and SASL, and $PLAIN, and files with the credentials.
@@ -57,5 +59,24 @@ func TestOnlyAStatedProtocolAllowsSASLWithoutTLS(t *testing.T) {
 		if got := flags.loaded.Client.AllowSASLPlaintext; got != want {
 			t.Errorf("with %s, AllowSASLPlaintext is %t", setting, got)
 		}
+	}
+}
+
+func TestThePageServesACertificateThatIsReplaced(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "page.pem")
+	issue := func(name string) {
+		certificate, key := testca.New("ca").Issue(name)
+		if err := os.WriteFile(file, []byte(certificate+key), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	issue("first")
+	cfg, err := pageTLS(file, file, slog.Default())
+	if err != nil {
+		t.Fatal(err)
+	}
+	issue("second")
+	if served, _ := cfg.GetCertificate(nil); served.Leaf.Subject.CommonName != "second" {
+		t.Errorf("it serves %s", served.Leaf.Subject)
 	}
 }
