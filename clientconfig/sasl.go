@@ -56,10 +56,11 @@ func takeSASL(l *loader) (s saslSettings) {
 	return s
 }
 
-// firstUnder returns the name of a setting with the prefix that says more than a default does, or "".
+// firstUnder returns the name of an implemented setting with the prefix that says more than a default does, or "".
 func (l *loader) firstUnder(prefix string) string {
 	for _, name := range slices.Sorted(maps.Keys(l.settings)) {
-		if s := l.settings[name]; strings.HasPrefix(name, prefix) && s.value != "" && !isNeutral(name, s.value) {
+		s := l.settings[name]
+		if strings.HasPrefix(name, prefix) && s.value != "" && !isNeutral(name, s.value) && !slices.Contains(strings.Fields(ignored), name) {
 			return s.name
 		}
 	}

@@ -66,7 +66,7 @@ func (w *Watched[T]) Get() T {
 		w.lastFailure = err.Error()
 		w.failed(err)
 	}
-	if _, unreadable := errors.AsType[*os.PathError](err); unreadable {
+	if _, unreadable := errors.AsType[*os.PathError](err); unreadable && !errors.Is(err, os.ErrNotExist) {
 		w.seen = nil // A new owner, or a free file descriptor, changes nothing that look sees.
 	}
 	return w.value

@@ -27,6 +27,8 @@ const (
 	wrongKeyPause = 10 * time.Minute
 	// longestSleep is the most that keepRenewed waits, since kinit may write another ticket at any time.
 	longestSleep = time.Minute
+	// renewalTimeout keeps a silent KDC from holding up the logins that wait for keepRenewed.
+	renewalTimeout = 10 * time.Second
 )
 
 // A user gets ticket-granting tickets for the client's principal.
@@ -95,7 +97,10 @@ func (u *user) grantingTicket(ctx context.Context) (*ticket, error) {
 func (u *user) keepRenewed(ctx context.Context) {
 	for u.secret == nil {
 		sleep := longestSleep
-		if t, err := u.grantingTicket(ctx); err == nil { // The next login reports an error.
+		limited, cancel := context.WithTimeout(ctx, renewalTimeout)
+		t, err := u.grantingTicket(limited)
+		cancel()
+		if err == nil { // The next login reports an error.
 			sleep = min(max(time.Until(t.end)/4, time.Second/4), longestSleep)
 		}
 		select {
@@ -128,12 +133,14 @@ func (u *user) fromTicketCache(ctx context.Context, last *ticket) (*ticket, erro
 
 // fromSecret does the AS exchange of RFC 4120, with an encrypted timestamp if the KDC asks for one.
 func (u *user) fromSecret(ctx context.Context) (*ticket, error) {
-	offered, err := u.secret.ciphers(u.principal)
+	keyed, err := u.secret.ciphers(u.principal)
 	if err != nil {
 		return nil, login.Refusal("%w", err)
 	}
 	request := messages.ASReq{KDCReqFields: newRequest(msgtype.KRB_AS_REQ, grantingService(u.principal.realm, u.principal.realm))}
-	request.ReqBody.CName, request.ReqBody.EType = u.principal.name, offered
+	// The KDC takes the session key's cipher from the same list, so the rest follow those that there is a key for.
+	rest := slices.DeleteFunc(slices.Clone(ciphers), func(cipher int32) bool { return slices.Contains(keyed, cipher) })
+	request.ReqBody.CName, request.ReqBody.EType = u.principal.name, slices.Concat(keyed, rest)
 	var reply messages.ASRep
 	var hints types.ETypeInfo2
 	call := func() error { return u.conf.call(ctx, u.principal, request.ReqBody, request.Marshal, reply.Unmarshal) }
@@ -142,7 +149,7 @@ func (u *user) fromSecret(ctx context.Context) (*ticket, error) {
 		var methods types.PADataSequence
 		_ = parse(methods.Unmarshal, refusal.reply.EData) // Without hints, the first cipher and the usual salt are tried.
 		hints = hintsIn(methods)
-		err = u.prove(&request, hints, call)
+		err = u.prove(&request, hintFor(hints, keyed...), call)
 	}
 	if err != nil {
 		return nil, err
@@ -159,8 +166,8 @@ func (u *user) fromSecret(ctx context.Context) (*ticket, error) {
 }
 
 // prove adds an encrypted timestamp to the request, and calls the KDC again.
-func (u *user) prove(request *messages.ASReq, hints types.ETypeInfo2, call func() error) error {
-	key, err := u.secret.key(u.principal, hintFor(hints, request.ReqBody.EType...))
+func (u *user) prove(request *messages.ASReq, hint types.ETypeInfo2Entry, call func() error) error {
+	key, err := u.secret.key(u.principal, hint)
 	if err != nil {
 		return login.Refusal("%w", err)
 	}

@@ -87,10 +87,14 @@ func retrieve(ctx context.Context, provider aws.CredentialsProvider) (aws.Creden
 		return keys, login.Refusal("the AWS credentials lack an access key id or a secret access key")
 	case err == nil:
 		return keys, nil
-	case ctx.Err() == nil && aws.IsCredentialsProvider(provider, (*ec2rolecreds.Provider)(nil)):
+	case aws.IsCredentialsProvider(provider, (*ec2rolecreds.Provider)(nil)):
 		// The instance is the chain's last resort, so on most machines this means that nothing is set.
-		return keys, login.Refusal("there are no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
+		err = fmt.Errorf("there are no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
 			"or give the pod, task or instance a role (%w)", err)
+		if ctx.Err() == nil {
+			err = login.Refusal("%w", err)
+		}
+		return keys, err
 	}
 	return keys, classify(ctx, fmt.Errorf("get AWS credentials: %w", err))
 }
