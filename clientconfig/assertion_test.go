@@ -82,7 +82,7 @@ func TestEachAssertionIsNewAndSignedWithTheKeyOnDisk(t *testing.T) {
 			Iat, Exp, Nbf int64
 			Tenant        json.Number
 		}
-		must(0, json.Unmarshal(must(must(jose.ParseSigned(jwt, []jose.SignatureAlgorithm{jose.ES256})).Verify(public)), &claims))
+		must(0, json.Unmarshal(must(must(jose.ParseSignedCompact(jwt, []jose.SignatureAlgorithm{jose.ES256})).Verify(public)), &claims))
 		header := string(must(base64.RawURLEncoding.DecodeString(jwt[:strings.IndexByte(jwt, '.')])))
 		if header != `{"alg":"ES256","kid":"k1","typ":"JWT"}` || claims.Iss != "app" || claims.Jti == lastID ||
 			claims.Exp != claims.Iat+30 || claims.Nbf != claims.Iat || claims.Tenant != "12345678901234567890" {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"github.com/ottla/ottla"
 	"github.com/ottla/ottla/clientconfig"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/internal/testkit/testca"
 	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/kafkatest"
 	"github.com/ottla/ottla/interop/ottlaproc"
@@ -31,7 +33,8 @@ import (
 type securedKafka struct {
 	*testcluster.Cluster                   // by its plain listener
 	addrs                map[string]string // by listener
-	dir                  string            // of the stores
+	dir                  string            // of the stores and keytabs
+	kdc                  *kafkatest.KDC
 }
 
 const (
@@ -42,18 +45,22 @@ const (
 
 func startSecuredKafka(t *testing.T) *securedKafka {
 	k := &securedKafka{addrs: map[string]string{}, dir: keytoolStores.copy(t)}
+	k.kdc = startKDC(t, k.dir)
 	listeners := map[string]*kafkatest.Listener{
 		"TLS": {Protocol: "SSL"}, "MUTUAL": {Protocol: "SSL"}, "BOTH": {Protocol: "SASL_SSL"}, "BRIEF": {Protocol: "SASL_SSL"},
-		"SASL": {Protocol: "SASL_PLAINTEXT"}, "ASTRAY": {Protocol: "PLAINTEXT", Astray: true},
+		"SASL": {Protocol: "SASL_PLAINTEXT"}, "ASTRAY": {Protocol: "PLAINTEXT", Astray: true}, "KERBEROS": {Protocol: "SASL_SSL"},
 	}
 	scram, bearer := securityPrefix+"scram.ScramLoginModule required;", securityPrefix+`oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="kafka";`
-	cluster, _ := privateKafka(t, kafkatest.Config{
+	config := kafkatest.Config{
+		JavaFlags:  []string{"-Djava.security.krb5.conf=" + k.kdc.ConfFile()},
 		Listeners:  listeners,
 		ScramUsers: map[string]string{"alice": alicePassword},
 		Settings: map[string]string{
 			"ssl.keystore.location": filepath.ToSlash(k.dir) + "/server.p12", "ssl.keystore.password": kafkatest.StorePassword,
 			"ssl.truststore.location": filepath.ToSlash(k.dir) + "/trust.p12", "ssl.truststore.password": kafkatest.StorePassword,
 			"listener.name.mutual.ssl.client.auth": "required",
+
+			"delegation.token.secret.key": "token-secret",
 
 			"authorizer.class.name":          "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 			"allow.everyone.if.no.acl.found": "true", "super.users": "User:alice;User:ANONYMOUS",
@@ -70,7 +77,9 @@ func startSecuredKafka(t *testing.T) *securedKafka {
 			"listener.name.brief.oauthbearer.sasl.jaas.config":          bearer,
 			"listener.name.brief.oauthbearer.connections.max.reauth.ms": fmt.Sprint(briefSession.Milliseconds()),
 		},
-	})
+	}
+	maps.Copy(config.Settings, kerberosSettings(k.dir))
+	cluster, _ := privateKafka(t, config)
 	k.Cluster, k.addrs["PLAINTEXT"], k.addrs["nowhere"] = cluster, cluster.Addrs()[0], listeners["ASTRAY"].Advertised
 	for name, l := range listeners {
 		k.addrs[name] = l.Addr
@@ -113,6 +122,13 @@ const (
 
 func TestTheSDKOnSecuredKafka(t *testing.T) {
 	k := startSecuredKafka(t)
+	testTicketRenewal := k.beginTicketRenewal(t)
+	t.Run("logs in with Kerberos", k.testKerberosLogins)
+	t.Run("names each mistake with Kerberos", k.testKerberosMistakes)
+	t.Run("logs in with a delegation token", k.testDelegationTokens)
+	t.Run("sends an authorization id", k.testAuthorizationIDs)
+	t.Run("sends the assertions that Java does", k.testAssertions)
+	t.Run("follows a certificate on disk", k.testReplacedCertificate)
 	t.Run("produces, consumes in a group and commits", k.testEachListener)
 	t.Run("reports each mistake from each call", k.testMistakes)
 	t.Run("is examined by doctor", k.testDoctor)
@@ -124,6 +140,7 @@ func TestTheSDKOnSecuredKafka(t *testing.T) {
 			return sasl.OAuthBearer(func(context.Context) (string, error) { return unsignedToken(life), nil }, nil)
 		})
 	})
+	t.Run("renews its Kerberos tickets", testTicketRenewal)
 	t.Run("shares one SCRAM mechanism among many connections", func(t *testing.T) {
 		cfg, results := k.config(t, "BOTH", overBoth+asAlice), make(chan error)
 		for range 20 {
@@ -159,6 +176,7 @@ func (k *securedKafka) testEachListener(t *testing.T) {
 		"SCRAM-SHA-256":     {"BOTH", overBoth + "sasl.mechanism=SCRAM-SHA-256\n" + jaas + `scram.ScramLoginModule required username="alice" password="` + alicePassword + `";`},
 		"SCRAM-SHA-512":     {"BOTH", overBoth + asAlice},
 		"SCRAM without TLS": {"SASL", "security.protocol=sasl_plaintext\n" + asAlice},
+		"GSSAPI":            {"KERBEROS", overBoth + "sasl.kerberos.keytab=$DIR/billing.keytab"},
 		"OAUTHBEARER": {"BOTH", overBoth + "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=" + provider.URL + "\n" +
 			jaas + `oauthbearer.OAuthBearerLoginModule required clientId="app" clientSecret="app-secret" extension_tenant="blue";`},
 	} {
@@ -203,6 +221,30 @@ func produceAndResume(ctx context.Context, cfg ottla.Config, topic string) error
 		}
 	}
 	return p.Close(ctx)
+}
+
+// testReplacedCertificate begins with a CA and a certificate that are not Kafka's.
+func (k *securedKafka) testReplacedCertificate(t *testing.T) {
+	dir, stranger := t.TempDir(), testca.New("stranger")
+	replace := func(name string, content []byte, err error) {
+		if err := errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	certificate, key := stranger.Issue("client")
+	replace("ca.pem", []byte(stranger.PEM), nil)
+	replace("client.p12", []byte(certificate+key), nil)
+	cfg := k.config(t, "MUTUAL", strings.ReplaceAll(overTLS+"ssl.keystore.location=$DIR/client.p12\n", "$DIR", filepath.ToSlash(dir))+storePass)
+	for _, step := range []struct{ refusal, mend string }{{"is not trusted", "ca.pem"}, {"the client certificate must be", "client.p12"}} {
+		if _, err := ottla.Connect(testContext(t), cfg); !strings.Contains(fmt.Sprint(err), step.refusal) {
+			t.Errorf("before %s is replaced: got %v", step.mend, err)
+		}
+		content, err := os.ReadFile(filepath.Join(k.dir, step.mend))
+		replace(step.mend, content, err)
+	}
+	if got := whoIs(t, cfg); got != "User:CN=client" {
+		t.Errorf("Kafka takes the client for %s", got)
+	}
 }
 
 func (k *securedKafka) testMistakes(t *testing.T) {
@@ -278,6 +320,8 @@ func (k *securedKafka) testDoctor(t *testing.T) {
 		{"MUTUAL", overTLS, "at the TLS step", "--tls-cert"},
 		{"BOTH", overTLS, "at the SASL step", "Add --sasl"},
 		{"BOTH", overBoth + asAlice + "sasl.password=wrong-secret", "at the SASL step", "Check the user name"},
+		{"KERBEROS", overBoth + "sasl.kerberos.keytab=$DIR/billing.keytab", "Every address works", "authenticated with GSSAPI"},
+		{"KERBEROS", overBoth + "sasl.kerberos.keytab=$DIR/billing.keytab\nsasl.kerberos.service.name=kafak", "at the SASL step", "--sasl-service-name"},
 		{"ASTRAY", "", k.addrs["nowhere"] + ", at the TCP step", "advertised.listeners"},
 	} {
 		out, err := exec.CommandContext(testContext(t), binary, "doctor", "--timeout=1m", "--config", k.file(t, c.listener, c.text)).CombinedOutput()

@@ -30,6 +30,8 @@ type Config struct {
 	Listeners map[string]*Listener
 	// ScramUsers gives the password of each SCRAM user.
 	ScramUsers map[string]string
+	// JavaFlags go to each node's JVM.
+	JavaFlags []string
 	// Production runs the JVM as Kafka's start script does. See [JVM].
 	Production bool
 	// Version is the release to run: the package's [Version] unless set.
@@ -111,7 +113,7 @@ func (c *Cluster) plan(cfg Config, controllerAddr string, brokerAddrs []string) 
 		n := &Node{
 			id: id, addr: addr, settings: commonSettings(cfg),
 			dir: filepath.Join(c.dir, fmt.Sprint("node-", id)),
-			jvm: JVM{Production: cfg.Production, LogLevel: "info", Version: cfg.Version},
+			jvm: JVM{Production: cfg.Production, LogLevel: "info", Version: cfg.Version, Flags: cfg.JavaFlags},
 		}
 		maps.Copy(n.settings, map[string]string{
 			"node.id":                   strconv.Itoa(id),

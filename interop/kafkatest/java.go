@@ -32,6 +32,10 @@ type JVM struct {
 	LogLevel string
 	// Version is the release of Kafka on the class path: the package's [Version] unless set.
 	Version string
+	// Jars, if set, is a directory of jars to have on the class path in place of Kafka's.
+	Jars string
+	// Flags go to the JVM, after the others.
+	Flags []string
 }
 
 // Command prepares a Java process with Kafka's jars on its class path. Main is
@@ -43,7 +47,7 @@ func (j JVM) Command(ctx context.Context, main string, args ...string) (*exec.Cm
 	if err != nil {
 		return nil, err
 	}
-	classpath := filepath.Join(jars, "*")
+	classpath := filepath.Join(cmp.Or(j.Jars, jars), "*")
 	if class, isSource := strings.CutSuffix(filepath.Base(main), ".java"); isSource {
 		classes, err := compile(ctx, main, version, classpath)
 		if err != nil {
@@ -51,7 +55,7 @@ func (j JVM) Command(ctx context.Context, main string, args ...string) (*exec.Cm
 		}
 		main, classpath = class, classpath+string(os.PathListSeparator)+classes
 	}
-	return exec.Command("java", slices.Concat(j.flags(), []string{"-cp", classpath, main}, args)...), nil
+	return exec.Command("java", slices.Concat(j.flags(), j.Flags, []string{"-cp", classpath, main}, args)...), nil
 }
 
 // Run runs a class or a .java file to its end and returns its standard output.
