@@ -12,7 +12,7 @@ import (
 	"github.com/ottla/ottla/protocol"
 )
 
-// DefaultEntity, as a name in a QuotaEntity, stands for each user, client id or address that has no quota of its own.
+// DefaultEntity is the name in a QuotaEntity that stands for each user, client id or address that has no quota of its own.
 const DefaultEntity = "<default>"
 
 // QuotaEntity is whom a quota limits: a user, a client id, one user's client id, or an IP address.

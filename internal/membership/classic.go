@@ -245,7 +245,7 @@ func (c *classic) synced(sent, now time.Time, r kmsg.Response) error {
 		return fatalError{err}
 	}
 	assigned := partitionSet(share)
-	wanted := c.subscription.covered(assigned)
+	wanted := c.subscribedAmong(assigned)
 	c.ledger.want(now, wanted)
 	c.last, c.lastGeneration = core.ByTopic(maps.Keys(assigned)), c.generation
 	// What the member claimed and did not get was held back from its next owner

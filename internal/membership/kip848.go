@@ -228,7 +228,7 @@ func (k *kip848) reconcile(now time.Time) {
 	if !k.unresolved {
 		k.lookup = pacer{}
 	}
-	wanted = k.subscription.covered(wanted)
+	wanted = k.subscribedAmong(wanted)
 	if !maps.Equal(wanted, k.ledger.wanted) {
 		k.ledger.want(now, wanted)
 		k.logger.Debug("received an assignment", "epoch", k.generation, "partitions", len(wanted))

@@ -110,13 +110,13 @@ func (m *machine) advance(now time.Time) time.Time {
 }
 
 func (m *machine) nextCall(now time.Time) (*call, time.Time) {
-	if m.memberID != "" && (m.stopping || m.subscription.isEmpty() && m.ledger.leaving == 0) {
+	if m.memberID != "" && (m.stopping || m.wantsNothing() && m.ledger.leaving == 0) {
 		m.leave()
 	}
 	switch {
 	case m.leaveRequest != nil:
 		return &call{request: m.leaveRequest, handle: m.left, leaves: true}, time.Time{}
-	case m.stopping, len(m.ledger.lost) > 0, m.subscription.isEmpty() && m.ledger.leaving == 0:
+	case m.stopping, len(m.ledger.lost) > 0, m.wantsNothing() && m.ledger.leaving == 0:
 		return nil, time.Time{}
 	}
 	return m.proto.next(now)
@@ -297,8 +297,8 @@ func (m *machine) subscribe(now time.Time, s subscription) {
 	}
 	m.subscription = s
 	m.subscriptionVersion++
-	m.ledger.want(now, s.covered(m.ledger.wanted))
-	if s.isEmpty() && m.ledger.leaving == 0 {
+	m.ledger.want(now, s.subscribedAmong(m.ledger.wanted))
+	if s.wantsNothing() && m.ledger.leaving == 0 {
 		m.interrupt()
 	}
 }
@@ -339,7 +339,7 @@ func (m *machine) state() group.State {
 	switch {
 	case m.stopping:
 		return group.Stopped
-	case m.subscription.isEmpty() && m.ledger.leaving == 0:
+	case m.wantsNothing() && m.ledger.leaving == 0:
 		return group.Idle
 	case m.ledger.leaving > 0:
 		return group.Rebalancing

@@ -40,14 +40,14 @@ type subscription struct {
 	pattern Pattern  // The coordinator matches it, and only under KIP-848.
 }
 
-func (s subscription) isEmpty() bool { return len(s.topics) == 0 && !s.pattern.IsSet() }
+func (s subscription) wantsNothing() bool { return len(s.topics) == 0 && !s.pattern.IsSet() }
 
 func (s subscription) equal(other subscription) bool {
 	return slices.Equal(s.topics, other.topics) && s.pattern.String() == other.pattern.String()
 }
 
-// covered returns those of the partitions that belong to the subscription's topics.
-func (s subscription) covered(partitions partitionSet) partitionSet {
+// subscribedAmong returns those of the partitions that belong to the subscription's topics.
+func (s subscription) subscribedAmong(partitions partitionSet) partitionSet {
 	kept, covers := make(partitionSet, len(partitions)), map[string]bool{}
 	for tp := range partitions {
 		if _, known := covers[tp.Topic]; !known {
