@@ -48,6 +48,8 @@ type acquisition struct {
 	finished  []records.Range // Offsets that hold no record count as finished.
 	skipped   []records.Range // These are those of finished that are to be rejected.
 
+	keptLogged bool // The log has said that a last delivery is being retried.
+
 	locked      []records.Range // The broker has not confirmed the fate of these. There are none after a loss.
 	lockedAt    time.Time       // The lock began no earlier than this.
 	releaseFrom int64           // Unfinished offsets from here on are to be released.

@@ -131,7 +131,7 @@ func (c *Consumer) Close(ctx context.Context) error {
 	if c.running.Lock(ctx) != nil {
 		err = fmt.Errorf("share: closed before the work in progress had ended: %w", context.Cause(ctx))
 		c.cancel()
-		_ = c.running.Lock(context.Background()) // Run now gives its handlers a second at most.
+		_ = c.running.Lock(context.Background()) // Run now gives its last dead letters a second at most, and its handlers another.
 	}
 	c.running.Unlock()
 	return err

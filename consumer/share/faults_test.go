@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/consumer/share"
@@ -88,6 +89,51 @@ func TestRenewalThatIsTurnedOffStopsRun(t *testing.T) {
 			q.Errorf("Run returned %v", err)
 		}
 		q.wantDeliveries(0, 1)
+	})
+}
+
+func TestATopicThatIsRecreatedIsFollowed(t *testing.T) {
+	simulate(t, 1, 1, func(q *queue, _ *brokertest.Cluster) {
+		q.write(1)
+		w := q.start(share.Config{}, func(ctx context.Context, job int) error {
+			if job == 0 {
+				return hang(ctx, job)
+			}
+			return nil
+		})
+		q.awaitStarted(1)
+		operator := admin.New(q.client)
+		defer operator.Close()
+		q.must(operator.DeleteTopics(q.ctx, q.topic))
+		time.Sleep(time.Minute)
+		if reason := w.Status().Reason; !errors.Is(reason, protocol.ErrUnknownTopicOrPartition) {
+			q.Errorf("the status has the reason %v, want the missing topic", reason)
+		}
+		q.must(operator.CreateTopics(q.ctx, admin.NewTopic{Name: q.topic, Partitions: 2}))
+		q.write(5)
+		q.awaitFinished(5)
+		q.must(w.stop())
+		q.wantEachOnce()
+	})
+}
+
+func TestAUserWhoMayOnlyReadCanWork(t *testing.T) {
+	simulate(t, 1, 1, func(q *queue, cluster *brokertest.Cluster) {
+		q.must(q.trySet("share.auto.offset.reset", "earliest"))
+		q.write(2)
+		cluster.FailRequests("DescribeConfigs", protocol.ErrGroupAuthorizationFailed, 100)
+		cluster.FailRequests("IncrementalAlterConfigs", protocol.ErrGroupAuthorizationFailed, 100)
+		if err := q.start(share.Config{}, succeed).wait(); err == nil || !strings.Contains(err.Error(), "needs AlterConfigs") {
+			q.Errorf("with a Start, Run returned %v", err)
+		}
+		for given, want := range map[int]int{0: 5, 8: 8} {
+			q.must(q.startAsIs(share.Config{Count: 1, DeliveryLimit: given}, func(ctx context.Context, _ int) error {
+				if _, limit := share.Delivery(ctx); limit != want {
+					q.Errorf("with a DeliveryLimit of %d the limit is %d, want %d", given, limit, want)
+				}
+				return nil
+			}).wait())
+		}
 	})
 }
 
@@ -305,6 +351,17 @@ func TestALastDeliveryIsNotLetGoSilently(t *testing.T) {
 			cluster.WaitForRecords(q.dead, 1)
 			if cause := q.deadLetters()[0].Cause; !strings.Contains(cause, share.ErrLockLost.Error()) {
 				q.Errorf("the dead letter's cause is %q", cause)
+			}
+		})
+	})
+	t.Run("Close runs out of time", func(t *testing.T) {
+		simulate(t, 1, 1, func(q *queue, _ *brokertest.Cluster) {
+			w := onLastDelivery(q).start(share.Config{Failure: consumer.FailurePolicy{DeadLetterTopic: q.dead}}, hang)
+			q.awaitCalls(0, 2)
+			ctx, cancel := context.WithTimeout(q.ctx, time.Second)
+			defer cancel()
+			if err := w.Close(ctx); err == nil || len(q.deadLetters()) != 1 {
+				q.Errorf("Close returned %v, and the dead letters are %+v", err, q.deadLetters())
 			}
 		})
 	})

@@ -32,13 +32,13 @@ func (a *acquisition) unfinished(work *handlers.Partition, cause error) []*handl
 
 // rescue writes the dead letters of records that the broker will drop once they are let go. Their lock is renewed meanwhile.
 func (r *runner) rescue(a *acquisition, jobs []*handlers.Job) {
-	if a.policy.Then != handlers.DeadLetter || r.life.Err() != nil {
+	if a.policy.Then != handlers.DeadLetter {
 		r.dropped(a, jobs, nil)
 		return
 	}
 	r.rescues++
 	r.helpers.Go(func() {
-		ctx, cancel := context.WithTimeout(r.ended, r.client.RequestTimeout())
+		ctx, cancel := context.WithTimeout(r.rescuing, r.client.RequestTimeout())
 		defer cancel()
 		var err error
 		for len(jobs) > 0 && err == nil {
@@ -53,16 +53,22 @@ func (r *runner) rescue(a *acquisition, jobs []*handlers.Job) {
 				err = nil
 			}
 		}
-		r.post(func() {
-			r.rescues--
-			a.unsent = true
-			if err == nil {
-				a.finished = []records.Range{{To: a.releaseFrom}}
-			} else {
-				r.dropped(a, jobs, err)
-			}
-		})
+		r.endRescue(a, jobs, err)
+		r.post(nil)
 	})
+}
+
+// endRescue takes the loop's mutex itself, since a forced stop may have ended the loop.
+func (r *runner) endRescue(a *acquisition, left []*handlers.Job, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.rescues--
+	a.unsent = true
+	if err == nil {
+		a.finished = []records.Range{{To: a.releaseFrom}}
+	} else {
+		r.dropped(a, left, err)
+	}
 }
 
 // dropped releases records on their last delivery, and reports that. The cause is why their dead letters could not be written, if any were tried.

@@ -108,7 +108,8 @@ func (r *runner) look(scheduler *handlers.Scheduler, a *acquisition) {
 	a.unsent = true
 	if finished[0].To >= a.releaseFrom && load.Total() == 0 {
 		remove(scheduler, a, context.Canceled)
-	} else if load.Waiting > 0 && a.keeps() && a.MayWarn() {
+	} else if a.keeps() && !a.keptLogged && a.work.FailureAt(finished[0].To).Tries > 0 {
+		a.keptLogged = true
 		r.logger.Error("share consumer keeps retrying a record on its last delivery, which a stop would drop: set Failure.DeadLetterTopic",
 			"topic", a.partition.Topic, "partition", a.partition.Partition, "offset", finished[0].To)
 	}

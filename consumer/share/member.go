@@ -41,7 +41,7 @@ type member struct {
 	quickBeats  int       // So many heartbeats in a row have brought no partition.
 	reported    []string  // The coordinator is known to have this subscription, unless it is nil.
 	settingsAt  time.Time // It is zero until the settings have been read.
-	mayBeMember bool
+	mayBeMember bool      // A heartbeat has been sent.
 
 	mu    sync.Mutex
 	state memberState
@@ -105,7 +105,7 @@ func isFenced(err error) bool {
 
 // pause is short while the member has no partition, since the first usually come moments after it has joined.
 func (m *member) pause() time.Duration {
-	if m.current().Partitions > 0 {
+	if state := m.current(); state.Partitions > 0 || state.draining {
 		m.quickBeats = 0
 		return m.interval
 	}
@@ -191,7 +191,7 @@ func (m *member) send(ctx context.Context, request *kmsg.ShareGroupHeartbeatRequ
 // leave is to follow run.
 func (m *member) leave(ctx context.Context) {
 	defer m.pool.Close()
-	if !m.mayBeMember || m.current().State == group.Stopped {
+	if !m.mayBeMember || m.epoch == epochJoin && m.current().State == group.Stopped {
 		return
 	}
 	limited, cancel := context.WithTimeout(ctx, leaveTime)

@@ -34,6 +34,7 @@ const (
 	bufferBytes = 64 << 20
 	// lastRequestTime is how long a stop waits for the brokers once the handlers have ended.
 	lastRequestTime = 8 * time.Second
+	rescueGrace     = time.Second
 )
 
 // partitionID names a partition as the requests of share groups do.
@@ -67,17 +68,19 @@ func (p *partition) setTrouble(err error, now time.Time) {
 type runner struct {
 	// These never change.
 	*Consumer
-	asked   context.Context // Its end asks for a stop.
-	life    context.Context // It is that of handlers and requests.
-	worker  bridge.Worker
-	engine  *handlers.Engine
-	member  *member
-	pool    *core.Pool // It has the connections of the sessions.
-	events  chan func()
-	ended   context.Context // It ends with the loop.
-	end     context.CancelFunc
-	helpers sync.WaitGroup
-	bytes   atomic.Int64 // It is the memory of the records in hand.
+	asked  context.Context // Its end asks for a stop.
+	life   context.Context // It is that of handlers and requests.
+	worker bridge.Worker
+	engine *handlers.Engine
+	member *member
+	pool   *core.Pool // It has the connections of the sessions.
+	events chan func()
+	ended  context.Context // It ends with the loop.
+	end    context.CancelFunc
+	// rescuing is the context of the dead letters of last deliveries. It outlasts a forced stop by rescueGrace.
+	rescuing context.Context
+	helpers  sync.WaitGroup
+	bytes    atomic.Int64 // It is the memory of the records in hand.
 
 	// The loop holds mu except while it waits, so that Status can read the rest.
 	mu            sync.Mutex
@@ -118,8 +121,13 @@ func (r *runner) run() error {
 	used := func() int { return int(r.bytes.Load()) }
 	defer r.client.Reporter().WatchConsumer(r.cfg.Group, bufferBytes, used, func() []telemetry.Lag { return nil })()
 
+	var endRescues context.CancelFunc
+	r.rescuing, endRescues = context.WithCancel(context.WithoutCancel(r.life))
+	defer endRescues()
+
 	r.helpers.Go(func() { r.member.run(r.ended) })
 	r.loop()
+	defer time.AfterFunc(rescueGrace, endRescues).Stop()
 	r.end()
 	r.pool.Close() // A broker releases the records of a session whose connection closes.
 	r.helpers.Wait()
@@ -150,7 +158,7 @@ func (r *runner) loop() {
 	}
 }
 
-// post has the loop call a function, unless it has ended.
+// post has the loop take a step with an event, which may be nil, unless it has ended.
 func (r *runner) post(event func()) {
 	select {
 	case r.events <- event:
@@ -246,6 +254,8 @@ func (r *runner) follow() {
 	member, cluster := r.member.current(), r.client.Cluster()
 	if fatal, err := r.setup.TopicProblem(cluster); fatal {
 		r.stop(err)
+	} else if err != nil {
+		r.client.Faults().Warn("share consumer waits for a topic", r.subject(""), "error", err)
 	}
 	if err := r.client.Err(); err != nil {
 		r.stop(fmt.Errorf("share: %w", err))
