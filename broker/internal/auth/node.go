@@ -61,7 +61,7 @@ func Fingerprint(certificate []byte) []byte {
 	return sum[:]
 }
 
-// NodeProtocol, among the application protocols of a TLS hello, asks a node for the
+// NodeProtocol is the application protocol with which a TLS hello asks a node for the
 // certificate that it has registered, where clients get the one that is on its disk now.
 const NodeProtocol = "ottla-node"
 
