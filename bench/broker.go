@@ -89,8 +89,8 @@ func (e *env) raceBrokers(ctx context.Context, nodes int) error {
 	races := slices.DeleteFunc([]brokerRace{
 		{"small records" + suffix, throughputRace(costValueSize, e.size(2_000_000, 4000)/share)},
 		{"large records" + suffix, throughputRace(largeValueSize, e.size(20_000, 200)/share)},
-		{"share group" + suffix, shareRace(e.size(1_000_000, 4000)/share, 0)},
-		{"share jobs" + suffix, shareRace(e.size(50_000, 400)/share, jobsAtOnce)},
+		{"share group" + suffix, shareRace(e.size(500_000, 4000)/share, 0)},
+		{"share jobs" + suffix, shareRace(e.size(20_000, 400)/share, jobsAtOnce)},
 		{"steady writes" + suffix, latencyRace(e.size(1500, 20))},
 	}, func(race brokerRace) bool { return !e.wants(race.name) })
 	if len(races) == 0 {
