@@ -66,6 +66,9 @@ func sampleRequests() []kmsg.Request {
 	one := []int32{0}
 	requests := []kmsg.Request{
 		fetchRequest("t", 0, 5), metadataRequest(12, "t", "new"),
+		&kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: "g", MemberID: "m", SubscribedTopicNames: []string{"t"}},
+		&kmsg.ShareFetchRequest{Version: 2, GroupID: new("g"), MemberID: new("m"), MaxBytes: 1, MaxRecords: 1, Topics: []kmsg.ShareFetchRequestTopic{{Partitions: make([]kmsg.ShareFetchRequestTopicPartition, 1)}}},
+		&kmsg.AlterShareGroupOffsetsRequest{GroupID: "g", Topics: []kmsg.AlterShareGroupOffsetsRequestTopic{{Topic: "t", Partitions: make([]kmsg.AlterShareGroupOffsetsRequestTopicPartition, 1)}}},
 		&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "a", ClientSoftwareVersion: "1"},
 		&kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: "t", Partitions: make([]kmsg.ListOffsetsRequestTopicPartition, 1)}}},
 		&kmsg.OffsetForLeaderEpochRequest{Version: 4, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: "t", Partitions: make([]kmsg.OffsetForLeaderEpochRequestTopicPartition, 1)}}},

@@ -5,10 +5,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/compress"
+	"github.com/ottla/ottla/internal/testkit/acltest"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -263,6 +266,117 @@ func TestAResetOfAShareGroupTakesEffectThoughADeadMembersSessionRemains(t *testi
 		c.gets(5, "")
 		q.add(1)
 		c.gets(5, "5-5#1")
+	})
+}
+
+func TestAShareGroupIsGivenTheRecordsThatReplaceLostOnes(t *testing.T) {
+	onTrio(t, func(t *testing.T, c trio) {
+		q := queue{trio: c, topic: c.place("orders", []int32{0}).describe("orders").TopicID}
+		a := q.join("a")
+		a.gets(5, "")
+		q.add(5)
+		a.gets(5, "0-4#1")
+		a.acknowledge(0, 4, accept, accept, release, accept, accept)
+		q.CutPower(0)
+		q.StartNode(0)
+		q.add(7)
+		a.reconnect()
+		a.gets(10, "0-6#1")
+	})
+}
+
+func TestAShareSessionLosesATopicWhenItsPermissionIsDenied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, root := startGuarded(t, []string{"alice"})
+		q := queue{trio: trio{t: t}, topic: root.create("orders", 1)}
+		root.grant(acltest.Grant("alice", "group.read", shareGroup), acltest.Grant("alice", "topic.read", "orders"))
+		a := &worker{queue: q, conn: r.as("alice"), member: "a"}
+		do[*kmsg.FindCoordinatorResponse](a.conn, &kmsg.FindCoordinatorRequest{CoordinatorKey: shareGroup})
+		join := &kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: shareGroup, MemberID: "a", SubscribedTopicNames: []string{"orders"}}
+		hasCode(t, "join", do[*kmsg.ShareGroupHeartbeatResponse](a.conn, join).ErrorCode, 0)
+		a.gets(1, "")
+		root.produce("orders", jobs(1))
+		a.gets(1, "0-0#1")
+
+		parked := a.fetchRequest(1, time.Minute)
+		parked.Topics = nil
+		a.conn.send(parked)
+		synctest.Wait()
+		denial := acltest.Grant("alice", "topic.read", "orders")
+		denial.PermissionType = kmsg.ACLPermissionTypeDeny
+		root.grant(denial)
+		root.produce("orders", jobs(1))
+		equal(t, "the parked fetch", acquiredIn(receive[*kmsg.ShareFetchResponse](a.conn, parked)), "TOPIC_AUTHORIZATION_FAILED")
+		hasCode(t, "accept", a.tryAcknowledge(0, 0, accept), protocol.ErrTopicAuthorizationFailed)
+
+		load := &kmsg.ReadShareGroupStateRequest{GroupID: shareGroup, Topics: []kmsg.ReadShareGroupStateRequestTopic{
+			{TopicID: q.topic, Partitions: []kmsg.ReadShareGroupStateRequestTopicPartition{{}}},
+		}}
+		hasCode(t, "a node's request", do[*kmsg.ReadShareGroupStateResponse](a.conn, load).Topics[0].Partitions[0].ErrorCode, protocol.ErrClusterAuthorizationFailed)
+	})
+}
+
+func TestAShareGroupPassesOverWhatCompactionHasRemoved(t *testing.T) {
+	onTrio(t, func(t *testing.T, c trio) {
+		w := c.orders("cleanup.policy=compact", "segment.ms=1000", "min.cleanable.dirty.ratio=0")
+		q := queue{trio: c, topic: w.describe("orders").TopicID}
+		hasCode(t, "the group's settings", q.configure("share.auto.offset.reset=earliest", "share.partition.max.record.locks=100"), 0)
+		write := func(key string) { w.produce("orders", encode(anonymous(compress.None), record{key: key, value: key})) }
+		write("first")
+		for range 300 {
+			write("often")
+		}
+		time.Sleep(2 * time.Second)
+		write("last")
+		time.Sleep(time.Minute)
+		a := q.join("a")
+		a.gets(10, "0-0#1")
+		a.acknowledge(0, 0, accept)
+		values, _ := decode(t, a.gets(10, "300-301#1").Topics[0].Partitions[0].Records)
+		equal(t, "the records", values, []string{"often", "last"})
+		q.hasProgress(300, 2)
+	})
+}
+
+func TestAShareFetchTakesPartitionsInTurnWithinItsBytes(t *testing.T) {
+	onTrio(t, func(t *testing.T, c trio) {
+		topic := topicRequest("orders", -1)
+		topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{0}}, {Partition: 1, Replicas: []int32{0}}}
+		q := queue{trio: c, topic: c.to(0).tryCreate(topic).TopicID}
+		a := q.join("a")
+		fetch := func(forget ...int32) (partitions []int32) {
+			req := a.fetchRequest(100, time.Second)
+			req.MaxBytes = 1
+			req.Topics[0].Partitions = []kmsg.ShareFetchRequestTopicPartition{{}, {Partition: 1}}
+			req.ForgottenTopicsData = []kmsg.ShareFetchRequestForgottenTopicsData{{TopicID: q.topic, Partitions: forget}}
+			for _, topic := range do[*kmsg.ShareFetchResponse](a.conn, req).Topics {
+				for _, p := range topic.Partitions {
+					partitions = append(partitions, slices.Repeat([]int32{p.Partition}, len(p.AcquiredRecords))...)
+				}
+			}
+			return partitions
+		}
+		fetch()
+		for i := range int32(8) {
+			hasCode(t, "produce", a.conn.tryProduce(produceRequest("orders", i%2, jobs(2))).ErrorCode, 0)
+		}
+		equal(t, "the partitions of five fetches", [][]int32{fetch(), fetch(), fetch(), fetch(1), fetch(1)}, [][]int32{{0}, {1}, {0}, {0}, {0}})
+	})
+}
+
+func TestAMemberKeepsItsLocksWhenItsShareSessionIsReplaced(t *testing.T) {
+	onQueue(t, func(t *testing.T, q queue) {
+		q.add(1)
+		a, b := q.join("a"), q.join("b")
+		a.gets(1, "0-0#1")
+		first, parked := a.conn, a.fetchRequest(1, time.Hour)
+		first.send(parked)
+		a.reconnect()
+		a.gets(1, "")
+		equal(t, "the fetch of the old session", acquiredIn(receive[*kmsg.ShareFetchResponse](first, parked)), "INVALID_SHARE_SESSION_EPOCH")
+		first.Close()
+		b.gets(1, "")
+		a.acknowledge(0, 0, accept)
 	})
 }
 

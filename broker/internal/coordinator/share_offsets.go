@@ -37,7 +37,7 @@ func (m shareMachine) describeShareOffsets(req *kmsg.DescribeShareGroupOffsetsRe
 				if _, counted := finished[state]; !counted {
 					finished[state] = state.finishedCount()
 				}
-				p.StartOffset, p.LeaderEpoch = state.start, state.leaderEpoch
+				p.StartOffset, p.LeaderEpoch = state.start, max(state.leaderEpoch, 0)
 				p.Lag = finished[state]
 			}
 			answer.Partitions = append(answer.Partitions, p)
@@ -58,6 +58,9 @@ func (m shareMachine) checkEmpty(id string, g *shareGroup) (code int16, message 
 	return 0, nil
 }
 
+// maxStartOffset leaves room for the sums that a leader makes with a start offset.
+const maxStartOffset = 1 << 62
+
 // alterShareOffsets forgets what was finished, and how often each record was delivered. It makes the group if need be.
 func (m shareMachine) alterShareOffsets(req *kmsg.AlterShareGroupOffsetsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.AlterShareGroupOffsetsResponse)
@@ -74,11 +77,11 @@ func (m shareMachine) alterShareOffsets(req *kmsg.AlterShareGroupOffsetsRequest)
 			switch {
 			case p.Partition < 0 || p.Partition >= topic.Partitions:
 				result.ErrorCode, result.ErrorMessage = int16(protocol.ErrUnknownTopicOrPartition), new("There is no such partition.")
-			case p.StartOffset < unstarted:
-				result.ErrorCode, result.ErrorMessage = int16(protocol.ErrInvalidRequest), new("A start offset must not be below -1.")
+			case p.StartOffset < unstarted || p.StartOffset > maxStartOffset:
+				result.ErrorCode, result.ErrorMessage = int16(protocol.ErrInvalidRequest), new("A start offset must be from -1 to 2^62.")
 			default:
 				m.ensureStates(g, topic)
-				next := &shareState{stateEpoch: g.states[topic.ID][p.Partition].stateEpoch + 1, start: p.StartOffset}
+				next := &shareState{stateEpoch: g.states[topic.ID][p.Partition].stateEpoch + 1, leaderEpoch: noLeader, start: p.StartOffset}
 				m.write(g.stateKey(partitionID{topic.ID, p.Partition}), next)
 			}
 			answer.Partitions = append(answer.Partitions, result)

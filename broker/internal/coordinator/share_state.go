@@ -21,8 +21,12 @@ const (
 	StateFinished  = 2
 )
 
-// SequenceTag is the tagged field of a WriteShareGroupState request that has its sequence number, as eight bytes.
-const SequenceTag = 10_000
+const (
+	// SequenceTag is the tagged field of a WriteShareGroupState request that has its sequence number, as eight bytes.
+	SequenceTag = 10_000
+	// LeaderEpochTag is that of a ReadShareGroupState response that has the epoch of the last leader to write, or -1, as four bytes.
+	LeaderEpochTag = 10_000
+)
 
 func (g *shareGroup) topicIDs() []topicID {
 	return slices.SortedFunc(maps.Keys(g.states), func(a, b topicID) int { return bytes.Compare(a[:], b[:]) })
@@ -41,7 +45,7 @@ func (m shareMachine) ensureStates(g *shareGroup, topic Topic) {
 	}
 	for index := range topic.Partitions {
 		if g.states[topic.ID][index] == nil {
-			m.write(g.stateKey(partitionID{topic.ID, index}), &shareState{start: start})
+			m.write(g.stateKey(partitionID{topic.ID, index}), &shareState{leaderEpoch: noLeader, start: start})
 		}
 	}
 }
@@ -62,7 +66,7 @@ func (m shareMachine) dropStatesOfDeletedTopics() {
 	}
 }
 
-// stateForLeader finds a state for a leader that is not older than the last one to load it.
+// stateForLeader finds a state for a leader that is not older than the last one to write it.
 func (m shareMachine) stateForLeader(groupID string, p partitionID, leaderEpoch int32) (*shareGroup, *shareState, protocol.Error) {
 	g := m.shareGroups[groupID]
 	if g == nil || g.states[p.topic][p.index] == nil {
@@ -83,7 +87,8 @@ func (m shareMachine) readShareState(req *kmsg.ReadShareGroupStateRequest) kmsg.
 	if code != noError {
 		return resp
 	}
-	next := &shareState{stateEpoch: state.stateEpoch + 1, leaderEpoch: asked.LeaderEpoch, start: state.start, runs: state.runs}
+	resp.UnknownTags.Set(LeaderEpochTag, binary.BigEndian.AppendUint32(nil, uint32(state.leaderEpoch)))
+	next := &shareState{stateEpoch: state.stateEpoch + 1, leaderEpoch: state.leaderEpoch, start: state.start, runs: state.runs}
 	m.write(g.stateKey(p), next)
 	answer := &resp.Topics[0].Partitions[0]
 	answer.StateEpoch, answer.StartOffset = next.stateEpoch, next.start

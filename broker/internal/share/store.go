@@ -94,15 +94,16 @@ func (p *partition) load(ctx context.Context) (stateEpoch int32, err error) {
 		loaded.spans, loaded.end = append(loaded.spans, s), s.last+1
 	}
 	if state.StartOffset < 0 {
-		// The start is stored before anything is handed out, or the next leader could choose a later one.
 		loaded.start, err = p.findStart()
 		loaded.end = loaded.start
-		if err == nil {
-			err = p.write(ctx, state.StateEpoch, firstVersion, loaded.start, nil)
-		}
-		if err != nil {
-			return 0, err
-		}
+	} else {
+		err = p.cutLostRecords(&loaded, resp)
+	}
+	if err == nil { // This is stored before anything is handed out, or the next leader could choose a later start.
+		err = p.write(ctx, state.StateEpoch, firstVersion, loaded.start, loaded.stateBatches())
+	}
+	if err != nil {
+		return 0, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -116,6 +117,24 @@ func (p *partition) load(ctx context.Context) (stateEpoch int32, err error) {
 
 // firstVersion is that of a partition which has just been loaded.
 const firstVersion = 1
+
+// cutLostRecords forgets what an earlier leader delivered and this log lacks, as after an unclean
+// election or a loss of power. Other records have those offsets now, and must not count as finished.
+func (p *partition) cutLostRecords(w *window, resp *kmsg.ReadShareGroupStateResponse) error {
+	writer := int32(-1)
+	resp.UnknownTags.Each(func(tag uint32, value []byte) {
+		if tag == coordinator.LeaderEpochTag && len(value) == 4 {
+			writer = int32(binary.BigEndian.Uint32(value))
+		}
+	})
+	kept, err := p.log.EndOfEpoch(writer, p.epoch)
+	if err == nil && kept.End >= 0 && kept.End < w.end {
+		p.manager.Logger.Warn("the log has lost records that a share group was given; it goes back to where they were",
+			"group", p.group.id, "topic", p.topic, "partition", p.key.Partition, "from", w.end, "to", kept.End)
+		w.cut(kept.End)
+	}
+	return err
+}
 
 // findStart applies share.auto.offset.reset.
 func (p *partition) findStart() (int64, error) {
