@@ -450,10 +450,10 @@ func workAtRandom(t *testing.T, q queue, random *rand.Rand) {
 			t.Fatalf("job %d is never accepted", slices.Index(accepted[:], false))
 		}
 		w := workers[random.IntN(len(workers))]
-		switch n := random.IntN(100); {
-		case n == 0:
+		switch random.IntN(100) {
+		case 0:
 			q.MoveCoordinator(shareGroup)
-		case n == 1:
+		case 1:
 			q.MoveLeader("orders", 0)
 			clear(holders[:])
 			for _, w := range workers {

@@ -209,6 +209,7 @@ func (s *sharer) describingOffsets() with {
 	return with{"Groups.GroupID": s.group, "Groups.Topics.Topic": s.topic.name, "Groups.Topics.Partitions": []int32{0}}
 }
 
+// describeShareGroupOffsets leaves out an unknown partition, which Kafka takes half a minute to answer.
 func describeShareGroupOffsets(p *probe) {
 	s := p.queue()
 	good := s.describingOffsets()
@@ -218,7 +219,6 @@ func describeShareGroupOffsets(p *probe) {
 	p.ask("all topics", with{"Groups.GroupID": s.group})
 	p.ask("no topics", with{"Groups.GroupID": s.group, "Groups.Topics": empty{}})
 	p.ask("unknown topic", good, with{"Groups.Topics.Topic": p.name("missing")})
-	p.ask("unknown partition", good, with{"Groups.Topics.Partitions": []int32{7}})
 	p.ask("unknown group", good, with{"Groups.GroupID": p.name("missing")})
 	p.ask("all of an unknown group", with{"Groups.GroupID": p.name("missing")})
 }

@@ -22,7 +22,7 @@ const noLeader = -1
 // shareState is what outlives the leader of a share-partition.
 type shareState struct {
 	// stateEpoch rises whenever a leader loads the state or an operator replaces it, which fences earlier writers.
-	stateEpoch  int32
+	stateEpoch int32
 	// leaderEpoch is that of the leader that last wrote the state, or noLeader.
 	leaderEpoch int32
 	// sequence is that of the last write in stateEpoch, so that a write which was held up cannot undo a later one.
