@@ -144,11 +144,10 @@ func startBrokers(t *testing.T) (kafka, ours *target) {
 		"super.users":                           "User:ANONYMOUS",
 	}
 	kafkaSettings := map[string]string{
-		"group.consumer.max.session.timeout.ms":        "600000",
-		"share.coordinator.state.topic.num.partitions": "1",
-		"connection.failed.authentication.delay.ms":    "0",
-		"listener.name.sasl.sasl.enabled.mechanisms":   "PLAIN",
-		"listener.name.sasl.plain.sasl.jaas.config":    `org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="secret";`,
+		"group.consumer.max.session.timeout.ms":      "600000",
+		"connection.failed.authentication.delay.ms":  "0",
+		"listener.name.sasl.sasl.enabled.mechanisms": "PLAIN",
+		"listener.name.sasl.plain.sasl.jaas.config":  `org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="secret";`,
 	}
 	maps.Copy(kafkaSettings, settings)
 	if _, err := kafkatest.Jars(t.Context()); err != nil { // which may take minutes

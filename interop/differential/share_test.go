@@ -141,12 +141,12 @@ func (s *sharer) askOutOfSession(more ...with) {
 	good := s.inSession()
 	s.sessionEpoch--
 	for label, fields := range inOrder(map[string]with{
-		"no group":             {"GroupID": nil},
-		"no member":            {"MemberID": nil},
-		"an empty member id":   {"MemberID": ""},
-		"no session":           {"MemberID": "nobody"},
-		"closing no session":   {"MemberID": "nobody", "ShareSessionEpoch": -1},
-		"another epoch":        {"ShareSessionEpoch": 99},
+		"no group":              {"GroupID": nil},
+		"no member":             {"MemberID": nil},
+		"an empty member id":    {"MemberID": ""},
+		"no session":            {"MemberID": "nobody"},
+		"closing no session":    {"MemberID": "nobody", "ShareSessionEpoch": -1},
+		"another epoch":         {"ShareSessionEpoch": 99},
 		"acknowledging at zero": {"ShareSessionEpoch": 0},
 	}) {
 		s.ask(label, append(more[:len(more):len(more)], good, fields)...)

@@ -154,6 +154,7 @@ func commonSettings(cfg Config) map[string]string {
 		"transaction.state.log.num.partitions":             "4",
 		"share.coordinator.state.topic.replication.factor": replicas,
 		"share.coordinator.state.topic.min.isr":            inSync,
+		"share.coordinator.state.topic.num.partitions":     "4",
 
 		"group.initial.rebalance.delay.ms":         "0",
 		"group.min.session.timeout.ms":             "100",
