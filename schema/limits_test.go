@@ -44,12 +44,17 @@ func TestFetchedSchemasAreHeldToTheLimits(t *testing.T) {
 		}
 		return s
 	}
+	defaults := `{"type":"record","name":"R0","fields":[]}`
+	for i := range 40 {
+		defaults = fmt.Sprintf(`{"type":"record","name":"R%d","fields":[{"name":"a","type":%s,"default":{}},{"name":"b","type":["R%d"],"d\u0065fault":{}}]}`, i+1, defaults, i)
+	}
 	for want, schemas := range map[string]func(int) schema.Schema{
-		"the limit is 1048576":   only(schema.Avro, `"int"`+strings.Repeat(" ", 1<<20)),
-		"limit of 200 levels":    only(schema.Avro, strings.Repeat(`{"type":"array","items":`, 201)),
-		"deeper than the limit":  only(schema.Protobuf, `/* " */ option (a) = `+strings.Repeat("{a:", 201)),
-		"longer than the limit":  func(n int) schema.Schema { return referring(`"int"`, n+1) },
-		"limit of 8388608 bytes": func(n int) schema.Schema { return referring(strings.Repeat(" ", 1<<20), n+1) },
+		"the limit is 1048576":    only(schema.Avro, `"int"`+strings.Repeat(" ", 1<<20)),
+		"once they are filled in": only(schema.Avro, defaults),
+		"limit of 200 levels":     only(schema.Avro, strings.Repeat(`{"type":"array","items":`, 201)),
+		"deeper than the limit":   only(schema.Protobuf, `/* " */ option (a) = `+strings.Repeat("{a:", 201)),
+		"longer than the limit":   func(n int) schema.Schema { return referring(`"int"`, n+1) },
+		"limit of 8388608 bytes":  func(n int) schema.Schema { return referring(strings.Repeat(" ", 1<<20), n+1) },
 		"limit of 256 references": func(n int) schema.Schema {
 			var to []int
 			for i := range 100 {

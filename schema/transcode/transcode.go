@@ -130,7 +130,7 @@ func newToJSON(ctx context.Context, format schema.Format, src source.Source) (fu
 }
 
 func unknownFormat(format schema.Format) error {
-	return fmt.Errorf("Ottla does not know the format %.40q", format)
+	return fmt.Errorf("the format %.40q is unknown", format)
 }
 
 // compact checks JSON against the limits, and returns it on one line.

@@ -1,4 +1,4 @@
-// Package avroschema parses Avro schemas for the codecs and the server.
+// Package avroschema parses Avro schemas for the codecs and the server, and reads and writes their records.
 package avroschema
 
 import (
@@ -11,14 +11,30 @@ import (
 
 // Parse compiles a schema that source.Resolve has gathered.
 func Parse(src source.Source) (*avro.Schema, error) {
+	if err := checkDefaults(src); err != nil {
+		return nil, err
+	}
+	all, err := parseEach(src)
+	if err != nil {
+		return nil, err
+	}
+	return all[len(all)-1], nil
+}
+
+// parseEach returns the imports, and then the schema itself.
+func parseEach(src source.Source) (all []*avro.Schema, err error) {
 	if len(src.Imports) == 0 {
-		return avro.Parse(src.Text)
+		root, err := avro.Parse(src.Text)
+		return append(all, root), err
 	}
 	var named avro.SchemaCache
 	for _, imported := range src.Imports {
-		if _, err := named.Parse(imported.Text); err != nil {
+		parsed, err := named.Parse(imported.Text)
+		if err != nil {
 			return nil, fmt.Errorf("reference %.200q: %w", imported.Name, err)
 		}
+		all = append(all, parsed)
 	}
-	return named.Parse(src.Text)
+	root, err := named.Parse(src.Text)
+	return append(all, root), err
 }
