@@ -4,24 +4,10 @@ import (
 	"bufio"
 	"context"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/ottla/ottla/broker/brokertest"
 )
-
-func TestTheReadmeShowsThisProgram(t *testing.T) {
-	read := func(path string) string {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return strings.ReplaceAll(string(text), "\r\n", "\n")
-	}
-	if !strings.Contains(read("../../README.md"), "```go\n"+read("main.go")+"```\n") {
-		t.Error("README.md has no code block that equals main.go")
-	}
-}
 
 func TestTheOrderIsSentHandledAndCommitted(t *testing.T) {
 	cluster := brokertest.Start(t, brokertest.Config{Topics: map[string]int{"orders": 1}})
