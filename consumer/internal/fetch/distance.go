@@ -30,7 +30,7 @@ type distance struct {
 	distant bool
 }
 
-func (d *distance) learn(took time.Duration, t transfer, backlog bool) {
+func (d *distance) learnDistance(took time.Duration, t transfer, backlog bool) {
 	if wait := took - t.took; !d.measured || wait < d.roundTrip {
 		d.roundTrip, d.measured = wait, true
 	}

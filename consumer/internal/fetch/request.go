@@ -203,7 +203,7 @@ func (f *Fetcher) send(n *node, r *request, req *kmsg.FetchRequest, apply func(*
 		f.awaited -= int(req.MaxBytes)
 		if err == nil {
 			n.capacity.learn(transfer)
-			n.distance.learn(took, transfer, r.parksUntil.IsZero())
+			n.learnDistance(took, transfer, r.parksUntil.IsZero())
 			n.quietUntil = time.Now().Add(time.Duration(resp.ThrottleMillis) * time.Millisecond)
 		}
 		apply(resp, err)

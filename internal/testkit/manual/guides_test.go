@@ -12,27 +12,30 @@ import (
 	"testing"
 )
 
-// guides are the pages whose code must compile, each with the variables that it takes for granted.
-var guides = map[string]string{
-	"README.md":            "",
-	"docs/client.md":       "",
-	"docs/producing.md":    "p *producer.Producer",
-	"docs/consuming.md":    "p *producer.Producer",
-	"docs/retries.md":      "p *producer.Producer",
-	"docs/transactions.md": "p *producer.Transactional",
+// variables are those that a page's code takes for granted, beside the ones in testdata/guides.go.txt.
+var variables = map[string]string{
+	"transactions.md": "p *producer.Transactional",
+	"security.md":     "cfg ottla.Config",
+	"schemas.md":      "registry *schema.Client, orders schema.Codec[Order]",
+	"testing.md":      "orders func(customers, from, to int) []ottla.Record, customers, each int",
 }
 
-// A block that a program under examples has already compiles there. Each other one becomes the body of a function.
-func TestTheCodeInTheGuidesCompiles(t *testing.T) {
+// A block that a program under examples has already compiles there. Each other one that declares no function becomes the body of one.
+func TestTheCodeInTheManualCompiles(t *testing.T) {
 	examples := exampleSources(t)
 	program := read(t, "testdata/guides.go.txt")
-	for page, variables := range guides {
-		text := read(t, filepath.Join(root, page))
+	for _, page := range append(pages(t), filepath.Join(root, "README.md")) {
+		text, name := read(t, page), filepath.Base(page)
 		for _, at := range regexp.MustCompile("(?s)\n```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			block, line := text[at[2]:at[3]], 1+strings.Count(text[:at[2]], "\n")
-			if !slices.ContainsFunc(examples, func(source string) bool { return strings.Contains(source, squeezed(block)) }) {
-				program += fmt.Sprintf("\nfunc _(%s) (err error) {{\n//line %s:%d\n%s}\nreturn\n}\n", variables, page, line, block)
+			if name == "development.md" || slices.ContainsFunc(examples, func(source string) bool { return strings.Contains(source, squeezed(block)) }) {
+				continue
 			}
+			block = fmt.Sprintf("\n//line %s:%d\n%s", name, line, regexp.MustCompile(`(?m)^import .*`).ReplaceAllString(block, ""))
+			if !strings.Contains(block, "\nfunc ") {
+				block = fmt.Sprintf("\nfunc _(%s) (err error) {\nfor {%s}\nreturn\n}\n", variables[name], block)
+			}
+			program += block
 		}
 	}
 	file := filepath.Join(t.TempDir(), "guides.go")
