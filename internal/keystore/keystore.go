@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 )
 
 const maxFileSize = 16 << 20
@@ -125,15 +126,37 @@ func (s Store) PrivateKey() (crypto.PrivateKey, error) {
 // chainOf orders the key's certificate and its issuers. A store may have them in any order, among others.
 func chainOf(key crypto.Signer, all []*x509.Certificate) (chain []*x509.Certificate) {
 	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
-	next := slices.IndexFunc(all, func(c *x509.Certificate) bool { return ok && public.Equal(c.PublicKey) })
-	for next >= 0 {
-		last := all[next]
+	next := firstUnexpired(all, func(c *x509.Certificate) bool { return ok && public.Equal(c.PublicKey) })
+	for next != nil {
+		last := next
 		chain = append(chain, last)
-		next = slices.IndexFunc(all, func(c *x509.Certificate) bool {
-			return bytes.Equal(c.RawSubject, last.RawIssuer) && !slices.ContainsFunc(chain, c.Equal)
+		next = firstUnexpired(all, func(c *x509.Certificate) bool {
+			// A root may lead on to its certificate from another CA, but not to an earlier root of the same name.
+			bothRoots := isIssuer(last, last) && isIssuer(c, c)
+			return isIssuer(c, last) && !bothRoots && !slices.ContainsFunc(chain, c.Equal)
 		})
 	}
 	return chain
+}
+
+// isIssuer goes by the key's id too, since a CA keeps its name when it gets a new key.
+func isIssuer(ca, c *x509.Certificate) bool {
+	hasIDs := len(ca.SubjectKeyId) > 0 && len(c.AuthorityKeyId) > 0
+	return bytes.Equal(ca.RawSubject, c.RawIssuer) && (!hasIDs || bytes.Equal(ca.SubjectKeyId, c.AuthorityKeyId))
+}
+
+// firstUnexpired returns an expired certificate only if no other fits, since a store tends to keep those that were renewed.
+func firstUnexpired(all []*x509.Certificate, fits func(*x509.Certificate) bool) (found *x509.Certificate) {
+	for _, c := range all {
+		if !fits(c) {
+			continue
+		}
+		if time.Now().Before(c.NotAfter) {
+			return c
+		}
+		found = cmp.Or(found, c)
+	}
+	return found
 }
 
 // Roots returns the store's certificates, to be trusted.

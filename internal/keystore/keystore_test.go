@@ -105,6 +105,22 @@ func TestEveryFormGivesTheKeyWithItsChainInOrder(t *testing.T) {
 	}
 }
 
+func TestAChainPassesOverTheCertificatesThatWereRenewed(t *testing.T) {
+	oldCA, ca := issue("ca", nil), issue("ca", nil)
+	me := issue("me", ca)
+	expired := func(h *holder) string {
+		old := *h.cert
+		old.NotAfter = time.Now().Add(-time.Hour)
+		return block("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, &old, ca.cert, &h.key.PublicKey, ca.key)))
+	}
+	for name, earlier := range map[string]string{"the CA's old key": oldCA.certPEM(), "an expired CA": expired(ca), "an expired leaf": expired(me)} {
+		got := must(keystore.Store{Certificates: earlier + me.certPEM() + ca.certPEM(), Key: me.keyPEM()}.Identity())
+		if !slices.EqualFunc(got.Certificate, [][]byte{me.cert.Raw, ca.cert.Raw}, bytes.Equal) {
+			t.Errorf("after %s, the chain has %d certificates and is not the present one", name, len(got.Certificate))
+		}
+	}
+}
+
 func TestEveryFormOfTrustStore(t *testing.T) {
 	ca := issue("ca", nil)
 	me, other := issue("me", ca), issue("other", ca)
