@@ -53,3 +53,11 @@ func (c *Cache[T]) Get(ctx context.Context, fetch func(ctx context.Context, last
 	}
 	return c.value, nil
 }
+
+// RenewNext makes the next Get fetch, for a credential that has been refused before its end.
+func (c *Cache[T]) RenewNext(ctx context.Context) {
+	if c.turn.Acquire(ctx, 1) == nil {
+		c.renewAt = time.Time{}
+		c.turn.Release(1)
+	}
+}

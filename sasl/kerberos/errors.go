@@ -33,9 +33,17 @@ func hasCode(err error, code int32) bool {
 	return ok && refusal.reply.ErrorCode == code
 }
 
-func isTooBig(reply []byte) bool {
+// passOver returns an error for an answer after which another KDC, or the same over TCP, may yet serve the request.
+func passOver(addr string, reply []byte) error {
 	var refusal messages.KRBError
-	return parse(refusal.Unmarshal, reply) == nil && refusal.ErrorCode == errorcode.KRB_ERR_RESPONSE_TOO_BIG
+	switch {
+	case parse(refusal.Unmarshal, reply) != nil:
+	case refusal.ErrorCode == errorcode.KRB_ERR_RESPONSE_TOO_BIG:
+		return fmt.Errorf("the answer of %s is too large for UDP", addr)
+	case refusal.ErrorCode == errorcode.KDC_ERR_SVC_UNAVAILABLE:
+		return fmt.Errorf("%s says that it is out of service", addr)
+	}
+	return nil
 }
 
 // explain puts into words the KDC's answer to client, which asked for a ticket for server.

@@ -45,6 +45,9 @@ func (c conf) send(ctx context.Context, realm string, request []byte) ([]byte, e
 			network, addr := []string{"tcp", "udp"}[started/len(kdcs)], kdcs[started%len(kdcs)]
 			running.Go(func() {
 				reply, err := ask(ctx, network, addr, request)
+				if err == nil {
+					err = passOver(addr, reply)
+				}
 				results <- result{reply, err}
 			})
 			started++
@@ -137,9 +140,6 @@ func askByDatagram(socket net.Conn, request []byte) ([]byte, error) {
 	n, err := socket.Read(reply)
 	if err != nil {
 		return nil, err
-	}
-	if isTooBig(reply[:n]) { // An answer over TCP may be on its way.
-		return nil, fmt.Errorf("the answer of %s is too large for UDP", socket.RemoteAddr())
 	}
 	return reply[:n], nil
 }

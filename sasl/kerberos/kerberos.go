@@ -48,6 +48,9 @@ func (c Config) String() string {
 	return fmt.Sprintf("{Principal:%s Keytab:%s TicketCache:%s ServiceName:%s}", c.Principal, c.Keytab, c.TicketCache, c.ServiceName)
 }
 
+// GoString keeps the secrets out of %#v too.
+func (c Config) GoString() string { return "kerberos.Config" + c.String() }
+
 // New returns GSSAPI. It reads krb5.conf and the keytab, and asks the KDC for nothing until the first login.
 func New(cfg Config) (sasl.Mechanism, error) {
 	return newMechanism(login.Kerberos{
@@ -72,7 +75,7 @@ func newMechanism(s login.Kerberos) (sasl.Mechanism, error) {
 		return nil, fmt.Errorf("kerberos: %w", err)
 	}
 	return &mechanism{
-		conf: conf, grantingTicket: user.grantingTicket, keepRenewed: user.keepRenewed,
+		conf: conf, grantingTicket: user.grantingTicket, keepRenewed: user.keepRenewed, renewNext: user.tickets.RenewNext,
 		service: cmp.Or(s.ServiceName, "kafka"), authorizationID: s.AuthorizationID, brokers: map[string]*broker{},
 	}, nil
 }
@@ -85,6 +88,7 @@ type mechanism struct {
 	// These are a user's methods. Reflection cannot reach its password through them.
 	grantingTicket func(context.Context) (*ticket, error)
 	keepRenewed    func(context.Context)
+	renewNext      func(context.Context)
 
 	service, authorizationID string
 
@@ -159,6 +163,9 @@ func (m *mechanism) fetchTicket(ctx context.Context, host string) (*ticket, erro
 	}
 	t, err := m.conf.serviceTicket(ctx, granting, m.service, host)
 	if !hasCode(err, errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN) {
+		if _, refused := errors.AsType[*kdcError](err); refused {
+			m.renewNext(ctx) // The KDC may have revoked the ticket, or have a new key, hours before its end.
+		}
 		return t, err
 	}
 	if canonical := m.canonicalName(ctx, host); canonical != host {

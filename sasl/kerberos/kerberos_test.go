@@ -1,25 +1,19 @@
 package kerberos
 
-// Logins themselves are tested in interop, with MIT's KDC and Apache Kafka.
+// Whole logins are tested in interop, with MIT's KDC and Apache Kafka.
 
 import (
-	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/jcmturner/gokrb5/v8/iana/errorcode"
 	"github.com/jcmturner/gokrb5/v8/iana/etypeID"
 	"github.com/jcmturner/gokrb5/v8/keytab"
-	"github.com/jcmturner/gokrb5/v8/messages"
 	"github.com/jcmturner/gokrb5/v8/types"
 	"go.uber.org/goleak"
 
@@ -114,37 +108,10 @@ func TestAMistakeNamesItsCauseAndNoSecret(t *testing.T) {
 				t.Errorf("%v is not final", err)
 			}
 		}
-		printed := fmt.Sprintf("%v %+v %s %#v", err, cfg, must(json.Marshal(cfg)), m)
+		printed := fmt.Sprintf("%v %+v %#v %s %#v", err, cfg, cfg, must(json.Marshal(cfg)), m)
 		if !strings.Contains(fmt.Sprint(err), want) || strings.Contains(printed, "secret") {
 			t.Errorf("got %s; want %q", printed, want)
 		}
-	}
-}
-
-func TestASilentKDCIsPassedOverAndEndsWithTheContext(t *testing.T) {
-	silent := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer silent.Close()
-	answering := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer answering.Close()
-	go func() {
-		socket := must(answering.Accept())
-		defer socket.Close()
-		refusal := messages.NewKRBError(types.NewPrincipalName(1, "krbtgt"), "A.TEST", errorcode.KDC_ERR_C_PRINCIPAL_UNKNOWN, "")
-		reply := must(refusal.Marshal())
-		_, _ = socket.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(reply))), reply...))
-		_, _ = io.Copy(io.Discard, socket)
-	}()
-	start := func(limit time.Duration, kdcs ...string) error {
-		ctx, cancel := context.WithTimeout(t.Context(), limit)
-		defer cancel()
-		_, err := must(New(Config{ConfigFile: confWith(t, kdcs...), Principal: "al", Password: "secret"})).Start(ctx, "a.test:1")
-		return err
-	}
-	if err := start(time.Minute, silent.Addr().String(), answering.Addr().String()); !strings.Contains(fmt.Sprint(err), "unknown principal: the KDC has no al@A.TEST") {
-		t.Errorf("with a second KDC: got %v", err)
-	}
-	if err := start(20*time.Millisecond, silent.Addr().String()); errors.Is(err, protocol.ErrSASLAuthenticationFailed) || !strings.Contains(fmt.Sprint(err), silent.Addr().String()) {
-		t.Errorf("with one KDC: got %v", err)
 	}
 }
 

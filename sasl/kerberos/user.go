@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jcmturner/gokrb5/v8/crypto"
@@ -137,7 +138,8 @@ func (u *user) fromSecret(ctx context.Context) (*ticket, error) {
 	if err != nil {
 		return nil, login.Refusal("%w", err)
 	}
-	request := messages.ASReq{KDCReqFields: newRequest(msgtype.KRB_AS_REQ, grantingService(u.principal.realm, u.principal.realm))}
+	wanted := grantingService(u.principal.realm, u.principal.realm)
+	request := messages.ASReq{KDCReqFields: newRequest(msgtype.KRB_AS_REQ, wanted)}
 	// The KDC takes the session key's cipher from the same list, so the rest follow those that there is a key for.
 	rest := slices.DeleteFunc(slices.Clone(ciphers), func(cipher int32) bool { return slices.Contains(keyed, cipher) })
 	request.ReqBody.CName, request.ReqBody.EType = u.principal.name, slices.Concat(keyed, rest)
@@ -162,7 +164,13 @@ func (u *user) fromSecret(ctx context.Context) (*ticket, error) {
 	if err != nil {
 		return nil, u.secret.wrong(u.principal)
 	}
-	return u.conf.accept(request.ReqBody, reply.Ticket, principal{reply.CName, reply.CRealm}, secret)
+	t, err := u.conf.accept(request.ReqBody, reply.Ticket, principal{reply.CName, reply.CRealm}, secret)
+	// Nothing protects this request. Whoever changed it to name a service of their own would know the
+	// ticket's key, and could then pose as the KDC and as any broker. Active Directory changes a realm's capitals.
+	if err == nil && !strings.EqualFold(t.server().String(), wanted.String()) {
+		return nil, login.Refusal("the KDC's answer is for %.200q, and the request was for %s: give the realm's full name", t.server(), wanted)
+	}
+	return t, err
 }
 
 // prove adds an encrypted timestamp to the request, and calls the KDC again.
