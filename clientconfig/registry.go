@@ -85,7 +85,7 @@ func readRegistry(l, brokers *loader) (cfg schema.Config) {
 	// What is left is for TLS.
 	stated := len(l.settings) > 0
 	earlier := len(l.securityWarnings)
-	secure, _ := loadTLS(l)
+	secure, update := loadTLS(l)
 	for _, warnings := range [][]string{l.securityWarnings[earlier:], l.warnings} {
 		for i := range warnings {
 			warnings[i] = strings.NewReplacer("the brokers'", "the registry's", "a broker", "the registry").Replace(warnings[i])
@@ -95,7 +95,7 @@ func readRegistry(l, brokers *loader) (cfg schema.Config) {
 	case stated && plain:
 		l.warnOfSecurity("schema.registry.url", "it starts with http://, so the registry's TLS settings are ignored")
 	case stated:
-		cfg.TLS = secure
+		cfg.TLS, cfg.UpdateTLS = secure, update
 	}
 	return cfg
 }

@@ -9,11 +9,13 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/ottla/ottla/clientconfig"
+	"github.com/ottla/ottla/internal/testkit/testca"
 	"github.com/ottla/ottla/schema"
 )
 
@@ -49,6 +51,23 @@ func TestTheRegistrysSettingsGiveItsLogin(t *testing.T) {
 		}
 		if cfg.Client.TLS != nil && cfg.Client.TLS.RootCAs != nil {
 			t.Error("the brokers got the registry's CA")
+		}
+	}
+}
+
+func TestTheRegistrysClientFollowsItsCAFile(t *testing.T) {
+	registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "[]") }))
+	registry.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	registry.StartTLS()
+	defer registry.Close()
+	right, wrong := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: registry.Certificate().Raw})), testca.New("other").PEM
+	file := filepath.ToSlash(write(t, wrong))
+	client := must(schema.NewClient(must(load(t, "schema.registry.ssl.ca.location="+file+"\nschema.registry.url="+registry.URL)).Registry))
+	defer client.Close()
+	for i, ca := range []string{wrong, right, wrong} {
+		must(0, os.WriteFile(file, []byte(ca), 0o600))
+		if _, err := client.Subjects(t.Context()); (err == nil) != (ca == right) {
+			t.Errorf("with file %d: got %v", i, err)
 		}
 	}
 }

@@ -29,6 +29,9 @@ type Config struct {
 	Header http.Header
 	// TLS is used for https. Nil trusts the system's CAs.
 	TLS *tls.Config
+	// UpdateTLS, unless nil, gets a copy of TLS before each request, and may set its RootCAs to those
+	// that are now to be trusted. Other changes are ignored. It is called only if TLS is set.
+	UpdateTLS func(*tls.Config)
 	// RequestTimeout limits each request to each address. Zero means 10 seconds.
 	RequestTimeout time.Duration
 	// Dial opens connections. Nil means TCP, through the proxy that the environment names.

@@ -22,7 +22,7 @@ type transport struct {
 	addresses []address
 	// preferred is the index of the address that answered last.
 	preferred atomic.Int32
-	http      *http.Transport
+	http      *connections
 }
 
 type address struct {
@@ -35,10 +35,7 @@ func newTransport(c Config) (*transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{http: &http.Transport{DialContext: c.Dial, TLSClientConfig: c.TLS.Clone(), IdleConnTimeout: 30 * time.Second}}
-	if c.Dial == nil {
-		t.http.Proxy = http.ProxyFromEnvironment
-	}
+	t := &transport{http: newConnections(c)}
 	httpClient := &http.Client{
 		Transport: boundedResponses{t.http},
 		Timeout:   cmp.Or(c.RequestTimeout, 10*time.Second),

@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
+	"log/slog"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla/ottla/internal/keystore"
 	"github.com/ottla/ottla/schema"
 )
 
@@ -79,15 +79,16 @@ func (f *registryFlags) config(settings *clientFlags) (cfg schema.Config, err er
 	if err != nil || f.ca == "" {
 		return cfg, err
 	}
-	certificates, err := os.ReadFile(f.ca)
+	logger := cmp.Or(settings.loaded.Client.Logger, slog.Default())
+	roots, err := keystore.Watch(keystore.Store{Location: f.ca}.Roots, func(err error) {
+		logger.Warn("a changed TLS file cannot be used, so its earlier content stays", "flag", "--registry-ca", "error", err)
+	}, f.ca)
 	if err != nil {
 		return cfg, fmt.Errorf("--registry-ca: %w", err)
 	}
 	cfg.TLS = cmp.Or(cfg.TLS.Clone(), &tls.Config{})
-	cfg.TLS.RootCAs = x509.NewCertPool()
-	if !cfg.TLS.RootCAs.AppendCertsFromPEM(certificates) {
-		return cfg, fmt.Errorf("--registry-ca: %s has no certificate in PEM", f.ca)
-	}
+	cfg.TLS.RootCAs = roots.Get()
+	cfg.UpdateTLS = func(current *tls.Config) { current.RootCAs = roots.Get() }
 	return cfg, nil
 }
 

@@ -80,3 +80,23 @@ func TestThePageServesACertificateThatIsReplaced(t *testing.T) {
 		t.Errorf("it serves %s", served.Leaf.Subject)
 	}
 }
+
+func TestTheRegistrysCAFlagIsFollowed(t *testing.T) {
+	flags := registryFlags{url: "https://127.0.0.1:1", ca: filepath.Join(t.TempDir(), "ca.pem")}
+	issue := func() {
+		if err := os.WriteFile(flags.ca, []byte(testca.New("ca").PEM), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	issue()
+	cfg, err := flags.config(new(clientFlags))
+	if err != nil {
+		t.Fatal(err)
+	}
+	issue()
+	updated := cfg.TLS.Clone()
+	cfg.UpdateTLS(updated)
+	if updated.RootCAs == nil || updated.RootCAs.Equal(cfg.TLS.RootCAs) {
+		t.Error("the new CA is not used")
+	}
+}
