@@ -76,6 +76,7 @@ func TestScramUsesThePasswordAsItIsAndChecksTheBroker(t *testing.T) {
 	for want, broker := range map[string]func(string) string{
 		"too few iterations": scramServer(password, 1),
 		"the limit is":       scramServer(password, 1<<30),
+		"nonce":              always("r=another,s=c2FsdA==,i=4096"),
 		"validation failed": func(message string) string {
 			if answer := honest(message); !strings.HasPrefix(answer, "v=") {
 				return answer

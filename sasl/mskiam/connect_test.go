@@ -68,6 +68,13 @@ func serveMSK(socket net.Conn, allowed string) {
 	}
 }
 
+func TestAConfigPrintsWithoutItsKeys(t *testing.T) {
+	cfg := mskiam.Config{Credentials: credentials.NewStaticCredentialsProvider("KEY", "made-up-secret", "")}
+	if printed := fmt.Sprintf("%+v %#[1]v %s", cfg, must(json.Marshal(cfg))); strings.Contains(printed, "made-up-secret") {
+		t.Errorf("got %s", printed)
+	}
+}
+
 func TestAClientLogsInOrIsToldWhatToCheck(t *testing.T) {
 	addr := startMSK(t, "GOOD")
 	connect := func(key string) error {

@@ -50,6 +50,9 @@ func (c Config) String() string {
 	return fmt.Sprintf("{Region:%s Profile:%s Role:%s}", c.Region, c.Profile, c.Role.ARN)
 }
 
+// GoString keeps the secrets out of %#v too.
+func (c Config) GoString() string { return "mskiam.Config" + c.String() }
+
 // New returns AWS_MSK_IAM. It looks for credentials at the first login, and again before they expire.
 func New(cfg Config) sasl.Mechanism {
 	signer := newSigner(cfg)

@@ -48,6 +48,9 @@ func (a Assertion) String() string {
 	return fmt.Sprintf("{KeyFile:%s Issuer:%s Subject:%s Audience:%s}", a.KeyFile, a.Issuer, a.Subject, a.Audience)
 }
 
+// GoString keeps the secrets out of %#v too.
+func (a Assertion) GoString() string { return "oauth.Assertion" + a.String() }
+
 // Signed returns a source that signs a new assertion each time. It signs one at once, to check the key and the template.
 func Signed(a Assertion) (Source, error) {
 	switch {

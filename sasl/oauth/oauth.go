@@ -82,6 +82,9 @@ type Config struct {
 
 func (c Config) String() string { return fmt.Sprintf("{ClientID:%s Scopes:%v}", c.ClientID, c.Scopes) }
 
+// GoString keeps the secrets out of %#v too.
+func (c Config) GoString() string { return "oauth.Config" + c.String() }
+
 // Tokens returns a source of the provider's tokens, for any number of connections. It fetches
 // a new one after two thirds of the last one's life, and if that fails gives the last until it expires.
 func Tokens(cfg Config) (Source, error) {
