@@ -3,7 +3,6 @@ package web
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -67,14 +66,14 @@ func (s *Server) cluster(ctx context.Context, v *userClient) (clusterReply, erro
 	reply := clusterReply{Name: s.cfg.Name, Addrs: s.clientPool.Load().addrs, ReadOnly: s.cfg.ReadOnly, User: v.user, Topics: []topicInfo{}}
 	reply.HasRegistry = v.schemas != nil
 	if err := s.describeNodes(ctx, v, &reply); err != nil {
-		return clusterReply{}, err
+		return clusterReply{}, unreadable(err)
 	}
 	topics, err := v.admin.ListTopics(ctx)
 	if err != nil && len(topics) == 0 {
-		return clusterReply{}, err
+		return clusterReply{}, unreadable(err)
 	}
 	ranges, rangesErr := v.ranges(ctx, topics...)
-	reply.Warning = warning(err, rangesErr)
+	reply.Warning = cmp.Or(warning(err, "topic %s cannot be shown"), warning(rangesErr, "the offsets of %s are missing"))
 	for _, topic := range topics {
 		info := topicInfo{Name: topic.Name, ID: topic.ID.String(), Internal: topic.Internal, Partitions: []partitionInfo{}}
 		for _, p := range topic.Partitions {
@@ -139,25 +138,6 @@ func (v *userClient) ranges(ctx context.Context, topics ...admin.Topic) (map[met
 	return v.admin.Offsets(ctx, overview.Led(topics)...)
 }
 
-// warning tells of partial failures, other than of things that have just gone or are not for this user to see.
-func warning(errs ...error) string {
-	for _, err := range errs {
-		if parts, ok := errors.AsType[*admin.Error](err); ok {
-			maps.DeleteFunc(parts.Failed, func(_ string, cause error) bool {
-				status := statusOf(cause)
-				return status == http.StatusForbidden || status == http.StatusNotFound
-			})
-			if len(parts.Failed) == 0 {
-				continue
-			}
-		}
-		if err != nil {
-			return err.Error()
-		}
-	}
-	return ""
-}
-
 // describeCluster also asks what the user may do to the cluster, which package admin does not tell.
 func (v *userClient) describeCluster(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
 	req := kmsg.NewPtrDescribeClusterRequest()
@@ -168,7 +148,7 @@ func (v *userClient) describeCluster(ctx context.Context) (*kmsg.DescribeCluster
 		resp, err = ask()
 	}
 	if err != nil {
-		return nil, httpErrorf(http.StatusBadGateway, "describe the cluster: %w", err)
+		return nil, httpError{http.StatusBadGateway, err}
 	}
 	described := resp.(*kmsg.DescribeClusterResponse)
 	return described, protocol.ErrorFor(described.ErrorCode)

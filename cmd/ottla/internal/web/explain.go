@@ -51,7 +51,7 @@ func explain(name string, err error) string {
 	case code == protocol.ErrInvalidTopic && wire.CheckTopicName(name) != nil:
 		return fmt.Sprintf("%.300q cannot be a topic's name; use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'", name)
 	case hasCode:
-		return explainCode(code, textFrom(code, err))
+		return explainCode(code, textFrom(code, err), "the cluster refused this: ")
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, producer.ErrDeliveryTimeout):
 		return "the cluster did not answer in time"
 	}
@@ -76,13 +76,13 @@ func textFrom(code protocol.Error, err error) string {
 }
 
 // explainCode takes "NAME: message", "NAME (advice)" or "NAME", and leaves the name only where nothing else is said.
-func explainCode(code protocol.Error, text string) string {
+func explainCode(code protocol.Error, text, beforeAdvice string) string {
 	rest := strings.TrimPrefix(text, code.Name())
 	if message, ok := strings.CutPrefix(rest, ": "); ok {
 		return message
 	}
 	if advice, ok := strings.CutPrefix(rest, " ("); ok {
-		return "the cluster refused this: " + strings.TrimSuffix(advice, ")")
+		return beforeAdvice + strings.TrimSuffix(advice, ")")
 	}
 	return "the cluster refused this with " + text
 }

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/ottla/ottla/cmd/ottla/internal/overview"
@@ -21,5 +22,6 @@ func listGroups(ctx context.Context, v *userClient) (groupsReply, error) {
 		ids = append(ids, g.ID)
 	}
 	groups, err := v.admin.DescribeGroups(ctx, ids...)
-	return groupsReply{Groups: overview.Groups(groups), Warning: warning(listErr, err)}, nil
+	trouble := cmp.Or(warning(listErr, "the groups of %s are missing"), warning(err, "the lag of group %s is not fully known"))
+	return groupsReply{Groups: overview.Groups(groups), Warning: trouble}, nil
 }

@@ -53,7 +53,7 @@ export class NoAnswer extends Error {
 }
 
 /** Go's errors begin in lower case, and have no full stop. @param {string} text */
-const sentence = (text) => text.replace(/^[a-z]/, (c) => c.toUpperCase()).replace(/([^.?!])$/, "$1.");
+export const sentence = (text) => text.replace(/^[a-z]/, (c) => c.toUpperCase()).replace(/([^.?!])$/, "$1.");
 
 /** @param {unknown} error */
 export function messageOf(error) {

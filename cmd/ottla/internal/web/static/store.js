@@ -1,6 +1,6 @@
 // What the page knows of the cluster, kept fresh by polling, and the recent past for the charts.
 
-import { NoAnswer, call, messageOf, sleep } from "./api.js";
+import { NoAnswer, call, messageOf, sentence, sleep } from "./api.js";
 import { sum } from "./format.js";
 
 /** @import {Cluster, Group, Groups} from "./api.js" */
@@ -50,7 +50,7 @@ export class Store {
       try {
         const reply = await call(path);
         take(reply);
-        this.#report(path, "answered", reply.warning);
+        this.#report(path, "answered", sentence(reply.warning));
       } catch (error) {
         this.#report(path, "failed", messageOf(error));
       }
