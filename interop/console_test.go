@@ -21,6 +21,7 @@ import (
 	"github.com/ottla/ottla/interop/child"
 	"github.com/ottla/ottla/interop/kafkatest"
 	"github.com/ottla/ottla/interop/ottlaproc"
+	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
 )
 
@@ -116,6 +117,22 @@ func (c console) stuckRecord(ctx context.Context) {
 	c.awaitTexts(".preview td", topic+"-0", "1", "3", "1")
 	c.look("skip")
 	committed(1)
+
+	// From an earlier commit, the skip would pass over two records.
+	commit := func(offset int64) {
+		c.must(c.admin.SetOffsets(ctx, topic, map[metadata.TopicPartition]int64{{Topic: topic}: offset}))
+	}
+	commit(0)
+	c.press("dialog button", "Skip")
+	c.awaitText(".preview .bad", "may no longer be its next record")
+	c.press("dialog button", "Skip")
+	c.awaitText("dialog .bad", "no preview to go by")
+	committed(0)
+	commit(1)
+
+	c.open(view)
+	c.press("td button", "Skip")
+	c.awaitTexts(".preview td", topic+"-0", "1", "3", "1")
 	c.press("dialog button", "Skip")
 	c.awaitText("dialog .good", "Set the offset in 1 partition.")
 	c.keys(kb.Escape)

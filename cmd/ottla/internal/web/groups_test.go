@@ -25,8 +25,8 @@ func TestAGroupsRequestsChangeNothingByMistake(t *testing.T) {
 	p.ask("api/reset", `{"group": "g"}`).is(400)
 	p.ask("api/reset", `{"group": "g", "to": "end", "previewed": []}`).is(409, "changed since the preview")
 	p.ask("api/reset", `{"group": "g", "to": "end", "partitions": [0], "previewed": [{"topic": "t", "new_offset": 9}]}`).is(409)
-	p.ask("api/replay", `{"topic": "t", "offset": 1, "send": true}`).is(422, "not a dead letter")
-	p.ask("api/replay", `{"topic": "t", "offset": 0, "send": true}`).is(404, "no record at offset 0")
+	p.ask("api/replay", `{"topic": "t", "offset": 1, "previewed": "next"}`).is(422, "not a dead letter")
+	p.ask("api/replay", `{"topic": "t", "offset": 0, "previewed": "next"}`).is(404, "no record at offset 0")
 	for request, want := range map[string]string{
 		`{"group": "typo", "to": "end"}`:                 "typo",
 		`{"group": "g", "to": "2"}`:                      "t-1 ends at offset 0",

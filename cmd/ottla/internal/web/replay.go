@@ -18,8 +18,8 @@ type replayRequest struct {
 	recordRequest
 	// RetryTopic, unless empty, gets the letter in place of the topic that it came from.
 	RetryTopic string `json:"retryTopic"`
-	// Send is false for a preview.
-	Send bool `json:"send"`
+	// Previewed is the progress that the user has seen and agreed to. Without it nothing is sent.
+	Previewed string `json:"previewed"`
 }
 
 type replayReply struct {
@@ -52,13 +52,15 @@ func replayLetter(ctx context.Context, v *userClient, req replayRequest) (reply 
 	switch tp := (metadata.TopicPartition{Topic: req.Topic, Partition: req.Partition}); {
 	case r.Progress(reply.Group, tp) > req.Offset:
 		reply.Progress = "passed"
-	case max(r.Progress("", tp), held.from) == req.Offset:
+	case isFirst(ctx, v, req.recordRequest, max(r.Progress("", tp), held.from)):
 		reply.Progress = "next"
 	default:
 		reply.Progress = "ahead"
 	}
-	if !req.Send {
+	if req.Previewed == "" {
 		return reply, nil
+	} else if reply.Progress == "passed" && req.Previewed != "passed" {
+		return reply, httpErrorf(http.StatusConflict, "another replay has passed this letter since the preview, so nothing was sent; look at the new one")
 	}
 	r.KeepProgress = reply.Progress != "next"
 	err = r.Send(ctx)
@@ -66,4 +68,10 @@ func replayLetter(ctx context.Context, v *userClient, req replayRequest) (reply 
 		return reply, fmt.Errorf("the letter was sent, but that could not be noted, so `ottla replay` will send it again: %w", err)
 	}
 	return reply, explained(reply.To, err)
+}
+
+// isFirst reports whether nothing can be read between an offset and the record. Transaction markers may lie there.
+func isFirst(ctx context.Context, v *userClient, record recordRequest, from int64) bool {
+	first := firstRecords(ctx, v, record.Topic, map[int32]span{record.Partition: {from, record.Offset + 1}})
+	return len(first) == 1 && first[0].Offset == record.Offset
 }

@@ -39,7 +39,7 @@ function openReplayForm(record) {
       progressNotes[letter.progress].cloneNode(true),
     ],
     async apply({ request, letter }) {
-      await call("replay", { ...request, send: true });
+      await call("replay", { ...request, previewed: letter.progress });
       return `Sent to ${visible(letter.to)}.`;
     },
   });

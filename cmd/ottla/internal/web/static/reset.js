@@ -11,16 +11,19 @@ import { field, select, table } from "./widgets.js";
 /** @typedef {{topic: string, partition: number, committed: number, new_offset: number, new_lag: number}} Move */
 /** @typedef {{group: string, topics: string[], partitions: number[], to?: string, shift?: number}} Reset */
 
-/** @param {string} title @param {string} verb @param {Child[]} fields @param {() => Reset} describe @param {(moves: Move[]) => string} [foresee] */
-function openMoveForm(title, verb, fields, describe, foresee = consequence) {
+/**
+ * @param {string} title @param {string} verb @param {Child[]} fields @param {() => Reset} describe
+ * @param {(moves: Move[]) => string} foresee says what the moves mean, or throws if they must not be offered
+ */
+function openMoveForm(title, verb, fields, describe, foresee) {
   openPreviewedForm(title, verb, fields, {
     async plan() {
       const reset = describe();
       /** @type {{moves: Move[], obstacle: string}} */
       const reply = await call("reset", reset);
-      return { reset, ...reply };
+      return { reset, ...reply, outlook: foresee(reply.moves) };
     },
-    show: ({ moves, obstacle }) => [moveTable(moves), h("p", {}, foresee(moves)), obstacle && h("p", { class: "warn" }, `Not now: ${visible(obstacle)}.`)],
+    show: ({ moves, obstacle, outlook }) => [moveTable(moves), h("p", {}, outlook), obstacle && h("p", { class: "warn" }, `Not now: ${visible(obstacle)}.`)],
     async apply({ reset, moves }) {
       await call("reset", { ...reset, previewed: moves });
       return `Set the offset in ${plural(moves.length, "partition")}.`;
@@ -43,7 +46,12 @@ function consequence(moves) {
   const steps = moves.filter((m) => m.committed >= 0).map((m) => m.new_offset - m.committed);
   const skipped = sum(steps.filter((step) => step > 0));
   const repeated = -sum(steps.filter((step) => step < 0));
-  const parts = [skipped > 0 && `skip ${plural(skipped, "offset")}`, repeated > 0 && `read ${plural(repeated, "offset")} again`].filter(Boolean);
+  const fresh = moves.length - steps.length;
+  const parts = [
+    skipped > 0 && `skip ${plural(skipped, "offset")}`,
+    repeated > 0 && `read ${plural(repeated, "offset")} again`,
+    fresh > 0 && `read nothing before the new offset in ${plural(fresh, "partition")} where it has no commit yet`,
+  ].filter(Boolean);
   return parts.length > 0 ? `The group will ${parts.join(", and ")}.` : "No commit moves.";
 }
 
@@ -79,7 +87,11 @@ export function openResetForm({ group, type, offsets }) {
 }
 
 /** @param {string} group @param {GroupOffset} where @param {number} offset that of the record to pass over */
-export function openSkipForm(group, { topic, partition }, offset) {
-  openMoveForm(`Skip the record at offset ${offset} of ${topic}-${partition}`, "Skip", [], () =>
-    ({ group, topics: [topic], partitions: [partition], to: `0${offset + 1}` }));
+export function openSkipForm(group, { topic, partition, committed }, offset) {
+  const describe = () => ({ group, topics: [topic], partitions: [partition], to: `0${offset + 1}` });
+  openMoveForm(`Skip the record at offset ${offset} of ${topic}-${partition}`, "Skip", [], describe, (moves) => {
+    // From another commit, the same move would pass over more than this record, or go back.
+    if (moves[0].committed !== committed) throw new Error("The group's commit has moved, so this may no longer be its next record. Close this and look again.");
+    return consequence(moves);
+  });
 }
