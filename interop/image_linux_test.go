@@ -1,7 +1,8 @@
 package interop_test
 
 // No container engine is needed here. The test puts the image's files in an empty root, and runs its
-// entry point there as its user, in namespaces of its own whose only network is loopback.
+// entry point there as its user, in a network namespace that has only loopback. Root can do that by
+// its own rights, and anybody else needs user namespaces.
 
 import (
 	"encoding/json"
@@ -15,6 +16,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -30,11 +32,15 @@ import (
 // imageBinaryEnv names the image's binary to the copy of this test that runs inside the namespaces.
 const imageBinaryEnv = "OTTLA_TEST_IMAGE_BINARY"
 
+// imageUser owns what the Dockerfile makes writable.
+const imageUser = 1000
+
 func TestTheImageInAnEmptyRoot(t *testing.T) {
 	if os.Getenv(imageBinaryEnv) == "" {
 		runInNamespaces(t)
 		return
 	}
+	syscall.Umask(0o022) // The image's user must be able to read what this process writes.
 	bringUpLoopback(t)
 	t.Run("with the example's compose file", testComposeExample)
 	t.Run("with nothing set", func(t *testing.T) {
@@ -118,17 +124,37 @@ func runInNamespaces(t *testing.T) {
 	if _, err := child.Output(t.Context(), build); err != nil {
 		t.Fatal(err)
 	}
+	requireNoError(t, os.Chmod(binary, 0o755))
 	inner := exec.CommandContext(testContext(t), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	inner.Env = append(os.Environ(), imageBinaryEnv+"="+binary, imageBinaryEnv+"_STORES="+keytoolStores.copy(t))
-	inner.SysProcAttr = asUser(0)
+	inner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if !hasRootsRights() {
+		inner.SysProcAttr = inUserNamespace(0)
+	}
 	inner.SysProcAttr.Cloneflags |= syscall.CLONE_NEWNET
 	if out, err := inner.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
-		t.Fatalf("%v (it needs user namespaces)\n%s", err, out)
+		t.Fatalf("%v (it needs root's right to make a network namespace, or else user namespaces)\n%s", err, out)
 	}
 }
 
-// asUser gives this process's own user another number.
+// hasRootsRights reports whether this process may make a network namespace and become the image's user.
+// The root of a container may lack the first right, and that of a user namespace the second.
+var hasRootsRights = sync.OnceValue(func() bool {
+	probe := exec.Command("true")
+	probe.Dir = "/"
+	probe.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Credential: &syscall.Credential{Uid: imageUser, Gid: imageUser}}
+	return probe.Run() == nil
+})
+
 func asUser(id int) *syscall.SysProcAttr {
+	if hasRootsRights() {
+		return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Credential: &syscall.Credential{Uid: uint32(id), Gid: uint32(id)}}
+	}
+	return inUserNamespace(id)
+}
+
+// inUserNamespace gives this process's own user another number.
+func inUserNamespace(id int) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWUSER, Pdeathsig: syscall.SIGKILL,
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: os.Getuid(), Size: 1}},
@@ -174,6 +200,9 @@ func newContainer(t *testing.T) *container {
 	c.must(os.Link(os.Getenv(imageBinaryEnv), filepath.Join(c.root, c.instruction("COPY --from=build /out/ottla")[0])))
 	for _, owned := range regexp.MustCompile(`--chown=1000:1000 \S+ (\S+)`).FindAllStringSubmatch(c.dockerfile, -1) {
 		c.must(os.MkdirAll(filepath.Join(c.root, owned[1]), 0o755))
+		if hasRootsRights() {
+			c.must(os.Chown(filepath.Join(c.root, owned[1]), imageUser, imageUser))
+		}
 	}
 	for _, dir := range []string{".", "var", "var/lib", "var/lib/kafka"} {
 		c.must(os.Chmod(filepath.Join(c.root, dir), 0o555))
