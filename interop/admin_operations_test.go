@@ -21,7 +21,6 @@ import (
 	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/child"
 	"github.com/ottla/ottla/interop/kafkatest"
-	"github.com/ottla/ottla/interop/ottlaproc"
 	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/protocol"
 )
@@ -51,11 +50,7 @@ func TestOperationsThatOnlyKafkaServes(t *testing.T) {
 		},
 	})
 	k.admin, k.saslAddr = admin.New(connectOttla(t, k.Cluster)), listener.Addr
-	var err error
-	k.binary, err = ottlaproc.Build(testContext(t), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	k.binary = ottlaCommand.path(t)
 	t.Run("tokens", k.testTokens)
 	t.Run("log directories", k.testLogDirs)
 	t.Run("hung transactions", k.testHungTransactions)

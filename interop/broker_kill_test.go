@@ -146,10 +146,7 @@ func ottlaStream(t *testing.T, k *killable, cluster *testcluster.Cluster) *numbe
 
 func TestFiftyKillsUnderIdempotentProducersLoseAndRepeatNothing(t *testing.T) {
 	ctx := testContext(t)
-	binary, err := ottlaproc.Build(ctx, t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := ottlaCommand.path(t)
 	k := &killable{binary: binary, data: t.TempDir()}
 	k.start(t)
 	cluster := testcluster.At(k.process.Load().Addrs())

@@ -193,8 +193,12 @@ func (b *browser) resize(width, height int64, scheme string) {
 func (b *browser) look(name string) {
 	b.t.Helper()
 	dir := os.Getenv("OTTLA_SCREENSHOTS")
+	schemes := []string{"light"} // Colours do not change a view's width.
+	if dir != "" {
+		schemes = []string{"dark", "light"}
+	}
 	for _, width := range []int64{360, 1280} {
-		for _, scheme := range []string{"dark", "light"} {
+		for _, scheme := range schemes {
 			b.resize(width, 800, scheme)
 			if over := b.eval("document.documentElement.scrollWidth > innerWidth"); over != "false" {
 				b.t.Errorf("the view %s is wider than a window of %d pixels", name, width)

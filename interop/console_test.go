@@ -50,10 +50,7 @@ func startConsole(b *browser, binary string, cluster *testcluster.Cluster, args 
 
 func TestOttlaWebInChromium(t *testing.T) {
 	b := startBrowser(t)
-	binary, err := ottlaproc.Build(testContext(t), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := ottlaCommand.path(t)
 	onBothBrokers(t, func(t *testing.T, cluster *testcluster.Cluster) {
 		for name, step := range map[string]func(console, context.Context){
 			"a stuck record is opened and skipped, and the group reset": console.stuckRecord,
@@ -205,10 +202,7 @@ func (c console) deadLetter(ctx context.Context) {
 
 func (k *securedKafka) testWeb(t *testing.T) {
 	ctx, b := testContext(t), startBrowser(t)
-	binary, err := ottlaproc.Build(ctx, t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := ottlaCommand.path(t)
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	password := filepath.Join(t.TempDir(), "password")
 	if err := os.WriteFile(password, []byte(alicePassword), 0o600); err != nil {
@@ -237,7 +231,7 @@ func (k *securedKafka) testWeb(t *testing.T) {
 			t.Errorf("/metrics gives a lag of %v, want 3", lag)
 		}
 	}
-	_, err = ottlaproc.StartWeb(ctx, binary, "--profile", "sasl", "--sasl-user", "nobody")
+	_, err := ottlaproc.StartWeb(ctx, binary, "--profile", "sasl", "--sasl-user", "nobody")
 	if err == nil || !strings.Contains(err.Error(), "invalid credentials") {
 		t.Errorf("with a wrong user, ottla web ends with %v", err)
 	}

@@ -39,6 +39,7 @@ func TestMain(m *testing.M) {
 	defer oneNode.close()
 	defer threeNodes.close()
 	defer keytoolStores.close()
+	defer ottlaCommand.close()
 	m.Run()
 }
 

@@ -18,8 +18,7 @@ import (
 func TestThePageOfAClusterOfProcessesInChromium(t *testing.T) {
 	ctx := testContext(t)
 	p := pageUnderTest{browser: startBrowser(t)}
-	binary, err := ottlaproc.Build(ctx, t.TempDir())
-	p.must(err)
+	binary := ottlaCommand.path(t)
 	cluster, err := ottlaproc.StartCluster(ctx, binary, startZooKeeper(t).Addr()+"/page", 3, "--http", "127.0.0.1:0",
 		"--set", "zookeeper.session.timeout.ms=40000", "--set", "zookeeper.connection.timeout.ms=60000", "--set", "group.initial.rebalance.delay.ms=0")
 	p.must(err)

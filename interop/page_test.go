@@ -42,8 +42,7 @@ type pageUnderTest struct {
 func TestThePageInChromium(t *testing.T) {
 	ctx := testContext(t)
 	p := pageUnderTest{browser: startBrowser(t)}
-	binary, err := ottlaproc.Build(ctx, t.TempDir())
-	p.must(err)
+	binary := ottlaCommand.path(t)
 	process, err := ottlaproc.Start(ctx, binary, "--nodes", "3", "--http", "127.0.0.1:0", "--registry", "127.0.0.1:0")
 	p.must(err)
 	defer process.Close()

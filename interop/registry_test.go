@@ -43,10 +43,7 @@ func TestRegistries(t *testing.T) {
 
 // startRegistryCluster starts three processes, each with a registry.
 func startRegistryCluster(t *testing.T) *ottlaproc.Cluster {
-	binary, err := ottlaproc.Build(testContext(t), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := ottlaCommand.path(t)
 	cluster, err := ottlaproc.StartCluster(testContext(t), binary, startZooKeeper(t).Addr(), 3, "--registry", "127.0.0.1:0",
 		"--set", "default.replication.factor=3", "--set", "zookeeper.session.timeout.ms=2000", "--set", "zookeeper.connection.timeout.ms=60000")
 	if err != nil {

@@ -23,7 +23,6 @@ import (
 	"github.com/ottla/ottla/internal/testkit/testca"
 	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/interop/kafkatest"
-	"github.com/ottla/ottla/interop/ottlaproc"
 	"github.com/ottla/ottla/producer"
 	"github.com/ottla/ottla/protocol"
 	"github.com/ottla/ottla/sasl"
@@ -309,10 +308,7 @@ func (k *securedKafka) testMistakes(t *testing.T) {
 }
 
 func (k *securedKafka) testDoctor(t *testing.T) {
-	binary, err := ottlaproc.Build(testContext(t), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := ottlaCommand.path(t)
 	for _, c := range []struct{ listener, text, verdict, says string }{
 		{"BOTH", overBoth + asAlice, "Every address works", "authenticated with SCRAM-SHA-512"},
 		{"BOTH", "", "at the TLS step", "Add --tls"},

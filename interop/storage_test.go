@@ -124,8 +124,7 @@ func requireNoError(t *testing.T, err error) {
 // startOnData runs `ottla broker --data`. Its stop is a clean one, after which the broker must have logged no error.
 func startOnData(t *testing.T, data string) (cluster *testcluster.Cluster, stop func()) {
 	t.Helper()
-	command, err := ottlaproc.Build(testContext(t), t.TempDir())
-	requireNoError(t, err)
+	command := ottlaCommand.path(t)
 	broker, err := ottlaproc.Start(testContext(t), command, "--data", data, "--set", "log.initial.task.delay.ms=0", "--set", "log.cleaner.backoff.ms=50")
 	requireNoError(t, err)
 	t.Cleanup(func() { broker.Close() })

@@ -33,10 +33,9 @@ func startProcessCluster(t *testing.T, zookeeper string, session time.Duration, 
 	for _, setting := range append(settings, fmt.Sprint("zookeeper.session.timeout.ms=", session.Milliseconds()), "zookeeper.connection.timeout.ms=60000") {
 		args = append(args, "--set", setting)
 	}
+	c.binary = ottlaCommand.path(t)
 	var err error
-	if c.binary, err = ottlaproc.Build(testContext(t), t.TempDir()); err == nil {
-		c.Cluster, err = ottlaproc.StartCluster(testContext(t), c.binary, c.connect, 3, args...)
-	}
+	c.Cluster, err = ottlaproc.StartCluster(testContext(t), c.binary, c.connect, 3, args...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,10 +10,7 @@ import (
 )
 
 func TestALoginClosesAClusterThatWasOpenInZooKeeper(t *testing.T) {
-	binary, err := ottlaproc.Build(testContext(t), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := ottlaCommand.path(t)
 	open := []string{"--zookeeper", startZooKeeper(t).Addr() + "/orders", "--data", t.TempDir(), "--set", "zookeeper.connection.timeout.ms=60000"}
 	login := append([]string{"--set", "zookeeper.digest.username=ottla", "--set", "zookeeper.digest.password=hunter2"}, open...)
 	run := func(args []string, use func(*testcluster.Cluster)) {
