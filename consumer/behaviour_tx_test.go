@@ -105,7 +105,6 @@ func TestBehaviourEachMessageTakesEffectOnceThroughFailuresAndRebalances(t *test
 					r.fill(in, 2, 5, 7)
 					r.awaitCopies(out, 2*count)
 				}
-				r.awaitCopies(out, 2*count) // If the loop never ran, a stop could meet a transaction of the old generation.
 				r.must(first.stop())
 				r.fill(in, 2, 5, 7)
 				r.awaitCopies(out, 2*(count+5))

@@ -101,7 +101,7 @@ func (r *runner) concludeTransaction(rd *round) {
 		r.aborts = 0
 	case errors.Is(err, protocol.ErrOffsetMetadataTooLarge) && r.commits.metadataRefused.Load() > 0 && r.aborts < allRefused:
 		r.aborts++
-	case r.stopped || errors.Is(err, producer.ErrFenced) || !mayCommitLater(err):
+	case r.stopped && !crossedRebalance(err) || errors.Is(err, producer.ErrFenced) || !mayCommitLater(err):
 		r.stop(fmt.Errorf("consumer: %w", err))
 		r.expire() // no other transaction would fare better
 	default:
@@ -113,6 +113,14 @@ func (r *runner) concludeTransaction(rd *round) {
 			r.failingSince = time.Now()
 		}
 	}
+}
+
+// crossedRebalance reports whether a transaction was aborted only because the group had gone on to
+// another generation. In a rolling deploy that is usual at a stop, and it leaves nothing half done.
+func crossedRebalance(err error) bool {
+	code, _ := errors.AsType[protocol.Error](err)
+	outOfStep := code == protocol.ErrIllegalGeneration || code == protocol.ErrStaleMemberEpoch || code == protocol.ErrRebalanceInProgress
+	return outOfStep && errors.Is(err, producer.ErrAborted)
 }
 
 // mayCommitLater reports whether a transaction failed for a reason that passes.

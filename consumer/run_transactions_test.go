@@ -348,6 +348,26 @@ func TestAStopCommitsTheHandlersThatFinishInTimeOrElseNone(t *testing.T) {
 	}
 }
 
+func TestAStopThatCrossesARebalanceIsClean(t *testing.T) {
+	for _, code := range []protocol.Error{protocol.ErrIllegalGeneration, protocol.ErrStaleMemberEpoch} {
+		simulateTransactions(t, 1, func(s sim) {
+			run := s.worker("a", consumer.Config{}, func(ctx context.Context, m consumer.Message) error {
+				if m.Offset == 4 {
+					return core.Sleep(ctx, 700*time.Millisecond)
+				}
+				return nil
+			})
+			s.pass(time.Second / 2)
+			refusal := s.cluster.FailRequests("TxnOffsetCommit", code, 1)
+			s.must(run.stop())
+			refusal.Wait()
+			s.worker("b", consumer.Config{}, nil)
+			s.pass(5 * time.Second)
+			s.expectCopies(results, copies(1, 10))
+		})
+	}
+}
+
 func TestTransactionsThatKeepFailingMakeTheConsumerNotReady(t *testing.T) {
 	simulateTransactions(t, 1, func(s sim) {
 		mend := on(s.cluster, func(call *brokertest.Call, _ *kmsg.TxnOffsetCommitRequest) { call.Fail(protocol.ErrIllegalGeneration) })
