@@ -44,6 +44,7 @@ type Config struct {
 	// or before AtTime or AtOffset. There Run returns nil, and Poll io.EOF.
 	Stop Position
 	// OutOfRange says what to do when the log no longer holds a position.
+	// Unless it is NoReset, a retry topic goes on from its oldest record.
 	OutOfRange ResetPolicy
 	// ReadUncommitted delivers the records of open and aborted transactions too.
 	ReadUncommitted bool

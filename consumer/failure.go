@@ -42,6 +42,8 @@ type FailurePolicy struct {
 }
 
 // RetryTopic is one stage of delayed retries. Several groups can share a topic.
+// If Run finds it compacted, or with a retention.ms no longer than Delay, it is not
+// ready, and stops at the first record that it would have to send there.
 type RetryTopic struct {
 	Topic string
 	Delay time.Duration

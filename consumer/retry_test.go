@@ -9,10 +9,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
+	"github.com/ottla/ottla/metadata"
 	"github.com/ottla/ottla/producer"
+	"github.com/ottla/ottla/protocol"
 )
 
 func staged() consumer.FailurePolicy {
@@ -171,6 +176,75 @@ func TestARecordTooLargeForItsRetryTopicGoesOnToTheLastStep(t *testing.T) {
 		s.expectCommitted(billing, tp(orders, 0), 1)
 		if letters := s.deadLetters(); len(letters) != 1 || letters[0].Omitted != "value" || letters[0].Value == nil || string(letters[0].Key) != "k" {
 			s.Errorf("the dead letters are %.200v", letters)
+		}
+	})
+}
+
+func TestARetryTopicThatWouldLoseARecordGetsNone(t *testing.T) {
+	for name, values := range map[string][2]string{"cleanup.policy": {"compact,delete", "delete"}, "retention.ms": {"10000", "-1"}} {
+		t.Run(name, func(t *testing.T) {
+			inEachRun(t, func(s sim, run func(consumer.Config, consumer.Handler) (*consumer.Consumer, *background)) {
+				a := admin.New(s.client)
+				defer a.Close()
+				set := func(value string) {
+					s.must(a.AlterConfigs(s.ctx, admin.ConfigChange{Scope: admin.TopicScope("soon"), Set: map[string]string{name: value}}))
+				}
+				cfg := consumer.Config{Group: billing, Topics: []string{orders}, Failure: staged()}
+				fail := func(context.Context, consumer.Message) error { return errBoom }
+				set(values[0])
+				c, running := run(cfg, fail)
+				s.pass(time.Second)
+				s.expectMentions(c.Status().Reason, `"soon"`, name+"="+values[0])
+				s.write(tp(orders, 0), keyed("a")...)
+				s.pass(time.Second)
+				s.expectMentions(running.stop(), `"soon"`, name+"="+values[0], "boom")
+				s.expectCommitted(billing, tp(orders, 0), 0)
+
+				c, _ = run(consumer.Config{Group: "other", Topics: []string{"refunds"}, Failure: staged()}, fail)
+				s.pass(time.Second)
+				set(values[1])
+				s.pass(10 * time.Second)
+				s.must(c.Status().Reason)
+			})
+		})
+	}
+}
+
+func TestARetryTopicWhoseSettingsAreHiddenIsUsed(t *testing.T) {
+	simulateRetries(t, func(s sim) {
+		asked := 0
+		on(s.cluster, func(call *brokertest.Call, _ *kmsg.DescribeConfigsRequest) {
+			asked++
+			call.Fail(protocol.ErrTopicAuthorizationFailed)
+		})
+		c := s.member(consumer.Config{Failure: staged()})
+		s.run(c, func(context.Context, consumer.Message) error { return errBoom })
+		s.pass(time.Second)
+		s.write(tp(orders, 0), keyed("abc")...)
+		s.cluster.WaitForRecords("soon", 3)
+		s.must(c.Status().Reason)
+		if stages := len(staged().RetryTopics); asked != stages {
+			s.Errorf("it asked %d times for the settings of %d topics", asked, stages)
+		}
+	})
+}
+
+func TestRetriesThatAreLeftAreHandledWhateverOutOfRangeSays(t *testing.T) {
+	simulateRetries(t, func(s sim) {
+		s.write(tp(orders, 0), keyed("abc")...)
+		first := s.member(consumer.Config{Failure: staged()})
+		failing := s.run(first, func(context.Context, consumer.Message) error { return errBoom })
+		s.cluster.WaitForRecords("soon", 3)
+		s.must(errors.Join(failing.stop(), first.Close(s.ctx)))
+		a := admin.New(s.client)
+		defer a.Close()
+		s.must(a.DeleteRecords(s.ctx, map[metadata.TopicPartition]int64{tp("soon", 0): 1}))
+
+		var handled tally
+		s.run(s.member(consumer.Config{Failure: staged(), OutOfRange: consumer.ResetToLatest}), handled.handle)
+		s.pass(15 * time.Second)
+		if handled.len() != 2 {
+			s.Errorf("%d of the 2 retries that were left were handled", handled.len())
 		}
 	})
 }

@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla/ottla"
+	"github.com/ottla/ottla/admin"
 	"github.com/ottla/ottla/compress"
 	"github.com/ottla/ottla/consumer/internal/handlers"
 	"github.com/ottla/ottla/internal/backoff"
@@ -70,6 +73,9 @@ func (w *worker) awaitTopics(topics []string) {
 	pause := backoff.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
 	for try := 0; ; try++ {
 		err := w.checkTopics(topics)
+		if err == nil {
+			err = w.checkStages()
+		}
 		w.noteSetAside(err)
 		if err == nil || core.Sleep(w.checks, pause.Delay(try)) != nil {
 			return
@@ -113,6 +119,57 @@ func (w *worker) checkTopics(topics []string) error {
 	return err
 }
 
+func (w *worker) checkStages() error {
+	for policy := range w.cfg.policies() {
+		for _, stage := range policy.RetryTopics {
+			if err := w.checkStage(w.checks, stage); err != nil {
+				return fmt.Errorf("consumer: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// checkStage refuses a retry topic that would remove a record before it is due. One
+// whose settings cannot be read passes, as that needs a permission which few services have.
+func (w *worker) checkStage(ctx context.Context, stage RetryTopic) error {
+	if _, safe := w.safeStages.Load(stage); safe {
+		return nil
+	}
+	const patience = 10 * time.Second
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	a := admin.New((*ottla.Client)(w.client))
+	defer a.Close()
+	scope := admin.TopicScope(stage.Topic)
+	settings, err := a.DescribeConfigs(limited, scope)
+	for _, setting := range settings[scope] {
+		if fix := stage.fixFor(setting); fix != "" {
+			return fmt.Errorf("the retry topic %q has %s=%s, and would lose records that wait in it: %s", stage.Topic, setting.Name, setting.Value, fix)
+		}
+	}
+	if ctx.Err() == nil && !errors.Is(err, protocol.ErrUnknownTopicOrPartition) {
+		w.safeStages.Store(stage, true)
+	}
+	return nil
+}
+
+// fixFor returns what to do about a setting under which the stage's records would not last, or "" for any other.
+func (stage RetryTopic) fixFor(setting admin.ConfigEntry) string {
+	switch setting.Name {
+	case "cleanup.policy":
+		if strings.Contains(setting.Value, "compact") {
+			return "set it to delete, as compaction keeps only the last record of a key"
+		}
+	case "retention.ms":
+		millis, err := strconv.ParseInt(setting.Value, 10, 64)
+		if err == nil && millis >= 0 && millis <= stage.Delay.Milliseconds() {
+			return fmt.Sprintf("set it well above the Delay of %v", stage.Delay)
+		}
+	}
+	return ""
+}
+
 // sendAside carries out a job's verdict, which is Forward or DeadLetter.
 func (w *worker) sendAside(job *handlers.Job) error {
 	source, failure := job.Partition.Source, job.Failure
@@ -125,6 +182,9 @@ func (w *worker) sendAside(job *handlers.Job) error {
 	switch {
 	case failure.Verdict == handlers.Forward:
 		next, _ := policy.after(source.Name().Topic, source.Delayed())
+		if err := w.checkStage(job, next); err != nil {
+			return fmt.Errorf("%w; the record had failed with: %s", err, d.Cause)
+		}
 		record, kind = d.retryAt(next.Topic, time.Now().Add(next.Delay)), "retry"
 		if source.MayWarn() {
 			w.warn("consumer sends a record to a retry topic", job, failure.Offset, "to", record.Topic, "attempts", d.Attempts, "error", failure.Err)

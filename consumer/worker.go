@@ -33,10 +33,11 @@ type worker struct {
 	asked    context.Context // Its end asks for a stop.
 	stopping <-chan struct{} // It is closed when the consumer's Close begins.
 
-	setAside  []*producer.Producer // These are Run's own for retries and dead letters, to try in turn.
-	checks    context.Context      // It is for the checks of their topics.
-	endChecks context.CancelFunc
-	checking  sync.WaitGroup
+	setAside   []*producer.Producer // These are Run's own for retries and dead letters, to try in turn.
+	checks     context.Context      // It is for the checks of their topics.
+	endChecks  context.CancelFunc
+	checking   sync.WaitGroup
+	safeStages sync.Map // Its keys are the RetryTopics that checkStage has passed.
 
 	mu          sync.Mutex
 	setAsideErr error // It says why a retry topic or a dead-letter topic cannot be written to.

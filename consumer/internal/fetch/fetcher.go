@@ -35,7 +35,7 @@ type Config struct {
 	PartitionBytes int // or 0, to share each fetch between the partitions that are behind
 	MinBytes       int
 	MaxWait        time.Duration
-	// ResetTo replaces a position that is out of range.
+	// ResetTo replaces a position that is out of range, except in a partition that is Delayed.
 	ResetTo Target
 	// Strict makes a position that is out of range or truncated an error.
 	Strict bool

@@ -371,7 +371,11 @@ func (f *Fetcher) outOfRange(p *Partition) {
 		// The count survives, so that a broker that refuses its own answer is not asked in a tight loop.
 		retry := p.retry
 		p.jump = &Jump{From: p.next.Offset, Cause: protocol.ErrOffsetOutOfRange}
-		p.aim(f.cfg.ResetTo)
+		to := f.cfg.ResetTo
+		if p.delayed {
+			to = Target{ByTime: true, Millis: Earliest} // Each record that is left is work that was put off, however old it is.
+		}
+		p.aim(to)
 		p.retry = retry
 		f.retryLater(p, protocol.ErrOffsetOutOfRange)
 	}
