@@ -87,6 +87,7 @@ func (c *assigner) nextChange() change {
 		return c.rejoin()
 	}
 	member := c.currentMember()
+	defer c.bounds.followed.Store(c.bounds.searches.Load())
 	if c.follow() {
 		// A consumer that changes between a subscription and an assignment by
 		// hand lets go of all of the one before it takes any of the other.

@@ -16,6 +16,7 @@ import (
 	"github.com/ottla/ottla/broker/brokertest"
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/group"
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/internal/testkit/testcluster"
 	"github.com/ottla/ottla/internal/wire"
 	"github.com/ottla/ottla/metadata"
@@ -175,5 +176,34 @@ func TestBehaviourAMessageTellsWhoWroteItAndWhoDatedIt(t *testing.T) {
 		if !slices.ContainsFunc(producers[to], func(p admin.Producer) bool { return p.ID == m[0].ProducerID && p.LastSequence == 1 }) {
 			r.Errorf("the broker knows %+v, and not producer %d", producers[to], m[0].ProducerID)
 		}
+	}
+}
+
+func TestAMemberThatHasLongBeenStableCatchesUpWithANewMatch(t *testing.T) {
+	for _, protocol := range []group.Protocol{group.Classic, group.Consumer} {
+		simulate(t, 1, func(s sim) {
+			c := s.consumer(consumer.Config{Group: billing, Pattern: regexp.MustCompile(orders + ".*"), Membership: group.Config{Protocol: protocol}})
+			var read tally
+			s.start(func(ctx context.Context) error { // The group hears of a new match only in the next Poll.
+				for core.Sleep(ctx, 700*time.Millisecond) == nil {
+					brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+					if batch, err := c.Poll(brief); err == nil {
+						for m := range batch.All() {
+							s.must(read.handle(ctx, m))
+						}
+					}
+					cancel()
+				}
+				return nil
+			})
+			s.pass(time.Minute)
+			operator := admin.New(newRig(s.T, s.cluster.ClientConfig()).client)
+			s.must(operator.CreateTopics(s.ctx, admin.NewTopic{Name: orders + "-new", Partitions: 1}))
+			s.cluster.Seed(ottla.Record{Topic: orders + "-new"})
+			s.must(c.WaitCaughtUp(s.ctx))
+			if read.len() != 1 {
+				s.Errorf("under protocol %v, the wait ended with %d records read", protocol, read.len())
+			}
+		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -27,6 +28,9 @@ var lookEvery = backoff.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecon
 type bounds struct {
 	*Consumer
 	findingStops sync.Once
+	// searches counts the searches for ends, and followed is the count when the reader last brought
+	// the member's subscription up to date. While they differ, the group may not know of a topic in a goal.
+	searches, followed atomic.Uint64
 
 	// Consumer.mu guards these.
 	stops   ends  // where Config.Stop lies, or nil until that is known
@@ -42,6 +46,8 @@ func (c *bounds) findEnds(ctx context.Context, at Position) (ends, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.searches.Add(1)
+	c.wakeReader()
 	found := make(ends, len(partitions))
 	if !at.target.ByTime {
 		for _, tp := range partitions {
@@ -153,7 +159,7 @@ func (c *bounds) reached(goal ends) bool {
 // two, the last of the others might take the partition for this one's, and stop as well.
 func (c *bounds) hasItsShare(held int) bool {
 	member := c.currentMember()
-	if member == nil {
+	if member == nil || c.followed.Load() != c.searches.Load() {
 		return false
 	}
 	status := member.Status()
