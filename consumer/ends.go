@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
@@ -28,6 +29,8 @@ var lookEvery = backoff.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecon
 type bounds struct {
 	*Consumer
 	findingStops sync.Once
+	// endedAtStop is the last answer of atStop. It outlasts the partitions, which a Run gives up as it ends.
+	endedAtStop atomic.Bool
 	// searches counts the searches for ends, and followed is the count when the reader last brought
 	// the member's subscription up to date. While they differ, the group may not know of a topic in a goal.
 	searches, followed atomic.Uint64
@@ -209,5 +212,7 @@ func (c *bounds) atStop() bool {
 	c.mu.Lock()
 	stops := c.stops
 	c.mu.Unlock()
-	return stops != nil && c.reached(stops)
+	reached := stops != nil && c.reached(stops)
+	c.endedAtStop.Store(reached)
+	return reached
 }

@@ -132,6 +132,18 @@ func TestWaitCaughtUpReturnsOnceWhatWasThereIsHandled(t *testing.T) {
 	}
 }
 
+func TestWaitCaughtUpWaitsForNothingBeyondStop(t *testing.T) {
+	simulate(t, 1, func(s sim) {
+		s.fill(orders, 1, 3, 0)
+		c := s.member(consumer.Config{Stop: consumer.AtOffset(2)})
+		var handled tally
+		s.run(c, handled.handle)
+		if s.must(c.WaitCaughtUp(s.ctx)); handled.len() != 2 {
+			s.Errorf("%d records were handled", handled.len())
+		}
+	})
+}
+
 func TestWaitCaughtUpReportsARunThatFails(t *testing.T) {
 	simulate(t, 1, func(s sim) {
 		s.fill(orders, 1, 1, 0)

@@ -256,7 +256,8 @@ func (c *Consumer) lags() (lags []telemetry.Lag) {
 //
 // With Poll, a batch counts as handled at the next Poll. A record in a retry topic counts
 // as handled. A member that holds only some of the partitions first waits until its
-// share has stood for two heartbeats. If Run fails meanwhile, the error wraps Run's.
+// share has stood for two heartbeats. It waits for nothing beyond Config.Stop. If Run
+// fails meanwhile, the error wraps Run's.
 func (c *Consumer) WaitCaughtUp(ctx context.Context) error {
 	if c.calledBack(ctx) {
 		return errReentered
@@ -273,7 +274,7 @@ func (c *Consumer) WaitCaughtUp(ctx context.Context) error {
 		if goal == nil {
 			goal, cause = c.bounds.findEnds(ctx, Latest())
 		}
-		if goal != nil && c.bounds.reached(goal) {
+		if goal != nil && c.bounds.reached(goal) || c.bounds.endedAtStop.Load() {
 			return nil
 		}
 		if err := core.Sleep(ctx, lookEvery.Delay(try)); err != nil {
