@@ -11,7 +11,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"sync/atomic"
 	"time"
 
 	"github.com/ottla/ottla"
