@@ -159,6 +159,25 @@ func TestAnAcknowledgementIsAnsweredOnlyOnceItIsReplicated(t *testing.T) {
 	})
 }
 
+func TestAnAcknowledgementThatCouldNotBeStoredMayBeRepeatedBesideHeldRecords(t *testing.T) {
+	onQueue(t, func(t *testing.T, q queue) {
+		q.add(4)
+		a := q.join("a")
+		coordinator := q.coordinator(0, shareGroup)
+		a.gets(4, "0-3#1")
+		resume := q.stall(slices.DeleteFunc([]int32{0, 1, 2}, func(node int32) bool { return node == coordinator })...)
+		hasCode(t, "accept and release", a.tryAcknowledge(1, 2, accept, release), protocol.ErrCoordinatorNotAvailable)
+		resume()
+		b := q.join("b")
+		b.gets(4, "2-2#2")
+		a.acknowledge(1, 3, accept, release, accept)
+		hasCode(t, "accept what another holds", a.tryAcknowledge(2, 2, accept), protocol.ErrInvalidRecordState)
+		hasCode(t, "renew what is finished", a.tryAcknowledge(1, 1, renew), protocol.ErrInvalidRecordState)
+		b.acknowledge(2, 2, accept)
+		q.hasProgress(0, 1)
+	})
+}
+
 func TestAFormerLeaderSendsShareMembersToTheNewOne(t *testing.T) {
 	onQueue(t, func(t *testing.T, q queue) {
 		q.add(1)
@@ -207,6 +226,29 @@ func TestAShareGroupReadsAnAddedPartitionFromItsBeginning(t *testing.T) {
 	}, "share.auto.offset.reset=latest")
 }
 
+func TestAShareGroupReadsATopicThatIsMadeWhileItSubscribesFromItsBeginning(t *testing.T) {
+	onQueue(t, func(t *testing.T, q queue) {
+		a := q.join("a")
+		hasCode(t, "delete", a.conn.delete("orders"), 0)
+		a.topic = q.orders().describe("orders").TopicID
+		q.add(2)
+		q.heartbeat("a", 2)
+		a.gets(5, "0-1#1")
+	}, "share.auto.offset.reset=latest")
+}
+
+func TestTheFirstShareFetchFixesTheStartThoughTheCoordinatorIsSlow(t *testing.T) {
+	onQueue(t, func(t *testing.T, q queue) {
+		q.add(2)
+		a := q.join("a")
+		resume := q.stall(1, 2)
+		a.gets(5, "")
+		q.leader().produceToLeaderOnly("job")
+		resume()
+		a.gets(5, "2-2#1")
+	}, "share.auto.offset.reset=latest")
+}
+
 func TestAShareGroupThatReadsCommittedSkipsAbortedAndWaitsForOpenTransactions(t *testing.T) {
 	onTrio(t, func(t *testing.T, c trio) {
 		p := c.transactor(true)
@@ -248,6 +290,22 @@ func TestAShareGroupFollowsTheStartOfTheLog(t *testing.T) {
 	})
 }
 
+func TestTheBrokerSaysWhenTheLogHasDeletedJobs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, conn := startRig(t)
+		a := &worker{queue: queue{trio: trio{t: t}, topic: conn.create("orders", 1)}, conn: conn, member: "a"}
+		do[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{CoordinatorKey: shareGroup})
+		time.Sleep(moment)
+		join := &kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: shareGroup, MemberID: "a", SubscribedTopicNames: []string{"orders"}}
+		hasCode(t, "join", do[*kmsg.ShareGroupHeartbeatResponse](conn, join).ErrorCode, 0)
+		a.gets(5, "")
+		conn.produce("orders", jobs(5))
+		hasCode(t, "delete records", conn.deleteBefore(3).ErrorCode, 0)
+		a.gets(5, "3-4#1")
+		mentions(t, r.logged, "deleted records that a share group had not finished", "before=3")
+	})
+}
+
 func TestAResetOfAShareGroupTakesEffectThoughADeadMembersSessionRemains(t *testing.T) {
 	onQueue(t, func(t *testing.T, q queue) {
 		q.add(5)
@@ -266,6 +324,20 @@ func TestAResetOfAShareGroupTakesEffectThoughADeadMembersSessionRemains(t *testi
 		c.gets(5, "")
 		q.add(1)
 		c.gets(5, "5-5#1")
+	})
+}
+
+func TestADeadMembersSessionDoesNotUndoTheResetOfAShareGroupThatWasDeleted(t *testing.T) {
+	onQueue(t, func(t *testing.T, q queue) {
+		q.add(5)
+		a := q.join("a")
+		a.gets(5, "0-4#1")
+		a.acknowledge(0, 4, accept)
+		hasCode(t, "leave", q.heartbeat("a", -1).ErrorCode, 0)
+		deletion := &kmsg.DeleteGroupsRequest{Version: 2, Groups: []string{shareGroup}}
+		hasCode(t, "delete", ask[*kmsg.DeleteGroupsResponse](q.toCoordinator(), deletion).Groups[0].ErrorCode, 0)
+		hasCode(t, "reset", q.resetTo(2), 0)
+		q.join("b").gets(5, "2-4#1")
 	})
 }
 
@@ -390,7 +462,7 @@ func TestAShareGroupForgetsADeletedTopic(t *testing.T) {
 		a.gets(5, "UNKNOWN_TOPIC_ID")
 		q.topic = q.orders().describe("orders").TopicID
 		q.add(2)
-		q.hasProgress(-1, -1)
+		q.hasProgress(0, 2)
 		q.join("b").gets(5, "0-1#1")
 	})
 }

@@ -87,7 +87,7 @@ func (m *machine) resume(now time.Time) output {
 			g.membership().resume(m)
 		}
 		offsetMachine{m}.dropOffsetsOfDeletedTopics()
-		shareMachine{m}.dropStatesOfDeletedTopics()
+		shareMachine{m}.followTopics()
 	})
 }
 
@@ -101,7 +101,7 @@ func (m *machine) topicsChanged(now time.Time) output {
 	return m.step(now, func() {
 		m.view++
 		offsetMachine{m}.dropOffsetsOfDeletedTopics()
-		shareMachine{m}.dropStatesOfDeletedTopics()
+		shareMachine{m}.followTopics()
 	})
 }
 

@@ -81,7 +81,11 @@ func (m shareMachine) alterShareOffsets(req *kmsg.AlterShareGroupOffsetsRequest)
 				result.ErrorCode, result.ErrorMessage = int16(protocol.ErrInvalidRequest), new("A start offset must be from -1 to 2^62.")
 			default:
 				m.ensureStates(g, topic)
-				next := &shareState{stateEpoch: g.states[topic.ID][p.Partition].stateEpoch + 1, leaderEpoch: noLeader, start: p.StartOffset}
+				next := &shareState{leaderEpoch: noLeader, start: p.StartOffset}
+				// No leader has the epoch 0. One may have 1, from a state that has since been deleted.
+				if epoch := g.states[topic.ID][p.Partition].stateEpoch; epoch > 0 {
+					next.stateEpoch = epoch + 1
+				}
 				m.write(g.stateKey(partitionID{topic.ID, p.Partition}), next)
 			}
 			answer.Partitions = append(answer.Partitions, result)

@@ -43,6 +43,10 @@ func (m shareMachine) ensureStates(g *shareGroup, topic Topic) {
 	if known > 0 {
 		start = 0
 	}
+	m.addStates(g, topic, start)
+}
+
+func (m shareMachine) addStates(g *shareGroup, topic Topic, start int64) {
 	for index := range topic.Partitions {
 		if g.states[topic.ID][index] == nil {
 			m.write(g.stateKey(partitionID{topic.ID, index}), &shareState{leaderEpoch: noLeader, start: start})
@@ -56,8 +60,15 @@ func (m shareMachine) dropStates(g *shareGroup, topic topicID) {
 	}
 }
 
-func (m shareMachine) dropStatesOfDeletedTopics() {
+// followTopics drops the states of deleted topics. A topic that was made after a member subscribed
+// to it starts at its beginning, since all of its records are newer than the subscription.
+func (m shareMachine) followTopics() {
 	for _, g := range byKey(m.shareGroups) {
+		for _, topic := range byKey(m.sharedTopics(g)) {
+			if len(g.states[topic.ID]) == 0 {
+				m.addStates(g, topic, 0)
+			}
+		}
 		for _, topic := range g.topicIDs() {
 			if _, exists := m.topics.ByID(topic); !exists {
 				m.dropStates(g, topic)

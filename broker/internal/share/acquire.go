@@ -109,6 +109,7 @@ func (a *acquisition) readThrough(last int64) error {
 	defer got.Records.Release()
 	switch {
 	case errors.Is(err, protocol.ErrOffsetOutOfRange) && a.next < got.LogStart:
+		a.deletedBefore = got.LogStart
 		a.skipThrough(got.LogStart - 1)
 	case errors.Is(err, protocol.ErrOffsetOutOfRange) && a.next > got.HighWatermark:
 		a.cut(got.HighWatermark)

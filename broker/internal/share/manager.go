@@ -52,7 +52,8 @@ type Config struct {
 type Manager struct {
 	Config
 	running sync.WaitGroup
-	drops   backoff.Throttle
+	// These keep the warnings about records that are dropped, and about those that the log has deleted, few.
+	drops, deletions backoff.Throttle
 
 	mu       sync.Mutex
 	groups   map[string]*group // It is nil once the manager is closed.
@@ -88,7 +89,7 @@ func (m *Manager) ledReplica(key Key) (*replica.Partition, int32, error) {
 }
 
 // load returns a group's share-partition, and starts to load it if need be.
-func (m *Manager) load(g *group, key Key) (*partition, error) {
+func (m *Manager) load(g *group, key Key, readCommitted bool) (*partition, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// The leader is looked up under the lock, so that LeadersChanged cannot pass between that and the start.
@@ -107,6 +108,10 @@ func (m *Manager) load(g *group, key Key) (*partition, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	p := &partition{manager: m, group: g, key: key, topic: m.TopicName(key.Topic), log: log, epoch: epoch, stop: stop, pending: replica.NewWaiter()}
+	p.firstEnd = -1
+	if end, err := log.OffsetForTime(latestTime, epoch, readCommitted); err == nil {
+		p.firstEnd = end.Offset
+	}
 	g.partitions[key] = p
 	m.running.Go(func() {
 		err := p.run(ctx)

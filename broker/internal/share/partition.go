@@ -31,6 +31,9 @@ type partition struct {
 	topic   string
 	log     *replica.Partition
 	epoch   int32 // This is the leader epoch.
+	// firstEnd is where the log ended at the first fetch, or -1 if a new leader did not know. That
+	// fetch may be answered before the partition has loaded, and what is written next must not be passed over.
+	firstEnd int64
 
 	stop    context.CancelFunc
 	pending replica.Waiter // It wakes the goroutine.
@@ -110,7 +113,7 @@ func (p *partition) acquire(t *target, settings *coordinator.ShareSettings, b *b
 
 // acknowledge applies all of a member's acknowledgements or none. It returns the version
 // that must be stored before the member is told, or 0 if they only renew locks.
-func (p *partition) acknowledge(member string, acks []Acknowledgement, isRenewAck bool, settings *coordinator.ShareSettings) (version int64, err error) {
+func (p *partition) acknowledge(s *session, acks []Acknowledgement, isRenewAck bool, settings *coordinator.ShareSettings) (version int64, err error) {
 	renews, finishes, err := checkAcknowledgements(acks, isRenewAck)
 	if err != nil {
 		return 0, err
@@ -125,11 +128,11 @@ func (p *partition) acknowledge(member string, acks []Acknowledgement, isRenewAc
 	case renews && !settings.MayRenew:
 		return 0, fmt.Errorf("the group's share.renew.acknowledge.enable is false: %w", protocol.ErrInvalidRecordState)
 	}
-	if err := p.window.checkHeld(member, acks); err != nil {
+	if err := p.window.checkHeld(s.member, acks, s.mayRepeat.Load()); err != nil {
 		return 0, err
 	}
 	start := p.window.start
-	p.window.acknowledge(acks, settings.DeliveryLimit, time.Now().Add(settings.LockDuration))
+	p.window.acknowledge(s.member, acks, settings.DeliveryLimit, time.Now().Add(settings.LockDuration))
 	p.conclude(start)
 	if !finishes {
 		return 0, nil
@@ -189,6 +192,10 @@ func (p *partition) conclude(start int64) {
 	if changed.spent > 0 && p.manager.drops.Allow() {
 		p.manager.Logger.Warn("a share group dropped records that reached share.delivery.count.limit",
 			"group", p.group.id, "topic", p.topic, "partition", p.key.Partition, "records", changed.spent)
+	}
+	if changed.deletedBefore > 0 && p.manager.deletions.Allow() {
+		p.manager.Logger.Warn("the log has deleted records that a share group had not finished",
+			"group", p.group.id, "topic", p.topic, "partition", p.key.Partition, "before", changed.deletedBefore)
 	}
 }
 

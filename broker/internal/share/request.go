@@ -150,7 +150,7 @@ func (c *call) acknowledge(ctx context.Context) {
 			w.partition, err = c.session.manager.loaded(c.session.group, listed.Key)
 		}
 		if err == nil {
-			w.version, err = w.partition.acknowledge(c.Member, listed.Acknowledgements, c.IsRenewAck, &c.settings)
+			w.version, err = w.partition.acknowledge(c.session, listed.Acknowledgements, c.IsRenewAck, &c.settings)
 		}
 		if err != nil {
 			w.result.AcknowledgeErr = err
@@ -169,6 +169,7 @@ func (c *call) acknowledge(ctx context.Context) {
 	for _, w := range writes {
 		if err := w.partition.awaitStored(ctx, w.version); err != nil && w.result != nil {
 			w.result.AcknowledgeErr = err
+			c.session.mayRepeat.Store(true)
 		}
 	}
 }
@@ -250,7 +251,7 @@ func (c *call) takeTurn(t *target, b *budget, result *Result) error {
 		return protocol.ErrNotLeaderOrFollower
 	}
 	if t.partition == nil {
-		p, err := m.load(c.session.group, t.key)
+		p, err := m.load(c.session.group, t.key, c.settings.ReadCommitted)
 		if err != nil {
 			return err
 		}

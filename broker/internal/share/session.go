@@ -24,6 +24,9 @@ type session struct {
 	member  string
 	ended   atomic.Bool
 	parked  atomic.Pointer[replica.Waiter] // It belongs to the latest fetch.
+	// mayRepeat says that the member has been told of a failure to store acknowledgements.
+	// They were applied even so, and it must not be refused for sending them again.
+	mayRepeat atomic.Bool
 
 	mu      sync.Mutex
 	epoch   int32 // The next request must have this one.

@@ -144,6 +144,8 @@ func (p *partition) findStart() (int64, error) {
 		at = earliestTime
 	} else if settings.Reset.Age > 0 {
 		at = max(0, time.Now().Add(-settings.Reset.Age).UnixMilli())
+	} else if p.firstEnd >= 0 {
+		return p.firstEnd, nil
 	}
 	end, err := p.log.OffsetForTime(latestTime, p.epoch, settings.ReadCommitted)
 	if err != nil {

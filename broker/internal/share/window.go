@@ -53,6 +53,8 @@ type changes struct {
 	unstored bool  // What is stored of the window is out of date.
 	freed    bool  // Records have become available again.
 	spent    int64 // This many records ran out of deliveries.
+	// deletedBefore, unless it is zero, is the start of a log that has deleted records which were not finished.
+	deletedBefore int64
 }
 
 // index returns that of the first span that reaches an offset.
@@ -163,8 +165,11 @@ func (w *window) releaseIf(deliveryLimit int, picks func(*span) bool) {
 	}
 }
 
+func (s *span) isHeldBy(member string) bool { return s.state == acquired && s.holder == member }
+
 // checkHeld fails unless a member holds every offset that it acknowledges. As on Kafka, those below the start pass.
-func (w *window) checkHeld(member string, acks []Acknowledgement) error {
+// With mayRepeat, so do those of which an acknowledgement says what is already so.
+func (w *window) checkHeld(member string, acks []Acknowledgement, mayRepeat bool) error {
 	for _, ack := range acks {
 		if ack.LastOffset >= w.end {
 			code := protocol.ErrInvalidRequest
@@ -173,9 +178,14 @@ func (w *window) checkHeld(member string, acks []Acknowledgement) error {
 			}
 			return fmt.Errorf("offset %d has not been delivered: %w", ack.LastOffset, code)
 		}
-		for i := w.index(ack.FirstOffset); i < len(w.spans) && w.spans[i].first <= ack.LastOffset; i++ {
-			if s := w.spans[i]; s.state != acquired || s.holder != member {
-				return fmt.Errorf("the member does not hold offset %d, whose lock may have expired: %w", max(s.first, ack.FirstOffset), protocol.ErrInvalidRecordState)
+		for run := range ack.runs {
+			for i := w.index(run.first); i < len(w.spans) && w.spans[i].first <= run.last; i++ {
+				s := &w.spans[i]
+				isRepeat := run.kind == ackRelease || run.kind != ackRenew && s.state == finished
+				if s.isHeldBy(member) || mayRepeat && isRepeat {
+					continue
+				}
+				return fmt.Errorf("the member does not hold offset %d, whose lock may have expired: %w", max(s.first, run.first), protocol.ErrInvalidRecordState)
 			}
 		}
 	}
@@ -183,7 +193,7 @@ func (w *window) checkHeld(member string, acks []Acknowledgement) error {
 }
 
 // acknowledge applies acknowledgements that have passed checkHeld. A renewed lock lasts until expires.
-func (w *window) acknowledge(acks []Acknowledgement, deliveryLimit int, expires time.Time) {
+func (w *window) acknowledge(member string, acks []Acknowledgement, deliveryLimit int, expires time.Time) {
 	for _, ack := range acks {
 		for run := range ack.runs {
 			if run.last < w.start {
@@ -191,6 +201,9 @@ func (w *window) acknowledge(acks []Acknowledgement, deliveryLimit int, expires 
 			}
 			spans := w.isolate(max(run.first, w.start), run.last)
 			for i := range spans {
+				if !spans[i].isHeldBy(member) {
+					continue
+				}
 				switch run.kind {
 				case ackRenew:
 					spans[i].expires = expires
