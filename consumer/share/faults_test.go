@@ -429,3 +429,72 @@ func TestABrokerWithoutRenewalIsNamed(t *testing.T) {
 		}
 	})
 }
+
+func TestABusyWorkerFixesWhereANewGroupStartsAtEveryLeader(t *testing.T) {
+	simulate(t, 3, 3, func(q *queue, cluster *brokertest.Cluster) {
+		requests := countRequests(cluster)
+		w := q.startAsIs(share.Config{}, take(time.Minute))
+		q.await("a fetch", func() bool { return requests.Load() > 0 })
+		q.write(12) // The first leader that was asked now has a job for the only handler.
+		q.awaitFinished(12)
+		q.must(w.stop())
+		q.wantEachOnce()
+	})
+}
+
+func TestAWorkerOfAGroupThatHasStartedTakesNoJobBeyondItsRoom(t *testing.T) {
+	simulate(t, 3, 3, func(q *queue, cluster *brokertest.Cluster) {
+		w := q.startAsIs(share.Config{}, succeed)
+		cluster.WaitForGroup(q.group, 1)
+		q.must(w.stop())
+		q.write(12)
+		w = q.startAsIs(share.Config{}, take(time.Minute))
+		q.awaitFinished(12)
+		q.must(w.stop())
+		q.wantEachOnce()
+	})
+}
+
+func TestALongJobOutlastsTheRestartOfAnotherNode(t *testing.T) {
+	simulate(t, 3, 3, func(q *queue, cluster *brokertest.Cluster) {
+		w := q.start(share.Config{}, take(10*time.Minute))
+		time.Sleep(time.Minute)
+		job := q.nextJob()
+		job.Key = nil // The first record without a key goes to partition 0.
+		cluster.Seed(job)
+		q.awaitStarted(1)
+		other := (cluster.Partition(q.topic, 0).Leader + 1) % 3
+		cluster.StopNode(other)
+		time.Sleep(time.Minute)
+		cluster.StartNode(other)
+		time.Sleep(time.Minute)
+		if status := w.Status(); !status.Ready {
+			q.Errorf("the worker is not ready: %v", status.Reason)
+		}
+		q.awaitFinished(1)
+		q.must(w.stop())
+		q.wantEachOnce()
+	})
+}
+
+func TestALongJobOutlastsACoordinatorThatCannotStore(t *testing.T) {
+	simulate(t, 3, 1, func(q *queue, cluster *brokertest.Cluster) {
+		q.write(2)
+		w := q.start(share.Config{Concurrency: 2, Count: 2}, func(ctx context.Context, job int) error {
+			return take([]time.Duration{5 * time.Minute, 12 * time.Second}[job])(ctx, job)
+		})
+		q.awaitStarted(2)
+		leader := cluster.Partition(q.topic, 0).Leader
+		coordinator := cluster.MoveCoordinator(q.group)
+		for coordinator == leader {
+			coordinator = cluster.MoveCoordinator(q.group)
+		}
+		cut := cluster.CutLink(leader, coordinator)
+		time.Sleep(2 * time.Minute)
+		cut.End()
+		q.awaitFinished(2)
+		q.must(w.stop())
+		q.wantEachOnce()
+		q.wantNothingLeft()
+	})
+}

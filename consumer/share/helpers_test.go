@@ -153,7 +153,7 @@ func (q *queue) start(cfg share.Config, handle func(ctx context.Context, job int
 
 func (q *queue) startAsIs(cfg share.Config, handle func(ctx context.Context, job int) error) *worker {
 	q.Helper()
-	cfg.Group, cfg.Topics = q.group, []string{q.topic}
+	cfg.Group, cfg.Topics = q.group, append(cfg.Topics, q.topic)
 	w := &worker{client: q.connect(), ended: make(chan struct{})}
 	w.Consumer, w.err = share.New(w.client, cfg)
 	q.must(w.err)

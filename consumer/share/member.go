@@ -24,6 +24,8 @@ const (
 	// settingsAge is how old the group's settings get before they are read again.
 	settingsAge = time.Minute
 	leaveTime   = 2 * time.Second
+	// describeTime bounds how long the question of start offsets holds up an assignment.
+	describeTime = 2 * time.Second
 )
 
 // member sends the heartbeats of one Run. They only say which partitions to fetch from:
@@ -41,6 +43,7 @@ type member struct {
 	quickBeats  int       // So many heartbeats in a row have brought no partition.
 	reported    []string  // The coordinator is known to have this subscription, unless it is nil.
 	settingsAt  time.Time // It is zero until the settings have been read.
+	startsAtEnd bool      // The group's share.auto.offset.reset is latest, or cannot be read.
 	mayBeMember bool      // A heartbeat has been sent.
 
 	mu    sync.Mutex
@@ -50,7 +53,9 @@ type member struct {
 // memberState is what the member and the runner tell each other.
 type memberState struct {
 	group.Status
-	assignment    []kmsg.ShareGroupHeartbeatResponseAssignmentTopicPartition // It is replaced, and never changed.
+	assignment []kmsg.ShareGroupHeartbeatResponseAssignmentTopicPartition // It is replaced, and never changed.
+	// unstarted has those of its partitions in which the group may yet start at the end. It is replaced with the assignment.
+	unstarted     map[partitionID]bool
 	deliveryLimit int
 	// draining drops the subscription, so that the partitions go to others while the last handlers run.
 	draining bool
@@ -157,17 +162,52 @@ func (m *member) heartbeat(ctx context.Context) error {
 	}
 	m.epoch, m.reported = response.MemberEpoch, topics
 	m.interval = max(time.Duration(response.HeartbeatIntervalMillis)*time.Millisecond, 10*time.Millisecond)
+	var unstarted map[partitionID]bool
+	if response.Assignment != nil && m.startsAtEnd {
+		unstarted = m.findUnstarted(ctx, response.Assignment)
+	}
 	m.update(func(s *memberState) {
 		s.State, s.LastErr = group.Stable, nil
 		s.MemberID, s.Generation = m.id, m.epoch
 		if response.Assignment != nil {
 			s.assignment, s.Partitions = response.Assignment.TopicPartitions, 0
+			s.unstarted = unstarted
 			for _, topic := range s.assignment {
 				s.Partitions += len(topic.Partitions)
 			}
 		}
 	})
 	return nil
+}
+
+// findUnstarted returns the partitions of an assignment that the coordinator does not show to have a start offset.
+func (m *member) findUnstarted(ctx context.Context, assignment *kmsg.ShareGroupHeartbeatResponseAssignment) map[partitionID]bool {
+	unstarted := map[partitionID]bool{}
+	for _, topic := range assignment.TopicPartitions {
+		for _, number := range topic.Partitions {
+			unstarted[partitionID{topic.TopicID, number}] = true
+		}
+	}
+	if len(unstarted) == 0 {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, describeTime)
+	defer cancel()
+	request := &kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: m.cfg.Group}}}
+	reply, err := m.coordinator.Do(limited, m.pool, request, conn.Options{CloseOnCancel: true})
+	if err != nil {
+		return unstarted // At worst a job is taken too soon and given back, which is better than one that is passed over.
+	}
+	for _, g := range reply.(*kmsg.DescribeShareGroupOffsetsResponse).Groups {
+		for _, topic := range g.Topics {
+			for _, p := range topic.Partitions {
+				if p.ErrorCode == 0 && p.StartOffset >= 0 {
+					delete(unstarted, partitionID{topic.TopicID, p.Partition})
+				}
+			}
+		}
+	}
+	return unstarted
 }
 
 func (m *member) send(ctx context.Context, request *kmsg.ShareGroupHeartbeatRequest) (*kmsg.ShareGroupHeartbeatResponse, error) {

@@ -118,17 +118,22 @@ func (r *runner) planSession(s *session, d *demand) {
 		return
 	}
 	// A fetch cannot carry renewals, and would fetch from a revoked partition that it acknowledges.
-	if renewing || revoked {
-		if acks := s.takeAcknowledgements(renewing, r.now); len(acks) > 0 {
-			r.send(s, &request{kind: acknowledge, acks: acks})
-			return
-		}
+	var acks map[partitionID][]acknowledgement
+	if renewing {
+		acks = s.takeAcknowledgements(true, r.now)
+	}
+	if revoked && len(acks) == 0 {
+		acks = s.takeAcknowledgements(false, r.now)
+	}
+	if len(acks) > 0 {
+		r.send(s, &request{kind: acknowledge, acks: acks})
+		return
 	}
 	var fetch *request
 	if !r.stopped && len(s.wanted) > 0 && d.room > 0 && (!unstarted || !d.allBusy) {
 		fetch = r.planFetch(s, d)
 	}
-	acks := s.takeAcknowledgements(false, r.now)
+	acks = s.takeAcknowledgements(false, r.now)
 	switch {
 	case fetch != nil:
 		if quick && r.now.Sub(youngest) < 2*lookaheadTime {
@@ -139,12 +144,33 @@ func (r *runner) planSession(s *session, d *demand) {
 		r.send(s, fetch)
 	case len(acks) > 0:
 		r.send(s, &request{kind: acknowledge, acks: acks})
+	case !r.stopped:
+		r.planWithoutRoom(s)
+	}
+}
+
+// planWithoutRoom sends the fetches that cannot wait for a long job to end.
+func (r *runner) planWithoutRoom(s *session) {
+	var unstarted []*partition
+	var troubled bool
+	for _, p := range s.wanted {
+		troubled = troubled || p.trouble != nil
+		if p.losesJobs() {
+			unstarted = append(unstarted, p)
+		}
+	}
+	switch {
+	case len(unstarted) > 0:
+		// Kafka fixes the start only for a fetch that asks for a record. There is none yet, as the start is the end.
+		r.send(s, &request{kind: fetchRecords, partitions: unstarted, maxRecords: 1})
+	case troubled: // A fetch for no records shows whether the leader is back.
+		r.send(s, &request{kind: fetchRecords, partitions: s.wanted})
 	}
 }
 
 // planFetch returns nil if it is not the session's turn.
 func (r *runner) planFetch(s *session, d *demand) *request {
-	fetch := &request{kind: fetchRecords, maxRecords: d.room, wait: min(longWait, s.lockTime/6)}
+	fetch := &request{kind: fetchRecords, partitions: s.wanted, maxRecords: d.room, wait: min(longWait, s.lockTime/6)}
 	fetch.wholeBatches = d.lookahead >= wholeBatchLookahead && r.cfg.Count == 0
 	if d.leaders == 1 {
 		return fetch

@@ -52,6 +52,7 @@ type partition struct {
 	// The loop's mutex guards the rest.
 	assigned     bool
 	session      *session // It is the one that fetches from it, or nil.
+	unstarted    bool     // The group starts at the end, and had no start offset here when it was assigned.
 	fetched      bool     // A fetch has been answered, which fixes where a new group starts.
 	trouble      error    // It says why the partition cannot be fetched from.
 	troubleSince time.Time
@@ -63,6 +64,9 @@ func (p *partition) setTrouble(err error, now time.Time) {
 	}
 	p.trouble = err
 }
+
+// losesJobs reports whether the group passes over all that is written to the partition until it is fetched from.
+func (p *partition) losesJobs() bool { return p.unstarted && !p.fetched }
 
 // runner is the state of one Run.
 type runner struct {
@@ -291,6 +295,7 @@ func (r *runner) follow() {
 			if known[id] == nil {
 				known[id] = &partition{TopicPartition: metadata.TopicPartition{Topic: name, Partition: number}, id: id}
 			}
+			known[id].unstarted = member.unstarted[id] && r.cfg.Count == 0 // A fetch beyond the room could exceed a Count.
 			r.assign(known[id], cluster)
 		}
 	}

@@ -3,6 +3,7 @@ package share
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,14 +41,21 @@ type session struct {
 // takeAcknowledgements returns what the next request is to say, by partition.
 func (s *session) takeAcknowledgements(renewing bool, now time.Time) map[partitionID][]acknowledgement {
 	var acks map[partitionID][]acknowledgement
+	// A broker does not store renewals, so alone they succeed even while it can store nothing.
+	onlyRenewals := renewing && s.failures > 0
 	for _, a := range s.held {
 		others := acks[a.partition.id]
 		renews := renewing && now.Sub(a.lockedAt) >= s.renewalInterval()/2 // Those that are nearly due go along.
 		if !a.unsent && !renews || len(others) > 0 && (a.doubted || others[0].doubted) {
 			continue
 		}
-		a.unsent = false
-		if batches := a.batches(renews); len(batches) > 0 {
+		batches := a.batches(renews)
+		if onlyRenewals {
+			batches = slices.DeleteFunc(batches, func(b batch) bool { return b.as != renew })
+		} else {
+			a.unsent = false
+		}
+		if len(batches) > 0 {
 			if acks == nil {
 				acks = map[partitionID][]acknowledgement{}
 			}
@@ -64,7 +72,7 @@ func (r *runner) send(s *session, req *request) {
 	req.group, req.member = r.cfg.Group, r.member.id
 	req.conn, req.epoch = s.conn, s.epoch
 	if req.kind == fetchRecords {
-		req.partitions, req.listed = s.wanted, s.listed
+		req.listed = s.listed
 		s.fetchedAt = r.now
 	}
 	s.request = req
@@ -98,11 +106,12 @@ func (r *runner) receive(s *session, req *request, reply *reply) {
 		failed = !r.settle(acks, reply.acknowledged(id), reply.sentAt) || failed
 	}
 	if req.kind == fetchRecords {
-		failed = !r.take(s, req, reply) || failed
+		ok := r.take(s, req, reply)
+		failed = failed || !ok && !s.flowing // One partition's error does not slow down the records of the others.
 	}
 	if err := s.conn.Err(); err != nil { // The watcher may have left that to this request.
 		r.endSession(s, err)
-	} else if failed && !s.flowing {
+	} else if failed {
 		s.backOff(r.now)
 	} else {
 		s.failures = 0
@@ -178,7 +187,7 @@ func (r *runner) take(s *session, req *request, reply *reply) (ok bool) {
 	ok, s.listed = true, req.partitions
 	for _, p := range req.partitions {
 		part := reply.partitions[p.id]
-		p.fetched = p.fetched || part.err == nil
+		p.fetched = p.fetched || part.err == nil && req.maxRecords > 0
 		p.setTrouble(part.err, r.now)
 		for _, run := range part.acquired {
 			s.flowing = true

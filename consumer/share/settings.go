@@ -58,7 +58,9 @@ func (m *member) readSettings(ctx context.Context, first bool) error {
 		if err := m.storeOffsetReset(ctx, to, reset); err != nil {
 			return err
 		}
+		settings[offsetResetSetting] = reset
 	}
+	m.startsAtEnd = cmp.Or(settings[offsetResetSetting], "latest") == "latest"
 	text := settings[deliveryLimitSetting]
 	if text == "" && m.cfg.DeliveryLimit == 0 && refusal == nil { // In Kafka 4.2 the limit is only a broker's setting.
 		node, err := m.coordinator.Node(ctx)

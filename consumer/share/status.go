@@ -49,14 +49,14 @@ func (r *runner) status() consumer.Status {
 		held[a.partition.id] = append(held[a.partition.id], a)
 	}
 	var worst, starting error
-	full := r.demand().free <= 0 // A member that is full fetches from no further partition.
+	full := r.demand().free <= 0 // A member that is full takes records from no further partition.
 	for id, p := range r.partitions {
 		described, serious := r.partitionStatus(p, held[id])
 		status.Partitions = append(status.Partitions, described)
 		if serious {
 			worst = described.Err
 		}
-		if p.assigned && !p.fetched && !full {
+		if p.assigned && !p.fetched && (!full || p.losesJobs()) {
 			starting = &consumer.Error{TopicPartition: p.TopicPartition, Offset: -1, Err: core.WithCause(errUnfetched, p.trouble)}
 		}
 	}
