@@ -2,8 +2,12 @@ package schema_test
 
 import (
 	"bytes"
+	"fmt"
+	"math/big"
 	"reflect"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/ottla/ottla/consumer"
 	"github.com/ottla/ottla/schema"
@@ -98,6 +102,54 @@ func TestAvroFailsOnlyTheRecordsThatUseANewSymbolOrBranch(t *testing.T) {
 	wantError(t, err, "schema 1", "field note", "null")
 	_, err = pass("pay", map[string]any{})
 	wantError(t, err, "schema 1", "field pay", "shop.Coin")
+}
+
+func decimal(precision, scale int) string {
+	return fmt.Sprintf(`{"type":"bytes","logicalType":"decimal","precision":%d,"scale":%d}`, precision, scale)
+}
+
+// A registry passes each of these changes, since its check ignores logical types.
+func TestAvroConvertsToTheReadersUnit(t *testing.T) {
+	client := startRegistry(t).Client()
+	logical := func(base, name string) string { return `{"type":"` + base + `","logicalType":"` + name + `"}` }
+	fixed := func(scale int) string {
+		return strings.Replace(decimal(4, scale), `"bytes"`, `"fixed","name":"F","size":2`, 1)
+	}
+	millis, micros := logical("long", "timestamp-millis"), logical("long", "timestamp-micros")
+	day := time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
+	for i, c := range []struct {
+		written, read string
+		value, want   any // A string is wanted in the error.
+	}{
+		{millis, micros, day, day},
+		{`["null",` + micros + `]`, `["null",` + millis + `]`, day.Add(1500 * time.Microsecond), day.Add(time.Millisecond)},
+		{micros, millis, time.UnixMicro(-1), time.UnixMilli(-1).UTC()},
+		{`"long","logicalType":"timestamp-millis"`, `["null","long"],"logicalType":"timestamp-nanos"`, day, day},
+		{`{"type":"array","items":` + millis + `}`, `{"type":"array","items":` + micros + `}`, []any{day, day}, []any{day, day}},
+		{logical("int", "time-millis"), logical("long", "time-micros"), 23 * time.Hour, 23 * time.Hour},
+		{`"long"`, millis, day.UnixMilli(), day},
+		{millis, logical("long", "timestamp-nanos"), day.AddDate(1000, 0, 0), "out of range"},
+		{logical("int", "date"), millis, day, "written as a date"},
+		{decimal(9, 2), decimal(12, 2), big.NewRat(9, 2), big.NewRat(9, 2)},
+		{decimal(9, 2), decimal(12, 4), big.NewRat(-128, 100), big.NewRat(-128, 100)},
+		{decimal(9, 4), decimal(9, 2), big.NewRat(128, 100), big.NewRat(128, 100)},
+		{`"bytes","logicalType":"decimal","precision":9,"scale":4`, decimal(9, 2), big.NewRat(0, 1), big.NewRat(0, 1)},
+		{decimal(9, 4), decimal(9, 2), big.NewRat(1, 1000), "0.0010 does not fit"},
+		{fixed(1), fixed(3), big.NewRat(-1, 10), big.NewRat(-1, 10)},
+		{fixed(1), fixed(3), big.NewRat(40, 1), "40.0 does not fit"},
+	} {
+		with := func(field string) string {
+			return orderWith(`{"name":"v","type":` + field + `},{"name":"last","type":"string"}`)
+		}
+		writer := avroCodec[map[string]any](t, client, schema.CodecConfig{Schema: with(c.written), Register: true, Subject: fmt.Sprint(i)})
+		record := must(writer.Encode(t.Context(), onOrders, map[string]any{"id": "a", "v": c.value, "last": "z"}))
+		got, err := avroCodec[map[string]any](t, client, schema.CodecConfig{Schema: with(c.read)}).Decode(t.Context(), message(record))
+		if want, fails := c.want.(string); fails {
+			wantError(t, err, "field v", want)
+		} else if err != nil || fmt.Sprint(got["v"]) != fmt.Sprint(c.want) || got["last"] != "z" {
+			t.Errorf("%v in %s was read in %s as %v, %v", c.value, c.written, c.read, got, err)
+		}
+	}
 }
 
 func TestAvroRecordsThatCannotBeReadNameTheSchemaAndTheField(t *testing.T) {

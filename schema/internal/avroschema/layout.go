@@ -17,6 +17,8 @@ type layout struct {
 	parts []*layout
 	// renumber, unless nil, has the new index of each symbol or branch, and -1 for those that the reader lacks.
 	renumber []int
+	// convertTo, unless nil, is the reader's type, which has another unit or is a decimal of another size.
+	convertTo *layout
 	// sharedKinds is for a union, and has the kinds of JSON value that leave its branch in doubt.
 	sharedKinds jsonKinds
 	// extent is nil until it has been measured.
@@ -62,6 +64,7 @@ func (named layouts) define(node *avro.SchemaNode, namespace string, all *[]*lay
 	case "record":
 		for i := range node.Fields {
 			l.parts = append(l.parts, named.define(&node.Fields[i].Type, namespace, all))
+			liftLogicalType(node.Fields[i], l.parts[i])
 		}
 	case "union":
 		for i := range node.Branches {

@@ -1,6 +1,7 @@
 package avroschema
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/twmb/avro"
@@ -9,15 +10,16 @@ import (
 // narrow resolves a writer's schema that has symbols or branches which the reader's lacks.
 // Avro's specification fails only the records that use one, but the library refuses the
 // whole schema. So those are left out of the writer's schema, and renumber is set in its
-// layout, by which the scanner refuses such a record and rewrites any other.
-func narrow(writer *Schema, reader *Schema) (*avro.Schema, *layout, error) {
-	root, all := layoutOf(writer.compiled)
-	n := narrower{}
-	n.visit(root, reader.layout)
-
+// layout, by which the scanner refuses such a record and rewrites any other. A type that
+// the scanner converts becomes the reader's. All has the writer's types, as compareTypes marked them.
+func narrow(writer, reader *Schema, all []*layout) (*avro.Schema, error) {
 	// A second copy is cut, since the first still has to describe the records.
 	cutRoot, cut := layoutOf(writer.compiled)
 	for i, l := range slices.Backward(all) {
+		if to := l.convertTo; to != nil {
+			cut[i].Type, cut[i].LogicalType = to.Type, to.LogicalType
+			cut[i].Precision, cut[i].Scale = to.Precision, to.Scale
+		}
 		if l.renumber == nil {
 			continue
 		}
@@ -39,10 +41,23 @@ func narrow(writer *Schema, reader *Schema) (*avro.Schema, *layout, error) {
 	}
 	narrowed, err := cutRoot.Schema()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	resolved, err := avro.Resolve(narrowed, reader.compiled)
-	return resolved, root, err
+	return avro.Resolve(narrowed, reader.compiled)
+}
+
+// compareTypes returns a new layout of the writer, which says what the reader lacks or has in another unit.
+func compareTypes(writer, reader *Schema) (root *layout, all []*layout, err error) {
+	root, all = layoutOf(writer.compiled)
+	n := narrower{}
+	n.visit(root, reader.layout)
+	for pair := range n {
+		written, read := pair[0], match(pair[0], pair[1])
+		if written.convertTo != nil && read != nil && read.unit() != written.convertTo.unit() {
+			return nil, nil, errors.New("one of its records is read as two, which differ in a field's logical type")
+		}
+	}
+	return root, all, nil
 }
 
 func kept[T any](all []T, renumber []int) (rest []T) {
@@ -74,6 +89,8 @@ func (n narrower) visit(writer, reader *layout) {
 	reader = match(writer, reader)
 	switch {
 	case reader == nil:
+	case needsConversion(writer, reader):
+		writer.convertTo = reader
 	case writer.Type == "array" || writer.Type == "map":
 		n.visit(writer.parts[0], reader.parts[0])
 	case writer.Type == "enum" && !reader.HasEnumDefault:

@@ -18,8 +18,8 @@ type Schema struct {
 	types    []*layout
 	// A record shorter than safeLength needs no scan.
 	safeLength int
-	// renumbers says that each record has to be rewritten for compiled. See narrow.
-	renumbers bool
+	// rewrites says that each record has to be rewritten for compiled. See narrow.
+	rewrites bool
 }
 
 // New parses a schema for its records.
@@ -39,17 +39,24 @@ func (s *Schema) Name() string { return s.layout.name }
 
 // Resolve returns a schema that reads the records of s as the reader's schema would have them.
 func (s *Schema) Resolve(reader *Schema) (*Schema, error) {
+	root, all, err := compareTypes(s, reader)
+	if err != nil {
+		return nil, err
+	}
 	resolved := *s
-	compiled, err := avro.Resolve(s.compiled, reader.compiled)
-	if err == nil {
-		resolved.compiled = compiled
+	converts := slices.ContainsFunc(all, func(l *layout) bool { return l.convertTo != nil })
+	resolved.compiled, err = avro.Resolve(s.compiled, reader.compiled)
+	if err == nil && !converts {
 		return &resolved, nil
 	}
-	var narrowErr error
-	resolved.compiled, resolved.layout, narrowErr = narrow(s, reader)
+	narrowed, narrowErr := narrow(s, reader, all)
 	if narrowErr == nil {
-		resolved.renumbers = true
+		resolved.compiled, resolved.layout = narrowed, root
+		resolved.rewrites = true
 		return &resolved, nil
+	}
+	if converts { // The first error may be about a decimal that would have been converted.
+		err = narrowErr
 	}
 	if mismatch, ok := errors.AsType[*avro.CompatibilityError](err); ok {
 		err = source.InField(mismatch.Path, fmt.Errorf("it is written as %.200s and read as %.200s: %.400s", mismatch.WriterType, mismatch.ReaderType, mismatch.Detail))
@@ -73,9 +80,9 @@ var skipUnknown = []avro.Opt{avro.SkipUnknown()}
 func (s *Schema) Decode(data []byte, into any) error {
 	data = s.withLength(data)
 	written := data
-	if len(data) >= s.safeLength || s.renumbers {
+	if len(data) >= s.safeLength || s.rewrites {
 		var err error
-		data, err = scan(s.layout, data, s.renumbers)
+		data, err = scan(s.layout, data, s.rewrites)
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 var errCutShort = errors.New("the record is cut short, or was not written in this schema")
 
 // scanner steps over a record without building its values, and holds it to the limits.
-// If rewrite is set it also copies the record, with its symbols and branches renumbered.
+// If rewrite is set it also copies the record, with its symbols and branches renumbered and its units converted.
 type scanner struct {
 	data    []byte
 	at      int
@@ -23,7 +23,7 @@ type scanner struct {
 	copied int
 }
 
-// scan returns the record, or its renumbered copy.
+// scan returns the record, or its rewritten copy.
 func scan(l *layout, data []byte, rewrite bool) ([]byte, error) {
 	s := scanner{data: data, rewrite: rewrite}
 	if err := s.value(l, 0, ""); err != nil || !rewrite {
@@ -35,6 +35,9 @@ func scan(l *layout, data []byte, rewrite bool) ([]byte, error) {
 func (s *scanner) value(l *layout, depth int, label string) error {
 	if err := s.budget.Spend(depth, len(label)); err != nil {
 		return err
+	}
+	if s.rewrite && l.convertTo != nil {
+		return s.convert(l)
 	}
 	switch l.Type {
 	case "null":
