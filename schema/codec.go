@@ -13,7 +13,8 @@ import (
 // make one. It is safe for concurrent use.
 //
 // While the registry is unavailable, a call that needs it returns an error that
-// matches ErrUnavailable and is marked as a consumer.Outage.
+// matches ErrUnavailable and is marked as a consumer.Outage. A schema that is not
+// found is an outage too until its record is a minute old, since a registry can lag.
 type Codec[T any] interface {
 	// Encode returns the record, which must have its topic, with the value in it.
 	// A nil pointer gives a tombstone. A value that does not fit the schema is an error.

@@ -132,6 +132,32 @@ func TestAnUnknownSchemaIsAskedForTwiceAndNotForEachRecord(t *testing.T) {
 	})
 }
 
+func TestARegistryThatIsBehindDeadLettersNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := startRegistry(t)
+		cluster := brokertest.Start(t, brokertest.Config{InMemory: true, Topics: map[string]int{"orders": 1, "dead": 1}})
+		cluster.Seed(framed(1, "\x02a\x02").Record, framed(7, "").Record, framed(8, "").Record, framed(9, "").Record)
+		client := must(ottla.Connect(t.Context(), cluster.ClientConfig()))
+		defer client.Close()
+		orders := avroCodec[order](t, registry.Client(), schema.CodecConfig{})
+		stop := cluster.RunService(func(ctx context.Context) error {
+			c := must(consumer.New(client, consumer.Config{Group: "g", Topics: []string{"orders"}, Concurrency: 1, Failure: consumer.FailurePolicy{DeadLetterTopic: "dead"}}))
+			err := c.Run(ctx, consumer.Typed(orders.Decode, func(context.Context, consumer.Message, order) error { return nil }))
+			return errors.Join(err, c.Close(context.Background()))
+		})
+		defer stop()
+		time.Sleep(40 * time.Second)
+		if dead := cluster.Read("dead"); len(dead) > 0 {
+			t.Errorf("there are %d dead letters already", len(dead))
+		}
+		registry.Register("orders-value", schema.Schema{Text: orderV1})
+		time.Sleep(50 * time.Second) // The waits for the ids that never come do not add up.
+		if dead := cluster.Read("dead"); len(dead) != 3 || dead[0].Value[4] == 1 {
+			t.Errorf("the dead letters are %v", dead)
+		}
+	})
+}
+
 func TestARegistrysTroubleDeadLettersNothing(t *testing.T) {
 	for _, status := range []int{http.StatusServiceUnavailable, http.StatusUnauthorized, http.StatusNotFound} {
 		synctest.Test(t, func(t *testing.T) {

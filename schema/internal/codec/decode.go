@@ -19,6 +19,9 @@ const (
 	replicaLag = 500 * time.Millisecond
 	// unknownFor is how long a schema that was not found is not asked for again.
 	unknownFor = 2 * time.Second
+	// recentFor is how long after a record's time its schema may still be on its way to a node of the
+	// registry. It outlasts a change of leader, in which the old one can answer without the newest schemas.
+	recentFor = time.Minute
 )
 
 // Decode implements schema.Codec.
@@ -41,8 +44,11 @@ func (c *Codec[T]) Decode(ctx context.Context, message consumer.Message) (value 
 	defer c.release(s)
 	if err := read(ctx, f, &s.value); err != nil {
 		err = fmt.Errorf("read a %s of schema %v: %w", c.part, f.ID, err)
-		if IsTemporary(err) {
+		switch {
+		case IsTemporary(err):
 			return value, err
+		case errors.Is(err, schema.ErrNotFound) && time.Since(message.Time).Abs() < recentFor:
+			return value, consumer.Outage(fmt.Errorf("%w; the record is under a minute old, so the registry may be behind", err))
 		}
 		return value, consumer.Permanent(err)
 	}
