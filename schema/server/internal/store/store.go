@@ -86,6 +86,14 @@ func (s *Store) Update(ctx context.Context, c *Conn, decide func() (Change, erro
 	}
 }
 
+// grows reports whether a change adds a version, or settings for a subject that has none. Any other may be needed to make room.
+func (s *Store) grows(c Change) bool {
+	isUnused := func(settings Settings) bool {
+		return settings.Subject != "" && len(s.Versions(settings.Subject)) == 0
+	}
+	return slices.ContainsFunc(c.Versions, Version.isLive) || slices.ContainsFunc(c.Settings, isUnused)
+}
+
 // writer sends the records of one call of Update.
 type writer struct {
 	store    *Store
@@ -128,7 +136,7 @@ func (w *writer) write(ctx context.Context, r record) (won bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if slices.ContainsFunc(r.Versions, Version.isLive) && w.store.size()+len(value) > MaxBytes {
+	if w.store.grows(r.Change) && w.store.size()+len(value) > MaxBytes {
 		return false, ErrFull
 	}
 	if err := w.open(ctx); err != nil {
@@ -160,5 +168,5 @@ func (w *writer) removeObsolete(ctx context.Context) {
 // MaxBytes bounds the records that a store holds, and so its memory.
 const MaxBytes = 256 << 20
 
-// ErrFull refuses a new version. Deletions are still taken.
+// ErrFull refuses a change that adds to the registry. Deletions are still taken.
 var ErrFull = fmt.Errorf("the registry holds %d MiB, which is its limit; delete schemas permanently to make room", MaxBytes>>20)
