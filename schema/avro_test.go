@@ -199,6 +199,19 @@ func TestAvroLosesNoFieldInSilence(t *testing.T) {
 	_, err = maps.Encode(t.Context(), onOrders, map[string]any{"id": "a", "cents": int64(1) << 40})
 	wantError(t, err, "schema 1", "field cents")
 
+	type holder struct {
+		order
+		Inner any `avro:"inner"`
+	}
+	holders := avroCodec[holder](t, client, schema.CodecConfig{Register: true, Subject: "holders", Schema: orderWith(`{"name":"cents","type":"int"},
+		{"name":"inner","type":["null",{"type":"record","name":"Inner","fields":[{"name":"id","type":"string","default":""}]}]}`)})
+	must(holders.Encode(t.Context(), onOrders, holder{}))
+	must(holders.Encode(t.Context(), onOrders, holder{Inner: map[string]string{"id": "a"}}))
+	_, err = holders.Encode(t.Context(), onOrders, holder{Inner: map[string]any{"di": "a"}})
+	wantError(t, err, "field inner.di", "no such field")
+	_, err = holders.Encode(t.Context(), onOrders, holder{Inner: &order{"a", 1}})
+	wantError(t, err, "field inner.cents", "no such field")
+
 	type untagged struct{ ID string }
 	_, err = avroCodec[untagged](t, client, schema.CodecConfig{}).Decode(t.Context(), framed(id, "\x02a\x02"))
 	wantError(t, err, "untagged.ID needs the tag `avro:\"id\"`")

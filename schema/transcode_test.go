@@ -39,6 +39,7 @@ func TestJSONBecomesARecordAndComesBack(t *testing.T) {
 		{format: schema.Avro, text: `{"type":"array","items":["null","boolean","string","double",{"type":"enum","name":"a.E","symbols":["A"]}]}`,
 			in: `[null,true,{"string":"A\"\n\u001b"},{"a.E":"A"},{"double":-0.5},{"double":"NaN"},{"double":1e+300}]`},
 		{format: schema.Avro, text: `["null",{"type":"fixed","name":"F","size":4,"logicalType":"decimal","precision":9,"scale":2}]`, in: `-0.50`},
+		{format: schema.Avro, text: `{"type":"bytes","logicalType":"big-decimal"}`, in: `"\u0002\u000f\u0002"`},
 		{format: schema.Avro, text: `"string"`, in: `"key"`},
 		{format: schema.Avro, text: `"bytes"`, in: `"key"`},
 		{format: schema.Avro, text: `{"type":"bytes","logicalType":"decimal","precision":9,"scale":2}`, in: `12.34`},
@@ -65,12 +66,14 @@ func TestJSONBecomesARecordAndComesBack(t *testing.T) {
 
 func TestJSONThatDoesNotFitIsRefusedByItsField(t *testing.T) {
 	registry := startRegistry(t)
-	for _, c := range []struct {
+	for i, c := range []struct {
 		format         schema.Format
 		text, in, want string
 	}{
 		{schema.Avro, richAvro, `{"id":"x"}`, "field id"},
 		{schema.Avro, richAvro, `{}`, "id"},
+		{schema.Avro, orderWith(`{"name":"price","type":["null",` + decimal(9, 2) + `]}`), `{"id":"a","price":"1.23"}`, "field price: a decimal is a number"},
+		{schema.Avro, decimal(9, 2), `"1,23"`, "a decimal is a number"},
 		{schema.Avro, richAvro, `{"id":1,"nots":"x"}`, "field nots: the schema has no such field"},
 		{schema.Avro, richAvro, `{"id":1,"next":{"id":2,"nots":"x"}}`, "field next.nots"},
 		{schema.Avro, richAvro, `{"id":1} {"id":2}`, "not JSON"},
@@ -79,7 +82,7 @@ func TestJSONThatDoesNotFitIsRefusedByItsField(t *testing.T) {
 		{schema.JSONSchema, richJSON, `{"id":"x"}`, "field id: got string, want integer"},
 		{schema.JSONSchema, richJSON, `{"id":1e999999}`, "limit"},
 	} {
-		registered := registry.Register(string(c.format), schema.Schema{Format: c.format, Text: c.text})
+		registered := registry.Register(string(rune('a'+i)), schema.Schema{Format: c.format, Text: c.text})
 		_, err := must(transcode.NewEncoder(t.Context(), registry.Client(), registered, "")).Encode([]byte(c.in))
 		wantError(t, err, c.want)
 	}

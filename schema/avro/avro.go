@@ -85,7 +85,7 @@ func (f *format[T]) NewWriter(_ context.Context, registered source.Source, _ *T)
 	}
 	t := reflect.TypeFor[T]()
 	encode := func(dst []byte, value *T) ([]byte, error) { return writer.Append(dst, value) }
-	if t.Kind() == reflect.Interface || t.Kind() == reflect.Map {
+	if t.Kind() == reflect.Interface || writer.IsOpen(t) {
 		encode = func(dst []byte, value *T) ([]byte, error) { return appendUntyped(writer, dst, *value) }
 	}
 	return codec.Writer[T]{Append: encode}, writer.CheckType(t, avroschema.Exact)

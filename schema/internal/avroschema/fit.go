@@ -27,7 +27,17 @@ const (
 // CheckType compares the fields of a Go type with the schema's. The library
 // passes over a field that the schema lacks, which would lose data in silence.
 func (s *Schema) CheckType(t reflect.Type, fit Fit) error {
-	return typeChecker{fit, map[typePair]bool{}}.check(s.layout, t)
+	return (&typeChecker{fit: fit, visited: map[typePair]bool{}}).check(s.layout, t)
+}
+
+// IsOpen reports whether values of a type can have fields that CheckType does not see, so that each needs CheckKept.
+func (s *Schema) IsOpen(t reflect.Type) bool {
+	c := typeChecker{fit: Exact, visited: map[typePair]bool{}}
+	return c.check(s.layout, t) != nil || c.open
+}
+
+func (l *layout) hasRecord() bool {
+	return l.Type == "record" || slices.ContainsFunc(l.parts, (*layout).hasRecord)
 }
 
 type typePair struct {
@@ -38,11 +48,15 @@ type typePair struct {
 type typeChecker struct {
 	fit     Fit
 	visited map[typePair]bool
+	// open is set once a record is met whose fields the Go type does not tell.
+	open bool
 }
 
-func (c typeChecker) check(l *layout, t reflect.Type) error {
+func (c *typeChecker) check(l *layout, t reflect.Type) error {
 	t = pointee(t)
 	switch kind := t.Kind(); {
+	case kind == reflect.Interface && l.hasRecord(), kind == reflect.Map && l.Type == "record":
+		c.open = true
 	case l.Type == "union":
 		return c.checkUnion(l, t)
 	case l.Type == "array" && (kind == reflect.Slice || kind == reflect.Array), l.Type == "map" && kind == reflect.Map:
@@ -55,7 +69,7 @@ func (c typeChecker) check(l *layout, t reflect.Type) error {
 }
 
 // checkUnion can say which branch a type is for only if the union has at most one record.
-func (c typeChecker) checkUnion(l *layout, t reflect.Type) error {
+func (c *typeChecker) checkUnion(l *layout, t reflect.Type) error {
 	var records []*layout
 	for _, branch := range l.parts {
 		if branch.Type == "record" {
@@ -64,13 +78,14 @@ func (c typeChecker) checkUnion(l *layout, t reflect.Type) error {
 			return err
 		}
 	}
+	c.open = c.open || len(records) > 1
 	if len(records) != 1 || t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
 		return nil
 	}
 	return c.check(records[0], t)
 }
 
-func (c typeChecker) checkStruct(l *layout, t reflect.Type) error {
+func (c *typeChecker) checkStruct(l *layout, t reflect.Type) error {
 	fields := structFields(t, map[reflect.Type]bool{})
 	total := len(fields)
 	for i, part := range l.parts {
@@ -124,7 +139,10 @@ func structFields(t reflect.Type, visited map[reflect.Type]bool) map[string]refl
 		case name == "-":
 		case name == "" && inner.Kind() == reflect.Struct && (field.Anonymous || slices.Contains(strings.Split(options, ","), "inline")):
 			if !visited[inner] {
-				maps.Copy(inlined, structFields(inner, visited))
+				for name, nested := range structFields(inner, visited) {
+					nested.Index = slices.Concat(field.Index, nested.Index)
+					inlined[name] = nested
+				}
 			}
 		case !field.IsExported():
 		case name == "":
