@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla/ottla/internal/core"
 	"github.com/ottla/ottla/protocol"
 )
 
@@ -44,7 +45,21 @@ func (pl *planner) dialAhead(n *node) {
 	}
 	n.dialled = true
 	f, to := pl.Fetcher, n.Node
-	f.wg.Go(func() { _, _ = f.fetches.Conn(f.ctx, to) }) // The first request meets a failure again, and reports it.
+	f.wg.Go(func() {
+		_, err := f.fetches.Conn(f.ctx, to)
+		if err == nil {
+			return
+		}
+		// A request that has waited for this dial would report the failure only after one of its own.
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		for _, p := range f.awake {
+			if !p.removed && p.source() == to.ID && p.phase != awaitingStart && p.err == nil {
+				f.unreachable(p, err)
+			}
+		}
+		core.Signal(f.replan)
+	})
 }
 
 // wantsSecondFetch reports whether the session's next request should leave partitions for a second one.
