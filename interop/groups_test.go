@@ -113,8 +113,8 @@ func compareBytesWithJava(t *testing.T, cluster *testcluster.Cluster, jvm *backg
 	}
 	compare := func(when string) {
 		want, got := describeAlone(theirs), describeAlone(&ours)
-		if mode.name == "range" || mode.name == "roundrobin" {
-			// For kafka-go's sake, Ottla sends only the fields of version 0.
+		if mode.name == "roundrobin" {
+			// It has no use for a rack, so for kafka-go's sake Ottla sends only the fields of version 0.
 			var subscription kmsg.ConsumerMemberMetadata
 			if err := subscription.ReadFrom(want.ProtocolMetadata); err != nil {
 				t.Fatal(err)

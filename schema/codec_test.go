@@ -237,6 +237,7 @@ func TestBehaviourCodecsWorkInEachWayOfConsuming(t *testing.T) {
 			return nil
 		}))
 	})
+	cluster.Need(t, testcluster.TransactionalOffsets)
 	consume("RunTransactions", in, func(c *consumer.Consumer) error {
 		transactional := must(producer.NewTransactional(t.Context(), client, cluster.Name(t), producer.Config{}))
 		defer transactional.Close(t.Context())

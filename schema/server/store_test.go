@@ -34,6 +34,8 @@ func (g *given) register(r registry, subject, name string) int {
 	if reply.status != http.StatusOK {
 		if reply.status < 500 {
 			r.t.Errorf("got %d %s", reply.status, reply.body)
+		} else {
+			r.t.Logf("%s was not registered: %s", name, reply.body)
 		}
 		return 0
 	}
@@ -73,6 +75,17 @@ func TestBehaviourRegistriesShareATopic(t *testing.T) {
 	fresh.ask("GET /subjects/shared/versions").is(`[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]`)
 	ids.check(fresh)
 	must(t, admin.New(client).DeleteTopics(t.Context(), config.Topic))
+}
+
+func TestARegistryWaitsForNewsOfATopicThatAnotherHasMade(t *testing.T) {
+	inBubble(t, brokertest.Config{}, func(t *testing.T, cluster *brokertest.Cluster) {
+		ids := given{names: map[int]string{}}
+		ids.register(open(t, cluster), "shared", "first")
+		cluster.FailRequests("DescribeConfigs", protocol.ErrUnknownTopicOrPartition, 2)
+		if version := ids.register(open(t, cluster), "shared", "second"); version != 2 {
+			t.Errorf("the second schema got version %d", version)
+		}
+	})
 }
 
 var seeds = flag.Int("seeds", 3, "how many runs of faults to make")

@@ -87,7 +87,7 @@ func (h *hider) hide(tree any, inDefault bool) {
 	}
 }
 
-// spendOnDefault counts every branch of a union, since the library may try each.
+// spendOnDefault counts a union's branches up to one that is sure to fit, since the library tries them in turn.
 func spendOnDefault(budget *source.Budget, l *layout, value any, depth int) error {
 	text, _ := value.(string)
 	err := budget.Spend(depth, len(text))
@@ -95,6 +95,8 @@ func spendOnDefault(budget *source.Budget, l *layout, value any, depth int) erro
 	items, _ := value.([]any)
 	for i := 0; i < len(l.parts) && err == nil; i++ {
 		switch part := l.parts[i]; {
+		case l.Type == "union" && part.Type == "map" && isObject && len(object) == 0:
+			return nil
 		case l.Type == "union":
 			err = spendOnDefault(budget, part, value, depth)
 		case l.Type == "record" && isObject:

@@ -38,3 +38,10 @@ func FuzzSchemaAndRecord(f *testing.F) {
 		}
 	})
 }
+
+func TestADefaultThatFitsAMapIsNotTakenForARecursiveRecord(t *testing.T) {
+	const text = `{"type":"record","name":"A","fields":[{"name":"y","default":{},"type":[{"type":"map","values":"int"},"A"]}]}`
+	if _, err := New(source.Source{Text: text}); err != nil {
+		t.Error(err)
+	}
+}

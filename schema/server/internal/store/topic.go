@@ -191,7 +191,13 @@ func (s *Store) prepareTopic(ctx context.Context, c *Conn) error {
 		}
 	}
 	scope := admin.TopicScope(s.topic)
-	configs, err := c.admin.DescribeConfigs(ctx, scope)
+	var configs map[admin.Scope][]admin.ConfigEntry
+	// On Kafka, the node that is asked may not have heard yet of a topic that another registry has just made.
+	notHeardOf := func(err error) bool { return errors.Is(err, protocol.ErrUnknownTopicOrPartition) }
+	err = core.Retry{Rule: notHeardOf}.Do(ctx, func(ctx context.Context) (err error) {
+		configs, err = c.admin.DescribeConfigs(ctx, scope)
+		return err
+	})
 	if errors.Is(err, protocol.ErrTopicAuthorizationFailed) {
 		return nil // Whoever wrote the ACLs has made the topic, and writing needs no DescribeConfigs.
 	} else if err != nil {
