@@ -52,7 +52,7 @@ func (p plainLogins) do(user string, req kmsg.Request) kmsg.Response {
 	return resp
 }
 
-// prepare returns the topic's id once it and all the ACLs are in force.
+// prepare returns the topic's id once it, all the ACLs and the group's coordinator are ready.
 func (p plainLogins) prepare() (topicID [16]byte) {
 	p.do("root", &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 60_000, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: acltest.Topic, NumPartitions: 1, ReplicationFactor: 1}}})
 	p.do("root", acltest.ACLs())
@@ -64,6 +64,11 @@ func (p plainLogins) prepare() (topicID [16]byte) {
 		topic := p.describe("root").Topics[0]
 		if topicID = topic.TopicID; count != len(acltest.ACLs().Creations) || topic.ErrorCode != 0 {
 			return fmt.Errorf("%d ACLs, and the topic has the code %d", count, topic.ErrorCode)
+		}
+		// A JoinGroup that comes while the coordinator loads makes no group, and later refusals depend on there being one.
+		p.do("root", &kmsg.FindCoordinatorRequest{CoordinatorKey: acltest.Group})
+		if code := p.do("root", &kmsg.OffsetFetchRequest{Version: 2, Group: acltest.Group}).(*kmsg.OffsetFetchResponse).ErrorCode; code != 0 {
+			return fmt.Errorf("the group's coordinator answers %d", code)
 		}
 		return nil
 	})
